@@ -1,0 +1,118 @@
+//! Copies between layouts and dtypes.
+
+use bytemuck::Pod;
+
+use crate::element::{with_bits, with_wide};
+use crate::iterate::{Reader, TILE, Walk, narrower};
+use crate::threads::{self, Disjoint, GRAIN};
+use crate::{Array, DType, Layout, Result, Span, Wide};
+
+/// A dense copy of `x` as `dtype`, with its dimensions nested in `order`, outermost first.
+pub fn copy(x: &Array, dtype: DType, order: &[usize]) -> Result<Array> {
+    let mut out = Array::allocate(dtype, Layout::ordered(x.shape(), order), false)?;
+    if dtype == x.dtype {
+        let whole = out.layout.clone();
+        write(&mut out, &whole, x);
+    } else {
+        with_wide!(x.dtype, W => convert::<W>(x, &x.layout.permute(order), &mut out));
+    }
+    Ok(out)
+}
+
+/// Joins arrays of one dtype along `dim`. The result has the memory order of the largest.
+pub fn concat(parts: &[&Array], dim: usize) -> Result<Array> {
+    let model = parts.iter().rev().max_by_key(|part| part.numel()).expect("at least one part");
+    let mut shape = model.layout.shape.clone();
+    shape[dim] = parts.iter().map(|part| part.shape()[dim]).sum();
+    let mut out = Array::allocate(model.dtype, Layout::ordered(&shape, &model.layout.order()), false)?;
+    let mut start = 0;
+    for part in parts {
+        let region = out.layout.clone().narrow(dim, Span::new(start, part.shape()[dim]));
+        write(&mut out, &region, part);
+        start += part.shape()[dim];
+    }
+    Ok(out)
+}
+
+/// Overwrites a slice of `target` with `source`, which has the slice's shape and the target's dtype.
+pub fn assign(target: &mut Array, spans: &[Span], source: &Array) -> Result<()> {
+    target.make_writable()?;
+    let region = target.layout.slice(spans);
+    write(target, &region, source);
+    Ok(())
+}
+
+/// Writes `source` to `region`, a slice of the dense layout of `target`.
+fn write(target: &mut Array, region: &Layout, source: &Array) {
+    if region.numel() > 0 {
+        let (order, skip) = (region.order(), region.offset - target.layout.offset);
+        let (to, from) = (region.permute(&order), source.layout.permute(&order));
+        with_bits!(source.dtype, T => move_elements::<T>(&mut target.data_mut()[skip..], &to, source.data(), &from));
+    }
+}
+
+/// `to` must not visit an element twice.
+fn move_elements<T: Pod + Send + Sync>(target: &mut [T], to: &Layout, source: &[T], from: &Layout) {
+    let walk = Walk::new(&to.shape, [&to.strides, &from.strides]);
+    let [to_step, from_step] = walk.strides;
+    let across = (0..from.rank()).find(|&dim| from.strides[dim] == 1 && from.shape[dim] > 1);
+    if let Some(across) = across.filter(|_| to_step == 1 && from_step > 1 && walk.run >= BLOCK / 4) {
+        return transpose(target, to, source, from, across);
+    }
+    let (target, count) = (Disjoint::new(target), walk.numel());
+    threads::for_each(count.div_ceil(2 * GRAIN), |piece| {
+        walk.for_runs(piece * 2 * GRAIN..count.min((piece + 1) * 2 * GRAIN), |[to, from], len| {
+            // SAFETY: the target is walked in memory order, so its runs do not interleave.
+            let run = unsafe { target.slice(to, (len - 1) * to_step + 1) };
+            match walk.strides {
+                [1, 1] => run.copy_from_slice(&source[from..][..len]),
+                [1, 0] => run.fill(source[from]),
+                _ => (0..len).for_each(|i| run[i * to_step] = source[from + i * from_step]),
+            }
+        });
+    });
+}
+
+/// The side of a square that is transposed at once: it uses whole cache lines of both arrays.
+const BLOCK: usize = 16;
+
+/// Copies when the target's innermost dimension is not the source's, which is `across`.
+fn transpose<T: Pod + Send + Sync>(target: &mut [T], to: &Layout, source: &[T], from: &Layout, across: usize) {
+    let (rows, row_step) = (to.shape[across], to.strides[across]);
+    let mut rest = to.shape.clone();
+    rest[across] = 1;
+    let walk = Walk::new(&rest, [&to.strides, &from.strides]);
+    let (target, columns, column_step) = (Disjoint::new(target), walk.numel(), walk.strides[1]);
+    let width = (GRAIN / rows).next_multiple_of(BLOCK).max(BLOCK);
+    threads::for_each(columns.div_ceil(width), |piece| {
+        walk.for_runs(piece * width..columns.min((piece + 1) * width), |[to, from], len| {
+            let mut block = [[T::zeroed(); BLOCK]; BLOCK];
+            for (column, row) in (0..len).step_by(BLOCK).flat_map(|c| (0..rows).step_by(BLOCK).map(move |r| (c, r))) {
+                let (wide, high) = (BLOCK.min(len - column), BLOCK.min(rows - row));
+                for j in 0..wide {
+                    let line = &source[from + (column + j) * column_step + row..][..high];
+                    block.iter_mut().zip(line).for_each(|(block_row, &value)| block_row[j] = value);
+                }
+                for (i, block_row) in block[..high].iter().enumerate() {
+                    // SAFETY: each task has its own columns.
+                    let line = unsafe { target.slice(to + (row + i) * row_step + column, wide) };
+                    match <&mut [T; BLOCK]>::try_from(&mut *line) {
+                        Ok(whole) => *whole = *block_row,
+                        Err(_) => line.copy_from_slice(&block_row[..wide]),
+                    }
+                }
+            }
+        });
+    });
+}
+
+/// Fills the fresh array `out`, in memory order, with `x` read through `layout`.
+fn convert<W: Wide>(x: &Array, layout: &Layout, out: &mut Array) {
+    let (reader, narrow, size) = (Reader::<W>::new(x, layout), narrower::<W>(out.dtype), out.dtype.size());
+    threads::for_chunks(out.bytes_mut(), GRAIN * size, |piece, bytes| {
+        let mut tile = [W::zero(); TILE];
+        for (index, bytes) in bytes.chunks_mut(TILE * size).enumerate() {
+            narrow(reader.read(piece * GRAIN + index * TILE, &mut tile[..bytes.len() / size]), bytes);
+        }
+    });
+}

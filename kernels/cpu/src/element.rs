@@ -1,0 +1,189 @@
+//! The Rust types behind [`DType`], and the four types that arithmetic is done in.
+//!
+//! Kernels are compiled only for the [`Wide`] types. The others are widened as they are read and narrowed as
+//! they are written, which keeps builds short and makes f16 and bf16 accumulate in f32.
+
+use std::fmt::Debug;
+
+use bytemuck::{Pod, Zeroable};
+use half::{bf16, f16};
+use num_complex::{Complex32, Complex64};
+use num_traits::{Float, FloatConst, NumAssign};
+
+use crate::DType;
+use crate::simd::{Simd, Vector};
+
+/// A stored boolean: 0 or 1. Unlike `bool`, it is sound to read from a recycled buffer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct Bool(pub u8);
+
+/// A type that arrays store.
+pub trait Element: Pod + Debug + Default + PartialEq + Send + Sync {
+    /// The run-time name of this type.
+    const DTYPE: DType;
+    /// The type that arithmetic on this one is done in. It holds every value exactly.
+    type Wide: Wide;
+
+    /// The same value in the wide type.
+    fn widen(self) -> Self::Wide;
+
+    /// Converts as PyTorch casts: integers wrap, floats truncate toward zero, an imaginary part is dropped.
+    fn narrow<W: Wide>(wide: W) -> Self;
+
+    /// Converts to any other element type.
+    #[inline(always)]
+    fn cast<T: Element>(self) -> T {
+        T::narrow(self.widen())
+    }
+}
+
+/// A type that arithmetic is done in: `i64`, `f32`, `f64` or a pair of `f64`.
+pub trait Wide: Element<Wide = Self> + NumAssign {
+    /// The real part, truncated.
+    fn to_int(self) -> i64;
+    /// The real part, in single precision.
+    fn to_single(self) -> f32;
+    /// The real part, in double precision.
+    fn to_double(self) -> f64;
+    /// The whole value.
+    fn to_complex(self) -> Complex64;
+}
+
+/// `f32` or `f64`: a type that has SIMD vectors.
+pub trait Real: Wide + Float + FloatConst + std::iter::Sum {
+    /// The vector of this type in the instruction set `S`.
+    type Vector<S: Simd>: Vector<Element = Self>;
+
+    /// A constant, rounded to this type.
+    #[inline(always)]
+    fn of(value: f64) -> Self {
+        Self::narrow(value)
+    }
+}
+
+impl Real for f32 {
+    type Vector<S: Simd> = S::F32;
+}
+
+impl Real for f64 {
+    type Vector<S: Simd> = S::F64;
+}
+
+macro_rules! elements {
+    ($($type:ty: $dtype:ident, $wide:ty, |$x:ident| $widen:expr, |$w:ident| $narrow:expr;)*) => {$(
+        impl Element for $type {
+            const DTYPE: DType = DType::$dtype;
+            type Wide = $wide;
+
+            #[inline(always)]
+            fn widen(self) -> $wide {
+                let $x = self;
+                $widen
+            }
+
+            #[inline(always)]
+            fn narrow<W: Wide>($w: W) -> Self {
+                $narrow
+            }
+        }
+    )*};
+}
+
+elements! {
+    Bool: Bool, i64, |x| (x.0 != 0).into(), |w| Bool((w != W::zero()).into());
+    u8: U8, i64, |x| x.into(), |w| w.to_int() as u8;
+    u16: U16, i64, |x| x.into(), |w| w.to_int() as u16;
+    u32: U32, i64, |x| x.into(), |w| w.to_int() as u32;
+    i8: I8, i64, |x| x.into(), |w| w.to_int() as i8;
+    i16: I16, i64, |x| x.into(), |w| w.to_int() as i16;
+    i32: I32, i64, |x| x.into(), |w| w.to_int() as i32;
+    i64: I64, i64, |x| x, |w| w.to_int();
+    // The `const` conversions are plain bit arithmetic, which inlines; the others test the CPU at every call.
+    f16: F16, f32, |x| x.to_f32_const(), |w| f16::from_f32_const(w.to_single());
+    bf16: BF16, f32, |x| f32::from_bits(u32::from(x.to_bits()) << 16), |w| bf16::from_f32_const(w.to_single());
+    f32: F32, f32, |x| x, |w| w.to_single();
+    f64: F64, f64, |x| x, |w| w.to_double();
+    Complex32: Complex64, Complex64, |x| Complex64::new(x.re.into(), x.im.into()),
+        |w| Complex32::new(w.to_single(), w.to_complex().im as f32);
+    Complex64: Complex128, Complex64, |x| x, |w| w.to_complex();
+}
+
+macro_rules! wide {
+    ($($type:ty: |$x:ident| $real:expr, $imaginary:expr;)*) => {$(
+        impl Wide for $type {
+            #[inline(always)]
+            fn to_int(self) -> i64 {
+                let $x = self;
+                $real as i64
+            }
+
+            #[inline(always)]
+            fn to_single(self) -> f32 {
+                let $x = self;
+                $real as f32
+            }
+
+            #[inline(always)]
+            fn to_double(self) -> f64 {
+                let $x = self;
+                $real as f64
+            }
+
+            #[inline(always)]
+            fn to_complex(self) -> Complex64 {
+                let $x = self;
+                Complex64::new($real as f64, $imaginary)
+            }
+        }
+    )*};
+}
+
+wide! {
+    i64: |x| x, 0.0;
+    f32: |x| x, 0.0;
+    f64: |x| x, 0.0;
+    Complex64: |x| x.re, x.im;
+}
+
+/// Evaluates `$body` with `$T` naming the [`Element`] type of a dtype. It compiles fourteen copies: prefer
+/// `with_wide!` for arithmetic and `with_bits!` for moving data.
+macro_rules! with_element {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        $crate::element::with_types!($dtype, $T => $body;
+            Bool => $crate::Bool, U8 => u8, U16 => u16, U32 => u32, I8 => i8, I16 => i16, I32 => i32, I64 => i64,
+            F16 => half::f16, BF16 => half::bf16, F32 => f32, F64 => f64,
+            Complex64 => num_complex::Complex32, Complex128 => num_complex::Complex64)
+    };
+}
+
+/// Evaluates `$body` with `$T` naming the [`Wide`] type of a dtype.
+macro_rules! with_wide {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        $crate::element::with_types!($dtype, $T => $body;
+            Bool | U8 | U16 | U32 | I8 | I16 | I32 | I64 => i64, F16 | BF16 | F32 => f32, F64 => f64,
+            Complex64 | Complex128 => num_complex::Complex64)
+    };
+}
+
+/// Evaluates `$body` with `$T` naming a plain type as large as a dtype's elements.
+macro_rules! with_bits {
+    ($dtype:expr, $T:ident => $body:expr) => {
+        $crate::element::with_types!($dtype, $T => $body;
+            Bool | U8 | I8 => u8, U16 | I16 | F16 | BF16 => u16, U32 | I32 | F32 => u32,
+            I64 | F64 | Complex64 => [u32; 2], Complex128 => [u64; 2])
+    };
+}
+
+macro_rules! with_types {
+    ($dtype:expr, $T:ident => $body:expr; $($($variant:ident)|+ => $type:ty),*) => {
+        match $dtype {
+            $($($crate::DType::$variant)|+ => {
+                type $T = $type;
+                $body
+            })*
+        }
+    };
+}
+
+pub(crate) use {with_bits, with_element, with_types, with_wide};

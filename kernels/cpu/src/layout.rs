@@ -1,0 +1,208 @@
+//! Where an array's elements lie in its buffer.
+
+use smallvec::{SmallVec, smallvec};
+
+use crate::{Error, Result};
+
+/// One number per dimension, inline up to rank 6.
+pub type Sizes = SmallVec<[usize; 6]>;
+
+/// The positions `start`, `start + step`, ... along one dimension, `len` of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    /// The first position.
+    pub start: usize,
+    /// How many positions.
+    pub len: usize,
+    /// The distance between neighbours, at least 1.
+    pub step: usize,
+}
+
+impl Span {
+    /// `len` neighbouring positions.
+    pub fn new(start: usize, len: usize) -> Self {
+        Self { start, len, step: 1 }
+    }
+}
+
+/// Element `[i, j, ..]` lies at `offset + i * strides[0] + j * strides[1] + ..`, counted in elements.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Layout {
+    /// The size of each dimension.
+    pub shape: Sizes,
+    /// The step of each dimension. Zero repeats an element.
+    pub strides: Sizes,
+    /// Where the first element lies.
+    pub offset: usize,
+}
+
+impl Clone for Layout {
+    #[inline]
+    fn clone(&self) -> Self {
+        // `SmallVec::clone` goes element by element.
+        Self { shape: Sizes::from_slice(&self.shape), strides: Sizes::from_slice(&self.strides), offset: self.offset }
+    }
+}
+
+impl Layout {
+    /// The number of elements of a shape. It is an error if the product of the non-zero sizes exceeds `isize`.
+    #[inline]
+    pub fn count(shape: &[usize]) -> Result<usize> {
+        match shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size.max(1))) {
+            Some(count) if count <= isize::MAX as usize => Ok(if shape.contains(&0) { 0 } else { count }),
+            _ => Err(Error::SizeOverflow),
+        }
+    }
+
+    /// Row-major order.
+    pub fn contiguous(shape: &[usize]) -> Self {
+        Self::packed(shape, 0..shape.len())
+    }
+
+    /// No gaps, with the dimensions nested in `order`, outermost first.
+    pub fn ordered(shape: &[usize], order: &[usize]) -> Self {
+        Self::packed(shape, order.iter().copied())
+    }
+
+    /// No gaps, with dimension 1 innermost. The rank must be at least 2.
+    pub fn channels_last(shape: &[usize]) -> Self {
+        Self::packed(shape, [0].into_iter().chain(2..shape.len()).chain([1]))
+    }
+
+    fn packed(shape: &[usize], order: impl DoubleEndedIterator<Item = usize>) -> Self {
+        let mut strides = Sizes::from_slice(shape);
+        let mut stride = 1usize;
+        for dim in order.rev() {
+            strides[dim] = stride;
+            // A shape that overflows here is refused by `count` before it is allocated.
+            stride = stride.saturating_mul(shape[dim].max(1));
+        }
+        Self { shape: Sizes::from_slice(shape), strides, offset: 0 }
+    }
+
+    /// The number of dimensions.
+    #[inline]
+    pub fn rank(&self) -> usize {
+        self.shape.len()
+    }
+
+    /// The number of elements.
+    #[inline]
+    pub fn numel(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    /// The dimensions from outermost to innermost in memory. Those that say nothing about the order, having
+    /// one element or a zero stride, keep their place.
+    pub fn order(&self) -> Sizes {
+        let telling = |&dim: &usize| self.shape[dim] > 1 && self.strides[dim] != 0;
+        let mut sorted: Sizes = (0..self.rank()).filter(telling).collect();
+        sorted.sort_by_key(|&dim| std::cmp::Reverse(self.strides[dim]));
+        let mut sorted = sorted.into_iter();
+        (0..self.rank()).map(|dim| if telling(&dim) { sorted.next().unwrap_or(dim) } else { dim }).collect()
+    }
+
+    /// Whether the elements lie in row-major order without gaps.
+    #[inline]
+    pub fn is_contiguous(&self) -> bool {
+        self.is_packed(0..self.rank())
+    }
+
+    /// Whether the elements lie without gaps or repeats, with the dimensions nested in `order`.
+    pub fn is_ordered(&self, order: &[usize]) -> bool {
+        self.is_packed(order.iter().copied())
+    }
+
+    /// Whether the elements lie without gaps or repeats, in some order.
+    pub fn is_dense(&self) -> bool {
+        self.is_contiguous() || self.is_ordered(&self.order())
+    }
+
+    #[inline]
+    fn is_packed(&self, order: impl DoubleEndedIterator<Item = usize>) -> bool {
+        let mut expected = 1;
+        for dim in order.rev() {
+            if self.shape[dim] != 1 && self.strides[dim] != expected {
+                return self.shape.contains(&0);
+            }
+            expected *= self.shape[dim];
+        }
+        true
+    }
+
+    /// Dimension `i` of the result is `dims[i]` of this one.
+    pub fn permute(&self, dims: &[usize]) -> Self {
+        let pick = |values: &Sizes| dims.iter().map(|&dim| values[dim]).collect();
+        Self { shape: pick(&self.shape), strides: pick(&self.strides), offset: self.offset }
+    }
+
+    /// Swaps two dimensions.
+    pub fn transpose(&self, a: usize, b: usize) -> Self {
+        let mut layout = self.clone();
+        layout.shape.swap(a, b);
+        layout.strides.swap(a, b);
+        layout
+    }
+
+    /// Repeats dimensions of size 1, and adds leading ones, to reach `shape`.
+    pub fn broadcast(&self, shape: &[usize]) -> Self {
+        let mut strides: Sizes = smallvec![0; shape.len()];
+        let added = shape.len() - self.rank();
+        for dim in (0..self.rank()).filter(|&dim| self.shape[dim] == shape[added + dim]) {
+            strides[added + dim] = self.strides[dim];
+        }
+        Self { shape: Sizes::from_slice(shape), strides, offset: self.offset }
+    }
+
+    /// Keeps one span of each dimension.
+    pub fn slice(&self, spans: &[Span]) -> Self {
+        spans.iter().enumerate().fold(self.clone(), |layout, (dim, &span)| layout.narrow(dim, span))
+    }
+
+    /// Keeps a span of one dimension.
+    pub fn narrow(mut self, dim: usize, span: Span) -> Self {
+        self.shape[dim] = span.len;
+        // An empty layout keeps its offset, which could otherwise pass the end of the buffer.
+        if !self.shape.contains(&0) {
+            self.offset += span.start * self.strides[dim];
+        }
+        if span.len > 1 {
+            self.strides[dim] *= span.step;
+        }
+        self
+    }
+
+    /// The same elements in the same row-major order under another shape, if strides can express that.
+    pub fn reshape(&self, shape: &[usize]) -> Option<Self> {
+        let mut result = Self { offset: self.offset, ..Self::contiguous(shape) };
+        if self.is_contiguous() {
+            return Some(result);
+        }
+        // Each run of evenly spaced elements must split into whole dimensions of the new shape.
+        let mut dims = (0..shape.len()).rev();
+        for (run, stride) in self.runs().into_iter().rev() {
+            let mut covered = 1;
+            while covered < run {
+                let dim = dims.next()?;
+                result.strides[dim] = covered * stride;
+                covered *= shape[dim];
+            }
+            if covered != run {
+                return None;
+            }
+        }
+        Some(result)
+    }
+
+    /// The `(size, stride)` of the fewest dimensions that visit the same elements in the same order.
+    pub fn runs(&self) -> SmallVec<[(usize, usize); 6]> {
+        let mut runs = SmallVec::<[(usize, usize); 6]>::new();
+        for (&size, &stride) in self.shape.iter().zip(&self.strides).filter(|&(&size, _)| size != 1) {
+            match runs.last_mut() {
+                Some(outer) if outer.1 == size * stride => *outer = (outer.0 * size, stride),
+                _ => runs.push((size, stride)),
+            }
+        }
+        runs
+    }
+}

@@ -1,0 +1,29 @@
+//! The CPU kernels of tapegrad. This crate is an implementation detail: depend on `tapegrad`.
+//!
+//! A kernel is a plain, non-generic function from [`Array`]s to new ones. It takes any strides and empty
+//! arrays, and may return the layout that suits it. Shapes and dtypes are checked by the caller; a kernel
+//! reports only what depends on the data or the machine.
+//!
+//! Work is cut into pieces by problem size and never by thread count, so results have the same bits on any
+//! number of threads.
+
+#![allow(unsafe_code)]
+
+mod array;
+pub mod buffer;
+mod dtype;
+mod element;
+mod error;
+pub mod iterate;
+mod layout;
+pub mod simd;
+pub mod threads;
+
+pub mod copy;
+
+pub use array::Array;
+pub use buffer::Buffer;
+pub use dtype::DType;
+pub use element::{Bool, Element, Real, Wide};
+pub use error::{Error, Result};
+pub use layout::{Layout, Sizes, Span};

@@ -1,0 +1,172 @@
+//! The run-time choice of instruction set, and the vector type that kernels are written over.
+//!
+//! A kernel is one `#[inline(always)]` function that is generic over [`Simd`], called through `dispatch!`.
+//! It may use [`Vector`]s, or be a plain loop for the compiler to vectorise. Everything that it calls in its
+//! hot loop must be inlined too, so enter `dispatch!` inside a thread's task and not around it.
+
+pub(crate) mod portable;
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod x86;
+
+use std::fmt;
+use std::ops::{Add, Div, Mul, Sub};
+use std::sync::LazyLock;
+
+use crate::{Error, Real, Result};
+
+/// An instruction set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Level {
+    /// AVX-512 F, BW, DQ and VL.
+    Avx512,
+    /// AVX2 with FMA and F16C.
+    Avx2,
+    /// The 128-bit vectors that every 64-bit Arm processor has.
+    Neon,
+    /// Whatever the compiler makes of plain Rust.
+    Portable,
+}
+
+impl Level {
+    /// The levels that this processor has, widest first.
+    pub fn available() -> Vec<Level> {
+        let mut levels = Vec::new();
+        #[cfg(target_arch = "x86_64")]
+        levels.extend(x86::available());
+        levels.extend(cfg!(target_arch = "aarch64").then_some(Level::Neon));
+        levels.push(Level::Portable);
+        levels
+    }
+
+    /// The level that `TAPEGRAD_SIMD` asks for, or else the widest.
+    pub fn configured() -> Result<Level> {
+        let levels = Self::available();
+        let Some(text) = std::env::var_os("TAPEGRAD_SIMD").filter(|text| !text.is_empty()) else {
+            return Ok(levels[0]);
+        };
+        let names: Vec<String> = levels.iter().map(Level::to_string).collect();
+        match names.iter().position(|name| text.eq_ignore_ascii_case(name)) {
+            Some(index) => Ok(levels[index]),
+            None => {
+                Err(Error::Device(format!("TAPEGRAD_SIMD is {text:?}, but this processor has {}", names.join(", "))))
+            }
+        }
+    }
+
+    /// The level that kernels use.
+    #[inline]
+    pub fn current() -> Level {
+        // A bad setting is reported by the first op, through `configured`.
+        static CURRENT: LazyLock<Level> = LazyLock::new(|| Level::configured().unwrap_or(Level::Portable));
+        *CURRENT
+    }
+}
+
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// An instruction set as a type. Only `dispatch!` names the implementations, having checked the processor.
+pub trait Simd: Copy + Send + Sync + 'static {
+    /// Which one this is.
+    const LEVEL: Level;
+    /// How many vector registers there are.
+    const REGISTERS: usize;
+    /// The vector of `f32`.
+    type F32: Vector<Element = f32>;
+    /// The vector of `f64`.
+    type F64: Vector<Element = f64>;
+
+    /// `a * b + c` on scalars: fused where that is one instruction.
+    #[inline(always)]
+    fn mul_add<T: Real>(a: T, b: T, c: T) -> T {
+        if matches!(Self::LEVEL, Level::Portable) { a * b + c } else { a.mul_add(b, c) }
+    }
+}
+
+/// One register of floats.
+pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self> {
+    /// The type of a lane.
+    type Element: Real;
+    /// How many lanes there are.
+    const LANES: usize;
+
+    /// `value` in every lane.
+    fn splat(value: Self::Element) -> Self;
+
+    /// Reads all lanes.
+    ///
+    /// # Safety
+    ///
+    /// `LANES` elements from `from` must be readable. They need not be aligned to the vector.
+    unsafe fn read(from: *const Self::Element) -> Self;
+
+    /// Writes all lanes.
+    ///
+    /// # Safety
+    ///
+    /// `LANES` elements from `to` must be writable. They need not be aligned to the vector.
+    unsafe fn write(self, to: *mut Self::Element);
+
+    /// Reads as many lanes as `from` has elements; the others are zero.
+    fn load_partial(from: &[Self::Element]) -> Self;
+
+    /// Writes as many lanes as `to` has elements.
+    fn store_partial(self, to: &mut [Self::Element]);
+
+    /// `self * b + c`: fused where that is one instruction.
+    fn mul_add(self, b: Self, c: Self) -> Self;
+
+    /// The larger of each pair of lanes; `other`'s where either is NaN.
+    fn max(self, other: Self) -> Self;
+
+    /// The sum of the lanes.
+    fn sum(self) -> Self::Element;
+
+    /// Zero in every lane.
+    #[inline(always)]
+    fn zero() -> Self {
+        Self::splat(Self::Element::default())
+    }
+
+    /// Reads the first `LANES` elements. Panics if there are fewer.
+    #[inline(always)]
+    fn load(from: &[Self::Element]) -> Self {
+        // SAFETY: the slicing checks the length.
+        unsafe { Self::read(from[..Self::LANES].as_ptr()) }
+    }
+
+    /// Writes the first `LANES` elements. Panics if there are fewer.
+    #[inline(always)]
+    fn store(self, to: &mut [Self::Element]) {
+        // SAFETY: the slicing checks the length.
+        unsafe { self.write(to[..Self::LANES].as_mut_ptr()) }
+    }
+}
+
+/// Evaluates `$body` with `$S` naming the current [`Simd`] type and its instructions enabled. The body
+/// becomes a closure, so `return` and `?` leave only the body.
+macro_rules! dispatch {
+    ($S:ident => $body:expr) => {
+        match $crate::simd::Level::current() {
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Level::Avx512 => $crate::simd::dispatch!(@enter x86::Avx512, $S => $body),
+            #[cfg(target_arch = "x86_64")]
+            $crate::simd::Level::Avx2 => $crate::simd::dispatch!(@enter x86::Avx2, $S => $body),
+            #[cfg(target_arch = "aarch64")]
+            $crate::simd::Level::Neon => $crate::simd::dispatch!(@enter portable::Neon, $S => $body),
+            _ => $crate::simd::dispatch!(@enter portable::Portable, $S => $body),
+        }
+    };
+    (@enter $module:ident::$type:ident, $S:ident => $body:expr) => {{
+        type $S = $crate::simd::$module::$type;
+        $S::enter(
+            #[inline(always)]
+            || $body,
+        )
+    }};
+}
+
+pub(crate) use dispatch;

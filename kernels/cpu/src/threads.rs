@@ -1,0 +1,202 @@
+//! The one thread pool: a fork-join loop over numbered tasks.
+//!
+//! The caller works on its own loop and never on another's, so its thread-local state cannot leak into foreign
+//! work. While the pool is busy, a second caller or a nested loop runs its tasks by itself.
+
+use std::any::Any;
+use std::marker::PhantomData;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::LazyLock;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+use std::{hint, ptr};
+
+use parking_lot::Mutex;
+
+use crate::{Error, Result};
+
+/// How many elements of cheap work repay a task of their own.
+pub const GRAIN: usize = 1 << 14;
+/// Long enough to bridge the gap between two ops; short enough that an idle program uses no processor.
+const SPIN: Duration = Duration::from_micros(200);
+const MOST_THREADS: usize = 1024;
+
+/// The thread count that `TAPEGRAD_THREADS` asks for, or else the number of cores.
+pub fn configured() -> Result<usize> {
+    let Some(text) = std::env::var_os("TAPEGRAD_THREADS").filter(|text| !text.is_empty()) else {
+        return Ok(thread::available_parallelism().map_or(1, usize::from));
+    };
+    let count = text.to_string_lossy().trim().parse().ok().filter(|count| (1..=MOST_THREADS).contains(count));
+    count.ok_or_else(|| Error::Device(format!("TAPEGRAD_THREADS is {text:?}, not a number from 1 to {MOST_THREADS}")))
+}
+
+/// How many threads share a loop, the caller included. Results must never depend on it.
+pub fn count() -> usize {
+    POOL.cursors.len()
+}
+
+/// Runs `task(0)` to `task(count - 1)`, in any order and on any threads.
+#[inline]
+pub fn for_each(count: usize, task: impl Fn(usize) + Sync) {
+    run(count, &task);
+}
+
+/// Like [`for_each`] for tasks that can fail. Returns the error of the lowest failing task.
+pub fn try_for_each(count: usize, task: impl Fn(usize) -> Result<()> + Sync) -> Result<()> {
+    let first = Mutex::new(None);
+    for_each(count, |index| {
+        if let Err(error) = task(index) {
+            let mut first = first.lock();
+            if first.as_ref().is_none_or(|&(earlier, _)| index < earlier) {
+                *first = Some((index, error));
+            }
+        }
+    });
+    first.into_inner().map_or(Ok(()), |(_, error)| Err(error))
+}
+
+/// Runs `task(index, chunk)` on each of `values.chunks_mut(size)`. `size` may be zero only if `values` is empty.
+#[inline]
+pub fn for_chunks<T: Send>(values: &mut [T], size: usize, task: impl Fn(usize, &mut [T]) + Sync) {
+    let len = values.len();
+    let values = Disjoint::new(values);
+    for_each(len.div_ceil(size.max(1)), |index| {
+        // SAFETY: chunks do not overlap, and each index is run once.
+        task(index, unsafe { values.slice(index * size, size.min(len - index * size)) });
+    });
+}
+
+/// A slice that several tasks write, each to its own elements.
+pub struct Disjoint<'a, T> {
+    start: *mut T,
+    len: usize,
+    borrow: PhantomData<&'a mut [T]>,
+}
+
+// SAFETY: access goes through `unsafe` code that promises not to share an element between threads.
+unsafe impl<T: Send> Sync for Disjoint<'_, T> {}
+
+impl<'a, T> Disjoint<'a, T> {
+    /// Takes over a slice.
+    pub fn new(values: &'a mut [T]) -> Self {
+        Self { start: values.as_mut_ptr(), len: values.len(), borrow: PhantomData }
+    }
+
+    /// The first element, for tasks whose elements interleave.
+    #[inline(always)]
+    pub fn as_ptr(&self) -> *mut T {
+        self.start
+    }
+
+    /// `len` elements from `start`. Panics if they are out of bounds.
+    ///
+    /// # Safety
+    ///
+    /// Nothing else may use those elements while the result lives.
+    #[inline(always)]
+    #[allow(clippy::mut_from_ref)]
+    pub unsafe fn slice(&self, start: usize, len: usize) -> &mut [T] {
+        assert!(start <= self.len && len <= self.len - start);
+        // SAFETY: in bounds by the assertion, and exclusive by the caller's promise.
+        unsafe { std::slice::from_raw_parts_mut(self.start.add(start), len) }
+    }
+}
+
+static POOL: LazyLock<Pool> = LazyLock::new(|| {
+    // A bad setting is reported by the first op, through `configured`.
+    let wanted = configured().unwrap_or(1);
+    let spawn = |seat| thread::Builder::new().name(format!("tapegrad-{seat}")).spawn(move || POOL.serve(seat)).ok();
+    let workers: Vec<Thread> = (1..wanted).map_while(spawn).map(|handle| handle.thread().clone()).collect();
+    Pool {
+        cursors: (0..=workers.len()).map(|_| Cursor::default()).collect(),
+        workers: Mutex::new(workers),
+        job: AtomicPtr::default(),
+        jobs_posted: AtomicUsize::new(0),
+        visitors: AtomicUsize::new(0),
+    }
+});
+
+struct Pool {
+    /// Locked by the caller whose loop is running.
+    workers: Mutex<Vec<Thread>>,
+    /// The next task of each thread's share.
+    cursors: Vec<Cursor>,
+    job: AtomicPtr<Job<'static>>,
+    jobs_posted: AtomicUsize,
+    /// The workers that may be looking at `job`.
+    visitors: AtomicUsize,
+}
+
+#[derive(Default)]
+#[repr(align(128))]
+struct Cursor(AtomicUsize);
+
+struct Job<'a> {
+    task: &'a (dyn Fn(usize) + Sync),
+    count: usize,
+    panic: Mutex<Option<Box<dyn Any + Send>>>,
+}
+
+fn run(count: usize, task: &(dyn Fn(usize) + Sync)) {
+    let Some(workers) = (count > 1).then(|| POOL.workers.try_lock()).flatten().filter(|all| !all.is_empty()) else {
+        return (0..count).for_each(task);
+    };
+    let job = Job { task, count, panic: Mutex::new(None) };
+    for (seat, cursor) in POOL.cursors.iter().enumerate() {
+        cursor.0.store(POOL.share_start(seat, count), Relaxed);
+    }
+    POOL.job.store(ptr::from_ref(&job).cast_mut().cast(), SeqCst);
+    POOL.jobs_posted.fetch_add(1, SeqCst);
+    workers.iter().take(count - 1).for_each(Thread::unpark);
+    POOL.work(0, &job);
+    POOL.job.store(ptr::null_mut(), SeqCst);
+    wait_until(|| POOL.visitors.load(SeqCst) == 0, thread::yield_now);
+    if let Some(payload) = job.panic.into_inner() {
+        panic::resume_unwind(payload);
+    }
+}
+
+impl Pool {
+    fn share_start(&self, seat: usize, count: usize) -> usize {
+        (seat * count).div_ceil(self.cursors.len())
+    }
+
+    /// Runs this thread's share and then what is left of the others'. Starting from a fixed share lets a
+    /// thread meet the data that it wrote in the last op, still in its own cache.
+    fn work(&self, seat: usize, job: &Job<'_>) {
+        let tasks = AssertUnwindSafe(|| {
+            for share in (seat..self.cursors.len()).chain(0..seat) {
+                let end = self.share_start(share + 1, job.count);
+                let next = || Some(self.cursors[share].0.fetch_add(1, Relaxed)).filter(|&index| index < end);
+                std::iter::from_fn(next).for_each(job.task);
+            }
+        });
+        if let Err(payload) = panic::catch_unwind(tasks) {
+            *job.panic.lock() = Some(payload);
+        }
+    }
+
+    fn serve(&self, seat: usize) {
+        let mut seen = 0;
+        loop {
+            wait_until(|| self.jobs_posted.load(SeqCst) != seen, thread::park);
+            seen = self.jobs_posted.load(SeqCst);
+            self.visitors.fetch_add(1, SeqCst);
+            // SAFETY: `run` withdraws its job and then waits for `visitors` to reach zero before dropping it.
+            if let Some(job) = unsafe { self.job.load(SeqCst).as_ref() } {
+                self.work(seat, job);
+            }
+            self.visitors.fetch_sub(1, SeqCst);
+        }
+    }
+}
+
+/// Spins for a while, and from then on calls `rest` between looks.
+fn wait_until(ready: impl Fn() -> bool, rest: fn()) {
+    let start = Instant::now();
+    while !ready() {
+        if start.elapsed() < SPIN { hint::spin_loop() } else { rest() }
+    }
+}

@@ -1,0 +1,27 @@
+use tapegrad_cpu::{Array, DType, Span, copy};
+
+fn counting(shape: &[usize]) -> Array {
+    Array::from_slice(&(0..shape.iter().product::<usize>() as i32).collect::<Vec<_>>(), shape).unwrap()
+}
+
+#[test]
+fn every_permutation_is_copied_and_cast_in_row_major_order() {
+    let x = counting(&[37, 50, 41]);
+    for dims in [[0, 1, 2], [0, 2, 1], [1, 0, 2], [1, 2, 0], [2, 0, 1], [2, 1, 0]] {
+        let view = x.view(x.layout.permute(&dims).narrow(1, Span { start: 1, len: 17, step: 2 }));
+        let (shape, strides) = (&view.layout.shape, &view.layout.strides);
+        let offset = |i| i / shape[2] / 17 * strides[0] + i / shape[2] % 17 * strides[1] + i % shape[2] * strides[2];
+        let expected: Vec<i32> = (0..view.numel()).map(|i| (view.layout.offset + offset(i)) as i32).collect();
+        assert_eq!(view.to_vec::<i32>().unwrap(), expected);
+        assert_eq!(view.cast(DType::F64).unwrap().to_vec::<i32>().unwrap(), expected);
+    }
+}
+
+#[test]
+fn assignment_copies_a_shared_buffer_first() {
+    let original = counting(&[2, 3]);
+    let mut target = original.clone();
+    copy::assign(&mut target, &[Span::new(0, 2), Span::new(2, 1)], &counting(&[2, 1])).unwrap();
+    assert_eq!(target.to_vec::<i32>().unwrap(), [0, 1, 0, 3, 4, 1]);
+    assert_eq!(original.to_vec::<i32>().unwrap(), [0, 1, 2, 3, 4, 5]);
+}

@@ -1,0 +1,3 @@
+//! The kernels against plain reference loops, at sizes that reach their blocked and threaded paths.
+
+mod copy;
