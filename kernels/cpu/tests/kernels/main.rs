@@ -1,3 +1,4 @@
 //! The kernels against plain reference loops, at sizes that reach their blocked and threaded paths.
 
 mod copy;
+mod reduce;
