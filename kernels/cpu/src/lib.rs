@@ -20,6 +20,7 @@ pub mod simd;
 pub mod threads;
 
 pub mod copy;
+pub mod random;
 pub mod reduce;
 
 pub use array::Array;

@@ -1,4 +1,5 @@
 //! The kernels against plain reference loops, at sizes that reach their blocked and threaded paths.
 
 mod copy;
+mod random;
 mod reduce;
