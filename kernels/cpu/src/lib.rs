@@ -21,6 +21,7 @@ pub mod threads;
 
 pub mod copy;
 pub mod random;
+pub mod matmul;
 pub mod reduce;
 
 pub use array::Array;

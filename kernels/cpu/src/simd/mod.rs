@@ -126,6 +126,9 @@ pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
     /// The sum of the lanes.
     fn sum(self) -> Self::Element;
 
+    /// The lanes of `self` and `other` in turn: those of their first halves, and those of their second halves.
+    fn interleave(self, other: Self) -> [Self; 2];
+
     /// Zero in every lane.
     #[inline(always)]
     fn zero() -> Self {
@@ -145,6 +148,17 @@ pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
         // SAFETY: the slicing checks the length.
         unsafe { self.write(to[..Self::LANES].as_mut_ptr()) }
     }
+}
+
+/// Asks for the cache line at `address`, which need not be valid.
+#[inline(always)]
+pub(crate) fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and every x86-64 processor has it.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    let _ = address;
 }
 
 /// Evaluates `$body` with `$S` naming the current [`Simd`] type and its instructions enabled. The body

@@ -102,4 +102,10 @@ impl<T: Real, const N: usize, S: Simd> Vector for Lanes<T, N, S> {
     fn sum(self) -> T {
         self.0.into_iter().sum()
     }
+
+    #[inline(always)]
+    fn interleave(self, other: Self) -> [Self; 2] {
+        let from = |start| Self::from_fn(|i| [self, other][i % 2].0[start + i / 2]);
+        [from(0), from(N / 2)]
+    }
 }

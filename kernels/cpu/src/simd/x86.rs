@@ -55,6 +55,7 @@ macro_rules! vector {
         load: |$load_mask:ident, $from:ident| $load:expr,
         store: |$store_mask:ident, $to:ident, $stored:ident| $store:expr,
         sum: |$summed:ident| $sum:expr,
+        interleave: |$a:ident, $b:ident| $interleave:expr,
     ) => {
         #[derive(Clone, Copy)]
         pub(crate) struct $name($register);
@@ -129,6 +130,14 @@ macro_rules! vector {
                 // SAFETY: see the module's documentation.
                 unsafe { $sum }
             }
+
+            #[inline(always)]
+            fn interleave(self, other: Self) -> [Self; 2] {
+                let ($a, $b) = (self.0, other.0);
+                // SAFETY: see the module's documentation.
+                let (low, high) = unsafe { $interleave };
+                [Self(low), Self(high)]
+            }
         }
     };
 }
@@ -141,6 +150,10 @@ vector! {
     load: |mask, from| _mm512_maskz_loadu_ps(mask, from),
     store: |mask, to, v| _mm512_mask_storeu_ps(to, mask, v),
     sum: |v| _mm512_reduce_add_ps(v),
+    interleave: |a, b| {
+        let low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+        (_mm512_permutex2var_ps(a, low, b), _mm512_permutex2var_ps(a, _mm512_add_epi32(low, _mm512_set1_epi32(8)), b))
+    },
 }
 
 vector! {
@@ -151,6 +164,10 @@ vector! {
     load: |mask, from| _mm512_maskz_loadu_pd(mask, from),
     store: |mask, to, v| _mm512_mask_storeu_pd(to, mask, v),
     sum: |v| _mm512_reduce_add_pd(v),
+    interleave: |a, b| {
+        let low = _mm512_setr_epi64(0, 8, 1, 9, 2, 10, 3, 11);
+        (_mm512_permutex2var_pd(a, low, b), _mm512_permutex2var_pd(a, _mm512_add_epi64(low, _mm512_set1_epi64(4)), b))
+    },
 }
 
 vector! {
@@ -165,6 +182,10 @@ vector! {
         let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
         _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
     },
+    interleave: |a, b| {
+        let (low, high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+        (_mm256_permute2f128_ps::<0x20>(low, high), _mm256_permute2f128_ps::<0x31>(low, high))
+    },
 }
 
 vector! {
@@ -177,5 +198,9 @@ vector! {
     sum: |v| {
         let two = _mm_add_pd(_mm256_castpd256_pd128(v), _mm256_extractf128_pd::<1>(v));
         _mm_cvtsd_f64(_mm_add_sd(two, _mm_unpackhi_pd(two, two)))
+    },
+    interleave: |a, b| {
+        let (low, high) = (_mm256_unpacklo_pd(a, b), _mm256_unpackhi_pd(a, b));
+        (_mm256_permute2f128_pd::<0x20>(low, high), _mm256_permute2f128_pd::<0x31>(low, high))
     },
 }

@@ -2,4 +2,5 @@
 
 mod copy;
 mod random;
+mod matmul;
 mod reduce;

@@ -1,0 +1,106 @@
+//! A strided view of a slice as a matrix.
+
+use std::ops::Range;
+
+use bytemuck::Pod;
+
+/// Element `[i, j]` is `data[i * row_step + j * col_step]`, and every one of them is in bounds.
+#[derive(Clone, Copy)]
+pub struct Matrix<'a, T> {
+    pub(super) data: &'a [T],
+    pub(super) rows: usize,
+    pub(super) cols: usize,
+    pub(super) row_step: usize,
+    pub(super) col_step: usize,
+}
+
+impl<'a, T: Pod> Matrix<'a, T> {
+    /// Any strides. Panics if `data` is too short.
+    #[inline]
+    pub fn new(data: &'a [T], [rows, cols]: [usize; 2], [row_step, col_step]: [usize; 2]) -> Self {
+        assert!(extent([rows, cols], [row_step, col_step]) <= data.len());
+        // A single row or column counts as contiguous, whatever its stride says.
+        let unit = |size, step| if size == 1 { 1 } else { step };
+        Self { data, rows, cols, row_step: unit(rows, row_step), col_step: unit(cols, col_step) }
+    }
+
+    /// Row-major, without gaps.
+    #[inline]
+    pub fn dense(data: &'a [T], rows: usize, cols: usize) -> Self {
+        Self::new(data, [rows, cols], [cols, 1])
+    }
+
+    /// The transpose.
+    #[inline]
+    pub fn t(self) -> Self {
+        Self { rows: self.cols, cols: self.rows, row_step: self.col_step, col_step: self.row_step, ..self }
+    }
+
+    /// Some rows and columns. Panics if they are out of bounds.
+    #[inline]
+    pub fn block(self, rows: Range<usize>, cols: Range<usize>) -> Self {
+        assert!(rows.end <= self.rows && cols.end <= self.cols);
+        let data = self.data.get(rows.start * self.row_step + cols.start * self.col_step..).unwrap_or_default();
+        Self { data, rows: rows.len(), cols: cols.len(), ..self }
+    }
+
+    /// One element.
+    #[inline(always)]
+    pub fn at(&self, row: usize, col: usize) -> T {
+        self.data[row * self.row_step + col * self.col_step]
+    }
+
+    /// Names the element type, which must be `T` under another name.
+    #[inline]
+    pub(super) fn cast<U: Pod>(self) -> Matrix<'a, U> {
+        assert_eq!(size_of::<T>(), size_of::<U>());
+        let Self { data, rows, cols, row_step, col_step } = self;
+        Matrix { data: bytemuck::cast_slice(data), rows, cols, row_step, col_step }
+    }
+}
+
+/// The length of the shortest slice that holds such a matrix.
+#[inline]
+pub(super) fn extent([rows, cols]: [usize; 2], [row_step, col_step]: [usize; 2]) -> usize {
+    if rows == 0 || cols == 0 {
+        return 0;
+    }
+    (rows - 1).saturating_mul(row_step).saturating_add((cols - 1).saturating_mul(col_step)).saturating_add(1)
+}
+
+/// `0..len` cut into nearly equal ranges of about `most` or fewer, which start at multiples of `unit`.
+#[derive(Clone, Copy)]
+pub(crate) struct Pieces {
+    len: usize,
+    unit: usize,
+    /// How many ranges there are.
+    pub count: usize,
+}
+
+impl Pieces {
+    #[inline]
+    pub(crate) fn new(len: usize, most: usize, unit: usize) -> Self {
+        if len <= most { Self { len, unit, count: 1 } } else { Self::counted(len, len.div_ceil(most), unit) }
+    }
+
+    /// At most `count` ranges, and none that is empty unless `len` is zero.
+    #[inline]
+    pub(crate) fn counted(len: usize, count: usize, unit: usize) -> Self {
+        Self { len, unit, count: if count <= 1 { 1 } else { count.min(len / unit).max(1) } }
+    }
+
+    #[inline]
+    pub(crate) fn get(self, index: usize) -> Range<usize> {
+        let edge = |index| match index {
+            0 => 0,
+            _ if index == self.count => self.len,
+            _ => self.len.div_ceil(self.unit) * index / self.count * self.unit,
+        };
+        edge(index)..edge(index + 1)
+    }
+
+    #[inline]
+    pub(crate) fn iter(self) -> impl Iterator<Item = Range<usize>> {
+        (0..self.count).map(move |index| self.get(index))
+    }
+}

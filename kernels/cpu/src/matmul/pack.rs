@@ -1,0 +1,123 @@
+//! Copies a strided matrix into adjacent rows, transposing in registers where it must.
+
+// The loops index register arrays, and must unroll.
+#![allow(clippy::needless_range_loop)]
+
+use std::slice;
+
+use super::Matrix;
+use super::matrix::extent;
+use crate::Real;
+use crate::simd::{Vector, dispatch, prefetch};
+
+/// The lanes of the widest vector.
+const MOST_LANES: usize = 16;
+
+/// Copies `from` into rows that start `step` apart, and writes nothing between them.
+#[inline]
+pub fn copy_matrix<T: Real>(to: &mut [T], step: usize, from: Matrix<'_, T>) {
+    assert!(extent([from.rows, from.cols], [step, 1]) <= to.len());
+    // SAFETY: checked above.
+    unsafe { copy_rows(to.as_mut_ptr(), step, from, from.cols) }
+}
+
+/// Copies `from` into rows that start `step` apart, and fills the last vector of each with zeros.
+#[inline]
+pub(crate) fn pack<T: Real>(to: &mut [T], step: usize, from: Matrix<'_, T>) {
+    let width = from.cols.next_multiple_of(super::tile::lanes::<T>());
+    assert!(extent([from.rows, width], [step, 1]) <= to.len());
+    // SAFETY: checked above.
+    unsafe { copy_rows(to.as_mut_ptr(), step, from, width) }
+}
+
+/// # Safety
+///
+/// `width` elements of each row must be writable. It is `from.cols`, or that rounded up to whole vectors.
+#[inline(never)]
+pub(crate) unsafe fn copy_rows<T: Real>(to: *mut T, step: usize, from: Matrix<'_, T>, width: usize) {
+    // SAFETY: the caller's promise, and the invariant of `Matrix`.
+    unsafe {
+        if from.col_step == 1 && (from.cols > 1 || from.row_step != 1 || step != 1) {
+            dispatch!(S => straight::<T, T::Vector<S>>(to, step, from, width));
+        } else if from.row_step == 1 {
+            dispatch!(S => transposed::<T, T::Vector<S>>(to, step, from, width));
+        } else {
+            for row in 0..from.rows {
+                for (col, to) in slice::from_raw_parts_mut(to.add(row * step), width).iter_mut().enumerate() {
+                    *to = if col < from.cols { from.at(row, col) } else { T::zero() };
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn straight<T: Real, V: Vector<Element = T>>(to: *mut T, step: usize, from: Matrix<'_, T>, width: usize) {
+    let whole = from.cols / V::LANES * V::LANES;
+    for row in 0..from.rows {
+        // SAFETY: see `copy_rows`.
+        unsafe {
+            let (source, to) = (from.data.as_ptr().wrapping_add(row * from.row_step), to.wrapping_add(row * step));
+            for col in (0..whole).step_by(V::LANES) {
+                prefetch(source.wrapping_add(8 * from.row_step + col));
+                V::read(source.add(col)).write(to.add(col));
+            }
+            if whole < from.cols {
+                V::load_partial(slice::from_raw_parts(source.add(whole), from.cols - whole))
+                    .store_partial(slice::from_raw_parts_mut(to.add(whole), width - whole));
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn transposed<T: Real, V: Vector<Element = T>>(to: *mut T, step: usize, from: Matrix<'_, T>, width: usize) {
+    for col in (0..from.cols).step_by(V::LANES) {
+        for row in (0..from.rows).step_by(V::LANES) {
+            let (rows, cols) = (V::LANES.min(from.rows - row), V::LANES.min(from.cols - col));
+            let mut square = [V::zero(); MOST_LANES];
+            // SAFETY: see `copy_rows`.
+            unsafe {
+                let (source, to) = (from.data.as_ptr().add(col * from.col_step + row), to.add(row * step + col));
+                if rows == V::LANES && cols == V::LANES {
+                    for j in 0..V::LANES {
+                        prefetch(source.wrapping_add((j + V::LANES) * from.col_step));
+                        square[j] = V::read(source.add(j * from.col_step));
+                    }
+                    square = transpose(square);
+                    for i in 0..V::LANES {
+                        square[i].write(to.add(i * step));
+                    }
+                } else {
+                    for j in 0..V::LANES {
+                        if j < cols {
+                            square[j] = V::load_partial(slice::from_raw_parts(source.add(j * from.col_step), rows));
+                        }
+                    }
+                    square = transpose(square);
+                    for i in 0..V::LANES {
+                        if i < rows {
+                            square[i].store_partial(slice::from_raw_parts_mut(to.add(i * step), width - col));
+                        }
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Transposes the first `LANES` vectors. Each perfect shuffle rotates the bits of an element's position by one.
+#[inline(always)]
+fn transpose<V: Vector>(square: [V; MOST_LANES]) -> [V; MOST_LANES] {
+    #[inline(always)]
+    fn shuffle<V: Vector>(square: [V; MOST_LANES], round: u32) -> [V; MOST_LANES] {
+        let mut next = square;
+        if round < V::LANES.ilog2() {
+            for i in 0..V::LANES / 2 {
+                [next[2 * i], next[2 * i + 1]] = square[i].interleave(square[i + V::LANES / 2]);
+            }
+        }
+        next
+    }
+    shuffle(shuffle(shuffle(shuffle(square, 0), 1), 2), 3)
+}

@@ -1,0 +1,83 @@
+use num_complex::Complex64;
+use tapegrad_cpu::matmul::matmul;
+use tapegrad_cpu::{Array, DType, Span};
+
+/// Small integers in no simple pattern, so that sums of their products are exact in every dtype from `f32` up.
+pub(crate) fn integers(shape: &[usize], dtype: DType) -> Array {
+    let count: usize = shape.iter().product();
+    let values: Vec<i64> = (count..2 * count).map(|i| (i as u64 * 2654435761 >> 11) as i64 % 7 - 3).collect();
+    Array::from_slice(&values, shape).unwrap().cast(dtype).unwrap()
+}
+
+/// A matrix that is row-major, column-major or has gaps both ways.
+fn matrix(rows: usize, cols: usize, dtype: DType, layout: usize) -> Array {
+    let x = integers(&[[rows, cols], [cols, rows], [2 * rows, 3 * cols]][layout], dtype);
+    x.view(match layout {
+        0 => x.layout.clone(),
+        1 => x.layout.transpose(0, 1),
+        _ => x.layout.slice(&[Span { start: 1, len: rows, step: 2 }, Span { start: 0, len: cols, step: 3 }]),
+    })
+}
+
+fn reference(a: &[i64], b: &[i64], bias: &[i64], m: usize) -> Vec<i64> {
+    let (k, n) = (a.len() / m, bias.len());
+    (0..m * n).map(|i| bias[i % n] + (0..k).map(|j| a[i / n * k + j] * b[j * n + i % n]).sum::<i64>()).collect()
+}
+
+fn check([m, k, n]: [usize; 3], dtype: DType, layouts: [usize; 2]) {
+    let (a, b) = (matrix(m, k, dtype, layouts[0]), matrix(k, n, dtype, layouts[1]));
+    let bias = (layouts[0] == 0).then(|| integers(&[n], dtype));
+    let row = bias.as_ref().map_or(vec![0; n], |bias| bias.to_vec().unwrap());
+    let expected = reference(&a.to_vec().unwrap(), &b.to_vec().unwrap(), &row, m);
+    let found = matmul(&a, &b, bias.as_ref()).unwrap();
+    assert!(found.dtype == dtype && found.to_vec::<i64>().unwrap() == expected, "{m} {k} {n} {dtype} {layouts:?}");
+}
+
+#[test]
+fn every_tile_shape_is_exact() {
+    for m in [1, 2, 3, 5, 6, 7, 8, 9, 14, 17] {
+        for n in [1, 2, 16, 17, 33, 48, 64, 70] {
+            for layouts in [[0, 0], [0, 1], [1, 0], [2, 2]] {
+                check([m, 19, n], [DType::F32, DType::F64][(m + n) % 2], layouts);
+            }
+        }
+    }
+}
+
+#[test]
+fn blocked_and_threaded_products_are_exact() {
+    for sizes in [[70, 400, 131], [300, 30, 140], [9, 9000, 18], [1, 7000, 3], [900, 500, 1], [1, 70, 300]] {
+        for layouts in [[0, 1], [1, 0]] {
+            check(sizes, DType::F32, layouts);
+        }
+    }
+}
+
+#[test]
+fn every_dtype_multiplies() {
+    for dtype in [DType::I8, DType::I64, DType::F16, DType::BF16, DType::Complex64, DType::Complex128] {
+        check([5, 4, 7], dtype, [0, 1]);
+        check([5, 4, 7], dtype, [2, 0]);
+    }
+    let i = Array::from_slice(&[Complex64::i()], &[1, 1]).unwrap();
+    assert_eq!(matmul(&i, &i, None).unwrap().to_vec::<Complex64>().unwrap(), [Complex64::new(-1.0, 0.0)]);
+}
+
+#[test]
+fn batches_broadcast() {
+    for (a_batch, b_batch) in [(3, 1), (1, 3), (3, 3)] {
+        let (a, b) = (integers(&[2, a_batch, 4, 5], DType::F32), integers(&[b_batch, 5, 6], DType::F32));
+        let (left, right) = (a.to_vec().unwrap(), b.to_vec().unwrap());
+        let one = |i: usize| {
+            reference(&left[(i / 3 * a_batch + i % a_batch) * 20..][..20], &right[i % b_batch * 30..], &[0; 6], 4)
+        };
+        assert_eq!(matmul(&a, &b, None).unwrap().to_vec::<i64>().unwrap(), (0..6).flat_map(one).collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn an_empty_sum_is_the_bias() {
+    let [a, b, bias] = [&[2, 3, 0][..], &[0, 2], &[2]].map(|shape| integers(shape, DType::F32));
+    let expected = bias.to_vec::<f32>().unwrap().repeat(6);
+    assert_eq!(matmul(&a, &b, Some(&bias)).unwrap().to_vec::<f32>().unwrap(), expected);
+}
