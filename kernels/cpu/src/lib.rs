@@ -15,14 +15,18 @@ mod dtype;
 mod element;
 mod error;
 pub mod iterate;
+mod lanes;
 mod layout;
 pub mod simd;
 pub mod threads;
 
 pub mod copy;
-pub mod random;
+pub mod gather;
 pub mod matmul;
+pub mod random;
 pub mod reduce;
+pub mod scan;
+pub mod sort;
 
 pub use array::Array;
 pub use buffer::Buffer;

@@ -104,7 +104,7 @@ impl Op {
     }
 
     /// Folds each `len` neighbouring values into one of `totals`.
-    fn fold_rows<W: Number>(self, totals: &mut [W], values: &[W], len: usize) {
+    pub(crate) fn fold_rows<W: Number>(self, totals: &mut [W], values: &[W], len: usize) {
         vectorised!(self, OP => for (total, row) in totals.iter_mut().zip(values.chunks(len)) {
             *total = OP.fold(row);
         });

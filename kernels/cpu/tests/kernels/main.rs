@@ -1,6 +1,8 @@
 //! The kernels against plain reference loops, at sizes that reach their blocked and threaded paths.
 
 mod copy;
-mod random;
+mod gather;
 mod matmul;
+mod random;
 mod reduce;
+mod sort;

@@ -1,0 +1,155 @@
+//! Reading and writing along one dimension at the positions that an `i64` index gives.
+//!
+//! The index has the shape of the indexed array in all other dimensions. Where it is broadcast along the
+//! innermost one, whole rows move at once, which is how `index_select` and embeddings run.
+
+use bytemuck::Pod;
+
+use crate::element::{with_bits, with_element};
+use crate::iterate::Walk;
+use crate::reduce::{Number, Op};
+use crate::threads::{self, Disjoint, GRAIN};
+use crate::{Array, DType, Element, Error, Layout, Result, Sizes};
+
+/// `out[i, j] = x[index[i, j], j]`, for `dim` 0. A negative index is out of range.
+pub fn gather(x: &Array, dim: usize, index: &Array) -> Result<Array> {
+    check(index, x.shape()[dim])?;
+    let order = x.layout.order();
+    let mut out = Array::allocate(x.dtype, Layout::ordered(index.shape(), &order), false)?;
+    let [shape, at, from] = [index.shape(), &index.layout.strides, &lane_starts(x, dim)].map(|v| permuted(v, &order));
+    let (walk, jump) = (Walk::new(&shape, [&at, &from]), x.layout.strides[dim]);
+    with_bits!(x.dtype, T => read::<T>(&mut out.data_mut()[..index.numel()], &walk, index.data(), x.data(), jump));
+    Ok(out)
+}
+
+fn read<T: Pod + Send + Sync>(out: &mut [T], walk: &Walk<2>, index: &[i64], x: &[T], jump: usize) {
+    threads::for_chunks(out, GRAIN, |task, mut out| {
+        walk.for_runs(task * GRAIN..task * GRAIN + out.len(), |[at, from], len| {
+            let run;
+            (run, out) = std::mem::take(&mut out).split_at_mut(len);
+            match walk.strides {
+                [0, 1] => run.copy_from_slice(&x[from + index[at] as usize * jump..][..len]),
+                [at_step, from_step] => run.iter_mut().enumerate().for_each(|(i, to)| {
+                    *to = x[from + i * from_step + index[at + i * at_step] as usize * jump];
+                }),
+            }
+        });
+    });
+}
+
+/// Combines `target[index[i, j], j]` with `source[i, j]`, for `dim` 0, or without an `op` overwrites it.
+/// `source` has the index's shape and the target's dtype. Repeated positions are served in the index's order,
+/// so the last assignment stands. After an error, the target holds the values that it held before.
+pub fn scatter(target: &mut Array, dim: usize, index: &Array, source: &Array, op: Option<Op>) -> Result<()> {
+    check(index, target.shape()[dim])?;
+    if index.numel() == 0 {
+        return Ok(());
+    }
+    // Widening costs a pass over the target, which a small update in place must not.
+    let is_half = matches!(target.dtype, DType::F16 | DType::BF16);
+    if is_half && op.is_some() && (!target.is_writable() || source.numel() >= target.numel() / 16) {
+        let mut wide = target.cast(DType::F32)?;
+        scatter(&mut wide, dim, index, &source.cast(DType::F32)?, op)?;
+        *target = wide.cast(target.dtype)?;
+        return Ok(());
+    }
+    target.make_writable()?;
+    let plan = Plan::new(target, dim, index, source);
+    match op {
+        None => with_bits!(source.dtype, T => plan.run::<T>(target, |_, new| new, <[T]>::copy_from_slice)),
+        Some(op) => with_element!(source.dtype, T => combine::<T>(&plan, target, op)),
+    }
+    Ok(())
+}
+
+fn combine<T: Element<Wide: Number>>(plan: &Plan, target: &mut Array, op: Op) {
+    let one = |old: T, new: T| T::narrow(op.apply(old.widen(), new.widen()));
+    plan.run(target, one, |old, new| {
+        if T::DTYPE == T::Wide::DTYPE {
+            op.accumulate::<T::Wide>(bytemuck::cast_slice_mut(old), bytemuck::cast_slice(new));
+        } else {
+            old.iter_mut().zip(new).for_each(|(old, &new)| *old = one(*old, new));
+        }
+    });
+}
+
+/// A scatter, with its dimensions in the target's memory order, and cut across one that is not indexed. Each
+/// lane is then written by one task, in order.
+struct Plan<'a> {
+    index: &'a [i64],
+    source: &'a Array,
+    shape: Sizes,
+    /// Of the target's lanes, the index and the source.
+    strides: [Sizes; 3],
+    /// The target's stride along the indexed dimension.
+    jump: usize,
+    cut: usize,
+    /// How much of dimension `cut` a task takes.
+    share: usize,
+}
+
+impl<'a> Plan<'a> {
+    fn new(target: &Array, dim: usize, index: &'a Array, source: &'a Array) -> Self {
+        /// The fewest neighbouring elements of the target that a task takes, lest two share cache lines.
+        const STRETCH: usize = 128;
+        let order = target.layout.order();
+        let shape = permuted(index.shape(), &order);
+        let strides = [&lane_starts(target, dim), &index.layout.strides, &source.layout.strides];
+        let strides = strides.map(|strides| permuted(strides, &order));
+        let (cut, share) = match (0..order.len()).find(|&cut| order[cut] != dim && shape[cut] > 1) {
+            Some(cut) => (cut, GRAIN.div_ceil(index.numel() / shape[cut]).max(STRETCH / strides[0][cut])),
+            None => (0, shape[0]),
+        };
+        Self { index: index.data(), source, shape, strides, jump: target.layout.strides[dim], cut, share }
+    }
+
+    fn run<T: Pod + Send + Sync>(
+        &self,
+        target: &mut Array,
+        one: impl Fn(T, T) -> T + Sync,
+        row: impl Fn(&mut [T], &[T]) + Sync,
+    ) {
+        let (target, source) = (Disjoint::new(target.data_mut::<T>()), self.source.data::<T>());
+        threads::for_each(self.shape[self.cut].div_ceil(self.share), |task| {
+            let (first, mut shape) = (task * self.share, self.shape.clone());
+            shape[self.cut] = self.share.min(shape[self.cut] - first);
+            let walk = Walk::new(&shape, self.strides.each_ref().map(|strides| &strides[..]));
+            walk.for_runs(0..walk.numel(), |offsets, len| {
+                let [to, at, from] = std::array::from_fn(|k| offsets[k] + first * self.strides[k][self.cut]);
+                // SAFETY: the elements lie in this task's lanes, and each slice ends before the next is made.
+                let place = |to, at: usize, len| unsafe { target.slice(to + self.index[at] as usize * self.jump, len) };
+                match walk.strides {
+                    [1, 0, 1] => row(place(to, at, len), &source[from..][..len]),
+                    [to_step, at_step, from_step] => (0..len).for_each(|i| {
+                        let old = &mut place(to + i * to_step, at + i * at_step, 1)[0];
+                        *old = one(*old, source[from + i * from_step]);
+                    }),
+                }
+            });
+        });
+    }
+}
+
+/// The strides that lead to the first element of each lane along `dim`.
+fn lane_starts(x: &Array, dim: usize) -> Sizes {
+    let mut strides = x.layout.strides.clone();
+    strides[dim] = 0;
+    strides
+}
+
+fn permuted(values: &[usize], order: &[usize]) -> Sizes {
+    order.iter().map(|&dim| values[dim]).collect()
+}
+
+/// Looks at each stored index once, however far it is broadcast.
+fn check(index: &Array, size: usize) -> Result<()> {
+    let Layout { shape, strides, .. } = &index.layout;
+    let stored: Sizes =
+        shape.iter().zip(strides).map(|(&len, &step)| if step == 0 { len.min(1) } else { len }).collect();
+    let (walk, values, mut stray) = (Walk::new(&stored, [strides]), index.data::<i64>(), None);
+    walk.for_runs(0..walk.numel(), |[start], len| {
+        let mut run = (0..len).map(|i| values[start + i * walk.strides[0]]);
+        stray = stray.or_else(|| run.find(|&index| index as u64 >= size as u64));
+    });
+    stray.map_or(Ok(()), |index| Err(Error::IndexOutOfRange { index, size }))
+}

@@ -1,0 +1,85 @@
+//! Running totals and extremes along one dimension.
+
+use num_complex::Complex64;
+
+use crate::element::with_wide;
+use crate::reduce::Number;
+use crate::{Array, DType, Element, Result, lanes};
+
+/// What each position holds of the elements up to and including it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Op {
+    /// Their sum.
+    Sum,
+    /// Their product.
+    Prod,
+    /// The logarithm of the sum of their exponentials. Not for integers.
+    LogSumExp,
+    /// The position of the largest, as `i64`: the last of equals, and NaN beats every number.
+    ArgMax,
+    /// The position of the smallest, likewise.
+    ArgMin,
+}
+
+/// Scans along `dim`. Totals have the dtype of `x`; inexact ones are carried in double precision.
+pub fn scan(op: Op, x: &Array, dim: usize) -> Result<Array> {
+    let totals = match (op, x.dtype) {
+        (Op::ArgMax | Op::ArgMin, _) => return with_wide!(x.dtype, W => leaders::<W>(x, dim, op == Op::ArgMax)),
+        (Op::LogSumExp, dtype) if dtype.is_complex() => running::<Complex64, _>(x, dim, complex_log_add_exp),
+        (Op::LogSumExp, _) => running::<f64, _>(x, dim, log_add_exp),
+        (_, DType::F16 | DType::BF16 | DType::F32) => arithmetic::<f32, f64>(op, x, dim),
+        (_, dtype) => with_wide!(dtype, W => arithmetic::<W, W>(op, x, dim)),
+    };
+    totals?.cast(x.dtype)
+}
+
+fn arithmetic<T: Element, W: Number>(op: Op, x: &Array, dim: usize) -> Result<Array> {
+    if op == Op::Sum { running::<T, W>(x, dim, W::plus) } else { running::<T, W>(x, dim, W::times) }
+}
+
+fn running<T: Element, W: Number>(x: &Array, dim: usize, combine: impl Fn(W, W) -> W + Sync) -> Result<Array> {
+    let len = x.shape()[dim];
+    lanes::map::<T, T>(x, dim, len, |lanes, results| {
+        for (lane, results) in lanes.chunks(len).zip(results.chunks_mut(len)) {
+            let mut total: W = lane[0].cast();
+            results[0] = lane[0];
+            for (result, value) in results.iter_mut().zip(lane).skip(1) {
+                total = combine(total, value.cast());
+                *result = total.cast();
+            }
+        }
+        Ok(())
+    })
+}
+
+fn leaders<W: Number>(x: &Array, dim: usize, largest: bool) -> Result<Array> {
+    let len = x.shape()[dim];
+    lanes::map::<W, i64>(x, dim, len, |lanes, results| {
+        for (lane, results) in lanes.chunks(len).zip(results.chunks_mut(len)) {
+            let mut leader = 0;
+            for (position, &value) in lane.iter().enumerate() {
+                let best = lane[leader];
+                let holds = best.is_unordered() || if largest { best.exceeds(value) } else { value.exceeds(best) };
+                if value.is_unordered() || !holds {
+                    leader = position;
+                }
+                results[position] = leader as i64;
+            }
+        }
+        Ok(())
+    })
+}
+
+fn log_add_exp(a: f64, b: f64) -> f64 {
+    // The difference of equal infinities would be NaN.
+    if a == b && a.is_infinite() { a } else { a.max(b) + (-(a - b).abs()).exp().ln_1p() }
+}
+
+fn complex_log_add_exp(a: Complex64, b: Complex64) -> Complex64 {
+    let (low, high) = if a.re < b.re { (a, b) } else { (b, a) };
+    match low.re {
+        f64::NEG_INFINITY => high,
+        f64::INFINITY => (a.exp() + b.exp()).ln(),
+        _ => high + ((low - high).exp() + 1.0).ln(),
+    }
+}

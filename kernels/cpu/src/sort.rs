@@ -1,0 +1,147 @@
+//! Sorting, selection and searching, all of which answer with `i64` positions.
+//!
+//! Values are compared through integer keys, in whose order NaN follows infinity and the two zeros are equal.
+//! Complex numbers have no order.
+
+use std::ops::Range;
+
+use bytemuck::Pod;
+
+use crate::element::with_wide;
+use crate::reduce::{Number, Op};
+use crate::threads::{self, GRAIN};
+use crate::{Array, Bool, Buffer, DType, Element, Result, lanes};
+
+/// The position of the largest or smallest element along `dim`, which must not be empty and is left with
+/// size 1. The first of equals wins, and NaN beats every number.
+pub fn arg_extreme(x: &Array, dim: usize, largest: bool) -> Result<Array> {
+    with_wide!(x.dtype, W => arg_extreme_as::<W>(x, dim, if largest { Op::Max } else { Op::Min }))
+}
+
+fn arg_extreme_as<W: Number>(x: &Array, dim: usize, op: Op) -> Result<Array> {
+    // Extremes vectorise, and positions do not: so find the best block first, and search only that.
+    const BLOCK: usize = 256;
+    let len = x.shape()[dim];
+    lanes::map::<W, i64>(x, dim, 1, |lanes, results| {
+        for (lane, result) in lanes.chunks(len).zip(results) {
+            let (mut best, mut start) = (lane[0], 0);
+            for (block, values) in lane.chunks(BLOCK).enumerate() {
+                let mut extreme = [best];
+                op.fold_rows(&mut extreme, values, BLOCK);
+                if !best.is_unordered() && op.apply(best, extreme[0]) != best {
+                    (best, start) = (extreme[0], block * BLOCK);
+                }
+            }
+            let within = lane[start..].iter().take_while(|&&value| value != best && !value.is_unordered()).count();
+            *result = (start + within) as i64;
+        }
+        Ok(())
+    })
+}
+
+/// The positions of the elements that a stable sort along `dim` would put at `ranks`. Only those are sorted,
+/// so a lane of `n` costs `O(n + k log k)` for `k` ranks.
+pub fn argsort(x: &Array, dim: usize, descending: bool, ranks: Range<usize>) -> Result<Array> {
+    // An entry is a key above a position, so equal keys keep their order even in an unstable sort.
+    let flip = if descending { u64::MAX } else { 0 };
+    let pack = |key: u64, position| u128::from(key ^ flip) << 64 | position as u128;
+    match x.dtype {
+        DType::F16 | DType::BF16 | DType::F32 if u32::try_from(x.shape()[dim]).is_ok() => {
+            let pack = |value, position| (u64::from(single_key(value)) ^ flip) << 32 | position as u64;
+            select(x, dim, ranks, pack, |entry| i64::from(entry as u32))
+        }
+        dtype if dtype.is_inexact() => select(x, dim, ranks, |value, at| pack(double_key(value), at), |e| e as i64),
+        _ => select(x, dim, ranks, |value, at| pack(integer_key(value), at), |entry| entry as i64),
+    }
+}
+
+fn select<T: Element, Entry: Pod + Ord>(
+    x: &Array,
+    dim: usize,
+    ranks: Range<usize>,
+    pack: impl Fn(T, usize) -> Entry + Sync,
+    position: impl Fn(Entry) -> i64 + Sync,
+) -> Result<Array> {
+    let len = x.shape()[dim];
+    lanes::map::<T, i64>(x, dim, ranks.len(), |lanes, results| {
+        let mut scratch = Buffer::scratch::<Entry>(len)?;
+        let entries = scratch.as_mut_slice::<Entry>();
+        for (lane, results) in lanes.chunks(len).zip(results.chunks_mut(ranks.len())) {
+            entries.iter_mut().zip(lane).enumerate().for_each(|(at, (entry, &value))| *entry = pack(value, at));
+            if ranks.end < len {
+                entries.select_nth_unstable(ranks.end - 1);
+            }
+            if ranks.start > 0 {
+                entries[..ranks.end].select_nth_unstable(ranks.start);
+            }
+            entries[ranks.clone()].sort_unstable();
+            results.iter_mut().zip(&entries[ranks.clone()]).for_each(|(result, &entry)| *result = position(entry));
+        }
+        Ok(())
+    })
+}
+
+fn integer_key(value: i64) -> u64 {
+    (value ^ i64::MIN) as u64
+}
+
+macro_rules! float_key {
+    ($name:ident: $float:ty => $key:ty) => {
+        fn $name(value: $float) -> $key {
+            // Adding zero turns -0 into +0.
+            let (bits, sign) = ((value + 0.0).to_bits(), !(<$key>::MAX >> 1));
+            let key = if bits & sign == 0 { bits | sign } else { !bits };
+            if value.is_nan() { <$key>::MAX } else { key }
+        }
+    };
+}
+
+float_key!(single_key: f32 => u32);
+float_key!(double_key: f64 => u64);
+
+/// For each of `values`, how many elements of its row of `sorted` are less, or with `right` not greater.
+/// The two share a dtype and all dimensions but the last.
+pub fn searchsorted(sorted: &Array, values: &Array, right: bool) -> Result<Array> {
+    let (sorted, values) = (sorted.contiguous()?, values.contiguous()?);
+    match sorted.dtype {
+        DType::F16 | DType::BF16 | DType::F32 => search(&sorted, &values, right, single_key),
+        dtype if dtype.is_inexact() => search(&sorted, &values, right, double_key),
+        _ => search(&sorted, &values, right, integer_key),
+    }
+}
+
+fn search<T: Element, K: Ord>(
+    sorted: &Array,
+    values: &Array,
+    right: bool,
+    key: impl Fn(T) -> K + Sync,
+) -> Result<Array> {
+    let last = sorted.layout.rank() - 1;
+    let (len, per_row) = (sorted.shape()[last], values.shape()[last]);
+    let (sorted, values) = (sorted.cast(T::DTYPE)?, values.cast(T::DTYPE)?);
+    let mut out = Array::empty(DType::I64, values.shape())?;
+    let (rows, piece) = (sorted.data::<T>(), GRAIN / 8);
+    threads::for_chunks(&mut out.data_mut::<i64>()[..values.numel()], piece, |task, results| {
+        for ((at, result), &value) in (task * piece..).zip(results).zip(&values.data::<T>()[task * piece..]) {
+            let (row, value) = (&rows[at / per_row * len..][..len], key(value));
+            *result = row.partition_point(|&x| if right { key(x) <= value } else { key(x) < value }) as i64;
+        }
+    });
+    Ok(out)
+}
+
+/// The row-major positions of the elements that are not zero, in one dimension.
+pub fn nonzero(x: &Array) -> Result<Array> {
+    let mask = x.cast(DType::Bool)?.contiguous()?;
+    let flags = &mask.data::<Bool>()[..mask.numel()];
+    let count = flags.iter().filter(|flag| flag.0 != 0).count();
+    let mut out = Array::empty(DType::I64, &[count])?;
+    let (positions, mut found) = (&mut out.data_mut::<i64>()[..count], 0);
+    for (position, flag) in flags.iter().enumerate() {
+        // Writing always, and moving on only after a hit, leaves no branch on the data to mispredict.
+        let Some(slot) = positions.get_mut(found) else { break };
+        *slot = position as i64;
+        found += usize::from(flag.0 != 0);
+    }
+    Ok(out)
+}

@@ -1,0 +1,38 @@
+use tapegrad_cpu::gather::{gather, scatter};
+use tapegrad_cpu::reduce::Op;
+use tapegrad_cpu::{Array, DType, Error};
+
+use crate::reduce::scrambled;
+
+#[test]
+fn rows_and_single_elements_match_a_plain_loop() {
+    let (rows, picks, width) = (7, 90, 600);
+    for (stored, order) in [([picks, 1], [0, 1]), ([picks, width], [0, 1]), ([picks, 1], [1, 0])] {
+        let positions: Vec<i64> = scrambled(&stored).to_vec::<i64>().unwrap().iter().map(|i| i.rem_euclid(7)).collect();
+        let index = Array::from_slice(&positions, &stored).unwrap();
+        let index = index.view(index.layout.broadcast(&[picks, width]));
+        let places = index.to_vec::<i64>().unwrap().into_iter().enumerate();
+        let places: Vec<usize> = places.map(|(i, row)| row as usize * width + i % width).collect();
+        let x = scrambled(&[rows, width]).arranged(DType::F32, &order).unwrap();
+        let values = x.to_vec::<f32>().unwrap();
+        let picked: Vec<f32> = places.iter().map(|&place| values[place]).collect();
+        assert_eq!(gather(&x, 0, &index).unwrap().to_vec::<f32>().unwrap(), picked);
+
+        let source = scrambled(&[picks, width]).cast(DType::F32).unwrap();
+        for op in [None, Some(Op::Sum)] {
+            let (mut target, mut expected) = (x.clone(), values.clone());
+            for (&place, new) in places.iter().zip(source.data::<f32>()) {
+                expected[place] = op.map_or(0.0, |_| expected[place]) + new;
+            }
+            scatter(&mut target, 0, &index, &source, op).unwrap();
+            assert_eq!(target.to_vec::<f32>().unwrap(), expected);
+        }
+    }
+}
+
+#[test]
+fn a_stray_index_is_found_before_anything_is_written() {
+    let (mut target, index) = (Array::zeros(DType::I64, &[3]).unwrap(), Array::from_slice(&[1i64, -1], &[2]).unwrap());
+    assert_eq!(scatter(&mut target, 0, &index, &index, None), Err(Error::IndexOutOfRange { index: -1, size: 3 }));
+    assert_eq!(target.to_vec::<i64>().unwrap(), [0; 3]);
+}

@@ -1,0 +1,41 @@
+use tapegrad_cpu::scan::{Op, scan};
+use tapegrad_cpu::sort::{arg_extreme, argsort, nonzero, searchsorted};
+use tapegrad_cpu::{Array, DType, Result};
+
+use crate::reduce::scrambled;
+
+fn integers(array: Result<Array>) -> Vec<i64> {
+    array.unwrap().to_vec().unwrap()
+}
+
+#[test]
+fn any_ranks_are_those_of_a_stable_sort() {
+    for dtype in [DType::I8, DType::F32, DType::F64] {
+        let x = scrambled(&[30, 700]).arranged(dtype, &[1, 0]).unwrap();
+        let values = x.to_vec::<i64>().unwrap();
+        for (descending, ranks) in [(false, 0..700), (true, 0..5), (false, 350..351), (true, 0..1), (false, 0..1)] {
+            let select = |row: &[i64]| {
+                let mut positions: Vec<i64> = (0..700).collect();
+                positions.sort_by_key(|&at| row[at as usize] * if descending { -1 } else { 1 });
+                positions[ranks.clone()].to_vec()
+            };
+            let expected: Vec<i64> = values.chunks(700).flat_map(select).collect();
+            assert_eq!(integers(argsort(&x, 1, descending, ranks.clone())), expected);
+            if ranks == (0..1) {
+                assert_eq!(integers(arg_extreme(&x, 1, descending)), expected);
+            }
+        }
+    }
+}
+
+#[test]
+fn nan_sorts_last_wins_extremes_and_zeros_tie() {
+    let x = Array::from_slice(&[0.0, -0.0, -f32::NAN, f32::INFINITY, f32::NAN, -1.0], &[6]).unwrap();
+    assert_eq!(integers(argsort(&x, 0, false, 0..6)), [5, 0, 1, 3, 2, 4]);
+    assert_eq!(integers(arg_extreme(&x, 0, false)), [2]);
+    assert_eq!(integers(scan(Op::ArgMax, &x, 0)), [0, 1, 2, 2, 4, 4]);
+    assert_eq!(integers(nonzero(&x)), [2, 3, 4, 5]);
+    let sorted = Array::from_slice(&[-1.0f32, 0.0, 0.0, 2.0], &[4]).unwrap();
+    assert_eq!(integers(searchsorted(&sorted, &x, false)), [1, 1, 4, 4, 4, 0]);
+    assert_eq!(integers(searchsorted(&sorted, &x, true)), [3, 3, 4, 4, 4, 1]);
+}
