@@ -19,11 +19,17 @@ mod lanes;
 mod layout;
 pub mod simd;
 pub mod threads;
+mod vectors;
 
+pub mod adam;
+pub mod attention;
 pub mod copy;
 pub mod gather;
-pub mod matmul;
+pub mod lstm;
+pub mod norm;
+pub mod softmax;
 pub mod random;
+pub mod matmul;
 pub mod reduce;
 pub mod scan;
 pub mod sort;

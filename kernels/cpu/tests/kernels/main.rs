@@ -2,7 +2,8 @@
 
 mod copy;
 mod gather;
-mod matmul;
+mod fused;
 mod random;
+mod matmul;
 mod reduce;
 mod sort;

@@ -1,0 +1,154 @@
+//! Adam and AdamW: one pass over each parameter, and one parallel loop over all of them.
+
+use crate::iterate::{Reader, TILE};
+use crate::simd::{Simd, dispatch};
+use crate::threads::{self, GRAIN};
+use crate::{Array, DType, Real, Result, copy};
+
+/// The numbers of one update of one parameter `p`:
+///
+/// ```text
+/// g = grad_scale × grad + coupled_decay × p
+/// m = β₁ m + (1 - β₁) g
+/// v = β₂ v + (1 - β₂) g²
+/// p = shrink × p - step_size × m / (√v × root_scale + eps)
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Coefficients {
+    /// 1 to minimise and -1 to maximise.
+    pub grad_scale: f64,
+    /// Adam's weight decay.
+    pub coupled_decay: f64,
+    /// `1 - lr × weight_decay` for AdamW, and otherwise 1.
+    pub shrink: f64,
+    /// β₁ and β₂.
+    pub betas: [f64; 2],
+    /// `lr / (1 - β₁ᵗ)`.
+    pub step_size: f64,
+    /// `1 / √(1 - β₂ᵗ)`.
+    pub root_scale: f64,
+    /// Added to the denominator.
+    pub eps: f64,
+}
+
+/// One parameter's update. The arrays have one shape and a real floating-point dtype, and any layouts.
+pub struct Update<'a, A = Array> {
+    /// The parameter, then `m` and `v`, then for AMSGrad the largest `v` so far, which replaces `v` under the root.
+    pub state: Vec<&'a mut A>,
+    /// The parameter's gradient.
+    pub grad: &'a A,
+    /// The numbers in the formula.
+    pub coefficients: Coefficients,
+}
+
+/// Applies the updates in place. An array whose buffer is shared is copied first.
+pub fn adam(updates: &mut [Update<'_>]) -> Result<()> {
+    run::<f32>(updates.iter_mut().filter(|update| update.grad.dtype != DType::F64))?;
+    run::<f64>(updates.iter_mut().filter(|update| update.grad.dtype == DType::F64))
+}
+
+fn run<'u, 'a: 'u, T: Real>(updates: impl Iterator<Item = &'u mut Update<'a>>) -> Result<()> {
+    let mut widened = Vec::new();
+    let mut ready = Vec::new();
+    for update in updates {
+        let order = update.state[0].layout.order();
+        if update.grad.dtype != T::DTYPE {
+            widened.push(update);
+            continue;
+        }
+        for array in &mut update.state {
+            if !(array.is_writable() && array.layout.is_ordered(&order)) {
+                **array = copy::copy(array, T::DTYPE, &order)?;
+            }
+        }
+        let grad = Reader::<T>::new(update.grad, &update.grad.layout.permute(&order));
+        ready.push((grad, update));
+    }
+    update_all(&mut ready);
+    widened.into_iter().try_for_each(update_half)
+}
+
+/// Updates half-precision arrays through `f32` copies, so that each value is rounded once.
+fn update_half(update: &mut Update<'_>) -> Result<()> {
+    let mut state = update.state.iter().map(|array| array.cast(DType::F32)).collect::<Result<Vec<_>>>()?;
+    let grad = &update.grad.cast(DType::F32)?;
+    adam(&mut [Update { state: state.iter_mut().collect(), grad, coefficients: update.coefficients }])?;
+    for (array, wide) in update.state.iter_mut().zip(state) {
+        **array = wide.cast(array.dtype)?;
+    }
+    Ok(())
+}
+
+/// Up to [`GRAIN`] elements of one parameter, from position `start`.
+struct Piece<'a, T> {
+    state: [&'a mut [T]; 4],
+    grad: &'a Reader<'a, T>,
+    start: usize,
+    coefficients: Coefficients,
+}
+
+fn update_all<T: Real>(updates: &mut [(Reader<'_, T>, &mut Update<'_>)]) {
+    let (mut pieces, mut total) = (Vec::new(), 0);
+    for (grad, update) in updates {
+        let (len, coefficients) = (update.grad.numel(), update.coefficients);
+        let mut arrays = update.state.iter_mut();
+        let mut chunks: [_; 4] =
+            std::array::from_fn(|_| arrays.next().map_or(&mut [][..], |a| &mut a.data_mut()[..len]).chunks_mut(GRAIN));
+        for start in (0..len).step_by(GRAIN) {
+            let state = chunks.each_mut().map(|chunks| chunks.next().unwrap_or_default());
+            pieces.push(Piece { state, grad: &*grad, start, coefficients });
+        }
+        total += len;
+    }
+    let together = if total <= GRAIN { pieces.len() } else { 1 };
+    threads::for_chunks(&mut pieces, together, |_, pieces| pieces.iter_mut().for_each(Piece::update));
+}
+
+impl<T: Real> Piece<'_, T> {
+    fn update(&mut self) {
+        let [param, m, v, largest] = &mut self.state;
+        let mut tile = [T::zero(); TILE];
+        for start in (0..param.len()).step_by(TILE) {
+            let at = start..param.len().min(start + TILE);
+            let grad = self.grad.read(self.start + start, &mut tile[..at.len()]);
+            let (param, m, v) = (&mut param[at.clone()], &mut m[at.clone()], &mut v[at.clone()]);
+            match largest.get_mut(at) {
+                Some(largest) => dispatch!(S => step::<S, T, true>(&self.coefficients, grad, param, m, v, largest)),
+                None => dispatch!(S => step::<S, T, false>(&self.coefficients, grad, param, m, v, &mut [])),
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn step<S: Simd, T: Real, const AMSGRAD: bool>(
+    c: &Coefficients,
+    grad: &[T],
+    param: &mut [T],
+    m: &mut [T],
+    v: &mut [T],
+    largest: &mut [T],
+) {
+    let [grad_scale, decay, shrink, step_size, root_scale, eps] =
+        [c.grad_scale, c.coupled_decay, c.shrink, c.step_size, c.root_scale, c.eps].map(T::of);
+    let ([beta1, beta2], [rest1, rest2]) = (c.betas.map(T::of), c.betas.map(|beta| T::of(1.0 - beta)));
+    // The moments of a parameter that gets no gradient decay into the subnormals and stay there, where arithmetic is
+    // many times slower. They are flushed to zero instead, as is a gradient whose square would be subnormal.
+    let (tiny, tiny_root) = (T::min_positive_value(), T::min_positive_value().sqrt());
+    let flush = |value: T, below: T| if value.abs() < below { T::zero() } else { value };
+    let len = grad.len();
+    let (param, m, v) = (&mut param[..len], &mut m[..len], &mut v[..len]);
+    let largest = if AMSGRAD { &mut largest[..len] } else { largest };
+    for i in 0..len {
+        let g = S::mul_add(grad[i], grad_scale, if c.coupled_decay == 0.0 { T::zero() } else { decay * param[i] });
+        let squared = flush(g, tiny_root) * flush(g, tiny_root);
+        m[i] = flush(S::mul_add(m[i], beta1, g * rest1), tiny);
+        v[i] = flush(S::mul_add(squared, rest2, v[i] * beta2), tiny);
+        let mut second = v[i];
+        if AMSGRAD {
+            second = if largest[i] > second { largest[i] } else { second };
+            largest[i] = second;
+        }
+        param[i] = S::mul_add(m[i] / S::mul_add(second.sqrt(), root_scale, eps), -step_size, param[i] * shrink);
+    }
+}

@@ -1,0 +1,211 @@
+//! Statistics over whole channels of `[outer, channels, inner]`: batch, instance and group norm.
+//!
+//! Both directions take two passes. The first sums each channel; the second is linear in each channel.
+
+use std::ops::Range;
+
+use super::{Backward, Forward, Plan, refine};
+use crate::simd::{Simd, Vector, dispatch};
+use crate::threads::{self, GRAIN};
+use crate::vectors::{SUM_BLOCK, each_vector};
+use crate::{Buffer, Real, Result};
+
+/// How many channels-last rows are summed in registers at once.
+const ROWS: usize = 16;
+
+pub(super) fn forward<T: Real>(plan: &Plan, job: Forward<'_, T>) -> Result<()> {
+    let (width, size) = (plan.width(), plan.size());
+    let mut scratch = Scratch::new::<T>(plan)?;
+    let (partial, [centres, _, scales, offsets]) = scratch.parts::<T>(plan);
+    offsets.copy_from_slice(&job.bias[..plan.channels]);
+    let stats = job.mean.chunks_mut(plan.groups).zip(job.variance.chunks_mut(plan.groups));
+    for ((x, out), (mean, variance)) in job.x.chunks(size).zip(job.out.chunks_mut(size)).zip(stats) {
+        mean.fill(T::zero());
+        centres.fill(T::zero());
+        for _ in 0..2 {
+            let mut settled = true;
+            for (group, sums) in channel_sums::<T, false>(plan, x, x, centres, partial).chunks(width).enumerate() {
+                let total = sums.iter().fold([0.0; 2], |[a, b], [sum, squares]| [a + sum, b + squares]);
+                settled &= refine(&plan.norm, total, size / plan.groups, &mut mean[group], &mut variance[group]);
+                let scale = plan.inverse_deviation(variance[group]);
+                for channel in group * width..(group + 1) * width {
+                    (centres[channel], scales[channel]) = (mean[group], scale * job.weight[channel]);
+                }
+            }
+            if settled {
+                break;
+            }
+        }
+        combine::<T, false>(plan, x, x, [centres, scales, scales, offsets], out);
+    }
+    Ok(())
+}
+
+pub(super) fn backward<T: Real>(plan: &Plan, job: Backward<'_, T>) -> Result<()> {
+    let (width, size) = (plan.width(), plan.size());
+    let mut scratch = Scratch::new::<T>(plan)?;
+    let (partial, [centres, grad_scales, scales, offsets]) = scratch.parts::<T>(plan);
+    let stats = job.mean.chunks(plan.groups).zip(job.variance.chunks(plan.groups));
+    let units = job.grad.chunks(size).zip(job.x.chunks(size)).zip(job.out.chunks_mut(size));
+    for (((grad, x), out), (mean, variance)) in units.zip(stats) {
+        centres.chunks_mut(width).zip(mean).for_each(|(centres, &mean)| centres.fill(mean));
+        for (group, sums) in channel_sums::<T, true>(plan, grad, x, centres, partial).chunks(width).enumerate() {
+            let (scale, channels) = (plan.inverse_deviation(variance[group]), group * width..(group + 1) * width);
+            let mut total = [0.0; 2];
+            for (channel, &[sum, dot]) in channels.clone().zip(sums) {
+                let weight = job.weight[channel];
+                total = [total[0] + sum * weight.to_double(), total[1] + dot * weight.to_double()];
+                job.weight_grad[channel] += T::of(dot) * scale;
+                job.bias_grad[channel] += T::of(sum);
+                grad_scales[channel] = scale * weight;
+            }
+            let [a, b] = plan.projections(total, scale);
+            scales[channels.clone()].fill(-b * scale);
+            offsets[channels].fill(-a * scale);
+        }
+        combine::<T, true>(plan, grad, x, [centres, grad_scales, scales, offsets], out);
+    }
+    Ok(())
+}
+
+/// The pieces' sums, and four coefficients for each channel.
+struct Scratch(Buffer, Buffer);
+
+impl Scratch {
+    fn new<T: Real>(plan: &Plan) -> Result<Self> {
+        let pieces = plan.outer.div_ceil(rows_per_piece(plan));
+        Ok(Self(Buffer::scratch::<[f64; 2]>(pieces * plan.channels)?, Buffer::scratch::<T>(4 * plan.channels)?))
+    }
+
+    fn parts<T: Real>(&mut self, plan: &Plan) -> (&mut [[f64; 2]], [&mut [T]; 4]) {
+        let mut coefficients = self.1.as_mut_slice().chunks_mut(plan.channels);
+        (self.0.as_mut_slice(), std::array::from_fn(|_| coefficients.next().unwrap_or_default()))
+    }
+}
+
+/// How many indices of `outer` are summed by one task.
+fn rows_per_piece(plan: &Plan) -> usize {
+    match plan.inner {
+        1 => GRAIN.div_ceil(plan.channels).next_multiple_of(4 * ROWS),
+        inner => (16 * GRAIN).div_ceil(inner),
+    }
+}
+
+/// For each channel, the sums of `a` and of `a (x - centre)`, where `a` is `grad` if `BACKWARD` and else `x - centre`.
+fn channel_sums<'a, T: Real, const BACKWARD: bool>(
+    plan: &Plan,
+    grad: &[T],
+    x: &[T],
+    centres: &[T],
+    partial: &'a mut [[f64; 2]],
+) -> &'a [[f64; 2]] {
+    let (channels, together) = (plan.channels, rows_per_piece(plan));
+    let rows = |piece: usize| piece * together..plan.outer.min((piece + 1) * together);
+    let terms = Terms::<T, BACKWARD> { grad, x, centres, channels, inner: plan.inner };
+    if plan.inner == 1 {
+        threads::for_chunks(partial, channels, |piece, sums| dispatch!(S => terms.interleaved::<S>(rows(piece), sums)));
+    } else {
+        let planes = GRAIN.div_ceil(rows(0).len() * plan.inner);
+        threads::for_chunks(partial, planes, |task, sums| {
+            for (index, sums) in (task * planes..).zip(sums) {
+                *sums = dispatch!(S => terms.planar::<S>(rows(index / channels), index % channels));
+            }
+        });
+    }
+    let (totals, rest) = partial.split_at_mut(channels);
+    for sums in rest.chunks(channels) {
+        totals.iter_mut().zip(sums).for_each(|(total, sums)| *total = [total[0] + sums[0], total[1] + sums[1]]);
+    }
+    totals
+}
+
+struct Terms<'a, T, const BACKWARD: bool> {
+    grad: &'a [T],
+    x: &'a [T],
+    centres: &'a [T],
+    channels: usize,
+    inner: usize,
+}
+
+impl<T: Real, const BACKWARD: bool> Terms<'_, T, BACKWARD> {
+    /// The sums of all channels over `rows`, when `inner` is 1: a lane is a channel.
+    #[inline(always)]
+    fn interleaved<S: Simd>(&self, rows: Range<usize>, totals: &mut [[f64; 2]]) {
+        const SPAN: usize = 512;
+        for (first, totals) in (0..).step_by(SPAN).zip(totals.chunks_mut(SPAN)) {
+            let (mut sums, mut dots) = ([T::zero(); SPAN], [T::zero(); SPAN]);
+            for top in rows.clone().step_by(ROWS) {
+                each_vector!(T::Vector<S>, totals.len(), |at| {
+                    let centre = at.after(first).load(self.centres);
+                    let (mut sum, mut dot) = (T::Vector::<S>::zero(), T::Vector::<S>::zero());
+                    for row in top..rows.end.min(top + ROWS) {
+                        let at = at.after(row * self.channels + first);
+                        let centred = at.load(self.x) - centre;
+                        let term = if BACKWARD { at.load(self.grad) } else { centred };
+                        (sum, dot) = (sum + term, term.mul_add(centred, dot));
+                    }
+                    (sum, dot) = (sum + at.load(&sums), dot + at.load(&dots));
+                    at.store(&mut sums, sum);
+                    at.store(&mut dots, dot);
+                });
+            }
+            for ((total, sum), dot) in totals.iter_mut().zip(&sums).zip(&dots) {
+                *total = [sum.to_double(), dot.to_double()];
+            }
+        }
+    }
+
+    /// The sums of one channel over `rows`: a lane is a position.
+    #[inline(always)]
+    fn planar<S: Simd>(&self, rows: Range<usize>, channel: usize) -> [f64; 2] {
+        let (centre, together) = (self.centres[channel], SUM_BLOCK.div_ceil(self.inner));
+        let mut totals = [0.0; 2];
+        for top in rows.clone().step_by(together) {
+            for first in (0..self.inner).step_by(SUM_BLOCK) {
+                let (mut sum, mut dot) = (T::Vector::<S>::zero(), T::Vector::<S>::zero());
+                let len = SUM_BLOCK.min(self.inner - first);
+                for row in top..rows.end.min(top + together) {
+                    let start = (row * self.channels + channel) * self.inner + first;
+                    let (grad, x) = (&self.grad[start..][..len], &self.x[start..][..len]);
+                    each_vector!(T::Vector<S>, len, |at| {
+                        let centred = at.load(x) - at.splat(centre);
+                        let term = if BACKWARD { at.load(grad) } else { centred };
+                        (sum, dot) = (sum + term, term.mul_add(centred, dot));
+                    });
+                }
+                totals = [totals[0] + sum.sum().to_double(), totals[1] + dot.sum().to_double()];
+            }
+        }
+        totals
+    }
+}
+
+/// `out = (x - centre) scale + offset`, plus `grad × grad_scale` if `BACKWARD`, with coefficients by channel.
+fn combine<T: Real, const BACKWARD: bool>(plan: &Plan, grad: &[T], x: &[T], coefficients: [&[T]; 4], out: &mut [T]) {
+    let run = if plan.inner == 1 { plan.channels } else { plan.inner };
+    let runs = GRAIN.div_ceil(run);
+    threads::for_chunks(out, runs * run, |piece, out| {
+        let start = piece * runs * run;
+        let rows = grad[start..].chunks_exact(run).zip(x[start..].chunks_exact(run)).zip(out.chunks_exact_mut(run));
+        let [centres, grad_scales, scales, offsets] = coefficients.map(|values| &values[..plan.channels]);
+        dispatch!(S => {
+            let mut channel = piece * runs % plan.channels;
+            for ((grad, x), out) in rows {
+                if plan.inner == 1 {
+                    each_vector!(T::Vector<S>, run, |at| {
+                        let y = (at.load(x) - at.load(centres)).mul_add(at.load(scales), at.load(offsets));
+                        at.store(out, if BACKWARD { at.load(grad).mul_add(at.load(grad_scales), y) } else { y });
+                    });
+                } else {
+                    let (centre, grad_scale) = (Vector::splat(centres[channel]), Vector::splat(grad_scales[channel]));
+                    let (scale, offset) = (Vector::splat(scales[channel]), Vector::splat(offsets[channel]));
+                    each_vector!(T::Vector<S>, run, |at| {
+                        let y = (at.load(x) - centre).mul_add(scale, offset);
+                        at.store(out, if BACKWARD { at.load(grad).mul_add(grad_scale, y) } else { y });
+                    });
+                    channel = if channel + 1 == plan.channels { 0 } else { channel + 1 };
+                }
+            }
+        });
+    });
+}

@@ -1,0 +1,221 @@
+//! Batch, instance, group, layer and RMS normalisation as one kernel, on `[samples, channels, positions]`.
+//!
+//! They differ only in which elements share a mean and a variance. Layer norm is group norm with one group and one
+//! position, and RMS norm is layer norm with its mean fixed at zero. Row-major and channels-last input are both
+//! read where they lie, and the result has the same layout.
+
+mod block;
+mod rows;
+
+use crate::threads::{self, Disjoint, GRAIN};
+use crate::vectors::with_real;
+use crate::{Array, Layout, Real, Result, Sizes};
+
+/// Which elements share a mean and a variance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Over {
+    /// One channel of all samples. The statistics are `[channels]`.
+    Batch,
+    /// One of this many groups of neighbouring channels, in one sample. The statistics are `[samples × groups]`.
+    Groups(usize),
+}
+
+/// `(x - mean) / √(variance + eps) × weight + bias`, with a weight and a bias for each channel.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Norm {
+    /// Which elements are normalised together.
+    pub over: Over,
+    /// If false, the mean is taken to be zero.
+    pub centred: bool,
+    /// Added to the variance.
+    pub eps: f64,
+}
+
+impl Norm {
+    /// The output, the means and the biased variances. Statistics of half-precision input are `f32`.
+    /// `x` must not be empty.
+    pub fn forward(&self, x: &Array, weight: Option<&Array>, bias: Option<&Array>) -> Result<[Array; 3]> {
+        with_real!(x.dtype, T => self.forward_as::<T>(x, weight, bias))
+    }
+
+    /// The gradients of the input, the weight and the bias, given the statistics from [`Norm::forward`]. The last
+    /// two have the statistics' dtype.
+    pub fn backward(&self, grad: &Array, x: &Array, weight: Option<&Array>, stats: [&Array; 2]) -> Result<[Array; 3]> {
+        with_real!(x.dtype, T => self.backward_as::<T>(grad, x, weight, stats))
+    }
+
+    fn forward_as<T: Real>(&self, x: &Array, weight: Option<&Array>, bias: Option<&Array>) -> Result<[Array; 3]> {
+        let plan = Plan::new(self, &x.layout);
+        let input = x.arranged(T::DTYPE, &plan.order)?;
+        let (weight, bias) = (plan.per_channel(weight, T::one())?, plan.per_channel(bias, T::zero())?);
+        let mut result = Array::allocate(T::DTYPE, input.layout.clone(), false)?;
+        let statistic = || Array::empty(T::DTYPE, &[plan.units * plan.groups]);
+        let (mut means, mut variances) = (statistic()?, statistic()?);
+        let [out, mean, variance] = [&mut result, &mut means, &mut variances].map(|a| Disjoint::<T>::new(a.data_mut()));
+        plan.for_tasks(|_, first, units| {
+            let (size, groups) = (plan.size(), plan.groups);
+            // SAFETY: each task has its own units.
+            let [out, mean, variance] = [(&out, size), (&mean, groups), (&variance, groups)]
+                .map(|(values, each)| unsafe { values.slice(first * each, units * each) });
+            let x = &input.data()[first * size..][..units * size];
+            let job = Forward { x, weight: weight.data(), bias: bias.data(), out, mean, variance };
+            if plan.is_rows() { rows::forward(&plan, job) } else { block::forward(&plan, job) }
+        })?;
+        Ok([result.cast(x.dtype)?, means, variances])
+    }
+
+    fn backward_as<T: Real>(
+        &self,
+        grad: &Array,
+        x: &Array,
+        weight: Option<&Array>,
+        [mean, variance]: [&Array; 2],
+    ) -> Result<[Array; 3]> {
+        let plan = Plan::new(self, &x.layout);
+        let (input, grad) = (x.arranged(T::DTYPE, &plan.order)?, grad.arranged(T::DTYPE, &plan.order)?);
+        let (weight, mean, variance) =
+            (plan.per_channel(weight, T::one())?, mean.contiguous()?, variance.contiguous()?);
+        let mut result = Array::allocate(T::DTYPE, input.layout.clone(), false)?;
+        let (size, groups, channels) = (plan.size(), plan.groups, plan.channels);
+        let mut shares = Array::zeros(T::DTYPE, &[plan.units.div_ceil(plan.together), 2, channels])?;
+        let [out, share] = [&mut result, &mut shares].map(|array| Disjoint::<T>::new(array.data_mut()));
+        plan.for_tasks(|task, first, units| {
+            // SAFETY: each task has its own units and its own share.
+            let (out, share) =
+                unsafe { (out.slice(first * size, units * size), share.slice(task * 2 * channels, 2 * channels)) };
+            let [grad, x, mean, variance] = [(&grad, size), (&input, size), (&mean, groups), (&variance, groups)]
+                .map(|(array, each)| &array.data()[first * each..][..units * each]);
+            let (weight_grad, bias_grad) = share.split_at_mut(channels);
+            let job = Backward { grad, x, weight: weight.data(), mean, variance, out, weight_grad, bias_grad };
+            if plan.is_rows() { rows::backward(&plan, job) } else { block::backward(&plan, job) }
+        })?;
+        let total = |which: usize| -> Result<Array> {
+            let mut total = Array::zeros(T::DTYPE, &[channels])?;
+            for share in shares.data::<T>().chunks(channels).skip(which).step_by(2) {
+                total.data_mut::<T>().iter_mut().zip(share).for_each(|(total, &term)| *total += term);
+            }
+            Ok(total)
+        };
+        Ok([result.cast(x.dtype)?, total(0)?, total(1)?])
+    }
+}
+
+/// The input as a row-major `[units, outer, channels, inner]`. No statistic spans two units, so a unit can be read
+/// twice while it is in the cache.
+struct Plan {
+    norm: Norm,
+    order: Sizes,
+    units: usize,
+    outer: usize,
+    channels: usize,
+    inner: usize,
+    /// The number of statistics in a unit.
+    groups: usize,
+    /// The number of units in a task.
+    together: usize,
+}
+
+impl Plan {
+    /// Bounds the memory for the tasks' shares of the parameters' gradients.
+    const MOST_TASKS: usize = 128;
+    /// Fewer tasks than this would leave threads idle, so the threads share each unit instead.
+    const FEWEST_TASKS: usize = 8;
+
+    fn new(norm: &Norm, layout: &Layout) -> Self {
+        let [samples, channels, positions] = [0, 1, 2].map(|dim| layout.shape[dim]);
+        let channels_last = positions > 1 && channels > 1 && layout.strides[1] < layout.strides[2];
+        let (outer, inner) = if channels_last { (positions, 1) } else { (1, positions) };
+        let (units, outer, groups) = match norm.over {
+            Over::Batch => (1, samples * outer, channels),
+            Over::Groups(groups) => (samples, outer, groups),
+        };
+        let together = GRAIN.div_ceil(outer * channels * inner).max(units.div_ceil(Self::MOST_TASKS));
+        let order = Sizes::from_slice(if channels_last { &[0, 2, 1] } else { &[0, 1, 2] });
+        Self { norm: *norm, order, units, outer, channels, inner, groups, together }
+    }
+
+    /// The number of elements in a unit.
+    fn size(&self) -> usize {
+        self.outer * self.channels * self.inner
+    }
+
+    /// The number of channels that share a statistic.
+    fn width(&self) -> usize {
+        self.channels / self.groups
+    }
+
+    /// Whether each statistic belongs to one short run of channels, as in layer norm.
+    fn is_rows(&self) -> bool {
+        self.outer * self.inner == 1
+    }
+
+    fn per_channel<T: Real>(&self, values: Option<&Array>, default: T) -> Result<Array> {
+        if let Some(values) = values {
+            return values.arranged(T::DTYPE, &[0]);
+        }
+        let mut values = Array::empty(T::DTYPE, &[self.channels])?;
+        values.data_mut().fill(default);
+        Ok(values)
+    }
+
+    /// Runs `task(index, first unit, number of units)` over all units.
+    fn for_tasks(&self, task: impl Fn(usize, usize, usize) -> Result<()> + Sync) -> Result<()> {
+        let count = self.units.div_ceil(self.together);
+        let task = |index| task(index, index * self.together, self.together.min(self.units - index * self.together));
+        if count < Self::FEWEST_TASKS && !self.is_rows() && self.size() >= Self::FEWEST_TASKS * GRAIN {
+            (0..count).try_for_each(task)
+        } else {
+            threads::try_for_each(count, task)
+        }
+    }
+
+    /// `1 / √(variance + eps)`.
+    #[inline(always)]
+    fn inverse_deviation<T: Real>(&self, variance: T) -> T {
+        (variance + T::of(self.norm.eps)).sqrt().recip()
+    }
+
+    /// The input's gradient is `r (g w - a - (x - mean) b)`, where `r` is the inverse deviation. This gives `a` and
+    /// `b` from the sums of `g w` and of `g w (x - mean)` over one statistic's elements.
+    #[inline(always)]
+    fn projections<T: Real>(&self, [sum, dot]: [f64; 2], inverse_deviation: T) -> [T; 2] {
+        let (share, r) = (1.0 / (self.size() / self.groups) as f64, inverse_deviation.to_double());
+        [T::of(if self.norm.centred { sum * share } else { 0.0 }), T::of(dot * share * r * r)]
+    }
+}
+
+/// Some whole units, forward.
+struct Forward<'a, T> {
+    x: &'a [T],
+    weight: &'a [T],
+    bias: &'a [T],
+    out: &'a mut [T],
+    mean: &'a mut [T],
+    variance: &'a mut [T],
+}
+
+/// Some whole units, backward. The parameters' gradients are added to.
+struct Backward<'a, T> {
+    grad: &'a [T],
+    x: &'a [T],
+    weight: &'a [T],
+    mean: &'a [T],
+    variance: &'a [T],
+    out: &'a mut [T],
+    weight_grad: &'a mut [T],
+    bias_grad: &'a mut [T],
+}
+
+/// Turns the sums of `x - mean` and of its square, for a guess at the mean, into the true mean and the variance.
+///
+/// One pass from a guess of zero is enough for most data. The variance is a difference, though, and loses digits
+/// when the guess is off by several deviations. Then this returns false, and the sums must be taken again.
+#[inline(always)]
+fn refine<T: Real>(norm: &Norm, [sum, squares]: [f64; 2], count: usize, mean: &mut T, variance: &mut T) -> bool {
+    let share = 1.0 / count as f64;
+    let shift = if norm.centred { sum * share } else { 0.0 };
+    let spread = squares * share - shift * shift;
+    *mean = T::of(mean.to_double() + shift);
+    *variance = T::of(if spread < 0.0 { 0.0 } else { spread });
+    shift * shift <= 8.0 * spread && spread.is_finite()
+}

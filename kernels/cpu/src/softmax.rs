@@ -1,0 +1,205 @@
+//! Softmax and log-softmax along one dimension, and their gradients.
+//!
+//! Each piece of work crosses memory once; its further passes stay in the cache.
+
+use crate::simd::{Simd, Vector, dispatch, math};
+use crate::threads::{self, Disjoint, GRAIN};
+use crate::vectors::{SUM_BLOCK, each_vector, largest, sums, with_real};
+use crate::{Array, Layout, Real, Result, Sizes};
+
+/// How many neighbouring columns are normalised together, when the dimension is not the innermost.
+const WIDTH: usize = 128;
+/// Fewer columns than this would leave vectors mostly empty, so the dimension is made the innermost.
+const NARROWEST: usize = 8;
+/// How many elements of short rows share one loop of exponentials.
+const BATCH: usize = 1024;
+
+/// Softmax along `dim`, or its logarithm. The result usually has the layout of `x`.
+pub fn softmax(x: &Array, dim: usize, log: bool) -> Result<Array> {
+    with_real!(x.dtype, T => run::<T>(x, None, dim, log))
+}
+
+/// The gradient of the input of [`softmax`], from its `output` and that output's gradient.
+pub fn softmax_backward(grad: &Array, output: &Array, dim: usize, log: bool) -> Result<Array> {
+    with_real!(output.dtype, T => run::<T>(output, Some(grad), dim, log))
+}
+
+/// Forward on `x`, or backward if there is a `grad`, in which case `x` is the output.
+fn run<T: Real>(x: &Array, grad: Option<&Array>, dim: usize, log: bool) -> Result<Array> {
+    let (order, inner) = arrangement(&x.layout, dim);
+    let mut result = Array::allocate(T::DTYPE, Layout::ordered(x.shape(), &order), false)?;
+    let (len, total) = (x.shape()[dim], x.numel());
+    if total == 0 {
+        return result.cast(x.dtype);
+    }
+    let (input, grad) = (x.arranged(T::DTYPE, &order)?, grad.map(|grad| grad.arranged(T::DTYPE, &order)).transpose()?);
+    let (input, grad) = (input.data::<T>(), grad.as_ref().map(Array::data::<T>));
+    if inner == 1 {
+        let piece = (GRAIN / 2).next_multiple_of(len);
+        threads::for_chunks(&mut result.data_mut()[..total], piece, |index, out| {
+            let input = &input[index * piece..][..out.len()];
+            match grad {
+                None => dispatch!(S => rows::<S, T>(input, out, len, log)),
+                Some(grad) => dispatch!(S => rows_backward::<S, T>(&grad[index * piece..], input, out, len, log)),
+            }
+        });
+    } else {
+        let (out, across) = (Disjoint::new(result.data_mut()), inner.div_ceil(WIDTH));
+        let (strips, together) = (total / (len * inner) * across, (GRAIN / 2).div_ceil(len * inner.min(WIDTH)));
+        threads::for_each(strips.div_ceil(together), |piece| {
+            for index in piece * together..strips.min((piece + 1) * together) {
+                let column = index % across * WIDTH;
+                let start = index / across * len * inner + column;
+                let strip = Strip { out: &out, start, len, step: inner, width: WIDTH.min(inner - column) };
+                match grad {
+                    None => dispatch!(S => strip.forward::<S>(input, log)),
+                    Some(grad) => dispatch!(S => strip.backward::<S>(grad, input, log)),
+                }
+            }
+        });
+    }
+    result.cast(x.dtype)
+}
+
+/// The memory order to work in, and how many elements then lie inside `dim`.
+fn arrangement(layout: &Layout, dim: usize) -> (Sizes, usize) {
+    let mut order = layout.order();
+    let inner = order.iter().rev().take_while(|&&other| other != dim).map(|&other| layout.shape[other]).product();
+    if inner >= NARROWEST {
+        return (order, inner);
+    }
+    order.retain(|other| *other != dim);
+    order.push(dim);
+    (order, 1)
+}
+
+#[inline(always)]
+fn rows<S: Simd, T: Real>(x: &[T], out: &mut [T], len: usize, log: bool) {
+    let batch = BATCH.next_multiple_of(len);
+    let mut peaks = [T::zero(); BATCH];
+    for (x, out) in x.chunks(batch).zip(out.chunks_mut(batch)) {
+        for ((x, out), peak) in x.chunks(len).zip(out.chunks_mut(len)).zip(&mut peaks) {
+            *peak = largest::<S, T>(x);
+            each_vector!(T::Vector<S>, len, |at| at.store(out, at.load(x) - Vector::splat(*peak)));
+        }
+        for value in out.iter_mut() {
+            *value = math::exp::<S, T>(*value);
+        }
+        for ((x, out), &peak) in x.chunks(len).zip(out.chunks_mut(len)).zip(&peaks) {
+            let [sum] = sums!(T::Vector<S>, len, 1, |at| [at.load(out)]);
+            if log {
+                // Subtracting in two steps keeps the digits of the logarithm when the peak is large.
+                let (peak, log_sum) = (Vector::splat(peak), Vector::splat(math::log::<S, T>(T::of(sum))));
+                each_vector!(T::Vector<S>, len, |at| at.store(out, at.load(x) - peak - log_sum));
+            } else {
+                let scale = Vector::splat(T::of(sum).recip());
+                each_vector!(T::Vector<S>, len, |at| at.store(out, at.load(out) * scale));
+            }
+        }
+    }
+}
+
+/// `y (g - Σ g y)`, or `g - exp(y) Σ g` for the logarithm.
+#[inline(always)]
+fn rows_backward<S: Simd, T: Real>(grad: &[T], y: &[T], out: &mut [T], len: usize, log: bool) {
+    if log {
+        for (out, &y) in out.iter_mut().zip(y) {
+            *out = math::exp::<S, T>(y);
+        }
+    }
+    for ((grad, y), out) in grad.chunks(len).zip(y.chunks(len)).zip(out.chunks_mut(len)) {
+        if log {
+            let sum = Vector::splat(T::of(sums!(T::Vector<S>, len, 1, |at| [at.load(grad)])[0]));
+            each_vector!(T::Vector<S>, len, |at| at.store(out, at.load(grad) - at.load(out) * sum));
+        } else {
+            let dot = Vector::splat(T::of(sums!(T::Vector<S>, len, 1, |at| [at.load(grad) * at.load(y)])[0]));
+            each_vector!(T::Vector<S>, len, |at| at.store(out, at.load(y) * (at.load(grad) - dot)));
+        }
+    }
+}
+
+/// `width` neighbouring columns of `len` rows that lie `step` apart. No two strips overlap.
+struct Strip<'a, T> {
+    out: &'a Disjoint<'a, T>,
+    start: usize,
+    len: usize,
+    step: usize,
+    width: usize,
+}
+
+impl<T: Real> Strip<'_, T> {
+    #[inline(always)]
+    fn row<'v>(&self, values: &'v [T], row: usize) -> &'v [T] {
+        &values[self.start + row * self.step..][..self.width]
+    }
+
+    #[inline(always)]
+    fn out(&mut self, row: usize) -> &mut [T] {
+        // SAFETY: the strip owns these elements, and is borrowed for as long as they are.
+        unsafe { self.out.slice(self.start + row * self.step, self.width) }
+    }
+
+    /// The sum of each column of the output.
+    #[inline(always)]
+    fn column_sums<S: Simd>(&mut self) -> [T; WIDTH] {
+        let mut totals = [0.0; WIDTH];
+        for first in (0..self.len).step_by(SUM_BLOCK / 16) {
+            let mut sums = [T::zero(); WIDTH];
+            for row in first..self.len.min(first + SUM_BLOCK / 16) {
+                let out = self.out(row);
+                each_vector!(T::Vector<S>, out.len(), |at| {
+                    let sum = at.load(&sums) + at.load(out);
+                    at.store(&mut sums, sum);
+                });
+            }
+            totals.iter_mut().zip(sums).for_each(|(total, sum)| *total += sum.to_double());
+        }
+        totals.map(T::of)
+    }
+
+    #[inline(always)]
+    fn forward<S: Simd>(mut self, x: &[T], log: bool) {
+        let (mut peaks, width) = ([T::neg_infinity(); WIDTH], self.width);
+        for row in 0..self.len {
+            let x = self.row(x, row);
+            each_vector!(T::Vector<S>, width, |at| {
+                let peak = at.load(&peaks).max(at.load(x));
+                at.store(&mut peaks, peak);
+            });
+        }
+        for row in 0..self.len {
+            for ((&x, out), &peak) in self.row(x, row).iter().zip(self.out(row)).zip(&peaks) {
+                *out = math::exp::<S, T>(x - peak);
+            }
+        }
+        let mut terms = self.column_sums::<S>();
+        for term in &mut terms[..width] {
+            *term = if log { math::log::<S, T>(*term) } else { term.recip() };
+        }
+        for row in 0..self.len {
+            let (x, out) = (self.row(x, row), self.out(row));
+            each_vector!(T::Vector<S>, width, |at| {
+                let term = at.load(&terms);
+                at.store(out, if log { at.load(x) - at.load(&peaks) - term } else { at.load(out) * term });
+            });
+        }
+    }
+
+    #[inline(always)]
+    fn backward<S: Simd>(mut self, grad: &[T], y: &[T], log: bool) {
+        for row in 0..self.len {
+            let (grad, y, out) = (self.row(grad, row), self.row(y, row), self.out(row));
+            each_vector!(T::Vector<S>, y.len(), |at| {
+                at.store(out, if log { at.load(grad) } else { at.load(grad) * at.load(y) });
+            });
+        }
+        let sums = self.column_sums::<S>();
+        for row in 0..self.len {
+            for (((&grad, &y), out), &sum) in
+                self.row(grad, row).iter().zip(self.row(y, row)).zip(self.out(row)).zip(&sums)
+            {
+                *out = if log { grad - math::exp::<S, T>(y) * sum } else { y * (grad - sum) };
+            }
+        }
+    }
+}

@@ -1,0 +1,222 @@
+//! Each fused kernel's forward against its definition, and its backward against differences of the forward.
+
+use tapegrad_cpu::adam::{Coefficients, Update, adam};
+use tapegrad_cpu::attention::Attention;
+use tapegrad_cpu::lstm::{lstm, lstm_backward};
+use tapegrad_cpu::norm::{Norm, Over};
+use tapegrad_cpu::softmax::{softmax, softmax_backward};
+use tapegrad_cpu::{Array, DType};
+
+fn array(shape: &[usize], value: impl FnMut(usize) -> f64) -> Array {
+    Array::from_slice(&(0..shape.iter().product()).map(value).collect::<Vec<f64>>(), shape).unwrap()
+}
+
+/// Values in `-1..1` that `f32` holds exactly.
+fn noise(shape: &[usize], seed: usize) -> Array {
+    array(shape, |i| ((i + 7 * seed + 1).pow(2) * (2 * seed + 7919) % 2039) as f64 / 1024.0 - 1.0)
+}
+
+fn values(x: &Array) -> Vec<f64> {
+    x.to_vec().unwrap()
+}
+
+#[track_caller]
+fn assert_close(actual: &Array, expected: &[f64]) {
+    let tolerance = if actual.dtype == DType::F64 { 1e-9 } else { 2e-4 };
+    assert_eq!(actual.numel(), expected.len());
+    for (index, (actual, expected)) in values(actual).iter().zip(expected).enumerate() {
+        assert!((actual - expected).abs() <= tolerance * (1.0 + expected.abs()), "{index}: {actual} is not {expected}");
+    }
+}
+
+fn dot(a: &Array, b: &Array) -> f64 {
+    values(a).iter().zip(values(b)).map(|(a, b)| a * b).sum()
+}
+
+/// Checks each of `grads` along one direction, against a central difference of `loss`.
+#[track_caller]
+fn assert_gradients<const N: usize>(inputs: [&Array; N], grads: [&Array; N], loss: impl Fn([&Array; N]) -> f64) {
+    for which in 0..N {
+        let direction = noise(inputs[which].shape(), 20 + which);
+        let (start, along) = (values(inputs[which]), values(&direction));
+        let [before, after] = [-1e-5, 1e-5].map(|step| {
+            let moved = array(direction.shape(), |i| start[i] + step * along[i]);
+            loss(std::array::from_fn(|index| if index == which { &moved } else { inputs[index] }))
+        });
+        let (actual, expected) = (dot(grads[which], &direction), (after - before) / 2e-5);
+        assert!((actual - expected).abs() < 1e-6 * (1.0 + expected.abs()), "input {which}: {actual} is not {expected}");
+    }
+}
+
+#[test]
+fn softmax_along_every_dimension() {
+    for (shape, dim) in [([3, 5, 10], 2), ([2, 1, 9000], 2), ([2, 30, 150], 1), ([300, 3, 4], 0), ([70, 50, 3], 1)] {
+        for log in [false, true] {
+            let (x, grad, inner) = (noise(&shape, 0), noise(&shape, 1), shape[dim + 1..].iter().product::<usize>());
+            let (inputs, line) = (values(&x), |i: usize| i / inner / shape[dim] * inner + i % inner);
+            let mut sums = vec![0.0; x.numel()];
+            inputs.iter().enumerate().for_each(|(i, x)| sums[line(i)] += x.exp());
+            let shares = inputs.iter().enumerate().map(|(i, x)| x.exp() / sums[line(i)]);
+            let expected: Vec<f64> = shares.map(|share| if log { share.ln() } else { share }).collect();
+            assert_close(&softmax(&x.arranged(DType::F32, &[1, 2, 0]).unwrap(), dim, log).unwrap(), &expected);
+            let y = softmax(&x, dim, log).unwrap();
+            assert_close(&y, &expected);
+            let dx = softmax_backward(&grad, &y, dim, log).unwrap();
+            assert_gradients([&x], [&dx], |[x]| dot(&softmax(x, dim, log).unwrap(), &grad));
+        }
+    }
+}
+
+fn plain_norm(norm: &Norm, x: &Array, weight: &[f64], bias: &[f64]) -> Vec<f64> {
+    let (channels, positions, x) = (x.shape()[1], x.shape()[2], values(x));
+    let group = |i: usize| match norm.over {
+        Over::Batch => i / positions % channels,
+        Over::Groups(groups) => i / (positions * channels / groups),
+    };
+    let groups = group(x.len() - 1) + 1;
+    let (mut means, mut variances, count) = (vec![0.0; groups], vec![0.0; groups], (x.len() / groups) as f64);
+    (0..x.len()).filter(|_| norm.centred).for_each(|i| means[group(i)] += x[i] / count);
+    (0..x.len()).for_each(|i| variances[group(i)] += (x[i] - means[group(i)]).powi(2) / count);
+    let standard = |i: usize| (x[i] - means[group(i)]) / (variances[group(i)] + norm.eps).sqrt();
+    (0..x.len()).map(|i| standard(i) * weight[i / positions % channels] + bias[i / positions % channels]).collect()
+}
+
+#[test]
+fn norms_in_both_layouts() {
+    let shapes = [[3, 6, 5], [2, 6, 4200], [90, 202, 1], [5, 530, 7]];
+    let kinds = [(Over::Batch, true), (Over::Groups(2), true), (Over::Groups(1), false)];
+    for (shape, (over, centred)) in shapes.into_iter().flat_map(|shape| kinds.map(|kind| (shape, kind))) {
+        let norm = Norm { over, centred, eps: 1e-3 };
+        let (x, grad, weight, bias) =
+            (noise(&shape, 0), noise(&shape, 1), noise(&shape[1..2], 2), noise(&shape[1..2], 3));
+        let expected = plain_norm(&norm, &x, &values(&weight), &values(&bias));
+        for order in [[0, 1, 2], [0, 2, 1]] {
+            let x = x.arranged(DType::F64, &order).unwrap();
+            let [y, mean, variance] = norm.forward(&x, Some(&weight), Some(&bias)).unwrap();
+            assert_close(&y, &expected);
+            assert!(y.layout.is_ordered(&order));
+            let grads = norm.backward(&grad, &x, Some(&weight), [&mean, &variance]).unwrap();
+            assert_gradients([&x, &weight, &bias], grads.each_ref(), |[x, weight, bias]| {
+                dot(&norm.forward(x, Some(weight), Some(bias)).unwrap()[0], &grad)
+            });
+        }
+    }
+}
+
+#[test]
+fn norms_keep_their_digits_far_from_zero() {
+    for (shape, over) in [([4, 3, 100], Over::Batch), ([4, 100, 1], Over::Batch), ([4, 100, 1], Over::Groups(1))] {
+        let (norm, near) = (Norm { over, centred: true, eps: 1e-5 }, values(&noise(&shape, 0)));
+        let variance = |x: Array| norm.forward(&x, None, None).unwrap()[2].clone();
+        let far = array(&shape, |i| near[i] + 8192.0).cast(DType::F32).unwrap();
+        assert_close(&variance(far), &values(&variance(noise(&shape, 0))));
+    }
+}
+
+fn plain_attention(attention: &Attention, inputs: [&Array; 3], mask: &[f64]) -> Vec<f64> {
+    let ([heads, queries, depth], [_, keys, width]) =
+        ([0, 1, 2].map(|d| inputs[0].shape()[d]), [0, 1, 2].map(|d| inputs[2].shape()[d]));
+    let ([q, k, v], mut out) = (inputs.map(values), Vec::new());
+    for row in 0..heads * queries {
+        let first = row / queries * keys;
+        let score = |key: usize| (0..depth).map(|e| q[row * depth + e] * k[(first + key) * depth + e]).sum::<f64>();
+        let seen = if attention.causal { keys.min(row % queries + 1) } else { keys };
+        let weights: Vec<f64> =
+            (0..seen).map(|key| (score(key) * attention.scale + mask[row * keys + key]).exp()).collect();
+        let sum = weights.iter().sum::<f64>().max(f64::MIN_POSITIVE);
+        out.extend(
+            (0..width).map(|f| (0..seen).map(|key| weights[key] / sum * v[(first + key) * width + f]).sum::<f64>()),
+        );
+    }
+    out
+}
+
+#[test]
+fn attention_over_several_tiles() {
+    for (queries, keys, causal, masked) in
+        [(3, 5, false, true), (70, 140, false, true), (270, 135, true, false), (40, 50, true, true)]
+    {
+        let attention = Attention { scale: 0.7, causal };
+        let q = noise(&[2, queries, 5], 0).arranged(DType::F64, &[1, 0, 2]).unwrap();
+        let (k, v, grad) = (noise(&[2, keys, 5], 1), noise(&[2, keys, 3], 2), noise(&[2, queries, 3], 3));
+        // The second query sees nothing, and the third nothing in the first tile.
+        let hidden = |i: usize| i / keys == 1 || i / keys == 2 && i % keys < keys - 2;
+        let bias = array(&[2, queries, keys], |i| {
+            if !masked {
+                0.0
+            } else if hidden(i) {
+                f64::NEG_INFINITY
+            } else {
+                (i % 3) as f64
+            }
+        });
+        let (mask, expected) = (masked.then_some(&bias), plain_attention(&attention, [&q, &k, &v], &values(&bias)));
+        let singles = [&q, &k, &v].map(|x| x.arranged(DType::F32, &[2, 0, 1]).unwrap());
+        assert_close(&attention.forward(singles.each_ref(), mask).unwrap()[0], &expected);
+        let outputs = attention.forward([&q, &k, &v], mask).unwrap();
+        assert_close(&outputs[0], &expected);
+        let grads = attention.backward(&grad, [&q, &k, &v], mask, outputs.each_ref()).unwrap();
+        assert_gradients([&q, &k, &v], grads.each_ref(), |inputs| {
+            dot(&attention.forward(inputs, mask).unwrap()[0], &grad)
+        });
+    }
+}
+
+#[test]
+fn lstm_over_several_blocks() {
+    for (steps, batch, hidden) in [(1, 1, 1), (3, 18, 35)] {
+        let (gates, weight) = (noise(&[steps, batch, 4 * hidden], 0), noise(&[4 * hidden, hidden], 1));
+        let (h0, c0) = (noise(&[batch, hidden], 2), noise(&[batch, hidden], 3));
+        let (x, w, mut h, mut c) = (values(&gates), values(&weight), values(&h0), values(&c0));
+        for (row, unit) in (0..steps * batch * hidden).map(|i| (i / hidden, i % hidden)) {
+            let [i, f, g, o] = [0, 1, 2, 3].map(|gate| {
+                let recurrent = (0..hidden).map(|k| h[row * hidden + k] * w[(gate * hidden + unit) * hidden + k]);
+                x[(4 * row + gate) * hidden + unit] + recurrent.sum::<f64>()
+            });
+            c.push(c[row * hidden + unit] / (1.0 + (-f).exp()) + g.tanh() / (1.0 + (-i).exp()));
+            h.push(c[c.len() - 1].tanh() / (1.0 + (-o).exp()));
+        }
+        assert_close(&lstm(gates.cast(DType::F32).unwrap(), &h0, &c0, &weight).unwrap()[0], &h[batch * hidden..]);
+        let [hs, cs, activated] = lstm(gates.clone(), &h0, &c0, &weight).unwrap();
+        assert_close(&hs, &h[batch * hidden..]);
+        assert_close(&cs, &c[batch * hidden..]);
+        let (dh, dc) = (noise(hs.shape(), 4), noise(hs.shape(), 5));
+        let grads = lstm_backward([Some(&dh), Some(&dc)], activated, &cs, &c0, &weight).unwrap();
+        assert_gradients([&gates, &c0], grads.each_ref(), |[gates, c0]| {
+            let [hs, cs, _] = lstm(gates.clone(), &h0, c0, &weight).unwrap();
+            dot(&hs, &dh) + dot(&cs, &dc)
+        });
+    }
+}
+
+const COEFFICIENTS: Coefficients = Coefficients {
+    grad_scale: -1.0,
+    coupled_decay: 0.1,
+    shrink: 0.9,
+    betas: [0.8, 0.7],
+    step_size: 0.3,
+    root_scale: 1.5,
+    eps: 0.01,
+};
+
+#[test]
+fn adam_takes_gradients_in_another_layout() {
+    let shape = [150, 130];
+    let grad = noise(&shape, 1).arranged(DType::F64, &[1, 0]).unwrap();
+    let mut state = [noise(&shape, 0), noise(&shape, 2), array(&shape, |i| (i % 5) as f64), array(&shape, |_| 2.0)];
+    let ([p, m, v, _], g) = (state.each_ref().map(values), values(&grad));
+    adam(&mut [Update { state: state.iter_mut().collect(), grad: &grad, coefficients: COEFFICIENTS }]).unwrap();
+    let expected = array(&shape, |i| {
+        let g = 0.1 * p[i] - g[i];
+        0.9 * p[i] - 0.3 * (0.8 * m[i] + 0.2 * g) / ((0.7 * v[i] + 0.3 * g * g).max(2.0).sqrt() * 1.5 + 0.01)
+    });
+    assert_close(&state[0], &values(&expected));
+}
+
+#[test]
+fn adam_leaves_no_subnormal_moments() {
+    let filled = |value: f32| Array::from_slice(&[value], &[1]).unwrap();
+    let (mut state, grad) = ([0.0, f32::MIN_POSITIVE, f32::MIN_POSITIVE].map(filled), filled(0.0));
+    adam(&mut [Update { state: state.iter_mut().collect(), grad: &grad, coefficients: COEFFICIENTS }]).unwrap();
+    assert_eq!(state.each_ref().map(values), [[0.0]; 3]);
+}
