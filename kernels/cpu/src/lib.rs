@@ -28,11 +28,14 @@ pub mod gather;
 pub mod lstm;
 pub mod norm;
 pub mod softmax;
-pub mod random;
 pub mod matmul;
+pub mod pool;
+pub mod random;
 pub mod reduce;
+pub mod resample;
 pub mod scan;
 pub mod sort;
+pub mod unfold;
 
 pub use array::Array;
 pub use buffer::Buffer;

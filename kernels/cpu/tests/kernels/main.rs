@@ -3,7 +3,10 @@
 mod copy;
 mod gather;
 mod fused;
-mod random;
 mod matmul;
+mod pool;
+mod random;
 mod reduce;
+mod resample;
 mod sort;
+mod unfold;

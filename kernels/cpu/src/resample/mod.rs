@@ -1,0 +1,138 @@
+//! The separable linear resampler behind upsampling, average pooling, padding and flipping.
+//!
+//! Each resampled dimension is multiplied by its own sparse matrix of [`Taps`]. The backward pass multiplies by
+//! the transposes, so it is a gather too and needs no atomics. Dimensions are taken from the outermost in memory
+//! inward, a few rows at a time, so that what lies between two of them never leaves the cache.
+
+mod filter;
+mod taps;
+mod weigh;
+
+use std::ops::Range;
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+
+pub use self::filter::{Border, Curve, Divisor, Filter};
+pub use self::taps::{Axis, Taps};
+use crate::element::with_bits;
+use crate::threads::{self, Disjoint, GRAIN};
+use crate::{Array, Buffer, DType, Layout, Result};
+
+/// How many elements are handed from one dimension to the next at once.
+const BATCH: usize = 4096;
+
+/// Applies each of `axes`, which name different dimensions. The result has the dtype and memory order of `x`.
+pub fn resample(x: &Array, axes: &[Axis]) -> Result<Array> {
+    let (order, mut shape) = (x.layout.order(), x.layout.shape.clone());
+    axes.iter().for_each(|axis| shape[axis.dim] = axis.result_size());
+    let layout = Layout::ordered(&shape, &order);
+    if axes.is_empty() {
+        return Ok(x.clone());
+    } else if x.numel() == 0 || shape.contains(&0) {
+        return Array::allocate(x.dtype, layout, true);
+    }
+    let selects = axes.iter().all(Axis::selects);
+    let dtype = match x.dtype {
+        _ if selects => x.dtype,
+        DType::F16 | DType::BF16 => DType::F32,
+        inexact if inexact.is_inexact() => inexact,
+        _ => DType::F64,
+    };
+    let (source, mut out) = (x.arranged(dtype, &order)?, Array::allocate(dtype, layout, false)?);
+    // The parts of a complex number are weighted as one more dimension.
+    let parts = if dtype.is_complex() && !selects { 2 } else { 1 };
+    let mut passes = Vec::new();
+    for (place, &dim) in order.iter().enumerate() {
+        if let Some(axis) = axes.iter().find(|axis| axis.dim == dim) {
+            let inside = |shape: &[usize]| parts * order[place + 1..].iter().map(|&dim| shape[dim]).product::<usize>();
+            let (width, final_width) = (inside(x.shape()), inside(&shape));
+            let (number, taps) = (passes.len(), axis.taps(dtype)?);
+            passes.push(Pass { number, taps, inputs: x.shape()[dim], width, final_width });
+        }
+    }
+    let (from, to) = (source.bytes(), out.bytes_mut());
+    match dtype.to_real() {
+        _ if selects => with_bits!(dtype, T => run(&passes, cast_slice(from), cast_slice_mut(to), &select::<T>))?,
+        DType::F32 => weigh::run::<f32>(&passes, cast_slice(from), cast_slice_mut(to))?,
+        _ => weigh::run::<f64>(&passes, cast_slice(from), cast_slice_mut(to))?,
+    }
+    out.cast(x.dtype)
+}
+
+/// One dimension's step, from `[lines, inputs, width]` to `[lines, taps.rows(), width]`.
+struct Pass {
+    /// How many passes come before this one.
+    number: usize,
+    taps: Taps,
+    inputs: usize,
+    width: usize,
+    /// What the later passes make of `width`.
+    final_width: usize,
+}
+
+/// Computes a pass's rows from the given one on, counted over all lines, until the target is full.
+type Step<'a, T> = &'a (dyn Fn(&Pass, &[T], usize, &mut [T]) + Sync);
+
+fn run<T: Pod + Send + Sync>(passes: &[Pass], x: &[T], out: &mut [T], step: Step<T>) -> Result<()> {
+    let (first, len) = (&passes[0], out.len());
+    let cost = first.final_width.max(first.width * first.taps.sources.len().div_ceil(first.taps.rows()));
+    let mut rows = (2 * GRAIN).div_ceil(cost);
+    if first.width == 1 && rows >= first.taps.rows() {
+        rows = rows.next_multiple_of(weigh::LINES * first.taps.rows());
+    }
+    let (size, out) = (rows * first.final_width, Disjoint::new(out));
+    threads::try_for_each(len.div_ceil(size), |piece| {
+        // SAFETY: the pieces do not overlap.
+        let out = unsafe { out.slice(piece * size, size.min(len - piece * size)) };
+        let room = passes[..passes.len() - 1].iter().map(|pass| pass.width.max(BATCH)).sum();
+        descend(passes, x, piece * rows, out, Buffer::scratch::<T>(room)?.as_mut_slice(), step);
+        Ok(())
+    })
+}
+
+/// Fills `out` with the first pass's rows from `first` on, taken through all later passes.
+fn descend<T>(passes: &[Pass], x: &[T], first: usize, out: &mut [T], scratch: &mut [T], step: Step<T>) {
+    let (pass, later) = (&passes[0], &passes[1..]);
+    if later.is_empty() {
+        return step(pass, x, first, out);
+    }
+    let rows = (BATCH / pass.width).max(1);
+    let (between, scratch) = scratch.split_at_mut(rows * pass.width);
+    for (batch, out) in out.chunks_mut(rows * pass.final_width).enumerate() {
+        let between = &mut between[..out.len() / pass.final_width * pass.width];
+        step(pass, x, first + batch * rows, between);
+        descend(later, between, 0, out, scratch, step);
+    }
+}
+
+impl Pass {
+    /// Cuts the rows from `first` on at the ends of lines: each piece's input line, its rows and its target.
+    #[inline(always)]
+    fn lines<'a, T>(
+        &self,
+        x: &'a [T],
+        first: usize,
+        mut out: &'a mut [T],
+    ) -> impl Iterator<Item = (&'a [T], Range<usize>, &'a mut [T])> {
+        let (rows, width, mut left) = (self.taps.rows(), self.width, out.len() / self.width);
+        let mut start = first % rows;
+        x[first / rows * self.inputs * width..].chunks(self.inputs * width).map_while(move |line| {
+            let range = start..rows.min(start + left);
+            (start, left) = (0, left - range.len());
+            out.split_off_mut(..range.len() * width).filter(|out| !out.is_empty()).map(|out| (line, range, out))
+        })
+    }
+}
+
+fn select<T: Copy>(pass: &Pass, x: &[T], first: usize, out: &mut [T]) {
+    for (line, rows, out) in pass.lines(x, first, out) {
+        let sources = &pass.taps.sources[rows];
+        match pass.width {
+            1 => out.iter_mut().zip(sources).for_each(|(to, &source)| *to = line[source]),
+            width => {
+                let rows = out.chunks_exact_mut(width).zip(sources);
+                rows.for_each(|(to, &source)| to.copy_from_slice(&line[source * width..][..width]));
+            }
+        }
+    }
+}
