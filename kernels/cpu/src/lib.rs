@@ -30,10 +30,14 @@ pub mod norm;
 pub mod softmax;
 pub mod matmul;
 pub mod pool;
+pub mod matmul;
+pub mod norm;
+pub mod quantized;
 pub mod random;
 pub mod reduce;
 pub mod resample;
 pub mod scan;
+pub mod softmax;
 pub mod sort;
 pub mod unfold;
 

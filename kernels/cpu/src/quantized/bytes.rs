@@ -1,0 +1,81 @@
+//! Sixteen bytes in a register. The compiler does not find these instructions in plain loops on x86.
+//!
+//! Every x86-64 processor has SSE2. Wider instructions are used only under the [`Simd`] type that has them.
+
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::*;
+
+use bytemuck::cast;
+
+#[cfg(target_arch = "x86_64")]
+use crate::simd::Level;
+use crate::simd::{Simd, Vector};
+
+pub(super) const LANES: usize = 16;
+
+#[cfg(target_arch = "x86_64")]
+pub(super) type Bytes = __m128i;
+#[cfg(not(target_arch = "x86_64"))]
+pub(super) type Bytes = [u8; LANES];
+
+/// Of each byte, `bits` bits from bit `from`, moved to bit `to`.
+#[inline(always)]
+pub(super) fn field(bytes: Bytes, from: usize, bits: usize, to: usize) -> Bytes {
+    let mask = u8::MAX >> (8 - bits) << to;
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE2.
+    return unsafe {
+        let moved = _mm_sll_epi16(_mm_srl_epi16(bytes, _mm_cvtsi32_si128(from as i32)), _mm_cvtsi32_si128(to as i32));
+        _mm_and_si128(moved, _mm_set1_epi8(mask as i8))
+    };
+    #[cfg(not(target_arch = "x86_64"))]
+    bytes.map(|byte| (byte >> from << to) & mask)
+}
+
+/// The wrapping sum of each pair of bytes.
+#[inline(always)]
+pub(super) fn add(a: Bytes, b: Bytes) -> Bytes {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE2.
+    return unsafe { _mm_add_epi8(a, b) };
+    #[cfg(not(target_arch = "x86_64"))]
+    std::array::from_fn(|i| a[i].wrapping_add(b[i]))
+}
+
+/// The bytes as signed numbers.
+#[inline(always)]
+pub(super) fn widen<S: Simd>(bytes: Bytes) -> [f32; LANES] {
+    match S::LEVEL {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: `S` is AVX-512, whose vector is sixteen floats.
+        Level::Avx512 => unsafe {
+            std::mem::transmute::<__m512, [f32; LANES]>(_mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(bytes)))
+        },
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: `S` is AVX2.
+        Level::Avx2 => cast(unsafe {
+            let upper = _mm_unpackhi_epi64(bytes, bytes);
+            [_mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(bytes)), _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(upper))]
+        }),
+        _ => cast::<_, [i8; LANES]>(bytes).map(f32::from),
+    }
+}
+
+/// Of each byte, the four bits from bit `from` pick an entry of `table`. `None` where that is not one instruction.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]
+pub(super) fn look_up<S: Simd>(table: S::F32, bytes: Bytes, from: usize) -> Option<S::F32> {
+    #[cfg(target_arch = "x86_64")]
+    if const { matches!(S::LEVEL, Level::Avx512) } {
+        let mut lanes = [0.0; LANES];
+        table.store(&mut lanes);
+        // SAFETY: `S` is AVX-512, whose vector is sixteen floats.
+        unsafe {
+            // Only four bits of an index count. Shifting 32-bit lanes would be compiled to a second widening.
+            let index = _mm512_srl_epi64(_mm512_cvtepu8_epi32(bytes), _mm_cvtsi32_si128(from as i32));
+            _mm512_storeu_ps(lanes.as_mut_ptr(), _mm512_permutexvar_ps(index, _mm512_loadu_ps(lanes.as_ptr())));
+        }
+        return Some(S::F32::load(&lanes));
+    }
+    None
+}

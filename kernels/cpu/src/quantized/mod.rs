@@ -1,0 +1,166 @@
+//! Tensors stored in GGML's block formats, and products with them.
+//!
+//! The blocks of a tensor are a `u8` array whose last dimension holds the bytes of one row. Products decode
+//! blocks as they go and leave the activations in `f32`, so they equal the product with the dequantized matrix
+//! but for the order of summation.
+
+mod bytes;
+mod decode;
+mod encode;
+mod format;
+
+pub use format::QFormat;
+
+use self::format::BLOCKS;
+use crate::matmul::{Matrix, add_product};
+use crate::threads::{self, Disjoint, GRAIN};
+use crate::{Array, Buffer, DType, Result, Sizes};
+
+/// Up to this many rows of activations, decoding again for each is cheaper than storing what was decoded.
+const FEW_ROWS: usize = 4;
+/// The side of the square of weights that a task decodes at once. It is a whole number of blocks.
+const TILE: usize = 256;
+
+/// The blocks nearest to `x`, whose last dimension is a whole number of them.
+pub fn quantize(x: &Array, format: QFormat) -> Result<Array> {
+    let mut out = Array::zeros(DType::U8, &with_last(x, last(x) / format.block_len() * format.block_bytes()))?;
+    let order: Sizes = (0..x.shape().len()).collect();
+    let x = x.arranged(if format == QFormat::F16 { DType::F16 } else { DType::F32 }, &order)?;
+    let Some(block) = BLOCKS.get(format as usize) else {
+        out.bytes_mut().copy_from_slice(x.bytes());
+        return Ok(out);
+    };
+    let (values, bytes) = (&x.data::<f32>()[..x.numel()], Disjoint::new(out.bytes_mut()));
+    threads::try_for_each(values.len().div_ceil(GRAIN), |piece| {
+        let blocks = values[piece * GRAIN..].chunks(block.len).take(GRAIN / block.len);
+        (piece * GRAIN / block.len..).zip(blocks).try_for_each(|(index, values)| {
+            // SAFETY: each task has its own blocks.
+            encode::encode(block, values, unsafe { bytes.slice(index * block.bytes, block.bytes) })
+        })
+    })?;
+    Ok(out)
+}
+
+/// The values of `blocks`, as `f32`.
+pub fn dequantize(blocks: &Array, format: QFormat) -> Result<Array> {
+    let weights = Weights::new(blocks, format)?;
+    let mut out = Array::empty(DType::F32, &with_last(blocks, weights.cols))?;
+    threads::for_chunks(out.data_mut(), GRAIN, |piece, out| weights.decode(piece * GRAIN, out));
+    Ok(out)
+}
+
+/// `x @ wᵀ` if `transposed`, and otherwise `x @ w`, for the matrix `w` that `blocks` holds. It has the dtype of `x`.
+pub fn matmul(x: &Array, blocks: &Array, format: QFormat, transposed: bool) -> Result<Array> {
+    let weights = Weights::new(blocks, format)?;
+    let (depth, width) = (last(x), if transposed { blocks.shape()[0] } else { weights.cols });
+    let mut out = Array::zeros(DType::F32, &with_last(x, width))?;
+    if out.numel() > 0 && depth > 0 {
+        let single = x.arranged(DType::F32, &(0..x.shape().len()).collect::<Sizes>())?;
+        let values = &single.data()[..x.numel()];
+        match weights.kernels.dot.filter(|_| transposed && values.len() <= FEW_ROWS * depth) {
+            Some(dot) => weights.dot_rows(dot, values, out.data_mut()),
+            None => weights.multiply_tiles(values, [depth, width], transposed, out.data_mut())?,
+        }
+    }
+    out.cast(x.dtype)
+}
+
+type Dot = fn(&[u8], &[f32]) -> f32;
+
+struct Kernels {
+    decode: fn(&[u8], &mut [f32]),
+    dot: Option<Dot>,
+}
+
+impl Kernels {
+    fn of(format: QFormat) -> Self {
+        macro_rules! by_index {
+            ($($index:literal)*) => {
+                match format as usize {
+                    $($index => Self { decode: decode::decode::<$index>, dot: Some(decode::dot::<$index>) },)*
+                    _ if format == QFormat::F16 => Self { decode: decode::halves, dot: None },
+                    _ => Self { decode: |bytes, out| bytemuck::cast_slice_mut(out).copy_from_slice(bytes), dot: None },
+                }
+            };
+        }
+        by_index!(0 1 2 3 4 5 6 7 8 9 10 11)
+    }
+}
+
+/// Row-major blocks, addressed by the positions of their values.
+struct Weights {
+    blocks: Array,
+    format: QFormat,
+    kernels: Kernels,
+    cols: usize,
+}
+
+impl Weights {
+    fn new(blocks: &Array, format: QFormat) -> Result<Self> {
+        let cols = last(blocks) / format.block_bytes() * format.block_len();
+        Ok(Self { blocks: blocks.contiguous()?, format, kernels: Kernels::of(format), cols })
+    }
+
+    fn bytes(&self, start: usize, len: usize) -> &[u8] {
+        let size = |values| values / self.format.block_len() * self.format.block_bytes();
+        &self.blocks.data()[size(start)..][..size(len)]
+    }
+
+    fn decode(&self, start: usize, out: &mut [f32]) {
+        (self.kernels.decode)(self.bytes(start, out.len()), out);
+    }
+
+    fn dot_rows(&self, dot: Dot, x: &[f32], out: &mut [f32]) {
+        let (rows, step, out) = (self.blocks.shape()[0], (8 * GRAIN).div_ceil(self.cols), Disjoint::new(out));
+        threads::for_each(rows.div_ceil(step), |piece| {
+            let blocks = self.blocks.bytes().chunks(last(&self.blocks)).enumerate();
+            for (row, blocks) in blocks.skip(piece * step).take(step) {
+                for (index, x) in x.chunks(self.cols).enumerate() {
+                    // SAFETY: each task has its own columns.
+                    unsafe { out.slice(index * rows + row, 1)[0] = dot(blocks, x) };
+                }
+            }
+        });
+    }
+
+    /// A task makes one tile of the result, from one tile of the weights at a time.
+    fn multiply_tiles(&self, x: &[f32], [depth, width]: [usize; 2], transposed: bool, out: &mut [f32]) -> Result<()> {
+        let (height, across, out) = (x.len() / depth, width.div_ceil(TILE), Disjoint::new(out));
+        let (x, span) =
+            (Matrix::dense(x, height, depth), |index, size: usize| index * TILE..size.min((index + 1) * TILE));
+        threads::try_for_each(height.div_ceil(TILE) * across, |task| {
+            let (rows, cols) = (span(task / across, height), span(task % across, width));
+            let mut scratch = Buffer::scratch::<f32>(2 * TILE * TILE)?;
+            let (tile, sums) = scratch.as_mut_slice::<f32>().split_at_mut(TILE * TILE);
+            let sums = &mut sums[..rows.len() * cols.len()];
+            sums.fill(0.0);
+            for terms in (0..depth.div_ceil(TILE)).map(|index| span(index, depth)) {
+                let (down, along) = if transposed { (&cols, &terms) } else { (&terms, &cols) };
+                for (row, line) in down.clone().zip(tile.chunks_mut(along.len())) {
+                    self.decode(row * self.cols + along.start, line);
+                }
+                let tile = Matrix::dense(tile, down.len(), along.len());
+                add_product(
+                    sums,
+                    cols.len(),
+                    1.0,
+                    x.block(rows.clone(), terms),
+                    if transposed { tile.t() } else { tile },
+                );
+            }
+            for (row, sums) in rows.zip(sums.chunks(cols.len())) {
+                // SAFETY: each task has its own tile.
+                unsafe { out.slice(row * width + cols.start, cols.len()) }.copy_from_slice(sums);
+            }
+            Ok(())
+        })
+    }
+}
+
+fn last(x: &Array) -> usize {
+    x.shape()[x.shape().len() - 1]
+}
+
+fn with_last(x: &Array, size: usize) -> Sizes {
+    x.shape()[..x.shape().len() - 1].iter().copied().chain([size]).collect()
+}

@@ -1,0 +1,73 @@
+use tapegrad_cpu::Array;
+use tapegrad_cpu::quantized::{QFormat, dequantize, matmul, quantize};
+
+/// Roughly normal values, whose size changes from one group to the next.
+fn noise(shape: [usize; 2]) -> Array {
+    let uniform = |i: usize| {
+        ((i as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(23).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 40)
+            as f32
+            / 16_777_216.0
+            - 0.5
+    };
+    let value = |i: usize| (0..4).map(|k| uniform(4 * i + k)).sum::<f32>() * (1 + i / 32 % 3) as f32;
+    Array::from_slice(&(0..shape[0] * shape[1]).map(value).collect::<Vec<_>>(), &shape).unwrap()
+}
+
+fn round_trip(x: &Array, format: QFormat) -> Vec<f32> {
+    dequantize(&quantize(x, format).unwrap(), format).unwrap().to_vec().unwrap()
+}
+
+#[test]
+fn the_error_of_each_format_suits_its_bits() {
+    let limits = [0.09, 0.08, 0.045, 0.04, 0.006, 0.006, 0.3, 0.16, 0.075, 0.04, 0.02, 0.009, 3e-4, 0.0];
+    let x = noise([33, 512]);
+    let values = x.to_vec::<f32>().unwrap();
+    for (&format, limit) in QFormat::ALL.iter().zip(limits) {
+        let error: f32 = round_trip(&x, format).iter().zip(&values).map(|(a, b)| (a - b).powi(2)).sum();
+        let error = (error / values.iter().map(|value| value * value).sum::<f32>()).sqrt();
+        assert!(error <= limit, "{format}: {error}");
+    }
+}
+
+#[test]
+fn constant_blocks_survive() {
+    for &format in QFormat::ALL {
+        for value in [0.0f32, 1.5, -3.0] {
+            let back = round_trip(&Array::from_slice(&[value; 256], &[256]).unwrap(), format);
+            assert!(back.iter().all(|back| (back - value).abs() <= 2e-3 * value.abs()), "{format}: {}", back[0]);
+        }
+    }
+}
+
+#[test]
+fn values_that_a_block_cannot_hold_are_refused() {
+    for format in [QFormat::Q4_0, QFormat::Q5_1, QFormat::Q2K, QFormat::Q6K] {
+        for (bad, text) in [(f32::NAN, "NaN"), (f32::NEG_INFINITY, "-inf"), (1e30, "1e30")] {
+            let mut values = [1.0; 256];
+            values[70] = bad;
+            let error = quantize(&Array::from_slice(&values, &[256]).unwrap(), format).err().unwrap();
+            assert!(error.to_string().contains(text), "{error}");
+        }
+    }
+}
+
+#[test]
+fn products_match_the_dequantized_matrix() {
+    for &format in QFormat::ALL {
+        let (rows, cols) = (if format == QFormat::Q4_0 { 270 } else { 9 }, 256 + format.block_len());
+        let blocks = quantize(&noise([rows, cols]), format).unwrap();
+        let w = dequantize(&blocks, format).unwrap().to_vec::<f32>().unwrap();
+        let tall = if format == QFormat::Q8_0 { 260 } else { 6 };
+        for (height, transposed) in [(1, true), (3, true), (tall, true), (tall, false), (0, true)] {
+            let (depth, width, steps) = if transposed { (cols, rows, [1, cols]) } else { (rows, cols, [cols, 1]) };
+            let x = noise([height, depth]);
+            let found = matmul(&x, &blocks, format, transposed).unwrap();
+            assert_eq!(found.shape(), [height, width]);
+            for (i, found) in found.to_vec::<f32>().unwrap().into_iter().enumerate() {
+                let term = |k: usize| x.data::<f32>()[i / width * depth + k] * w[k * steps[0] + i % width * steps[1]];
+                let expected: f32 = (0..depth).map(term).sum();
+                assert!((found - expected).abs() < 1e-3, "{format}, {height} rows: {found} is not {expected}");
+            }
+        }
+    }
+}
