@@ -25,13 +25,11 @@ pub mod adam;
 pub mod attention;
 pub mod copy;
 pub mod gather;
+pub mod linalg;
 pub mod lstm;
-pub mod norm;
-pub mod softmax;
 pub mod matmul;
+pub mod norm;
 pub mod pool;
-pub mod matmul;
-pub mod norm;
 pub mod quantized;
 pub mod random;
 pub mod reduce;
@@ -39,7 +37,11 @@ pub mod resample;
 pub mod scan;
 pub mod softmax;
 pub mod sort;
+pub mod sparse;
 pub mod unfold;
+
+#[cfg(feature = "spectral")]
+pub mod fft;
 
 pub use array::Array;
 pub use buffer::Buffer;
@@ -47,3 +49,4 @@ pub use dtype::DType;
 pub use element::{Bool, Element, Real, Wide};
 pub use error::{Error, Result};
 pub use layout::{Layout, Sizes, Span};
+pub use tapegrad_numerics::Transform;

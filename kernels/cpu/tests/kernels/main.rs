@@ -2,13 +2,17 @@
 
 mod copy;
 mod fused;
+mod gather;
+mod linalg;
 mod matmul;
 mod pool;
-mod gather;
-mod matmul;
 mod quantized;
 mod random;
 mod reduce;
 mod resample;
 mod sort;
+mod sparse;
 mod unfold;
+
+#[cfg(feature = "spectral")]
+mod fft;

@@ -1,0 +1,49 @@
+//! Fourier transforms along the last dimension, computed in double precision.
+
+use num_complex::Complex64;
+use tapegrad_numerics::fft::Plan;
+
+use crate::iterate::{Reader, narrower};
+use crate::threads::{self, Disjoint, GRAIN};
+use crate::{Array, Buffer, Result, Transform, Wide};
+
+/// The transform of signals of `len` values, at least one, times `scale`. The last dimension of `x` has that size,
+/// or `len / 2 + 1` for [`Transform::RealInverse`]. `x` is real for [`Transform::RealForward`] and otherwise complex.
+pub fn fft(x: &Array, transform: Transform, len: usize, scale: f64) -> Result<Array> {
+    let (dtype, out_len) = match transform {
+        Transform::Forward | Transform::Inverse => (x.dtype, len),
+        Transform::RealForward => (x.dtype.to_complex(), len / 2 + 1),
+        Transform::RealInverse => (x.dtype.to_real(), len),
+    };
+    let last = x.layout.rank() - 1;
+    let mut out = Array::empty(dtype, &[&x.shape()[..last], &[out_len]].concat())?;
+    if out.numel() > 0 {
+        // A blocked transposition is much kinder to the cache than gathering one signal at a time.
+        let x = if x.layout.strides[last] > 1 { x.contiguous()? } else { x.clone() };
+        let run = if x.dtype.is_complex() { transform_rows::<Complex64> } else { transform_rows::<f64> };
+        run(&x, &Plan::new(transform, len), scale, &mut out)?;
+    }
+    Ok(out)
+}
+
+fn transform_rows<W: Wide>(x: &Array, plan: &Plan, scale: f64, out: &mut Array) -> Result<()> {
+    let last = x.layout.rank() - 1;
+    let (in_len, part) = (x.shape()[last], out.dtype.to_real());
+    let (rows, out_parts) = (x.numel() / in_len, out.shape()[last] * out.dtype.size() / part.size());
+    let (reader, narrow, group) = (Reader::<W>::new(x, &x.layout), narrower::<f64>(part), (GRAIN / 4).div_ceil(in_len));
+    let (out, row_bytes) = (Disjoint::new(out.bytes_mut()), out_parts * part.size());
+    threads::try_for_each(rows.div_ceil(group), |piece| {
+        let (first, count) = (piece * group, group.min(rows - piece * group));
+        let (mut input, mut output) =
+            (Buffer::scratch::<W>(count * in_len)?, Buffer::scratch::<f64>(count * out_parts)?);
+        let mut scratch = Buffer::scratch::<Complex64>(plan.scratch_len())?;
+        reader.fill(first * in_len, input.as_mut_slice());
+        plan.run(input.as_mut_slice(), output.as_mut_slice(), scratch.as_mut_slice());
+        if scale != 1.0 {
+            output.as_mut_slice::<f64>().iter_mut().for_each(|value| *value *= scale);
+        }
+        // SAFETY: each task has its own rows.
+        narrow(output.as_slice(), unsafe { out.slice(first * row_bytes, count * row_bytes) });
+        Ok(())
+    })
+}

@@ -1,0 +1,103 @@
+//! Products with a sparse matrix, which is given as i64 vectors of `rows` and `columns` in any order. Each of the two
+//! kernels is the other's derivative.
+
+use crate::element::with_wide;
+use crate::matmul::{TASK, last_two};
+use crate::threads;
+use crate::{Array, Buffer, DType, Element, Error, Result, Wide};
+
+/// The sparse matrix of `height` rows times `dense`, which has the dtype of `values`. Repeated entries add up.
+pub fn product(rows: &Array, columns: &Array, values: &Array, dense: &Array, height: usize) -> Result<Array> {
+    let [depth, width] = last_two(dense.shape());
+    let (rows, columns) = (checked(rows, height)?, checked(columns, depth)?);
+    with_wide!(dense.dtype, T => {
+        let mut out = Array::zeros(T::DTYPE, &[height, width])?;
+        if out.numel() > 0 {
+            let (values, wide) = (values.arranged(T::DTYPE, &[0])?, dense.arranged(T::DTYPE, &[0, 1])?);
+            let entries = ByRow::new(&rows.data()[..values.numel()], height)?;
+            accumulate::<T>(out.data_mut(), width, &entries, columns.data(), values.data(), wide.data());
+        }
+        out.cast(dense.dtype)
+    })
+}
+
+/// The elements of `a bᵀ` at the given places. The matrices have one dtype.
+pub fn sampled_product(rows: &Array, columns: &Array, a: &Array, b: &Array) -> Result<Array> {
+    let (rows, columns, width) = (checked(rows, a.shape()[0])?, checked(columns, b.shape()[0])?, a.shape()[1]);
+    with_wide!(a.dtype, T => {
+        let (left, right) = (a.arranged(T::DTYPE, &[0, 1])?, b.arranged(T::DTYPE, &[0, 1])?);
+        let mut out = Array::empty(T::DTYPE, rows.shape())?;
+        sample::<T>(out.data_mut(), width, [rows.data(), columns.data()], [left.data(), right.data()]);
+        out.cast(a.dtype)
+    })
+}
+
+/// The indices, contiguous, once each is known to be below `size`.
+fn checked(indices: &Array, size: usize) -> Result<Array> {
+    let indices = indices.contiguous()?;
+    match indices.data::<i64>()[..indices.numel()].iter().find(|&&index| index as u64 >= size as u64) {
+        Some(&index) => Err(Error::IndexOutOfRange { index, size }),
+        None => Ok(indices),
+    }
+}
+
+/// The entries, counting-sorted by row, so that one task can own each row of a result.
+struct ByRow {
+    /// Where each row starts in `order`, and where the last one ends.
+    starts: Buffer,
+    order: Buffer,
+}
+
+impl ByRow {
+    fn new(rows: &[i64], height: usize) -> Result<Self> {
+        let mut sorted =
+            Self { starts: Buffer::scratch::<usize>(height + 1)?, order: Buffer::scratch::<usize>(rows.len())? };
+        let (starts, order) = (sorted.starts.as_mut_slice::<usize>(), sorted.order.as_mut_slice());
+        starts.fill(0);
+        rows.iter().for_each(|&row| starts[row as usize] += 1);
+        (0..height).for_each(|row| starts[row + 1] += starts[row]);
+        for (entry, &row) in rows.iter().enumerate().rev() {
+            starts[row as usize] -= 1;
+            order[starts[row as usize]] = entry;
+        }
+        Ok(sorted)
+    }
+}
+
+fn accumulate<T: Wide>(out: &mut [T], width: usize, entries: &ByRow, columns: &[i64], values: &[T], dense: &[T]) {
+    let (starts, order) = (entries.starts.as_slice::<usize>(), entries.order.as_slice::<usize>());
+    let group = (TASK / 8).div_ceil((order.len() / starts.len() + 1).saturating_mul(width));
+    threads::for_chunks(out, group * width, |piece, out| {
+        for (sums, span) in out.chunks_mut(width).zip(starts[piece * group..].windows(2)) {
+            for &entry in &order[span[0]..span[1]] {
+                let (value, row) = (values[entry], &dense[columns[entry] as usize * width..][..width]);
+                sums.iter_mut().zip(row).for_each(|(sum, &x)| *sum = multiply_add(value, x, *sum));
+            }
+        }
+    });
+}
+
+fn sample<T: Wide>(out: &mut [T], width: usize, places: [&[i64]; 2], factors: [&[T]; 2]) {
+    const LANES: usize = 8;
+    let group = (TASK / 8).div_ceil(width + 1);
+    threads::for_chunks(out, group, |piece, out| {
+        for (out, entry) in out.iter_mut().zip(piece * group..) {
+            let [a, b] = [0, 1].map(|k| factors[k][places[k][entry] as usize * width..][..width].as_chunks::<LANES>());
+            let mut sums = [T::zero(); LANES];
+            for (a, b) in a.0.iter().zip(b.0) {
+                (0..LANES).for_each(|lane| sums[lane] = multiply_add(a[lane], b[lane], sums[lane]));
+            }
+            let rest = a.1.iter().zip(b.1).fold(T::zero(), |sum, (&a, &b)| multiply_add(a, b, sum));
+            *out = sums.into_iter().fold(rest, |sum, lane| multiply_add(T::one(), lane, sum));
+        }
+    });
+}
+
+/// `a * b + c`. Integers wrap.
+#[inline(always)]
+fn multiply_add<T: Wide>(a: T, b: T, c: T) -> T {
+    match T::DTYPE {
+        DType::I64 => T::narrow(a.to_int().wrapping_mul(b.to_int()).wrapping_add(c.to_int())),
+        _ => a * b + c,
+    }
+}

@@ -1,0 +1,29 @@
+use tapegrad_cpu::matmul::matmul;
+use tapegrad_cpu::sparse::{product, sampled_product};
+use tapegrad_cpu::{Array, DType, Error};
+
+use crate::matmul::integers;
+
+#[test]
+fn products_agree_with_dense_ones() {
+    let (height, depth, width, count) = (90, 31, 37, 4000);
+    let places = |size: usize| (0..count).map(|i| (i * i * 7 % 1013 % size) as i64).collect::<Vec<_>>();
+    let (i, j) = (places(height), places(depth));
+    let [rows, columns] = [&i, &j].map(|places| Array::from_slice(places, &[count]).unwrap());
+    for dtype in [DType::I32, DType::F32, DType::Complex128] {
+        let (values, b) = (integers(&[count], dtype), integers(&[depth, width], dtype));
+        let mut dense = vec![0; height * depth];
+        for (entry, value) in values.to_vec::<i64>().unwrap().into_iter().enumerate() {
+            dense[i[entry] as usize * depth + j[entry] as usize] += value;
+        }
+        let dense = Array::from_slice(&dense, &[height, depth]).unwrap().cast(dtype).unwrap();
+        let found = product(&rows, &columns, &values, &b, height).unwrap();
+        assert_eq!(found.to_vec::<i64>(), matmul(&dense, &b, None).unwrap().to_vec());
+
+        let a = integers(&[height, width], dtype);
+        let all = matmul(&a, &b.view(b.layout.transpose(0, 1)), None).unwrap().to_vec::<i64>().unwrap();
+        let expected: Vec<i64> = i.iter().zip(&j).map(|(&i, &j)| all[i as usize * depth + j as usize]).collect();
+        assert_eq!(sampled_product(&rows, &columns, &a, &b).unwrap().to_vec(), Ok(expected));
+        assert!(matches!(product(&rows, &columns, &values, &b, 5), Err(Error::IndexOutOfRange { size: 5, .. })));
+    }
+}
