@@ -1,6 +1,5 @@
 //! Adam and AdamW: one pass over each parameter, and one parallel loop over all of them.
 
-use crate::iterate::{Reader, TILE};
 use crate::simd::{Simd, dispatch};
 use crate::threads::{self, GRAIN};
 use crate::{Array, DType, Real, Result, copy};
@@ -61,10 +60,9 @@ fn run<'u, 'a: 'u, T: Real>(updates: impl Iterator<Item = &'u mut Update<'a>>) -
                 **array = copy::copy(array, T::DTYPE, &order)?;
             }
         }
-        let grad = Reader::<T>::new(update.grad, &update.grad.layout.permute(&order));
-        ready.push((grad, update));
+        ready.push((update.grad.arranged(T::DTYPE, &order)?, update));
     }
-    update_all(&mut ready);
+    update_all::<T>(&mut ready);
     widened.into_iter().try_for_each(update_half)
 }
 
@@ -79,24 +77,24 @@ fn update_half(update: &mut Update<'_>) -> Result<()> {
     Ok(())
 }
 
-/// Up to [`GRAIN`] elements of one parameter, from position `start`.
+/// Up to [`GRAIN`] elements of one parameter.
 struct Piece<'a, T> {
     state: [&'a mut [T]; 4],
-    grad: &'a Reader<'a, T>,
-    start: usize,
+    grad: &'a [T],
     coefficients: Coefficients,
 }
 
-fn update_all<T: Real>(updates: &mut [(Reader<'_, T>, &mut Update<'_>)]) {
+fn update_all<T: Real>(updates: &mut [(Array, &mut Update<'_>)]) {
     let (mut pieces, mut total) = (Vec::new(), 0);
     for (grad, update) in updates {
         let (len, coefficients) = (update.grad.numel(), update.coefficients);
         let mut arrays = update.state.iter_mut();
-        let mut chunks: [_; 4] =
-            std::array::from_fn(|_| arrays.next().map_or(&mut [][..], |a| &mut a.data_mut()[..len]).chunks_mut(GRAIN));
-        for start in (0..len).step_by(GRAIN) {
+        let mut chunks: [_; 4] = std::array::from_fn(|_| {
+            arrays.next().map_or(&mut [][..], |a| &mut a.data_mut::<T>()[..len]).chunks_mut(GRAIN)
+        });
+        for grad in grad.data::<T>()[..len].chunks(GRAIN) {
             let state = chunks.each_mut().map(|chunks| chunks.next().unwrap_or_default());
-            pieces.push(Piece { state, grad: &*grad, start, coefficients });
+            pieces.push(Piece { state, grad, coefficients });
         }
         total += len;
     }
@@ -107,15 +105,10 @@ fn update_all<T: Real>(updates: &mut [(Reader<'_, T>, &mut Update<'_>)]) {
 impl<T: Real> Piece<'_, T> {
     fn update(&mut self) {
         let [param, m, v, largest] = &mut self.state;
-        let mut tile = [T::zero(); TILE];
-        for start in (0..param.len()).step_by(TILE) {
-            let at = start..param.len().min(start + TILE);
-            let grad = self.grad.read(self.start + start, &mut tile[..at.len()]);
-            let (param, m, v) = (&mut param[at.clone()], &mut m[at.clone()], &mut v[at.clone()]);
-            match largest.get_mut(at) {
-                Some(largest) => dispatch!(S => step::<S, T, true>(&self.coefficients, grad, param, m, v, largest)),
-                None => dispatch!(S => step::<S, T, false>(&self.coefficients, grad, param, m, v, &mut [])),
-            }
+        if largest.is_empty() {
+            dispatch!(S => step::<S, T, false>(&self.coefficients, self.grad, param, m, v, largest));
+        } else {
+            dispatch!(S => step::<S, T, true>(&self.coefficients, self.grad, param, m, v, largest));
         }
     }
 }

@@ -80,10 +80,18 @@ fn rows<S: Simd, T: Real>(x: &[T], out: &mut [T], len: usize, log: bool) {
     for (x, out) in x.chunks(batch).zip(out.chunks_mut(batch)) {
         for ((x, out), peak) in x.chunks(len).zip(out.chunks_mut(len)).zip(&mut peaks) {
             *peak = largest::<S, T>(x);
-            each_vector!(T::Vector<S>, len, |at| at.store(out, at.load(x) - Vector::splat(*peak)));
+            if len < WIDTH {
+                each_vector!(T::Vector<S>, len, |at| at.store(out, at.load(x) - Vector::splat(*peak)));
+            } else {
+                for (out, &x) in out.iter_mut().zip(x) {
+                    *out = math::exp::<S, T>(x - *peak);
+                }
+            }
         }
-        for value in out.iter_mut() {
-            *value = math::exp::<S, T>(*value);
+        if len < WIDTH {
+            for value in out.iter_mut() {
+                *value = math::exp::<S, T>(*value);
+            }
         }
         for ((x, out), &peak) in x.chunks(len).zip(out.chunks_mut(len)).zip(&peaks) {
             let [sum] = sums!(T::Vector<S>, len, 1, |at| [at.load(out)]);
@@ -195,11 +203,16 @@ impl<T: Real> Strip<'_, T> {
         }
         let sums = self.column_sums::<S>();
         for row in 0..self.len {
-            for (((&grad, &y), out), &sum) in
-                self.row(grad, row).iter().zip(self.row(y, row)).zip(self.out(row)).zip(&sums)
-            {
-                *out = if log { grad - math::exp::<S, T>(y) * sum } else { y * (grad - sum) };
+            let (grad, y, out) = (self.row(grad, row), self.row(y, row), self.out(row));
+            if log {
+                for (out, &y) in out.iter_mut().zip(y) {
+                    *out = math::exp::<S, T>(y);
+                }
             }
+            each_vector!(T::Vector<S>, y.len(), |at| {
+                let (grad, sum) = (at.load(grad), at.load(&sums));
+                at.store(out, if log { grad - at.load(out) * sum } else { at.load(y) * (grad - sum) });
+            });
         }
     }
 }

@@ -7,6 +7,8 @@ use crate::simd::{Simd, Vector};
 
 /// How many elements are summed in their own precision before the total moves to `f64`.
 pub(crate) const SUM_BLOCK: usize = 4096;
+/// How many independent sums or maxima hide the latency of one.
+pub(crate) const CHAINS: usize = 4;
 const MOST_LANES: usize = 16;
 
 /// A position in slices of one length, and the lanes of `V` that are in use there.
@@ -53,12 +55,14 @@ impl<V: Vector> At<V> {
 macro_rules! each_vector {
     ($V:ty, $len:expr, |$at:ident| $body:expr) => {{
         let (len, lanes): (usize, usize) = ($len, <$V as $crate::simd::Vector>::LANES);
-        for index in 0..len / lanes {
-            let $at = $crate::vectors::At::<$V>::new(index * lanes, lanes);
+        let mut start = 0;
+        while len - start >= lanes {
+            let $at = $crate::vectors::At::<$V>::new(start, lanes);
             $body;
+            start += lanes;
         }
-        if len % lanes > 0 {
-            let $at = $crate::vectors::At::<$V>::new(len - len % lanes, len % lanes);
+        if start < len {
+            let $at = $crate::vectors::At::<$V>::new(start, len - start);
             $body;
         }
     }};
@@ -67,20 +71,30 @@ macro_rules! each_vector {
 /// The `f64` sums of the `$N` vectors that `$terms` gives at each `$at`. Unused lanes must be zero.
 macro_rules! sums {
     ($V:ty, $len:expr, $N:literal, |$at:ident| $terms:expr) => {{
-        let (whole, mut totals): (usize, _) = ($len, [0.0; $N]);
-        for block in 0..whole.div_ceil($crate::vectors::SUM_BLOCK) {
-            let first = block * $crate::vectors::SUM_BLOCK;
-            let mut sums = [<$V>::zero(); $N];
-            $crate::vectors::each_vector!($V, (whole - first).min($crate::vectors::SUM_BLOCK), |at| {
-                let $at = at.after(first);
-                let terms: [$V; $N] = $terms;
-                for k in 0..$N {
-                    sums[k] = sums[k] + terms[k];
+        use $crate::vectors::{At, CHAINS, SUM_BLOCK};
+        let (whole, lanes, mut totals): (usize, _, _) = ($len, <$V>::LANES, [0.0; $N]);
+        let mut start = 0;
+        while start < whole {
+            let (end, mut sums) = (whole.min(start + SUM_BLOCK), [[<$V>::zero(); CHAINS]; $N]);
+            while end - start >= CHAINS * lanes {
+                for chain in 0..CHAINS {
+                    let $at = At::<$V>::new(start + chain * lanes, lanes);
+                    for (sums, term) in sums.iter_mut().zip($terms) {
+                        sums[chain] = sums[chain] + term;
+                    }
+                }
+                start += CHAINS * lanes;
+            }
+            $crate::vectors::each_vector!($V, end - start, |at| {
+                let $at = at.after(start);
+                for (sums, term) in sums.iter_mut().zip($terms) {
+                    sums[0] = sums[0] + term;
                 }
             });
-            for k in 0..$N {
-                totals[k] += $crate::Wide::to_double(sums[k].sum());
+            for (total, [a, b, c, d]) in totals.iter_mut().zip(sums) {
+                *total += $crate::Wide::to_double((a + b + (c + d)).sum());
             }
+            start = end;
         }
         totals
     }};
@@ -92,17 +106,28 @@ pub(crate) use {each_vector, sums};
 #[inline(always)]
 pub(crate) fn largest<S: Simd, T: Real>(values: &[T]) -> T {
     let lanes = T::Vector::<S>::LANES;
-    let mut spilled = [T::neg_infinity(); MOST_LANES];
-    let mut candidates = values;
-    if values.len() >= lanes {
-        let mut best = T::Vector::<S>::load(&values[values.len() - lanes..]);
-        for chunk in values.chunks_exact(lanes) {
-            best = best.max(Vector::load(chunk));
-        }
-        best.store(&mut spilled);
-        candidates = &spilled[..lanes];
+    let larger = |a: T, b: T| if b > a { b } else { a };
+    if values.len() < lanes {
+        return values.iter().copied().fold(T::neg_infinity(), larger);
     }
-    candidates.iter().fold(T::neg_infinity(), |best, &value| if value > best { value } else { best })
+    let (mut best, groups) =
+        ([T::Vector::<S>::load(&values[values.len() - lanes..]); CHAINS], values.chunks_exact(CHAINS * lanes));
+    for vector in groups.remainder().chunks_exact(lanes) {
+        best[0] = best[0].max(Vector::load(vector));
+    }
+    for group in groups {
+        for (best, vector) in best.iter_mut().zip(group.chunks_exact(lanes)) {
+            *best = best.max(Vector::load(vector));
+        }
+    }
+    let mut spilled = [T::neg_infinity(); MOST_LANES];
+    best[0].max(best[1]).max(best[2].max(best[3])).store(&mut spilled);
+    for half in [8, 4, 2, 1] {
+        for lane in 0..half {
+            spilled[lane] = larger(spilled[lane], spilled[lane + half]);
+        }
+    }
+    spilled[0]
 }
 
 /// Evaluates `$body` with `$T` naming the type that a floating-point dtype is computed in.

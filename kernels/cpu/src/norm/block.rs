@@ -10,14 +10,11 @@ use crate::threads::{self, GRAIN};
 use crate::vectors::{SUM_BLOCK, each_vector};
 use crate::{Buffer, Real, Result};
 
-/// How many channels-last rows are summed in registers at once.
-const ROWS: usize = 16;
-
 pub(super) fn forward<T: Real>(plan: &Plan, job: Forward<'_, T>) -> Result<()> {
     let (width, size) = (plan.width(), plan.size());
     let mut scratch = Scratch::new::<T>(plan)?;
-    let (partial, [centres, _, scales, offsets]) = scratch.parts::<T>(plan);
-    offsets.copy_from_slice(&job.bias[..plan.channels]);
+    let (partial, [centres, unused, scales, offsets]) = scratch.parts::<T>(plan);
+    offsets[..plan.channels].copy_from_slice(&job.bias[..plan.channels]);
     let stats = job.mean.chunks_mut(plan.groups).zip(job.variance.chunks_mut(plan.groups));
     for ((x, out), (mean, variance)) in job.x.chunks(size).zip(job.out.chunks_mut(size)).zip(stats) {
         mean.fill(T::zero());
@@ -36,7 +33,7 @@ pub(super) fn forward<T: Real>(plan: &Plan, job: Forward<'_, T>) -> Result<()> {
                 break;
             }
         }
-        combine::<T, false>(plan, x, x, [centres, scales, scales, offsets], out);
+        combine::<T, false>(plan, x, x, [centres, unused, scales, offsets], out);
     }
     Ok(())
 }
@@ -73,20 +70,26 @@ struct Scratch(Buffer, Buffer);
 
 impl Scratch {
     fn new<T: Real>(plan: &Plan) -> Result<Self> {
-        let pieces = plan.outer.div_ceil(rows_per_piece(plan));
-        Ok(Self(Buffer::scratch::<[f64; 2]>(pieces * plan.channels)?, Buffer::scratch::<T>(4 * plan.channels)?))
+        let pieces = (plan.outer / plan.fold).div_ceil(rows_per_piece(plan));
+        Ok(Self(Buffer::scratch::<[f64; 2]>(pieces * plan.columns())?, Buffer::scratch::<T>(4 * plan.columns())?))
     }
 
     fn parts<T: Real>(&mut self, plan: &Plan) -> (&mut [[f64; 2]], [&mut [T]; 4]) {
-        let mut coefficients = self.1.as_mut_slice().chunks_mut(plan.channels);
+        let mut coefficients = self.1.as_mut_slice().chunks_mut(plan.columns());
         (self.0.as_mut_slice(), std::array::from_fn(|_| coefficients.next().unwrap_or_default()))
     }
 }
 
-/// How many indices of `outer` are summed by one task.
+/// Repeats the channels' coefficients over a folded row.
+fn spread<'a, T: Real>(plan: &Plan, values: &'a mut [T]) -> &'a [T] {
+    (1..plan.fold).for_each(|copy| values.copy_within(..plan.channels, copy * plan.channels));
+    values
+}
+
+/// How many folded rows are summed by one task.
 fn rows_per_piece(plan: &Plan) -> usize {
     match plan.inner {
-        1 => GRAIN.div_ceil(plan.channels).next_multiple_of(4 * ROWS),
+        1 => (GRAIN / plan.columns()).clamp(128, 256),
         inner => (16 * GRAIN).div_ceil(inner),
     }
 }
@@ -96,11 +99,11 @@ fn channel_sums<'a, T: Real, const BACKWARD: bool>(
     plan: &Plan,
     grad: &[T],
     x: &[T],
-    centres: &[T],
+    centres: &mut [T],
     partial: &'a mut [[f64; 2]],
 ) -> &'a [[f64; 2]] {
-    let (channels, together) = (plan.channels, rows_per_piece(plan));
-    let rows = |piece: usize| piece * together..plan.outer.min((piece + 1) * together);
+    let (channels, together, centres) = (plan.columns(), rows_per_piece(plan), spread(plan, centres));
+    let rows = |piece: usize| piece * together..(plan.outer / plan.fold).min((piece + 1) * together);
     let terms = Terms::<T, BACKWARD> { grad, x, centres, channels, inner: plan.inner };
     if plan.inner == 1 {
         threads::for_chunks(partial, channels, |piece, sums| dispatch!(S => terms.interleaved::<S>(rows(piece), sums)));
@@ -112,8 +115,8 @@ fn channel_sums<'a, T: Real, const BACKWARD: bool>(
             }
         });
     }
-    let (totals, rest) = partial.split_at_mut(channels);
-    for sums in rest.chunks(channels) {
+    let (totals, rest) = partial.split_at_mut(plan.channels);
+    for sums in rest.chunks(plan.channels) {
         totals.iter_mut().zip(sums).for_each(|(total, sums)| *total = [total[0] + sums[0], total[1] + sums[1]]);
     }
     totals
@@ -134,17 +137,14 @@ impl<T: Real, const BACKWARD: bool> Terms<'_, T, BACKWARD> {
         const SPAN: usize = 512;
         for (first, totals) in (0..).step_by(SPAN).zip(totals.chunks_mut(SPAN)) {
             let (mut sums, mut dots) = ([T::zero(); SPAN], [T::zero(); SPAN]);
-            for top in rows.clone().step_by(ROWS) {
-                each_vector!(T::Vector<S>, totals.len(), |at| {
-                    let centre = at.after(first).load(self.centres);
-                    let (mut sum, mut dot) = (T::Vector::<S>::zero(), T::Vector::<S>::zero());
-                    for row in top..rows.end.min(top + ROWS) {
-                        let at = at.after(row * self.channels + first);
-                        let centred = at.load(self.x) - centre;
-                        let term = if BACKWARD { at.load(self.grad) } else { centred };
-                        (sum, dot) = (sum + term, term.mul_add(centred, dot));
-                    }
-                    (sum, dot) = (sum + at.load(&sums), dot + at.load(&dots));
+            let len = totals.len().min(SPAN);
+            for start in rows.clone().map(|row| row * self.channels + first) {
+                let (grad, x, centres) =
+                    (&self.grad[start..][..len], &self.x[start..][..len], &self.centres[first..][..len]);
+                each_vector!(T::Vector<S>, len, |at| {
+                    let centred = at.load(x) - at.load(centres);
+                    let term = if BACKWARD { at.load(grad) } else { centred };
+                    let (sum, dot) = (at.load(&sums) + term, term.mul_add(centred, at.load(&dots)));
                     at.store(&mut sums, sum);
                     at.store(&mut dots, dot);
                 });
@@ -181,13 +181,20 @@ impl<T: Real, const BACKWARD: bool> Terms<'_, T, BACKWARD> {
 }
 
 /// `out = (x - centre) scale + offset`, plus `grad × grad_scale` if `BACKWARD`, with coefficients by channel.
-fn combine<T: Real, const BACKWARD: bool>(plan: &Plan, grad: &[T], x: &[T], coefficients: [&[T]; 4], out: &mut [T]) {
-    let run = if plan.inner == 1 { plan.channels } else { plan.inner };
+fn combine<T: Real, const BACKWARD: bool>(
+    plan: &Plan,
+    grad: &[T],
+    x: &[T],
+    coefficients: [&mut [T]; 4],
+    out: &mut [T],
+) {
+    let coefficients = coefficients.map(|values| spread(plan, values));
+    let run = if plan.inner == 1 { plan.columns() } else { plan.inner };
     let runs = GRAIN.div_ceil(run);
     threads::for_chunks(out, runs * run, |piece, out| {
         let start = piece * runs * run;
         let rows = grad[start..].chunks_exact(run).zip(x[start..].chunks_exact(run)).zip(out.chunks_exact_mut(run));
-        let [centres, grad_scales, scales, offsets] = coefficients.map(|values| &values[..plan.channels]);
+        let [centres, grad_scales, scales, offsets] = coefficients;
         dispatch!(S => {
             let mut channel = piece * runs % plan.channels;
             for ((grad, x), out) in rows {

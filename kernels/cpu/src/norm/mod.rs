@@ -109,6 +109,8 @@ struct Plan {
     outer: usize,
     channels: usize,
     inner: usize,
+    /// How many neighbouring indices of `outer` are handled as one row, so that few channels still fill vectors.
+    fold: usize,
     /// The number of statistics in a unit.
     groups: usize,
     /// The number of units in a task.
@@ -131,12 +133,18 @@ impl Plan {
         };
         let together = GRAIN.div_ceil(outer * channels * inner).max(units.div_ceil(Self::MOST_TASKS));
         let order = Sizes::from_slice(if channels_last { &[0, 2, 1] } else { &[0, 1, 2] });
-        Self { norm: *norm, order, units, outer, channels, inner, groups, together }
+        let fold = if inner == 1 { 1 << outer.trailing_zeros().min((256 / channels).max(1).ilog2()) } else { 1 };
+        Self { norm: *norm, order, units, outer, channels, inner, fold, groups, together }
     }
 
     /// The number of elements in a unit.
     fn size(&self) -> usize {
         self.outer * self.channels * self.inner
+    }
+
+    /// The number of channels in a folded row, counting repeats.
+    fn columns(&self) -> usize {
+        self.fold * self.channels
     }
 
     /// The number of channels that share a statistic.
