@@ -162,3 +162,11 @@ pub fn narrower<W: Wide>(dtype: crate::DType) -> fn(&[W], &mut [u8]) {
     }
     with_element!(dtype, T => narrow::<W, T> as fn(&[W], &mut [u8]))
 }
+
+/// The function that widens the bytes of elements of `dtype` into a tile of `W`.
+pub fn widener<W: Wide>(dtype: crate::DType) -> fn(&[u8], &mut [W]) {
+    fn widen<W: Wide, T: Element>(bytes: &[u8], tile: &mut [W]) {
+        tile.iter_mut().zip(bytemuck::cast_slice::<u8, T>(bytes)).for_each(|(to, from)| *to = from.cast());
+    }
+    with_element!(dtype, T => widen::<W, T> as fn(&[u8], &mut [W]))
+}
