@@ -1,0 +1,51 @@
+//! Arguments that stand for tensors.
+
+use super::Sealed;
+use crate::scalar::for_scalar_types;
+use crate::{Result, Scalar, Tensor};
+
+/// A tensor, a `Param`, a `Buffer` or a number, by value or by reference.
+///
+/// A number acts as a zero-dim tensor that takes its precision from the tensors that it meets, as Python's
+/// numbers do in PyTorch: `x.mul(0.5)` is f16 if `x` is.
+pub trait AsTensor: Sealed {
+    #[doc(hidden)]
+    #[track_caller]
+    fn to_tensor(&self) -> Result<Tensor>;
+}
+
+impl Sealed for Tensor {}
+
+impl AsTensor for Tensor {
+    #[inline]
+    fn to_tensor(&self) -> Result<Tensor> {
+        Ok(self.clone())
+    }
+}
+
+impl<T: AsTensor + ?Sized> AsTensor for &T {
+    fn to_tensor(&self) -> Result<Tensor> {
+        (**self).to_tensor()
+    }
+}
+
+impl<T: AsTensor + ?Sized> AsTensor for &mut T {
+    fn to_tensor(&self) -> Result<Tensor> {
+        (**self).to_tensor()
+    }
+}
+
+macro_rules! numbers {
+    ($($type:ty),*) => {$(
+        impl Sealed for $type {}
+
+        impl AsTensor for $type {
+            fn to_tensor(&self) -> Result<Tensor> {
+                Tensor::number(Scalar::from(*self))
+            }
+        }
+    )*};
+}
+
+for_scalar_types!(numbers);
+numbers!(Scalar);

@@ -1,0 +1,118 @@
+//! The CPU back end: one kernel call per primitive.
+
+use std::sync::{Arc, LazyLock};
+
+use smallvec::SmallVec;
+use tapegrad_cpu::{self as kernels, Array, Sizes, copy, elementwise};
+
+use crate::primitive::bitcast;
+use crate::seam::{Outputs, Primitive, Source};
+use crate::tensor::Storage;
+use crate::{DType, Result, Scalar, Tensor};
+
+pub(super) fn run(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Outputs> {
+    static SETTINGS: LazyLock<kernels::Result<()>> =
+        LazyLock::new(|| kernels::threads::configured().and(kernels::simd::Level::configured()).map(drop));
+    SETTINGS.clone()?;
+
+    let x = |index: usize| array(&inputs[index]);
+    let output = match primitive {
+        // Creation and conversion
+        Primitive::Create { source, shape, dtype, device: _ } => create(source, shape, *dtype)?,
+        Primitive::Cast(dtype) => x(0).cast(*dtype)?,
+        Primitive::Bitcast(dtype) => {
+            let layout = |layout: &_| bitcast(layout, x(0).dtype.size(), dtype.size());
+            Array { dtype: *dtype, ..view_or_copy(x(0), layout)? }
+        }
+        Primitive::Copy => row_major_copy(x(0))?,
+
+        // Element-wise ops
+        Primitive::Elementwise { op, dtype } => map(*op, *dtype, inputs)?,
+
+        // Shapes
+        Primitive::View(view) => view_or_copy(x(0), |layout| view.of(layout))?,
+        Primitive::Concat { dim } => copy::concat(&arrays(inputs), *dim)?,
+        Primitive::Assign(spans) => modify(inputs, |target, others| copy::assign(target, spans, others[0]))?,
+
+        // Reductions and scans
+        Primitive::Reduce { op, dims } => kernels::reduce::reduce(*op, x(0), *dims)?,
+
+        // Sorting, searching and indexing
+
+        // Products and convolution
+
+        // Resampling and pooling
+
+        // Fused ops
+
+        // Linear algebra and FFT
+
+        // Ops defined elsewhere
+        Primitive::Custom(op) => return op.forward(inputs),
+    };
+    Ok(outputs([output]))
+}
+
+fn array(tensor: &Tensor) -> &Array {
+    match &tensor.value.storage {
+        Storage::Cpu(array) => array,
+        _ => unreachable!("the inputs are on the CPU"),
+    }
+}
+
+/// Leaves the tensor's clones as they are. The buffer may still be shared with them.
+fn array_mut(tensor: &mut Tensor) -> &mut Array {
+    match &mut Arc::make_mut(&mut tensor.value).storage {
+        Storage::Cpu(array) => array,
+        _ => unreachable!("the inputs are on the CPU"),
+    }
+}
+
+fn arrays(tensors: &[Tensor]) -> SmallVec<[&Array; 4]> {
+    tensors.iter().map(array).collect()
+}
+
+fn outputs(arrays: impl IntoIterator<Item = Array>) -> Outputs {
+    arrays.into_iter().map(Tensor::from).collect()
+}
+
+/// Runs a kernel that changes the first input, and returns that.
+fn modify(inputs: &mut [Tensor], kernel: impl FnOnce(&mut Array, &[&Array]) -> kernels::Result<()>) -> Result<Array> {
+    let (target, others) = inputs.split_at_mut(1);
+    let target = array_mut(&mut target[0]);
+    kernel(target, &arrays(others))?;
+    Ok(target.clone())
+}
+
+fn row_major_copy(x: &Array) -> kernels::Result<Array> {
+    copy::copy(x, x.dtype, &(0..x.layout.rank()).collect::<Sizes>())
+}
+
+fn view_or_copy(x: &Array, view: impl Fn(&kernels::Layout) -> Option<kernels::Layout>) -> Result<Array> {
+    if let Some(layout) = view(&x.layout) {
+        return Ok(x.view(layout));
+    }
+    let x = row_major_copy(x)?;
+    Ok(x.view(view(&x.layout).expect("a fresh row-major array has every view")))
+}
+
+fn map(op: elementwise::Op, dtype: DType, inputs: &mut [Tensor]) -> Result<Array> {
+    let first = &inputs[0];
+    let fits = Arc::strong_count(&first.value) == 1
+        && [first.dtype(), op.output(dtype)] == [dtype; 2]
+        && elementwise::broadcast(inputs.iter().map(Tensor::shape)).is_some_and(|shape| *shape == *first.shape());
+    if fits && array_mut(&mut inputs[0]).is_writable() {
+        return modify(inputs, |target, others| elementwise::update(op, target, others));
+    }
+    Ok(elementwise::map(op, dtype, &arrays(inputs))?)
+}
+
+fn create(source: &Source, shape: &[usize], dtype: DType) -> Result<Array> {
+    Ok(match source {
+        Source::Fill(Scalar::Int(0)) => Array::zeros(dtype, shape)?,
+        Source::Fill(value) => {
+            let value = value.to_array()?.cast(dtype)?;
+            row_major_copy(&value.view(value.layout.broadcast(shape)))?
+        }
+    })
+}

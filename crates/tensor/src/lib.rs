@@ -1,0 +1,29 @@
+//! The tensor and the op set of tapegrad. Depend on `tapegrad`, which re-exports all that is meant for users.
+
+mod args;
+mod backend;
+mod data;
+mod device;
+mod error;
+mod index;
+mod ops;
+mod primitive;
+mod print;
+mod scalar;
+#[doc(hidden)]
+pub mod seam;
+mod tensor;
+
+pub use half::{bf16, f16};
+pub use num_complex::Complex;
+pub use tapegrad_cpu::DType;
+
+pub use args::{AsTensor, Dim, Dims, Int, Ints, Keep, Setting, Shape};
+pub use data::{Data, Element};
+pub use device::Device;
+pub use error::{Error, ErrorKind, Result};
+pub use index::{Ellipsis, Index, NewAxis};
+pub use ops::*;
+pub use print::{PrintOptions, set_printoptions};
+pub use scalar::Scalar;
+pub use tensor::Tensor;

@@ -1,0 +1,111 @@
+//! Changes of dtype, device and memory layout.
+
+use crate::args::Sealed;
+use crate::seam::{Primitive, apply};
+use crate::{DType, Device, Result, Tensor, ensure};
+
+/// What [`Tensor::to`] converts to: a [`DType`], a [`Device`], both as `(device, dtype)`, or a tensor to match.
+pub trait Destination: Sealed {
+    #[doc(hidden)]
+    fn device_and_dtype(&self) -> (Option<Device>, Option<DType>);
+}
+
+impl Sealed for DType {}
+impl Sealed for Device {}
+
+macro_rules! destinations {
+    ($($type:ty, |$value:pat_param| $parts:expr;)*) => {$(
+        impl Destination for $type {
+            fn device_and_dtype(&self) -> (Option<Device>, Option<DType>) {
+                let $value = self;
+                $parts
+            }
+        }
+    )*};
+}
+
+destinations! {
+    DType, |dtype| (None, Some(*dtype));
+    Device, |device| (Some(device.clone()), None);
+    (Device, DType), |(device, dtype)| (Some(device.clone()), Some(*dtype));
+    (&Device, DType), |(device, dtype)| (Some(Device::clone(device)), Some(*dtype));
+    Tensor, |tensor| (Some(tensor.device()), Some(tensor.dtype()));
+}
+
+impl<T: Destination> Destination for &T {
+    fn device_and_dtype(&self) -> (Option<Device>, Option<DType>) {
+        (**self).device_and_dtype()
+    }
+}
+
+impl Tensor {
+    /// The same values in another dtype, on another device, or both. It costs nothing if they are there already.
+    ///
+    /// Floats become integers by truncation, integers wrap, and a complex number loses its imaginary part.
+    #[doc(alias("cast", "to_dtype", "to_device", "type_as", "cpu", "cuda"))]
+    #[track_caller]
+    pub fn to(&self, destination: impl Destination) -> Result<Tensor> {
+        let (device, dtype) = destination.device_and_dtype();
+        self.convert(device, dtype)
+    }
+
+    #[track_caller]
+    fn convert(&self, _device: Option<Device>, dtype: Option<DType>) -> Result<Tensor> {
+        // A scalar argument becomes an ordinary tensor even if it has the dtype already.
+        match dtype.filter(|&dtype| dtype != self.dtype() || self.is_number()) {
+            Some(dtype) => apply("to", Primitive::Cast(dtype), [self.clone()]),
+            None => Ok(self.clone()),
+        }
+    }
+
+    /// The same values in row-major memory of their own: PyTorch's `clone`. Gradients flow through it.
+    ///
+    /// Writes never reach another tensor, so Rust's cheap `clone` nearly always serves. A copy is useful to let go
+    /// of the large parent of a small view.
+    #[track_caller]
+    pub fn copy(&self) -> Result<Tensor> {
+        apply("copy", Primitive::Copy, [self.clone()])
+    }
+
+    /// This tensor if it [is row-major](Self::is_contiguous), and otherwise a copy that is. No op needs it.
+    #[track_caller]
+    pub fn contiguous(&self) -> Result<Tensor> {
+        if self.is_contiguous() { Ok(self.clone()) } else { self.copy() }
+    }
+
+    /// The same bytes read as another dtype: PyTorch's `view(dtype)`. If the element sizes differ, the last
+    /// dimension grows or shrinks to match. Only between a complex type and its parts does a gradient flow.
+    #[track_caller]
+    pub fn view_dtype(&self, dtype: DType) -> Result<Tensor> {
+        let (own, shape) = (self.dtype(), self.shape());
+        if dtype == own {
+            return Ok(self.clone());
+        }
+        let divisible = shape.last().is_some_and(|last| last.wrapping_mul(own.size()).is_multiple_of(dtype.size()));
+        let fits = dtype.size() == own.size() || divisible;
+        ensure!(fits, Shape, "view_dtype", "the last dimension of {own} {shape:?} is not a whole number of {dtype}");
+        if dtype == DType::Bool {
+            // Kernels rely on a stored boolean being 0 or 1.
+            return self.view_dtype(DType::U8)?.to(dtype);
+        }
+        apply("view_dtype", Primitive::Bitcast(dtype), [self.clone()])
+    }
+
+    /// A complex tensor as a real one with a last dimension of 2: the real and the imaginary part.
+    #[doc(alias("as_real"))]
+    #[track_caller]
+    pub fn view_as_real(&self) -> Result<Tensor> {
+        ensure!(self.is_complex(), DType, "view_as_real", "expected a complex tensor, but it is {}", self.dtype());
+        self.unsqueeze(-1)?.view_dtype(self.dtype().to_real())
+    }
+
+    /// The inverse of [`view_as_real`](Self::view_as_real).
+    #[doc(alias("as_complex"))]
+    #[track_caller]
+    pub fn view_as_complex(&self) -> Result<Tensor> {
+        let (op, dtype, shape) = ("view_as_complex", self.dtype(), self.shape());
+        ensure!(matches!(dtype, DType::F32 | DType::F64), DType, op, "expected f32 or f64, but the tensor is {dtype}");
+        ensure!(shape.last() == Some(&2), Shape, op, "the last dimension must have size 2, but the shape is {shape:?}");
+        self.view_dtype(dtype.to_complex())?.squeeze(-1)
+    }
+}

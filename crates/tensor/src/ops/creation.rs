@@ -1,0 +1,89 @@
+//! New tensors.
+
+use crate::seam::{Primitive, Source, apply};
+use crate::{DType, Device, Result, Scalar, Shape, Tensor, options};
+
+options! {
+    /// The dtype and device of a new tensor.
+    CreationOptions {
+        /// The dtype. Without it, the values or the model tensor decide, and otherwise it is f32.
+        dtype: Option<DType>,
+        /// The device. Without it, that of the model tensor, or else the CPU.
+        device: Option<Device>,
+    }
+}
+
+impl CreationOptions {
+    /// Takes both the dtype and the device of `model`.
+    pub fn like(self, model: &Tensor) -> Self {
+        self.dtype(model.dtype()).device(model.device())
+    }
+
+    #[track_caller]
+    pub(crate) fn create(self, op: &'static str, source: Source, shape: impl Shape, dtype: DType) -> Result<Tensor> {
+        let (dtype, device) = (self.dtype.unwrap_or(dtype), self.device.unwrap_or_default());
+        apply(op, Primitive::Create { source, shape: shape.to_sizes(op)?, dtype, device }, [])
+    }
+}
+
+impl Tensor {
+    /// Zeros, in f32 on the CPU.
+    #[track_caller]
+    pub fn zeros(shape: impl Shape) -> Result<Tensor> {
+        Self::zeros_with(shape, |o| o)
+    }
+
+    /// [`zeros`](Self::zeros) of a given dtype or device.
+    #[track_caller]
+    pub fn zeros_with(shape: impl Shape, options: impl FnOnce(CreationOptions) -> CreationOptions) -> Result<Tensor> {
+        options(Default::default()).create("zeros", Source::Fill(0.into()), shape, DType::F32)
+    }
+
+    /// Zeros with this tensor's shape, dtype and device.
+    #[track_caller]
+    pub fn zeros_like(&self) -> Result<Tensor> {
+        Self::zeros_with(self.shape(), |o| o.like(self))
+    }
+
+    /// Ones, in f32 on the CPU.
+    #[track_caller]
+    pub fn ones(shape: impl Shape) -> Result<Tensor> {
+        Self::ones_with(shape, |o| o)
+    }
+
+    /// [`ones`](Self::ones) of a given dtype or device.
+    #[track_caller]
+    pub fn ones_with(shape: impl Shape, options: impl FnOnce(CreationOptions) -> CreationOptions) -> Result<Tensor> {
+        options(Default::default()).create("ones", Source::Fill(1.into()), shape, DType::F32)
+    }
+
+    /// Ones with this tensor's shape, dtype and device.
+    #[track_caller]
+    pub fn ones_like(&self) -> Result<Tensor> {
+        Self::ones_with(self.shape(), |o| o.like(self))
+    }
+
+    /// One value everywhere. Its kind gives the dtype: bool, i64, f32 or complex64.
+    #[doc(alias("fill_constant"))]
+    #[track_caller]
+    pub fn full(shape: impl Shape, value: impl Into<Scalar>) -> Result<Tensor> {
+        Self::full_with(shape, value, |o| o)
+    }
+
+    /// [`full`](Self::full) of a given dtype or device.
+    #[track_caller]
+    pub fn full_with(
+        shape: impl Shape,
+        value: impl Into<Scalar>,
+        options: impl FnOnce(CreationOptions) -> CreationOptions,
+    ) -> Result<Tensor> {
+        let value = value.into();
+        options(Default::default()).create("full", Source::Fill(value), shape, value.default_dtype())
+    }
+
+    /// One value everywhere, with this tensor's shape, dtype and device.
+    #[track_caller]
+    pub fn full_like(&self, value: impl Into<Scalar>) -> Result<Tensor> {
+        Self::full_with(self.shape(), value, |o| o.like(self))
+    }
+}

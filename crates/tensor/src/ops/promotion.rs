@@ -1,0 +1,106 @@
+//! Broadcasting and dtype promotion: the checks in front of every element-wise primitive.
+
+use tapegrad_cpu::elementwise::{Op, Rule, broadcast};
+use tapegrad_cpu::{Layout, Sizes};
+
+use crate::seam::{Primitive, apply, apply_in_place};
+use crate::{DType, Result, Tensor, bail, ensure};
+
+/// The dtype of a result computed from `operands`, as in `torch.result_type`: a zero-dim tensor counts only if it
+/// is a higher kind of number than the others, and a scalar argument only if it is higher than those.
+pub(crate) fn result_type(operands: &[Tensor]) -> DType {
+    let mut tiers = [None::<DType>; 3];
+    for operand in operands {
+        let (tier, dtype) = match operand.dtype() {
+            DType::F64 if operand.is_number() => (2, DType::F32),
+            DType::Complex128 if operand.is_number() => (2, DType::Complex64),
+            dtype => (usize::from(operand.is_number()) + usize::from(operand.dim() == 0), dtype),
+        };
+        tiers[tier] = Some(tiers[tier].map_or(dtype, |known| known.promote(dtype)));
+    }
+    let yield_to = |weak: DType, strong: DType| match () {
+        _ if weak.can_cast(strong) => strong,
+        _ if weak.is_complex() && strong.is_floating_point() => strong.to_complex(),
+        _ => weak,
+    };
+    tiers.into_iter().rev().flatten().reduce(yield_to).unwrap_or(DType::F32)
+}
+
+/// `dtype`, or f32 in place of an integer or boolean type.
+pub(crate) fn inexact(dtype: DType) -> DType {
+    if dtype.is_inexact() { dtype } else { DType::F32 }
+}
+
+/// The shape that `shapes` broadcast to.
+#[track_caller]
+pub(crate) fn broadcast_shape<'a>(
+    op: &'static str,
+    shapes: impl Iterator<Item = &'a [usize]> + Clone,
+) -> Result<Sizes> {
+    let Some(shape) = broadcast(shapes.clone()) else {
+        let shapes: Vec<String> = shapes.map(|shape| format!("{shape:?}")).collect();
+        bail!(Shape, op, "the shapes {} do not broadcast", shapes.join(" and "));
+    };
+    ensure!(Layout::count(&shape).is_ok(), Shape, op, "the number of elements of shape {shape:?} overflows");
+    Ok(shape)
+}
+
+/// Applies an element-wise op, promoting and broadcasting its operands. It reuses the first one's buffer if it can.
+#[track_caller]
+pub fn elementwise<const N: usize>(op: Op, mut operands: [Tensor; N]) -> Result<Tensor> {
+    map(op, &mut operands)
+}
+
+#[track_caller]
+fn map(op: Op, operands: &mut [Tensor]) -> Result<Tensor> {
+    let (dtype, _) = check(op, operands)?;
+    convert(op, dtype, operands)?;
+    let numbers = operands.iter().all(Tensor::is_number);
+    let result = apply(op.name(), Primitive::Elementwise { op, dtype }, operands)?;
+    Ok(if numbers { result.into_number() } else { result })
+}
+
+/// Applies an element-wise op to `target` and `others`, keeping the target's shape and dtype.
+#[track_caller]
+pub(crate) fn elementwise_in_place(op: Op, target: &mut Tensor, others: &[Tensor]) -> Result<()> {
+    let mut operands: crate::seam::Outputs = [&*target].into_iter().chain(others).cloned().collect();
+    let (dtype, shape) = check(op, &operands)?;
+    if *shape != *target.shape() || [dtype, op.output(dtype)] != [target.dtype(); 2] {
+        return target.store(op.name(), map(op, &mut operands)?);
+    }
+    convert(op, dtype, &mut operands)?;
+    drop(operands.remove(0));
+    apply_in_place(op.name(), Primitive::Elementwise { op, dtype }, target, operands)
+}
+
+/// The dtype that the op is computed in, and the shape of its result.
+#[track_caller]
+fn check(op: Op, operands: &[Tensor]) -> Result<(DType, Sizes)> {
+    let (conditions, values) = operands.split_at(usize::from(op.rule() == Rule::Select));
+    if let Some(condition) = conditions.iter().find(|condition| condition.dtype() != DType::Bool) {
+        bail!(DType, op.name(), "the condition must be bool, but is {}", condition.dtype());
+    }
+    let mut dtype = result_type(values);
+    if op.rule() == Rule::Float {
+        dtype = inexact(dtype);
+    }
+    // Arithmetic among scalar arguments gives another, so that a composite loses no precision on them.
+    if dtype.is_inexact() && operands.iter().all(Tensor::is_number) {
+        dtype = dtype.promote(DType::F64);
+    }
+    ensure!(op.accepts(dtype), DType, op.name(), "it is not defined for {dtype}");
+    Ok((dtype, broadcast_shape(op.name(), operands.iter().map(Tensor::shape))?))
+}
+
+#[track_caller]
+fn convert(op: Op, dtype: DType, operands: &mut [Tensor]) -> Result<()> {
+    // Kernels read a scalar at their own precision, so `half * 1e-6` is not rounded twice. But to be compared with
+    // f16 or bf16 values, it must be rounded as they were.
+    let round_numbers = op.rule() == Rule::Test && matches!(dtype, DType::F16 | DType::BF16);
+    for operand in &mut operands[usize::from(op.rule() == Rule::Select)..] {
+        if operand.dtype() != dtype && (round_numbers || !operand.is_number()) {
+            *operand = operand.to(dtype)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,16 @@
+//! Ops that are defined outside the primitive enum.
+
+use crate::seam::Outputs;
+use crate::{Result, Tensor};
+
+/// An op given as functions of tensors.
+pub trait Custom: Send + Sync {
+    /// How many outputs it has.
+    fn output_count(&self) -> usize;
+
+    /// Computes the outputs from inputs that carry no trace.
+    fn forward(&self, inputs: &[Tensor]) -> Result<Outputs>;
+
+    /// Maps one gradient per output to one per input, where `None` means zero.
+    fn backward(&self, grads: &[Tensor], inputs: &[Tensor], outputs: &[Tensor]) -> Result<Vec<Option<Tensor>>>;
+}

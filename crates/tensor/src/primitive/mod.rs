@@ -1,0 +1,69 @@
+//! The closed set of ops that have kernels. Every other op is a composite of these.
+//!
+//! The public op that builds a primitive checks its shapes and dtypes, so back ends and rules may rely on them.
+
+mod composite;
+mod custom;
+mod view;
+
+use std::sync::Arc;
+
+use tapegrad_cpu::{Sizes, elementwise, reduce};
+
+pub use custom::Custom;
+pub(crate) use view::bitcast;
+pub use view::{Spans, View};
+
+use crate::{DType, Device, Scalar};
+
+/// An op that back ends and transforms implement. Each variant's comment gives its inputs and outputs.
+#[derive(Clone, strum::IntoStaticStr, strum::VariantNames)]
+#[allow(missing_docs, reason = "a variant's comment covers its fields")]
+pub enum Primitive {
+    // Creation and conversion
+    /// `[] -> [y]`: a new row-major tensor.
+    Create { source: Source, shape: Sizes, dtype: DType, device: Device },
+    /// `[x] -> [y]`: the values in another dtype.
+    Cast(DType),
+    /// `[x] -> [y]`: the bytes of the last dimension, read as another dtype.
+    Bitcast(DType),
+    /// `[x] -> [y]`: a row-major copy.
+    Copy,
+
+    // Element-wise ops
+    /// `[operands..] -> [y]`: broadcast operands of `dtype`, but for conditions and scalar arguments.
+    Elementwise { op: elementwise::Op, dtype: DType },
+
+    // Shapes
+    /// `[x] -> [y]`: the same elements through other strides.
+    View(View),
+    /// `[parts..] -> [y]`: one or more tensors of one dtype, joined along `dim`.
+    Concat { dim: usize },
+    /// `[target, source] -> [y]`: the target with a slice replaced by the source, which has the slice's shape.
+    Assign(Spans),
+
+    // Reductions and scans
+    /// `[x] -> [y]`: the dimensions in the bit mask `dims` reduced to size 1.
+    Reduce { op: reduce::Op, dims: u64 },
+
+    // Sorting, searching and indexing
+
+    // Products and convolution
+
+    // Resampling and pooling
+
+    // Fused ops
+
+    // Linear algebra and FFT
+
+    // Ops defined elsewhere
+    /// `[inputs..] -> [outputs..]`: an op that brings its own forward and backward functions.
+    Custom(Arc<dyn Custom>),
+}
+
+/// Where the values of a new tensor come from.
+#[derive(Clone, Debug)]
+pub enum Source {
+    /// One value everywhere.
+    Fill(Scalar),
+}

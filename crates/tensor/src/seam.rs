@@ -1,0 +1,181 @@
+//! The one function that every primitive passes through, and the hook by which transforms intercept it.
+//!
+//! This module serves the workspace's other crates. It is no part of the public API, and may change in any release.
+
+use std::any::Any;
+use std::cell::RefCell;
+use std::panic::Location;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Instant;
+
+use smallvec::SmallVec;
+pub use tapegrad_cpu as kernels;
+use tapegrad_cpu::{Array, Layout};
+
+pub use crate::args::{Axes, IntList, OptionalTensor, Sealed};
+pub use crate::ops::promotion::elementwise;
+pub use crate::primitive::*;
+use crate::tensor::Storage;
+use crate::{DType, Device, Result, Tensor, backend, bail};
+
+/// The results of a primitive.
+pub type Outputs = SmallVec<[Tensor; 3]>;
+
+/// What a transform attaches to the tensors that it watches.
+pub trait Trace: Any + Send + Sync {
+    /// The ambient tape is level 0, and each nested transform has a higher one.
+    fn level(&self) -> usize;
+
+    /// Runs a call on behalf of this level, which is the highest among the inputs. It passes the work on to the
+    /// levels below by calling [`Call::run`] on inputs that it has unwrapped. The contract is that of `run`.
+    fn handle(&self, call: &Call<'_>, inputs: &mut [Tensor]) -> Result<Outputs>;
+
+    /// `tensor`, which carries this trace, with its derivatives cut at every level.
+    fn detach(&self, tensor: &Tensor) -> Tensor;
+}
+
+/// One use of a primitive.
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    /// The public op that messages name.
+    pub name: &'static str,
+    /// What to compute.
+    pub primitive: &'a Primitive,
+    /// The user's line.
+    pub caller: &'static Location<'static>,
+}
+
+impl<'a> Call<'a> {
+    /// A call from the caller's line.
+    #[track_caller]
+    pub fn new(name: &'static str, primitive: &'a Primitive) -> Self {
+        Self { name, primitive, caller: Location::caller() }
+    }
+
+    /// Hands the primitive to the highest trace among the inputs, or else to their device.
+    ///
+    /// The inputs are given up: on success, one that nothing else shares may have been overwritten. On failure
+    /// they are as they were.
+    pub fn run(&self, inputs: &mut [Tensor]) -> Result<Outputs> {
+        match inputs.iter().filter_map(|input| input.trace.as_ref()).max_by_key(|trace| trace.level()) {
+            Some(trace) => Arc::clone(trace).handle(self, inputs),
+            None => match OBSERVER.with_borrow(Clone::clone) {
+                Some(observer) => self.run_observed(inputs, &*observer),
+                None => backend::run(self.primitive, inputs),
+            },
+        }
+        .map_err(|error| error.blame(self.name, self.caller))
+    }
+
+    fn run_observed(&self, inputs: &mut [Tensor], observer: &dyn Fn(&Event<'_>)) -> Result<Outputs> {
+        let start = Instant::now();
+        let outputs = backend::run(self.primitive, inputs)?;
+        observer(&Event { call: *self, inputs, outputs: &outputs, start });
+        Ok(outputs)
+    }
+}
+
+/// Runs a primitive that has one result.
+#[track_caller]
+pub fn apply(name: &'static str, primitive: Primitive, mut inputs: impl AsMut<[Tensor]>) -> Result<Tensor> {
+    Ok(Call::new(name, &primitive).run(inputs.as_mut())?.swap_remove(0))
+}
+
+/// Runs a primitive that has `N` results.
+#[track_caller]
+pub fn apply_many<const N: usize>(
+    name: &'static str,
+    primitive: Primitive,
+    mut inputs: impl AsMut<[Tensor]>,
+) -> Result<[Tensor; N]> {
+    let mut outputs = Call::new(name, &primitive).run(inputs.as_mut())?.into_iter();
+    Ok(std::array::from_fn(|_| outputs.next().expect("the primitive has this many results")))
+}
+
+/// Replaces `target` with the result of a primitive on it and `others`, reusing its buffer if nothing shares that.
+/// An error leaves it unchanged.
+#[track_caller]
+pub fn apply_in_place(
+    name: &'static str,
+    primitive: Primitive,
+    target: &mut Tensor,
+    others: impl IntoIterator<Item = Tensor>,
+) -> Result<()> {
+    let mut inputs: Outputs = [target.move_out()].into_iter().chain(others).collect();
+    let (tensor, outcome) = match Call::new(name, &primitive).run(&mut inputs) {
+        Ok(mut outputs) => (outputs.swap_remove(0), Ok(())),
+        Err(error) => (inputs.swap_remove(0), Err(error)),
+    };
+    *target = tensor;
+    outcome
+}
+
+/// The outermost trace of a tensor.
+#[inline]
+pub fn trace(tensor: &Tensor) -> Option<&Arc<dyn Trace>> {
+    tensor.trace.as_ref()
+}
+
+/// Gives a tensor another trace, and returns the one that it had.
+#[inline]
+pub fn replace_trace(tensor: &mut Tensor, trace: Option<Arc<dyn Trace>>) -> Option<Arc<dyn Trace>> {
+    std::mem::replace(&mut tensor.trace, trace)
+}
+
+/// A tensor without elements, for a trace that keeps them itself.
+pub fn absent(shape: &[usize], dtype: DType, device: Device) -> Tensor {
+    Tensor::wrap(Storage::Absent(Array { buffer: Arc::new(device), dtype, layout: Layout::contiguous(shape) }))
+}
+
+/// A tensor's elements in host memory, for the op `name` to read.
+#[track_caller]
+pub fn host_array(name: &'static str, tensor: &Tensor) -> Result<Array> {
+    match &tensor.value.storage {
+        Storage::Cpu(array) => Ok(array.clone()),
+        Storage::Absent(_) => bail!(Autograd, name, "a tensor's values cannot be read under vmap"),
+    }
+}
+
+/// A primitive that a back end has run.
+pub struct Event<'a> {
+    /// What was run.
+    pub call: Call<'a>,
+    /// Its inputs. Their shapes are as they were, but their values may be overwritten.
+    pub inputs: &'a [Tensor],
+    /// Its results.
+    pub outputs: &'a [Tensor],
+    /// When it began.
+    pub start: Instant,
+}
+
+type Observer = Rc<dyn Fn(&Event<'_>)>;
+
+thread_local! {
+    static OBSERVER: RefCell<Option<Observer>> = const { RefCell::new(None) };
+}
+
+/// Shows `observer` every primitive that `body` has a back end run from this thread.
+pub fn observe<R>(observer: Observer, body: impl FnOnce() -> R) -> R {
+    let outer = OBSERVER.replace(Some(observer));
+    let _restore = Finally::new(|| OBSERVER.set(outer));
+    body()
+}
+
+/// Runs a closure when it is dropped, so that thread-local state is restored even by a panic.
+pub struct Finally<F: FnOnce()>(Option<F>);
+
+impl<F: FnOnce()> Finally<F> {
+    /// Schedules `action`.
+    pub fn new(action: F) -> Self {
+        Self(Some(action))
+    }
+}
+
+impl<F: FnOnce()> Drop for Finally<F> {
+    fn drop(&mut self) {
+        if let Some(action) = self.0.take() {
+            action();
+        }
+    }
+}

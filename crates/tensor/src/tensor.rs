@@ -1,0 +1,224 @@
+//! The tensor itself, and what can be asked of it without running an op.
+
+use std::sync::{Arc, LazyLock};
+
+use tapegrad_cpu::{Array, Layout};
+
+use crate::seam::Trace;
+use crate::{DType, Device, Dim, Result, Scalar, bail};
+
+/// An n-dimensional array whose dtype, shape and device are known at run time.
+///
+/// A tensor is a value. Cloning is cheap and views share memory, but a write copies shared memory first, so
+/// changing one tensor never changes another. Strides never affect a result.
+///
+/// ```
+/// # use tapegrad_tensor::*;
+/// let x = Tensor::new([[1.0f32, 2.0], [3.0, 4.0]])?;
+/// let mut y = x.clone();
+/// y.set(s![0, ..], 0.0)?;
+/// assert_eq!((&x * 2.0 + &y).sum(0)?.to_vec::<f32>()?, [11.0, 16.0]);
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use = "ops return a new tensor; the in-place forms end in `_`"]
+pub struct Tensor {
+    pub(crate) value: Arc<Value>,
+    /// The outermost transform that is watching this tensor.
+    pub(crate) trace: Option<Arc<dyn Trace>>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Value {
+    pub(crate) storage: Storage,
+    /// Whether this stands for a [`Scalar`] argument, which yields its precision to any tensor.
+    pub(crate) is_number: bool,
+}
+
+#[derive(Clone)]
+pub(crate) enum Storage {
+    Cpu(Array),
+    /// A shape, dtype and device without elements: under `vmap`, the trace holds those of the whole batch.
+    Absent(Array<Device>),
+}
+
+/// Evaluates `$body` with the array of a storage, whatever its kind of buffer.
+macro_rules! with_array {
+    ($storage:expr, $array:ident => $body:expr) => {
+        match $storage {
+            Storage::Cpu($array) => $body,
+            Storage::Absent($array) => $body,
+        }
+    };
+}
+
+impl Tensor {
+    /// The type of the elements.
+    #[inline]
+    pub fn dtype(&self) -> DType {
+        with_array!(&self.value.storage, array => array.dtype)
+    }
+
+    /// Where the elements live.
+    #[doc(alias("get_device"))]
+    pub fn device(&self) -> Device {
+        match &self.value.storage {
+            Storage::Cpu(_) => Device::cpu(),
+            Storage::Absent(array) => Device::clone(&array.buffer),
+        }
+    }
+
+    /// The size of each dimension.
+    #[inline]
+    pub fn shape(&self) -> &[usize] {
+        &self.layout().shape
+    }
+
+    /// The shape as an array, for destructuring: `let [b, t, c] = x.dims()?`. Another rank is an error.
+    #[track_caller]
+    pub fn dims<const N: usize>(&self) -> Result<[usize; N]> {
+        let Ok(dims) = self.shape().try_into() else {
+            bail!(Shape, "dims", "expected {N} dimensions, but the shape is {:?}", self.shape());
+        };
+        Ok(dims)
+    }
+
+    /// The number of dimensions.
+    #[doc(alias("rank", "ndimension"))]
+    #[inline]
+    pub fn dim(&self) -> usize {
+        self.shape().len()
+    }
+
+    /// The size of one dimension.
+    #[track_caller]
+    pub fn size(&self, dim: impl Dim) -> Result<usize> {
+        Ok(self.shape()[dim.resolve_strictly("size", self.dim())?])
+    }
+
+    /// The number of elements.
+    #[doc(alias("nelement"))]
+    #[inline]
+    pub fn numel(&self) -> usize {
+        self.layout().numel()
+    }
+
+    /// Whether there are no elements.
+    pub fn is_empty(&self) -> bool {
+        self.numel() == 0
+    }
+
+    /// Whether `other` has the same shape.
+    pub fn is_same_size(&self, other: &Tensor) -> bool {
+        self.shape() == other.shape()
+    }
+
+    /// The bytes that one element takes.
+    pub fn element_size(&self) -> usize {
+        self.dtype().size()
+    }
+
+    /// Whether the dtype is a real floating-point type.
+    pub fn is_floating_point(&self) -> bool {
+        self.dtype().is_floating_point()
+    }
+
+    /// Whether the dtype is complex.
+    pub fn is_complex(&self) -> bool {
+        self.dtype().is_complex()
+    }
+
+    /// Whether the dtype is an integer type.
+    pub fn is_integer(&self) -> bool {
+        self.dtype().is_integer()
+    }
+
+    /// The step in memory of each dimension, in elements. An op may return any strides that suit it.
+    pub fn stride(&self) -> &[usize] {
+        &self.layout().strides
+    }
+
+    /// How many elements into its storage the first element lies.
+    pub fn storage_offset(&self) -> usize {
+        self.layout().offset
+    }
+
+    /// Whether the elements lie in row-major order without gaps.
+    pub fn is_contiguous(&self) -> bool {
+        self.layout().is_contiguous()
+    }
+
+    /// Whether the elements lie in column-major order without gaps.
+    pub fn is_fortran_contiguous(&self) -> bool {
+        self.layout().is_ordered(&(0..self.dim()).rev().collect::<Vec<_>>())
+    }
+
+    /// Whether both tensors look at the same block of memory, as a view and its parent do until one is written.
+    #[doc(alias("is_set_to", "storage"))]
+    pub fn shares_storage(&self, other: &Tensor) -> bool {
+        let address = |tensor: &Tensor| with_array!(&tensor.value.storage, array => Arc::as_ptr(&array.buffer).addr());
+        address(self) == address(other)
+    }
+
+    /// The address of the first element on its device, for reading only. It is null under `vmap`.
+    pub fn data_ptr(&self) -> *const u8 {
+        let skipped = self.storage_offset() * self.element_size();
+        match &self.value.storage {
+            Storage::Cpu(array) => array.buffer.as_slice::<u8>().as_ptr().wrapping_add(skipped),
+            Storage::Absent(_) => std::ptr::null(),
+        }
+    }
+
+    /// The same values, cut off from their history: no gradient flows through the result.
+    pub fn detach(&self) -> Tensor {
+        match &self.trace {
+            Some(trace) => trace.detach(self),
+            None => self.clone(),
+        }
+    }
+
+    /// Cuts this tensor off from its history.
+    pub fn detach_(&mut self) {
+        *self = self.detach();
+    }
+
+    #[inline]
+    pub(crate) fn layout(&self) -> &Layout {
+        with_array!(&self.value.storage, array => &array.layout)
+    }
+
+    #[inline]
+    pub(crate) fn wrap(storage: Storage) -> Self {
+        Self { value: Arc::new(Value { storage, is_number: false }), trace: None }
+    }
+
+    /// A scalar argument as a tensor.
+    pub(crate) fn number(value: Scalar) -> Result<Self> {
+        Ok(Self::from(value.to_array()?).into_number())
+    }
+
+    pub(crate) fn into_number(mut self) -> Self {
+        Arc::make_mut(&mut self.value).is_number = true;
+        self
+    }
+
+    /// Whether this stands for a scalar argument.
+    #[inline]
+    pub(crate) fn is_number(&self) -> bool {
+        self.value.is_number
+    }
+
+    /// Moves the tensor out, so that an op can reuse its buffer, and leaves a placeholder.
+    pub(crate) fn move_out(&mut self) -> Tensor {
+        static PLACEHOLDER: LazyLock<Tensor> = LazyLock::new(|| crate::seam::absent(&[0], DType::F32, Device::cpu()));
+        std::mem::replace(self, PLACEHOLDER.clone())
+    }
+}
+
+#[doc(hidden)]
+impl From<Array> for Tensor {
+    #[inline]
+    fn from(array: Array) -> Self {
+        Self::wrap(Storage::Cpu(array))
+    }
+}

@@ -1,0 +1,4 @@
+//! Values, edges and errors of the ops. Their gradients are checked by the op table in `tapegrad-autograd`.
+
+mod basics;
+mod print;
