@@ -1,0 +1,90 @@
+//! Ops whose derivative the user gives.
+
+use std::fmt;
+use std::sync::Arc;
+
+use tapegrad_tensor::seam::{self, Custom, Outputs, Primitive};
+use tapegrad_tensor::{AsTensor, Result, Tensor, ensure};
+
+use crate::Autograd;
+
+/// An op from `N` tensors to `M`, with a backward closure of your own. Check it with [`gradcheck`](crate::gradcheck).
+///
+/// ```
+/// # use {tapegrad_autograd::*, tapegrad_tensor::*};
+/// let softplus = CustomOp::new(
+///     "softplus",
+///     |[x]| Ok([x.exp()?.add(1)?.log()?]),
+///     |[g], [x], [y]| Ok([g.mul(x.sub(y)?.exp()?)?]),
+/// );
+/// gradcheck(|[x]| softplus.call([x]), [Tensor::new([-1.0, 0.5])?])?;
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone)]
+pub struct CustomOp<const N: usize, const M: usize>(Closures);
+
+type Forward = dyn Fn(&[Tensor]) -> Result<Outputs> + Send + Sync;
+type Backward = dyn Fn([&[Tensor]; 3]) -> Result<Vec<Option<Tensor>>> + Send + Sync;
+
+#[derive(Clone)]
+struct Closures {
+    name: &'static str,
+    outputs: usize,
+    forward: Arc<Forward>,
+    backward: Arc<Backward>,
+}
+
+fn exactly<const N: usize>(tensors: &[Tensor]) -> &[Tensor; N] {
+    tensors.try_into().expect("the op's type fixes the count")
+}
+
+impl<const N: usize, const M: usize> CustomOp<N, M> {
+    /// `forward` maps the inputs to the outputs. It is not recorded, so it may read values and compute as it likes.
+    ///
+    /// `backward` is given the outputs' gradients, the inputs and the outputs. It returns one gradient per input: a
+    /// tensor, or an `Option` in which `None` is zero. If it uses only tensor ops, the op has higher derivatives too.
+    pub fn new<G: Into<Option<Tensor>>>(
+        name: &'static str,
+        forward: impl Fn(&[Tensor; N]) -> Result<[Tensor; M]> + Send + Sync + 'static,
+        backward: impl Fn(&[Tensor; M], &[Tensor; N], &[Tensor; M]) -> Result<[G; N]> + Send + Sync + 'static,
+    ) -> Self {
+        Self(Closures {
+            name,
+            outputs: M,
+            forward: Arc::new(move |inputs| Ok(forward(exactly(inputs))?.into_iter().collect())),
+            backward: Arc::new(move |[grads, inputs, outputs]| {
+                Ok(backward(exactly(grads), exactly(inputs), exactly(outputs))?.map(Into::into).into())
+            }),
+        })
+    }
+
+    /// Runs the op, and records it if an input is tracked.
+    #[track_caller]
+    pub fn call(&self, inputs: [impl AsTensor; N]) -> Result<[Tensor; M]> {
+        let inputs: Vec<Tensor> = inputs.iter().map(AsTensor::to_tensor).collect::<Result<_>>()?;
+        seam::apply_many(self.0.name, Primitive::Custom(Arc::new(self.0.clone())), inputs)
+    }
+}
+
+impl<const N: usize, const M: usize> fmt::Debug for CustomOp<N, M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("CustomOp").field(&self.0.name).finish()
+    }
+}
+
+impl Custom for Closures {
+    fn forward(&self, inputs: &[Tensor]) -> Result<Outputs> {
+        let outputs = (self.forward)(inputs)?;
+        let lost = outputs.iter().any(Tensor::is_tracked);
+        ensure!(!lost, Autograd, self.name, "it uses a tracked tensor that is not an input; pass it in, or detach it");
+        Ok(outputs)
+    }
+
+    fn backward(&self, grads: &[Tensor], inputs: &[Tensor], outputs: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
+        (self.backward)([grads, inputs, outputs])
+    }
+
+    fn output_count(&self) -> usize {
+        self.outputs
+    }
+}

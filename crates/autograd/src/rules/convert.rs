@@ -1,0 +1,15 @@
+//! The rules of conversions.
+
+use tapegrad_tensor::DType;
+
+use crate::tape::Rule;
+
+pub(super) fn cast(rule: Rule<'_>, to: DType) -> Rule<'_> {
+    let from = rule.inputs[0].dtype();
+    if to.is_inexact() { rule.input(0, [], move |g, []| g.to(from)) } else { rule.constant() }
+}
+
+pub(super) fn bitcast(rule: Rule<'_>, to: DType) -> Rule<'_> {
+    let from = rule.inputs[0].dtype();
+    if to.to_real() == from.to_real() { rule.input(0, [], move |g, []| g.view_dtype(from)) } else { rule.constant() }
+}

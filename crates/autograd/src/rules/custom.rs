@@ -1,0 +1,27 @@
+//! The rule of an op that brings its own backward function.
+
+use std::sync::Arc;
+
+use tapegrad_tensor::seam::Custom;
+use tapegrad_tensor::{Result, Tensor};
+
+use crate::gradients::check_fit;
+use crate::tape::{Kept, Rule};
+
+pub(super) fn rule<'a>(rule: Rule<'a>, op: &Arc<dyn Custom>) -> Rule<'a> {
+    let (op, count) = (Arc::clone(op), rule.inputs.len());
+    let everything: Vec<Kept> = (0..count).map(Kept::In).chain((0..op.output_count()).map(Kept::Out)).collect();
+    rule.jointly(&everything, move |step, kept| {
+        let (inputs, outputs) = kept.split_at(count);
+        let grad = |(index, output): (usize, &Tensor)| step.grad(index).map_or_else(|| output.zeros_like(), Ok);
+        let grads = outputs.iter().enumerate().map(grad).collect::<Result<Vec<_>>>()?;
+        for (index, grad) in op.backward(&grads, inputs, outputs)?.into_iter().enumerate() {
+            if step.wants(index) {
+                let grad = grad.map_or_else(|| inputs[index].zeros_like(), Ok)?;
+                check_fit("", &grad, &inputs[index]).map_err(|error| error.within(format_args!("input {index}")))?;
+                step.give(index, grad);
+            }
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,48 @@
+//! One backward rule per primitive. Rules are written in ops, so recording them gives higher derivatives.
+//!
+//! For complex tensors a rule follows PyTorch: it multiplies the gradient by the conjugate of the derivative.
+
+mod convert;
+mod custom;
+mod elementwise;
+mod join;
+mod reduce;
+mod view;
+
+use tapegrad_tensor::seam::Primitive;
+
+use crate::tape::Rule;
+
+pub(crate) fn rule<'a>(primitive: &Primitive, rule: Rule<'a>) -> Rule<'a> {
+    match primitive {
+        // Creation and conversion
+        Primitive::Create { .. } => rule.constant(),
+        Primitive::Cast(dtype) => convert::cast(rule, *dtype),
+        Primitive::Bitcast(dtype) => convert::bitcast(rule, *dtype),
+        Primitive::Copy => rule.input(0, [], |g, []| Ok(g)),
+
+        // Element-wise ops
+        Primitive::Elementwise { op, dtype } => elementwise::rule(rule, *op, *dtype),
+
+        // Shapes
+        Primitive::View(view) => view::rule(rule, view),
+        Primitive::Concat { dim } => join::concat(rule, *dim),
+        Primitive::Assign(spans) => view::assign(rule, spans),
+
+        // Reductions and scans
+        Primitive::Reduce { op, dims } => reduce::rule(rule, *op, *dims),
+
+        // Sorting, searching and indexing
+
+        // Products and convolution
+
+        // Resampling and pooling
+
+        // Fused ops
+
+        // Linear algebra and FFT
+
+        // Ops defined elsewhere
+        Primitive::Custom(op) => custom::rule(rule, op),
+    }
+}

@@ -1,0 +1,42 @@
+//! Gradients on their way back, in forms that cost no more than the part of the tensor that was used.
+
+use tapegrad_tensor::seam::kernels::Sizes;
+use tapegrad_tensor::seam::kernels::elementwise::Op;
+use tapegrad_tensor::seam::{Primitive, Spans, View, apply, elementwise};
+use tapegrad_tensor::{Result, Tensor};
+
+/// One contribution to a tensor's gradient.
+pub(crate) enum Gradient {
+    Dense(Tensor),
+    /// Zeros of `shape`, but for `values` in a slice.
+    Slice {
+        shape: Sizes,
+        spans: Spans,
+        values: Tensor,
+    },
+}
+
+impl From<Tensor> for Gradient {
+    fn from(tensor: Tensor) -> Self {
+        Self::Dense(tensor)
+    }
+}
+
+impl Gradient {
+    /// Adds this to a running total, in place unless the total is shared.
+    pub(crate) fn add_to(self, total: Option<Tensor>) -> Result<Tensor> {
+        match (self, total) {
+            (Self::Dense(grad), None) => Ok(grad),
+            (Self::Dense(grad), Some(total)) => elementwise(Op::Add, [total, grad]),
+            (Self::Slice { shape, spans, values }, None) => {
+                let zeros = Tensor::zeros_with(shape, |o| o.like(&values))?;
+                apply("backward", Primitive::Assign(spans), [zeros, values])
+            }
+            (Self::Slice { spans, values, .. }, Some(total)) => {
+                let part = apply("backward", Primitive::View(View::Slice(spans.clone())), [total.clone()])?;
+                let sum = elementwise(Op::Add, [values, part])?;
+                apply("backward", Primitive::Assign(spans), [total, sum])
+            }
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! The backward pass: the entries that the outputs reach, newest first.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use tapegrad_tensor::{Error, Result, Tensor, bail};
+
+use super::entry::Entry;
+use super::rule::{Part, Step};
+use super::{Gradient, Kept, Key, Link, Recorded};
+use crate::mode;
+
+/// The tensors whose gradients are asked for. Only what leads to them is computed.
+pub(crate) struct Targets {
+    /// Whether every leaf is one.
+    pub(crate) leaves: bool,
+    pub(crate) named: Vec<Key>,
+}
+
+/// One backward pass.
+pub(crate) struct Replay {
+    /// Which tape it is.
+    pub(crate) level: usize,
+    pub(crate) targets: Targets,
+    /// Whether closures stay for another pass.
+    pub(crate) retain: bool,
+    /// Whether the pass is itself recorded.
+    pub(crate) record: bool,
+}
+
+/// An entry that the pass reaches.
+struct Visit {
+    entry: Arc<Entry>,
+    /// Whether a target is this entry or lies behind it.
+    needed: bool,
+    /// How many links to it have yet to be replayed.
+    waiting: usize,
+    /// The total so far for each output.
+    grads: SmallVec<[Option<Tensor>; 1]>,
+}
+
+/// The visits, oldest first.
+struct Visits(Vec<Visit>);
+
+impl Visits {
+    fn position(&self, link: &Link) -> Option<usize> {
+        self.0.binary_search_by_key(&link.entry.number, |visit| visit.entry.number).ok()
+    }
+
+    fn needed(&self, source: &Option<Link>) -> Option<usize> {
+        self.position(source.as_ref()?).filter(|&position| self.0[position].needed)
+    }
+}
+
+impl Visit {
+    fn add(&mut self, output: usize, gradient: Gradient) -> Result<()> {
+        if self.grads.len() <= output {
+            self.grads.resize(output + 1, None);
+        }
+        self.grads[output] = Some(gradient.add_to(self.grads[output].take())?);
+        Ok(())
+    }
+}
+
+impl Replay {
+    /// Propagates `seeds` back, and calls `finish` with each target's gradient as soon as it is complete.
+    pub(crate) fn run(
+        &self,
+        seeds: Vec<(Link, Tensor)>,
+        finish: &mut dyn FnMut(Key, Tensor) -> Result<()>,
+    ) -> Result<()> {
+        mode::with_recording(self.level, self.record, || {
+            let mut visits = self.plan(&seeds);
+            for (link, seed) in seeds {
+                if let Some(position) = visits.position(&link) {
+                    visits.0[position].add(link.output, seed.into())?;
+                }
+            }
+            while let Some(mut visit) = visits.0.pop() {
+                self.report(&mut visit, finish)?;
+                if visit.needed && !visit.entry.is_leaf() {
+                    let entry = Arc::clone(&visit.entry);
+                    self.step(visit, &mut visits, finish).map_err(|error| blame(error, &entry))?;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn is_target(&self, entry: &Entry, output: Option<usize>) -> bool {
+        let names = |key: &Key| key.0 == entry.number && output.is_none_or(|output| key.1 == output);
+        (self.targets.leaves && entry.is_leaf()) || self.targets.named.iter().any(names)
+    }
+
+    fn plan(&self, seeds: &[(Link, Tensor)]) -> Visits {
+        // Nothing older than the oldest target can lead to one.
+        let named = self.targets.named.iter().map(|key| key.0);
+        let oldest = if self.targets.leaves { 0 } else { named.min().unwrap_or(u64::MAX) };
+        let mut frontier: BTreeMap<u64, (&Arc<Entry>, usize)> =
+            seeds.iter().map(|(link, _)| (link.entry.number, (&link.entry, 0))).collect();
+        let mut visits = Vec::new();
+        while let Some((_, (entry, waiting))) = frontier.pop_last().filter(|&(number, _)| number >= oldest) {
+            for source in entry.sources.iter().flatten() {
+                frontier.entry(source.entry.number).or_insert((&source.entry, 0)).1 += 1;
+            }
+            visits.push(Visit { entry: Arc::clone(entry), needed: false, waiting, grads: SmallVec::new() });
+        }
+        visits.reverse();
+        let mut visits = Visits(visits);
+        for position in 0..visits.0.len() {
+            let entry = &visits.0[position].entry;
+            let needed = self.is_target(entry, None) || entry.sources.iter().any(|link| visits.needed(link).is_some());
+            visits.0[position].needed = needed;
+        }
+        visits
+    }
+
+    /// Hands over those of a finished visit's gradients that are targets.
+    fn report(&self, visit: &mut Visit, finish: &mut dyn FnMut(Key, Tensor) -> Result<()>) -> Result<()> {
+        let entry = &visit.entry;
+        for (output, grad) in visit.grads.iter_mut().enumerate().filter(|&(i, _)| self.is_target(entry, Some(i))) {
+            if let Some(grad) = if entry.is_leaf() { grad.take() } else { grad.clone() } {
+                finish((entry.number, output), grad)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Replays one entry, and adds what it gives to its sources.
+    fn step(&self, visit: Visit, visits: &mut Visits, finish: &mut dyn FnMut(Key, Tensor) -> Result<()>) -> Result<()> {
+        let Visit { entry, mut grads, .. } = visit;
+        let positions: SmallVec<[_; 3]> = entry.sources.iter().map(|source| visits.needed(source)).collect();
+        let wanted: SmallVec<[bool; 8]> = positions.iter().map(Option::is_some).collect();
+        if grads.iter().any(Option::is_some) && wanted.contains(&true) {
+            for (index, gradient) in self.run_closures(&entry, &mut grads, &wanted)? {
+                if let (Some(position), Some(link)) = (positions[index], &entry.sources[index]) {
+                    visits.0[position].add(link.output, gradient)?;
+                }
+            }
+        }
+        for source in positions.into_iter().flatten() {
+            let source = &mut visits.0[source];
+            source.waiting -= 1;
+            if source.waiting == 0 && source.entry.is_leaf() {
+                self.report(source, finish)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn run_closures(
+        &self,
+        entry: &Arc<Entry>,
+        grads: &mut [Option<Tensor>],
+        wanted: &[bool],
+    ) -> Result<SmallVec<[(usize, Gradient); 3]>> {
+        let Some(parts) = (if self.retain { entry.parts.lock().clone() } else { entry.parts.lock().take() }) else {
+            bail!(Autograd, "backward", "an earlier pass has released this tape; give that one `retain_graph(true)`");
+        };
+        let is_served = |index| parts.iter().any(|part| part.serves.is_none_or(|served| served == index));
+        if let Some(index) = (0..wanted.len()).find(|&index| wanted[index] && !is_served(index)) {
+            bail!(Autograd, entry.name, "it has no derivative with respect to input {index}");
+        }
+        let mut given = SmallVec::new();
+        let mut due = parts.iter().filter(|part| part.serves.is_none_or(|index| wanted[index])).peekable();
+        while let Some(part) = due.next() {
+            let mut step = Step { grads, is_last: due.peek().is_none(), wanted, given: &mut given };
+            (part.closure)(&mut step, &self.restore(entry, part))?;
+        }
+        Ok(given)
+    }
+
+    /// The tensors that a closure kept, with the entry's own outputs back on the tape if this pass is recorded.
+    fn restore(&self, entry: &Arc<Entry>, part: &Part) -> SmallVec<[Tensor; 3]> {
+        let restore = |(kept, tensor): &(Kept, Option<Tensor>)| {
+            let mut tensor = tensor.clone().expect("kept outputs are filled in when the op is recorded");
+            if let Kept::Out(output) = *kept
+                && self.record
+                && tensor.dtype().is_inexact()
+            {
+                Recorded::attach(&mut tensor, Link { entry: Arc::clone(entry), output }, self.level);
+            }
+            tensor
+        };
+        part.kept.iter().map(restore).collect()
+    }
+}
+
+/// Points an error of the backward pass at the forward call.
+fn blame(error: Error, entry: &Entry) -> Error {
+    error.within(format_args!("the backward pass of {}", entry.name)).blame(entry.name, entry.caller)
+}
