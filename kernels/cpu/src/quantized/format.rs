@@ -84,36 +84,40 @@ pub(super) const MOST_VALUES: usize = 256;
 /// The most groups in a block.
 pub(super) const MOST_GROUPS: usize = 16;
 
-/// The layout of one block. Positions are in bytes.
-pub(super) struct Block {
-    pub(super) len: usize,
-    pub(super) bytes: usize,
+/// The layout of one block of `len` values. Positions are in bytes.
+#[allow(missing_docs, reason = "the comment above covers the fields")]
+pub struct Block {
+    pub len: usize,
+    pub bytes: usize,
     /// The values that share a scale.
-    pub(super) group: usize,
-    pub(super) levels: Integers,
-    pub(super) scales: Scales,
+    pub group: usize,
+    pub levels: Integers,
+    pub scales: Scales,
 }
 
 /// Integers whose low and high bits lie apart. `zero` is the stored form of 0.
 #[derive(Clone, Copy)]
-pub(super) struct Integers {
-    pub(super) low: Plane,
-    pub(super) high: Option<Plane>,
-    pub(super) zero: u8,
+#[allow(missing_docs, reason = "the comment above covers the fields")]
+pub struct Integers {
+    pub low: Plane,
+    pub high: Option<Plane>,
+    pub zero: u8,
 }
 
 /// Bit fields from position `at`: `run` neighbours fill the lowest bits of `run` bytes, the next ones the bits
 /// above those, and so on until the bytes are full. Fields of 8 bits are signed.
 #[derive(Clone, Copy)]
-pub(super) struct Plane {
-    pub(super) at: usize,
-    pub(super) bits: usize,
-    pub(super) run: usize,
+#[allow(missing_docs, reason = "the comment above covers the fields")]
+pub struct Plane {
+    pub at: usize,
+    pub bits: usize,
+    pub run: usize,
 }
 
 /// Where the scales and offsets lie.
 #[derive(Clone, Copy)]
-pub(super) enum Scales {
+#[allow(missing_docs, reason = "the comment above covers the fields")]
+pub enum Scales {
     /// The block starts with an `f16` scale.
     Half,
     /// The block starts with an `f16` scale and an `f16` offset.
@@ -151,7 +155,7 @@ const Q3K_SCALES: Scales = Scales::Signed { unit: 108, multiples: split(plane(96
 const Q6K_SCALES: Scales = Scales::Signed { unit: 208, multiples: whole(plane(192, 8, 16), 0) };
 
 /// In the order of [`QFormat`].
-pub(super) const BLOCKS: [Block; 12] = [
+pub const BLOCKS: [Block; 12] = [
     block(32, 18, 32, whole(plane(2, 4, 16), 8), Scales::Half),
     block(32, 20, 32, whole(plane(4, 4, 16), 0), Scales::HalfAndOffset),
     block(32, 22, 32, split(plane(6, 4, 16), plane(2, 1, 1), 16), Scales::Half),

@@ -9,9 +9,8 @@ mod decode;
 mod encode;
 mod format;
 
-pub use format::QFormat;
+pub use format::{BLOCKS, Block, Integers, Plane, QFormat, Scales};
 
-use self::format::BLOCKS;
 use crate::matmul::{Matrix, add_product};
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Array, Buffer, DType, Result, Sizes};
