@@ -6,6 +6,7 @@ mod convert;
 mod custom;
 mod elementwise;
 mod join;
+mod quantized;
 mod reduce;
 mod view;
 
@@ -41,6 +42,10 @@ pub(crate) fn rule<'a>(primitive: &Primitive, rule: Rule<'a>) -> Rule<'a> {
         // Fused ops
 
         // Linear algebra and FFT
+
+        // Quantized tensors
+        Primitive::Dequantize(_) => rule.constant(),
+        Primitive::QuantizedMatmul { format, transposed } => quantized::matmul(rule, *format, *transposed),
 
         // Ops defined elsewhere
         Primitive::Custom(op) => custom::rule(rule, op),

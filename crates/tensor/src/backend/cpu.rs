@@ -47,6 +47,12 @@ pub(super) fn run(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Output
 
         // Linear algebra and FFT
 
+        // Quantized tensors
+        Primitive::Dequantize(format) => kernels::quantized::dequantize(x(0), *format)?,
+        Primitive::QuantizedMatmul { format, transposed } => {
+            kernels::quantized::matmul(x(0), x(1), *format, *transposed)?
+        }
+
         // Ops defined elsewhere
         Primitive::Custom(op) => return op.forward(inputs),
     };

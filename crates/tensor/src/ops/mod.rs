@@ -8,10 +8,12 @@ mod indexing;
 mod join;
 mod operators;
 pub(crate) mod promotion;
+mod quantized;
 mod reduce;
 pub(crate) mod view;
 
 pub use convert::*;
 pub use creation::*;
+pub use quantized::*;
 pub use reduce::*;
 pub use view::SliceOptions;

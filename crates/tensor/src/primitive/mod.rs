@@ -56,6 +56,12 @@ pub enum Primitive {
 
     // Linear algebra and FFT
 
+    // Quantized tensors
+    /// `[blocks] -> [y]`: the `f32` values of rows of blocks.
+    Dequantize(crate::QFormat),
+    /// `[x, blocks] -> [y]`: `x @ wᵀ` if `transposed` and otherwise `x @ w`, for the matrix `w` in the blocks.
+    QuantizedMatmul { format: crate::QFormat, transposed: bool },
+
     // Ops defined elsewhere
     /// `[inputs..] -> [outputs..]`: an op that brings its own forward and backward functions.
     Custom(Arc<dyn Custom>),

@@ -2,3 +2,4 @@
 
 mod basics;
 mod print;
+mod quantized;

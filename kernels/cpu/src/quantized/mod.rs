@@ -1,7 +1,7 @@
 //! Tensors stored in GGML's block formats, and products with them.
 //!
 //! The blocks of a tensor are a `u8` array whose last dimension holds the bytes of one row. Products decode
-//! blocks as they go and leave the activations in `f32`, so they equal the product with the dequantized matrix
+//! blocks as they go and do not round the activations, so they equal the product with the dequantized matrix
 //! but for the order of summation.
 
 mod bytes;
@@ -13,7 +13,7 @@ pub use format::{BLOCKS, Block, Integers, Plane, QFormat, Scales};
 
 use crate::matmul::{Matrix, add_product};
 use crate::threads::{self, Disjoint, GRAIN};
-use crate::{Array, Buffer, DType, Result, Sizes};
+use crate::{Array, Buffer, DType, Real, Result, Sizes};
 
 /// Up to this many rows of activations, decoding again for each is cheaper than storing what was decoded.
 const FEW_ROWS: usize = 4;
@@ -52,13 +52,14 @@ pub fn dequantize(blocks: &Array, format: QFormat) -> Result<Array> {
 pub fn matmul(x: &Array, blocks: &Array, format: QFormat, transposed: bool) -> Result<Array> {
     let weights = Weights::new(blocks, format)?;
     let (depth, width) = (last(x), if transposed { blocks.shape()[0] } else { weights.cols });
-    let mut out = Array::zeros(DType::F32, &with_last(x, width))?;
+    let dtype = x.dtype.promote(DType::F32);
+    let mut out = Array::zeros(dtype, &with_last(x, width))?;
     if out.numel() > 0 && depth > 0 {
-        let single = x.arranged(DType::F32, &(0..x.shape().len()).collect::<Sizes>())?;
-        let values = &single.data()[..x.numel()];
-        match weights.kernels.dot.filter(|_| transposed && values.len() <= FEW_ROWS * depth) {
-            Some(dot) => weights.dot_rows(dot, values, out.data_mut()),
-            None => weights.multiply_tiles(values, [depth, width], transposed, out.data_mut())?,
+        let (wide, len) = (x.arranged(dtype, &(0..x.shape().len()).collect::<Sizes>())?, x.numel());
+        match weights.kernels.dot.filter(|_| transposed && len <= FEW_ROWS * depth) {
+            _ if dtype == DType::F64 => weights.multiply_tiles::<f64>(&wide, transposed, &mut out)?,
+            Some(dot) => weights.dot_rows(dot, &wide.data()[..len], out.data_mut()),
+            None => weights.multiply_tiles::<f32>(&wide, transposed, &mut out)?,
         }
     }
     out.cast(x.dtype)
@@ -123,26 +124,29 @@ impl Weights {
     }
 
     /// A task makes one tile of the result, from one tile of the weights at a time.
-    fn multiply_tiles(&self, x: &[f32], [depth, width]: [usize; 2], transposed: bool, out: &mut [f32]) -> Result<()> {
-        let (height, across, out) = (x.len() / depth, width.div_ceil(TILE), Disjoint::new(out));
-        let (x, span) =
-            (Matrix::dense(x, height, depth), |index, size: usize| index * TILE..size.min((index + 1) * TILE));
+    fn multiply_tiles<T: Real>(&self, x: &Array, transposed: bool, out: &mut Array) -> Result<()> {
+        let (height, depth, width) = (x.numel() / last(x), last(x), last(out));
+        let (x, across, out) =
+            (Matrix::dense(x.data::<T>(), height, depth), width.div_ceil(TILE), Disjoint::new(out.data_mut()));
+        let span = |index, size: usize| index * TILE..size.min((index + 1) * TILE);
         threads::try_for_each(height.div_ceil(TILE) * across, |task| {
             let (rows, cols) = (span(task / across, height), span(task % across, width));
-            let mut scratch = Buffer::scratch::<f32>(2 * TILE * TILE)?;
-            let (tile, sums) = scratch.as_mut_slice::<f32>().split_at_mut(TILE * TILE);
+            let mut scratch = Buffer::scratch::<T>(2 * TILE * TILE)?;
+            let (tile, sums) = scratch.as_mut_slice::<T>().split_at_mut(TILE * TILE);
             let sums = &mut sums[..rows.len() * cols.len()];
-            sums.fill(0.0);
+            sums.fill(T::zero());
+            let singles = &mut [0.0; TILE];
             for terms in (0..depth.div_ceil(TILE)).map(|index| span(index, depth)) {
                 let (down, along) = if transposed { (&cols, &terms) } else { (&terms, &cols) };
                 for (row, line) in down.clone().zip(tile.chunks_mut(along.len())) {
-                    self.decode(row * self.cols + along.start, line);
+                    self.decode(row * self.cols + along.start, &mut singles[..line.len()]);
+                    line.iter_mut().zip(&*singles).for_each(|(to, &from)| *to = T::narrow(from));
                 }
                 let tile = Matrix::dense(tile, down.len(), along.len());
                 add_product(
                     sums,
                     cols.len(),
-                    1.0,
+                    T::one(),
                     x.block(rows.clone(), terms),
                     if transposed { tile.t() } else { tile },
                 );

@@ -31,6 +31,7 @@ macro_rules! families {
 
 families! {
     elementwise,
+    quantized,
     reduce,
     view,
 }

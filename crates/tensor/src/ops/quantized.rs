@@ -1,0 +1,126 @@
+//! Weights stored in a few bits each.
+
+use std::fmt;
+
+pub use tapegrad_cpu::quantized::QFormat;
+use tapegrad_cpu::{Layout, Sizes, quantized};
+
+use crate::seam::{Primitive, apply, host_array};
+use crate::{AsTensor, DType, Device, Error, Result, Tensor, bail, ensure};
+
+/// A constant tensor stored in one of GGML's block formats, such as a weight matrix from a GGUF file.
+///
+/// Its last dimension is a whole number of [blocks](QFormat::block_len). Cloning is cheap.
+///
+/// ```
+/// # use tapegrad_tensor::*;
+/// let weight = QTensor::quantize(Tensor::ones([10, 64])?, QFormat::Q4_0)?;
+/// let y = weight.matmul_t(Tensor::ones([3, 64])?)?;
+/// assert_eq!((y.shape(), y.to_vec::<f32>()?[0]), (&[3, 10][..], 64.0));
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone)]
+pub struct QTensor {
+    blocks: Tensor,
+    format: QFormat,
+    shape: Sizes,
+}
+
+impl QTensor {
+    /// The nearest values that `format` can hold, on the device of `tensor`. No gradient flows back to it.
+    ///
+    /// NaN, infinities and values too large for a block's `f16` scale are errors in the block formats.
+    #[track_caller]
+    pub fn quantize(tensor: impl AsTensor, format: QFormat) -> Result<QTensor> {
+        Self::from_values(&tensor.to_tensor()?, format)
+    }
+
+    #[track_caller]
+    fn from_values(x: &Tensor, format: QFormat) -> Result<QTensor> {
+        let (op, shape, len) = ("quantize", x.shape(), format.block_len());
+        ensure!(x.is_floating_point(), DType, op, "expected a floating-point tensor, but it is {}", x.dtype());
+        let fits = shape.last().is_some_and(|last| last.is_multiple_of(len));
+        ensure!(
+            fits,
+            Shape,
+            op,
+            "{format} needs a last dimension that is a multiple of {len}, but the shape is {shape:?}"
+        );
+        match quantized::quantize(&host_array(op, x)?, format) {
+            Ok(blocks) => Self::from_blocks(Tensor::from(blocks).to(x.device())?, format),
+            Err(error) => Err(Error::from(error).blame(op, std::panic::Location::caller())),
+        }
+    }
+
+    /// Wraps bytes that are already in GGML's layout: a `u8` tensor whose last dimension holds one row's blocks.
+    #[track_caller]
+    pub fn from_blocks(blocks: impl AsTensor, format: QFormat) -> Result<QTensor> {
+        let (op, blocks, size) = ("from_blocks", blocks.to_tensor()?, format.block_bytes());
+        ensure!(blocks.dtype() == DType::U8, DType, op, "expected u8, but the blocks are {}", blocks.dtype());
+        let mut shape = Sizes::from_slice(blocks.shape());
+        match shape.last_mut() {
+            Some(last) if last.is_multiple_of(size) => *last = (*last / size).saturating_mul(format.block_len()),
+            _ => bail!(Shape, op, "a {format} block has {size} bytes, but the shape is {:?}", blocks.shape()),
+        }
+        Layout::count(&shape)?;
+        Ok(Self { blocks: blocks.contiguous()?, format, shape })
+    }
+
+    /// The bytes, as [`from_blocks`](Self::from_blocks) takes them.
+    pub fn blocks(&self) -> &Tensor {
+        &self.blocks
+    }
+
+    /// How the values are stored.
+    #[doc(alias("ggml_dtype"))]
+    pub fn format(&self) -> QFormat {
+        self.format
+    }
+
+    /// The size of each dimension, in values.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// Where the blocks live.
+    pub fn device(&self) -> Device {
+        self.blocks.device()
+    }
+
+    /// The same blocks on another device.
+    #[track_caller]
+    pub fn to(&self, device: &Device) -> Result<QTensor> {
+        Ok(Self { blocks: self.blocks.to(device)?, ..self.clone() })
+    }
+
+    /// The stored values, as `f32`.
+    #[track_caller]
+    pub fn dequantize(&self) -> Result<Tensor> {
+        apply("dequantize", Primitive::Dequantize(self.format), [self.blocks.clone()])
+    }
+
+    /// `x @ selfᵀ`, as in a linear layer: `[.., k]` and `[n, k]` give `[.., n]`, in the dtype of `x`.
+    ///
+    /// Blocks are decoded as they are used and `x` is not rounded, so the result is the product with the
+    /// [dequantized](Self::dequantize) matrix without that matrix being made. Gradients flow to `x`.
+    #[track_caller]
+    pub fn matmul_t(&self, x: impl AsTensor) -> Result<Tensor> {
+        let (op, x, shape) = ("matmul_t", x.to_tensor()?, self.shape());
+        ensure!(x.is_floating_point(), DType, op, "expected floating-point activations, but they are {}", x.dtype());
+        let fits = shape.len() == 2 && x.shape().last() == shape.last();
+        ensure!(
+            fits,
+            Shape,
+            op,
+            "cannot multiply {:?} by the transpose of {shape:?}: they must be [.., k] and [n, k]",
+            x.shape()
+        );
+        apply(op, Primitive::QuantizedMatmul { format: self.format, transposed: true }, [x, self.blocks.clone()])
+    }
+}
+
+impl fmt::Debug for QTensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "QTensor({}, {:?}, {})", self.format, self.shape, self.device())
+    }
+}
