@@ -6,8 +6,10 @@ mod convert;
 mod custom;
 mod elementwise;
 mod join;
+mod pool;
 mod quantized;
 mod reduce;
+mod resample;
 mod view;
 
 use tapegrad_tensor::seam::Primitive;
@@ -38,6 +40,10 @@ pub(crate) fn rule<'a>(primitive: &Primitive, rule: Rule<'a>) -> Rule<'a> {
         // Products and convolution
 
         // Resampling and pooling
+        Primitive::Resample(axes) => resample::rule(rule, axes),
+        Primitive::MaxPool { windows, .. } => pool::max(rule, windows),
+        Primitive::MaxPoolBackward { windows, .. } => pool::max_backward(rule, windows.len()),
+        Primitive::UnfoldBackward { dim, step, .. } => view::unfold_backward(rule, *dim, *step),
 
         // Fused ops
 

@@ -18,7 +18,14 @@ pub(super) fn rule<'a>(rule: Rule<'a>, view: &View) -> Rule<'a> {
         }
         View::Slice(spans) => rule
             .input(0, [], move |values, []| Ok(Gradient::Slice { shape: shape.clone(), spans: spans.clone(), values })),
+        View::Unfold { dim, size, step } => rule.input(0, [], move |g, []| g.unfold_backward(&shape, dim, size, step)),
+        View::Diagonal => rule.input(0, [], |g, []| g.diag_embed()),
     }
+}
+
+pub(super) fn unfold_backward(rule: Rule<'_>, dim: usize, step: usize) -> Rule<'_> {
+    let size = *rule.inputs[0].shape().last().expect("the last dimension runs along the windows");
+    rule.input(0, [], move |g, []| g.unfold(dim, size, step))
 }
 
 /// Both gradients cost only the slice, if nothing else holds `g`.

@@ -42,6 +42,12 @@ pub(super) fn run(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Output
         // Products and convolution
 
         // Resampling and pooling
+        Primitive::Resample(axes) => kernels::resample::resample(x(0), axes)?,
+        Primitive::MaxPool { windows, outputs: sizes } => {
+            return Ok(outputs(<[Array; 2]>::from(kernels::pool::max_pool(x(0), windows, sizes)?)));
+        }
+        Primitive::MaxPoolBackward { inputs, .. } => kernels::pool::max_pool_backward(x(0), x(1), inputs)?,
+        Primitive::UnfoldBackward { dim, len, step } => kernels::unfold::unfold_backward(x(0), *dim, *len, *step)?,
 
         // Fused ops
 

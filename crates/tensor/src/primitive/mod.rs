@@ -51,6 +51,14 @@ pub enum Primitive {
     // Products and convolution
 
     // Resampling and pooling
+    /// `[x] -> [y]`: each of these distinct dimensions multiplied by a sparse matrix.
+    Resample(Vec<tapegrad_cpu::resample::Axis>),
+    /// `[x] -> [values, indices]`: the maxima of windows over the last dimensions, which get the sizes `outputs`.
+    MaxPool { windows: Vec<tapegrad_cpu::pool::Windows>, outputs: Sizes },
+    /// `[grad, indices] -> [dx]`: each gradient added at its index, in last dimensions of the sizes `inputs`.
+    MaxPoolBackward { windows: Vec<tapegrad_cpu::pool::Windows>, inputs: Sizes },
+    /// `[windows] -> [x]`: the adjoint of [`View::Unfold`] on a dimension of `len` elements.
+    UnfoldBackward { dim: usize, len: usize, step: usize },
 
     // Fused ops
 

@@ -17,6 +17,11 @@ pub enum View {
     Expand(Sizes),
     /// One span of each dimension.
     Slice(Spans),
+    /// The windows of `size` elements that start every `step` along `dim`. A new last dimension runs along them.
+    #[allow(missing_docs, reason = "the variant's comment covers its fields")]
+    Unfold { dim: usize, size: usize, step: usize },
+    /// The main diagonal of the last two dimensions, which are equally long.
+    Diagonal,
 }
 
 impl View {
@@ -27,6 +32,19 @@ impl View {
             Self::Permute(dims) => layout.permute(dims),
             Self::Expand(shape) => layout.broadcast(shape),
             Self::Slice(spans) => layout.slice(spans),
+            &Self::Unfold { dim, size, step } => {
+                let mut starts =
+                    layout.clone().narrow(dim, Span { start: 0, len: (layout.shape[dim] - size) / step + 1, step });
+                starts.shape.push(size);
+                starts.strides.push(layout.strides[dim]);
+                starts
+            }
+            Self::Diagonal => {
+                let mut diagonal = layout.clone();
+                let (_, across) = (diagonal.shape.pop(), diagonal.strides.pop()?);
+                *diagonal.strides.last_mut()? += across;
+                diagonal
+            }
         })
     }
 }

@@ -33,6 +33,14 @@ families! {
     elementwise,
     quantized,
     reduce,
+    diagonal,
+    pad,
+    pool,
+    rearrange,
+    resample,
+    shape,
+    split,
+    unfold,
     view,
 }
 

@@ -1,0 +1,15 @@
+use tapegrad_tensor::Tensor;
+
+use crate::harness::{Row, op};
+
+pub(super) fn rows() -> Vec<Row> {
+    vec![
+        op("diagonal", |[x]| x.diagonal_with(|o| o.offset(1).dim1(-1).dim2(0))).on([3, 2, 2]).on([1, 2]),
+        op("diag_embed", |[x]| x.diag_embed_with(|o| o.offset(-1).dim1(0))).on([2, 2]).on([0]),
+        op("diagonal_scatter", |[x, source]| x.diagonal_scatter(source)).on(([2, 3], [2])),
+        op("diag", |[x]| Ok([x.diag()?, x.diagflat()?])).on([3]).on([2, 1]),
+        op("trace", |[x]| x.trace()).on([2, 3]),
+        op("block_diag", |[a, b]| Tensor::block_diag([a, b])).on(([2, 1], [2])),
+        op("triangles", |[x]| Ok([x.tril()?, x.triu_with(|o| o.diagonal(1))?])).on([2, 2, 3]).on([0, 2]),
+    ]
+}

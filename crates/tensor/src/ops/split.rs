@@ -1,0 +1,201 @@
+//! Cutting a tensor into views along one dimension, and stacking by NumPy's rules.
+
+use tapegrad_cpu::Span;
+
+use super::join::tensor_list;
+use crate::index::resolve_range;
+use crate::{AsTensor, Dim, Int, Ints, Result, Shape, Tensor, ensure};
+
+impl Tensor {
+    /// `count` views of `dim`, the `i`-th of which takes `span(i)`.
+    #[track_caller]
+    fn pieces(
+        &self,
+        op: &'static str,
+        dim: usize,
+        count: usize,
+        span: &mut dyn FnMut(usize) -> Span,
+    ) -> Result<Vec<Tensor>> {
+        let mut pieces = Vec::new();
+        ensure!(pieces.try_reserve_exact(count).is_ok(), OutOfMemory, op, "cannot hold {count} pieces");
+        for index in 0..count {
+            pieces.push(self.spanned(op, dim, span(index))?);
+        }
+        Ok(pieces)
+    }
+
+    /// Pieces of `size` elements along `dim`. The last one may be shorter.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let lengths = |pieces: Vec<Tensor>| pieces.iter().map(Tensor::numel).collect::<Vec<_>>();
+    /// let x = Tensor::zeros([7])?;
+    /// assert_eq!(lengths(x.split(3, 0)?), [3, 3, 1]);
+    /// assert_eq!(lengths(x.tensor_split(3, 0)?), [3, 2, 2]);
+    /// assert_eq!(lengths(x.tensor_split_at([1, 5], 0)?), [1, 4, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[doc(alias("unsafe_split"))]
+    #[track_caller]
+    pub fn split(&self, size: impl Int, dim: impl Dim) -> Result<Vec<Tensor>> {
+        let (op, size) = ("split", size.to_i64());
+        let dim = dim.resolve_strictly(op, self.dim())?;
+        let len = self.shape()[dim];
+        ensure!(size > 0 || (size, len) == (0, 0), Argument, op, "cannot cut {len} elements into pieces of {size}");
+        let size = size.max(1) as usize;
+        self.pieces(op, dim, len.div_ceil(size).max(1), &mut |i| Span::new(i * size, size.min(len - i * size)))
+    }
+
+    /// Pieces of the given sizes along `dim`, which they must fill.
+    #[doc(alias("unsafe_split_with_sizes"))]
+    #[track_caller]
+    pub fn split_with_sizes(&self, sizes: impl Ints, dim: impl Dim) -> Result<Vec<Tensor>> {
+        let (op, sizes) = ("split_with_sizes", sizes.to_list());
+        let dim = dim.resolve_strictly(op, self.dim())?;
+        let len = self.shape()[dim];
+        let total = sizes.iter().try_fold(0usize, |total, &size| total.checked_add(size.try_into().ok()?));
+        ensure!(total == Some(len), Shape, op, "the sizes {sizes:?} do not make up the {len} of dim {dim}");
+        let mut end = 0;
+        self.pieces(op, dim, sizes.len(), &mut |i| {
+            end += sizes[i] as usize;
+            Span::new(end - sizes[i] as usize, sizes[i] as usize)
+        })
+    }
+
+    /// At most `chunks` pieces along `dim`, all of one size but the last. For exactly that many, see
+    /// [`tensor_split`](Self::tensor_split).
+    #[doc(alias("unsafe_chunk"))]
+    #[track_caller]
+    pub fn chunk(&self, chunks: impl Int, dim: impl Dim) -> Result<Vec<Tensor>> {
+        let (dim, chunks) = (dim.resolve_strictly("chunk", self.dim())?, chunks.to_i64());
+        ensure!(chunks > 0, Argument, "chunk", "the number of chunks must be positive, but is {chunks}");
+        match self.shape()[dim] {
+            0 => self.tensor_split(chunks, dim),
+            len => self.split(len.div_ceil(chunks as usize), dim),
+        }
+    }
+
+    /// Exactly `sections` pieces along `dim`. Their sizes differ by one at most, and the longer come first.
+    #[track_caller]
+    pub fn tensor_split(&self, sections: impl Int, dim: impl Dim) -> Result<Vec<Tensor>> {
+        let (op, sections) = ("tensor_split", sections.to_i64());
+        let dim = dim.resolve_strictly(op, self.dim())?;
+        ensure!(sections > 0, Argument, op, "the number of sections must be positive, but is {sections}");
+        let (size, longer) = (self.shape()[dim] / sections as usize, self.shape()[dim] % sections as usize);
+        self.pieces(op, dim, sections as usize, &mut |i| {
+            Span::new(i * size + i.min(longer), size + usize::from(i < longer))
+        })
+    }
+
+    /// The slices of `dim` before, between and after `indices`, each clipped as in Python.
+    #[track_caller]
+    pub fn tensor_split_at(&self, indices: impl Ints, dim: impl Dim) -> Result<Vec<Tensor>> {
+        let (op, indices) = ("tensor_split", indices.to_list());
+        let dim = dim.resolve_strictly(op, self.dim())?;
+        let (mut pieces, mut start) = (Vec::new(), None);
+        for end in indices.iter().copied().map(Some).chain([None]) {
+            pieces.push(self.spanned(op, dim, resolve_range(op, [start, end], 1, self.shape()[dim])?)?);
+            start = end;
+        }
+        Ok(pieces)
+    }
+
+    /// Joins tensors side by side: along dimension 1, or along 0 if they are vectors or scalars.
+    #[track_caller]
+    pub fn hstack(tensors: impl IntoIterator<Item = impl AsTensor>) -> Result<Tensor> {
+        let parts = raised(tensor_list("hstack", tensors)?, Tensor::atleast_1d)?;
+        Tensor::cat(&parts, usize::from(parts[0].dim() > 1))
+    }
+
+    /// Joins tensors along dimension 0. A vector counts as a row.
+    #[doc(alias("row_stack"))]
+    #[track_caller]
+    pub fn vstack(tensors: impl IntoIterator<Item = impl AsTensor>) -> Result<Tensor> {
+        Tensor::cat(raised(tensor_list("vstack", tensors)?, Tensor::atleast_2d)?, 0)
+    }
+
+    /// Joins tensors along dimension 2, after [`atleast_3d`](Self::atleast_3d).
+    #[track_caller]
+    pub fn dstack(tensors: impl IntoIterator<Item = impl AsTensor>) -> Result<Tensor> {
+        Tensor::cat(raised(tensor_list("dstack", tensors)?, Tensor::atleast_3d)?, 2)
+    }
+
+    /// Joins tensors along dimension 1. A vector counts as a column.
+    #[track_caller]
+    pub fn column_stack(tensors: impl IntoIterator<Item = impl AsTensor>) -> Result<Tensor> {
+        let column = |x: &Tensor| if x.dim() < 2 { x.reshape([x.numel(), 1]) } else { Ok(x.clone()) };
+        Tensor::cat(raised(tensor_list("column_stack", tensors)?, column)?, 1)
+    }
+
+    /// The elements of all tensors in one vector.
+    #[track_caller]
+    pub fn flatten_dense_tensors(tensors: impl IntoIterator<Item = impl AsTensor>) -> Result<Tensor> {
+        Tensor::cat(raised(tensor_list("flatten_dense_tensors", tensors)?, Tensor::ravel)?, 0)
+    }
+
+    /// Cuts this vector into views with the shapes of `tensors`: the inverse of
+    /// [`flatten_dense_tensors`](Self::flatten_dense_tensors).
+    #[track_caller]
+    pub fn unflatten_dense_tensors(&self, tensors: impl IntoIterator<Item = impl AsTensor>) -> Result<Vec<Tensor>> {
+        let (op, mut start) = ("unflatten_dense_tensors", 0);
+        let mut parts = tensor_list(op, tensors)?;
+        let (needed, shape) = (parts.iter().map(Tensor::numel).fold(0, usize::saturating_add), self.shape());
+        let fits = matches!(*shape, [len] if len >= needed);
+        ensure!(fits, Shape, op, "expected a vector of {needed} elements, but the shape is {shape:?}");
+        for part in &mut parts {
+            *part = self.narrow(0, start, part.numel())?.reshaped(op, part.shape().to_sizes(op)?)?;
+            start += part.numel();
+        }
+        Ok(parts)
+    }
+}
+
+/// Gives each tensor the rank that it needs.
+fn raised(tensors: Vec<Tensor>, raise: fn(&Tensor) -> Result<Tensor>) -> Result<Vec<Tensor>> {
+    tensors.iter().map(raise).collect()
+}
+
+/// Declares a split along a fixed dimension, into equal parts or at indices.
+macro_rules! splits {
+    ($($name:ident, $at:ident $(($alias:literal))?: $along:literal, rank >= $rank:literal, $dim:literal;)*) => {
+        impl Tensor {$(
+            #[doc = concat!("`sections` equal pieces along ", $along, ".")]
+            #[track_caller]
+            pub fn $name(&self, sections: impl Int) -> Result<Vec<Tensor>> {
+                let (op, sections) = (stringify!($name), sections.to_i64());
+                let dim = self.split_dim(op, $rank, $dim)?;
+                let len = self.shape()[dim];
+                let divides = sections > 0 && len.is_multiple_of(sections as usize);
+                ensure!(divides, Shape, op, "cannot cut the {len} of dim {dim} into {sections} equal pieces");
+                self.tensor_split(sections, dim)
+            }
+
+            #[doc = concat!("The pieces before, between and after `indices` along ", $along, ".")]
+            $(#[doc(alias($alias))])?
+            #[track_caller]
+            pub fn $at(&self, indices: impl Ints) -> Result<Vec<Tensor>> {
+                self.tensor_split_at(indices, self.split_dim(stringify!($name), $rank, $dim)?)
+            }
+        )*}
+    };
+}
+
+splits! {
+    hsplit, hsplit_at: "dimension 1, or along 0 of a vector", rank >= 1, 1;
+    vsplit, vsplit_at("vsplit_array"): "dimension 0 of two or more", rank >= 2, 0;
+    dsplit, dsplit_at: "dimension 2", rank >= 3, 2;
+}
+
+impl Tensor {
+    #[track_caller]
+    fn split_dim(&self, op: &'static str, rank: usize, dim: usize) -> Result<usize> {
+        ensure!(
+            self.dim() >= rank,
+            Shape,
+            op,
+            "expected {rank} or more dimensions, but the shape is {:?}",
+            self.shape()
+        );
+        Ok(dim.min(self.dim() - 1))
+    }
+}
