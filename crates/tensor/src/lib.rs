@@ -5,6 +5,7 @@ mod backend;
 mod data;
 mod device;
 mod error;
+mod generator;
 mod index;
 mod ops;
 mod primitive;
@@ -16,12 +17,14 @@ mod tensor;
 
 pub use half::{bf16, f16};
 pub use num_complex::Complex;
+pub use rand_core;
 pub use tapegrad_cpu::DType;
 
 pub use args::{AsTensor, Dim, Dims, Int, Ints, Keep, Setting, Shape};
 pub use data::{Data, Element};
 pub use device::Device;
 pub use error::{Error, ErrorKind, Result};
+pub use generator::{Generator, manual_seed};
 pub use index::{Ellipsis, Index, NewAxis};
 pub use ops::*;
 pub use print::{PrintOptions, set_printoptions};

@@ -24,6 +24,7 @@ mod vectors;
 pub mod adam;
 pub mod attention;
 pub mod copy;
+pub mod creation;
 pub mod elementwise;
 pub mod gather;
 pub mod linalg;

@@ -4,8 +4,6 @@
 //! Element `i` takes word `i`; where [`Distribution::words`] is two, it takes words `2i` and `2i + 1`, low first.
 //! Nothing is carried from one element to the next, so threads and other devices draw the same values.
 
-use std::f64::consts::TAU;
-
 use half::{bf16, f16};
 
 use crate::iterate::{TILE, narrower};
@@ -207,18 +205,11 @@ fn normal<T: Real>(source: Source, mean: f64, std: f64, out: &mut Array) {
 /// The sine and cosine of `2πu`, for `u` in `[0, 1)`.
 #[inline(always)]
 fn on_circle<S: Simd, T: Real>(u: T) -> (T, T) {
-    /// sin(πr) / r and cos(πr) in r², for |r| ≤ ½.
-    #[allow(clippy::approx_constant)]
-    const SINE: [f64; 5] = [3.14159264, -5.16771009, 2.550077659, -5.982921577e-1, 7.765940792e-2];
-    const COSINE: [f64; 6] = [1.0, -4.934802137, 4.058709164, -1.335212057, 2.349375586e-1, -2.439671658e-2];
     if T::DTYPE == DType::F64 {
-        let (sin, cos) = libm::sincos(TAU * u.to_double());
-        return (T::of(sin), T::of(cos));
+        return (u * T::TAU()).sin_cos();
     }
-    let centred = u + u - T::one();
-    let left = centred.abs() < T::of(0.5);
-    let (r, sign) = if left { (centred, -T::one()) } else { (centred - T::one().copysign(centred), T::one()) };
-    (sign * r * math::polynomial::<S, T, _>(r * r, SINE), sign * math::polynomial::<S, T, _>(r * r, COSINE))
+    let (sin, cos) = math::sin_cos_turns::<S, T>(u);
+    (T::narrow(sin), T::narrow(cos))
 }
 
 fn coins<T: Real>(source: Source, p: f64, value: T, out: &mut Array) {

@@ -1,8 +1,10 @@
 //! The derivatives of the element-wise ops, one line each.
 
+use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10, TAU};
+
 use tapegrad_tensor::seam::elementwise;
 use tapegrad_tensor::seam::kernels::Sizes;
-use tapegrad_tensor::seam::kernels::elementwise::Op;
+use tapegrad_tensor::seam::kernels::elementwise::{GELU_CUBIC, GELU_LINEAR, Op};
 use tapegrad_tensor::{DType, Result, Tensor};
 
 use crate::tape::{Kept, Rule};
@@ -38,30 +40,168 @@ const ONE: Option<Partial> = d!(|g| Ok(g));
 pub(crate) fn partials(op: Op) -> &'static [Option<Partial>] {
     use Op::*;
     match op {
+        // Signs and rounding
         Neg => &[d!(|g| elementwise(Neg, [g]))],
         Conj => &[d!(|g| g.conj())],
         Abs => &[d!(|g, x| g.mul(x.sign()?))],
-        Sign => &[ZERO],
-        Sqrt => &[d!(|g, y| g.div(y.mul(2)?))],
-        Exp => &[d!(|g, y| g.mul(y))],
-        Log => &[d!(|g, x| g.div(x))],
-        Tanh => &[d!(|g, y| elementwise(TanhBackward, [g, y.clone()]))],
-        Relu => &[d!(|g, y| elementwise(ReluBackward, [g, y.clone()]))],
+        CopySign => &[d!(|g, a, y| g.mul(a.sign()?.mul(y.sign()?)?)), ZERO],
+        Sign | Floor | Ceil | Trunc | Round => &[ZERO],
 
+        // Arithmetic
         Add => &[ONE, ONE],
         Sub => &[ONE, d!(|g| g.neg())],
-        Mul => &[d!(|g, b| g.mul(b)), d!(|g, a| g.mul(a))],
+        Mul => &[d!(|g, b| elementwise(Mul, [g, b.clone()])), d!(|g, a| elementwise(Mul, [g, a.clone()]))],
         Div => &[d!(|g, b| g.div(b)), d!(|g, b, y| g.mul(y.div(b)?)?.neg())],
+        FloorDivide | TruncDivide => &[ZERO, ZERO],
+        Remainder => &[ONE, d!(|g, a, b| g.mul(a.floor_divide(b)?)?.neg())],
+        Fmod => &[ONE, d!(|g, a, b| g.mul(a.div(b)?.trunc()?)?.neg())],
+        AddMul => &[ONE, d!(|g, c| g.mul(c)), d!(|g, b| g.mul(b))],
+        Lerp => &[d!(|g, c| g.mul(c.rsub(1)?)), d!(|g, c| g.mul(c)), d!(|g, a, b| g.mul(b.sub(a)?))],
+        Maximum => &[d!(|g, a, b| unless_below(g, a, b)), d!(|g, a, b| unless_below(g, b, a))],
+        Minimum => &[d!(|g, a, b| unless_below(g, b, a)), d!(|g, a, b| unless_below(g, a, b))],
+        ClampMin => &[d!(|g, b, y| y.gt(b)?.where_cond(g, 0)), None],
+        ClampMax => &[d!(|g, b, y| y.lt(b)?.where_cond(g, 0)), None],
 
-        Eq | Ne | Lt | Le | Gt | Ge => &[],
+        // Powers and logarithms
+        Pow => &[
+            d!(|g, a, b| g.mul(a.pow(b.sub(1)?)?.mul(b)?)?.masked_fill(b.eq(0)?, 0)),
+            d!(|g, a, b, y| g.mul(y.mul(a.to(y)?.log()?)?.masked_fill(a.eq(0)?.bitwise_and(b.real()?.ge(0)?)?, 0)?)),
+        ],
+        Sqrt => &[d!(|g, y| g.div(y.mul(2)?))],
+        Rsqrt => &[d!(|g, y| g.mul(-0.5)?.mul(y.pow(3)?))],
+        Hypot => &[d!(|g, a, y| g.mul(a.div(y)?)), d!(|g, b, y| g.mul(b.div(y)?))],
+        Exp => &[d!(|g, y| elementwise(Mul, [g, y.clone()]))],
+        Exp2 => &[d!(|g, y| g.mul(y)?.mul(LN_2))],
+        Expm1 => &[d!(|g, x| g.mul(x.exp()?))],
+        Log => &[d!(|g, x| g.div(x))],
+        Log2 => &[d!(|g, x| g.div(x.mul(LN_2)?))],
+        Log10 => &[d!(|g, x| g.div(x.mul(LN_10)?))],
+        Log1p => &[d!(|g, x| g.div(x.add(1)?))],
+        Xlogy => {
+            &[d!(|g, a, b| g.xlogy(b)?.masked_fill(a.eq(0)?.bitwise_and(b.le(0)?)?, 0)), d!(|g, a, b| g.mul(a)?.div(b))]
+        }
+        Xlog1py => &[
+            d!(|g, a, b| g.xlog1py(b)?.masked_fill(a.eq(0)?.bitwise_and(b.le(-1)?)?, 0)),
+            d!(|g, a, b| g.mul(a)?.div(b.add(1)?)),
+        ],
+        Ldexp => &[d!(|g, b| elementwise(Ldexp, [g, b.clone()])), None],
 
-        Where => &[None, d!(|g, a| a.where_cond(g, 0)), d!(|g, a| a.where_cond(0, g))],
+        // Trigonometric and hyperbolic functions
+        Sin => &[d!(|g, x| g.mul(x.cos()?))],
+        Cos => &[d!(|g, x| g.mul(x.sin()?)?.neg())],
+        Tan => &[d!(|g, y| g.mul(y.square()?.add(1)?))],
+        Asin => &[d!(|g, x| g.mul(x.square()?.rsub(1)?.rsqrt()?))],
+        Acos => &[d!(|g, x| g.mul(x.square()?.rsub(1)?.rsqrt()?)?.neg())],
+        Atan => &[d!(|g, x| g.div(x.square()?.add(1)?))],
+        Atan2 => {
+            &[d!(|g, a, b| g.mul(over_radius_squared(b, a)?)), d!(|g, a, b| g.mul(over_radius_squared(a, b)?)?.neg())]
+        }
+        Sinh => &[d!(|g, x| g.mul(x.cosh()?))],
+        Cosh => &[d!(|g, x| g.mul(x.sinh()?))],
+        Tanh => &[d!(|g, y| elementwise(TanhBackward, [g, y.clone()]))],
+        Asinh => &[d!(|g, x| g.mul(x.square()?.add(1)?.rsqrt()?))],
+        // Two roots, since that of the product is on the wrong branch in the left half-plane.
+        Acosh => &[d!(|g, x| g.mul(x.sub(1)?.rsqrt()?)?.mul(x.add(1)?.rsqrt()?))],
+        Atanh => &[d!(|g, x| g.div(x.square()?.rsub(1)?))],
 
+        // Special functions
+        Erf => &[d!(|g, x| g.mul(x.square()?.neg()?.exp()?)?.mul(FRAC_2_SQRT_PI))],
+        Erfc => &[d!(|g, x| g.mul(x.square()?.neg()?.exp()?)?.mul(-FRAC_2_SQRT_PI))],
+        Erfcx => &[d!(|g, x, y| g.mul(x.mul(y)?.mul(2)?.sub(FRAC_2_SQRT_PI)?))],
+        Erfinv => &[d!(|g, y| g.mul(y.square()?.exp()?)?.div(FRAC_2_SQRT_PI))],
+        Ndtri => &[d!(|g, y| g.div(normal_density(y)?))],
+        LogNdtr => &[d!(|g, x, y| g.mul(x.square()?.mul(-0.5)?.sub(y)?.exp()?)?.div(TAU.sqrt()))],
+        Logit => &[d!(|g, x, y| g.div(x.mul(x.rsub(1)?)?)?.masked_fill(y.isnan()?, f64::NAN))],
+        Entr => &[d!(|g, x| g.mul(x.log()?.rsub(-1)?))],
+        Lgamma => &[d!(|g, x| g.mul(x.digamma()?))],
+        Polygamma => &[d!(|g, x, b| g.mul(elementwise(Polygamma, [x.clone(), b.add(1)?])?)), None],
+        Igamma => &[None, d!(|g, a, b| g.mul(gamma_density(a, b)?))],
+        Igammac => &[None, d!(|g, a, b| g.mul(gamma_density(a, b)?)?.neg())],
+        I0 => &[d!(|g, x| g.mul(x.i1()?))],
+        I0e => &[d!(|g, x, y| g.mul(x.i1e()?.sub(x.sign()?.mul(y)?)?))],
+        I1 => &[d!(|g, x, y| g.mul(x.i0()?.sub(bessel_ratio(y, x)?)?))],
+        I1e => &[d!(|g, x, y| g.mul(x.i0e()?.sub(bessel_ratio(y, x)?.addcmul(x.sign()?, y)?)?))],
+
+        // Activations
+        Relu => &[d!(|g, y| elementwise(ReluBackward, [g, y.clone()]))],
+        LeakyRelu => &[
+            d!(|g, x, b| elementwise(LeakyReluBackward, [g, x.clone(), b.clone()])),
+            d!(|g, x| g.mul(x)?.masked_fill(x.gt(0)?, 0)),
+        ],
+        Elu => &[d!(|g, x, b| elementwise(EluBackward, [g, x.clone(), b.clone()])), None],
+        Sigmoid => &[d!(|g, y| elementwise(SigmoidBackward, [g, y.clone()]))],
+        Silu => &[d!(|g, x| elementwise(SiluBackward, [g, x.clone()]))],
+        Softplus => &[d!(|g, x| g.mul(x.sigmoid()?))],
+        Gelu => &[d!(|g, x| elementwise(GeluBackward, [g, x.clone()]))],
+        GeluTanh => &[d!(|g, x| elementwise(GeluTanhBackward, [g, x.clone()]))],
+
+        // Fused derivatives: linear in their first operand
         ReluBackward => &[d!(|g, b| elementwise(ReluBackward, [g, b.clone()])), ZERO],
+        LeakyReluBackward => &[
+            d!(|g, b, c| elementwise(LeakyReluBackward, [g, b.clone(), c.clone()])),
+            ZERO,
+            d!(|g, a, b| g.mul(a)?.masked_fill(b.gt(0)?, 0)),
+        ],
+        EluBackward => &[
+            d!(|g, b, c| elementwise(EluBackward, [g, b.clone(), c.clone()])),
+            d!(|g, b, y| g.mul(y)?.masked_fill(b.gt(0)?, 0)),
+            None,
+        ],
         TanhBackward => {
             &[d!(|g, b| elementwise(TanhBackward, [g, b.clone()])), d!(|g, a, b| g.mul(a)?.mul(b)?.mul(-2))]
         }
+        SigmoidBackward => {
+            &[d!(|g, b| elementwise(SigmoidBackward, [g, b.clone()])), d!(|g, a, b| g.mul(a)?.mul(b.mul(2)?.rsub(1)?))]
+        }
+        SiluBackward => &[
+            d!(|g, b| elementwise(SiluBackward, [g, b.clone()])),
+            d!(|g, a, b| g.mul(a)?.mul(gated_curvature(b, 1.0, 0.0)?)),
+        ],
+        GeluBackward => &[
+            d!(|g, b| elementwise(GeluBackward, [g, b.clone()])),
+            d!(|g, a, b| g.mul(a)?.mul(normal_density(b)?.mul(b.square()?.rsub(2)?)?)),
+        ],
+        GeluTanhBackward => &[
+            d!(|g, b| elementwise(GeluTanhBackward, [g, b.clone()])),
+            d!(|g, a, b| g.mul(a)?.mul(gated_curvature(b, GELU_LINEAR, GELU_CUBIC)?)),
+        ],
+
+        Where => &[None, d!(|g, a| a.where_cond(g, 0)), d!(|g, a| a.where_cond(0, g))],
+        Eq | Ne | Lt | Le | Gt | Ge | SignBit | Exponent | BitAnd | BitOr | BitXor | Shl | Shr | Gcd | Lcm => &[],
     }
+}
+
+/// `g`, but zero where `a < b` and half where they tie.
+fn unless_below(g: Tensor, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    a.eq(b)?.where_cond(g.mul(0.5)?, g)?.masked_fill(a.lt(b)?, 0)
+}
+
+/// `a / (a² + b²)`, and zero at the origin.
+fn over_radius_squared(a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    let squared = a.square()?.addcmul(b, b)?;
+    a.div(squared.masked_fill(squared.eq(0)?, f64::INFINITY)?)
+}
+
+fn normal_density(x: &Tensor) -> Result<Tensor> {
+    x.square()?.mul(-0.5)?.exp()?.div(TAU.sqrt())
+}
+
+fn gamma_density(shape: &Tensor, x: &Tensor) -> Result<Tensor> {
+    shape.sub(1)?.xlogy(x)?.sub(x)?.sub(shape.lgamma()?)?.exp()
+}
+
+/// `y / x` for a Bessel function `y` of order 1, whose limit at zero is a half.
+fn bessel_ratio(y: &Tensor, x: &Tensor) -> Result<Tensor> {
+    let zero = x.eq(0)?;
+    y.div(x.masked_fill(&zero, 1)?)?.masked_fill(zero, 0.5)
+}
+
+/// The second derivative of `x * sigmoid(u)`, where `u = linear * x + cubic * x³`.
+fn gated_curvature(x: &Tensor, linear: f64, cubic: f64) -> Result<Tensor> {
+    let cubic_part = x.square()?.mul(cubic)?;
+    let (gate, slope) = (cubic_part.add(linear)?.mul(x)?.sigmoid()?, cubic_part.mul(3)?.add(linear)?);
+    let bend = slope.square()?.mul(x)?.mul(gate.mul(2)?.rsub(1)?)?;
+    elementwise(Op::SigmoidBackward, [bend.addcmul(slope, 2)?.addcmul(cubic_part, 6)?, gate])
 }
 
 pub(super) fn rule(mut rule: Rule<'_>, op: Op, dtype: DType) -> Rule<'_> {

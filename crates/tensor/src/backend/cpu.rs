@@ -121,6 +121,8 @@ fn map(op: elementwise::Op, dtype: DType, inputs: &mut [Tensor]) -> Result<Array
 
 fn create(source: &Source, shape: &[usize], dtype: DType) -> Result<Array> {
     Ok(match source {
+        Source::Count => kernels::creation::count(dtype, shape)?,
+        Source::Random(distribution, stream) => kernels::random::fill(*distribution, *stream, dtype, shape)?,
         Source::Fill(Scalar::Int(0)) => Array::zeros(dtype, shape)?,
         Source::Fill(value) => {
             let value = value.to_array()?.cast(dtype)?;

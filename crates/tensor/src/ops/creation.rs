@@ -13,12 +13,23 @@ options! {
     }
 }
 
-impl CreationOptions {
-    /// Takes both the dtype and the device of `model`.
-    pub fn like(self, model: &Tensor) -> Self {
-        self.dtype(model.dtype()).device(model.device())
-    }
+/// Gives options that have a dtype and a device their `like`.
+macro_rules! like {
+    ($($options:ty),*) => {$(
+        impl $options {
+            /// Takes both the dtype and the device of `model`.
+            pub fn like(self, model: &Tensor) -> Self {
+                self.dtype(model.dtype()).device(model.device())
+            }
+        }
+    )*};
+}
 
+pub(super) use like;
+
+like!(CreationOptions);
+
+impl CreationOptions {
     #[track_caller]
     pub(crate) fn create(self, op: &'static str, source: Source, shape: impl Shape, dtype: DType) -> Result<Tensor> {
         let (dtype, device) = (self.dtype.unwrap_or(dtype), self.device.unwrap_or_default());
@@ -45,6 +56,25 @@ impl Tensor {
         Self::zeros_with(self.shape(), |o| o.like(self))
     }
 
+    /// Zeros of another shape, with this tensor's dtype and device.
+    #[track_caller]
+    pub fn new_zeros(&self, shape: impl Shape) -> Result<Tensor> {
+        Self::zeros_with(shape, |o| o.like(self))
+    }
+
+    /// A tensor that is about to be overwritten. Uninitialised memory is never exposed: it holds zeros.
+    #[track_caller]
+    pub fn empty(shape: impl Shape) -> Result<Tensor> {
+        Self::zeros(shape)
+    }
+
+    /// [`empty`](Self::empty) of a given dtype or device.
+    #[doc(alias("empty_like"))]
+    #[track_caller]
+    pub fn empty_with(shape: impl Shape, options: impl FnOnce(CreationOptions) -> CreationOptions) -> Result<Tensor> {
+        Self::zeros_with(shape, options)
+    }
+
     /// Ones, in f32 on the CPU.
     #[track_caller]
     pub fn ones(shape: impl Shape) -> Result<Tensor> {
@@ -63,6 +93,12 @@ impl Tensor {
         Self::ones_with(self.shape(), |o| o.like(self))
     }
 
+    /// Ones of another shape, with this tensor's dtype and device.
+    #[track_caller]
+    pub fn new_ones(&self, shape: impl Shape) -> Result<Tensor> {
+        Self::ones_with(shape, |o| o.like(self))
+    }
+
     /// One value everywhere. Its kind gives the dtype: bool, i64, f32 or complex64.
     #[doc(alias("fill_constant"))]
     #[track_caller]
@@ -79,6 +115,12 @@ impl Tensor {
     ) -> Result<Tensor> {
         let value = value.into();
         options(Default::default()).create("full", Source::Fill(value), shape, value.default_dtype())
+    }
+
+    /// One value throughout another shape, with this tensor's dtype and device.
+    #[track_caller]
+    pub fn new_full(&self, shape: impl Shape, value: impl Into<Scalar>) -> Result<Tensor> {
+        Self::full_with(shape, value, |o| o.like(self))
     }
 
     /// One value everywhere, with this tensor's shape, dtype and device.

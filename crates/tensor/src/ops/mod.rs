@@ -1,12 +1,19 @@
 //! The op set, one family per file. Whatever a file makes `pub` is exported from the crate.
 
+mod activation;
+mod arithmetic;
+mod complex;
 mod convert;
 mod creation;
 mod diagonal;
+mod distributions;
+mod dropout;
 mod elementwise;
 mod in_place;
 mod indexing;
 mod join;
+mod logic;
+mod map;
 mod operators;
 pub(crate) mod promotion;
 mod pad;
@@ -18,8 +25,13 @@ mod resample;
 mod shape;
 mod split;
 mod unfold;
+mod random;
+mod ranges;
+mod special;
 pub(crate) mod view;
 
+pub use activation::*;
+pub use arithmetic::*;
 pub use convert::*;
 pub use creation::*;
 pub use diagonal::*;
@@ -31,4 +43,10 @@ pub use reduce::*;
 pub use resample::*;
 pub use shape::*;
 pub use unfold::*;
+pub use distributions::*;
+pub use dropout::*;
+pub use logic::*;
+pub use random::*;
+pub use ranges::*;
+pub use special::*;
 pub use view::SliceOptions;

@@ -62,16 +62,23 @@ binary! {
     Sub: Sub sub, SubAssign sub_assign;
     Mul: Mul mul, MulAssign mul_assign;
     Div: Div div, DivAssign div_assign;
+    Remainder: Rem rem, RemAssign rem_assign;
+    BitAnd: BitAnd bitand, BitAndAssign bitand_assign;
+    BitOr: BitOr bitor, BitOrAssign bitor_assign;
+    BitXor: BitXor bitxor, BitXorAssign bitxor_assign;
+    Shl: Shl shl, ShlAssign shl_assign;
+    Shr: Shr shr, ShrAssign shr_assign;
 }
 
 macro_rules! unary {
-    ($($op:ident: $trait:ident $method:ident;)*) => {$(
+    ($($trait:ident $method:ident: |$x:ident| $result:expr;)*) => {$(
         impl ops::$trait for Tensor {
             type Output = Tensor;
 
             #[track_caller]
             fn $method(self) -> Tensor {
-                or_panic(elementwise(Op::$op, [self]))
+                let $x = self;
+                or_panic($result)
             }
         }
 
@@ -87,5 +94,6 @@ macro_rules! unary {
 }
 
 unary! {
-    Neg: Neg neg;
+    Neg neg: |x| elementwise(Op::Neg, [x]);
+    Not not: |x| x.bitwise_not();
 }

@@ -31,6 +31,21 @@ pub(crate) fn inexact(dtype: DType) -> DType {
     if dtype.is_inexact() { dtype } else { DType::F32 }
 }
 
+impl Tensor {
+    /// In f32 if it is f16 or bf16, so that a formula of several steps rounds only once.
+    #[track_caller]
+    pub(crate) fn widened(&self) -> Result<Tensor> {
+        if matches!(self.dtype(), DType::F16 | DType::BF16) { self.to(DType::F32) } else { Ok(self.clone()) }
+    }
+
+    /// This tensor, unless it is not of the real floats that `op` needs.
+    #[track_caller]
+    pub(crate) fn floating(&self, op: &'static str) -> Result<&Tensor> {
+        ensure!(self.is_floating_point(), DType, op, "it is not defined for {}", self.dtype());
+        Ok(self)
+    }
+}
+
 /// The shape that `shapes` broadcast to.
 #[track_caller]
 pub(crate) fn broadcast_shape<'a>(

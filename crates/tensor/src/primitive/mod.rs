@@ -80,4 +80,8 @@ pub enum Primitive {
 pub enum Source {
     /// One value everywhere.
     Fill(Scalar),
+    /// Each element's row-major position.
+    Count,
+    /// Independent draws, starting at a position in a stream.
+    Random(tapegrad_cpu::random::Distribution, tapegrad_cpu::random::Stream),
 }

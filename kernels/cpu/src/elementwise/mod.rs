@@ -1,9 +1,13 @@
 //! Element-wise kernels: the loop that runs any line of the [op table](Op) over broadcast, strided operands.
 
+mod complex;
+mod integer;
+mod real;
 mod table;
 
 use smallvec::SmallVec;
 
+pub use real::{GELU_CUBIC, GELU_LINEAR};
 pub use table::Op;
 
 use crate::element::with_wide;

@@ -32,6 +32,18 @@ const ERFCX_32: [f64; 8] = [
     1.881564682e-1, 1.861638606e-1, 1.938466329e-1, 8.077079509e-2, 3.392367817e-1, -2.661369807e-1, 4.030520385e-1,
     -1.250897262e-1,
 ];
+/// sin(πr) / r and cos(πr) in r², for |r| ≤ ¼.
+#[allow(clippy::approx_constant, reason = "the fit moves it")]
+const SIN_32: [f64; 4] = [3.141592644, -5.167707829, 2.549767298, -5.890786553e-1];
+const COS_32: [f64; 5] = [1.0, -4.934802163, 4.058707263, -1.335044564, 2.313297159e-1];
+
+/// 1 / 2π in pieces of 29 bits, whose products with an `f32` are exact, and then the rest.
+const INVERSE_TAU: [f64; 5] =
+    [0.15915494272485375, 3.6704158115630214e-10, 5.690025167992954e-19, 1.4703036846932608e-27, 2.586717176154868e-36];
+
+/// 1.5 × 2^(mantissa bits): adding it rounds to an integer, and leaves that integer in the low bits.
+const ROUNDER_32: f64 = (3u64 << 22) as f64;
+const ROUNDER_64: f64 = (3u64 << 51) as f64;
 
 /// ln(2) as a sum whose first part has so few bits that its product with any exponent is exact.
 const LN_2_HIGH: f64 = 0.693145751953125;
@@ -68,10 +80,9 @@ fn clamp<T: Real>(x: T, low: T, high: T) -> T {
 /// eˣ as `(1 + q) * a * b`, where `a` and `b` are powers of two: one could not reach both ends of the range.
 #[inline(always)]
 fn exp_parts<S: Simd, T: Real>(x: T) -> (T, T, T) {
-    // Adding 1.5 × 2^(mantissa bits) rounds to an integer, and leaves that integer in the low bits.
-    let magic = by_precision::<T>(12582912.0, 6755399441055744.0);
-    let shifted = S::mul_add(x, T::LOG2_E(), magic);
-    let k = shifted - magic;
+    let rounder = by_precision::<T>(ROUNDER_32, ROUNDER_64);
+    let shifted = S::mul_add(x, T::LOG2_E(), rounder);
+    let k = shifted - rounder;
     let r = S::mul_add(k, T::of(-LN_2_LOW), S::mul_add(k, T::of(-LN_2_HIGH), x));
     if is_single::<T>() {
         let twice_biased = shifted.to_single().to_bits().wrapping_add(2 * 127);
@@ -186,4 +197,48 @@ pub fn normal_cdf_pdf<S: Simd, T: Real>(x: T) -> (T, T) {
     }
     let tail = T::of(0.5) * bell * scaled_erfc::<S, T>(x.abs() * T::FRAC_1_SQRT_2());
     (if x < T::zero() { tail } else { T::one() - tail }, pdf)
+}
+
+/// The nearest whole number; the even one at a half.
+#[inline(always)]
+pub fn round<T: Real>(x: T) -> T {
+    if is_single::<T>() { T::narrow(x.to_single().round_ties_even()) } else { T::of(x.to_double().round_ties_even()) }
+}
+
+/// The sine and cosine, in single precision, of an angle given as a few whole circles at most.
+#[inline(always)]
+pub fn sin_cos_turns<S: Simd, A: Real>(turns: A) -> (f32, f32) {
+    let quarters = round(turns * A::of(4.0));
+    let r = (turns * A::of(2.0) - quarters * A::of(0.5)).to_single();
+    let (sin, cos) = (r * polynomial::<S, f32, _>(r * r, SIN_32), polynomial::<S, f32, _>(r * r, COS_32));
+    let quadrant = (quarters.to_single() + ROUNDER_32 as f32).to_bits();
+    let (sin, cos) = if quadrant & 1 == 0 { (sin, cos) } else { (cos, -sin) };
+    if quadrant & 2 == 0 { (sin, cos) } else { (-sin, -cos) }
+}
+
+/// An angle that `f32` holds, in circles, less some whole number of them.
+#[inline(always)]
+fn turns(angle: f64) -> f64 {
+    let (mut sum, mut index) = (0.0, 0);
+    while index < INVERSE_TAU.len() {
+        sum += angle * INVERSE_TAU[index] - round(angle * INVERSE_TAU[index]);
+        index += 1;
+    }
+    sum
+}
+
+/// The sine. Only `f32` is vectorised.
+#[inline(always)]
+pub fn sin<S: Simd, T: Real>(x: T) -> T {
+    if !is_single::<T>() {
+        return x.sin();
+    }
+    let value = T::narrow(sin_cos_turns::<S, f64>(turns(x.to_double())).0);
+    if x.abs() < T::of(1e-4) { x } else { value }
+}
+
+/// The cosine. Only `f32` is vectorised.
+#[inline(always)]
+pub fn cos<S: Simd, T: Real>(x: T) -> T {
+    if is_single::<T>() { T::narrow(sin_cos_turns::<S, f64>(turns(x.to_double())).1) } else { x.cos() }
 }

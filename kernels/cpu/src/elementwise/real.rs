@@ -1,0 +1,87 @@
+//! The table's longer functions of floats.
+
+use std::f64::consts::{FRAC_2_SQRT_PI, SQRT_2};
+
+use crate::Real;
+use crate::simd::{Simd, math};
+
+/// The approximate GELU is `x * sigmoid(GELU_LINEAR * x + GELU_CUBIC * x³)`, since (1 + tanh(u)) / 2 is sigmoid(2u).
+pub const GELU_LINEAR: f64 = SQRT_2 * FRAC_2_SQRT_PI;
+/// See [`GELU_LINEAR`].
+pub const GELU_CUBIC: f64 = 0.044715 * GELU_LINEAR;
+
+/// The larger value; NaN if either is.
+#[inline(always)]
+pub(super) fn maximum<T: Real>(a: T, b: T) -> T {
+    if (a < b) | b.is_nan() { b } else { a }
+}
+
+/// The smaller value; NaN if either is.
+#[inline(always)]
+pub(super) fn minimum<T: Real>(a: T, b: T) -> T {
+    if (a > b) | b.is_nan() { b } else { a }
+}
+
+/// Python's `//`. It starts from the exact remainder, since `1 / 0.1` rounds up to 10 although 0.1 fits only 9 times.
+pub(super) fn floor_divide(a: f64, b: f64) -> f64 {
+    if b == 0.0 {
+        return a / b;
+    }
+    let rest = a % b;
+    let borrow = f64::from(rest != 0.0 && (rest < 0.0) != (b < 0.0));
+    ((a - rest) / b - borrow).round().copysign(a / b)
+}
+
+/// `x * logarithm`, where the logarithm is of `y`. A zero weight gives zero unless `y` is NaN.
+#[inline(always)]
+pub(super) fn weighted<T: Real>(x: T, y: T, logarithm: T) -> T {
+    if x.is_zero() & !y.is_nan() { T::zero() } else { x * logarithm }
+}
+
+#[inline(always)]
+pub(super) fn entropy<S: Simd, T: Real>(x: T) -> T {
+    let inside = weighted(-x, x, math::log::<S, T>(x));
+    if x < T::zero() { T::neg_infinity() } else { inside }
+}
+
+#[inline(always)]
+pub(super) fn elu<S: Simd, T: Real>(x: T, alpha: T) -> T {
+    let below = alpha * math::expm1::<S, T>(x);
+    if x > T::zero() { x } else { below }
+}
+
+#[inline(always)]
+pub(super) fn elu_slope<S: Simd, T: Real>(x: T, alpha: T) -> T {
+    let below = alpha * math::exp::<S, T>(x);
+    if x > T::zero() { T::one() } else { below }
+}
+
+/// The derivative of `x * gate(x)`, from the gate's value and derivative.
+#[inline(always)]
+pub(super) fn gated_slope<T: Real>(x: T, (gate, slope): (T, T)) -> T {
+    gate + x * slope
+}
+
+#[inline(always)]
+pub(super) fn silu_slope<S: Simd, T: Real>(x: T) -> T {
+    let gate = math::sigmoid::<S, T>(x);
+    gated_slope(x, (gate, gate * (T::one() - gate)))
+}
+
+/// The gate of the approximate GELU and its derivative.
+#[inline(always)]
+pub(super) fn gelu_gate<S: Simd, T: Real>(x: T) -> (T, T) {
+    let gate = math::sigmoid::<S, T>(x * math::polynomial::<S, T, _>(x * x, [GELU_LINEAR, GELU_CUBIC]));
+    (gate, gate * (T::one() - gate) * math::polynomial::<S, T, _>(x * x, [GELU_LINEAR, 3.0 * GELU_CUBIC]))
+}
+
+/// Derivative `order + 1` of `lgamma`.
+pub(super) fn polygamma(order: u32, x: f64) -> f64 {
+    if order == 0 || x >= 0.0 || x.fract() == 0.0 {
+        return xsf::polygamma(order, x);
+    }
+    // `xsf` would step from `x` to the positive axis one unit at a time. The terms that it would add are the
+    // difference of two sums over positive arguments.
+    let (part, sign) = (x - x.floor(), if order % 2 == 1 { 1.0 } else { -1.0 });
+    xsf::polygamma(order, part) + sign * (xsf::polygamma(order, -x - (-x).floor()) - xsf::polygamma(order, 1.0 - x))
+}
