@@ -4,6 +4,8 @@ use bytemuck::Pod;
 
 use crate::element::{with_bits, with_wide};
 use crate::iterate::{Reader, TILE, Walk, narrower};
+use crate::matmul::Matrix;
+use crate::matmul::pack::copy_rows;
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Array, DType, Layout, Result, Span, Wide};
 
@@ -86,6 +88,11 @@ fn transpose<T: Pod + Send + Sync>(target: &mut [T], to: &Layout, source: &[T], 
     let width = (GRAIN / rows).next_multiple_of(BLOCK).max(BLOCK);
     threads::for_each(columns.div_ceil(width), |piece| {
         walk.for_runs(piece * width..columns.min((piece + 1) * width), |[to, from], len| {
+            if size_of::<T>() == size_of::<f32>() {
+                let matrix = Matrix::<f32>::new(bytemuck::cast_slice(&source[from..]), [rows, len], [1, column_step]);
+                // SAFETY: each task has its own columns. Shuffles move any bits unchanged.
+                return unsafe { copy_rows(target.as_ptr().add(to).cast(), row_step, matrix, len) };
+            }
             let mut block = [[T::zeroed(); BLOCK]; BLOCK];
             for (column, row) in (0..len).step_by(BLOCK).flat_map(|c| (0..rows).step_by(BLOCK).map(move |r| (c, r))) {
                 let (wide, high) = (BLOCK.min(len - column), BLOCK.min(rows - row));

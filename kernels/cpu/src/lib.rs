@@ -44,6 +44,12 @@ pub mod unfold;
 
 #[cfg(feature = "spectral")]
 pub mod fft;
+pub mod conv;
+pub mod copy;
+pub mod matmul;
+pub mod random;
+pub mod reduce;
+pub mod triangular;
 
 pub use array::Array;
 pub use buffer::Buffer;

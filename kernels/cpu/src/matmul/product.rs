@@ -224,7 +224,7 @@ unsafe fn blocked<T: Real>(out: Output<T>, a: Matrix<'_, T>, b: Matrix<'_, T>) {
                 block = Matrix::new(packed, [block.rows, block.cols], [step, 1]);
             }
             let (data, starts) = (block.data.as_ptr(), Starts::Every(block.row_step));
-            let left = Left { data, rows: block.rows, starts, runs: &[0], run: block.cols, step: block.col_step };
+            let left = Left { data, rows: block.rows, starts, runs: &[[0, 0]], run: block.cols, step: block.col_step };
             for col in (0..b.cols).step_by(width) {
                 let part = b.block(terms.clone(), col..b.cols.min(col + width));
                 let mut panel = Panel { data: part.data.as_ptr(), cols: part.cols, step: part.row_step };

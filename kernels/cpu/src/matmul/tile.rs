@@ -7,6 +7,9 @@
 // The loops index several register arrays at once, and must unroll.
 #![allow(clippy::needless_range_loop)]
 
+use std::ops::Range;
+use std::slice;
+
 use crate::Real;
 use crate::simd::{Simd, Vector, dispatch, prefetch};
 
@@ -19,7 +22,7 @@ pub(crate) enum Starts<'a> {
 
 impl Starts<'_> {
     #[inline(always)]
-    fn of(self, row: usize) -> usize {
+    pub(crate) fn of(self, row: usize) -> usize {
         match self {
             Self::Every(step) => row * step,
             Self::At(starts) => starts[row],
@@ -27,13 +30,14 @@ impl Starts<'_> {
     }
 }
 
-/// The left factor. A row consists of runs: element `j` of run `r` lies `runs[r] + j * step` after the row's start.
+/// The left factor. The terms of the sum come in runs, and `runs[r]` says where run `r` starts: within a row of this
+/// factor, and within the panel. Each has `run` terms, `step` apart here.
 #[derive(Clone, Copy)]
 pub(crate) struct Left<'a, T> {
     pub data: *const T,
     pub rows: usize,
     pub starts: Starts<'a>,
-    pub runs: &'a [usize],
+    pub runs: &'a [[usize; 2]],
     pub run: usize,
     pub step: usize,
 }
@@ -54,6 +58,20 @@ pub(crate) enum Base<T> {
     Row(*const T),
     /// What the target holds.
     Target,
+}
+
+impl<T> Base<T> {
+    /// The base of the part of a row at `target`, which is no wider than a panel.
+    #[inline(always)]
+    fn of(self, target: *mut T) -> *const T {
+        #[repr(align(64))]
+        struct Zeros([u8; 256]);
+        match self {
+            Self::Zero => const { &Zeros([0; 256]) }.0.as_ptr().cast(),
+            Self::Row(row) => row,
+            Self::Target => target,
+        }
+    }
 }
 
 /// Receives `base + scale * product`. Its columns are adjacent.
@@ -156,9 +174,8 @@ unsafe fn tile<T: Real, V: Vector<Element = T>, const ROWS: usize, const VECTORS
         rows[i] = left.data.wrapping_add(left.starts.of((first + i).min(left.rows - 1)));
     }
     let mut sums = [[V::zero(); VECTORS]; ROWS];
-    let mut from = panel.data;
-    for &start in left.runs {
-        let mut offset = start;
+    for &[mut offset, start] in left.runs {
+        let mut from = panel.data.wrapping_add(start);
         for _ in 0..left.run {
             let mut right = [V::zero(); VECTORS];
             for j in 0..VECTORS {
@@ -175,46 +192,74 @@ unsafe fn tile<T: Real, V: Vector<Element = T>, const ROWS: usize, const VECTORS
                     sums[i][j] = value.mul_add(right[j], sums[i][j]);
                 }
             }
-            (offset, from) = (offset + left.step, from.wrapping_add(panel.step));
+            (offset, from) = (opaque(offset + left.step), from.wrapping_add(panel.step));
         }
     }
-    let (scale, last) = (V::splat(target.scale), panel.cols - (VECTORS - 1) * V::LANES);
+    // SAFETY: the caller vouches for the target.
+    unsafe { finish(sums, first..left.rows, panel.cols, target) }
+}
+
+/// The same number, which the optimiser can no longer follow. It would otherwise advance every row's pointer
+/// in place of one shared offset, and the loop has no instruction slots to spare.
+#[inline(always)]
+pub(crate) fn opaque(mut value: usize) -> usize {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: there is no instruction.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) value, options(pure, nomem, nostack, preserves_flags));
+    }
+    value
+}
+
+/// Writes the sums of the first of `rows`. Each loop here is small enough to unroll at any level of optimisation;
+/// one that did not would move the sums out of their registers.
+#[inline(always)]
+pub(crate) unsafe fn finish<T: Real, V: Vector<Element = T>, const ROWS: usize, const VECTORS: usize>(
+    sums: [[V; VECTORS]; ROWS],
+    rows: Range<usize>,
+    cols: usize,
+    target: &Target<'_, T>,
+) {
+    let scale = V::splat(target.scale);
+    if rows.len() < ROWS || cols < VECTORS * V::LANES {
+        let mut ragged = [[V::zero(); VECTORS]; ROWS];
+        for i in 0..ROWS {
+            for j in 0..VECTORS {
+                ragged[i][j] = sums[i][j] * scale;
+            }
+        }
+        // SAFETY: the caller's promise.
+        return unsafe { finish_ragged(std::hint::black_box(ragged.as_flattened()), VECTORS, rows, cols, target) };
+    }
+    let (mut to, mut from) = ([target.data; ROWS], [target.data.cast_const(); ROWS]);
     for i in 0..ROWS {
-        if first + i < left.rows {
-            let to = target.data.wrapping_add(target.starts.of(first + i));
-            // SAFETY: the caller vouches for the target.
-            unsafe { store(sums[i], scale, target.base, to, last) };
+        to[i] = target.data.wrapping_add(target.starts.of(rows.start + i));
+        from[i] = target.base.of(to[i]);
+    }
+    for i in 0..ROWS {
+        for j in 0..VECTORS {
+            // SAFETY: the caller vouches for the base and the target.
+            unsafe { sums[i][j].mul_add(scale, V::read(from[i].add(j * V::LANES))).write(to[i].add(j * V::LANES)) };
         }
     }
 }
 
-/// Writes one row of a tile, whose last vector has `last` lanes.
 #[inline(always)]
-unsafe fn store<T: Real, V: Vector<Element = T>, const VECTORS: usize>(
-    mut sums: [V; VECTORS],
-    scale: V,
-    base: Base<T>,
-    to: *mut T,
-    last: usize,
+unsafe fn finish_ragged<T: Real, V: Vector<Element = T>>(
+    sums: &[V],
+    vectors: usize,
+    rows: Range<usize>,
+    cols: usize,
+    target: &Target<'_, T>,
 ) {
-    let base = match base {
-        Base::Zero => None,
-        Base::Row(row) => Some(row),
-        Base::Target => Some(to.cast_const()),
-    };
-    for j in 0..VECTORS {
-        let (whole, at) = (j + 1 < VECTORS || last == V::LANES, j * V::LANES);
-        // SAFETY: the caller vouches for these columns of the base and of the target.
-        unsafe {
-            sums[j] = match base {
-                None => sums[j] * scale,
-                Some(base) if whole => sums[j].mul_add(scale, V::read(base.add(at))),
-                Some(base) => sums[j].mul_add(scale, V::load_partial(std::slice::from_raw_parts(base.add(at), last))),
-            };
-            if whole {
-                sums[j].write(to.add(at));
-            } else {
-                sums[j].store_partial(std::slice::from_raw_parts_mut(to.add(at), last));
+    for (row, sums) in rows.zip(sums.chunks_exact(vectors)) {
+        let to = target.data.wrapping_add(target.starts.of(row));
+        for (j, &sum) in sums.iter().enumerate() {
+            let (col, len) = (j * V::LANES, cols - j * V::LANES);
+            // SAFETY: the caller vouches for the base and the target.
+            unsafe {
+                let value = sum + V::load_partial(slice::from_raw_parts(target.base.of(to).add(col), len));
+                value.store_partial(slice::from_raw_parts_mut(to.add(col), len));
             }
         }
     }

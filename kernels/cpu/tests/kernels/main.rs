@@ -1,5 +1,6 @@
 //! The kernels against plain reference loops, at sizes that reach their blocked and threaded paths.
 
+mod conv;
 mod copy;
 mod fused;
 mod gather;
@@ -16,3 +17,7 @@ mod unfold;
 
 #[cfg(feature = "spectral")]
 mod fft;
+mod matmul;
+mod random;
+mod reduce;
+mod triangular;

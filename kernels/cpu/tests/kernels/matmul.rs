@@ -5,7 +5,9 @@ use tapegrad_cpu::{Array, DType, Span};
 /// Small integers in no simple pattern, so that sums of their products are exact in every dtype from `f32` up.
 pub(crate) fn integers(shape: &[usize], dtype: DType) -> Array {
     let count: usize = shape.iter().product();
-    let values: Vec<i64> = (count..2 * count).map(|i| (i as u64 * 2654435761 >> 11) as i64 % 7 - 3).collect();
+    let values: Vec<i64> = (count..2 * count)
+        .map(|i| ((i as u64).wrapping_pow(3).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40) as i64 % 7 - 3)
+        .collect();
     Array::from_slice(&values, shape).unwrap().cast(dtype).unwrap()
 }
 

@@ -1,0 +1,215 @@
+//! Convolution as a matrix product whose left factor is never built: the micro-kernel reads the windows in place.
+
+use std::array;
+use std::ops::Range;
+
+use super::depthwise;
+use super::patch::{Block, Blocks, Patch, lines, pixels};
+use super::views::{Axis, Correlation, Filter, Image, dot, lift};
+use crate::matmul::tile::{self, Base, Left, Panel, Starts, Target};
+use crate::matmul::{DEPTH, Pieces, TASK, add_parts};
+use crate::threads::{self, Disjoint};
+use crate::{Array, Buffer, Layout, Real, Result};
+
+/// The bytes of a patch that stay in the second-level cache beside the weights.
+const PATCH_BYTES: usize = 192 << 10;
+/// Fewer pixels than this do not repay fetching the weights.
+const FEWEST_PIXELS: usize = 64;
+
+/// Enough tasks to keep threads evenly busy, where the work allows as many.
+pub(super) fn task_count(multiply_adds: usize) -> usize {
+    let work = multiply_adds / TASK;
+    (work.isqrt() / 2).max(work.min(4)).clamp(1, 256).next_power_of_two()
+}
+
+/// A filter as panels for the micro-kernel: `[groups, panels, taps, inputs, width]`.
+struct Panels {
+    buffer: Buffer,
+    count: usize,
+    width: usize,
+    len: usize,
+}
+
+impl Panels {
+    fn new<T: Real>(filter: &Filter<'_, T>) -> Result<Self> {
+        let width = filter.outputs.next_multiple_of(tile::lanes::<T>()).min(tile::panel_width::<T>());
+        let (count, len) = (filter.outputs.div_ceil(width), filter.taps * filter.inputs * width);
+        let mut buffer = Buffer::scratch::<T>(Layout::count(&[filter.groups, count, len])?)?;
+        let per_task = threads::GRAIN.div_ceil(len);
+        threads::for_chunks(buffer.as_mut_slice(), per_task * len, |task, panels| {
+            for (index, panel) in (task * per_task..).zip(panels.chunks_mut(len)) {
+                let col = index % count * width;
+                filter.pack(panel, width, index / count, 0..filter.inputs, col..filter.outputs.min(col + width));
+            }
+        });
+        Ok(Self { buffer, count, width, len })
+    }
+}
+
+/// What all tasks share.
+struct Job<'a, T> {
+    source: Image<'a, T>,
+    bias: Option<&'a [T]>,
+    target: Disjoint<'a, T>,
+    steps: [usize; 4],
+}
+
+/// Fills the channels-last `out`, each phase its own pixels.
+pub(super) fn correlate<T: Real>(
+    source: Image<'_, T>,
+    filter: Filter<'_, T>,
+    bias: Option<&[T]>,
+    phases: &[Correlation],
+    out: &mut Array,
+) -> Result<()> {
+    let job = &Job { source, bias, steps: lift(&out.layout.strides, 0), target: Disjoint::new(out.data_mut()) };
+    let separate = filter.inputs == 1 && filter.outputs == 1 && filter.groups > 1;
+    // Channels that are filtered separately are packed as the outputs of one group.
+    let flat = Filter { groups: 1, outputs: filter.groups, steps: [0, filter.group_step], ..filter };
+    let packed = if separate { &flat } else { &filter };
+    let panels = Panels::new(packed)?;
+    phases.iter().try_for_each(|phase| {
+        let per_pixel = packed.groups * panels.count * panels.len / phases.len();
+        let tasks = task_count(phase.pixels().saturating_mul(if separate { 8 * per_pixel } else { per_pixel }));
+        let overlap: usize = phase.0.iter().map(|axis| axis.stride.min(axis.taps).max(1)).product();
+        let fitting = PATCH_BYTES / size_of::<T>() / (source.channels * overlap).max(32);
+        let blocks = Blocks::new(phase, fitting.min(phase.pixels().div_ceil(tasks)).max(FEWEST_PIXELS));
+        let columns = Pieces::counted(packed.groups * panels.count, tasks.div_ceil(blocks.count()), 1);
+        threads::try_for_each(blocks.count() * columns.count, |task| {
+            let (block, columns) = (blocks.get(task / columns.count), columns.get(task % columns.count));
+            let sums = Sums::new(job, phase, &block, &panels, packed.inputs)?;
+            for index in columns {
+                let (group, col) = (index / panels.count, index % panels.count * panels.width);
+                let cols = panels.width.min(packed.outputs - col);
+                let panel = Panel {
+                    data: panels.buffer.as_slice::<T>()[index * panels.len..].as_ptr(),
+                    cols,
+                    step: panels.width,
+                };
+                let target = sums.target(job).right(group * packed.outputs + col);
+                // SAFETY: the patch holds every window of the block, the panel every tap, and each task has its own
+                // pixels or channels of the target.
+                unsafe {
+                    if separate {
+                        depthwise::multiply(&sums.left(col, 0..sums.runs.len(), 1), panel, &target);
+                    } else {
+                        sums.multiply(group * filter.inputs, filter.inputs, panel, target);
+                    }
+                }
+            }
+            Ok(())
+        })
+    })
+}
+
+/// Where the terms and the results of one block lie.
+struct Sums<'a, T> {
+    patch: Patch<'a, T>,
+    windows: Vec<usize>,
+    runs: Vec<[usize; 2]>,
+    corner: usize,
+    places: Vec<usize>,
+}
+
+impl<'a, T: Real> Sums<'a, T> {
+    fn new(job: &Job<'a, T>, phase: &Correlation, block: &Block, panels: &Panels, inputs: usize) -> Result<Self> {
+        let channels = job.source.channels;
+        let patch = Patch::new(&job.source, phase, block, 0..channels, [channels, usize::MAX])?;
+        let corner = array::from_fn(|axis| phase.0[axis].place + block[axis].start * phase.0[axis].place_step);
+        Ok(Self {
+            windows: pixels(block, patch.steps),
+            runs: phase.terms(patch.tap_steps).map(|(offset, tap)| [offset, tap * inputs * panels.width]).collect(),
+            corner: dot(corner, job.steps),
+            places: pixels(block, array::from_fn(|axis| job.steps[axis].wrapping_mul(phase.0[axis].place_step))),
+            patch,
+        })
+    }
+
+    fn target(&self, job: &Job<'_, T>) -> Target<'_, T> {
+        let base = job.bias.map_or(Base::Zero, |bias| Base::Row(bias.as_ptr()));
+        let data = job.target.as_ptr().wrapping_add(self.corner);
+        Target { data, starts: Starts::At(&self.places), scale: T::one(), base }
+    }
+
+    fn left(&self, channel: usize, taps: Range<usize>, run: usize) -> Left<'_, T> {
+        let (data, starts) = (self.patch.data().as_ptr().wrapping_add(channel), Starts::At(&self.windows));
+        Left { data, rows: self.windows.len(), starts, runs: &self.runs[taps], run, step: 1 }
+    }
+
+    /// Sums over the taps and over `inputs` channels from `first` on, in parts whose weights fit in the cache.
+    unsafe fn multiply(&self, first: usize, inputs: usize, panel: Panel<T>, target: Target<'_, T>) {
+        for channels in Pieces::new(inputs, DEPTH, 16).iter() {
+            let panel = Panel { data: panel.data.wrapping_add(channels.start * panel.step), ..panel };
+            for taps in Pieces::new(self.runs.len(), 2 * DEPTH / channels.len(), 1).iter() {
+                let target = target.term(channels.start == 0 && taps.start == 0);
+                // SAFETY: the caller vouches for the panel and the target.
+                unsafe { tile::multiply(&self.left(first + channels.start, taps, channels.len()), panel, &target) };
+            }
+        }
+    }
+}
+
+/// Sets `out` to a sum of `parts` arrays like it. Between them, the calls `task(part, index, to)` for each index below
+/// `per_part` must fill the part at `to`.
+pub(super) fn sum_of_parts<T: Real>(
+    out: &mut [T],
+    [parts, per_part]: [usize; 2],
+    task: &(dyn Fn(usize, usize, *mut T) -> Result<()> + Sync),
+) -> Result<()> {
+    let (len, mut spare) = (out.len(), Buffer::scratch::<T>(Layout::count(&[parts - 1, out.len()])?)?);
+    let (first, others) = (Disjoint::new(out), Disjoint::new(spare.as_mut_slice::<T>()));
+    threads::try_for_each(parts * per_part, |index| {
+        let part = index / per_part;
+        let to = if part == 0 { first.as_ptr() } else { others.as_ptr().wrapping_add((part - 1) * len) };
+        task(part, index % per_part, to)
+    })?;
+    add_parts(out, spare.as_slice());
+    Ok(())
+}
+
+/// Fills `out`, which is `[taps, inputs, groups * outputs]`, with the sum over all pixels of windows of `x` times `y`.
+pub(super) fn weight<T: Real>(
+    x: Image<'_, T>,
+    y: Image<'_, T>,
+    whole: &Correlation,
+    groups: usize,
+    out: &mut [T],
+) -> Result<()> {
+    let (lanes, width) = (tile::lanes::<T>(), tile::panel_width::<T>());
+    let separate = x.channels == groups && y.channels == groups && groups > 1;
+    let (inputs, taps) = (x.channels / groups, out.len() / (x.channels / groups * y.channels));
+    let (groups, outputs) = if separate { (1, groups) } else { (groups, y.channels / groups) };
+    let blocks = Blocks::new(whole, DEPTH);
+    let (rows, cols) = (Pieces::new(inputs, if taps == 1 { 96 } else { 48 }, 16), outputs.div_ceil(width));
+    let work = whole.pixels().saturating_mul(taps * groups * inputs.max(8) * outputs.max(lanes));
+    let per_part = groups * rows.count * cols;
+    let parts = Pieces::counted(blocks.count(), task_count(work).div_ceil(per_part), 1);
+    let own = Correlation(whole.0.map(|axis| Axis::pointwise(axis.count)));
+    sum_of_parts(out, [parts.count, per_part], &|part, task, to| {
+        let (group, rows, col) = (task / cols / rows.count, rows.get(task / cols % rows.count), task % cols * width);
+        let cols = group * outputs + col..group * outputs + outputs.min(col + width);
+        let channels = if separate { cols.clone() } else { group * inputs + rows.start..group * inputs + rows.end };
+        let row_of = |tap| rows.clone().map(move |row| (tap * inputs + row) * y.channels);
+        let places: Vec<usize> = (0..taps).flat_map(row_of).collect();
+        let target = Target { data: to, starts: Starts::At(&places), scale: T::one(), base: Base::Zero };
+        for (index, block) in parts.get(part).map(|index| blocks.get(index)).enumerate() {
+            let right = Patch::new(&y, &own, &block, cols.clone(), [cols.len().next_multiple_of(lanes), 2 * width])?;
+            let patch = Patch::new(&x, whole, &block, channels.clone(), [channels.len(), 2 * width])?;
+            let terms = whole.terms(patch.tap_steps).flat_map(|(offset, _)| offset..offset + rows.len());
+            let mut runs: Vec<_> = lines(&block, patch.steps).zip(lines(&block, right.steps)).map(Into::into).collect();
+            let (terms, mut run) = (terms.collect::<Vec<_>>(), block[3].len());
+            let (step, right_step) = (patch.steps[3], right.steps[3]);
+            // Lines that follow one another without a gap are one run.
+            if runs.iter().enumerate().all(|(i, &start)| start == [step, right_step].map(|s| s.wrapping_mul(i * run))) {
+                (run, runs) = (run * runs.len(), vec![[0, 0]]);
+            }
+            let (data, starts) = (patch.data().as_ptr(), Starts::At(&terms));
+            let left = Left { data, rows: terms.len(), starts, runs: &runs, run, step };
+            let panel = Panel { data: right.data().as_ptr(), cols: cols.len(), step: right_step };
+            let multiply = if separate { depthwise::multiply } else { tile::multiply };
+            // SAFETY: the patches hold every pixel of the block, and each task has its own channels of its part.
+            unsafe { multiply(&left, panel, &target.right(cols.start).term(index == 0)) };
+        }
+        Ok(())
+    })
+}

@@ -1,0 +1,123 @@
+//! Convolution over one to three dimensions, and its two gradients, in the real floating-point dtypes.
+//!
+//! Images are `[batch, channels, ..]` and weights `[out channels, in channels / groups, ..]`. Any strides will do.
+//! Images are returned channels-last and are quickest so; weights are quickest in [`weight_order`].
+
+mod depthwise;
+mod direct;
+mod patch;
+mod transforms;
+mod views;
+mod winograd;
+
+use crate::{Array, DType, Layout, Real, Result, Sizes, threads};
+use views::{Correlation, Filter, Image};
+
+/// How a window moves. Output `i` reads inputs `i * stride - padding + tap * dilation` along each dimension, and
+/// those out of bounds are zero. The sizes of both are given apart, so the far end may have any padding.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Geometry {
+    /// The distance between windows, per dimension.
+    pub stride: Sizes,
+    /// The zeros before the first input, per dimension.
+    pub padding: Sizes,
+    /// The distance between a window's taps, per dimension.
+    pub dilation: Sizes,
+    /// Into how many independent convolutions the channels are split.
+    pub groups: usize,
+}
+
+/// The memory order of a weight that needs the least copying: taps outermost, output channels innermost.
+pub fn weight_order(rank: usize) -> Sizes {
+    (2..rank).chain([1, 0]).collect()
+}
+
+/// Convolves `x` and adds `bias`, `[out channels]`. The result has `shape`.
+pub fn conv(x: &Array, weight: &Array, bias: Option<&Array>, geometry: &Geometry, shape: &[usize]) -> Result<Array> {
+    let run = if x.dtype == DType::F64 { image::<f64> } else { image::<f32> };
+    run(x, weight, bias, geometry, shape, false)?.cast(x.dtype)
+}
+
+/// The adjoint of [`conv`] in its input, which has `shape`: a transposed convolution. `bias` is added.
+pub fn conv_transpose(
+    y: &Array,
+    weight: &Array,
+    bias: Option<&Array>,
+    geometry: &Geometry,
+    shape: &[usize],
+) -> Result<Array> {
+    let run = if y.dtype == DType::F64 { image::<f64> } else { image::<f32> };
+    run(y, weight, bias, geometry, shape, true)?.cast(y.dtype)
+}
+
+/// The adjoint of [`conv`] in its weight, which has `shape`. The result's dimensions are nested in `order`.
+pub fn conv_weight(x: &Array, y: &Array, geometry: &Geometry, shape: &[usize], order: &[usize]) -> Result<Array> {
+    let run = if x.dtype == DType::F64 { weight::<f64> } else { weight::<f32> };
+    run(x, y, geometry, shape)?.arranged(x.dtype, order)
+}
+
+fn image<T: Real>(
+    source: &Array,
+    weight: &Array,
+    bias: Option<&Array>,
+    geometry: &Geometry,
+    shape: &[usize],
+    transposed: bool,
+) -> Result<Array> {
+    let mut out = Array::allocate(T::DTYPE, Layout::channels_last(shape), false)?;
+    if out.numel() == 0 {
+        return Ok(out);
+    }
+    let bias = bias.map(|bias| bias.arranged(T::DTYPE, &[0])).transpose()?;
+    let bias = bias.as_ref().map(|bias| &bias.data::<T>()[..shape[1]]);
+    if source.numel() == 0 || weight.numel() == 0 {
+        threads::for_chunks(out.data_mut(), shape[1], |_, pixel| match bias {
+            Some(bias) => pixel.copy_from_slice(bias),
+            None => pixel.fill(T::zero()),
+        });
+        return Ok(out);
+    }
+    let (source, kernel) = (source.cast(T::DTYPE)?, &weight.shape()[2..]);
+    let weight = weight.cast(T::DTYPE)?.reshape(&[weight.shape()[0], weight.shape()[1], kernel.iter().product()])?;
+    let filter = Filter::new(&weight, geometry.groups, transposed);
+    let phases = match transposed {
+        false => vec![Correlation::forward(geometry, kernel, shape)],
+        true => Correlation::phases(geometry, kernel, shape),
+    };
+    let done = geometry.groups == 1
+        && phases.len() == 1
+        && winograd::wins(T::DTYPE, filter.inputs, filter.outputs, &phases[0])
+        && {
+            let (filter, bias) = (Filter::new(&weight, 1, transposed), bias.map(bytemuck::cast_slice));
+            winograd::correlate(&channels_last(&source)?, filter, bias, &phases[0], &mut out)?
+        };
+    if !done {
+        direct::correlate(Image::new(&source), filter, bias, &phases, &mut out)?;
+    }
+    Ok(out)
+}
+
+fn weight<T: Real>(x: &Array, y: &Array, geometry: &Geometry, shape: &[usize]) -> Result<Array> {
+    let empty = x.numel() == 0 || y.numel() == 0;
+    let mut out = Array::allocate(T::DTYPE, Layout::ordered(shape, &weight_order(shape.len())), empty)?;
+    if empty || out.numel() == 0 {
+        return Ok(out);
+    }
+    let (x, y) = (x.cast(T::DTYPE)?, y.cast(T::DTYPE)?);
+    let whole = Correlation::forward(geometry, &shape[2..], y.shape());
+    let done = geometry.groups == 1
+        && winograd::wins(T::DTYPE, shape[1], shape[0], &whole)
+        && winograd::weight(&channels_last(&x)?, &channels_last(&y)?, &whole, out.data_mut())?;
+    if !done {
+        direct::weight(Image::<T>::new(&x), Image::new(&y), &whole, geometry.groups, out.data_mut())?;
+    }
+    Ok(out)
+}
+
+/// `x` if its channels are adjacent, and otherwise such a copy.
+fn channels_last(x: &Array) -> Result<Array> {
+    match x.layout.strides[1] {
+        1 => Ok(x.clone()),
+        _ => x.arranged(x.dtype, &Layout::channels_last(x.shape()).order()),
+    }
+}

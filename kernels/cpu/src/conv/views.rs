@@ -1,0 +1,194 @@
+//! Images, weights and window movements in one form: a batch axis and three spatial ones, whatever the rank
+//! and the direction.
+
+use std::array;
+use std::ops::Range;
+
+use super::Geometry;
+use crate::matmul::Matrix;
+use crate::matmul::pack::pack;
+use crate::{Array, Real};
+
+/// The values of an image's batch and spatial dimensions, with `missing` for the spatial ones that it lacks.
+pub(super) fn lift(values: &[usize], missing: usize) -> [usize; 4] {
+    let mut lifted = spatial(&values[2..], missing);
+    lifted[0] = values[0];
+    lifted
+}
+
+fn spatial(values: &[usize], missing: usize) -> [usize; 4] {
+    array::from_fn(|axis| (axis + values.len()).checked_sub(4).map_or(missing, |dim| values[dim]))
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Image<'a, T> {
+    pub data: &'a [T],
+    pub sizes: [usize; 4],
+    pub steps: [usize; 4],
+    pub channels: usize,
+    pub channel_step: usize,
+}
+
+impl<'a, T: Real> Image<'a, T> {
+    pub(super) fn new(x: &'a Array) -> Self {
+        let (shape, strides) = (x.shape(), &x.layout.strides);
+        let channel_step = if shape[1] == 1 { 1 } else { strides[1] };
+        Self { data: x.data(), sizes: lift(shape, 1), steps: lift(strides, 0), channels: shape[1], channel_step }
+    }
+}
+
+/// A weight as one `inputs` by `outputs` matrix per group and tap.
+#[derive(Clone, Copy)]
+pub(super) struct Filter<'a, T> {
+    pub data: &'a [T],
+    pub groups: usize,
+    pub taps: usize,
+    pub inputs: usize,
+    pub outputs: usize,
+    pub group_step: usize,
+    pub tap_step: usize,
+    /// Of inputs and of outputs.
+    pub steps: [usize; 2],
+}
+
+impl<'a, T: Real> Filter<'a, T> {
+    /// `weight` is `[out channels, in channels / groups, taps]`. Transposing swaps the roles of the channels.
+    pub(super) fn new(weight: &'a Array, groups: usize, transposed: bool) -> Self {
+        let (shape, strides) = (weight.shape(), &weight.layout.strides);
+        let (first, second) = ((shape[0] / groups, strides[0]), (shape[1], strides[1]));
+        let (inputs, outputs) = if transposed { (first, second) } else { (second, first) };
+        Self {
+            data: weight.data(),
+            groups,
+            taps: shape[2],
+            inputs: inputs.0,
+            outputs: outputs.0,
+            group_step: first.0 * first.1,
+            tap_step: strides[2],
+            steps: [inputs.1, outputs.1],
+        }
+    }
+
+    /// Copies part of a group to `to`, as `[taps, inputs, step]`.
+    pub(super) fn pack(&self, to: &mut [T], step: usize, group: usize, inputs: Range<usize>, outputs: Range<usize>) {
+        let data = &self.data[group * self.group_step + inputs.start * self.steps[0] + outputs.start * self.steps[1]..];
+        if self.tap_step == 1 && self.taps > 1 {
+            for input in 0..inputs.len() {
+                let taps = Matrix::new(&data[input * self.steps[0]..], [self.taps, outputs.len()], [1, self.steps[1]]);
+                pack(&mut to[input * step..], inputs.len() * step, taps);
+            }
+        } else {
+            for tap in 0..self.taps {
+                let matrix = Matrix::new(&data[tap * self.tap_step..], [inputs.len(), outputs.len()], self.steps);
+                pack(&mut to[tap * inputs.len() * step..], step, matrix);
+            }
+        }
+    }
+}
+
+/// Along one axis, result `i` of `count` sums the sources `first + i * stride + t * spacing` for `t` below `taps`.
+#[derive(Clone, Copy)]
+pub(super) struct Axis {
+    pub count: usize,
+    pub first: isize,
+    pub stride: usize,
+    pub taps: usize,
+    pub spacing: usize,
+    /// Term `t` takes the filter's tap `tap + t * tap_step`, of `kernel`.
+    pub tap: usize,
+    pub tap_step: isize,
+    pub kernel: usize,
+    /// Result `i` goes to position `place + i * place_step`.
+    pub place: usize,
+    pub place_step: usize,
+}
+
+impl Axis {
+    /// Each result reads the source in its own place.
+    pub(super) fn pointwise(count: usize) -> Self {
+        let (taps, spacing, kernel) = (1, 1, 1);
+        Self { count, first: 0, stride: 1, taps, spacing, tap: 0, tap_step: 1, kernel, place: 0, place_step: 1 }
+    }
+
+    /// The positions `place + i * stride` of a transposed convolution. They all meet the same taps, in reverse.
+    fn phase(forward: Self, place: usize) -> Self {
+        let Self { count, first, stride, spacing, kernel, .. } = forward;
+        let source = |tap: usize| place as isize - first - (tap * spacing) as isize;
+        let mut taps = (0..kernel).rev().filter(|&tap| source(tap) % stride as isize == 0);
+        let (last, before) = (taps.next(), taps.next());
+        let (tap, apart) = (last.unwrap_or(0), last.zip(before).map_or(0, |(last, before)| last - before));
+        Self {
+            count: (count - place).div_ceil(stride),
+            first: source(tap) / stride as isize,
+            stride: 1,
+            taps: last.iter().chain(&before).count() + taps.count(),
+            spacing: apart * spacing / stride,
+            tap,
+            tap_step: -(apart as isize),
+            kernel,
+            place,
+            place_step: stride,
+        }
+    }
+}
+
+/// Weighted sums over a moving window: a whole convolution, or one phase of a transposed one.
+#[derive(Clone, Copy)]
+pub(super) struct Correlation(pub [Axis; 4]);
+
+impl Correlation {
+    /// The convolution whose result has `shape`.
+    pub(super) fn forward(geometry: &Geometry, kernel: &[usize], shape: &[usize]) -> Self {
+        let (counts, kernel, padding) = (lift(shape, 1), spatial(kernel, 1), spatial(&geometry.padding, 0));
+        let (stride, dilation) = (spatial(&geometry.stride, 1), spatial(&geometry.dilation, 1));
+        Self(array::from_fn(|axis| Axis {
+            first: -(padding[axis] as isize),
+            stride: stride[axis],
+            taps: kernel[axis],
+            spacing: dilation[axis],
+            kernel: kernel[axis],
+            ..Axis::pointwise(counts[axis])
+        }))
+    }
+
+    /// The transposed convolution whose result has `shape`, split so that no zeros between strides are multiplied.
+    pub(super) fn phases(geometry: &Geometry, kernel: &[usize], shape: &[usize]) -> Vec<Self> {
+        let forward = Self::forward(geometry, kernel, shape).0;
+        let places = forward.map(|axis| 0..axis.stride.min(axis.count));
+        grid(&places).map(|places| Self(array::from_fn(|axis| Axis::phase(forward[axis], places[axis])))).collect()
+    }
+
+    pub(super) fn pixels(&self) -> usize {
+        self.0.iter().map(|axis| axis.count).product()
+    }
+
+    /// For each term of a window: its offset under the given tap steps, and the filter's tap.
+    pub(super) fn terms(&self, steps: [usize; 4]) -> impl Iterator<Item = (usize, usize)> {
+        grid(&self.0.map(|axis| 0..axis.taps)).map(move |term| {
+            let along =
+                |(axis, t): (&Axis, usize)| (axis.kernel, axis.tap.wrapping_add_signed(t as isize * axis.tap_step));
+            (dot(term, steps), self.0.iter().zip(term).map(along).fold(0, |tap, (kernel, t)| tap * kernel + t))
+        })
+    }
+}
+
+pub(super) fn dot(index: [usize; 4], steps: [usize; 4]) -> usize {
+    index.iter().zip(steps).map(|(index, step)| index * step).sum()
+}
+
+/// Every index of a box, in row-major order.
+pub(super) fn grid(ranges: &[Range<usize>; 4]) -> impl Iterator<Item = [usize; 4]> + use<> {
+    let ranges = ranges.clone();
+    let mut next = ranges.clone().map(|range| range.start);
+    (0..ranges.iter().map(Range::len).product()).map(move |_: usize| {
+        let index = next;
+        for (position, range) in next.iter_mut().zip(&ranges).rev() {
+            *position += 1;
+            if *position < range.end {
+                break;
+            }
+            *position = range.start;
+        }
+        index
+    })
+}

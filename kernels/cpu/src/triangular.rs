@@ -1,0 +1,100 @@
+//! Solves triangular systems by halving them, so that nearly all the arithmetic is matrix products.
+
+use num_complex::Complex64;
+
+use crate::matmul::{Matrix, Pieces, TASK, add_product, last_two, pair_up, widened};
+use crate::simd::dispatch;
+use crate::threads::{self, Disjoint};
+use crate::{Array, Buffer, DType, Result, Wide};
+
+/// Systems of up to this many rows are solved by plain substitution.
+const SMALLEST: usize = 8;
+/// The columns that one task solves for.
+const COLUMNS: usize = 64;
+
+/// Which part of a matrix counts. The rest is never read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Triangle {
+    /// The part above the diagonal, rather than below.
+    pub upper: bool,
+    /// Whether the diagonal is taken to be ones.
+    pub unit: bool,
+}
+
+/// The row-major `x` with `a @ x == b`. `a` is `[.., n, n]` and `b` is `[.., n, k]`, their leading dimensions
+/// broadcast, and they have one inexact dtype. A zero on the diagonal gives infinities or NaNs.
+pub fn triangular_solve(a: &Array, b: &Array, triangle: Triangle) -> Result<Array> {
+    let solve = match a.dtype {
+        DType::F64 => batched::<f64>,
+        DType::Complex64 | DType::Complex128 => batched::<Complex64>,
+        _ => batched::<f32>,
+    };
+    solve(a, b, triangle)?.cast(a.dtype)
+}
+
+fn batched<T: Wide>(a: &Array, b: &Array, triangle: Triangle) -> Result<Array> {
+    let (a, b) = (widened::<T>(a)?, widened::<T>(b)?);
+    let ([n, k], (mut shape, pairs)) = (last_two(b.shape()), pair_up(&a.layout, &b.layout));
+    shape.extend([n, k]);
+    let mut out = Array::empty(T::DTYPE, &shape)?;
+    if out.numel() == 0 {
+        return Ok(out);
+    }
+    let columns = Pieces::new(k, COLUMNS, 16);
+    let batches = Pieces::new(pairs.numel(), (TASK / 8).div_ceil(n * n * k.min(COLUMNS)), 1);
+    let target = Disjoint::new(out.data_mut::<T>());
+    threads::try_for_each(batches.count * columns.count, |task| {
+        let cols = columns.get(task % columns.count);
+        let mut scratch = Buffer::scratch::<T>(n * cols.len())?;
+        let x = scratch.as_mut_slice::<T>();
+        for batch in batches.get(task / columns.count) {
+            let [i, j] = pairs.offsets(batch);
+            let a = Matrix::new(&a.data()[i..], [n, n], last_two(&a.layout.strides));
+            let b = Matrix::new(&b.data()[j..], [n, k], last_two(&b.layout.strides));
+            for (row, values) in x.chunks_exact_mut(cols.len()).enumerate() {
+                values.iter_mut().zip(cols.clone()).for_each(|(value, col)| *value = b.at(row, col));
+            }
+            solve_in_place(a, x, cols.len(), triangle);
+            for (row, values) in x.chunks_exact(cols.len()).enumerate() {
+                // SAFETY: each task has its own matrices or columns.
+                unsafe { target.slice((batch * n + row) * k + cols.start, cols.len()) }.copy_from_slice(values);
+            }
+        }
+        Ok(())
+    })?;
+    Ok(out)
+}
+
+/// Replaces the row-major `x`, which has `cols` columns, with the solution of `a @ solution == x`, on this thread.
+pub fn solve_in_place<T: Wide>(a: Matrix<'_, T>, x: &mut [T], cols: usize, triangle: Triangle) {
+    let n = x.len() / cols;
+    if n <= SMALLEST {
+        return substitute(a, x, cols, triangle);
+    }
+    let half = (n / 2).next_multiple_of(SMALLEST);
+    let (top, bottom) = x.split_at_mut(half * cols);
+    let (top, bottom) = ((top, 0..half), (bottom, half..n));
+    let ((known, before), (rest, after)) = if triangle.upper { (bottom, top) } else { (top, bottom) };
+    solve_in_place(a.block(before.clone(), before.clone()), known, cols, triangle);
+    let known = Matrix::dense(known, before.len(), cols);
+    add_product(rest, cols, T::zero() - T::one(), a.block(after.clone(), before), known);
+    solve_in_place(a.block(after.clone(), after), rest, cols, triangle);
+}
+
+fn substitute<T: Wide>(a: Matrix<'_, T>, x: &mut [T], cols: usize, triangle: Triangle) {
+    let n = x.len() / cols;
+    dispatch!(_S => for step in 0..n {
+        let row = if triangle.upper { n - 1 - step } else { step };
+        let (above, rest) = x.split_at_mut(row * cols);
+        let (values, below) = rest.split_at_mut(cols);
+        let (solved, first) = if triangle.upper { (below, row + 1) } else { (above, 0) };
+        for (col, known) in (first..).zip(solved.chunks_exact(cols)) {
+            let factor = a.at(row, col);
+            values.iter_mut().zip(known).for_each(|(value, &known)| *value -= factor * known);
+        }
+        if !triangle.unit {
+            let pivot = a.at(row, row);
+            values.iter_mut().for_each(|value| *value /= pivot);
+        }
+    });
+}

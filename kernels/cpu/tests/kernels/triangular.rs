@@ -1,0 +1,32 @@
+use tapegrad_cpu::matmul::matmul;
+use tapegrad_cpu::triangular::{Triangle, triangular_solve};
+use tapegrad_cpu::{Array, DType};
+
+use crate::matmul::integers;
+
+#[test]
+fn solving_undoes_multiplying_and_ignores_the_other_triangle() {
+    let cases = [(1, 1, DType::F32), (7, 3, DType::Complex128), (45, 1, DType::F64), (37, 70, DType::F32)];
+    for ((n, k, dtype), flags) in cases.into_iter().flat_map(|case| (0..4).map(move |flags| (case, flags))) {
+        let triangle = Triangle { upper: flags & 1 != 0, unit: flags & 2 != 0 };
+        // Powers of two on the diagonal keep every step exact.
+        let values = integers(&[n, n], DType::F64).to_vec::<f64>().unwrap();
+        let build = |outside: f64, diagonal: f64| {
+            let at = |i: usize| match (i / n, i % n) {
+                (row, col) if row == col => diagonal,
+                (row, col) => {
+                    if (row < col) == triangle.upper {
+                        values[i]
+                    } else {
+                        outside
+                    }
+                }
+            };
+            Array::from_slice(&(0..n * n).map(at).collect::<Vec<_>>(), &[n, n]).unwrap().cast(dtype).unwrap()
+        };
+        let x = integers(&[2, n, k], dtype);
+        let b = matmul(&build(0.0, if triangle.unit { 1.0 } else { 2.0 }), &x, None).unwrap();
+        let found = triangular_solve(&build(f64::NAN, 2.0), &b, triangle).unwrap();
+        assert_eq!(found.to_vec::<f64>().unwrap(), x.to_vec::<f64>().unwrap(), "{n} {k} {triangle:?}");
+    }
+}
