@@ -23,9 +23,12 @@ mod vectors;
 
 pub mod adam;
 pub mod attention;
+pub mod conv;
 pub mod copy;
 pub mod creation;
 pub mod elementwise;
+#[cfg(feature = "spectral")]
+pub mod fft;
 pub mod gather;
 pub mod linalg;
 pub mod lstm;
@@ -40,16 +43,8 @@ pub mod scan;
 pub mod softmax;
 pub mod sort;
 pub mod sparse;
-pub mod unfold;
-
-#[cfg(feature = "spectral")]
-pub mod fft;
-pub mod conv;
-pub mod copy;
-pub mod matmul;
-pub mod random;
-pub mod reduce;
 pub mod triangular;
+pub mod unfold;
 
 pub use array::Array;
 pub use buffer::Buffer;

@@ -34,7 +34,7 @@ pub fn triangular_solve(a: &Array, b: &Array, triangle: Triangle) -> Result<Arra
 
 fn batched<T: Wide>(a: &Array, b: &Array, triangle: Triangle) -> Result<Array> {
     let (a, b) = (widened::<T>(a)?, widened::<T>(b)?);
-    let ([n, k], (mut shape, pairs)) = (last_two(b.shape()), pair_up(&a.layout, &b.layout));
+    let ([n, k], (mut shape, pairs)) = (last_two(b.shape()), pair_up(&a.layout, &b.layout)?);
     shape.extend([n, k]);
     let mut out = Array::empty(T::DTYPE, &shape)?;
     if out.numel() == 0 {

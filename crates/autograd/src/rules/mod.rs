@@ -2,14 +2,17 @@
 //!
 //! For complex tensors a rule follows PyTorch: it multiplies the gradient by the conjugate of the derivative.
 
+mod conv;
 mod convert;
 mod custom;
 mod elementwise;
 mod join;
+mod matmul;
 mod pool;
 mod quantized;
 mod reduce;
 mod resample;
+mod triangular;
 mod view;
 
 use tapegrad_tensor::seam::Primitive;
@@ -38,6 +41,9 @@ pub(crate) fn rule<'a>(primitive: &Primitive, rule: Rule<'a>) -> Rule<'a> {
         // Sorting, searching and indexing
 
         // Products and convolution
+        Primitive::Matmul { transposed } => matmul::rule(rule, *transposed),
+        Primitive::Conv(conv) => conv::rule(rule, conv),
+        Primitive::TriangularSolve(triangle) => triangular::rule(rule, *triangle),
 
         // Resampling and pooling
         Primitive::Resample(axes) => resample::rule(rule, axes),

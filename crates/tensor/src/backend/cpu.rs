@@ -40,6 +40,10 @@ pub(super) fn run(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Output
         // Sorting, searching and indexing
 
         // Products and convolution
+        Primitive::Matmul { transposed: false } => kernels::matmul::matmul(x(0), x(1), inputs.get(2).map(array))?,
+        Primitive::Matmul { transposed: true } => kernels::matmul::linear(x(0), x(1), inputs.get(2).map(array))?,
+        Primitive::Conv(conv) => conv.run_on_cpu(&arrays(inputs))?,
+        Primitive::TriangularSolve(triangle) => kernels::triangular::triangular_solve(x(0), x(1), *triangle)?,
 
         // Resampling and pooling
         Primitive::Resample(axes) => kernels::resample::resample(x(0), axes)?,

@@ -3,6 +3,7 @@
 //! The public op that builds a primitive checks its shapes and dtypes, so back ends and rules may rely on them.
 
 mod composite;
+mod conv;
 mod custom;
 mod view;
 
@@ -10,6 +11,7 @@ use std::sync::Arc;
 
 use tapegrad_cpu::{Sizes, elementwise, reduce};
 
+pub use conv::{Conv, ConvPart};
 pub use custom::Custom;
 pub(crate) use view::bitcast;
 pub use view::{Spans, View};
@@ -49,6 +51,14 @@ pub enum Primitive {
     // Sorting, searching and indexing
 
     // Products and convolution
+    /// `[a, b, bias?] -> [y]`: `[.., m, k]` times `[.., k, n]`, or `[.., n, k]` if `transposed`, plus a bias `[n]`.
+    /// Leading dimensions broadcast.
+    Matmul { transposed: bool },
+    /// `[first, second, bias?] -> [y]`: one part of a real floating-point convolution from its
+    /// [operands](ConvPart::operands). An image may get a bias, `[channels]`.
+    Conv(Arc<Conv>),
+    /// `[a, b] -> [x]`: the solution of `a @ x == b`, for `[.., n, n]` and `[.., n, k]`. Leading dimensions broadcast.
+    TriangularSolve(tapegrad_cpu::triangular::Triangle),
 
     // Resampling and pooling
     /// `[x] -> [y]`: each of these distinct dimensions multiplied by a sparse matrix.

@@ -1,5 +1,7 @@
 //! Values, edges and errors of the ops. Their gradients are checked by the op table in `tapegrad-autograd`.
 
 mod basics;
+mod conv;
+mod matmul;
 mod print;
 mod quantized;

@@ -34,6 +34,11 @@ pub fn matmul(a: &Array, b: &Array, bias: Option<&Array>) -> Result<Array> {
     })
 }
 
+/// [`matmul`] with the second factor given as `[.., n, k]`.
+pub fn linear(a: &Array, b: &Array, bias: Option<&Array>) -> Result<Array> {
+    matmul(a, &b.view(b.layout.transpose(b.layout.rank() - 2, b.layout.rank() - 1)), bias)
+}
+
 /// `x` as `T`, without spelling out the dimensions that it repeats.
 pub(crate) fn widened<T: Wide>(x: &Array) -> Result<Array> {
     let mut distinct = x.layout.clone();
@@ -45,7 +50,7 @@ pub(crate) fn widened<T: Wide>(x: &Array) -> Result<Array> {
 }
 
 /// The broadcast leading dimensions of two stacks of matrices, and how to find each pair in them.
-pub(crate) fn pair_up(a: &Layout, b: &Layout) -> (Sizes, Walk<2>) {
+pub(crate) fn pair_up(a: &Layout, b: &Layout) -> Result<(Sizes, Walk<2>)> {
     let rank = a.rank().max(b.rank()) - 2;
     let (mut shape, mut strides) = (Sizes::from_elem(1, rank), [Sizes::from_elem(0, rank), Sizes::from_elem(0, rank)]);
     for (layout, strides) in [a, b].into_iter().zip(&mut strides) {
@@ -54,8 +59,9 @@ pub(crate) fn pair_up(a: &Layout, b: &Layout) -> (Sizes, Walk<2>) {
             (shape[to], strides[to]) = (layout.shape[dim], layout.strides[dim]);
         }
     }
+    Layout::count(&shape)?;
     let walk = Walk::new(&shape, [&strides[0], &strides[1]]);
-    (shape, walk)
+    Ok((shape, walk))
 }
 
 /// The last two of some sizes or strides.
@@ -66,17 +72,19 @@ pub(crate) fn last_two(values: &[usize]) -> [usize; 2] {
 fn batched<T: Wide>(a: &Array, b: &Array, bias: Option<&Array>) -> Result<Array> {
     let ([mut m, k], [_, n]) = (last_two(a.shape()), last_two(b.shape()));
     let (mut a_steps, b_steps) = (last_two(&a.layout.strides), last_two(&b.layout.strides));
-    let (mut shape, pairs) = pair_up(&a.layout, &b.layout);
+    let (mut shape, pairs) = pair_up(&a.layout, &b.layout)?;
     shape.extend([m, n]);
-    let mut out = Array::empty(T::DTYPE, &shape)?;
-    if out.numel() == 0 {
-        return Ok(out);
+    if Layout::count(&shape)? == 0 {
+        return Array::empty(T::DTYPE, &shape);
     }
     let mut count = pairs.numel();
-    // Evenly spaced rows that all meet the same `b` are one tall matrix.
-    if pairs.is_flat() && pairs.strides[1] == 0 && (m == 1 || pairs.strides[0] == m * a_steps[0]) {
+    // Evenly spaced rows that all meet the same `b` are one tall matrix. For a few rows each, that repays a copy.
+    if count > 1 && pairs.is_flat() && pairs.strides[1] == 0 && (m == 1 || pairs.strides[0] == m * a_steps[0]) {
         (a_steps[0], m, count) = (pairs.strides[0] / m, m * count, 1);
+    } else if count > 1 && b.layout.rank() == 2 && m < 64 && n >= 64 && !a.layout.is_contiguous() {
+        return batched::<T>(&a.contiguous()?, b, bias);
     }
+    let mut out = Array::empty(T::DTYPE, &shape)?;
     let (a, b, bias) = (a.data::<T>(), b.data::<T>(), bias.map(Array::data::<T>));
     let factors = |index| {
         let [i, j] = if index == 0 || k == 0 { [0, 0] } else { pairs.offsets(index) };

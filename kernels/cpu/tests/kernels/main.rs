@@ -17,7 +17,4 @@ mod unfold;
 
 #[cfg(feature = "spectral")]
 mod fft;
-mod matmul;
-mod random;
-mod reduce;
 mod triangular;

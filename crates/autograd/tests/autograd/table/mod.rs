@@ -30,8 +30,10 @@ macro_rules! families {
 }
 
 families! {
+    conv,
     elementwise,
     quantized,
+    matmul,
     reduce,
     diagonal,
     pad,
@@ -41,6 +43,7 @@ families! {
     shape,
     split,
     unfold,
+    triangular,
     view,
 }
 
