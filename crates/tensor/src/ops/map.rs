@@ -4,7 +4,7 @@ use super::promotion::broadcast_shape;
 use crate::{AsTensor, Element, Result, Tensor, ensure, seam};
 
 impl Tensor {
-    /// Applies `function` to each element, converted to `T`, in row-major order. The result has the dtype of `U`.
+    /// Applies `function` to each element, read as a `T`, in row-major order. The result has the dtype of `U`.
     ///
     /// It runs on one CPU thread and has no derivative, so a tensor that needs a gradient is an error.
     ///

@@ -110,10 +110,12 @@ impl Tensor {
     #[track_caller]
     pub fn eye_with(n: impl Int, options: impl FnOnce(EyeOptions) -> EyeOptions) -> Result<Tensor> {
         let (n, EyeOptions { m, dtype, device }) = (n.to_i64(), options(Default::default()));
-        let (m, place) = (m.unwrap_or(n), CreationOptions { dtype: None, device });
-        ensure!(n >= 0 && m >= 0, Shape, "eye", "the shape [{n}, {m}] has a negative size");
-        let rows = place.clone().create("eye", Source::Count, (n, 1), DType::I64)?;
-        rows.eq(place.create("eye", Source::Count, m, DType::I64)?)?.to(dtype.unwrap_or(DType::F32))
+        let (m, place) = (m.unwrap_or(n), CreationOptions { dtype, device });
+        let mut flat = place.create("eye", Source::Fill(0.into()), (n, m), DType::F32)?.reshape(-1)?;
+        if !flat.is_empty() {
+            flat.set(crate::s![..n.min(m) * m;m + 1], 1)?;
+        }
+        flat.reshape((n, m))
     }
 }
 

@@ -3,5 +3,7 @@
 mod basics;
 mod conv;
 mod matmul;
+mod elementwise;
 mod print;
 mod quantized;
+mod random;

@@ -18,3 +18,4 @@ mod unfold;
 #[cfg(feature = "spectral")]
 mod fft;
 mod triangular;
+mod math;

@@ -31,7 +31,9 @@ macro_rules! families {
 
 families! {
     conv,
+    activation,
     elementwise,
+    special,
     quantized,
     matmul,
     reduce,

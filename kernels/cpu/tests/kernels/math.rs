@@ -1,0 +1,51 @@
+use tapegrad_cpu::elementwise::{Op, map};
+use tapegrad_cpu::{Array, DType, Real};
+
+/// Bit patterns from the whole range, an even grid where the functions bend, and the edges.
+fn samples<T: Real>() -> Vec<T> {
+    let pattern = |i: u64| {
+        let bits = i.wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        T::of(if T::DTYPE == DType::F32 { f32::from_bits((bits >> 32) as u32).into() } else { f64::from_bits(bits) })
+    };
+    let grid = (-2000..2000).flat_map(|i| [f64::from(i) / 17.0, f64::from(i) / 311.0]);
+    let edges = [0.0, -0.0, 1.0, -1.0, 88.7, -103.0, 709.7, -744.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
+    (0..8000).map(pattern).chain(grid.chain(edges).map(T::of)).chain([T::max_value()]).collect()
+}
+
+fn check<T: Real>(op: Op, reference: fn(f64) -> f64, ulps: f64) {
+    let inputs = samples::<T>();
+    let outputs = map(op, T::DTYPE, &[&Array::from_slice(&inputs, &[inputs.len()]).unwrap()]).unwrap();
+    for (x, y) in inputs.into_iter().zip(outputs.to_vec::<T>().unwrap()) {
+        let expected = T::of(reference(x.to_double()));
+        let unit = expected.abs().max(T::min_positive_value()) * T::epsilon();
+        let close = y == expected || (expected.is_finite() && (y - expected).abs() <= unit * T::of(ulps));
+        let right = if expected.is_nan() { y.is_nan() } else { close && y.signum() == expected.signum() };
+        assert!(right, "{op:?}({x:?}) is {y:?}, not {expected:?}");
+    }
+}
+
+#[test]
+fn vectorised_functions_are_within_three_units_in_the_last_place() {
+    let both = |op, reference| {
+        check::<f32>(op, reference, 3.0);
+        check::<f64>(op, reference, 3.0);
+    };
+    both(Op::Exp, f64::exp);
+    both(Op::Expm1, f64::exp_m1);
+    both(Op::Log, f64::ln);
+    both(Op::Log1p, f64::ln_1p);
+    both(Op::Tanh, f64::tanh);
+    both(Op::Erf, libm::erf);
+    both(Op::Sin, f64::sin);
+    both(Op::Cos, f64::cos);
+}
+
+#[test]
+fn gelu_keeps_its_relative_accuracy_in_the_tail() {
+    let inputs: Vec<f32> = (-1200..600).map(|i| i as f32 / 100.0).collect();
+    let outputs = map(Op::Gelu, DType::F32, &[&Array::from_slice(&inputs, &[inputs.len()]).unwrap()]).unwrap();
+    for (x, y) in inputs.into_iter().map(f64::from).zip(outputs.to_vec::<f64>().unwrap()) {
+        let expected = 0.5 * x * libm::erfc(-x / 2f64.sqrt());
+        assert!((y - expected).abs() <= 1e-5 * expected.abs(), "gelu({x}) is {y}, not {expected}");
+    }
+}
