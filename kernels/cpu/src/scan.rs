@@ -4,7 +4,7 @@ use num_complex::Complex64;
 
 use crate::element::with_wide;
 use crate::reduce::Number;
-use crate::{Array, DType, Element, Result, lanes};
+use crate::{Array, DType, Element, Result, copy, lanes};
 
 /// What each position holds of the elements up to and including it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +46,29 @@ fn running<T: Element, W: Number>(x: &Array, dim: usize, combine: impl Fn(W, W) 
             for (result, value) in results.iter_mut().zip(lane).skip(1) {
                 total = combine(total, value.cast());
                 *result = total.cast();
+            }
+        }
+        Ok(())
+    })
+}
+
+/// `y[i] = terms[i] + factors[i - 1] * y[i - 1]` along `dim`, or in `reverse` `terms[i] + factors[i] * y[i + 1]`.
+/// The two arrays share an inexact dtype, and `factors` has one element fewer.
+pub fn recurrence(factors: &Array, terms: &Array, dim: usize, reverse: bool) -> Result<Array> {
+    let (both, len) = (copy::concat(&[terms, factors], dim)?, terms.shape()[dim]);
+    let solve = if terms.dtype.is_complex() { solve::<Complex64> } else { solve::<f64> };
+    solve(&both, dim, len, reverse)?.cast(terms.dtype)
+}
+
+fn solve<W: Number>(both: &Array, dim: usize, len: usize, reverse: bool) -> Result<Array> {
+    lanes::map::<W, W>(both, dim, len, |lanes, results| {
+        for (lane, y) in lanes.chunks(2 * len - 1).zip(results.chunks_mut(len)) {
+            let (terms, factors) = lane.split_at(len);
+            y.copy_from_slice(terms);
+            if reverse {
+                (0..len - 1).rev().for_each(|i| y[i] = y[i] + factors[i] * y[i + 1]);
+            } else {
+                (1..len).for_each(|i| y[i] = y[i] + factors[i - 1] * y[i - 1]);
             }
         }
         Ok(())

@@ -6,12 +6,14 @@ mod conv;
 mod convert;
 mod custom;
 mod elementwise;
+mod gather;
 mod join;
 mod matmul;
 mod pool;
 mod quantized;
 mod reduce;
 mod resample;
+mod scan;
 mod triangular;
 mod view;
 
@@ -37,8 +39,14 @@ pub(crate) fn rule<'a>(primitive: &Primitive, rule: Rule<'a>) -> Rule<'a> {
 
         // Reductions and scans
         Primitive::Reduce { op, dims } => reduce::rule(rule, *op, *dims),
+        Primitive::Scan { op, dim } => scan::rule(rule, *op, *dim),
+        Primitive::Recurrence { dim, reverse } => scan::recurrence(rule, *dim, *reverse),
 
         // Sorting, searching and indexing
+        Primitive::ArgExtreme { .. } | Primitive::Argsort { .. } => rule.constant(),
+        Primitive::SearchSorted { .. } | Primitive::Nonzero => rule.constant(),
+        Primitive::Gather { dim } => gather::gather(rule, *dim),
+        Primitive::Scatter { dim, op } => gather::scatter(rule, *dim, *op),
 
         // Products and convolution
         Primitive::Matmul { transposed } => matmul::rule(rule, *transposed),

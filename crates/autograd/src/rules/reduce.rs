@@ -3,6 +3,7 @@
 use tapegrad_tensor::seam::Axes;
 use tapegrad_tensor::seam::kernels::Sizes;
 use tapegrad_tensor::seam::kernels::reduce::Op;
+use tapegrad_tensor::{Result, Tensor};
 
 use crate::tape::Kept::{In, Out};
 use crate::tape::Rule;
@@ -11,11 +12,26 @@ pub(super) fn rule(rule: Rule<'_>, op: Op, dims: u64) -> Rule<'_> {
     let (shape, axes) = (Sizes::from_slice(rule.inputs[0].shape()), Axes { mask: dims, keep: true });
     match op {
         Op::Sum => rule.input(0, [], move |g, []| g.expand(&shape)),
+        Op::Prod => rule.input(0, [In(0)], move |g, [x]| g.mul(product_of_others(x, axes)?.conj()?)),
         // Tied extremes share the gradient evenly.
         Op::Max | Op::Min => rule.input(0, [In(0), Out(0)], move |g, [x, y]| {
-            let chosen = x.eq(y)?;
-            g.div(chosen.sum(axes)?)?.mul(chosen)
+            let chosen = attains(x, y)?;
+            let share = g.div(chosen.sum(axes)?)?;
+            chosen.where_cond(share, 0)
         }),
-        _ => rule,
     }
+}
+
+/// Where `x` is the extreme that it was a candidate for. A NaN always is.
+pub(super) fn attains(x: &Tensor, extreme: &Tensor) -> Result<Tensor> {
+    x.eq(extreme)?.logical_or(x.isnan()?)
+}
+
+/// For each element, the product of those before it and those after it. Nothing is divided, so zeros do no harm.
+fn product_of_others(x: &Tensor, axes: Axes) -> Result<Tensor> {
+    let (lanes, order) = (x.merged_last(axes)?, axes.moved_last(x.dim()));
+    let before = super::scan::product_before(&lanes, lanes.dim() - 1)?;
+    let after = super::scan::product_before(&lanes.flip(-1)?, lanes.dim() - 1)?.flip(-1)?;
+    let moved: Sizes = order.iter().map(|&dim| x.shape()[dim]).collect();
+    before.mul(after)?.reshape(moved)?.movedim((0..x.dim()).collect::<Sizes>(), order)
 }

@@ -14,6 +14,13 @@ pub(crate) enum Gradient {
         spans: Spans,
         values: Tensor,
     },
+    /// Zeros of `shape`, with `values` added at `index` along `dim`: whole rows, where the index is broadcast.
+    Rows {
+        shape: Sizes,
+        dim: usize,
+        index: Tensor,
+        values: Tensor,
+    },
 }
 
 impl From<Tensor> for Gradient {
@@ -36,6 +43,11 @@ impl Gradient {
                 let part = apply("backward", Primitive::View(View::Slice(spans.clone())), [total.clone()])?;
                 let sum = elementwise(Op::Add, [values, part])?;
                 apply("backward", Primitive::Assign(spans), [total, sum])
+            }
+            (Self::Rows { shape, dim, index, values }, total) => {
+                let mut total = total.map_or_else(|| values.new_zeros(shape), Ok)?;
+                total.scatter_add_(dim, index, values)?;
+                Ok(total)
             }
         }
     }

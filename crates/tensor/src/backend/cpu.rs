@@ -36,8 +36,20 @@ pub(super) fn run(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Output
 
         // Reductions and scans
         Primitive::Reduce { op, dims } => kernels::reduce::reduce(*op, x(0), *dims)?,
+        Primitive::Scan { op, dim } => kernels::scan::scan(*op, x(0), *dim)?,
+        Primitive::Recurrence { dim, reverse } => kernels::scan::recurrence(x(0), x(1), *dim, *reverse)?,
 
         // Sorting, searching and indexing
+        Primitive::ArgExtreme { dim, largest } => kernels::sort::arg_extreme(x(0), *dim, *largest)?,
+        Primitive::Argsort { dim, descending, ranks } => {
+            kernels::sort::argsort(x(0), *dim, *descending, ranks.clone())?
+        }
+        Primitive::SearchSorted { right } => kernels::sort::searchsorted(x(0), x(1), *right)?,
+        Primitive::Nonzero => kernels::sort::nonzero(x(0))?,
+        Primitive::Gather { dim } => kernels::gather::gather(x(0), *dim, x(1))?,
+        Primitive::Scatter { dim, op } => {
+            modify(inputs, |target, others| kernels::gather::scatter(target, *dim, others[0], others[1], *op))?
+        }
 
         // Products and convolution
         Primitive::Matmul { transposed: false } => kernels::matmul::matmul(x(0), x(1), inputs.get(2).map(array))?,

@@ -1,7 +1,9 @@
 //! Reductions.
 
+use tapegrad_cpu::Sizes;
 use tapegrad_cpu::reduce::Op;
 
+use super::promotion::inexact;
 use crate::seam::{Axes, Primitive, apply};
 use crate::{DType, Dims, Result, Shape, Tensor, ensure, options};
 
@@ -39,9 +41,7 @@ impl Tensor {
     /// [`sum`](Self::sum) in a given dtype.
     #[track_caller]
     pub fn sum_with(&self, dims: impl Dims, options: impl FnOnce(SumOptions) -> SumOptions) -> Result<Tensor> {
-        let natural = if self.dtype().is_inexact() { self.dtype() } else { DType::I64 };
-        let axes = dims.to_axes("sum", self.dim())?;
-        self.to(options(Default::default()).dtype.unwrap_or(natural))?.reduce("sum", Op::Sum, axes)
+        options(Default::default()).convert(self)?.reduce("sum", Op::Sum, dims.to_axes("sum", self.dim())?)
     }
 
     /// Sums away what broadcasting from `shape` would have added: the adjoint of [`expand`](Self::expand).
@@ -56,4 +56,176 @@ impl Tensor {
         let axes = Axes::of((0..own.len()).filter(|&dim| own[dim] != 1 && (dim < added || shape[dim - added] == 1)));
         if axes.mask == 0 { self.reshaped(op, shape) } else { self.sum(axes.kept())?.reshaped(op, shape) }
     }
+
+    /// The product over `dims`. Integers and booleans give i64.
+    #[track_caller]
+    pub fn prod(&self, dims: impl Dims) -> Result<Tensor> {
+        self.prod_with(dims, |o| o)
+    }
+
+    /// [`prod`](Self::prod) in a given dtype.
+    #[track_caller]
+    pub fn prod_with(&self, dims: impl Dims, options: impl FnOnce(SumOptions) -> SumOptions) -> Result<Tensor> {
+        options(Default::default()).convert(self)?.reduce("prod", Op::Prod, dims.to_axes("prod", self.dim())?)
+    }
+
+    /// The mean over `dims`, which is NaN for no elements. Integers need [`mean_with`](Self::mean_with) and a dtype.
+    #[doc(alias("mean_all"))]
+    #[track_caller]
+    pub fn mean(&self, dims: impl Dims) -> Result<Tensor> {
+        self.mean_with(dims, |o| o)
+    }
+
+    /// [`mean`](Self::mean) in a given dtype.
+    #[track_caller]
+    pub fn mean_with(&self, dims: impl Dims, options: impl FnOnce(SumOptions) -> SumOptions) -> Result<Tensor> {
+        let (dtype, axes) = (options(Default::default()).dtype, dims.to_axes("mean", self.dim())?);
+        let dtype = require_inexact("mean", dtype.unwrap_or(self.dtype()))?;
+        self.to(dtype)?.widened()?.reduce("mean", Op::Sum, axes)?.div(axes.count(self.shape()))?.to(dtype)
+    }
+
+    /// [`sum`](Self::sum), counting NaN as zero.
+    #[track_caller]
+    pub fn nansum(&self, dims: impl Dims) -> Result<Tensor> {
+        self.nansum_with(dims, |o| o)
+    }
+
+    /// [`nansum`](Self::nansum) in a given dtype.
+    #[track_caller]
+    pub fn nansum_with(&self, dims: impl Dims, options: impl FnOnce(SumOptions) -> SumOptions) -> Result<Tensor> {
+        self.masked_fill(self.ne(self)?, 0)?.sum_with(dims.to_axes("nansum", self.dim())?, options)
+    }
+
+    /// The mean of the elements that are not NaN.
+    #[track_caller]
+    pub fn nanmean(&self, dims: impl Dims) -> Result<Tensor> {
+        self.nanmean_with(dims, |o| o)
+    }
+
+    /// [`nanmean`](Self::nanmean) in a given dtype.
+    #[track_caller]
+    pub fn nanmean_with(&self, dims: impl Dims, options: impl FnOnce(SumOptions) -> SumOptions) -> Result<Tensor> {
+        let (dtype, axes) = (options(Default::default()).dtype, dims.to_axes("nanmean", self.dim())?);
+        let dtype = require_inexact("nanmean", dtype.unwrap_or(self.dtype()))?;
+        self.to(dtype)?.widened()?.nansum(axes)?.div(self.eq(self)?.sum(axes)?)?.to(dtype)
+    }
+
+    /// `log(sum(exp(x)))` over `dims`, without overflow.
+    #[track_caller]
+    pub fn logsumexp(&self, dims: impl Dims) -> Result<Tensor> {
+        let (axes, dtype) = (dims.to_axes("logsumexp", self.dim())?, inexact(self.dtype()));
+        let x = self.to(dtype)?.widened()?;
+        if x.is_empty() {
+            return x.sum(axes)?.log()?.to(dtype);
+        }
+        let peak = x.detach().to(x.dtype().to_real())?.amax(axes.kept())?;
+        let peak = peak.masked_fill(peak.abs()?.eq(f64::INFINITY)?, 0)?;
+        let total = x.sub(&peak)?.exp()?.sum(axes.kept())?;
+        total.log()?.add(peak)?.reshaped("logsumexp", axes.reduced(self.shape()))?.to(dtype)
+    }
+
+    /// The largest element over `dims`, or NaN if there is one. Equal maxima share the gradient evenly.
+    #[track_caller]
+    pub fn amax(&self, dims: impl Dims) -> Result<Tensor> {
+        self.extreme("amax", Op::Max, dims.to_axes("amax", self.dim())?)
+    }
+
+    /// The smallest element over `dims`, or NaN if there is one. Equal minima share the gradient evenly.
+    #[track_caller]
+    pub fn amin(&self, dims: impl Dims) -> Result<Tensor> {
+        self.extreme("amin", Op::Min, dims.to_axes("amin", self.dim())?)
+    }
+
+    /// Both [`amin`](Self::amin) and [`amax`](Self::amax).
+    #[track_caller]
+    pub fn aminmax(&self, dims: impl Dims) -> Result<MinMax> {
+        let axes = dims.to_axes("aminmax", self.dim())?;
+        Ok(MinMax { min: self.extreme("aminmax", Op::Min, axes)?, max: self.extreme("aminmax", Op::Max, axes)? })
+    }
+
+    #[track_caller]
+    pub(crate) fn extreme(&self, name: &'static str, op: Op, axes: Axes) -> Result<Tensor> {
+        require_candidates(name, self, axes)?;
+        self.reduce(name, op, axes)
+    }
+
+    /// Whether any element over `dims` is not zero. As in PyTorch, a u8 tensor answers in u8.
+    #[track_caller]
+    pub fn any(&self, dims: impl Dims) -> Result<Tensor> {
+        self.reduce_truth("any", Op::Sum, dims.to_axes("any", self.dim())?)
+    }
+
+    /// Whether no element over `dims` is zero. As in PyTorch, a u8 tensor answers in u8.
+    #[track_caller]
+    pub fn all(&self, dims: impl Dims) -> Result<Tensor> {
+        self.reduce_truth("all", Op::Prod, dims.to_axes("all", self.dim())?)
+    }
+
+    #[track_caller]
+    fn reduce_truth(&self, name: &'static str, op: Op, axes: Axes) -> Result<Tensor> {
+        let truth = self.to(DType::Bool)?.reduce(name, op, axes)?;
+        if self.dtype() == DType::U8 { truth.to(DType::U8) } else { Ok(truth) }
+    }
+
+    /// How many elements over `dims` are not zero.
+    #[track_caller]
+    pub fn count_nonzero(&self, dims: impl Dims) -> Result<Tensor> {
+        self.to(DType::Bool)?.sum(dims.to_axes("count_nonzero", self.dim())?)
+    }
+
+    /// This tensor with the dimensions `axes` merged into a last one, in row-major order.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn merged_last(&self, axes: Axes) -> Result<Tensor> {
+        let mut shape = Axes { keep: false, ..axes }.reduced(self.shape());
+        shape.push(axes.count(self.shape()));
+        self.permute(axes.moved_last(self.dim()))?.reshape(shape)
+    }
+}
+
+impl Axes {
+    /// The permutation of `rank` dimensions that puts these after the others.
+    pub fn moved_last(self, rank: usize) -> Sizes {
+        let mut order: Sizes = (0..rank).collect();
+        order.sort_by_key(|&dim| self.contains(dim));
+        order
+    }
+}
+
+impl SumOptions {
+    /// `x` in the dtype of the result.
+    #[track_caller]
+    pub(crate) fn convert(self, x: &Tensor) -> Result<Tensor> {
+        x.to(self.dtype.unwrap_or(if x.dtype().is_inexact() { x.dtype() } else { DType::I64 }))
+    }
+}
+
+/// The result of [`Tensor::aminmax`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct MinMax {
+    /// The smallest elements.
+    pub min: Tensor,
+    /// The largest elements.
+    pub max: Tensor,
+}
+
+#[track_caller]
+pub(crate) fn require_inexact(op: &'static str, dtype: DType) -> Result<DType> {
+    ensure!(dtype.is_inexact(), DType, op, "expected a floating-point or complex dtype, but it is {dtype}");
+    Ok(dtype)
+}
+
+#[track_caller]
+pub(crate) fn require_ordered(op: &'static str, dtype: DType) -> Result<()> {
+    ensure!(!dtype.is_complex(), DType, op, "{dtype} numbers have no order");
+    Ok(())
+}
+
+/// Checks that one element can be chosen, by its size, from each set that `axes` reduces.
+#[track_caller]
+pub(crate) fn require_candidates(op: &'static str, x: &Tensor, axes: Axes) -> Result<()> {
+    let shape = x.shape();
+    ensure!(axes.count(shape) > 0, Shape, op, "there is nothing to choose from: a reduced dim of {shape:?} is empty");
+    require_ordered(op, x.dtype())
 }

@@ -47,8 +47,26 @@ pub enum Primitive {
     // Reductions and scans
     /// `[x] -> [y]`: the dimensions in the bit mask `dims` reduced to size 1.
     Reduce { op: reduce::Op, dims: u64 },
+    /// `[x] -> [y]`: the running total, or position of the extreme, along `dim`.
+    Scan { op: tapegrad_cpu::scan::Op, dim: usize },
+    /// `[a, b] -> [y]`: `y[i] = b[i] + a[i - 1] * y[i - 1]` along `dim`, or in `reverse` `b[i] + a[i] * y[i + 1]`.
+    /// The dtype is inexact, and `a` has one element fewer.
+    Recurrence { dim: usize, reverse: bool },
 
     // Sorting, searching and indexing
+    /// `[x] -> [i]`: the position of the first extreme along `dim`, which is left with size 1.
+    ArgExtreme { dim: usize, largest: bool },
+    /// `[x] -> [i]`: the positions of the elements that a stable sort along `dim` would put at `ranks`.
+    Argsort { dim: usize, descending: bool, ranks: std::ops::Range<usize> },
+    /// `[sorted, values] -> [i]`: where each value belongs in its row. They share all dimensions but the last.
+    SearchSorted { right: bool },
+    /// `[x] -> [i]`: a vector of the row-major positions of the elements that are not zero.
+    Nonzero,
+    /// `[x, index] -> [y]`: elements of `x` along `dim`. The i64 index has its size in all other dimensions.
+    Gather { dim: usize },
+    /// `[target, index, source] -> [y]`: the target with elements along `dim` combined with the source's, or without
+    /// an `op` replaced. The index is as for `Gather`, and the source has its shape.
+    Scatter { dim: usize, op: Option<reduce::Op> },
 
     // Products and convolution
     /// `[a, b, bias?] -> [y]`: `[.., m, k]` times `[.., k, n]`, or `[.., n, k]` if `transposed`, plus a bias `[n]`.

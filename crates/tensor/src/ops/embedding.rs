@@ -1,0 +1,180 @@
+//! Looking up the rows of a table by id.
+
+use tapegrad_cpu::Sizes;
+
+use super::gather::positions;
+use crate::index::resolve_position;
+use crate::seam::OptionalTensor;
+use crate::{AsTensor, Combine, DType, Int, Keep, Result, Tensor, ensure, options};
+
+options! {
+    /// The options of [`Tensor::embedding_with`]. They change only the gradient.
+    EmbeddingOptions {
+        /// A row that gets no gradient.
+        padding_idx: Option<i64>,
+        /// Whether each row's gradient is divided by how often its id occurs in the input.
+        scale_grad_by_freq: bool = false,
+    }
+
+    /// The options of [`Tensor::embedding_bag_with`].
+    EmbeddingBagOptions {
+        /// Where each bag starts, if the ids are a vector. The first offset is 0.
+        offsets: OptionalTensor,
+        /// Whether `offsets` ends with the end of the last bag.
+        include_last_offset: bool = false,
+        /// How a bag's rows are combined: `Sum`, `Mean` or `Amax`.
+        mode: Combine = Combine::Mean,
+        /// A factor for each id, in the mode `Sum`.
+        per_sample_weights: OptionalTensor,
+        /// An id that is left out of every bag.
+        padding_idx: Option<i64>,
+        /// Whether each row's gradient is divided by how often its id occurs in the input.
+        scale_grad_by_freq: bool = false,
+    }
+}
+
+impl Tensor {
+    /// The row of `weight` for each of these ids, along a new last dimension. The backward pass touches only the
+    /// rows that were used. For PyTorch's `max_norm`, call [`embedding_renorm_`](Self::embedding_renorm_) first.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let ids = Tensor::new([[2, 0, 2]])?;
+    /// assert_eq!(ids.embedding(Tensor::ones([10, 4])?)?.shape(), [1, 3, 4]);
+    /// assert_eq!(ids.one_hot(3)?.sum(1)?.to_vec::<i64>()?, [1, 0, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn embedding(&self, weight: impl AsTensor) -> Result<Tensor> {
+        self.embedding_with(weight, |o| o)
+    }
+
+    /// [`embedding`](Self::embedding) with a padding row or scaled gradients.
+    #[track_caller]
+    pub fn embedding_with(
+        &self,
+        weight: impl AsTensor,
+        options: impl FnOnce(EmbeddingOptions) -> EmbeddingOptions,
+    ) -> Result<Tensor> {
+        let rows = look_up("embedding", self, &weight.to_tensor()?, options(Default::default()))?;
+        rows.reshape(self.shape().iter().chain(&rows.shape()[1..]).copied().collect::<Sizes>())
+    }
+
+    /// Shrinks the rows of this table that `ids` name, so that their norm of order `norm_type` is at most `max_norm`.
+    #[track_caller]
+    pub fn embedding_renorm_(&mut self, ids: impl AsTensor, max_norm: f64, norm_type: f64) -> Result<()> {
+        let ids = positions("embedding_renorm_", &ids.to_tensor()?, self)?.unique()?.values;
+        self.index_copy_(0, &ids, self.index_select(0, &ids)?.renorm(norm_type, 0, max_norm)?)
+    }
+
+    /// The mean of the rows of `weight` for each row of this matrix of ids.
+    #[track_caller]
+    pub fn embedding_bag(&self, weight: impl AsTensor) -> Result<Tensor> {
+        self.embedding_bag_with(weight, |o| o)
+    }
+
+    /// [`embedding_bag`](Self::embedding_bag) for bags of any length, or in another mode. An empty bag gives zeros.
+    #[track_caller]
+    pub fn embedding_bag_with(
+        &self,
+        weight: impl AsTensor,
+        options: impl FnOnce(EmbeddingBagOptions) -> EmbeddingBagOptions,
+    ) -> Result<Tensor> {
+        combine_bags(self, &weight.to_tensor()?, options(Default::default()))
+    }
+
+    /// For each of these classes, an i64 vector of `num_classes` zeros with a 1 at that position. With -1, the
+    /// largest class decides the length.
+    #[track_caller]
+    pub fn one_hot(&self, num_classes: impl Int) -> Result<Tensor> {
+        let classes = positions("one_hot", self, self)?;
+        let count = match num_classes.to_i64() {
+            -1 => {
+                ensure!(!self.is_empty(), Argument, "one_hot", "an empty tensor does not tell the number of classes");
+                classes.amax(..)?.item::<i64>()?.max(0).saturating_add(1)
+            }
+            count => count,
+        };
+        ensure!(count > 0, Argument, "one_hot", "the number of classes must be positive, but is {count}");
+        let shape: Sizes = self.shape().iter().copied().chain([count as usize]).collect();
+        super::gather::require_in_range("one_hot", &classes, count as usize)?;
+        let mut hot = Tensor::zeros_with(shape, |o| o.like(&classes))?;
+        hot.scatter_(-1, classes.unsqueeze(-1)?, 1)?;
+        Ok(hot)
+    }
+}
+
+/// One row for each of `ids`, in row-major order.
+#[track_caller]
+fn look_up(op: &'static str, ids: &Tensor, weight: &Tensor, options: EmbeddingOptions) -> Result<Tensor> {
+    ensure!(weight.dim() == 2, Shape, op, "the weight must be a matrix, but its shape is {:?}", weight.shape());
+    let ids = positions(op, ids, weight)?.reshape((ids.numel(), 1))?;
+    let mut rows = weight.selected(op, 0, &ids)?;
+    if options.scale_grad_by_freq {
+        let (groups, value) = (ids.unique()?, rows.detach());
+        // The second term is zero, and carries the whole gradient.
+        rows = value.add(rows.sub(&value)?.div(groups.counts.take(groups.inverse)?)?)?;
+    }
+    if let Some(padding) = options.padding_idx {
+        rows = ids.eq(resolve_position(op, padding, 0, weight.shape()[0])?)?.where_cond(rows.detach(), rows)?;
+    }
+    Ok(rows)
+}
+
+#[track_caller]
+fn combine_bags(ids: &Tensor, weight: &Tensor, options: EmbeddingBagOptions) -> Result<Tensor> {
+    let op = "embedding_bag";
+    let EmbeddingBagOptions { mode, padding_idx, scale_grad_by_freq, .. } = options;
+    ensure!(matches!(mode, Combine::Sum | Combine::Mean | Combine::Amax), Argument, op, "{mode:?} is not a mode");
+    let rows = look_up(op, ids, weight, EmbeddingOptions { padding_idx: None, scale_grad_by_freq })?;
+    let mut rows = rows.widened()?;
+    if let Some(factors) = options.per_sample_weights.get()? {
+        let (own, theirs) = (ids.shape(), factors.shape());
+        ensure!(mode == Combine::Sum, Argument, op, "per_sample_weights need the mode Sum, not {mode:?}");
+        ensure!(own == theirs, Shape, op, "the ids have shape {own:?}, but per_sample_weights {theirs:?}");
+        rows = rows.mul(factors.reshape((ids.numel(), 1))?)?;
+    }
+    let places = super::gather::counting(ids.numel(), weight)?;
+    let (mut bags, count) = assign_bags(ids, &places, options.offsets.get()?, options.include_last_offset)?;
+    if let Some(padding) = padding_idx {
+        let padding = resolve_position(op, padding, 0, weight.shape()[0])?;
+        bags = bags.masked_fill(ids.to(&bags)?.reshape(bags.shape())?.eq(padding)?, count)?;
+    }
+    let zeros = Tensor::zeros_with([count + 1, rows.shape()[1]], |o| o.like(&rows))?;
+    let combined = if mode == Combine::Amax {
+        // Only the first of equal maxima gets the gradient. An empty bag points past the rows, at zeros.
+        let peaks = zeros.index_reduce_with(0, &bags, rows.detach(), mode, |o| o.include_self(false))?;
+        let is_peak = rows.eq(peaks.index_select(0, &bags)?)?.add(rows.ne(&rows)?)?;
+        let candidates = is_peak.where_cond(places.unsqueeze(1)?, ids.numel())?;
+        let first = zeros.to(DType::I64)?.full_like(ids.numel())?.index_reduce(0, &bags, candidates, Combine::Amin)?;
+        Tensor::cat([rows, zeros.sum(Keep(0))?], 0)?.gather(0, first)?
+    } else {
+        zeros.index_reduce_with(0, &bags, rows, mode, |o| o.include_self(mode == Combine::Sum))?
+    };
+    combined.slice(0, ..count)?.to(weight.dtype())
+}
+
+/// The bag of the id at each of `places`, and the number of bags. Ids in no bag get that number.
+#[track_caller]
+fn assign_bags(ids: &Tensor, places: &Tensor, offsets: Option<Tensor>, has_end: bool) -> Result<(Tensor, usize)> {
+    let op = "embedding_bag";
+    match (ids.shape(), offsets) {
+        (&[count, length], None) => Ok((places.floor_divide(length.max(1))?, count)),
+        (&[length], Some(offsets)) if offsets.dim() == 1 && offsets.numel() >= usize::from(has_end) => {
+            let offsets = positions(op, &offsets, places)?;
+            let bounds = offsets.to_vec::<i64>()?;
+            let fits = bounds.first().is_none_or(|&first| first == 0) && bounds.last() <= Some(&(length as i64));
+            ensure!(
+                fits && bounds.is_sorted(),
+                Argument,
+                op,
+                "offsets must rise from 0 to at most {length}: {bounds:?}"
+            );
+            let bags = offsets.slice(0, 1..)?.searchsorted_with(places, |o| o.right(true))?;
+            Ok((bags, bounds.len() - usize::from(has_end)))
+        }
+        (shape, _) => {
+            crate::bail!(Shape, op, "expected a matrix of ids, or a vector with a vector of offsets: {shape:?}")
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! The norms of vectors. Where one has no derivative, as at zero, its gradient is zero.
+
+use super::in_place::in_place;
+use super::reduce::require_inexact;
+use crate::seam::Axes;
+use crate::{AsTensor, DType, Dim, Dims, Result, Tensor, ensure, options};
+
+options! {
+    /// The options of [`Tensor::norm_with`].
+    NormOptions {
+        /// The order: any number, where 0 counts what is not zero, and an infinity takes an extreme magnitude.
+        #[doc(alias("ord"))]
+        p: f64 = 2.0,
+        /// The dtype that the input is converted to first.
+        dtype: Option<DType>,
+    }
+
+    /// The options of [`Tensor::dist_with`].
+    DistOptions {
+        /// The order of the norm.
+        p: f64 = 2.0,
+    }
+}
+
+/// `|x|²`, which unlike `abs` is smooth at zero.
+#[track_caller]
+pub(crate) fn squared_magnitude(x: &Tensor) -> Result<Tensor> {
+    x.mul(x.conj()?)?.to(x.dtype().to_real())
+}
+
+/// `x` to a power, for `x >= 0`, with a zero gradient at zero where `pow` may have an infinite one.
+#[track_caller]
+pub(crate) fn guarded_pow(x: &Tensor, exponent: f64) -> Result<Tensor> {
+    let is_zero = x.eq(0)?;
+    let base = x.masked_fill(&is_zero, 1)?;
+    if exponent == 0.5 { base.sqrt()? } else { base.pow(exponent)? }.masked_fill(is_zero, 0f64.powf(exponent))
+}
+
+impl Tensor {
+    /// The Euclidean norm over `dims`, taken together as one vector.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let x = Tensor::new([3.0f32, -4.0])?;
+    /// assert_eq!(x.norm(..)?.item::<f32>()?, 5.0);
+    /// assert_eq!(x.norm_with(0, |o| o.p(f64::INFINITY))?.item::<f32>()?, 4.0);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[doc(alias("vector_norm"))]
+    #[track_caller]
+    pub fn norm(&self, dims: impl Dims) -> Result<Tensor> {
+        self.norm_with(dims, |o| o)
+    }
+
+    /// [`norm`](Self::norm) of any order: `sum(|x|^p)^(1/p)`. This is also PyTorch's `linalg.vector_norm`.
+    #[track_caller]
+    pub fn norm_with(&self, dims: impl Dims, options: impl FnOnce(NormOptions) -> NormOptions) -> Result<Tensor> {
+        self.p_norm(dims.to_axes("norm", self.dim())?, options(Default::default()))
+    }
+
+    #[track_caller]
+    fn p_norm(&self, axes: Axes, NormOptions { p, dtype }: NormOptions) -> Result<Tensor> {
+        let (own, shape) = (require_inexact("norm", self.dtype())?, self.shape());
+        let dtype = require_inexact("norm", dtype.unwrap_or(own))?;
+        ensure!(own.can_cast(dtype), DType, "norm", "a norm of {own} numbers cannot be taken in {dtype}");
+        let has_identity = (0.0..f64::INFINITY).contains(&p);
+        ensure!(
+            has_identity || axes.count(shape) > 0,
+            Shape,
+            "norm",
+            "order {p} needs elements, but {shape:?} has none"
+        );
+        let x = self.to(dtype)?.widened()?;
+        match p {
+            0.0 => x.abs()?.sign()?.masked_fill(x.ne(&x)?, 1)?.sum(axes)?,
+            1.0 => x.abs()?.sum(axes)?,
+            2.0 => guarded_pow(&squared_magnitude(&x)?.sum(axes)?, 0.5)?,
+            f64::INFINITY => x.abs()?.amax(axes)?,
+            f64::NEG_INFINITY => x.abs()?.amin(axes)?,
+            _ => guarded_pow(&guarded_pow(&x.abs()?, p)?.sum(axes)?, 1.0 / p)?,
+        }
+        .to(dtype.to_real())
+    }
+
+    /// The Euclidean norm of `self - other`.
+    #[track_caller]
+    pub fn dist(&self, other: impl AsTensor) -> Result<Tensor> {
+        self.dist_with(other, |o| o)
+    }
+
+    /// [`dist`](Self::dist) in a norm of any order.
+    #[track_caller]
+    pub fn dist_with(&self, other: impl AsTensor, options: impl FnOnce(DistOptions) -> DistOptions) -> Result<Tensor> {
+        self.sub(other)?.norm_with(.., |o| o.p(options(Default::default()).p))
+    }
+
+    /// Scales down each slice of `dim` whose norm of order `p` exceeds `maxnorm`.
+    #[track_caller]
+    pub fn renorm(&self, p: f64, dim: impl Dim, maxnorm: f64) -> Result<Tensor> {
+        let (op, shape) = ("renorm", self.shape());
+        ensure!(shape.len() >= 2, Shape, op, "expected at least 2 dimensions, but the shape is {shape:?}");
+        ensure!(p > 0.0 && maxnorm >= 0.0, Argument, op, "p must be positive and maxnorm not negative: {p}, {maxnorm}");
+        let (dim, x) = (dim.resolve(op, shape.len())?, self.widened()?);
+        let norms = x.norm_with(Axes::of((0..shape.len()).filter(|&other| other != dim)).kept(), |o| o.p(p))?;
+        let exceeds = norms.gt(maxnorm)?;
+        let scale = exceeds.where_cond(maxnorm, norms.ones_like()?)?.div(exceeds.where_cond(norms.add(1e-7)?, 1)?)?;
+        x.mul(scale)?.to(self.dtype())
+    }
+}
+
+in_place! {
+    renorm_ = renorm(p: f64, dim: impl Dim, maxnorm: f64);
+}
