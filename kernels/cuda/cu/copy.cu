@@ -1,0 +1,48 @@
+// Copies between layouts and dtypes.
+#include "map.cuh"
+
+template <int SIZE>
+FN void move_bytes(Work work, const void* from, void* to, const Walk<2>& walk) {
+  struct alignas(SIZE) Bytes {
+    u8 bytes[SIZE];
+  };
+  for (i64 item : work) {
+    auto offsets = walk(item);
+    ((Bytes*)to)[offsets[1]] = ((const Bytes*)from)[offsets[0]];
+  }
+}
+
+// Moves pieces of `size` bytes, whatever they hold.
+KERNEL(move, integer, View<W> from, View<W> to, Walk<2> walk, i64 size) {
+  switch (size) {
+    case 1: return move_bytes<1>(work, from.data, to.data, walk);
+    case 2: return move_bytes<2>(work, from.data, to.data, walk);
+    case 4: return move_bytes<4>(work, from.data, to.data, walk);
+    case 8: return move_bytes<8>(work, from.data, to.data, walk);
+    default: return move_bytes<16>(work, from.data, to.data, walk);
+  }
+}
+
+constexpr int SIDE = 32;
+
+// A copy whose source is contiguous along `rows` and whose target is along `columns`. A square goes through
+// shared memory, so that both the reads and the writes are coalesced.
+KERNEL(transpose, floating, View<W> from, View<W> to, Walk<2> matrices, i64 rows, i64 row_step, i64 columns, i64 column_step) {
+  __shared__ W square[SIDE][SIDE + 1];  // The spare column spreads a column over all memory banks.
+  for (i64 item : work) {
+    i64 left = take(item, div_ceil(columns, SIDE)) * SIDE, top = take(item, div_ceil(rows, SIDE)) * SIDE;
+    auto start = matrices(item);
+    for (int at : work.share(SIDE * SIDE)) {
+      i64 row = top + at % SIDE, column = left + at / SIDE;
+      if (row < rows && column < columns) square[at % SIDE][at / SIDE] = from[start[0] + column * column_step + row];
+    }
+    __syncthreads();
+    for (int at : work.share(SIDE * SIDE)) {
+      i64 row = top + at / SIDE, column = left + at % SIDE;
+      if (row < rows && column < columns) to.set(start[1] + row * row_step + column, square[at / SIDE][at % SIDE]);
+    }
+    __syncthreads();
+  }
+}
+
+UNARY(convert, any, x)

@@ -1,0 +1,95 @@
+//! Scaled dot-product attention that never stores the scores of all queries and keys.
+
+use tapegrad_cpu::attention::Attention;
+use tapegrad_cpu::{Layout, Result};
+
+use crate::catalog::wide;
+use crate::launch::{Param, Walk, Words, Work};
+use crate::matmul::{TILE, last_two};
+use crate::{Array, OnDevice};
+
+/// The output, in the memory order of `q`, and the `[.., L, 2]` statistics that backward needs, as on the CPU.
+pub fn forward(options: &Attention, inputs: [&Array; 3], mask: Option<&Array>) -> Result<[Array; 2]> {
+    let ([q, _, v], context) = (inputs, inputs[0].context());
+    let out = with_rows(q, last_two(v)[1])?;
+    let statistics = context.empty(wide(q.dtype), &[&q.shape()[..q.layout.rank() - 1], &[2]].concat())?;
+    let params: [&dyn Param; 3] = [&Problem::new(options, inputs, mask)?, &Heads::new(&out)?, &statistics];
+    context.launch("attention", q.dtype, tiles(&out), &params)?;
+    Ok([out, statistics])
+}
+
+/// The gradients of `q`, `k` and `v`, given the `outputs` of [`forward`].
+pub fn backward(
+    options: &Attention,
+    grad: &Array,
+    inputs: [&Array; 3],
+    mask: Option<&Array>,
+    [out, statistics]: [&Array; 2],
+) -> Result<[Array; 3]> {
+    let (context, dtype, statistics) = (grad.context(), grad.dtype, statistics.contiguous()?);
+    let (problem, grads) = (Problem::new(options, inputs, mask)?, Heads::new(grad)?);
+    let means = context.empty(wide(dtype), &[statistics.numel() / 2])?;
+    let work = Work::lines(means.numel(), last_two(out)[1], 1);
+    context.launch("attention_means", dtype, work, &[&Heads::new(out)?, &grads, &means])?;
+    let gradient = |input: usize, factor: &Array| {
+        let result = with_rows(inputs[input], last_two(inputs[input])[1])?;
+        let (factor, heads) = (Heads::new(factor)?, Heads::new(&result)?);
+        let params: [&dyn Param; 7] = [&problem, &grads, &statistics, &means, &input, &factor, &heads];
+        context.launch("attention_backward", dtype, tiles(&result), &params).map(|()| result.clone())
+    };
+    Ok([gradient(0, inputs[1])?, gradient(1, inputs[0])?, gradient(2, grad)?])
+}
+
+/// An array like `model` but for its rows, which have `width` adjacent elements.
+fn with_rows(model: &Array, width: usize) -> Result<Array> {
+    let (mut shape, mut order, last) = (model.layout.shape.clone(), model.layout.order(), model.layout.rank() - 1);
+    shape[last] = width;
+    order.retain(|dim| *dim != last);
+    order.push(last);
+    model.context().allocate(model.dtype, Layout::ordered(&shape, &order))
+}
+
+fn tiles(result: &Array) -> Work {
+    let [rows, columns] = last_two(result);
+    Work::whole_blocks(result.numel() / (rows * columns) * rows.div_ceil(TILE) * columns.div_ceil(TILE))
+}
+
+struct Heads<'a> {
+    data: Option<&'a Array>,
+    starts: Walk<1>,
+    /// Rows and columns, and their strides.
+    matrix: [usize; 4],
+}
+
+impl<'a> Heads<'a> {
+    fn new(x: &'a Array) -> Result<Self> {
+        let (Layout { shape, strides, .. }, rows) = (&x.layout, x.layout.rank() - 2);
+        let matrix = [shape[rows], shape[rows + 1], strides[rows], strides[rows + 1]];
+        Ok(Self { data: Some(x), starts: Walk::new(&shape[..rows], [&strides[..rows]])?, matrix })
+    }
+}
+
+impl Param for Heads<'_> {
+    fn write(&self, words: &mut Words) {
+        self.data.write(words);
+        self.starts.write(words);
+        self.matrix.write(words);
+    }
+}
+
+struct Problem<'a>([Heads<'a>; 4], Attention);
+
+impl<'a> Problem<'a> {
+    fn new(options: &Attention, [q, k, v]: [&'a Array; 3], mask: Option<&'a Array>) -> Result<Self> {
+        let mask = Heads { data: mask, ..Heads::new(mask.unwrap_or(q))? };
+        Ok(Self([Heads::new(q)?, Heads::new(k)?, Heads::new(v)?, mask], *options))
+    }
+}
+
+impl Param for Problem<'_> {
+    fn write(&self, words: &mut Words) {
+        self.0.write(words);
+        self.1.scale.write(words);
+        self.1.causal.write(words);
+    }
+}

@@ -1,0 +1,77 @@
+//! Copies between layouts and dtypes.
+
+use tapegrad_cpu::{DType, Layout, Result, Span};
+
+use crate::launch::{Walk, Work};
+use crate::map::{Operand, map};
+use crate::{Array, OnDevice};
+
+/// The side of a square that is transposed at once.
+const SIDE: usize = 32;
+/// The most bytes that one instruction moves.
+const WIDEST: usize = 16;
+
+/// A dense copy of `x` as `dtype`, with its dimensions nested in `order`, outermost first.
+pub fn copy(x: &Array, dtype: DType, order: &[usize]) -> Result<Array> {
+    let out = x.context().allocate(dtype, Layout::ordered(x.shape(), order))?;
+    write(&out, x)?;
+    Ok(out)
+}
+
+/// Joins arrays of one dtype along `dim`. The result has the memory order of the largest.
+pub fn concat(parts: &[&Array], dim: usize) -> Result<Array> {
+    let model = parts.iter().rev().max_by_key(|part| part.numel()).expect("at least one part");
+    let mut shape = model.layout.shape.clone();
+    shape[dim] = parts.iter().map(|part| part.shape()[dim]).sum();
+    let out = model.context().allocate(model.dtype, Layout::ordered(&shape, &model.layout.order()))?;
+    let mut start = 0;
+    for part in parts {
+        write(&out.view(out.layout.clone().narrow(dim, Span::new(start, part.shape()[dim]))), part)?;
+        start += part.shape()[dim];
+    }
+    Ok(out)
+}
+
+/// Overwrites a slice of `target` with `source`, which has the slice's shape and the target's dtype.
+pub fn assign(target: &mut Array, spans: &[Span], source: &Array) -> Result<()> {
+    target.make_writable()?;
+    write(&target.view(target.layout.slice(spans)), source)
+}
+
+/// Sets every element of `target`, which must be the caller's own, to `value`.
+pub(crate) fn fill(target: &Array, value: i64) -> Result<()> {
+    map::<2>("convert", target.dtype, &[Operand::Constant { number: [value as f64, 0.0], integer: value }], target)
+}
+
+/// Overwrites `target`, which must be the caller's own, with `source` broadcast and cast.
+pub(crate) fn write(target: &Array, source: &Array) -> Result<()> {
+    if target.dtype != source.dtype {
+        return map::<2>("convert", source.dtype, &[Operand::Array(source)], target);
+    }
+    let (context, order) = (target.context(), target.layout.order());
+    let (from, to) = (source.layout.broadcast(target.shape()).permute(&order), target.layout.permute(&order));
+    let mut walk = Walk::new(&to.shape, [&from.strides, &to.strides])?;
+    let (run, steps) = walk.dims[0];
+    let across = walk.dims.iter().position(|&(size, [step, _])| step == 1 && size >= SIDE / 2);
+    if let Some(across @ 1..) = across.filter(|_| steps[0] > 1 && steps[1] == 1 && run >= SIDE / 2)
+        && target.dtype.is_floating_point()
+    {
+        let (rows, [_, row_step]) = walk.dims.remove(across);
+        walk.dims[0].0 = 1;
+        let work = Work::whole_blocks(walk.numel() * rows.div_ceil(SIDE) * run.div_ceil(SIDE));
+        return context.launch(
+            "transpose",
+            target.dtype,
+            work,
+            &[source, target, &walk, &rows, &row_step, &run, &steps[0]],
+        );
+    }
+    // Neighbours in both arrays move as one larger piece, as far as alignment allows.
+    let outer = walk.dims[1..].iter().flat_map(|dim| dim.1);
+    let bits = outer.fold(run | from.offset | to.offset | (WIDEST / target.dtype.size()), |bits, stride| bits | stride);
+    let together = if steps == [1, 1] { 1 << bits.trailing_zeros() } else { 1 };
+    walk.dims[0].0 /= together;
+    walk.dims[1..].iter_mut().flat_map(|dim| &mut dim.1).for_each(|stride| *stride /= together);
+    let size = together * target.dtype.size();
+    context.launch("move", DType::I64, Work::threads(walk.numel()), &[source, target, &walk, &size])
+}

@@ -1,0 +1,36 @@
+//! Element-wise ops: one kernel for each line of the CPU's table.
+
+use std::sync::LazyLock;
+
+use tapegrad_cpu::elementwise::{Op, broadcast};
+use tapegrad_cpu::{DType, Layout, Result};
+
+use crate::{Array, Context, Operand};
+
+/// Applies `op` in `dtype`. Operands broadcast, and those of another dtype are converted as they are read.
+/// The result has the memory order of the first operand that has all of its elements.
+pub fn map(context: &'static Context, op: Op, dtype: DType, operands: &[Operand<'_>]) -> Result<Array> {
+    let mut layouts = operands.iter().filter_map(Operand::array).map(|array| &array.layout);
+    let shape = broadcast(layouts.clone().map(|layout| &layout.shape[..])).expect("the operands broadcast");
+    let model = layouts.find(|layout| layout.shape == shape && !layout.strides.contains(&0));
+    let layout = model.map_or_else(|| Layout::contiguous(&shape), |model| Layout::ordered(&shape, &model.order()));
+    let out = context.allocate(op.output(dtype), layout)?;
+    map_into(op, dtype, operands, &out)?;
+    Ok(out)
+}
+
+/// The same, written over `out`, which must be the caller's own and may be one of the operands.
+pub fn map_into(op: Op, dtype: DType, operands: &[Operand<'_>], out: &Array) -> Result<()> {
+    let run = match operands.len() {
+        1 => crate::map::map::<2>,
+        2 => crate::map::map::<3>,
+        _ => crate::map::map::<4>,
+    };
+    run(kernel_name(op), dtype, operands, out)
+}
+
+/// The name of an op's kernel, which is that of its variant.
+pub fn kernel_name(op: Op) -> &'static str {
+    static NAMES: LazyLock<Vec<String>> = LazyLock::new(|| Op::ALL.iter().map(|op| format!("{op:?}")).collect());
+    &NAMES[op as usize]
+}

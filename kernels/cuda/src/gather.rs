@@ -1,0 +1,54 @@
+//! Reading and writing along one dimension at the positions that an `i64` index gives.
+//!
+//! An index out of range is reported when the host next waits for the device.
+
+use tapegrad_cpu::reduce::Op;
+use tapegrad_cpu::{DType, Layout, Result};
+
+use crate::array::without_repeats;
+use crate::launch::{Walk, Work, counter, line_starts};
+use crate::sort::argsort;
+use crate::{Array, OnDevice};
+
+/// `out[i, j] = x[index[i, j], j]`, for `dim` 0.
+pub fn gather(x: &Array, dim: usize, index: &Array) -> Result<Array> {
+    let (context, order) = (x.context(), x.layout.order());
+    let out = context.allocate(x.dtype, Layout::ordered(index.shape(), &order))?;
+    let walk = Walk::along([&index.layout, &line_starts(&x.layout, dim)], &order)?;
+    let (size, stride) = (x.shape()[dim], x.layout.strides[dim]);
+    context.launch("gather", x.dtype, Work::threads(out.numel()), &[x, &size, &stride, index, &out, &walk])?;
+    Ok(out)
+}
+
+/// Combines `target[index[i, j], j]` with `source[i, j]`, for `dim` 0, or without an `op` overwrites it.
+/// Repeated positions are served in the index's order, so the results repeat and the last assignment stands.
+pub fn scatter(target: &mut Array, dim: usize, index: &Array, source: &Array, op: Option<Op>) -> Result<()> {
+    if index.numel() == 0 {
+        return Ok(());
+    }
+    target.make_writable()?;
+    let (target, context, dtype) = (&*target, target.context(), target.dtype);
+    let (order, work) = (target.layout.order(), Work::threads(index.numel()));
+    let (size, len) = (target.shape()[dim], index.shape()[dim]);
+    let lines = |x: &Array| Layout { shape: index.layout.shape.clone(), ..line_starts(&x.layout, dim) };
+    if dtype == DType::I64 && op == Some(Op::Sum) {
+        let (walk, stride) =
+            (Walk::along([&lines(target), &index.layout, &source.layout], &order)?, target.layout.strides[dim]);
+        return context.launch("scatter_count", dtype, work, &[target, &size, &stride, index, source, &walk]);
+    }
+    // Lines that share their indices, as the columns of an embedding do, share one sort.
+    let mut distinct = without_repeats(&index.layout);
+    distinct.shape[dim] = len;
+    let ranked = (len > 1).then(|| argsort(&index.view(distinct), dim, false, 0..len)).transpose()?;
+    let ranked = ranked.map(|ranked| ranked.view(ranked.layout.broadcast(index.shape())));
+    let arrays = [target, index, source, ranked.as_ref().unwrap_or(index)];
+    let ([a, b, c, d], strides) = (arrays.map(lines), arrays.map(|x| x.layout.strides[dim]));
+    let walk = Walk::along([&a, &b, &c, &d, &counter(&index.layout, dim)], &order)?;
+    let (combines, op) = (op.is_some(), op.unwrap_or(Op::Sum) as usize);
+    context.launch(
+        "scatter",
+        dtype,
+        work,
+        &[target, &size, index, source, &ranked.as_ref(), &walk, &strides, &len, &combines, &op],
+    )
+}

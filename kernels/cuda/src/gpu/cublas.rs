@@ -1,0 +1,152 @@
+//! Calls into cuBLAS. The arguments come ready from `blas.rs`.
+
+use std::ptr;
+use std::sync::OnceLock;
+
+use cudarc::cublas::sys::{self, cublasComputeType_t::*, cublasOperation_t, cublasStatus_t, cudaDataType_t::*};
+use parking_lot::MutexGuard;
+use tapegrad_cpu::{DType, Error, Result};
+
+use super::{Gpu, Handle};
+use crate::blas::{Gemm, Matrices, Trsm};
+use crate::library::Library;
+use crate::{Array, OnDevice};
+
+pub(super) static CUBLAS: Library = Library {
+    title: "cuBLAS",
+    stems: &["cublas"],
+    symbols: "cublasCreate_v2 cublasSetStream_v2 cublasSetMathMode cublasGemmStridedBatchedEx cublasStrsm_v2 \
+        cublasDtrsm_v2 cublasZtrsm_v2 cublasStrsmBatched cublasDtrsmBatched cublasZtrsmBatched",
+    remedy: "install CUDA 12 or 13, or the Python package nvidia-cublas",
+    loaded: sys::culib,
+    outcome: OnceLock::new(),
+};
+
+/// The batched solver is meant for small matrices, so up to this many are solved one by one.
+const FEW: usize = 8;
+
+impl Gpu {
+    fn cublas(&self) -> Result<MutexGuard<'_, Handle<sys::cublasContext>>> {
+        let (stream, mut handle) = (self.enter()?, self.cublas.lock());
+        if handle.0.is_null() {
+            let mut new = ptr::null_mut();
+            // SAFETY: opening the GPU opened the library, and the handle is used after it is made.
+            unsafe {
+                check(sys::cublasCreate_v2(&mut new))?;
+                check(sys::cublasSetStream_v2(new, stream.cast()))?;
+                // Otherwise the partial sums of a split product may be added in half precision.
+                check(sys::cublasSetMathMode(
+                    new,
+                    sys::cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION,
+                ))?;
+            }
+            handle.0 = new;
+        }
+        Ok(handle)
+    }
+
+    /// Queues the product, or returns false if cuBLAS has no routine for its dtype or its sizes.
+    pub(crate) fn gemm(&self, gemm: &Gemm) -> Result<bool> {
+        let (Gemm { a, b, c, .. }, tf32) = (gemm, gemm.c.array.context().tf32());
+        let (data, compute) = match c.array.dtype {
+            DType::F16 => (CUDA_R_16F, CUBLAS_COMPUTE_32F),
+            DType::BF16 => (CUDA_R_16BF, CUBLAS_COMPUTE_32F),
+            DType::F32 => (CUDA_R_32F, if tf32 { CUBLAS_COMPUTE_32F_FAST_TF32 } else { CUBLAS_COMPUTE_32F }),
+            DType::F64 => (CUDA_R_64F, CUBLAS_COMPUTE_64F),
+            DType::Complex64 => (CUDA_C_32F, CUBLAS_COMPUTE_32F),
+            DType::Complex128 => (CUDA_C_64F, CUBLAS_COMPUTE_64F),
+            _ => return Ok(false),
+        };
+        let sizes = [gemm.m, gemm.n, gemm.k, gemm.count, a.form.ld, b.form.ld, c.form.ld];
+        let Some([m, n, k, count, lda, ldb, ldc]) = super::ints(sizes) else { return Ok(false) };
+        let [alpha, beta] = [true, gemm.accumulate].map(|one| Factor::new(one, c.array.dtype));
+        let stride = |x: &Matrices| x.form.stride as i64;
+        let handle = self.cublas()?;
+        // SAFETY: each `Form` describes its array, and the factors have the compute type.
+        #[rustfmt::skip]
+        check(unsafe {
+            sys::cublasGemmStridedBatchedEx(
+                handle.0, operation(a), operation(b), m, n, k, alpha.pointer(),
+                pointer(&a.array), data, lda, stride(a),
+                pointer(&b.array), data, ldb, stride(b), beta.pointer(),
+                pointer(&c.array), data, ldc, stride(c),
+                count, compute, sys::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
+            )
+        })?;
+        Ok(true)
+    }
+
+    /// Queues the solve, or returns false if the sizes are beyond cuBLAS.
+    pub(crate) fn trsm(&self, trsm: &Trsm) -> Result<bool> {
+        use sys::{cublasDiagType_t::*, cublasFillMode_t::*, cublasSideMode_t::*};
+        let Trsm { a, x, .. } = trsm;
+        let Some([m, n, count, lda]) = super::ints([trsm.m, trsm.n, trsm.count, a.form.ld]) else { return Ok(false) };
+        let fill = if trsm.upper { CUBLAS_FILL_MODE_UPPER } else { CUBLAS_FILL_MODE_LOWER };
+        let diagonal = if trsm.unit { CUBLAS_DIAG_UNIT } else { CUBLAS_DIAG_NON_UNIT };
+        let starts =
+            |first: u64, stride: usize| (0..trsm.count).map(move |k| first + (k * stride * x.dtype.size()) as u64);
+        let (all_a, all_x) = (starts(a.array.address(), a.form.stride), starts(x.address(), trsm.m * trsm.n));
+        let (one, op, side) = (Factor::new(true, x.dtype), operation(a), CUBLAS_SIDE_RIGHT);
+        macro_rules! solve {
+            ($routines:tt, $a:expr, $x:expr $(, $count:expr)?) => {
+                solve!(@ $routines, (self.cublas()?.0, side, fill, op, diagonal, m, n, one.pointer(), $a as _, lda, $x as _, m $(, $count)?))
+            };
+            (@ [$single:ident, $double:ident, $complex:ident], $arguments:tt) => {
+                check(match x.dtype {
+                    DType::F32 => sys::$single $arguments,
+                    DType::F64 => sys::$double $arguments,
+                    _ => sys::$complex $arguments,
+                })?
+            };
+        }
+        if trsm.count <= FEW {
+            for (a, x) in all_a.zip(all_x) {
+                // SAFETY: the `Form` describes `a`, and `x` is dense.
+                unsafe { solve!([cublasStrsm_v2, cublasDtrsm_v2, cublasZtrsm_v2], a, x) };
+            }
+        } else {
+            let [all_a, all_x] = [all_a, all_x].map(|all| x.context().table(all.map(|address| address as i64)));
+            let (all_a, all_x) = (all_a?, all_x?);
+            // SAFETY: as above. The tables are freed in the stream's order, so after their use.
+            unsafe {
+                solve!(
+                    [cublasStrsmBatched, cublasDtrsmBatched, cublasZtrsmBatched],
+                    all_a.address(),
+                    all_x.address(),
+                    count
+                )
+            };
+        }
+        Ok(true)
+    }
+}
+
+/// A one or a zero on the host, which can be read as real or complex in the precision of a dtype's arithmetic.
+#[repr(C, align(16))]
+pub(super) struct Factor([u64; 2]);
+
+impl Factor {
+    pub(super) fn new(one: bool, dtype: DType) -> Self {
+        let bits = if dtype.to_real() == DType::F64 { 1f64.to_bits() } else { 1f32.to_bits().into() };
+        Self([if one { bits } else { 0 }, 0])
+    }
+
+    pub(super) fn pointer<T>(&self) -> *const T {
+        ptr::from_ref(self).cast()
+    }
+}
+
+pub(super) fn pointer<T>(x: &Array) -> *mut T {
+    x.address() as *mut T
+}
+
+fn operation(x: &Matrices) -> cublasOperation_t {
+    if x.form.transposed { cublasOperation_t::CUBLAS_OP_T } else { cublasOperation_t::CUBLAS_OP_N }
+}
+
+fn check(status: cublasStatus_t) -> Result<()> {
+    match status {
+        cublasStatus_t::CUBLAS_STATUS_SUCCESS => Ok(()),
+        failure => Err(Error::Device(format!("cuBLAS reports {failure:?}"))),
+    }
+}

@@ -1,0 +1,48 @@
+//! The CUDA kernels of tapegrad. This crate is an implementation detail: depend on `tapegrad`.
+//!
+//! Its kernels mirror those of `tapegrad-cpu`, by file and by name, on arrays in a device's memory. They queue
+//! work and return at once; whatever goes wrong on the device is reported by the next download.
+//!
+//! Nothing of NVIDIA's is needed to build it. The libraries are found at run time, and NVRTC compiles each kernel
+//! of the `cu` folder when it is first used.
+
+#![allow(unsafe_code)]
+
+mod array;
+pub mod blas;
+pub mod cache;
+pub mod catalog;
+mod context;
+#[cfg(feature = "emulator")]
+pub mod emulator;
+mod gpu;
+mod launch;
+mod library;
+mod map;
+pub mod nvrtc;
+
+pub mod adam;
+pub mod attention;
+pub mod conv;
+pub mod copy;
+pub mod creation;
+pub mod elementwise;
+pub mod gather;
+pub mod lstm;
+pub mod matmul;
+pub mod norm;
+pub mod pool;
+pub mod quantized;
+pub mod random;
+pub mod reduce;
+pub mod resample;
+pub mod scan;
+pub mod softmax;
+pub mod sort;
+pub mod sparse;
+pub mod triangular;
+pub mod unfold;
+
+pub use array::{Array, OnDevice};
+pub use context::{Buffer, Context};
+pub use map::Operand;

@@ -1,0 +1,72 @@
+//! The recurrence of an LSTM: a product and one fused kernel for each step.
+
+use tapegrad_cpu::{Layout, Result};
+
+use crate::catalog::wide;
+use crate::launch::Work;
+use crate::matmul::{multiply, transposed};
+use crate::{Array, OnDevice};
+
+/// Every step's hidden and cell states and activated gates, as from the CPU's kernel of this name.
+pub fn lstm(gates: Array, h0: &Array, c0: &Array, weight: &Array) -> Result<[Array; 3]> {
+    let (context, dtype, steps, hidden) = (gates.context(), gates.dtype, gates.shape()[0], h0.shape()[1]);
+    let (gates, weight) = (owned(gates)?, transposed(&widened(weight)?));
+    let states = || context.empty(gates.dtype, &[steps, h0.shape()[0], hidden]);
+    let (hs, cs, mut before) = (states()?, states()?, [widened(h0)?, widened(c0)?]);
+    for index in 0..steps {
+        let [gates, h, c] = [&gates, &hs, &cs].map(|all| step(all, index));
+        multiply(&gates, &before[0], &weight, true)?;
+        context.launch("lstm_cell", dtype, Work::threads(h.numel()), &[&gates, &before[1], &h, &c, &hidden])?;
+        before = [h, c];
+    }
+    Ok([hs.cast(dtype)?, cs.cast(dtype)?, gates.cast(dtype)?])
+}
+
+/// The gradients of the `gates` before activation and of `c0`, as from the CPU's kernel of this name.
+pub fn lstm_backward(
+    state_grads: [Option<&Array>; 2],
+    gates: Array,
+    cells: &Array,
+    c0: &Array,
+    weight: &Array,
+) -> Result<[Array; 2]> {
+    let (context, dtype, hidden) = (gates.context(), gates.dtype, c0.shape()[1]);
+    let (gates, cells, c0, weight) = (owned(gates)?, widened(cells)?, widened(c0)?, widened(weight)?);
+    let [h_grad, c_grad] = state_grads.map(|grad| grad.map(widened).transpose());
+    let (grads, dh, dc) =
+        ([h_grad?, c_grad?], context.zeros(c0.dtype, c0.shape())?, context.zeros(c0.dtype, c0.shape())?);
+    for index in (0..gates.shape()[0]).rev() {
+        let (gates, c) = (step(&gates, index), step(&cells, index));
+        let before = index.checked_sub(1).map_or_else(|| c0.clone(), |index| step(&cells, index));
+        let [h_grad, c_grad] = grads.each_ref().map(|grad| grad.as_ref().map(|grad| step(grad, index)));
+        context.launch(
+            "lstm_cell_backward",
+            dtype,
+            Work::threads(c.numel()),
+            &[&gates, &before, &c, &h_grad.as_ref(), &c_grad.as_ref(), &dh, &dc, &hidden],
+        )?;
+        if index > 0 {
+            multiply(&dh, &gates, &weight, false)?;
+        }
+    }
+    Ok([gates.cast(dtype)?, dc.cast(dtype)?])
+}
+
+/// `x`, row-major and in the type that arithmetic is done in.
+fn widened(x: &Array) -> Result<Array> {
+    x.arranged(wide(x.dtype), &[0, 1, 2][..x.layout.rank()])
+}
+
+/// The same, in a buffer that nothing shares.
+fn owned(x: Array) -> Result<Array> {
+    let mut arranged = widened(&x)?;
+    drop(x);
+    arranged.make_writable()?;
+    Ok(arranged)
+}
+
+/// One matrix of a row-major stack.
+fn step(all: &Array, index: usize) -> Array {
+    let matrix = Layout::contiguous(&all.shape()[1..]);
+    all.view(Layout { offset: all.layout.offset + index * matrix.numel(), ..matrix })
+}

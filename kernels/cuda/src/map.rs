@@ -1,0 +1,86 @@
+//! Launches element-wise kernels: the Rust side of `map.cuh`.
+
+use tapegrad_cpu::{DType, Layout, Result, Sizes};
+
+use crate::catalog::wide;
+use crate::launch::{Param, Walk, Words, Work};
+use crate::{Array, OnDevice};
+
+/// Elements in a pack.
+const PACK: usize = 4;
+
+/// An input of an element-wise kernel.
+#[derive(Clone, Copy)]
+pub enum Operand<'a> {
+    /// An array, which is broadcast to the output's shape.
+    Array(&'a Array),
+    /// One value, which travels with the launch. It is given in each form that a kernel may want.
+    Constant {
+        /// The real and the imaginary part.
+        number: [f64; 2],
+        /// The value as an integer.
+        integer: i64,
+    },
+}
+
+impl Operand<'_> {
+    /// The only element of a host array.
+    pub fn constant(host: &tapegrad_cpu::Array) -> Result<Self> {
+        let number = host.to_vec::<num_complex::Complex64>()?[0];
+        Ok(Self::Constant { number: [number.re, number.im], integer: host.to_vec()?[0] })
+    }
+
+    pub(crate) fn array(&self) -> Option<&Array> {
+        if let Self::Array(array) = self { Some(array) } else { None }
+    }
+}
+
+impl Param for Operand<'_> {
+    fn write(&self, words: &mut Words) {
+        self.array().write(words);
+        match *self {
+            Self::Array(_) => words.extend([0; 3]),
+            Self::Constant { number: [re, im], integer } => words.extend([re.to_bits(), im.to_bits(), integer as u64]),
+        }
+    }
+}
+
+/// Fills `output` by the kernel `name`, which computes on values of `dtype`. `M` counts the inputs and the output.
+/// An input may be the output itself.
+pub(crate) fn map<const M: usize>(
+    name: &'static str,
+    dtype: DType,
+    inputs: &[Operand<'_>],
+    output: &Array,
+) -> Result<()> {
+    let (shape, order) = (output.shape(), output.layout.order());
+    let arrays: [_; M] = std::array::from_fn(|k| inputs.get(k).map_or(Some(output), Operand::array));
+    let arranged = |layout: &Layout| layout.broadcast(shape).permute(&order).strides;
+    let strides = arrays.map(|array| array.map_or(Sizes::from_elem(0, shape.len()), |array| arranged(&array.layout)));
+    let walk = Walk::new(&output.layout.permute(&order).shape, strides.each_ref().map(|strides| &strides[..]))?;
+    let ((run, steps), outer) = (walk.dims[0], &walk.dims[1..]);
+    let is_aligned = |k: usize| {
+        arrays[k].is_none_or(|array| array.layout.offset % PACK == 0) && outer.iter().all(|dim| dim.1[k] % PACK == 0)
+    };
+    let packed = wide(dtype) == DType::F32
+        && run % PACK == 0
+        && (0..M).all(|k| steps[k] == 0 || (steps[k] == 1 && is_aligned(k)));
+    let work = Work::threads(output.numel() / if packed { PACK } else { 1 });
+    output.context().launch(name, dtype, work, &[&Map { inputs, output, walk, packed }])
+}
+
+struct Map<'a, const M: usize> {
+    inputs: &'a [Operand<'a>],
+    output: &'a Array,
+    walk: Walk<M>,
+    packed: bool,
+}
+
+impl<const M: usize> Param for Map<'_, M> {
+    fn write(&self, words: &mut Words) {
+        self.inputs.iter().for_each(|input| input.write(words));
+        self.output.write(words);
+        self.walk.write(words);
+        self.packed.write(words);
+    }
+}

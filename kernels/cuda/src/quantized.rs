@@ -1,0 +1,70 @@
+//! Values of, and products with, tensors in GGML's block formats.
+
+use tapegrad_cpu::quantized::{BLOCKS, Integers, Plane, QFormat, Scales};
+use tapegrad_cpu::{DType, Result};
+
+use crate::launch::{Param, Words, Work};
+use crate::matmul::{TILE, last_two};
+use crate::{Array, OnDevice};
+
+/// Up to this many rows of activations, a tile of a product would be mostly empty.
+const FEW: usize = 8;
+
+/// The values of `blocks`, as `f32`.
+pub fn dequantize(blocks: &Array, format: QFormat) -> Result<Array> {
+    let (mut shape, last) = (blocks.layout.shape.clone(), blocks.layout.rank() - 1);
+    shape[last] = shape[last] / format.block_bytes() * format.block_len();
+    let (context, blocks) = (blocks.context(), Blocks(blocks.contiguous()?, format));
+    let out = context.empty(DType::F32, &shape)?;
+    context.launch("dequantize", DType::F32, Work::threads(out.numel()), &[&blocks, &out])?;
+    Ok(out)
+}
+
+/// `x @ wᵀ` if `transposed`, and otherwise `x @ w`, for the matrix `w` that `blocks` holds. It has the dtype of `x`.
+pub fn matmul(x: &Array, blocks: &Array, format: QFormat, transposed: bool) -> Result<Array> {
+    let ([height, bytes], (context, x)) = (last_two(blocks), (x.context(), x.contiguous()?));
+    let width = bytes / format.block_bytes() * format.block_len();
+    let [columns, line_step, depth, step] =
+        if transposed { [height, width, width, 1] } else { [width, 1, height, width] };
+    let leading = &x.shape()[..x.layout.rank() - 1];
+    let (out, rows) = (context.empty(x.dtype, &[leading, &[columns]].concat())?, leading.iter().product::<usize>());
+    let (name, work) = match rows {
+        ..=FEW => ("quantized_dot", Work::warps(out.numel())),
+        _ => ("quantized_gemm", Work::whole_blocks(rows.div_ceil(TILE) * columns.div_ceil(TILE))),
+    };
+    let blocks = Blocks(blocks.contiguous()?, format);
+    context.launch(name, DType::F32, work, &[&x, &blocks, &line_step, &step, &out, &rows, &columns, &depth])?;
+    Ok(out)
+}
+
+struct Blocks(Array, QFormat);
+
+impl Param for Blocks {
+    fn write(&self, words: &mut Words) {
+        let Self(array, format) = self;
+        let block = BLOCKS.get(*format as usize);
+        // The numbers are those of `Scales` in the kernels.
+        let (scales, unit, multiples) = match block.map(|block| block.scales) {
+            None => (usize::from(*format == QFormat::F32), 0, None),
+            Some(Scales::Half | Scales::HalfAndSum) => (2, 0, None),
+            Some(Scales::HalfAndOffset) => (3, 0, None),
+            Some(Scales::SingleAndSums) => (4, 0, None),
+            Some(Scales::Signed { unit, multiples }) => (5, unit, Some(multiples)),
+            Some(Scales::Nibbles { units }) => (6, units, None),
+            Some(Scales::SixBits) => (7, 0, None),
+        };
+        array.write(words);
+        [format.block_len(), format.block_bytes(), block.map_or(1, |block| block.group)].write(words);
+        block.map(|block| block.levels).write(words);
+        [scales, unit].write(words);
+        multiples.write(words);
+    }
+}
+
+impl Param for Option<Integers> {
+    fn write(&self, words: &mut Words) {
+        let plane = |plane: Option<Plane>| plane.map_or([0; 3], |Plane { at, bits, run }| [at, bits, run]);
+        [self.map(|integers| integers.low), self.and_then(|integers| integers.high)].map(plane).write(words);
+        self.map_or(0, |integers| usize::from(integers.zero)).write(words);
+    }
+}

@@ -1,0 +1,41 @@
+//! Separable resampling: one launch for each dimension, with the CPU's table of taps.
+
+use tapegrad_cpu::resample::Axis;
+use tapegrad_cpu::{DType, Layout, Result};
+
+use crate::catalog::wide;
+use crate::launch::{Work, gathering};
+use crate::{Array, OnDevice};
+
+/// Applies each of `axes`, which name different dimensions. The result has the dtype and memory order of `x`.
+pub fn resample(x: &Array, axes: &[Axis]) -> Result<Array> {
+    let (context, order, mut shape) = (x.context(), x.layout.order(), x.layout.shape.clone());
+    if x.numel() == 0 || axes.iter().any(|axis| axis.result_size() == 0) {
+        axes.iter().for_each(|axis| shape[axis.dim] = axis.result_size());
+        return context.zeros(x.dtype, &shape);
+    }
+    let selects = axes.iter().all(Axis::selects);
+    let dtype = if selects || x.dtype.is_inexact() { x.dtype } else { DType::F64 };
+    let mut current = x.clone();
+    // The CPU's order, outermost first, so that sums round alike.
+    for (done, axis) in order.iter().flat_map(|&dim| axes.iter().find(|axis| axis.dim == dim)).enumerate() {
+        shape[axis.dim] = axis.result_size();
+        let stored = if selects || done + 1 == axes.len() { x.dtype } else { wide(dtype) };
+        let out = context.allocate(stored, Layout::ordered(&shape, &order))?;
+        let taps = axis.taps(dtype)?;
+        let [starts, sources] =
+            [&taps.starts, &taps.sources].map(|list| context.table(list.iter().map(|&at| at as i64)));
+        let weights = tapegrad_cpu::Array::from_slice(&taps.weights, &[taps.weights.len()])?.cast(wide(dtype))?;
+        let weights = (!selects).then(|| context.upload(&weights)).transpose()?;
+        let (walk, stride) = (gathering(&out.layout, &current.layout, axis.dim)?, current.layout.strides[axis.dim]);
+        let work = Work::threads(out.numel());
+        context.launch(
+            "resample",
+            dtype,
+            work,
+            &[&current, &stride, &out, &walk, &starts?, &sources?, &weights.as_ref()],
+        )?;
+        current = out;
+    }
+    Ok(current)
+}

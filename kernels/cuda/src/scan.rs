@@ -1,0 +1,26 @@
+//! Running totals and extremes along one dimension.
+
+use tapegrad_cpu::scan::Op;
+use tapegrad_cpu::{DType, Result};
+
+use crate::launch::{BUSY, Lines, WARP, Work};
+use crate::{Array, OnDevice};
+
+/// The steps that repay a chunk of their own.
+const STEPS: usize = 32;
+
+/// Scans along `dim`. Totals have the dtype of `x`; inexact ones are carried in double precision.
+pub fn scan(op: Op, x: &Array, dim: usize) -> Result<Array> {
+    let out = x.like(if matches!(op, Op::ArgMax | Op::ArgMin) { DType::I64 } else { x.dtype })?;
+    let (context, lines) = (x.context(), Lines::new([x, &out], dim)?);
+    let (count, team) = (lines.starts.numel(), lines.work().team.min(WARP));
+    // Each chunk adds up the totals of those before it, so they must not outnumber its own elements.
+    let chunks = (BUSY / (count.max(1) * team)).min(lines.len / (STEPS * team)).min(lines.len.isqrt()).max(1);
+    let work = Work { count: count * chunks, team };
+    // A total is a value of up to 16 bytes and a position.
+    let totals = (chunks > 1).then(|| context.empty(DType::I64, &[work.count, 3])).transpose()?;
+    for target in totals.iter().map(|_| None).chain([Some(&out)]) {
+        context.launch("scan", x.dtype, work, &[&(op as usize), x, &target, &lines, &chunks, &totals.as_ref()])?;
+    }
+    Ok(out)
+}

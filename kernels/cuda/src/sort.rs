@@ -1,0 +1,75 @@
+//! Sorting, selection and searching, all of which answer with `i64` positions, in the CPU's order of values.
+
+use std::ops::Range;
+
+use tapegrad_cpu::{DType, Layout, Result, Sizes, Span, scan::Op};
+
+use crate::catalog::wide;
+use crate::launch::{Lines, Work, counter};
+use crate::reduce::Sets;
+use crate::scan::scan;
+use crate::{Array, OnDevice, copy};
+
+/// The length of the runs that are sorted by counting: a power of two.
+const RUN: usize = 64;
+
+/// The position of the largest or smallest element along `dim`, which must not be empty and is left with
+/// size 1. The first of equals wins, and NaN beats every number.
+pub fn arg_extreme(x: &Array, dim: usize, largest: bool) -> Result<Array> {
+    extreme_among(x, None, dim, largest)
+}
+
+/// `given` holds the position that each element of `x` stands for, and has its layout.
+fn extreme_among(x: &Array, given: Option<&Array>, dim: usize, largest: bool) -> Result<Array> {
+    let (context, order, mut shape) = (x.context(), x.layout.order(), x.layout.shape.clone());
+    shape[dim] = 1;
+    let kept: Sizes = order.iter().copied().filter(|&other| other != dim).collect();
+    let sets = Sets::new([&x.layout, &counter(&x.layout, dim)], &kept)?;
+    let positions = context.empty(DType::I64, &[sets.chunks, sets.count()])?;
+    let values = (sets.chunks > 1).then(|| positions.like(wide(x.dtype))).transpose()?;
+    context.launch("arg_extreme", x.dtype, sets.work(), &[x, &given, &sets, &largest, &values.as_ref(), &positions])?;
+    let positions =
+        values.map_or(Ok(positions.clone()), |values| extreme_among(&values, Some(&positions), 0, largest))?;
+    Ok(positions.view(Layout::ordered(&shape, &order)))
+}
+
+/// The positions of the elements that a stable sort along `dim` would put at `ranks`. Whole lines are sorted.
+pub fn argsort(x: &Array, dim: usize, descending: bool, ranks: Range<usize>) -> Result<Array> {
+    let (context, lines, work) = (x.context(), Lines::new([x], dim)?, Work::threads(x.numel()));
+    let order: Sizes = x.layout.order().into_iter().filter(|&other| other != dim).chain([dim]).collect();
+    let new = || context.allocate(DType::I64, Layout::ordered(x.shape(), &order));
+    let (mut keys, mut positions, mut run) = (new()?, new()?, RUN);
+    context.launch("sort_runs", x.dtype, work, &[x, &lines, &descending, &run, &keys, &positions])?;
+    while run < lines.len {
+        let merged = (new()?, new()?);
+        context.launch("merge_runs", DType::I64, work, &[&keys, &positions, &lines.len, &run, &merged.0, &merged.1])?;
+        ((keys, positions), run) = (merged, 2 * run);
+    }
+    if ranks.len() == lines.len {
+        return Ok(positions);
+    }
+    let wanted = positions.layout.clone().narrow(dim, Span::new(ranks.start, ranks.len()));
+    copy::copy(&positions.view(wanted), DType::I64, &order)
+}
+
+/// For each of `values`, how many elements of its row of `sorted` are less, or with `right` not greater.
+/// The two share a dtype and all dimensions but the last.
+pub fn searchsorted(sorted: &Array, values: &Array, right: bool) -> Result<Array> {
+    let (context, sorted, values) = (sorted.context(), sorted.contiguous()?, values.contiguous()?);
+    let [len, per_row] = [&sorted, &values].map(|array| array.shape()[array.layout.rank() - 1]);
+    let (out, work) = (context.empty(DType::I64, values.shape())?, Work::threads(values.numel()));
+    context.launch("searchsorted", sorted.dtype, work, &[&sorted, &len, &values, &per_row, &right, &out])?;
+    Ok(out)
+}
+
+/// The row-major positions of the elements that are not zero, in one dimension. It waits for the device, as the
+/// size of the result depends on the data.
+pub fn nonzero(x: &Array) -> Result<Array> {
+    let (context, len) = (x.context(), x.numel());
+    let Some(last) = len.checked_sub(1) else { return context.empty(DType::I64, &[0]) };
+    let counts = scan(Op::Sum, &x.cast(DType::Bool)?.reshape(&[len])?.cast(DType::I64)?, 0)?;
+    let count = counts.view(counts.layout.clone().narrow(0, Span::new(last, 1))).download()?.data::<i64>()[0];
+    let out = context.empty(DType::I64, &[count as usize])?;
+    context.launch("compact", DType::I64, Work::threads(len), &[&counts, &out])?;
+    Ok(out)
+}

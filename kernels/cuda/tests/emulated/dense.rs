@@ -1,0 +1,85 @@
+//! Products, triangular systems and convolution.
+
+use tapegrad_cpu::conv::Geometry;
+use tapegrad_cpu::triangular::Triangle;
+
+use super::*;
+
+#[test]
+fn products() {
+    let shapes: [(&[usize], &[usize]); 7] = [
+        (&[70, 19], &[19, 66]),
+        (&[1, 5], &[5, 1]),
+        (&[3, 4, 5], &[5, 6]),
+        (&[4, 5], &[3, 5, 6]),
+        (&[2, 1, 4, 5], &[3, 5, 2]),
+        (&[3, 0], &[0, 2]),
+        (&[0, 2, 3], &[3, 2]),
+    ];
+    for (dtype, (left, right)) in
+        NUMBERS.into_iter().chain([DType::BF16]).flat_map(|dtype| shapes.map(|pair| (dtype, pair)))
+    {
+        let bias = sample(dtype, &right[right.len() - 1..], 3);
+        for a in layouts(sample(dtype, left, 1)) {
+            for b in layouts(sample(dtype, right, 2)) {
+                same!(a, b, bias => [None, Some(bias)].map(|bias| k::matmul::matmul(a, b, bias).unwrap()));
+            }
+        }
+    }
+}
+
+#[test]
+fn triangular_systems() {
+    for dtype in [DType::F32, DType::F64, DType::Complex64] {
+        for (left, right) in [(&[12, 12][..], &[12, 3][..]), (&[10, 3, 3], &[3, 2]), (&[4, 4], &[2, 4, 1])] {
+            // Small entries and a diagonal near one keep the system well conditioned.
+            let (mut values, n) = (sample(dtype, left, 1).to_vec::<Complex64>().unwrap(), left[1]);
+            values.iter_mut().enumerate().for_each(|(at, x)| *x = *x / 8.0 + f64::from(at / n % n == at % n));
+            let b = scattered(&sample(dtype, right, 2));
+            for a in layouts(Array::from_slice(&values, left).unwrap().cast(dtype).unwrap()) {
+                let triangles = [0, 1, 2, 3].map(|bits| Triangle { upper: bits & 1 == 1, unit: bits > 1 });
+                same!(a, b => triangles.map(|triangle| k::triangular::triangular_solve(a, b, triangle).unwrap()));
+            }
+        }
+    }
+}
+
+#[test]
+fn convolutions() {
+    let geometry = |stride: &[usize], padding: &[usize], dilation: &[usize], groups| Geometry {
+        stride: stride.into(),
+        padding: padding.into(),
+        dilation: dilation.into(),
+        groups,
+    };
+    let cases: [(Geometry, [&[usize]; 3]); 5] = [
+        (geometry(&[2], &[1], &[3], 2), [&[3, 4, 11], &[6, 2, 3], &[3, 6, 4]]),
+        (geometry(&[1], &[0], &[1], 1), [&[2, 2, 5], &[3, 2, 2], &[2, 3, 5]]),
+        (geometry(&[1, 2], &[1, 0], &[1, 1], 1), [&[2, 3, 6, 7], &[5, 3, 3, 2], &[2, 5, 6, 3]]),
+        (geometry(&[1, 2, 1], &[0, 1, 1], &[2, 1, 1], 3), [&[1, 3, 4, 4, 3], &[3, 1, 2, 3, 2], &[1, 3, 2, 2, 4]]),
+        (geometry(&[1], &[0], &[1], 1), [&[0, 2, 5], &[3, 2, 2], &[0, 3, 4]]),
+    ];
+    for (dtype, (g, [input, weight, output])) in
+        FLOATS.into_iter().flat_map(|dtype| cases.iter().map(move |case| (dtype, case)))
+    {
+        let (w, order) = (scattered(&sample(dtype, weight, 1)), tapegrad_cpu::conv::weight_order(weight.len()));
+        let (x_bias, y_bias) = (sample(dtype, &input[1..2], 2), sample(dtype, &output[1..2], 3));
+        for (x, y) in layouts(sample(dtype, input, 4)).into_iter().zip(layouts(sample(dtype, output, 5))) {
+            same!(x, w, y_bias => [None, Some(y_bias)].map(|bias| k::conv::conv(x, w, bias, g, output).unwrap()));
+            same!(y, w, x_bias => [None, Some(x_bias)].map(|bias| k::conv::conv_transpose(y, w, bias, g, input).unwrap()));
+            same!(x, y => [k::conv::conv_weight(x, y, g, weight, &order).unwrap()]);
+        }
+    }
+}
+
+#[test]
+fn quantized_products() {
+    for &format in tapegrad_cpu::quantized::QFormat::ALL {
+        let blocks = tapegrad_cpu::quantized::quantize(&sample(DType::F32, &[5, 512], 1), format).unwrap();
+        same!(blocks => [k::quantized::dequantize(blocks, format).unwrap()]);
+        for (dtype, rows, transposed) in [(DType::F32, 2, true), (DType::F16, 9, true), (DType::F32, 9, false)] {
+            let x = sample(dtype, &[rows, if transposed { 512 } else { 5 }], 2);
+            same!(x, blocks => [k::quantized::matmul(x, blocks, format, transposed).unwrap()]);
+        }
+    }
+}

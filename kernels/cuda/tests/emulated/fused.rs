@@ -1,0 +1,111 @@
+//! Softmax, the norms, attention, the LSTM and Adam.
+
+use tapegrad_cpu::adam::{Coefficients, Update};
+use tapegrad_cpu::attention::Attention;
+use tapegrad_cpu::norm::{Norm, Over};
+
+use super::*;
+
+#[test]
+fn softmax() {
+    for dtype in FLOATS {
+        let plain = [[3, 5], [4, 70], [2, 1100]].map(|shape| sample(dtype, &shape, 1));
+        for x in plain.into_iter().chain([with_specials(&sample(dtype, &[9, 3], 2))]).flat_map(layouts) {
+            for (dim, log) in [(0, false), (1, false), (1, true)] {
+                same!(x => [k::softmax::softmax(x, dim, log).unwrap()]);
+                let (y, grad) = (tapegrad_cpu::softmax::softmax(&x, dim, log).unwrap(), sample(dtype, x.shape(), 3));
+                same!(grad, y => [k::softmax::softmax_backward(grad, y, dim, log).unwrap()]);
+            }
+        }
+    }
+}
+
+#[test]
+fn norms() {
+    let cases = [
+        (Over::Batch, true, [3, 4, 5]),
+        (Over::Batch, true, [3, 2, 3001]),
+        (Over::Groups(2), true, [2, 6, 7]),
+        (Over::Groups(1), true, [5, 40, 1]),
+        (Over::Groups(1), false, [2, 3, 3000]),
+    ];
+    for (dtype, (over, centred, shape)) in FLOATS.into_iter().flat_map(|dtype| cases.map(|case| (dtype, case))) {
+        let (norm, grad) = (Norm { over, centred, eps: 1e-5 }, sample(dtype, &shape, 1));
+        let (weight, bias) = (sample(dtype, &shape[1..2], 2), sample(dtype, &shape[1..2], 3));
+        for (x, affine) in layouts(sample(dtype, &shape, 4)).iter().zip([true, false]) {
+            let outputs = norm.forward(x, affine.then_some(&weight), affine.then_some(&bias)).unwrap();
+            check([x, &weight, &bias], &outputs, |[x, weight, bias]| {
+                tapegrad_cuda::norm::forward(&norm, x, affine.then_some(weight), affine.then_some(bias))
+            });
+            let [_, mean, variance] = &outputs;
+            let grads = norm.backward(&grad, x, affine.then_some(&weight), [mean, variance]).unwrap();
+            check([&grad, x, &weight, mean, variance], &grads, |[grad, x, weight, mean, variance]| {
+                tapegrad_cuda::norm::backward(&norm, grad, x, affine.then_some(weight), [mean, variance])
+            });
+        }
+    }
+}
+
+#[test]
+fn attention() {
+    let cases = [([5, 7, 3, 4], false, true), ([70, 135, 9, 66], false, false), ([135, 70, 66, 5], true, false)];
+    for (dtype, (sizes, causal, masked)) in FLOATS.into_iter().flat_map(|dtype| cases.map(|case| (dtype, case))) {
+        let ([queries, keys, depth, width], options) = (sizes, Attention { scale: 0.2, causal });
+        let [q, k, v, grad] = [(queries, depth, 1), (keys, depth, 2), (keys, width, 3), (queries, width, 4)]
+            .map(|(rows, columns, seed)| sample(dtype, &[2, rows, columns], seed));
+        // The first query sees no key.
+        let mut mask = sample(dtype, &[2, queries, keys], 5).to_vec::<f64>().unwrap();
+        mask[..keys + 2].fill(f64::NEG_INFINITY);
+        let (k, mask) = (scattered(&k), Array::from_slice(&mask, &[2, queries, keys]).unwrap().cast(dtype).unwrap());
+        let [out, stats] = options.forward([&q, &k, &v], masked.then_some(&mask)).unwrap();
+        let grads = options.backward(&grad, [&q, &k, &v], masked.then_some(&mask), [&out, &stats]).unwrap();
+        let [dq, dk, dv] = grads;
+        check([&q, &k, &v, &mask, &grad], &[out, dq, dk, dv], |[q, k, v, mask, grad]| {
+            let mask = masked.then_some(mask);
+            let [out, stats] = tapegrad_cuda::attention::forward(&options, [q, k, v], mask)?;
+            let [dq, dk, dv] = tapegrad_cuda::attention::backward(&options, grad, [q, k, v], mask, [&out, &stats])?;
+            Ok([out, dq, dk, dv])
+        });
+    }
+}
+
+#[test]
+fn lstm() {
+    for dtype in FLOATS {
+        let (gates, weight) = (sample(dtype, &[3, 2, 20], 1), scattered(&sample(dtype, &[20, 5], 2)));
+        let (h0, c0, grad) = (sample(dtype, &[2, 5], 3), sample(dtype, &[2, 5], 4), sample(dtype, &[3, 2, 5], 5));
+        same!(gates, h0, c0, weight => k::lstm::lstm(gates.clone(), h0, c0, weight).unwrap());
+        let [_, cells, gates] = tapegrad_cpu::lstm::lstm(gates, &h0, &c0, &weight).unwrap();
+        for wanted in [[true, false], [true, true], [false, true]] {
+            same!(grad, gates, cells, c0, weight => {
+                k::lstm::lstm_backward(wanted.map(|is| is.then_some(grad)), gates.clone(), cells, c0, weight).unwrap()
+            });
+        }
+    }
+}
+
+#[test]
+fn adam() {
+    let coefficients = Coefficients {
+        grad_scale: -1.0,
+        coupled_decay: 0.1,
+        shrink: 0.99,
+        betas: [0.9, 0.99],
+        step_size: 0.1,
+        root_scale: 1.5,
+        eps: 1e-8,
+    };
+    for dtype in FLOATS {
+        let (small, large, empty) =
+            (scattered(&sample(dtype, &[3, 4], 1)), sample(dtype, &[5000], 2), sample(dtype, &[0], 3));
+        let ones = Array::from_slice(&[1.0f32], &[]).unwrap().cast(dtype).unwrap();
+        same!(small, large, empty, ones => {
+            let state = |x: &k::Array, len| [vec![x.clone(); 2], vec![ones.view(ones.layout.broadcast(x.shape())); len]].concat();
+            let mut states = [state(small, 2), state(empty, 1), state(large, 1)];
+            let pairs = states.iter_mut().zip([small, empty, large]);
+            let updates = pairs.map(|(state, grad)| Update { state: state.iter_mut().collect(), grad, coefficients });
+            k::adam::adam(&mut updates.collect::<Vec<_>>()).unwrap();
+            states.concat()
+        });
+    }
+}

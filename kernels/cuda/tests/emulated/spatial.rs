@@ -1,0 +1,43 @@
+//! Resampling, pooling and unfolding.
+
+use tapegrad_cpu::pool::Windows;
+use tapegrad_cpu::resample::{Axis, Filter};
+
+use super::*;
+
+#[test]
+fn resampling() {
+    for x in NUMBERS.into_iter().chain([DType::F16]).flat_map(|dtype| layouts(sample(dtype, &[2, 5, 7], 1))) {
+        let (reverse, blur) = (Axis::new(2, 7, 7, Filter::Reverse), Axis::new(1, 5, 3, Filter::Straddle { step: 1.5 }));
+        let back = Axis::new(2, 14, 7, Filter::Nearest { step: 2.0, centered: false }).transpose();
+        same!(x => [&[reverse][..], &[reverse, blur], &[back]].map(|axes| k::resample::resample(x, axes).unwrap()));
+    }
+}
+
+#[test]
+fn max_pooling() {
+    let sliding = |size, stride, padding, dilation| Windows::Sliding { size, stride, padding, dilation };
+    let cases: [(&[Windows], &[usize]); 3] = [
+        (&[sliding(3, 2, 1, 2)], &[3]),
+        (&[sliding(3, 1, 1, 1), sliding(2, 2, 0, 1)], &[6, 4]),
+        (&[Windows::Adaptive; 3], &[2, 4, 3]),
+    ];
+    for x in REALS.into_iter().flat_map(|dtype| layouts(with_specials(&sample(dtype, &[2, 3, 6, 7], 1)))) {
+        for (windows, outputs) in cases {
+            same!(x => <[_; 2]>::from(k::pool::max_pool(x, windows, outputs).unwrap()));
+            let indices = tapegrad_cpu::pool::max_pool(&x, windows, outputs).unwrap().1;
+            let (grad, inputs) = (sample(x.dtype, indices.shape(), 2), &x.shape()[4 - windows.len()..]);
+            let expected = [tapegrad_cpu::pool::max_pool_backward(&grad, &indices, inputs).unwrap()];
+            check([&grad, &indices], &expected, |[grad, indices]| {
+                Ok([tapegrad_cuda::pool::max_pool_backward(grad, indices, windows, inputs)?])
+            });
+        }
+    }
+}
+
+#[test]
+fn unfolding() {
+    for grad in NUMBERS.into_iter().flat_map(|dtype| layouts(sample(dtype, &[2, 4, 3, 3], 1))) {
+        same!(grad => [(6, 1), (10, 2), (17, 4)].map(|(len, step)| k::unfold::unfold_backward(grad, 1, len, step).unwrap()));
+    }
+}
