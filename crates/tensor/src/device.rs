@@ -1,8 +1,17 @@
 //! Where a tensor's elements live.
 
 use std::fmt;
+use std::str::FromStr;
+
+#[cfg(feature = "cuda")]
+use tapegrad_cuda::Context;
+
+use crate::{Error, ErrorKind, Result};
 
 /// The processor that holds a tensor and runs the ops on it. The default is the CPU.
+///
+/// It parses from `cpu`, `cuda`, `cuda:1` and `best`. Ops on a GPU are queued and return at once, so a fault
+/// that depends on the data, such as an index out of range, is reported by whatever next reads a value.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Device(pub(crate) Kind);
 
@@ -10,6 +19,8 @@ pub struct Device(pub(crate) Kind);
 pub(crate) enum Kind {
     #[default]
     Cpu,
+    #[cfg(feature = "cuda")]
+    Cuda(&'static Context),
 }
 
 impl Device {
@@ -18,14 +29,87 @@ impl Device {
         Self(Kind::Cpu)
     }
 
-    /// The fastest device that this machine has.
+    /// An NVIDIA GPU, counting from 0. The error says what is missing: the GPU, its driver or a library.
+    #[track_caller]
+    pub fn cuda(index: usize) -> Result<Self> {
+        #[cfg(feature = "cuda")]
+        let found = Context::get(index).map(Self::from);
+        #[cfg(not(feature = "cuda"))]
+        let found = Err(format!("GPU {index} cannot be used, as tapegrad was built without its feature `cuda`"));
+        match found {
+            Ok(device) => Ok(device),
+            Err(cause) => Err(Error::new(ErrorKind::Device, "Device::cuda", cause)),
+        }
+    }
+
+    /// How many NVIDIA GPUs the driver sees: 0 if there is no driver.
+    #[doc(alias("device_count"))]
+    pub fn cuda_count() -> usize {
+        #[cfg(feature = "cuda")]
+        if let Ok(count) = Context::count() {
+            return count;
+        }
+        0
+    }
+
+    /// The first GPU if [`cuda`](Self::cuda) can open it, and otherwise the CPU.
     pub fn best() -> Self {
-        Self::cpu()
+        Self::cuda(0).unwrap_or_default()
     }
 
     /// Whether this is the host's processor.
     pub fn is_cpu(&self) -> bool {
         self.0 == Kind::Cpu
+    }
+
+    /// Whether this is an NVIDIA GPU.
+    pub fn is_cuda(&self) -> bool {
+        !self.is_cpu()
+    }
+
+    /// Waits for all ops queued on this device, and reports the first fault among them. Reading a value does the
+    /// same, so this is needed only for timing, and to find which op was at fault.
+    #[track_caller]
+    pub fn synchronize(&self) -> Result<()> {
+        match self.0 {
+            Kind::Cpu => Ok(()),
+            #[cfg(feature = "cuda")]
+            Kind::Cuda(context) => Ok(context.synchronize()?),
+        }
+    }
+
+    /// Lets f32 products and convolutions on this device round their inputs to 10 bits of precision, which is
+    /// several times faster on recent GPUs. It is off at first, and means nothing to the CPU.
+    #[doc(alias("allow_tf32"))]
+    #[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
+    pub fn set_tf32(&self, allowed: bool) {
+        #[cfg(feature = "cuda")]
+        if let Kind::Cuda(context) = self.0 {
+            context.set_tf32(allowed);
+        }
+    }
+}
+
+#[cfg(feature = "cuda")]
+#[doc(hidden)]
+impl From<&'static Context> for Device {
+    fn from(context: &'static Context) -> Self {
+        Self(Kind::Cuda(context))
+    }
+}
+
+impl FromStr for Device {
+    type Err = Error;
+
+    #[track_caller]
+    fn from_str(text: &str) -> Result<Self> {
+        match (text, text.strip_prefix("cuda:").map(str::parse)) {
+            ("cpu", _) => Ok(Self::cpu()),
+            ("best", _) => Ok(Self::best()),
+            ("cuda", _) => Self::cuda(0),
+            (_, Some(Ok(index))) => Self::cuda(index),
+            _ => crate::bail!(Argument, "", "{text:?} is not a device: write cpu, cuda, cuda:INDEX or best"),
+        }
     }
 }
 
@@ -33,6 +117,8 @@ impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
             Kind::Cpu => f.write_str("cpu"),
+            #[cfg(feature = "cuda")]
+            Kind::Cuda(context) => write!(f, "cuda:{}", context.ordinal()),
         }
     }
 }

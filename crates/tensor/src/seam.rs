@@ -133,6 +133,11 @@ pub fn absent(shape: &[usize], dtype: DType, device: Device) -> Tensor {
 pub fn host_array(name: &'static str, tensor: &Tensor) -> Result<Array> {
     match &tensor.value.storage {
         Storage::Cpu(array) => Ok(array.clone()),
+        #[cfg(feature = "cuda")]
+        Storage::Cuda(array) => {
+            let caller = Location::caller();
+            tapegrad_cuda::OnDevice::download(array).map_err(|error| crate::Error::from(error).blame(name, caller))
+        }
         Storage::Absent(_) => bail!(Autograd, name, "a tensor's values cannot be read under vmap"),
     }
 }

@@ -38,6 +38,8 @@ pub(crate) struct Value {
 #[derive(Clone)]
 pub(crate) enum Storage {
     Cpu(Array),
+    #[cfg(feature = "cuda")]
+    Cuda(tapegrad_cuda::Array),
     /// A shape, dtype and device without elements: under `vmap`, the trace holds those of the whole batch.
     Absent(Array<Device>),
 }
@@ -47,6 +49,8 @@ macro_rules! with_array {
     ($storage:expr, $array:ident => $body:expr) => {
         match $storage {
             Storage::Cpu($array) => $body,
+            #[cfg(feature = "cuda")]
+            Storage::Cuda($array) => $body,
             Storage::Absent($array) => $body,
         }
     };
@@ -64,6 +68,8 @@ impl Tensor {
     pub fn device(&self) -> Device {
         match &self.value.storage {
             Storage::Cpu(_) => Device::cpu(),
+            #[cfg(feature = "cuda")]
+            Storage::Cuda(array) => tapegrad_cuda::OnDevice::context(array).into(),
             Storage::Absent(array) => Device::clone(&array.buffer),
         }
     }
@@ -165,6 +171,8 @@ impl Tensor {
         let skipped = self.storage_offset() * self.element_size();
         match &self.value.storage {
             Storage::Cpu(array) => array.buffer.as_slice::<u8>().as_ptr().wrapping_add(skipped),
+            #[cfg(feature = "cuda")]
+            Storage::Cuda(array) => tapegrad_cuda::OnDevice::address(array) as *const u8,
             Storage::Absent(_) => std::ptr::null(),
         }
     }

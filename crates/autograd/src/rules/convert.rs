@@ -13,3 +13,8 @@ pub(super) fn bitcast(rule: Rule<'_>, to: DType) -> Rule<'_> {
     let from = rule.inputs[0].dtype();
     if to.to_real() == from.to_real() { rule.input(0, [], move |g, []| g.view_dtype(from)) } else { rule.constant() }
 }
+
+pub(super) fn transfer(rule: Rule<'_>) -> Rule<'_> {
+    let from = rule.inputs[0].device();
+    rule.input(0, [], move |g, []| g.to(&from))
+}

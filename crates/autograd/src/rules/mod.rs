@@ -28,6 +28,7 @@ pub(crate) fn rule<'a>(primitive: &Primitive, rule: Rule<'a>) -> Rule<'a> {
         Primitive::Cast(dtype) => convert::cast(rule, *dtype),
         Primitive::Bitcast(dtype) => convert::bitcast(rule, *dtype),
         Primitive::Copy => rule.input(0, [], |g, []| Ok(g)),
+        Primitive::Transfer(_) => convert::transfer(rule),
 
         // Element-wise ops
         Primitive::Elementwise { op, dtype } => elementwise::rule(rule, *op, *dtype),

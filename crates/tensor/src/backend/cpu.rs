@@ -25,6 +25,7 @@ pub(super) fn run(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Output
             Array { dtype: *dtype, ..view_or_copy(x(0), layout)? }
         }
         Primitive::Copy => row_major_copy(x(0))?,
+        Primitive::Transfer(device) => return Ok([super::place(x(0).clone(), device)?].into_iter().collect()),
 
         // Element-wise ops
         Primitive::Elementwise { op, dtype } => map(*op, *dtype, inputs)?,

@@ -1,14 +1,38 @@
 //! Runs primitives on the device that holds their inputs.
 
+#[cfg(feature = "cuda")]
+mod arrays;
 mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
 
+use tapegrad_cpu::Array;
+
+use crate::device::Kind;
 use crate::seam::{Outputs, Primitive};
 use crate::tensor::Storage;
-use crate::{Result, Tensor, ensure};
+use crate::{Device, Result, Tensor, ensure};
 
 /// Runs a primitive on inputs that carry no trace.
 pub(crate) fn run(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Outputs> {
     let present = inputs.iter().all(|input| !matches!(input.value.storage, Storage::Absent(_)));
     ensure!(present, Autograd, "", "a tensor has lost its values, having escaped from vmap");
-    cpu::run(primitive, inputs)
+    let device = match primitive {
+        Primitive::Create { device, .. } => device.clone(),
+        _ => inputs.iter().map(Tensor::device).find(|device| !device.is_cpu()).unwrap_or_default(),
+    };
+    match device.0 {
+        Kind::Cpu => cpu::run(primitive, inputs),
+        #[cfg(feature = "cuda")]
+        Kind::Cuda(context) => cuda::run(context, primitive, inputs),
+    }
+}
+
+/// A tensor on `device` with the values of a host array.
+fn place(host: Array, device: &Device) -> Result<Tensor> {
+    Ok(match device.0 {
+        Kind::Cpu => host.into(),
+        #[cfg(feature = "cuda")]
+        Kind::Cuda(context) => Tensor::wrap(Storage::Cuda(context.upload(&host)?)),
+    })
 }

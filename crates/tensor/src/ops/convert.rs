@@ -50,11 +50,15 @@ impl Tensor {
     }
 
     #[track_caller]
-    fn convert(&self, _device: Option<Device>, dtype: Option<DType>) -> Result<Tensor> {
+    fn convert(&self, device: Option<Device>, dtype: Option<DType>) -> Result<Tensor> {
         // A scalar argument becomes an ordinary tensor even if it has the dtype already.
-        match dtype.filter(|&dtype| dtype != self.dtype() || self.is_number()) {
-            Some(dtype) => apply("to", Primitive::Cast(dtype), [self.clone()]),
-            None => Ok(self.clone()),
+        let cast = match dtype.filter(|&dtype| dtype != self.dtype() || self.is_number()) {
+            Some(dtype) => apply("to", Primitive::Cast(dtype), [self.clone()])?,
+            None => self.clone(),
+        };
+        match device.filter(|device| *device != self.device()) {
+            Some(device) => apply("to", Primitive::Transfer(device), [cast]),
+            None => Ok(cast),
         }
     }
 

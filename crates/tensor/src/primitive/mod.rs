@@ -31,6 +31,8 @@ pub enum Primitive {
     Bitcast(DType),
     /// `[x] -> [y]`: a row-major copy.
     Copy,
+    /// `[x] -> [y]`: the values on another device.
+    Transfer(Device),
 
     // Element-wise ops
     /// `[operands..] -> [y]`: broadcast operands of `dtype`, but for conditions and scalar arguments.

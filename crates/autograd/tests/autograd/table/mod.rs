@@ -56,7 +56,8 @@ families! {
 fn every_primitive_is_reached_by_a_row() {
     let name_of = |op: &Op| format!("Elementwise({op:?})");
     let all = Primitive::VARIANTS.iter().map(|name| name.to_string()).chain(Op::ALL.iter().map(name_of));
-    let missing = Rc::new(RefCell::new(all.collect::<BTreeSet<_>>()));
+    // Only the runs on another device leave the CPU.
+    let missing = Rc::new(RefCell::new(all.filter(|name| name != "Transfer").collect::<BTreeSet<_>>()));
     let unseen = Rc::clone(&missing);
     let tick_off = move |event: &Event<'_>| {
         unseen.borrow_mut().remove::<str>(event.call.primitive.into());
