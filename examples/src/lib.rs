@@ -1,0 +1,45 @@
+//! What the examples share: a progress bar, plots, and stopping cleanly on Ctrl-C.
+
+mod plot;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
+
+pub use plot::{Plot, save_plots};
+
+/// A bar for `steps` steps, shown only on a terminal. Print through its `suspend` while it is in use.
+pub fn progress(label: impl Into<String>, steps: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("{prefix} [{bar:30}] {pos}/{len}, {eta} left  {msg}");
+    ProgressBar::new(steps as u64)
+        .with_style(style.expect("the template is valid").progress_chars("=> "))
+        .with_prefix(label.into())
+        .with_finish(ProgressFinish::AndClear)
+}
+
+/// Turns the first Ctrl-C, or a request to terminate, into a flag for the training loop. A second Ctrl-C ends the
+/// program at once.
+pub struct Interrupt(Arc<AtomicBool>);
+
+impl Interrupt {
+    /// The exit status of a program that Ctrl-C stopped.
+    pub const STATUS: u8 = 130;
+
+    /// Starts listening.
+    pub fn listen() -> io::Result<Self> {
+        let raised = Arc::new(AtomicBool::new(false));
+        flag::register_conditional_shutdown(SIGINT, Self::STATUS.into(), Arc::clone(&raised))?;
+        flag::register(SIGINT, Arc::clone(&raised))?;
+        flag::register(SIGTERM, Arc::clone(&raised))?;
+        Ok(Self(raised))
+    }
+
+    /// Whether it is time to save and stop.
+    pub fn is_raised(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}

@@ -1,0 +1,3 @@
+//! The examples, run briefly as a user would run them.
+
+mod plot;
