@@ -14,6 +14,7 @@ mod scalar;
 #[doc(hidden)]
 pub mod seam;
 mod tensor;
+mod tree;
 
 pub use half::{bf16, f16};
 pub use num_complex::Complex;
@@ -30,3 +31,4 @@ pub use ops::*;
 pub use print::{PrintOptions, set_printoptions};
 pub use scalar::Scalar;
 pub use tensor::Tensor;
+pub use tree::{Branch, Tree};
