@@ -204,7 +204,14 @@ impl Tree {
     #[track_caller]
     pub fn unflatten(&self, leaves: impl IntoIterator<Item = Tensor>) -> Result<Tree> {
         let leaves = Vec::from_iter(leaves);
-        ensure!(leaves.len() == self.len(), Shape, "unflatten", "the tree has {} leaves, not {}", self.len(), leaves.len());
+        ensure!(
+            leaves.len() == self.len(),
+            Shape,
+            "unflatten",
+            "the tree has {} leaves, not {}",
+            self.len(),
+            leaves.len()
+        );
         Ok(self.paths().zip(leaves).collect())
     }
 

@@ -9,7 +9,8 @@ const MOST_LEVELS: usize = 64;
 
 impl fmt::Display for Tree {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut leaves: Vec<_> = self.iter().map(|(path, leaf)| (path.splitn(MOST_LEVELS, '.').collect(), leaf)).collect();
+        let mut leaves: Vec<_> =
+            self.iter().map(|(path, leaf)| (path.splitn(MOST_LEVELS, '.').collect(), leaf)).collect();
         leaves.sort_by(|a: &Leaf<'_>, b| a.0.cmp(&b.0));
         f.write_str("Tree")?;
         outline(f, &leaves, 0, "")

@@ -1,0 +1,145 @@
+//! The callable that stands for all the bindings of one name.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyTuple};
+use tapegrad_tensor::{Result, Tensor, bail};
+
+use crate::argument::{Argument, Mut};
+use crate::binding::{Arguments, Binding, Home};
+use crate::value::Value;
+use crate::{autograd, ops};
+
+static TABLE: LazyLock<Vec<Binding>> = LazyLock::new(ops::bindings);
+
+/// The functions that live in one place, by name.
+pub(crate) fn functions(home: Home) -> impl Iterator<Item = Function> {
+    let mut overloads = BTreeMap::<_, Vec<_>>::new();
+    for binding in TABLE.iter().filter(|binding| binding.homes.contains(&home)) {
+        overloads.entry(binding.name).or_default().push(binding);
+    }
+    overloads.into_values().map(move |overloads| Function { home, overloads })
+}
+
+#[pyclass(frozen, module = "tapegrad")]
+pub(crate) struct Function {
+    pub(crate) home: Home,
+    pub(crate) overloads: Vec<&'static Binding>,
+}
+
+/// The keywords that every function takes.
+#[derive(Default)]
+struct Common {
+    out: Option<Value>,
+    requires_grad: bool,
+}
+
+#[pymethods]
+impl Function {
+    #[getter(__name__)]
+    pub(crate) fn name(&self) -> String {
+        let suffix = if matches!(self.home, Home::InPlace | Home::Reshaping) { "_" } else { "" };
+        format!("{}{suffix}", self.overloads[0].name)
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<function {}.{}>", self.home.name(), self.name())
+    }
+
+    /// Makes it a method when it is looked up on a tensor.
+    fn __get__<'py>(
+        this: Bound<'py, Self>,
+        object: Bound<'py, PyAny>,
+        _class: Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        if object.is_none() || this.get().home.name() != "Tensor" {
+            return Ok(this.into_any());
+        }
+        this.py().import("types")?.call_method1("MethodType", (this, object))
+    }
+
+    #[pyo3(signature = (*args, **kwargs))]
+    fn __call__<'py>(
+        &self,
+        args: &Bound<'py, PyTuple>,
+        kwargs: Option<&Bound<'py, PyDict>>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let py = args.py();
+        let (binding, arguments, common) = match self.resolve(args, kwargs) {
+            // An operator gives the other operand its turn.
+            Err(error) if error.is_instance_of::<PyTypeError>(py) && self.is_operator() => {
+                return Ok(py.NotImplemented().into_bound(py));
+            }
+            resolved => resolved?,
+        };
+        let result = autograd::compute(py, || self.run(binding, arguments, common.out))?.into_python(py)?;
+        if common.requires_grad { result.call_method0("requires_grad_") } else { Ok(result) }
+    }
+}
+
+impl Function {
+    fn is_operator(&self) -> bool {
+        let name = self.overloads[0].name;
+        name.starts_with("__") && !name.ends_with("item__")
+    }
+
+    fn resolve(
+        &self,
+        args: &Bound<'_, PyTuple>,
+        kwargs: Option<&Bound<'_, PyDict>>,
+    ) -> PyResult<(&'static Binding, Arguments, Common)> {
+        let positional = args.iter().map(|arg| Value::from_python(&arg)).collect::<PyResult<Vec<_>>>()?;
+        let (mut named, mut common) = (Vec::<(String, Value)>::new(), Common::default());
+        for (name, value) in kwargs.into_iter().flatten() {
+            match name.extract::<String>()?.as_str() {
+                "out" if value.is_none() => {}
+                "out" => common.out = Some(Value::from_python(&value)?),
+                "requires_grad" => common.requires_grad = value.extract()?,
+                name => named.push((name.into(), Value::from_python(&value)?)),
+            }
+        }
+        if let Some((binding, arguments)) =
+            self.overloads.iter().find_map(|&one| Some((one, one.bind(&positional, &named)?)))
+        {
+            return Ok((binding, arguments, common));
+        }
+        let named = named.iter().map(|(name, value)| format!("{name}={}", value.type_name()));
+        let given: Vec<String> = positional.iter().map(|value| value.type_name().into()).chain(named).collect();
+        let signatures = self.overloads.iter().map(|binding| format!("\n  ({})", binding.signature().join(", ")));
+        let expected = signatures.collect::<String>().replace(" _", " ").replace("[_", "[");
+        Err(PyTypeError::new_err(format!("{}: got ({}), but it takes:{expected}", self.name(), given.join(", "))))
+    }
+
+    fn run(&self, binding: &Binding, arguments: Arguments, out: Option<Value>) -> Result<Value> {
+        let in_place = matches!(self.home, Home::InPlace | Home::Reshaping);
+        let out = if in_place { arguments[0].clone() } else { out };
+        let result = (binding.body)(arguments)?;
+        match out {
+            Some(out) => self.write(&out, result),
+            None => Ok(result),
+        }
+    }
+
+    /// Puts each tensor of a result into the matching one of `out`.
+    fn write(&self, out: &Value, result: Value) -> Result<Value> {
+        if let (Some(target), Some(tensor)) = (Mut::extract(out), Tensor::extract(&result)) {
+            target.update(|target| match self.home {
+                Home::Reshaping => {
+                    *target = tensor;
+                    Ok(())
+                }
+                _ => target.assign(tensor),
+            })?;
+        } else if let (Some(targets), Some(items)) = (out.items(), result.items())
+            && targets.len() == items.len()
+        {
+            targets.iter().zip(items).try_for_each(|(target, item)| self.write(target, item.clone()).map(drop))?;
+        } else {
+            bail!(Argument, self.name(), "`out` is a {}, which does not match the result", out.type_name());
+        }
+        Ok(out.clone())
+    }
+}

@@ -1,0 +1,40 @@
+"""Tensors from and to Python's and NumPy's values."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native
+from ._native import Tensor
+
+
+def from_numpy(array: NDArray[Any]) -> Tensor:
+    """A copy of an array, with its dtype."""
+    dtype = getattr(_native, array.dtype.name, None)
+    if not isinstance(dtype, _native.dtype):
+        raise TypeError(f"from_numpy: there is no tensor of {array.dtype}")
+    return _native._from_bytes(array.astype(array.dtype.newbyteorder("="), copy=False).tobytes(), dtype, array.shape)
+
+
+def tensor(
+    data: Any,
+    dtype: _native.dtype | None = None,
+    device: _native.device | str | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """A new tensor from a number, nested sequences, an array or a tensor. Python's floats become float32."""
+    if isinstance(data, Tensor):
+        result = data.detach()
+    else:
+        result = from_numpy(np.asarray(data))
+        if dtype is None and not isinstance(data, np.ndarray | np.generic):
+            dtype = {_native.float64: _native.float32, _native.complex128: _native.complex64}.get(result.dtype)
+    return result.to(device=device, dtype=dtype).requires_grad_(requires_grad)
+
+
+def to_numpy(self: Tensor) -> NDArray[Any]:
+    """A copy of a tensor as an array."""
+    if self.dtype == _native.bfloat16:
+        raise TypeError("numpy: NumPy has no bfloat16; convert the tensor with float() first")
+    return np.frombuffer(self._to_bytes(), self.dtype.name).reshape(self.shape)

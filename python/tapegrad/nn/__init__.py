@@ -1,0 +1,3 @@
+"""The functional part of `torch.nn`. Modules are written in Rust."""
+
+from . import functional as functional
