@@ -7,6 +7,7 @@ mod argument;
 mod autograd;
 mod binding;
 mod function;
+mod generator;
 mod kinds;
 mod ops;
 mod outcome;
@@ -31,6 +32,7 @@ fn _namespace<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyDict>> 
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<tensor::PyTensor>()?;
+    module.add_class::<generator::PyGenerator>()?;
     kinds::register(module)?;
     autograd::register(module)?;
     module.setattr("_namespace", wrap_pyfunction!(_namespace, module)?)?;

@@ -7,8 +7,9 @@ use pyo3::exceptions::{PyIndexError, PyMemoryError, PyOSError, PyRuntimeError, P
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyComplex, PyDict, PyFloat, PyInt, PyList, PySlice, PyString, PyTuple};
-use tapegrad_tensor::{Complex, DType, Device, Error, ErrorKind, Scalar, Tensor};
+use tapegrad_tensor::{Complex, DType, Device, Error, ErrorKind, Generator, Scalar, Tensor};
 
+use crate::generator::PyGenerator;
 use crate::kinds::{PyDType, PyDevice};
 use crate::tensor::PyTensor;
 
@@ -24,6 +25,7 @@ pub(crate) enum Value {
     Text(String),
     DType(DType),
     Device(Device),
+    Generator(Generator),
     Slice([Option<i64>; 3]),
     Tensor(Tensor),
     /// A tensor that Python holds, and that a binding may change.
@@ -68,6 +70,8 @@ impl Value {
             Self::DType(dtype.get().0)
         } else if let Ok(device) = object.cast::<PyDevice>() {
             Self::Device(device.get().0.clone())
+        } else if let Ok(generator) = object.cast::<PyGenerator>() {
+            Self::Generator(generator.get().0.clone())
         } else if object.is_instance_of::<PySlice>() {
             let part = |name| object.getattr(name)?.extract::<Option<i64>>();
             Self::Slice([part("start")?, part("stop")?, part("step")?])
@@ -95,6 +99,7 @@ impl Value {
             Self::Text(text) => text.into_bound_py_any(py),
             Self::DType(dtype) => PyDType::object(py, dtype),
             Self::Device(device) => PyDevice(device).into_bound_py_any(py),
+            Self::Generator(generator) => PyGenerator(generator).into_bound_py_any(py),
             Self::Slice([start, stop, step]) => py.get_type::<PySlice>().call1((start, stop, step)),
             Self::Tensor(tensor) => PyTensor::new(tensor).map_err(raise)?.into_bound_py_any(py),
             Self::Object(object) => object.bind(py).into_bound_py_any(py),
@@ -125,6 +130,7 @@ impl Value {
             Self::Text(_) => "str",
             Self::DType(_) => "dtype",
             Self::Device(_) => "device",
+            Self::Generator(_) => "Generator",
             Self::Slice(_) => "slice",
             Self::Tensor(_) | Self::Object(_) => "Tensor",
             Self::Tuple(_) | Self::Fields(..) => "tuple",

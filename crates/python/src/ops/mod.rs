@@ -25,11 +25,15 @@ macro_rules! families {
 }
 
 families! {
+    activation,
+    arithmetic,
     convert,
     creation,
     elementwise,
     indexing,
     inspect,
+    operators,
+    random,
     reduce,
     view,
 }

@@ -232,7 +232,7 @@ impl Tensor {
     /// Fails, showing the first offender, unless `valid`, which has this tensor's shape, is all true.
     #[track_caller]
     pub(super) fn require(&self, op: &'static str, valid: Tensor, rule: &str) -> Result<()> {
-        if valid.logical_not()?.sum(..)?.eq(0)?.item()? {
+        if valid.all(..)?.item()? {
             return Ok(());
         }
         let first = valid.to_vec::<bool>()?.iter().take_while(|&&valid| valid).count();
@@ -240,7 +240,7 @@ impl Tensor {
     }
 
     #[track_caller]
-    fn require_probabilities(&self, op: &'static str) -> Result<()> {
+    pub(super) fn require_probabilities(&self, op: &'static str) -> Result<()> {
         self.require(op, self.ge(0)?.bitwise_and(self.le(1)?)?, "a probability must be from 0 to 1")
     }
 }

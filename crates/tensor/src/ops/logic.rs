@@ -140,7 +140,7 @@ impl Tensor {
         other: impl AsTensor,
         options: impl FnOnce(CloseOptions) -> CloseOptions,
     ) -> Result<bool> {
-        self.isclose_with(other, options)?.logical_not()?.sum(..)?.eq(0)?.item()
+        self.isclose_with(other, options)?.all(..)?.item()
     }
 
     /// Whether the shapes are the same and all elements equal. NaN equals nothing. For each element's answer, see
@@ -149,7 +149,7 @@ impl Tensor {
     #[track_caller]
     pub fn equal(&self, other: impl AsTensor) -> Result<bool> {
         let other = other.to_tensor()?;
-        Ok(self.is_same_size(&other) && self.eq(other)?.logical_not()?.sum(..)?.eq(0)?.item()?)
+        Ok(self.is_same_size(&other) && self.eq(other)?.all(..)?.item()?)
     }
 }
 

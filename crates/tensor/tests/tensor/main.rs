@@ -2,8 +2,8 @@
 
 mod basics;
 mod conv;
-mod matmul;
 mod elementwise;
+mod matmul;
 mod print;
 mod quantized;
 mod random;

@@ -82,6 +82,23 @@ fn discrete_distributions_fit() -> Result<()> {
 }
 
 #[test]
+fn categories_are_chosen_in_proportion() -> Result<()> {
+    manual_seed(3);
+    let masses = [0.2, 0.0, 0.5, 0.3];
+    let weights = Tensor::new(masses)?.mul(f64::MAX)?;
+    counts_fit(weights.multinomial_with(COUNT, |o| o.replacement(true))?, 0, masses)?;
+    let rows = weights.expand((COUNT, 4))?;
+    let order = rows.multinomial(4)?;
+    counts_fit(order.select(1, 0)?, 0, masses)?;
+    let second = |own: f64| own * (masses.iter().map(|first| first / (1.0 - first)).sum::<f64>() - own / (1.0 - own));
+    counts_fit(order.select(1, 1)?, 0, masses.map(second))?;
+    counts_fit(order.select(1, 3)?, 1, [1.0])?;
+    counts_fit(rows.top_p_sampling(0.7)?.indices, 0, [0.0, 0.0, 0.625, 0.375])?;
+    counts_fit(rows.top_p_sampling(Tensor::zeros(COUNT)?)?.indices, 2, [1.0])?;
+    counts_fit(rows.log()?.gumbel_softmax_with(1, |o| o.hard(true))?.argmax(1)?, 0, masses)
+}
+
+#[test]
 fn every_permutation_is_equally_likely() -> Result<()> {
     manual_seed(3);
     let class = |_| {
@@ -153,6 +170,9 @@ fn meaningless_parameters_are_named() -> Result<()> {
         x.exponential(f64::NAN),
         x.geometric(0.0),
         x.poisson(),
+        x.multinomial(1),
+        x.abs()?.multinomial(3),
+        x.zeros_like()?.multinomial(1),
         x.dropout(1.5),
         Tensor::normal(0, &x),
         Tensor::randint(2, 2, 1),

@@ -17,5 +17,5 @@ mod unfold;
 
 #[cfg(feature = "spectral")]
 mod fft;
-mod triangular;
 mod math;
+mod triangular;

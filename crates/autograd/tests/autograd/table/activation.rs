@@ -29,6 +29,7 @@ pub(super) fn rows() -> Vec<Row> {
         op("threshold", |[x]| x.threshold(0.3, -4)).on([2, 3]),
         op("glu", |[x]| x.glu(-1)).on([2, 4]),
         op("rrelu", |[x]| x.rrelu()).on([2, 3]),
+        op("gumbel_softmax", |[x]| x.gumbel_softmax_with(1, |o| o.tau(2).generator(Generator::new(1)))).on([2, 3]),
         op("dropout", |[x]| x.dropout_with(0.4, |o| o.generator(Generator::new(1)))).on([2, 5]).complex(),
         op("dropout1d", |[x]| x.dropout1d_with(0.4, |o| o.generator(Generator::new(1)))).on([2, 3, 2]),
         op("dropout2d", |[x]| x.dropout2d_with(0.4, |o| o.generator(Generator::new(1)))).on([2, 2, 1, 2]),
