@@ -17,9 +17,7 @@ pub(super) fn max<'a>(rule: Rule<'a>, windows: &[Windows]) -> Rule<'a> {
 pub(super) fn max_backward(rule: Rule<'_>, spatial: usize) -> Rule<'_> {
     rule.input(0, [In(1)], move |g, [indices]| {
         let first = g.dim() - spatial;
-        let g = g.flatten(first, -1)?;
-        let positions = tapegrad_tensor::Tensor::new((0..g.size(-1)? as i64).collect::<Vec<_>>())?.to(indices)?;
-        let hits = indices.flatten(first, -1)?.unsqueeze(-1)?.eq(positions)?;
-        hits.where_cond(g.unsqueeze(-2)?, 0)?.sum(-1)?.reshape(indices.shape())
+        let picked = g.flatten(first, -1)?.gather(first, indices.relu()?.flatten(first, -1)?)?;
+        picked.reshape(indices.shape())?.masked_fill(indices.lt(0)?, 0)
     })
 }

@@ -269,7 +269,7 @@ impl TriangleIndicesOptions {
             if upper { change..columns } else { 0..change }.map(move |column| (row as i64, column as i64))
         });
         row_of.iter_mut().zip(column_of).zip(cells).for_each(|((row, column), cell)| (*row, *column) = cell);
-        Tensor::from(array).to(self.dtype)?.to(&self.device.unwrap_or_default())
+        Tensor::from(array).to(self.dtype)?.to(self.device.unwrap_or_default())
     }
 }
 

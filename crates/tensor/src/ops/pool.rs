@@ -5,7 +5,7 @@ use tapegrad_cpu::pool::Windows;
 use tapegrad_cpu::resample::{Axis, Divisor, Filter};
 
 use crate::seam::{IntList, Primitive, apply_many};
-use crate::{DType, Ints, Result, Shape, Tensor, bail, ensure, options};
+use crate::{AsTensor, DType, Ints, Result, RoundingMode, Shape, Tensor, bail, ensure, options};
 
 options! {
     /// The options of max pooling. Each list has one value for all pooled dimensions, or one for each.
@@ -33,9 +33,36 @@ options! {
         /// What each sum is divided by, in place of the window's size.
         divisor_override: Option<i64>,
     }
+
+    /// The options of power-average pooling.
+    LpPoolOptions {
+        /// The distance between windows, in all pooled dimensions or in each. Without it, the kernel's size.
+        stride: IntList,
+        /// Whether a last window that runs past the end is kept.
+        ceil_mode: bool = false,
+    }
+
+    /// The options of unpooling, which repeat those of the pooling that it undoes.
+    MaxUnpoolOptions {
+        /// The distance between windows. Without it, the kernel's size.
+        stride: IntList,
+        /// The padding at each end.
+        padding: IntList = 0,
+        /// The spatial sizes of the result, or its whole batched shape. Without it, the least that fits.
+        output_size: Option<IntList>,
+    }
 }
 
 /// The maximum of each window, and where it was found.
+///
+/// ```
+/// # use tapegrad_tensor::*;
+/// let x = Tensor::new([[1.0f32, 4.0, 3.0, 2.0]])?;
+/// let Pooled { values, indices, .. } = x.max_pool1d_with_indices(2, |o| o)?;
+/// assert_eq!(values.max_unpool1d(indices, 2)?.to_vec::<f32>()?, [0.0, 4.0, 3.0, 0.0]);
+/// assert_eq!(x.avg_pool1d_with(2, |o| o.stride(1))?.to_vec::<f32>()?, [2.5, 3.5, 2.5]);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Pooled {
@@ -130,6 +157,41 @@ impl Pooling {
             |((dim, &windows), &outputs)| Axis::new(dim, x.shape()[dim], outputs, Filter::Average { windows, divisor });
         x.resampled(self.op, dims.map(axis).collect())
     }
+
+    /// Whether the resampler's tables, which list every element of every window, are no larger than the data.
+    fn has_small_tables(&self, x: &Tensor) -> bool {
+        let terms = |(windows, &count): (&Windows, &usize)| match *windows {
+            Windows::Sliding { size, .. } => size.min(x.numel()).saturating_mul(count),
+            Windows::Adaptive => 0,
+        };
+        self.windows.iter().zip(&self.outputs).map(terms).all(|terms| terms <= x.numel().max(1 << 20))
+    }
+
+    /// Sums views of the windows, and then divides once: slower than the resampler, but exact and without tables.
+    #[track_caller]
+    fn average_of_views(&self, x: &Tensor, count_padding: bool, divisor: Option<i64>) -> Result<Tensor> {
+        let dtype = x.dtype();
+        ensure!(dtype.is_inexact() || dtype == DType::I64, DType, self.op, "it is not defined for {dtype}");
+        let mut sums = x.widened()?;
+        let mut counts = Tensor::ones_with((), |o| o.like(&sums))?;
+        for (dim, (&windows, &outputs)) in (x.dim() - self.outputs.len()..).zip(self.windows.iter().zip(&self.outputs))
+        {
+            let Windows::Sliding { size, stride, padding, .. } = windows else { continue };
+            let slide = |line: Tensor, before: usize| {
+                let after = ((outputs - 1) * stride + size) as i128 - (before + line.size(-1)?) as i128;
+                line.pad((before, after as i64))?.unfold(-1, size, stride)?.sum(-1)
+            };
+            let counted = if count_padding { padding } else { 0 };
+            let ones = Tensor::ones_with(x.shape()[dim] + 2 * counted, |o| o.like(&sums))?;
+            counts = counts.unsqueeze(-1)?.mul(slide(ones, padding - counted)?)?;
+            sums = slide(sums.movedim(dim, -1)?, padding)?.movedim(-1, dim)?;
+        }
+        let divisor = divisor.map_or(Ok(counts), |divisor| divisor.to_tensor())?;
+        if dtype.is_inexact() {
+            return sums.div(divisor)?.to(dtype);
+        }
+        sums.div_with(divisor, |o| o.rounding_mode(RoundingMode::Trunc))
+    }
 }
 
 impl AvgPoolOptions {
@@ -140,25 +202,68 @@ impl AvgPoolOptions {
         let pooling = Pooling::sliding(op, x, spatial, kernel, options)?;
         let divisor = if count_include_pad { Divisor::InputsAndPadding } else { Divisor::Inputs };
         ensure!(divisor_override != Some(0), Argument, op, "divisor_override is 0");
-        if divisor_override.is_none() && x.dtype() != DType::I64 {
+        if divisor_override.is_none() && x.dtype() != DType::I64 && pooling.has_small_tables(x) {
             return pooling.average(x, divisor);
         }
-        let exact = if x.dtype() == DType::I64 { x.to(DType::F64)? } else { x.clone() };
-        let sums = pooling.average(&exact, Divisor::One)?;
-        let Some(count) = divisor_override else {
-            // A quotient of integers is truncated, so it must not fall short by a rounding error.
-            let ones = exact.ones_like()?;
-            let counts = pooling.average(&ones, Divisor::One)?.div(pooling.average(&ones, divisor)?)?;
-            return sums.div(counts.add(0.5)?.to(DType::I64)?)?.to(DType::I64);
-        };
-        sums.div(count)?.to(x.dtype())
+        pooling.average_of_views(x, count_include_pad, divisor_override)
+    }
+}
+
+impl LpPoolOptions {
+    #[track_caller]
+    fn pool(self, op: &'static str, x: &Tensor, spatial: usize, p: f64, kernel: &IntList) -> Result<Tensor> {
+        let Self { stride, ceil_mode } = self;
+        ensure!(p != 0.0, Argument, op, "norm_type is 0");
+        if p.is_infinite() {
+            let options = MaxPoolOptions { stride, ceil_mode, ..Default::default() };
+            let pooling = Pooling::sliding(op, x, spatial, kernel, options)?;
+            return pooling.max(&x.abs()?.mul(p.signum())?)?.values.mul(p.signum());
+        }
+        let options = AvgPoolOptions { stride, ceil_mode, ..Default::default() };
+        let mean = options.pool(op, &x.pow(p)?, spatial, kernel)?;
+        let area: f64 = kernel.per_dim(op, "the kernel size", spatial, 1)?.iter().map(|&size| size as f64).product();
+        // The mask stops the root's infinite slope at zero from reaching the input.
+        mean.masked_fill(mean.eq(0)?, 0)?.mul(area)?.pow(1.0 / p)
+    }
+}
+
+impl MaxUnpoolOptions {
+    #[track_caller]
+    fn unpool(
+        self,
+        op: &'static str,
+        x: &Tensor,
+        indices: &Tensor,
+        spatial: usize,
+        kernel: &IntList,
+    ) -> Result<Tensor> {
+        let (pooled, shape, found) = (spatial_sizes(op, x, spatial)?, x.shape(), indices.shape());
+        ensure!(found == shape, Shape, op, "the indices have shape {found:?}, but the values have {shape:?}");
+        let sizes = kernel.per_dim(op, "the kernel size", spatial, 1)?;
+        let strides = if self.stride.is_empty() { kernel } else { &self.stride }.per_dim(op, "stride", spatial, 1)?;
+        let paddings = self.padding.per_dim(op, "padding", spatial, 0)?;
+        let given = self.output_size.as_ref().map(|size| &size[if size.len() == spatial + 2 { 2 } else { 0 }..]);
+        ensure!(given.is_none_or(|size| size.len() == spatial), Argument, op, "output_size needs {spatial} values");
+        let first = x.dim() - spatial;
+        let mut result = shape.to_list();
+        for i in 0..spatial {
+            let least = (pooled[i] - 1) as i128 * strides[i] as i128 + sizes[i] as i128 - 2 * paddings[i] as i128;
+            let size = given.map_or(least, |size| size[i].into());
+            let fits = (size - least).abs() < strides[i] as i128;
+            ensure!(fits, Shape, op, "the output size {size} is not within a stride of {least}");
+            result.0[first + i] = size.clamp(-1, i64::MAX.into()) as i64;
+        }
+        let result = result.sizes(op)?;
+        let zeros = Tensor::zeros_with(&result, |o| o.like(x))?.flatten(first, -1)?;
+        zeros.scatter(first, indices.flatten(first, -1)?, x.flatten(first, -1)?)?.reshaped(op, result)
     }
 }
 
 /// Declares the pooling ops of one rank.
 macro_rules! pools {
     ($($spatial:literal, $dims:literal: $max:ident, $max_with:ident, $max_indices:ident, $avg:ident, $avg_with:ident,
-        $adaptive_max:ident, $adaptive_max_indices:ident, $adaptive_avg:ident;)*) => {
+        $adaptive_max:ident, $adaptive_max_indices:ident, $adaptive_avg:ident,
+        $lp:ident, $lp_with:ident, $unpool:ident, $unpool_with:ident;)*) => {
         impl Tensor {$(
             #[doc = concat!("The maximum of each window over ", $dims, ". The first of equal values gets the ")]
             #[doc = "gradient, and NaN beats every number."]
@@ -224,15 +329,54 @@ macro_rules! pools {
                 let pooling = Pooling::adaptive(stringify!($adaptive_avg), self, $spatial, &output_size.to_list())?;
                 pooling.average(self, Divisor::Inputs)
             }
+
+            #[doc = concat!("`sum(x ^ norm_type) ^ (1 / norm_type)` of each window over ", $dims, ".")]
+            #[track_caller]
+            pub fn $lp(&self, norm_type: f64, kernel_size: impl Ints) -> Result<Tensor> {
+                self.$lp_with(norm_type, kernel_size, |o| o)
+            }
+
+            #[doc = concat!("[`", stringify!($lp), "`](Self::", stringify!($lp), ") with options.")]
+            #[track_caller]
+            pub fn $lp_with(
+                &self,
+                norm_type: f64,
+                kernel_size: impl Ints,
+                options: impl FnOnce(LpPoolOptions) -> LpPoolOptions,
+            ) -> Result<Tensor> {
+                options(Default::default()).pool(stringify!($lp), self, $spatial, norm_type, &kernel_size.to_list())
+            }
+
+            #[doc = concat!("Puts the results of [`", stringify!($max_indices), "`](Self::", stringify!($max_indices))]
+            #[doc = ") back where they were found, among zeros."]
+            #[track_caller]
+            pub fn $unpool(&self, indices: impl AsTensor, kernel_size: impl Ints) -> Result<Tensor> {
+                self.$unpool_with(indices, kernel_size, |o| o)
+            }
+
+            #[doc = concat!("[`", stringify!($unpool), "`](Self::", stringify!($unpool), ") with options.")]
+            #[track_caller]
+            pub fn $unpool_with(
+                &self,
+                indices: impl AsTensor,
+                kernel_size: impl Ints,
+                options: impl FnOnce(MaxUnpoolOptions) -> MaxUnpoolOptions,
+            ) -> Result<Tensor> {
+                let (indices, kernel) = (indices.to_tensor()?, kernel_size.to_list());
+                options(Default::default()).unpool(stringify!($unpool), self, &indices, $spatial, &kernel)
+            }
         )*}
     };
 }
 
 pools! {
     1, "the last dimension": max_pool1d, max_pool1d_with, max_pool1d_with_indices, avg_pool1d, avg_pool1d_with,
-        adaptive_max_pool1d, adaptive_max_pool1d_with_indices, adaptive_avg_pool1d;
+        adaptive_max_pool1d, adaptive_max_pool1d_with_indices, adaptive_avg_pool1d,
+        lp_pool1d, lp_pool1d_with, max_unpool1d, max_unpool1d_with;
     2, "the last two dimensions": max_pool2d, max_pool2d_with, max_pool2d_with_indices, avg_pool2d, avg_pool2d_with,
-        adaptive_max_pool2d, adaptive_max_pool2d_with_indices, adaptive_avg_pool2d;
+        adaptive_max_pool2d, adaptive_max_pool2d_with_indices, adaptive_avg_pool2d,
+        lp_pool2d, lp_pool2d_with, max_unpool2d, max_unpool2d_with;
     3, "the last three dimensions": max_pool3d, max_pool3d_with, max_pool3d_with_indices, avg_pool3d, avg_pool3d_with,
-        adaptive_max_pool3d, adaptive_max_pool3d_with_indices, adaptive_avg_pool3d;
+        adaptive_max_pool3d, adaptive_max_pool3d_with_indices, adaptive_avg_pool3d,
+        lp_pool3d, lp_pool3d_with, max_unpool3d, max_unpool3d_with;
 }

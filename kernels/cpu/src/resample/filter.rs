@@ -108,17 +108,18 @@ impl Filter {
                 let (start, end) = (at as f64 * step, ((at + 1) as f64 * step).min(inputs as f64));
                 for source in start as usize..end.ceil() as usize {
                     let covered = end.min(source as f64 + 1.0) - start.max(source as f64);
-                    // OpenCV drops slivers.
+                    // OpenCV drops slivers, and keeps weights in f32.
                     if covered > 1e-3 {
-                        tap(source, covered / (end - start));
+                        tap(source, f64::from((covered / (end - start)) as f32));
                     }
                 }
             }
             Self::Straddle { step } => {
                 let left = ((at as f64 * step) as usize).min(last);
-                let t = if left == last { 0.0 } else { ((at + 1) as f64 - (left + 1) as f64 / step).max(0.0).fract() };
-                tap(left, 1.0 - t);
-                tap((left + 1).min(last), t);
+                let past = ((at + 1) as f64 - (left + 1) as f64 / step) as f32;
+                let t = if left == last { 0.0 } else { past.max(0.0).fract() };
+                tap(left, (1.0 - t).into());
+                tap((left + 1).min(last), t.into());
             }
             Self::Average { windows, divisor } => {
                 let span = windows.span(at, inputs, outputs);
