@@ -22,19 +22,19 @@ const UNITS: usize = 64;
 ///
 /// `gates` is `[steps, batch, 4 × hidden]`: the inputs' and biases' share of the input, forget, cell and output
 /// gates, in that order. `weight` is `[4 × hidden, hidden]`. No size is zero. Returns every step's hidden and cell
-/// states, and the activated gates, which reuse the buffer of `gates` if nothing shares it.
-pub fn lstm(gates: Array, h0: &Array, c0: &Array, weight: &Array) -> Result<[Array; 3]> {
+/// states, and replaces `gates` with their activated values.
+pub fn lstm(gates: &mut Array, h0: &Array, c0: &Array, weight: &Array) -> Result<[Array; 2]> {
     let dtype = gates.dtype;
-    let results = with_real!(dtype, T => forward::<T>(gates, h0, c0, weight)?);
-    let [hidden, cells, gates] = results.map(|result| result.cast(dtype));
-    Ok([hidden?, cells?, gates?])
+    let [hidden, cells] = with_real!(dtype, T => forward::<T>(gates, h0, c0, weight)?);
+    *gates = gates.cast(dtype)?;
+    Ok([hidden.cast(dtype)?, cells.cast(dtype)?])
 }
 
 /// The gradients of the `gates` before activation and of `c0`, given those of all hidden and cell states (none is
 /// zero) and the `cells` and activated `gates` that [`lstm`] returned.
 pub fn lstm_backward(
     state_grads: [Option<&Array>; 2],
-    gates: Array,
+    gates: &Array,
     cells: &Array,
     c0: &Array,
     weight: &Array,
@@ -96,14 +96,6 @@ impl Plan {
     }
 }
 
-/// A row-major array of `T` that nothing shares.
-fn owned<T: Real>(x: Array) -> Result<Array> {
-    let mut arranged = x.arranged(T::DTYPE, &[0, 1, 2])?;
-    drop(x);
-    arranged.make_writable()?;
-    Ok(arranged)
-}
-
 fn matrix<T: Real>(x: &Array) -> Matrix<'_, T> {
     Matrix::new(x.data(), last_two(x.shape()), last_two(&x.layout.strides))
 }
@@ -125,8 +117,10 @@ unsafe fn gates_of<'a, T>(
     std::array::from_fn(|gate| unsafe { gates.slice((4 * row + gate) * hidden + units.start, units.len()) })
 }
 
-fn forward<T: Real>(gates: Array, h0: &Array, c0: &Array, weight: &Array) -> Result<[Array; 3]> {
-    let (plan, mut gates, weight) = (Plan::new::<T>(&gates), owned::<T>(gates)?, widened::<T>(weight)?);
+fn forward<T: Real>(gates: &mut Array, h0: &Array, c0: &Array, weight: &Array) -> Result<[Array; 2]> {
+    *gates = gates.arranged(T::DTYPE, &[0, 1, 2])?;
+    gates.make_writable()?;
+    let (plan, weight) = (Plan::new::<T>(gates), widened::<T>(weight)?);
     let (steps, hidden, size) = (gates.shape()[0], plan.hidden, plan.batch * plan.hidden);
     let packed = plan.pack::<T>(|gate, units| {
         matrix(&weight).block(gate * hidden + units.start..gate * hidden + units.end, 0..hidden).t()
@@ -154,7 +148,7 @@ fn forward<T: Real>(gates: Array, h0: &Array, c0: &Array, weight: &Array) -> Res
         });
         (h_before, c_before) = (h, c);
     }
-    Ok([hs, cs, gates])
+    Ok([hs, cs])
 }
 
 #[inline(always)]
@@ -174,21 +168,22 @@ fn cell<S: Simd, T: Real>(shares: [&[T]; 4], mut gates: [&mut [T]; 4], c_before:
 
 fn backward<T: Real>(
     state_grads: [Option<&Array>; 2],
-    gates: Array,
+    gates: &Array,
     cells: &Array,
     c0: &Array,
     weight: &Array,
 ) -> Result<[Array; 2]> {
-    let (plan, mut gates, weight) = (Plan::new::<T>(&gates), owned::<T>(gates)?, widened::<T>(weight)?);
+    let (plan, gates, weight) = (Plan::new::<T>(gates), gates.arranged(T::DTYPE, &[0, 1, 2])?, widened::<T>(weight)?);
     let (hidden, size) = (plan.hidden, plan.batch * plan.hidden);
     let packed = plan.pack::<T>(|gate, units| matrix(&weight).block(gate * hidden..(gate + 1) * hidden, units))?;
     let (cells, c0) = (cells.arranged(T::DTYPE, &[0, 1, 2])?, c0.arranged(T::DTYPE, &[0, 1])?);
     let [h_grad, c_grad] = state_grads.map(|grad| grad.map(|grad| grad.arranged(T::DTYPE, &[0, 1, 2])).transpose());
     let (h_grad, c_grad) = (h_grad?, c_grad?);
-    let mut c0_grad = Array::zeros(T::DTYPE, c0.shape())?;
+    let (mut gate_grads, mut c0_grad) = (Array::empty(T::DTYPE, gates.shape())?, Array::zeros(T::DTYPE, c0.shape())?);
     let (carried, mut later) = (Disjoint::<T>::new(c0_grad.data_mut()), None::<&[T]>);
-    for (step, gates) in gates.data_mut()[..4 * cells.numel()].chunks_mut(4 * size).enumerate().rev() {
-        let (c, slopes) = (&cells.data::<T>()[step * size..], Disjoint::<T>::new(gates));
+    for (step, grads) in gate_grads.data_mut().chunks_mut(4 * size).enumerate().rev() {
+        let (c, slopes) = (&cells.data::<T>()[step * size..], Disjoint::<T>::new(grads));
+        let gates = &gates.data::<T>()[4 * step * size..];
         let c_before = if step == 0 { c0.data() } else { &cells.data::<T>()[(step - 1) * size..] };
         let [h_grad, c_grad] =
             [&h_grad, &c_grad].map(|grad| grad.as_ref().map(|grad| &grad.data::<T>()[step * size..]));
@@ -209,25 +204,34 @@ fn backward<T: Real>(
                 if let Some(grad) = c_grad {
                     dc.iter_mut().zip(&grad[start..]).for_each(|(dc, &grad)| *dc += grad);
                 }
-                cell_backward::<S, T>(i, f, g, o, [&c_before[start..], &c[start..], dh], dc);
+                let gates = [0, 1, 2, 3].map(|gate| &gates[(4 * row + gate) * hidden + units.start..]);
+                cell_backward::<S, T>(gates, [&c_before[start..], &c[start..], dh], i, f, g, o, dc);
             });
         });
-        later = Some(gates);
+        later = Some(grads);
     }
-    Ok([gates, c0_grad])
+    Ok([gate_grads, c0_grad])
 }
 
-/// Replaces the activated gates with their gradients before activation, and `dc` with the previous step's.
+/// Writes the four gates' gradients before activation, and replaces `dc` with the previous step's.
 #[inline(always)]
-fn cell_backward<S: Simd, T: Real>(i: &mut [T], f: &mut [T], g: &mut [T], o: &mut [T], known: [&[T]; 3], dc: &mut [T]) {
+fn cell_backward<S: Simd, T: Real>(
+    gates: [&[T]; 4],
+    known: [&[T]; 3],
+    i: &mut [T],
+    f: &mut [T],
+    g: &mut [T],
+    o: &mut [T],
+    dc: &mut [T],
+) {
     let (len, one) = (dc.len(), T::one());
     let (i, f, g, o) = (&mut i[..len], &mut f[..len], &mut g[..len], &mut o[..len]);
-    let [c_before, c, dh] = known.map(|values| &values[..len]);
+    let (gates, [c_before, c, dh]) = (gates.map(|gate| &gate[..len]), known.map(|values| &values[..len]));
     // A gradient that has all but vanished over many steps is flushed, before it turns subnormal and slow.
     let vanished = T::min_positive_value() / T::epsilon();
     let flush = |value: T| if value.abs() < vanished { T::zero() } else { value };
     for unit in 0..len {
-        let (input, forget, candidate, output) = (i[unit], f[unit], g[unit], o[unit]);
+        let (input, forget, candidate, output) = (gates[0][unit], gates[1][unit], gates[2][unit], gates[3][unit]);
         let (squashed, dh) = (math::tanh::<S, T>(c[unit]), flush(dh[unit]));
         let total = flush(S::mul_add(dh * output, one - squashed * squashed, dc[unit]));
         i[unit] = total * candidate * input * (one - input);

@@ -176,14 +176,15 @@ fn lstm_over_several_blocks() {
             c.push(c[row * hidden + unit] / (1.0 + (-f).exp()) + g.tanh() / (1.0 + (-i).exp()));
             h.push(c[c.len() - 1].tanh() / (1.0 + (-o).exp()));
         }
-        assert_close(&lstm(gates.cast(DType::F32).unwrap(), &h0, &c0, &weight).unwrap()[0], &h[batch * hidden..]);
-        let [hs, cs, activated] = lstm(gates.clone(), &h0, &c0, &weight).unwrap();
+        assert_close(&lstm(&mut gates.cast(DType::F32).unwrap(), &h0, &c0, &weight).unwrap()[0], &h[batch * hidden..]);
+        let mut activated = gates.clone();
+        let [hs, cs] = lstm(&mut activated, &h0, &c0, &weight).unwrap();
         assert_close(&hs, &h[batch * hidden..]);
         assert_close(&cs, &c[batch * hidden..]);
         let (dh, dc) = (noise(hs.shape(), 4), noise(hs.shape(), 5));
-        let grads = lstm_backward([Some(&dh), Some(&dc)], activated, &cs, &c0, &weight).unwrap();
+        let grads = lstm_backward([Some(&dh), Some(&dc)], &activated, &cs, &c0, &weight).unwrap();
         assert_gradients([&gates, &c0], grads.each_ref(), |[gates, c0]| {
-            let [hs, cs, _] = lstm(gates.clone(), &h0, c0, &weight).unwrap();
+            let [hs, cs] = lstm(&mut gates.clone(), &h0, c0, &weight).unwrap();
             dot(&hs, &dh) + dot(&cs, &dc)
         });
     }
