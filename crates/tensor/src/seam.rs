@@ -14,6 +14,7 @@ pub use tapegrad_cpu as kernels;
 use tapegrad_cpu::{Array, Layout};
 
 pub use crate::args::{Axes, IntList, OptionalTensor, Sealed};
+pub use crate::backend::adam::adam;
 pub use crate::ops::promotion::elementwise;
 pub use crate::primitive::*;
 use crate::tensor::Storage;

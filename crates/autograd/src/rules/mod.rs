@@ -3,7 +3,11 @@
 //! For complex tensors a rule follows PyTorch: it multiplies the gradient by the conjugate of the derivative.
 
 mod conv;
+mod attention;
 mod convert;
+mod lstm;
+mod norm;
+mod softmax;
 mod custom;
 mod elementwise;
 mod gather;
@@ -61,6 +65,14 @@ pub(crate) fn rule<'a>(primitive: &Primitive, rule: Rule<'a>) -> Rule<'a> {
         Primitive::UnfoldBackward { dim, step, .. } => view::unfold_backward(rule, *dim, *step),
 
         // Fused ops
+        Primitive::Softmax { dim, log } => softmax::rule(rule, *dim, *log),
+        Primitive::Norm(options) => norm::rule(rule, *options),
+        Primitive::Attention(options) => attention::rule(rule, *options),
+        Primitive::Lstm => lstm::rule(rule),
+        Primitive::SoftmaxBackward { .. }
+        | Primitive::NormBackward(_)
+        | Primitive::AttentionBackward { .. }
+        | Primitive::LstmBackward { .. } => rule.composite(),
 
         // Linear algebra and FFT
 

@@ -16,6 +16,7 @@ pub(super) fn run(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Output
     SETTINGS.clone()?;
 
     let x = |index: usize| array(&inputs[index]);
+    let maybe = |index: usize| inputs.get(index).map(array);
     let output = match primitive {
         // Creation and conversion
         Primitive::Create { source, shape, dtype, device: _ } => create(source, shape, *dtype)?,
@@ -67,6 +68,27 @@ pub(super) fn run(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Output
         Primitive::UnfoldBackward { dim, len, step } => kernels::unfold::unfold_backward(x(0), *dim, *len, *step)?,
 
         // Fused ops
+        Primitive::Softmax { dim, log } => kernels::softmax::softmax(x(0), *dim, *log)?,
+        Primitive::SoftmaxBackward { dim, log } => kernels::softmax::softmax_backward(x(0), x(1), *dim, *log)?,
+        Primitive::Norm(norm) => return Ok(outputs(norm.forward(x(0), maybe(1), maybe(2))?)),
+        Primitive::NormBackward(norm) => return Ok(outputs(norm.backward(x(0), x(3), maybe(4), [x(1), x(2)])?)),
+        Primitive::Attention(attention) => return Ok(outputs(attention.forward([0, 1, 2].map(x), maybe(3))?)),
+        Primitive::AttentionBackward { attention, for_mask: false } => {
+            return Ok(outputs(attention.backward(x(0), [3, 4, 5].map(x), maybe(6), [x(1), x(2)])?));
+        }
+        Primitive::Lstm => {
+            let (gates, rest) = inputs.split_at_mut(1);
+            let (gates, rest) = (array_mut(&mut gates[0]), arrays(rest));
+            let [hidden, cells] = kernels::lstm::lstm(gates, rest[0], rest[1], rest[2])?;
+            return Ok(outputs([hidden, cells, gates.clone()]));
+        }
+        Primitive::LstmBackward { given: given @ [_, _, false] } => {
+            let [dh, dc, _] = crate::ops::lstm::spread(*given, &inputs[4..]).map(|grad| grad.map(array));
+            return Ok(outputs(kernels::lstm::lstm_backward([dh, dc], x(0), x(1), x(2), x(3))?));
+        }
+        Primitive::AttentionBackward { for_mask: true, .. } | Primitive::LstmBackward { given: [_, _, true] } => {
+            return primitive.composite(inputs).expect("a fused primitive has a composite form");
+        }
 
         // Linear algebra and FFT
 
@@ -82,7 +104,7 @@ pub(super) fn run(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Output
     Ok(outputs([output]))
 }
 
-fn array(tensor: &Tensor) -> &Array {
+pub(super) fn array(tensor: &Tensor) -> &Array {
     match &tensor.value.storage {
         Storage::Cpu(array) => array,
         _ => unreachable!("the inputs are on the CPU"),
@@ -90,7 +112,7 @@ fn array(tensor: &Tensor) -> &Array {
 }
 
 /// Leaves the tensor's clones as they are. The buffer may still be shared with them.
-fn array_mut(tensor: &mut Tensor) -> &mut Array {
+pub(super) fn array_mut(tensor: &mut Tensor) -> &mut Array {
     match &mut Arc::make_mut(&mut tensor.value).storage {
         Storage::Cpu(array) => array,
         _ => unreachable!("the inputs are on the CPU"),

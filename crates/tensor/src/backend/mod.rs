@@ -2,6 +2,7 @@
 
 #[cfg(feature = "cuda")]
 mod arrays;
+pub(crate) mod adam;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;

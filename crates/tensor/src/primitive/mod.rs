@@ -90,7 +90,25 @@ pub enum Primitive {
     /// `[windows] -> [x]`: the adjoint of [`View::Unfold`] on a dimension of `len` elements.
     UnfoldBackward { dim: usize, len: usize, step: usize },
 
-    // Fused ops
+    // Fused ops. None takes an empty tensor.
+    /// `[x] -> [y]`: softmax along `dim`, or its logarithm.
+    Softmax { dim: usize, log: bool },
+    /// `[dy, y] -> [dx]`.
+    SoftmaxBackward { dim: usize, log: bool },
+    /// `[x, weight?, bias?] -> [y, mean, variance]` for `x: [N, C, positions]`. All but `x` and `y` are vectors of f32
+    /// or f64. The statistics have no derivative.
+    Norm(tapegrad_cpu::norm::Norm),
+    /// `[dy, mean, variance, x, weight?] -> [dx, dweight, dbias]`.
+    NormBackward(tapegrad_cpu::norm::Norm),
+    /// `[q, k, v, mask?] -> [y, statistics]`. The mask is added to the scores, and is f32 or f64.
+    Attention(tapegrad_cpu::attention::Attention),
+    /// `[dy, y, statistics, q, k, v, mask?] -> [dq, dk, dv]`, and then the mask's gradient if `for_mask`.
+    AttentionBackward { attention: tapegrad_cpu::attention::Attention, for_mask: bool },
+    /// `[gates, h0, c0, weight] -> [hidden states, cell states, activated gates]`: an LSTM's recurrence.
+    Lstm,
+    /// `[activated gates, cell states, c0, weight, grads..] -> [dgates, dc0]`, with the gradients of those of the
+    /// forward pass's results that are `given`.
+    LstmBackward { given: [bool; 3] },
 
     // Linear algebra and FFT
 

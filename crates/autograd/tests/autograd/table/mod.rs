@@ -30,6 +30,12 @@ macro_rules! families {
 }
 
 families! {
+    attention,
+    distance,
+    loss,
+    lstm,
+    norm,
+    softmax,
     conv,
     activation,
     elementwise,

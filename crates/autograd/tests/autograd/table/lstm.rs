@@ -1,0 +1,21 @@
+use tapegrad_tensor::{LstmOutput, Tensor};
+
+use crate::harness::{Row, op};
+
+fn all(run: LstmOutput) -> [Tensor; 3] {
+    [run.output, run.h_n, run.c_n]
+}
+
+pub(super) fn rows() -> Vec<Row> {
+    vec![
+        op("lstm_layer", |[x, w, u, b, h, c]| x.lstm_layer_with(w, u, |o| o.bias_hh(b).h0(h).c0(c)).map(all))
+            .on(([2, 1, 1], [8, 1], [8, 2], [8], [1, 2], [1, 2]))
+            .within(-1.0, 1.0),
+        op("lstm_layer, lengths", |[x, w, u]| x.lstm_layer_with(w, u, |o| o.reverse(true).lengths([2, 3])).map(all))
+            .on(([3, 2, 1], [4, 1], [4, 1])),
+        op("lstm_layer, projected", |[x, w, u, p]| {
+            Ok(x.lstm_layer_with(w, u, |o| o.weight_hr(p).reverse(true))?.output)
+        })
+        .on(([2, 1, 1], [8, 1], [8, 1], [1, 2])),
+    ]
+}

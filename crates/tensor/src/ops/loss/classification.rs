@@ -1,0 +1,145 @@
+//! Losses on scores for classes.
+
+use super::{Reduction, ensure_shape, functions};
+use crate::seam::OptionalTensor;
+use crate::{DType, Error, ErrorKind, Result, Tensor, ensure, options};
+
+options! {
+    /// The options of [`Tensor::cross_entropy_with`].
+    CrossEntropyOptions {
+        /// The factor of each class, `[C]`. For class indices, the mean divides by the sum of the targets' weights.
+        weight: OptionalTensor,
+        /// A class index whose samples count for nothing, in the mean's divisor too.
+        ignore_index: i64 = -100,
+        /// How the losses are combined.
+        reduction: Reduction = Reduction::Mean,
+        /// The share of each target that is spread evenly over all classes.
+        label_smoothing: f64 = 0.0,
+    }
+
+    /// The options of [`Tensor::nll_loss_with`].
+    NllLossOptions {
+        /// The factor of each class, `[C]`. The mean divides by the sum of the targets' weights.
+        weight: OptionalTensor,
+        /// A class index whose samples count for nothing, in the mean's divisor too.
+        ignore_index: i64 = -100,
+        /// How the losses are combined.
+        reduction: Reduction = Reduction::Mean,
+    }
+}
+
+functions! {
+    /// The mean cross-entropy of the logits `[C]`, `[N, C]` or `[N, C, ..]`. The target holds either integer class
+    /// indices, in that shape without `C`, or floating-point probabilities, in that shape.
+    cross_entropy, cross_entropy_with(target) -> CrossEntropyOptions;
+    /// The mean of minus the log-probability of each sample's class. The shapes are those of
+    /// [`cross_entropy`](Self::cross_entropy) with class indices.
+    nll_loss, nll_loss_with(target) -> NllLossOptions;
+}
+
+#[track_caller]
+fn cross_entropy(op: &'static str, [x, target]: [Tensor; 2], options: CrossEntropyOptions) -> Result<Tensor> {
+    let smoothing = options.label_smoothing;
+    ensure!((0.0..=1.0).contains(&smoothing), Argument, op, "label_smoothing must be from 0 to 1, but is {smoothing}");
+    let classes = Classes::new(op, &x, &options.weight)?;
+    let log_p = x.softmax_as(op, classes.dim as i64, true)?;
+    if !target.is_floating_point() {
+        return classes.by_index(op, &log_p, &target, &options);
+    }
+    ensure_shape(op, "target of probabilities", &target, x.shape())?;
+    ensure!(
+        options.ignore_index < 0,
+        Argument,
+        op,
+        "ignore_index needs class indices, but the target is {}",
+        target.dtype()
+    );
+    let mut shares = target.widened()?;
+    if smoothing > 0.0 {
+        shares = shares.mul(1.0 - smoothing)?.add(smoothing / classes.count as f64)?;
+    }
+    options.reduction.apply(classes.weighted_sum(&log_p.mul(shares)?)?.neg()?, x.dtype().promote(target.dtype()))
+}
+
+#[track_caller]
+fn nll_loss(op: &'static str, [x, target]: [Tensor; 2], options: NllLossOptions) -> Result<Tensor> {
+    let NllLossOptions { weight, ignore_index, reduction } = options;
+    let options = CrossEntropyOptions { weight, ignore_index, reduction, label_smoothing: 0.0 };
+    Classes::new(op, &x, &options.weight)?.by_index(op, &x, &target, &options)
+}
+
+/// The dimension of classes, and their weights.
+struct Classes {
+    dim: usize,
+    count: usize,
+    weight: Option<Tensor>,
+}
+
+impl Classes {
+    #[track_caller]
+    fn new(op: &'static str, x: &Tensor, weight: &OptionalTensor) -> Result<Self> {
+        x.floating(op)?;
+        ensure!(x.dim() > 0, Shape, op, "the input needs a dimension of classes, but has no dimensions");
+        let (dim, mut weight) = (usize::from(x.dim() > 1), weight.get()?);
+        if let Some(weight) = &mut weight {
+            ensure_shape(op, "weight", weight, &[x.shape()[dim]])?;
+            *weight = weight.widened()?;
+        }
+        Ok(Self { dim, count: x.shape()[dim], weight })
+    }
+
+    #[track_caller]
+    fn weighted_sum(&self, values: &Tensor) -> Result<Tensor> {
+        let Some(weight) = &self.weight else { return values.widened()?.sum(self.dim) };
+        let shape: Vec<usize> =
+            (self.dim..values.dim()).map(|dim| if dim == self.dim { self.count } else { 1 }).collect();
+        values.mul(weight.reshape(shape)?)?.sum(self.dim)
+    }
+
+    #[track_caller]
+    fn by_index(
+        &self,
+        op: &'static str,
+        log_p: &Tensor,
+        target: &Tensor,
+        options: &CrossEntropyOptions,
+    ) -> Result<Tensor> {
+        ensure!(target.is_integer(), DType, op, "class indices must be integers, but are {}", target.dtype());
+        let shape = [&log_p.shape()[..self.dim], &log_p.shape()[self.dim + 1..]].concat();
+        let target =
+            if self.dim == 0 && target.shape() == [1] { target.squeeze(0)? } else { target.clone() }.to(DType::I64)?;
+        let fits = target.shape() == shape;
+        ensure!(
+            fits,
+            Shape,
+            op,
+            "the target of an input {:?} must be {shape:?}, but is {:?}",
+            log_p.shape(),
+            target.shape()
+        );
+        let counted = target.ne(options.ignore_index)?;
+        let target = counted.where_cond(target, 0)?;
+        let mut picked = pick(op, log_p, self.dim, &target.unsqueeze(self.dim)?)?.squeeze(self.dim)?.widened()?;
+        let mut weights = counted.clone();
+        if let Some(weight) = &self.weight {
+            weights = weight.take(&target)?.mul(&counted)?;
+            picked = picked.mul(&weights)?;
+        }
+        if options.label_smoothing > 0.0 {
+            let spread = self.weighted_sum(log_p)?.mul(options.label_smoothing / self.count as f64)?;
+            picked = picked.mul(1.0 - options.label_smoothing)?.add(spread)?;
+        }
+        options.reduction.apply_weighted(counted.where_cond(picked.neg()?, 0)?, &weights, log_p.dtype())
+    }
+}
+
+/// The scores of the classes in `target`, with an error in the loss's own terms for one that does not exist.
+#[track_caller]
+pub(super) fn pick(op: &'static str, scores: &Tensor, dim: usize, target: &Tensor) -> Result<Tensor> {
+    match scores.gather(dim, target) {
+        Err(error) if error.kind() == ErrorKind::Index => {
+            Err(Error::new(ErrorKind::Index, op, format!("a target is not a class: {}", error.message())))
+        }
+        picked => picked,
+    }
+}

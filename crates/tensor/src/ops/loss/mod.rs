@@ -1,0 +1,116 @@
+//! Loss functions, as methods of the prediction. They compute f16 and bf16 in f32.
+
+mod classification;
+mod margin;
+mod probability;
+mod regression;
+
+pub use classification::*;
+pub use margin::*;
+pub use probability::*;
+pub use regression::*;
+
+use super::promotion::result_type;
+use crate::{DType, ErrorKind, Result, Tensor, bail, ensure, options};
+
+/// How the losses of single elements or samples become a result.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Reduction {
+    /// They are returned as they are.
+    None,
+    /// Their mean, which is NaN if there are none.
+    #[default]
+    Mean,
+    /// Their sum.
+    Sum,
+    /// Their sum, divided by the size of the first dimension: the true divergence per sample for `kl_div`.
+    BatchMean,
+}
+
+options! {
+    /// The options of losses that have only a reduction.
+    LossOptions {
+        /// How the losses are combined.
+        reduction: Reduction = Reduction::Mean,
+    }
+}
+
+impl Reduction {
+    #[track_caller]
+    fn apply(self, losses: Tensor, dtype: DType) -> Result<Tensor> {
+        match self {
+            Self::None => losses,
+            Self::Mean => losses.mean(..)?,
+            Self::Sum => losses.sum(..)?,
+            Self::BatchMean => losses.sum(..)?.div(*losses.shape().first().unwrap_or(&1) as f64)?,
+        }
+        .to(dtype)
+    }
+
+    /// Like `apply`, but the mean divides by the sum of `weights`.
+    #[track_caller]
+    fn apply_weighted(self, losses: Tensor, weights: &Tensor, dtype: DType) -> Result<Tensor> {
+        if self == Self::Mean { losses.sum(..)?.div(weights.sum(..)?)?.to(dtype) } else { self.apply(losses, dtype) }
+    }
+}
+
+/// Declares each op's plain method and its `_with` form. The latter converts its arguments, and calls the
+/// function of the same name, which takes the op's name, an array of all tensors and the options.
+macro_rules! functions {
+    ($($(#[$doc:meta])* $name:ident, $with:ident($($operand:ident),*) -> $options:ty;)*) => {
+        impl $crate::Tensor {$(
+            $(#[$doc])*
+            #[track_caller]
+            pub fn $name(&self, $($operand: impl $crate::AsTensor),*) -> $crate::Result<$crate::Tensor> {
+                self.$with($($operand,)* |o| o)
+            }
+
+            #[doc = concat!("[`", stringify!($name), "`](Self::", stringify!($name), ") with options.")]
+            #[track_caller]
+            pub fn $with(
+                &self,
+                $($operand: impl $crate::AsTensor,)*
+                options: impl FnOnce($options) -> $options,
+            ) -> $crate::Result<$crate::Tensor> {
+                $name(stringify!($name), [self.clone(), $($operand.to_tensor()?),*], options(Default::default()))
+            }
+        )*}
+    };
+}
+
+pub(super) use functions;
+
+/// The floating-point dtype that `operands` promote to, and the operands in the dtype that it is computed in.
+#[track_caller]
+pub(super) fn widen_all<const N: usize>(op: &'static str, mut operands: [Tensor; N]) -> Result<(DType, [Tensor; N])> {
+    let dtype = result_type(&operands);
+    ensure!(dtype.is_floating_point(), DType, op, "expected floating-point tensors, but they are {dtype}");
+    for operand in &mut operands {
+        *operand = operand.to(dtype.promote(DType::F32))?;
+    }
+    Ok((dtype, operands))
+}
+
+#[track_caller]
+fn ensure_shape(op: &'static str, what: &str, tensor: &Tensor, shape: &[usize]) -> Result<()> {
+    ensure!(tensor.shape() == shape, Shape, op, "the {what} must be {shape:?}, but is {:?}", tensor.shape());
+    Ok(())
+}
+
+/// Fails with `rule` and an offending value unless all of `values` are from `low` to `high`.
+#[track_caller]
+fn ensure_within(op: &'static str, rule: &str, values: &Tensor, [low, high]: [f64; 2]) -> Result<()> {
+    if values.is_empty() {
+        return Ok(());
+    }
+    for extreme in [values.detach().amin(..)?, values.detach().amax(..)?] {
+        match extreme.item::<f64>() {
+            Ok(value) if value < low || value > high => bail!(Argument, op, "{rule}, but one is {value}"),
+            // Under vmap the values cannot be read.
+            Err(error) if error.kind() != ErrorKind::Autograd => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(())
+}
