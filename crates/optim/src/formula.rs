@@ -1,0 +1,87 @@
+//! What sets one optimizer apart from another: its options, its state and its update.
+
+use std::fmt::Debug;
+
+use tapegrad_tensor::{Result, Tensor};
+
+/// The options of a [`FirstOrder`](crate::FirstOrder) optimizer, which also select its formula. It is sealed.
+pub trait Formula: Method {}
+
+impl<T: Method> Formula for T {}
+
+pub(crate) use sealed::{Job, Method};
+
+mod sealed {
+    use super::{Debug, Result, Tensor};
+
+    pub trait Method: Clone + Debug + Default + Send + Sync + 'static {
+        /// The optimizer's name, for messages.
+        const NAME: &'static str;
+        /// The name of the one number that it carries between steps, besides their count.
+        const CARRIED: Option<&'static str> = None;
+        /// Whether its state may have a size of 1 where the parameter has another.
+        const FACTORED: bool = false;
+
+        /// Checks the options.
+        #[track_caller]
+        fn check(&self) -> Result<()>;
+
+        /// Refuses a parameter that it cannot train.
+        #[track_caller]
+        fn check_param(_param: &Tensor) -> Result<()> {
+            Ok(())
+        }
+
+        /// The names of the tensors that it keeps for a parameter with this many dimensions.
+        fn state(&self, rank: usize) -> &'static [&'static str];
+
+        /// The first value of one of those tensors.
+        #[track_caller]
+        fn initial(&self, _name: &str, param: &Tensor, _lr: f64) -> Result<Tensor> {
+            param.zeros_like()
+        }
+
+        /// The option that a schedule with momentum sets.
+        fn momentum(&mut self) -> Option<&mut f64> {
+            None
+        }
+
+        /// Updates all parameters of a group that have a gradient.
+        #[track_caller]
+        fn update(&self, jobs: &mut [Job<'_>], lr: f64) -> Result<()>;
+    }
+
+    /// One parameter's update. Its tensors are real, untracked, and alike in dtype and device.
+    pub struct Job<'a> {
+        pub param: &'a mut Tensor,
+        pub grad: Tensor,
+        /// The number of this step for this parameter, from 1.
+        pub step: f64,
+        pub state: &'a mut [Tensor],
+        pub carried: &'a mut f64,
+    }
+}
+
+impl Job<'_> {
+    /// The gradient to descend, with the L2 penalty's.
+    #[track_caller]
+    pub(crate) fn gradient(&self, maximize: bool, weight_decay: f64) -> Result<Tensor> {
+        let grad = if maximize { self.grad.neg()? } else { self.grad.clone() };
+        if weight_decay == 0.0 { Ok(grad) } else { grad.addcmul(&*self.param, weight_decay) }
+    }
+
+    /// Like `gradient`, but a `decoupled` decay shrinks the parameter instead.
+    #[track_caller]
+    pub(crate) fn decay(&mut self, maximize: bool, weight_decay: f64, decoupled: bool, lr: f64) -> Result<Tensor> {
+        if decoupled && weight_decay != 0.0 {
+            self.param.mul_(1.0 - lr * weight_decay)?;
+        }
+        self.gradient(maximize, if decoupled { 0.0 } else { weight_decay })
+    }
+}
+
+/// `average = beta × average + (1 - beta) × value`.
+#[track_caller]
+pub(crate) fn blend(average: &mut Tensor, value: &Tensor, beta: f64) -> Result<()> {
+    average.lerp_(value, 1.0 - beta)
+}

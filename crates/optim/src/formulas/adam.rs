@@ -1,0 +1,114 @@
+//! Adam and AdamW, which update a whole group in one fused kernel.
+
+use tapegrad_tensor::seam::kernels::adam::{Coefficients, Update};
+use tapegrad_tensor::{Result, options, seam};
+
+use crate::FirstOrder;
+use crate::check::{fractions, not_negative};
+use crate::formula::{Job, Method};
+
+/// Adam, whose weight decay is an L2 penalty and so is rescaled with the gradient.
+pub type Adam = FirstOrder<AdamOptions>;
+/// Adam with a weight decay that shrinks the parameters directly, by 0.01 of the learning rate unless changed.
+pub type AdamW = FirstOrder<AdamWOptions>;
+
+options! {
+    /// The options of [`Adam`].
+    AdamOptions {
+        /// How much of the running averages of the gradient and of its square each step keeps.
+        betas: (f64, f64) = (0.9, 0.999),
+        /// What is added to the denominator.
+        eps: f64 = 1e-8,
+        /// The factor of the L2 penalty, which is added to the gradient.
+        weight_decay: f64 = 0.0,
+        /// Whether to divide by the largest average square so far.
+        amsgrad: bool = false,
+        /// Whether to ascend the gradient.
+        maximize: bool = false,
+        /// Whether the weight decay shrinks the parameter directly, as in AdamW.
+        decoupled_weight_decay: bool = false,
+    }
+
+    /// The options of [`AdamW`].
+    AdamWOptions {
+        /// How much of the running averages of the gradient and of its square each step keeps.
+        betas: (f64, f64) = (0.9, 0.999),
+        /// What is added to the denominator.
+        eps: f64 = 1e-8,
+        /// Each step first multiplies the parameters by `1 - lr × weight_decay`.
+        weight_decay: f64 = 1e-2,
+        /// Whether to divide by the largest average square so far.
+        amsgrad: bool = false,
+        /// Whether to ascend the gradient.
+        maximize: bool = false,
+    }
+}
+
+/// Checks the options that all of Adam's family have.
+#[track_caller]
+pub(super) fn check(op: &'static str, betas: (f64, f64), eps: f64, weight_decay: f64) -> Result<()> {
+    fractions(op, &[("the first beta", betas.0), ("the second beta", betas.1)])?;
+    not_negative(op, &[("eps", eps), ("weight_decay", weight_decay)])
+}
+
+impl Method for AdamOptions {
+    const NAME: &str = "Adam";
+
+    fn check(&self) -> Result<()> {
+        check(Self::NAME, self.betas, self.eps, self.weight_decay)
+    }
+
+    fn state(&self, _: usize) -> &'static [&'static str] {
+        &["exp_avg", "exp_avg_sq", "max_exp_avg_sq"][..2 + usize::from(self.amsgrad)]
+    }
+
+    fn momentum(&mut self) -> Option<&mut f64> {
+        Some(&mut self.betas.0)
+    }
+
+    fn update(&self, jobs: &mut [Job<'_>], lr: f64) -> Result<()> {
+        let (coupled_decay, shrink) =
+            if self.decoupled_weight_decay { (0.0, 1.0 - lr * self.weight_decay) } else { (self.weight_decay, 1.0) };
+        let updates = jobs.iter_mut().map(|job| Update {
+            state: [&mut *job.param].into_iter().chain(job.state.iter_mut()).collect(),
+            grad: &job.grad,
+            coefficients: Coefficients {
+                grad_scale: if self.maximize { -1.0 } else { 1.0 },
+                coupled_decay,
+                shrink,
+                betas: self.betas.into(),
+                step_size: lr / (1.0 - self.betas.0.powf(job.step)),
+                root_scale: (1.0 - self.betas.1.powf(job.step)).sqrt().recip(),
+                eps: self.eps,
+            },
+        });
+        seam::adam(&mut updates.collect::<Vec<_>>())
+    }
+}
+
+impl AdamWOptions {
+    fn as_adam(&self) -> AdamOptions {
+        let Self { betas, eps, weight_decay, amsgrad, maximize } = *self;
+        AdamOptions { betas, eps, weight_decay, amsgrad, maximize, decoupled_weight_decay: true }
+    }
+}
+
+impl Method for AdamWOptions {
+    const NAME: &str = "AdamW";
+
+    fn check(&self) -> Result<()> {
+        check(Self::NAME, self.betas, self.eps, self.weight_decay)
+    }
+
+    fn state(&self, rank: usize) -> &'static [&'static str] {
+        self.as_adam().state(rank)
+    }
+
+    fn momentum(&mut self) -> Option<&mut f64> {
+        Some(&mut self.betas.0)
+    }
+
+    fn update(&self, jobs: &mut [Job<'_>], lr: f64) -> Result<()> {
+        self.as_adam().update(jobs, lr)
+    }
+}

@@ -1,0 +1,159 @@
+//! Adam's relatives.
+
+use tapegrad_tensor::{Result, options};
+
+use super::adam::check;
+use crate::FirstOrder;
+use crate::check::not_negative;
+use crate::formula::{Job, Method, blend};
+
+/// Adam with Nesterov momentum, which warms up over the first steps.
+pub type NAdam = FirstOrder<NAdamOptions>;
+/// Rectified Adam: it rescales the gradient only once, and only as far as, the variance is well estimated.
+pub type RAdam = FirstOrder<RAdamOptions>;
+/// Adam with a decaying maximum of the gradient's magnitude in place of its root mean square.
+pub type Adamax = FirstOrder<AdamaxOptions>;
+
+options! {
+    /// The options of [`NAdam`].
+    NAdamOptions {
+        /// How much of the running averages of the gradient and of its square each step keeps.
+        betas: (f64, f64) = (0.9, 0.999),
+        /// What is added to the denominator.
+        eps: f64 = 1e-8,
+        /// The factor of the L2 penalty, which is added to the gradient.
+        weight_decay: f64 = 0.0,
+        /// How fast the momentum rises to the first beta.
+        momentum_decay: f64 = 4e-3,
+        /// Whether the weight decay shrinks the parameter directly, as in AdamW.
+        decoupled_weight_decay: bool = false,
+        /// Whether to ascend the gradient.
+        maximize: bool = false,
+    }
+
+    /// The options of [`RAdam`].
+    RAdamOptions {
+        /// How much of the running averages of the gradient and of its square each step keeps.
+        betas: (f64, f64) = (0.9, 0.999),
+        /// What is added to the denominator.
+        eps: f64 = 1e-8,
+        /// The factor of the L2 penalty, which is added to the gradient.
+        weight_decay: f64 = 0.0,
+        /// Whether the weight decay shrinks the parameter directly, as in AdamW.
+        decoupled_weight_decay: bool = false,
+        /// Whether to ascend the gradient.
+        maximize: bool = false,
+    }
+
+    /// The options of [`Adamax`].
+    AdamaxOptions {
+        /// How much of the gradient's running average, and of its running maximum, each step keeps.
+        betas: (f64, f64) = (0.9, 0.999),
+        /// What is added to the denominator.
+        eps: f64 = 1e-8,
+        /// The factor of the L2 penalty, which is added to the gradient.
+        weight_decay: f64 = 0.0,
+        /// Whether to ascend the gradient.
+        maximize: bool = false,
+    }
+}
+
+impl Method for NAdamOptions {
+    const NAME: &str = "NAdam";
+    const CARRIED: Option<&str> = Some("mu_product");
+
+    fn check(&self) -> Result<()> {
+        not_negative(Self::NAME, &[("momentum_decay", self.momentum_decay)])?;
+        check(Self::NAME, self.betas, self.eps, self.weight_decay)
+    }
+
+    fn state(&self, _: usize) -> &'static [&'static str] {
+        &["exp_avg", "exp_avg_sq"]
+    }
+
+    fn momentum(&mut self) -> Option<&mut f64> {
+        Some(&mut self.betas.0)
+    }
+
+    fn update(&self, jobs: &mut [Job<'_>], lr: f64) -> Result<()> {
+        let (beta1, beta2) = self.betas;
+        for job in jobs {
+            let grad = job.decay(self.maximize, self.weight_decay, self.decoupled_weight_decay, lr)?;
+            let [mu, next] =
+                [job.step, job.step + 1.0].map(|step| beta1 * (1.0 - 0.5 * 0.96f64.powf(step * self.momentum_decay)));
+            let product = if job.step == 1.0 { mu } else { *job.carried * mu };
+            blend(&mut job.state[0], &grad, beta1)?;
+            blend(&mut job.state[1], &grad.square()?, beta2)?;
+            let root = job.state[1].div(1.0 - beta2.powf(job.step))?.sqrt()?.add(self.eps)?;
+            let ahead =
+                grad.mul((1.0 - mu) / (1.0 - product))?.addcmul(&job.state[0], next / (1.0 - product * next))?;
+            job.param.addcmul_(ahead.div(root)?, -lr)?;
+            *job.carried = product;
+        }
+        Ok(())
+    }
+}
+
+impl Method for RAdamOptions {
+    const NAME: &str = "RAdam";
+
+    fn check(&self) -> Result<()> {
+        check(Self::NAME, self.betas, self.eps, self.weight_decay)
+    }
+
+    fn state(&self, _: usize) -> &'static [&'static str] {
+        &["exp_avg", "exp_avg_sq"]
+    }
+
+    fn momentum(&mut self) -> Option<&mut f64> {
+        Some(&mut self.betas.0)
+    }
+
+    fn update(&self, jobs: &mut [Job<'_>], lr: f64) -> Result<()> {
+        let (beta1, beta2) = self.betas;
+        for job in jobs {
+            let grad = job.decay(self.maximize, self.weight_decay, self.decoupled_weight_decay, lr)?;
+            blend(&mut job.state[0], &grad, beta1)?;
+            blend(&mut job.state[1], &grad.square()?, beta2)?;
+            let (step_size, correction) = (lr / (1.0 - beta1.powf(job.step)), 1.0 - beta2.powf(job.step));
+            // The number of steps that the average square stands for: in the limit, and now.
+            let limit = 2.0 / (1.0 - beta2) - 1.0;
+            let rho = limit - 2.0 * job.step * (1.0 - correction) / correction;
+            if rho > 5.0 {
+                let rectifier = (rho - 4.0) * (rho - 2.0) * limit / ((limit - 4.0) * (limit - 2.0) * rho);
+                let scaled = job.state[0].div(job.state[1].sqrt()?.add(self.eps)?)?;
+                job.param.addcmul_(scaled, -step_size * (rectifier * correction).sqrt())?;
+            } else {
+                job.param.addcmul_(&job.state[0], -step_size)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Method for AdamaxOptions {
+    const NAME: &str = "Adamax";
+
+    fn check(&self) -> Result<()> {
+        check(Self::NAME, self.betas, self.eps, self.weight_decay)
+    }
+
+    fn state(&self, _: usize) -> &'static [&'static str] {
+        &["exp_avg", "exp_inf"]
+    }
+
+    fn momentum(&mut self) -> Option<&mut f64> {
+        Some(&mut self.betas.0)
+    }
+
+    fn update(&self, jobs: &mut [Job<'_>], lr: f64) -> Result<()> {
+        for job in jobs {
+            let grad = job.gradient(self.maximize, self.weight_decay)?;
+            blend(&mut job.state[0], &grad, self.betas.0)?;
+            job.state[1].mul_(self.betas.1)?;
+            job.state[1].maximum_(grad.abs()?.add(self.eps)?)?;
+            job.param.addcmul_(job.state[0].div(&job.state[1])?, -lr / (1.0 - self.betas.0.powf(job.step)))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,114 @@
+//! The one schedule that has state: it follows a metric, not the step.
+
+use tapegrad_tensor::{Result, Tree, options};
+
+use crate::check::{fractions, not_negative};
+use crate::saved::Saved;
+
+const OP: &str = "ReduceLROnPlateau";
+
+options! {
+    /// The options of [`ReduceLROnPlateau`].
+    PlateauOptions {
+        /// Whether a higher metric is better, as an accuracy is: PyTorch's `mode="max"`.
+        maximize: bool = false,
+        /// What each reduction multiplies the rate by.
+        factor: f64 = 0.1,
+        /// How many reports without an improvement are let pass.
+        patience: i64 = 10,
+        /// By how much a metric must beat the best to count as an improvement.
+        threshold: f64 = 1e-4,
+        /// Whether the threshold is a share of the best, and not an amount: PyTorch's `threshold_mode="rel"`.
+        relative: bool = true,
+        /// How many reports after a reduction are not held against the metric.
+        cooldown: i64 = 0,
+        /// The least rate.
+        min_lr: f64 = 0.0,
+        /// The least reduction that is made.
+        eps: f64 = 1e-8,
+    }
+}
+
+/// Lowers the learning rate when a metric stops improving: `optimizer.set_lr(plateau.step(validation_loss))?`.
+#[derive(Clone, Debug)]
+pub struct ReduceLROnPlateau {
+    options: PlateauOptions,
+    lr: f64,
+    best: f64,
+    bad: u64,
+    cooling: u64,
+}
+
+impl ReduceLROnPlateau {
+    /// A schedule that starts at `lr`, with PyTorch's defaults.
+    #[track_caller]
+    pub fn new(lr: f64) -> Result<Self> {
+        Self::new_with(lr, |o| o)
+    }
+
+    /// [`new`](Self::new) with options.
+    #[track_caller]
+    pub fn new_with(lr: f64, options: impl FnOnce(PlateauOptions) -> PlateauOptions) -> Result<Self> {
+        let o = options(Default::default());
+        fractions(OP, &[("factor", o.factor)])?;
+        not_negative(OP, &[("lr", lr), ("threshold", o.threshold), ("min_lr", o.min_lr), ("eps", o.eps)])?;
+        not_negative(OP, &[("patience", o.patience as f64), ("cooldown", o.cooldown as f64)])?;
+        Ok(Self {
+            lr,
+            best: if o.maximize { f64::NEG_INFINITY } else { f64::INFINITY },
+            bad: 0,
+            cooling: 0,
+            options: o,
+        })
+    }
+
+    /// The current rate.
+    pub fn lr(&self) -> f64 {
+        self.lr
+    }
+
+    /// Reports the metric, and returns the rate to go on with. NaN is no improvement.
+    pub fn step(&mut self, metric: f64) -> f64 {
+        let o = &self.options;
+        let margin = if o.maximize { o.threshold } else { -o.threshold };
+        let bar = if o.relative { self.best * (1.0 + margin) } else { self.best + margin };
+        if if o.maximize { metric > bar } else { metric < bar } {
+            (self.best, self.bad) = (metric, 0);
+        } else {
+            self.bad += 1;
+        }
+        if self.cooling > 0 {
+            (self.cooling, self.bad) = (self.cooling - 1, 0);
+        }
+        if self.bad > o.patience as u64 {
+            let lower = (self.lr * o.factor).max(o.min_lr);
+            if self.lr - lower > o.eps {
+                self.lr = lower;
+            }
+            (self.cooling, self.bad) = (o.cooldown as u64, 0);
+        }
+        self.lr
+    }
+
+    /// The rate, the best metric and the counters.
+    #[track_caller]
+    pub fn state_dict(&self) -> Result<Tree> {
+        let mut saved = Saved::new(OP);
+        saved.put_number("lr", self.lr)?;
+        saved.put_number("best", self.best)?;
+        saved.put_count("num_bad_epochs", self.bad)?;
+        saved.put_count("cooldown_counter", self.cooling)?;
+        Ok(saved.into_tree())
+    }
+
+    /// Restores a [`state_dict`](Self::state_dict). An error leaves the schedule as it was.
+    #[track_caller]
+    pub fn load_state_dict(&mut self, state: &Tree) -> Result<()> {
+        let mut saved = Saved::from_tree(OP, state);
+        let (lr, best) = (saved.take_number("lr")?, saved.take_number("best")?);
+        let (bad, cooling) = (saved.take_count("num_bad_epochs")?, saved.take_count("cooldown_counter")?);
+        saved.finish()?;
+        (self.lr, self.best, self.bad, self.cooling) = (lr, best, bad, cooling);
+        Ok(())
+    }
+}

@@ -1,0 +1,108 @@
+//! What all optimizers share.
+
+use tapegrad_autograd::{Autograd, Param};
+use tapegrad_optim::*;
+use tapegrad_tensor::{DType, Result, Tensor, Tree};
+
+use crate::{checksum, loss, parameters};
+
+fn contents(state: &Tree) -> Vec<(String, Vec<f64>)> {
+    state.iter().map(|(path, tensor)| (path.to_owned(), tensor.to_vec().unwrap())).collect()
+}
+
+#[test]
+fn loaded_state_is_not_shared_with_its_source() -> Result<()> {
+    let params = parameters()?;
+    let (mut source, mut copy) = (Adam::new(&params, 0.1)?, Adam::new(&params, 0.1)?);
+    source.step(&loss(&params, 0)?.backward()?)?;
+    let before = contents(&source.state_dict()?);
+    copy.load_state_dict(&source.state_dict()?)?;
+    copy.step(&loss(&params, 1)?.backward()?)?;
+    assert_eq!(contents(&source.state_dict()?), before);
+    assert_ne!(contents(&copy.state_dict()?), before);
+    Ok(())
+}
+
+#[test]
+fn a_failed_load_changes_nothing() -> Result<()> {
+    let params = parameters()?;
+    let (mut source, mut target) = (Adam::new(&params, 0.1)?, Adam::new(&params, 0.2)?);
+    source.step(&loss(&params, 0)?.backward()?)?;
+    let before = contents(&target.state_dict()?);
+    let [mut lacking, mut misshapen, mut surplus] = [(); 3].map(|()| source.state_dict().unwrap());
+    drop(lacking.remove("state.1.exp_avg_sq"));
+    misshapen.insert("state.1.exp_avg", Tensor::zeros(3)?);
+    surplus.insert("state.2.step", Tensor::ones(())?);
+    for (state, path) in [(lacking, "state.1.exp_avg_sq"), (misshapen, "state.1.exp_avg"), (surplus, "state.2.step")] {
+        assert!(target.load_state_dict(&state).unwrap_err().message().contains(path));
+        assert_eq!(contents(&target.state_dict()?), before);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_parameter_without_a_gradient_is_skipped_unless_all_are() -> Result<()> {
+    let params = parameters()?;
+    let (mut optimizer, before) = (AdamW::new(&params, 0.1)?, checksum(&params[1..]));
+    optimizer.step(&loss(&params[..1], 0)?.backward()?)?;
+    assert_eq!(checksum(&params[1..]), before);
+    assert!(optimizer.step(&loss(&parameters()?, 0)?.backward()?).unwrap_err().message().contains("none of its 2"));
+    Ok(())
+}
+
+#[test]
+fn a_tied_parameter_is_stepped_once() -> Result<()> {
+    let w = Param::new(Tensor::ones(())?)?;
+    let mut optimizer = SGD::new([&w, &w], 0.25)?;
+    optimizer.step(&w.tensor()?.mul(2)?.backward()?)?;
+    assert_eq!(w.tensor()?.item::<f32>()?, 0.5);
+    assert!(optimizer.add_group([&w], 0.1, |o| o).is_err());
+    Ok(())
+}
+
+#[test]
+fn a_schedule_keeps_the_groups_in_proportion() -> Result<()> {
+    let params = parameters()?;
+    let mut optimizer = SGD::new(&params[..1], 1.0)?;
+    optimizer.add_group(&params[1..], 0.25, |o| o)?;
+    let warm_up = Schedule::linear(0.0, 2.0, 4)?;
+    optimizer.follow(&warm_up, 0)?;
+    optimizer.follow(&warm_up, 1)?;
+    assert_eq!(optimizer.group_lrs(), [0.5, 0.125]);
+    optimizer.follow(&Schedule::one_cycle(1.0, 10)?, 0)?;
+    assert_eq!(optimizer.state_dict()?["param_groups.1.momentum"].item::<f64>()?, 0.95);
+    assert!(Adagrad::new(&params, 0.1)?.follow(&Schedule::one_cycle(1.0, 10)?, 0).is_err());
+    Ok(())
+}
+
+#[test]
+fn complex_and_half_parameters_train_as_real_ones() -> Result<()> {
+    let start = parameters()?[0].tensor()?.detach();
+    let after = |start: Tensor| {
+        let w = Param::new(start)?;
+        let (mut optimizer, real) =
+            (Adam::new([&w], 0.1)?, |w: Tensor| if w.is_complex() { w.view_as_real() } else { Ok(w) });
+        for _ in 0..3 {
+            optimizer.step(&real(w.tensor()?)?.square()?.sum(..)?.backward()?)?;
+        }
+        real(w.tensor()?)?.to_vec::<f64>()
+    };
+    let expected = after(start.clone())?;
+    assert_eq!(after(start.view_as_complex()?)?, expected);
+    assert!(after(start.to(DType::BF16)?)?.iter().zip(&expected).all(|(half, full)| (half - full).abs() < 0.02));
+    Ok(())
+}
+
+#[test]
+fn options_without_meaning_are_errors() -> Result<()> {
+    let params = parameters()?;
+    assert!(SGD::new(&params[..0], 0.1).is_err());
+    assert!(SGD::new(&params, -0.1).is_err());
+    assert!(SGD::new_with(&params, 0.1, |o| o.nesterov(true)).is_err());
+    assert!(Adam::new_with(&params, 0.1, |o| o.betas((0.9, 1.0))).is_err());
+    assert!(Adam::new(&params, 0.1)?.set_lr(f64::NAN).is_err());
+    assert!(Muon::new(&params, 0.1).unwrap_err().message().contains("[2]"));
+    let mut grads = params[1].tensor()?.mul(f64::INFINITY)?.sum(..)?.backward()?;
+    assert!(clip_grad_norm_with(&mut grads, 1.0, |o| o.error_if_nonfinite(true)).is_err());
+    Ok(())
+}
