@@ -1,0 +1,120 @@
+//! Reading that checks each length against what is left before it allocates.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::path::Path;
+
+use bytemuck::Pod;
+use tapegrad_tensor::seam::kernels::{Array, Layout};
+use tapegrad_tensor::{DType, Error, Result, ensure};
+
+use crate::fault::{damaged, require};
+
+/// The most bytes of names, shapes and metadata in one file.
+pub(crate) const MOST_HEADER_BYTES: u64 = 16 << 20;
+/// The most dimensions of a tensor.
+pub(crate) const MOST_DIMS: usize = 64;
+/// The most containers around a tensor.
+pub(crate) const MOST_DEPTH: usize = 64;
+
+/// A stream whose length is known.
+pub(crate) struct Input<R = BufReader<File>> {
+    pub(crate) reader: R,
+    pub(crate) position: u64,
+    pub(crate) len: u64,
+}
+
+impl Input {
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        // Opening a pipe would wait for a writer.
+        ensure!(fs::metadata(path)?.is_file(), Io, "", "it is not a regular file");
+        let file = File::open(path)?;
+        let len = file.metadata()?.len();
+        Ok(Self::new(BufReader::new(file), len))
+    }
+
+    pub(crate) fn seek(&mut self, position: u64) -> Result<()> {
+        require!(position <= self.len, "it is cut short: it ends at byte {}, before byte {position}", self.len);
+        self.position = self.reader.seek(SeekFrom::Start(position))?;
+        Ok(())
+    }
+}
+
+impl<R: Read> Input<R> {
+    pub(crate) fn new(reader: R, len: u64) -> Self {
+        Self { reader, position: 0, len }
+    }
+
+    pub(crate) fn left(&self) -> u64 {
+        self.len - self.position
+    }
+
+    /// Fails unless `count` more bytes exist.
+    pub(crate) fn expect(&self, count: u64) -> Result<()> {
+        let left = self.left();
+        require!(count <= left, "it is cut short or damaged: {count} more bytes are needed, but {left} are left");
+        Ok(())
+    }
+
+    /// Checks that all has been read, which is also when an archive checks its checksum.
+    pub(crate) fn finish(&mut self) -> Result<()> {
+        require!(self.reader.read(&mut [0]).map_err(unreadable)? == 0, "more bytes follow the end of its data");
+        Ok(())
+    }
+
+    /// A little-endian number, or some bytes.
+    pub(crate) fn value<T: Pod>(&mut self) -> Result<T> {
+        let mut value = T::zeroed();
+        self.fill(bytemuck::bytes_of_mut(&mut value))?;
+        Ok(value)
+    }
+
+    /// A part of a header.
+    pub(crate) fn bytes(&mut self, count: u64) -> Result<Vec<u8>> {
+        self.expect(count)?;
+        require!(count <= MOST_HEADER_BYTES, "its header has {count} bytes, and the limit is {MOST_HEADER_BYTES}");
+        let mut bytes = vec![0; count as usize];
+        self.fill(&mut bytes)?;
+        Ok(bytes)
+    }
+
+    /// Little-endian elements in row-major order.
+    pub(crate) fn array(&mut self, dtype: DType, shape: &[usize]) -> Result<Array> {
+        self.expect(byte_count(dtype, shape)? as u64)?;
+        let mut array = Array::empty(dtype, shape)?;
+        self.fill(array.bytes_mut())?;
+        check_values(&array)?;
+        Ok(array)
+    }
+
+    fn fill(&mut self, bytes: &mut [u8]) -> Result<()> {
+        self.expect(bytes.len() as u64)?;
+        self.position += bytes.len() as u64;
+        self.reader.read_exact(bytes).map_err(unreadable)
+    }
+}
+
+/// An error that is not the system's comes from decompressing, and so from the contents.
+fn unreadable(error: io::Error) -> Error {
+    if error.raw_os_error().is_some() { error.into() } else { damaged(format!("it is damaged: {error}")) }
+}
+
+pub(crate) fn byte_count(dtype: DType, shape: &[usize]) -> Result<usize> {
+    require!(shape.len() <= MOST_DIMS, "a tensor has {} dimensions, and the limit is {MOST_DIMS}", shape.len());
+    let count = Layout::count(shape).ok().and_then(|count| count.checked_mul(dtype.size()));
+    count.ok_or_else(|| damaged(format!("the shape {shape:?} is too large")))
+}
+
+/// Every bit pattern is a number, but only two are booleans.
+pub(crate) fn check_values(array: &Array) -> Result<()> {
+    let bytes = if array.dtype == DType::Bool { array.bytes() } else { &[] };
+    match bytes.iter().find(|&&byte| byte > 1) {
+        Some(byte) => Err(damaged(format!("a boolean has the value {byte}"))),
+        None => Ok(()),
+    }
+}
+
+/// Turns big-endian elements into ours.
+pub(crate) fn swap_bytes(array: &mut Array, dtype: DType) {
+    array.bytes_mut().chunks_exact_mut(dtype.to_real().size()).for_each(<[u8]>::reverse);
+}

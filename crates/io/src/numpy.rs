@@ -1,0 +1,117 @@
+//! NumPy's `.npy`, a header in Python's syntax before one array, and `.npz`, a zip archive of those.
+
+use std::io::{Read, Write};
+use std::path::Path;
+
+use tapegrad_tensor::seam::kernels::Layout;
+use tapegrad_tensor::{DType, Result, Tensor, Tree, bail};
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipWriter};
+
+use crate::archive::{Archive, zip_error};
+use crate::fault::{in_part, require};
+use crate::input::{Input, swap_bytes};
+use crate::save::write_elements;
+use crate::{Named, about_file, atomic};
+
+pub(crate) const MAGIC: &[u8; 6] = b"\x93NUMPY";
+const DTYPES: [(DType, &str); 13] = [
+    (DType::Bool, "b1"),
+    (DType::U8, "u1"),
+    (DType::U16, "u2"),
+    (DType::U32, "u4"),
+    (DType::I8, "i1"),
+    (DType::I16, "i2"),
+    (DType::I32, "i4"),
+    (DType::I64, "i8"),
+    (DType::F16, "f2"),
+    (DType::F32, "f4"),
+    (DType::F64, "f8"),
+    (DType::Complex64, "c8"),
+    (DType::Complex128, "c16"),
+];
+
+/// Reads a `.npy` file, in either byte order and either memory order. [`load`](crate::load) reads `.npz`.
+#[track_caller]
+pub fn load_npy(path: impl AsRef<Path>) -> Result<Tensor> {
+    about_file("load_npy", path.as_ref(), || read_npy(&mut Input::open(path.as_ref())?))
+}
+
+/// Writes a `.npy` file, atomically. NumPy has no bf16, so that is an error.
+#[track_caller]
+pub fn save_npy(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
+    about_file("save_npy", path.as_ref(), || atomic::replace(path.as_ref(), |out| write_npy(out, tensor)))
+}
+
+/// Writes an uncompressed `.npz` file, atomically, with dotted paths for names.
+#[track_caller]
+pub fn save_npz(path: impl AsRef<Path>, tree: &Tree) -> Result<()> {
+    about_file("save_npz", path.as_ref(), || write_npz(path.as_ref(), tree))
+}
+
+fn write_npz(path: &Path, tree: &Tree) -> Result<()> {
+    atomic::replace(path, |out| {
+        let mut zip = ZipWriter::new(out);
+        for (name, tensor) in tree.iter() {
+            let options = SimpleFileOptions::DEFAULT.compression_method(CompressionMethod::Stored).large_file(true);
+            zip.start_file(format!("{name}.npy"), options).map_err(zip_error)?;
+            write_npy(&mut zip, tensor).map_err(|error| in_part(name, error))?;
+        }
+        zip.finish().map(drop).map_err(zip_error)
+    })
+}
+
+pub(crate) fn read_npz(archive: &mut Archive) -> Result<Named> {
+    let names = archive.names.clone();
+    let read_one = |entry: String| match entry.strip_suffix(".npy") {
+        Some(name) => Ok((name.into(), archive.read(&entry, |input| read_npy(input))?)),
+        None => bail!(Format, "", "it is a zip archive, but neither PyTorch's nor NumPy's: it holds {entry:?}"),
+    };
+    names.into_iter().map(read_one).collect()
+}
+
+pub(crate) fn read_npy(input: &mut Input<impl Read>) -> Result<Tensor> {
+    require!(input.value::<[u8; 6]>()? == *MAGIC, "it is not a .npy file");
+    let len = match input.value::<[u8; 2]>()? {
+        [1, _] => input.value::<u16>()?.into(),
+        [2 | 3, _] => input.value::<u32>()?.into(),
+        [major, minor] => bail!(Format, "", "it has the unknown version {major}.{minor}"),
+    };
+    let header = String::from_utf8_lossy(&input.bytes(len)?).replace('"', "'").replace(char::is_whitespace, "");
+    let Some((code, fortran_order, shape)) = parse_header(&header) else {
+        bail!(Format, "", "its header is damaged, or describes records: {header:.200}");
+    };
+    let Some(&(dtype, _)) = DTYPES.iter().find(|pair| pair.1 == code.trim_start_matches(['<', '>', '|', '='])) else {
+        bail!(Format, "", "it has the dtype {code:.20}, which tapegrad lacks");
+    };
+    let mut array = input.array(dtype, &shape)?;
+    if code.starts_with('>') {
+        swap_bytes(&mut array, dtype);
+    }
+    if fortran_order {
+        array.layout = Layout::ordered(&shape, &(0..shape.len()).rev().collect::<Vec<_>>());
+    }
+    Ok(array.into())
+}
+
+/// Takes apart `{'descr':'<f4','fortran_order':False,'shape':(2,3),}`.
+fn parse_header(header: &str) -> Option<(&str, bool, Vec<usize>)> {
+    let field = |start: &str, end: &[char]| Some(header.split_once(start)?.1.split_once(end)?.0);
+    let fortran_order = field("'fortran_order':", &[',', '}'])?.to_lowercase().parse().ok()?;
+    // Python 2 wrote long integers as `3L`.
+    let sizes = field("'shape':(", &[')'])?.split_terminator(',').map(|size| size.trim_end_matches('L').parse().ok());
+    Some((field("'descr':'", &['\''])?, fortran_order, sizes.collect::<Option<_>>()?))
+}
+
+fn write_npy(out: &mut dyn Write, tensor: &Tensor) -> Result<()> {
+    let Some((_, code)) = DTYPES.iter().find(|pair| pair.0 == tensor.dtype()) else {
+        bail!(DType, "", "NumPy has no {}; convert the tensor with `to` first", tensor.dtype());
+    };
+    let sizes: String = tensor.shape().iter().map(|size| format!("{size}, ")).collect();
+    let header = format!("{{'descr': '<{code}', 'fortran_order': False, 'shape': ({sizes}), }}");
+    // The data starts at a multiple of 64 bytes, after ten of preamble and a final newline.
+    let width = (header.len() + 11).next_multiple_of(64) - 11;
+    out.write_all(&[&MAGIC[..], &[1, 0], &(width as u16 + 1).to_le_bytes()].concat())?;
+    writeln!(out, "{header:width$}")?;
+    write_elements(out, tensor)
+}

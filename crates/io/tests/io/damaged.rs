@@ -1,0 +1,148 @@
+//! `FUZZ_ROUNDS=100000 cargo test --release -p tapegrad-io mutated` fuzzes the parsers for longer.
+
+use std::fs;
+use std::io::{Cursor, Write};
+use std::path::Path;
+
+use tapegrad_io::{Gguf, load, load_with, save};
+use tapegrad_tensor::{ErrorKind, Result};
+use zip::write::SimpleFileOptions;
+
+use crate::{fixture, safetensors};
+
+/// Loads `bytes` and reads every element.
+fn try_load(folder: &Path, bytes: &[u8]) -> Result<()> {
+    let path = folder.join("suspect");
+    fs::write(&path, bytes)?;
+    if bytes.starts_with(b"GGUF") {
+        return Gguf::load(path)?.tensors.values().try_for_each(|tensor| tensor.dequantize().map(drop));
+    }
+    load(path)?.map(|tensor| tensor.copy()).map(drop)
+}
+
+#[track_caller]
+fn assert_refused(bytes: &[u8], cause: &str) {
+    let error = try_load(tempfile::tempdir().unwrap().path(), bytes).unwrap_err();
+    assert!(error.message().contains("suspect: ") && error.message().contains(cause), "{error}");
+    assert_eq!(error.kind(), ErrorKind::Format, "{error}");
+}
+
+fn samples(folder: &Path) -> Result<Vec<Vec<u8>>> {
+    let saved = folder.join("saved");
+    save(&saved, &load(fixture("dtypes.pt"))?)?;
+    let paths = ["checkpoint.pt", "legacy.bin", "arrays.npz", "fortran_big_endian.npy", "blocks.gguf"].map(fixture);
+    paths.iter().chain([&saved]).map(|path| Ok(fs::read(path)?)).collect()
+}
+
+fn zipped(name: &str, bytes: &[u8]) -> Vec<u8> {
+    let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    zip.start_file(name, SimpleFileOptions::default()).unwrap();
+    zip.write_all(bytes).unwrap();
+    zip.finish().unwrap().into_inner()
+}
+
+fn torch_file(parts: &[&[u8]]) -> Vec<u8> {
+    zipped("archive/data.pkl", &[b"\x80\x02", &parts.concat()[..], b"."].concat())
+}
+
+#[test]
+fn a_truncated_file_is_an_error_that_names_it() -> Result<()> {
+    for bytes in samples(tempfile::tempdir()?.path())? {
+        // GGUF ends in up to 31 bytes of padding.
+        let end = bytes.len() - if bytes.starts_with(b"GGUF") { 32 } else { 1 };
+        (0..end).step_by(end / 40).chain([end]).for_each(|len| assert_refused(&bytes[..len], ""));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_mutated_file_loads_or_is_refused() -> Result<()> {
+    let (folder, mut state) = (tempfile::tempdir()?, 1u64);
+    let mut below = |limit: usize| {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        (state >> 33) as usize % limit
+    };
+    let rounds = std::env::var("FUZZ_ROUNDS").map_or(200, |text| text.parse().unwrap());
+    for original in samples(folder.path())? {
+        for _ in 0..rounds {
+            let mut bytes = original.clone();
+            for _ in 0..=below(3) {
+                // Headers lie at either end.
+                let (from_end, run) = (below(4) == 0, [1, 1, 1, 8][below(4)]);
+                let at = below(bytes.len().min(2000) - run);
+                let at = if from_end { bytes.len() - run - at } else { at };
+                bytes[at..at + run].fill([0, 0x7f, 0xff, b'9', below(256) as u8, below(256) as u8][below(6)]);
+            }
+            if let Err(error) = try_load(folder.path(), &bytes) {
+                assert!(error.message().contains("suspect: "), "{error}");
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn claims_beyond_the_file_are_refused() {
+    let header = r#"{"x":{"dtype":"U8","shape":[1000000000000],"data_offsets":[0,1000000000000]}}"#;
+    assert_refused(&safetensors(header, &[0]), "1000000000000 more bytes");
+    assert_refused(b"\xff\xff\xff\xff\xff\xff\xff\x7f{}", "more bytes are needed");
+    assert_refused(&safetensors(r#"{"x":{"dtype":"BOOL","shape":[1],"data_offsets":[0,1]}}"#, &[7]), "value 7");
+    for (shape, cause) in [("1000000,1000000", "more bytes"), ("4294967296,4294967296", "too large")] {
+        let header = format!("{{'descr':'<f4','fortran_order':False,'shape':({shape})}}");
+        assert_refused(&[b"\x93NUMPY\x01\0", &[header.len() as u8, 0][..], header.as_bytes()].concat(), cause);
+    }
+    assert_refused(&[&b"GGUF\x03\0\0\0"[..], &[0x7f; 16]].concat(), "more bytes");
+}
+
+#[test]
+fn a_view_must_lie_within_its_storage() -> Result<()> {
+    let bytes = fs::read(fixture("legacy.bin"))?;
+    let shape = bytes.windows(5).position(|window| window == b"K\x03K\x02\x86").unwrap();
+    assert_refused(&[&bytes[..shape], b"K\x04", &bytes[shape + 2..]].concat(), "element 6 of a storage of 6");
+    assert_refused(&[&bytes[..shape], b"J\xff\xff\xff\x7f", &bytes[shape + 2..]].concat(), "would unpack");
+    Ok(())
+}
+
+#[test]
+fn a_bomb_is_refused_by_its_declared_size_and_cannot_exceed_it() -> Result<()> {
+    let with_size = |size: u32| {
+        let mut bytes =
+            zipped("x.npy", &[fs::read(fixture("fortran_big_endian.npy")).unwrap(), vec![0; 9999]].concat());
+        let directory = bytes.windows(4).rposition(|window| window == b"PK\x01\x02").unwrap();
+        bytes[directory + 24..][..4].copy_from_slice(&size.to_le_bytes());
+        bytes
+    };
+    assert_refused(&with_size(1 << 31), "max_expansion");
+    assert_refused(&with_size(150), "x.npy");
+
+    let file = tempfile::NamedTempFile::new()?;
+    fs::write(&file, with_size(1 << 31))?;
+    assert!(!load_with(&file, |o| o.max_expansion(1e9)).unwrap_err().message().contains("max_expansion"));
+    Ok(())
+}
+
+#[test]
+fn absurd_nesting_is_refused() {
+    assert_refused(&safetensors(&format!("{{\"x\":{}", "[".repeat(100_000)), &[]), "header is damaged");
+    let dotted = format!(r#"{{"{}x":{{"dtype":"U8","shape":[0],"data_offsets":[0,0]}}}}"#, "x.".repeat(100_000));
+    assert_refused(&safetensors(&dotted, &[]), "nested");
+    assert_refused(&torch_file(&[b")", &[0x85; 100_000]]), "nested");
+    assert_refused(&torch_file(&[b"]2a"]), "contains itself");
+    assert_refused(&torch_file(&[b")", &b"2\x86".repeat(60)]), "expands");
+    assert_refused(&torch_file(&[&[b']'; 600_000]]), "too many values");
+    let (counts, list) = ([0u64, 1, 0].map(u64::to_le_bytes), b"\x09\0\0\0\x01\0\0\0\0\0\0\0");
+    assert_refused(&[b"GGUF\x03\0\0\0", counts.as_flattened(), &list[..4], &list.repeat(1000)].concat(), "nested");
+}
+
+#[test]
+fn a_pickle_that_would_run_code_is_refused() {
+    assert_refused(&torch_file(&[b"cbuiltins\nprint\nU\x02hi\x85R"]), "builtins.print, and no code is run");
+}
+
+#[test]
+fn an_index_names_only_shards_inside_its_folder() {
+    for file in ["../outside", "/outside", "a/../../outside", r"..\\outside"] {
+        assert_refused(format!(r#"{{"weight_map":{{"x":"{file}"}}}}"#).as_bytes(), "inside the index's folder");
+    }
+    assert_refused(br#"{"weight_map":{"x":"suspect"}}"#, "another index");
+}
