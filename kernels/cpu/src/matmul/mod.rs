@@ -159,7 +159,7 @@ impl Cut {
     fn new(count: usize, m: usize, k: usize, n: usize) -> Self {
         // A thin product costs as much as a whole tile.
         let work = count.saturating_mul(m.max(4) * n.max(4)).saturating_mul(k.max(8)) / TASK;
-        let tasks = (2 * work.isqrt() / 3).max(work.min(2)).min(1024);
+        let tasks = (work.isqrt() / 4).max(work.min(2)).min(1024);
         let [mut batches, mut rows, mut cols, mut terms] = [1; 4];
         while batches * rows * cols * terms < tasks {
             let (high, wide, deep) = (m / rows, n / cols, k / terms);
@@ -167,7 +167,7 @@ impl Cut {
                 batches *= 2;
             } else if deep >= 2 * DEPTH && deep >= 4 * high.max(wide) {
                 terms *= 2;
-            } else if wide >= 128 && (wide > 2 * high || high < 256) {
+            } else if wide >= 128 && high < 256 {
                 cols *= 2;
             } else if high >= 2 * TILE_ROWS {
                 rows *= 2;

@@ -160,6 +160,8 @@ unsafe fn sweep<S: Simd, T: Real>(left: &Left<'_, T>, panel: Panel<T>, target: &
 
 /// How many rows of the panel are fetched ahead: it comes from the second-level cache.
 const AHEAD: usize = 8;
+/// How many terms are added between the requests for two rows of the target. All rows at once would stall the loop.
+const STRETCH: usize = 16;
 
 /// Computes `ROWS` rows from `first` on. Those past the end repeat the last one, and are not stored.
 #[inline(always)]
@@ -174,29 +176,53 @@ unsafe fn tile<T: Real, V: Vector<Element = T>, const ROWS: usize, const VECTORS
         rows[i] = left.data.wrapping_add(left.starts.of((first + i).min(left.rows - 1)));
     }
     let mut sums = [[V::zero(); VECTORS]; ROWS];
+    let mut unfetched = first..left.rows.min(first + ROWS);
     for &[mut offset, start] in left.runs {
-        let mut from = panel.data.wrapping_add(start);
-        for _ in 0..left.run {
-            let mut right = [V::zero(); VECTORS];
-            for j in 0..VECTORS {
-                // SAFETY: the caller vouches for the panel.
-                right[j] = unsafe { V::read(from.add(j * V::LANES)) };
-                if VECTORS > 2 {
-                    prefetch(from.wrapping_add(AHEAD * panel.step + j * V::LANES));
-                }
+        let (mut from, mut terms) = (panel.data.wrapping_add(start), left.run);
+        loop {
+            for _ in 0..terms.min(STRETCH) {
+                // SAFETY: the caller vouches for both factors.
+                unsafe { accumulate(&mut sums, &rows, offset, from, panel.step) };
+                (offset, from) = (opaque(offset + left.step), from.wrapping_add(panel.step));
             }
-            for i in 0..ROWS {
-                // SAFETY: the caller vouches for the left factor.
-                let value = V::splat(unsafe { *rows[i].add(offset) });
-                for j in 0..VECTORS {
-                    sums[i][j] = value.mul_add(right[j], sums[i][j]);
-                }
+            if terms <= STRETCH {
+                break;
             }
-            (offset, from) = (opaque(offset + left.step), from.wrapping_add(panel.step));
+            terms -= STRETCH;
+            if let Some(row) = unfetched.next() {
+                let to = target.data.wrapping_add(target.starts.of(row));
+                (0..VECTORS).for_each(|j| prefetch(to.wrapping_add(j * V::LANES)));
+            }
         }
     }
     // SAFETY: the caller vouches for the target.
     unsafe { finish(sums, first..left.rows, panel.cols, target) }
+}
+
+/// Adds one term to every sum.
+#[inline(always)]
+unsafe fn accumulate<T: Real, V: Vector<Element = T>, const ROWS: usize, const VECTORS: usize>(
+    sums: &mut [[V; VECTORS]; ROWS],
+    rows: &[*const T; ROWS],
+    offset: usize,
+    from: *const T,
+    step: usize,
+) {
+    let mut right = [V::zero(); VECTORS];
+    for j in 0..VECTORS {
+        // SAFETY: the caller vouches for the panel.
+        right[j] = unsafe { V::read(from.add(j * V::LANES)) };
+        if VECTORS > 2 {
+            prefetch(from.wrapping_add(AHEAD * step + j * V::LANES));
+        }
+    }
+    for i in 0..ROWS {
+        // SAFETY: the caller vouches for the left factor.
+        let value = V::splat(unsafe { *rows[i].add(offset) });
+        for j in 0..VECTORS {
+            sums[i][j] = value.mul_add(right[j], sums[i][j]);
+        }
+    }
 }
 
 /// The same number, which the optimiser can no longer follow. It would otherwise advance every row's pointer
