@@ -27,6 +27,7 @@ macro_rules! families {
 families! {
     activation,
     arithmetic,
+    conv,
     convert,
     creation,
     elementwise,
@@ -34,6 +35,7 @@ families! {
     inspect,
     operators,
     random,
+    matmul,
     reduce,
     view,
 }
