@@ -4,7 +4,7 @@ use std::ops::{Range, RangeFrom, RangeFull, RangeInclusive, RangeTo, RangeToIncl
 
 use tapegrad_cpu::Span;
 
-use crate::{Int, Result, ensure};
+use crate::{Int, Result, Tensor, ensure};
 
 /// Builds an index for [`Tensor::at`](crate::Tensor::at) and [`Tensor::set`](crate::Tensor::set).
 ///
@@ -13,6 +13,10 @@ use crate::{Int, Result, ensure};
 /// | `x[:, -1]` | `x.at(s![.., -1])` |
 /// | `x[1:-1, 2::2]` | `x.at(s![1..-1, 2..;2])` |
 /// | `x[..., None]` | `x.at(s![Ellipsis, NewAxis])` |
+/// | `x[::-1]` | `x.at(s![..;-1])` |
+/// | `x[:, [2, 0]]` | `x.at(s![.., [2, 0]])` |
+/// | `x[rows, columns]` | `x.at(s![&rows, &columns])` |
+/// | `x[x < 0] = 0` | `x.set(s![x.lt(0)?], 0)` |
 #[macro_export]
 macro_rules! s {
     ($($index:expr $(; $step:expr)?),* $(,)?) => {{
@@ -32,12 +36,17 @@ pub struct NewAxis;
 #[derive(Clone, Copy, Debug)]
 pub struct Ellipsis;
 
-/// One entry of an index: an integer, a range, [`NewAxis`] or [`Ellipsis`]. Negative positions count from the
-/// end, and a range is clipped to the dimension, as in Python.
+/// One entry of an index: an integer, a range, a list or tensor of integers, a boolean mask, [`NewAxis`] or
+/// [`Ellipsis`]. Negative positions count from the end, and a range is clipped to the dimension, as in Python.
+///
+/// Lists, tensors and masks broadcast with each other. Their dimensions take the place of those that they index, or
+/// go first if a range or a new axis stands between two of them.
 #[derive(Clone, Debug)]
 pub struct Index {
     pub(crate) entry: Entry,
     pub(crate) step: i64,
+    /// The end of an inclusive range, whose exclusive bound depends on the direction.
+    last: Option<i64>,
 }
 
 #[derive(Clone, Debug)]
@@ -46,6 +55,8 @@ pub(crate) enum Entry {
     Range { start: Option<i64>, end: Option<i64> },
     NewAxis,
     Ellipsis,
+    List(Vec<i64>),
+    Tensor(Tensor),
 }
 
 impl Index {
@@ -54,16 +65,28 @@ impl Index {
         Entry::Range { start, end }.into_index()
     }
 
-    /// Takes every `step`-th element of a range.
+    /// Takes every `step`-th element of a range. With a negative step it runs from its start down to its end.
     #[must_use]
     pub fn step(self, step: impl Int) -> Self {
-        Self { step: step.to_i64(), ..self }
+        Self { step: step.to_i64(), ..self }.close()
+    }
+
+    fn inclusive(start: Option<i64>, last: impl Int) -> Self {
+        Self { last: Some(last.to_i64()), ..Self::range(start, None) }.close()
+    }
+
+    /// Puts the end of an inclusive range one beyond its last position. A change of sign means the dimension's end.
+    fn close(mut self) -> Self {
+        if let (Entry::Range { end, .. }, Some(last)) = (&mut self.entry, self.last) {
+            *end = Some(last.saturating_add(self.step.signum())).filter(|&end| (end < 0) == (last < 0));
+        }
+        self
     }
 }
 
 impl Entry {
     fn into_index(self) -> Index {
-        Index { entry: self, step: 1 }
+        Index { entry: self, step: 1, last: None }
     }
 }
 
@@ -86,9 +109,21 @@ pub(crate) fn resolve_range(op: &'static str, bounds: [Option<i64>; 2], step: i6
     Ok(Span { start, len: end.saturating_sub(start).div_ceil(step as usize), step: step as usize })
 }
 
-/// The exclusive bound after `last`, where -1 is the last element.
-fn after(last: impl Int) -> Option<i64> {
-    Some(last.to_i64().saturating_add(1)).filter(|&end| end != 0)
+/// The elements that a range names among `size`, in ascending order even if its step is negative.
+#[track_caller]
+pub(crate) fn resolve_reversible_range(
+    op: &'static str,
+    bounds: [Option<i64>; 2],
+    step: i64,
+    size: usize,
+) -> Result<Span> {
+    ensure!(step != 0, Argument, op, "the step must not be zero");
+    if step > 0 {
+        return resolve_range(op, bounds, step, size);
+    }
+    // Position `p` is position `-1 - p` of the reversed dimension, where the range ascends.
+    let span = resolve_range(op, bounds.map(|bound| bound.map(|bound| -1 - bound)), step.saturating_neg(), size)?;
+    Ok(Span { start: span.len.checked_sub(1).map_or(0, |last| size - 1 - span.start - last * span.step), ..span })
 }
 
 macro_rules! conversions {
@@ -106,9 +141,19 @@ conversions! {
     [I] Range<I>, |range| Self::range(Some(range.start.to_i64()), Some(range.end.to_i64()));
     [I] RangeFrom<I>, |range| Self::range(Some(range.start.to_i64()), None);
     [I] RangeTo<I>, |range| Self::range(None, Some(range.end.to_i64()));
-    [I] RangeInclusive<I>, |range| Self::range(Some(range.start().to_i64()), after(*range.end()));
-    [I] RangeToInclusive<I>, |range| Self::range(None, after(range.end));
+    [I] RangeInclusive<I>, |range| Self::inclusive(Some(range.start().to_i64()), *range.end());
+    [I] RangeToInclusive<I>, |range| Self::inclusive(None, range.end);
     [] RangeFull, |_| Self::range(None, None);
+    [I] &[I], |list| Entry::List(list.iter().map(|position| position.to_i64()).collect()).into_index();
+    [I] Vec<I>, |list| list[..].into();
+    [] Tensor, |tensor| Entry::Tensor(tensor).into_index();
+    [] &Tensor, |tensor| tensor.clone().into();
     [] NewAxis, |_| Entry::NewAxis.into_index();
     [] Ellipsis, |_| Entry::Ellipsis.into_index();
+}
+
+impl<I: Int, const N: usize> From<[I; N]> for Index {
+    fn from(list: [I; N]) -> Self {
+        list[..].into()
+    }
 }

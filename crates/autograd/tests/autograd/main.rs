@@ -2,5 +2,6 @@
 
 mod checks;
 mod harness;
+mod indexing;
 mod table;
 mod tape;

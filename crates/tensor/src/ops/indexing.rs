@@ -1,58 +1,20 @@
 //! Reading and writing the part of a tensor that an [`s!`](crate::s) index names.
 
-use tapegrad_cpu::{Sizes, Span};
+use super::in_place::in_place_doc;
+use super::selection::Selection;
+use crate::{AsTensor, Index, Result, Tensor, ensure, options};
 
-use crate::index::{Entry, resolve_position, resolve_range};
-use crate::seam::{Primitive, Spans, View, apply_in_place};
-use crate::{AsTensor, Index, Result, Shape, Tensor, ensure};
-
-/// The part of a tensor that an index names.
-struct Selection {
-    spans: Spans,
-    /// The shape of the part, after integers have removed dimensions and new axes have added some.
-    shape: Sizes,
-}
-
-impl Selection {
-    #[track_caller]
-    fn new(op: &'static str, tensor: &Tensor, indices: &[Index]) -> Result<Self> {
-        let count = |matching: fn(&Entry) -> bool| indices.iter().filter(|index| matching(&index.entry)).count();
-        let (sizes, used) = (tensor.shape(), count(|entry| !matches!(entry, Entry::NewAxis | Entry::Ellipsis)));
-        ensure!(used <= sizes.len(), Index, op, "{used} indices are too many for the shape {sizes:?}");
-        ensure!(count(|entry| matches!(entry, Entry::Ellipsis)) <= 1, Index, op, "an index has one ellipsis at most");
-
-        let (mut spans, mut shape, mut dim) = (tensor.whole(), Sizes::new(), 0);
-        for index in indices {
-            ensure!(
-                index.step == 1 || matches!(index.entry, Entry::Range { .. }),
-                Index,
-                op,
-                "only a range has a step"
-            );
-            match index.entry {
-                Entry::Position(position) => {
-                    spans[dim] = Span::new(resolve_position(op, position, dim, sizes[dim])?, 1);
-                    dim += 1;
-                }
-                Entry::Range { start, end } => {
-                    spans[dim] = resolve_range(op, [start, end], index.step, sizes[dim])?;
-                    shape.push(spans[dim].len);
-                    dim += 1;
-                }
-                Entry::NewAxis => shape.push(1),
-                Entry::Ellipsis => {
-                    shape.extend_from_slice(&sizes[dim..][..sizes.len() - used]);
-                    dim += sizes.len() - used;
-                }
-            }
-        }
-        shape.extend_from_slice(&sizes[dim..]);
-        Ok(Self { spans, shape: shape.to_sizes(op)? })
+options! {
+    /// The options of [`Tensor::index_put_with`].
+    IndexPutOptions {
+        /// Whether the values are added to what is there, once for each time that the index names a position.
+        accumulate: bool = false,
     }
 }
 
 impl Tensor {
-    /// The part that an [`s!`](crate::s) index names: Python's `x[..]`.
+    /// The part that an [`s!`](crate::s) index names: Python's `x[..]`. Integers and ascending ranges give a
+    /// view; masks, index tensors and negative steps give a copy.
     ///
     /// ```
     /// # use tapegrad_tensor::*;
@@ -60,14 +22,13 @@ impl Tensor {
     /// x.set(s![0, 1..], 0)?;
     /// x.update_at(s![1], |row| row.mul_(10))?;
     /// assert_eq!(x.at(s![.., ..;2])?.to_vec::<i32>()?, [1, 0, 40, 60]);
+    /// assert_eq!(x.at(s![x.gt(45)?])?.to_vec::<i32>()?, [50, 60]);
     /// # Ok::<(), Error>(())
     /// ```
     #[doc(alias("index", "__getitem__"))]
     #[track_caller]
     pub fn at(&self, index: impl AsRef<[Index]>) -> Result<Tensor> {
-        let Selection { spans, shape } = Selection::new("at", self, index.as_ref())?;
-        let part = if spans == self.whole() { self.clone() } else { self.viewed("at", View::Slice(spans))? };
-        part.reshaped("at", shape)
+        Selection::new("at", self, index.as_ref())?.read(self)
     }
 
     /// Overwrites the part that an index names: Python's `x[..] = value`. The value is broadcast, and converted to
@@ -81,17 +42,45 @@ impl Tensor {
     }
 
     #[track_caller]
-    fn write(&mut self, index: &[Index], mut source: Tensor) -> Result<()> {
-        let Selection { spans, shape } = Selection::new("set", self, index)?;
-        if source.shares_storage(self) {
-            source = source.copy()?;
-        }
-        while source.dim() > shape.len() && source.shape()[0] == 1 {
-            source = source.squeeze(0)?;
-        }
-        let source = source.to(&*self)?.broadcast_to(shape)?;
-        let source = source.reshaped("set", spans.iter().map(|span| span.len).collect())?;
-        apply_in_place("set", Primitive::Assign(spans), self, [source])
+    fn write(&mut self, index: &[Index], source: Tensor) -> Result<()> {
+        Selection::new("set", self, index)?.write(self, source, false)
+    }
+
+    /// This tensor with the part that an index names replaced, as by [`set`](Self::set).
+    #[track_caller]
+    pub fn index_put(&self, index: impl AsRef<[Index]>, values: impl AsTensor) -> Result<Tensor> {
+        self.index_put_with(index, values, |o| o)
+    }
+
+    /// [`index_put`](Self::index_put) that can add.
+    #[track_caller]
+    pub fn index_put_with(
+        &self,
+        index: impl AsRef<[Index]>,
+        values: impl AsTensor,
+        options: impl FnOnce(IndexPutOptions) -> IndexPutOptions,
+    ) -> Result<Tensor> {
+        let mut result = self.clone();
+        result.index_put_with_(index, values, options)?;
+        Ok(result)
+    }
+
+    #[doc = in_place_doc!(index_put)]
+    #[track_caller]
+    pub fn index_put_(&mut self, index: impl AsRef<[Index]>, values: impl AsTensor) -> Result<()> {
+        self.index_put_with_(index, values, |o| o)
+    }
+
+    #[doc = in_place_doc!(index_put_with)]
+    #[track_caller]
+    pub fn index_put_with_(
+        &mut self,
+        index: impl AsRef<[Index]>,
+        values: impl AsTensor,
+        options: impl FnOnce(IndexPutOptions) -> IndexPutOptions,
+    ) -> Result<()> {
+        let (values, accumulate) = (values.to_tensor()?, options(Default::default()).accumulate);
+        Selection::new("index_put", self, index.as_ref())?.write(self, values, accumulate)
     }
 
     /// Changes the part that an index names with in-place ops: Python's `x[..] += 1`.

@@ -3,6 +3,7 @@
 mod basics;
 mod conv;
 mod elementwise;
+mod indexing;
 mod matmul;
 mod print;
 mod product;
@@ -11,3 +12,4 @@ mod random;
 mod resample;
 mod shape;
 mod windows;
+mod reduce;

@@ -1,6 +1,6 @@
-use tapegrad_tensor::{Combine, Result};
+use tapegrad_tensor::{Combine, Result, Tensor, s};
 
-use crate::harness::{Row, ints, op};
+use crate::harness::{Row, ints, mask, op};
 
 pub(super) fn rows() -> Vec<Row> {
     vec![
@@ -19,6 +19,21 @@ pub(super) fn rows() -> Vec<Row> {
         op("index_add", |[x, s]| x.index_add_with(1, ints(x, [1, 1])?, s, |o| o.alpha(-2))).on(([2, 2], [2, 2])),
         op("index_copy", |[x, s]| x.index_copy(0, ints(x, [2, 0])?, s)).on(([3, 2], [2, 2])),
         op("index_fill", |[x, value]| x.index_fill(0, ints(x, [2, -1])?, value)).on(([3, 2], [])),
+        op("at with picks", |[x]| {
+            Ok([x.at(s![[1, -1], ..;-1])?, x.at(s![[1, 0], 1.., [0]])?, x.at(s![mask(x, [[1, 0], [1, 1]])?])?])
+        })
+        .on([2, 2, 2]),
+        op("index_put", |[x, v]| {
+            Ok([x.index_put(s![[1, 0], 1..], v)?, x.index_put_with(s![.., [2, 2]], v, |o| o.accumulate(true))?])
+        })
+        .on(([2, 3], [2])),
+        op("masked_select", |[x]| x.masked_select(mask(x, [1, 0, 1])?)).on([2, 3]),
+        op("masked_scatter", |[x, s]| x.masked_scatter(mask(x, [1, 0])?, s)).on(([2, 2], [3])),
+        op("gather_nd", |[x]| x.gather_nd(ints(x, [[1, 0], [1, 0]])?)).on([2, 2, 2]),
+        op("scatter_nd_add", |[x, s]| x.scatter_nd_add(ints(x, [[1], [1]])?, s)).on(([2, 2], [2, 2])),
+        op("multiplex", |[a, b]| Tensor::multiplex([a, b], ints(a, [[1], [0]])?)).on(([2, 2], [2, 2])),
+        op("repeat_interleave", |[x]| Ok([x.repeat_interleave(2, 0)?, x.repeat_interleave(ints(x, [2, 0, 1])?, 1)?]))
+            .on([2, 3]),
         op("embedding", |[w]| ints(w, [[2, 0], [2, 1]])?.embedding(w)).on([3, 2]),
         op("embedding_bag", |[w, factors]| {
             let (ids, offsets) = (ints(w, [2, 0, 2, 1])?, ints(w, [0, 3, 3])?);

@@ -1,6 +1,6 @@
-use tapegrad_tensor::Keep;
+use tapegrad_tensor::{Keep, s};
 
-use crate::harness::{Row, mask, op};
+use crate::harness::{Row, ints, mask, op};
 
 pub(super) fn rows() -> Vec<Row> {
     vec![
@@ -26,6 +26,10 @@ pub(super) fn rows() -> Vec<Row> {
         })
         .on([3])
         .within(0.5, 2.0),
+        op("cov, corrcoef", |[x]| Ok([x.cov_with(|o| o.fweights(ints(x, [1, 2, 1]).unwrap()))?, x.corrcoef()?.at(s![0, 1])?]))
+            .on([2, 3])
+            .complex(),
+        op("weighted histogram", |[w]| Ok(ints(w, [0, 2, 2])?.to(w)?.histogram_with(2, |o| o.weight(w))?.hist)).on([3]),
         op("renorm", |[x]| x.renorm(2.0, 0, 1.5)).on([3, 2]),
     ]
 }
