@@ -51,7 +51,9 @@ pub(crate) struct Parameter {
 
 impl Parameter {
     pub(crate) fn new<T: Argument>(name: &'static str, has_default: bool) -> Self {
-        let (name, accepts) = (name.trim_start_matches("r#"), |value: &Value| T::extract(value).is_some());
+        // An underscore marks a parameter that the body does not need.
+        let name = name.trim_start_matches("r#").trim_start_matches('_');
+        let accepts = |value: &Value| T::extract(value).is_some();
         Self { name, annotation: T::annotation, is_rest: T::IS_REST, has_default, accepts }
     }
 

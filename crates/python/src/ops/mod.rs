@@ -37,5 +37,6 @@ families! {
     random,
     matmul,
     reduce,
+    sort,
     view,
 }

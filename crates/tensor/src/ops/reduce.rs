@@ -54,7 +54,8 @@ impl Tensor {
         ensure!(fits && shape.len() <= own.len(), Shape, op, "{shape:?} does not broadcast to {own:?}");
         let added = own.len() - shape.len();
         let axes = Axes::of((0..own.len()).filter(|&dim| own[dim] != 1 && (dim < added || shape[dim - added] == 1)));
-        if axes.mask == 0 { self.reshaped(op, shape) } else { self.sum(axes.kept())?.reshaped(op, shape) }
+        let is_unchanged = axes.mask == 0 && (added == 0 || self.dtype().is_inexact());
+        if is_unchanged { self.reshaped(op, shape) } else { self.sum(axes.kept())?.reshaped(op, shape) }
     }
 
     /// The product over `dims`. Integers and booleans give i64.
