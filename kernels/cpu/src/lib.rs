@@ -27,8 +27,6 @@ pub mod conv;
 pub mod copy;
 pub mod creation;
 pub mod elementwise;
-#[cfg(feature = "spectral")]
-pub mod fft;
 pub mod gather;
 pub mod linalg;
 pub mod lstm;
@@ -45,6 +43,9 @@ pub mod sort;
 pub mod sparse;
 pub mod triangular;
 pub mod unfold;
+
+#[cfg(feature = "spectral")]
+pub mod fft;
 
 pub use array::Array;
 pub use buffer::Buffer;

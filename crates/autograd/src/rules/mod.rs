@@ -10,14 +10,17 @@ mod norm;
 mod softmax;
 mod custom;
 mod elementwise;
+mod fft;
 mod gather;
 mod join;
+mod linalg;
 mod matmul;
 mod pool;
 mod quantized;
 mod reduce;
 mod resample;
 mod scan;
+mod sparse;
 mod triangular;
 mod view;
 
@@ -75,6 +78,10 @@ pub(crate) fn rule<'a>(primitive: &Primitive, rule: Rule<'a>) -> Rule<'a> {
         | Primitive::LstmBackward { .. } => rule.composite(),
 
         // Linear algebra and FFT
+        Primitive::Linalg(op) => linalg::rule(rule, *op),
+        Primitive::Fft { transform, len, scale } => fft::rule(rule, *transform, *len, *scale),
+        Primitive::SparseProduct { .. } => sparse::product(rule),
+        Primitive::SampledProduct => sparse::sampled_product(rule),
 
         // Quantized tensors
         Primitive::Dequantize(_) => rule.constant(),

@@ -91,6 +91,10 @@ pub(super) fn run(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Output
         }
 
         // Linear algebra and FFT
+        Primitive::Linalg(op) => return Ok(outputs(super::linalg::decompose(*op, x(0))?)),
+        Primitive::Fft { transform, len, scale } => super::linalg::fft(x(0), *transform, *len, *scale)?,
+        Primitive::SparseProduct { height } => kernels::sparse::product(x(0), x(1), x(2), x(3), *height)?,
+        Primitive::SampledProduct => kernels::sparse::sampled_product(x(0), x(1), x(2), x(3))?,
 
         // Quantized tensors
         Primitive::Dequantize(format) => kernels::quantized::dequantize(x(0), *format)?,

@@ -6,6 +6,7 @@ pub(crate) mod adam;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod linalg;
 
 use tapegrad_cpu::Array;
 

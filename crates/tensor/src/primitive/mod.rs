@@ -5,6 +5,7 @@
 mod composite;
 mod conv;
 mod custom;
+mod linalg;
 mod view;
 
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use tapegrad_cpu::{Sizes, elementwise, reduce};
 
 pub use conv::{Conv, ConvPart};
 pub use custom::Custom;
+pub use linalg::Linalg;
 pub(crate) use view::bitcast;
 pub use view::{Spans, View};
 
@@ -111,6 +113,14 @@ pub enum Primitive {
     LstmBackward { given: [bool; 3] },
 
     // Linear algebra and FFT
+    /// `[a] -> [factors..]`: a decomposition of each matrix.
+    Linalg(Linalg),
+    /// `[x] -> [y]`: `scale` times the transform of signals of `len` values, along the last dimension.
+    Fft { transform: tapegrad_cpu::Transform, len: usize, scale: f64 },
+    /// `[rows, columns, values, dense] -> [y]`: a sparse matrix of `height` rows, given by its entries, times a dense one.
+    SparseProduct { height: usize },
+    /// `[rows, columns, a, b] -> [values]`: the elements of `a bᵀ` at these places.
+    SampledProduct,
 
     // Quantized tensors
     /// `[blocks] -> [y]`: the `f32` values of rows of blocks.

@@ -114,7 +114,7 @@ impl<T: Wide> Sweep<T> for Lu<'_> {
             } else if !self.pivot && column[j..].iter().any(|x| !x.is_zero()) {
                 return Err(Error::Numerical(format!("there is no factorization without pivoting: u[{j}, {j}] is 0")));
             } else if self.invertible {
-                return Err(Error::Numerical(format!("the matrix is singular: u[{j}, {j}] of its LU factors is 0")));
+                return Err(Error::Numerical("the matrix is singular".into()));
             }
             self.eliminate(column, j, later, rows);
         }

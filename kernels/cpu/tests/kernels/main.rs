@@ -15,7 +15,8 @@ mod sort;
 mod sparse;
 mod unfold;
 
-#[cfg(feature = "spectral")]
-mod fft;
 mod math;
 mod triangular;
+
+#[cfg(feature = "spectral")]
+mod fft;

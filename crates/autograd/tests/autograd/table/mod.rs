@@ -38,14 +38,7 @@ families! {
     softmax,
     conv,
     activation,
-    elementwise,
-    special,
-    gather,
-    quantized,
-    matmul,
-    reduce,
-    scan,
-    sort,
+    conv,
     diagonal,
     einsum,
     grid,
@@ -53,12 +46,25 @@ families! {
     pad,
     pool,
     product,
+    elementwise,
+    fft,
+    gather,
+    linalg,
+    matmul,
+    pad,
+    pool,
+    quantized,
     rearrange,
+    reduce,
     resample,
+    scan,
     shape,
+    sort,
+    sparse,
+    special,
     split,
-    unfold,
     triangular,
+    unfold,
     view,
 }
 
@@ -67,6 +73,7 @@ fn every_primitive_is_reached_by_a_row() {
     let name_of = |op: &Op| format!("Elementwise({op:?})");
     let all = Primitive::VARIANTS.iter().map(|name| name.to_string()).chain(Op::ALL.iter().map(name_of));
     // Only the runs on another device leave the CPU.
+    let all = all.filter(|name| name != "Fft" || cfg!(feature = "spectral"));
     let missing = Rc::new(RefCell::new(all.filter(|name| name != "Transfer").collect::<BTreeSet<_>>()));
     let unseen = Rc::clone(&missing);
     let tick_off = move |event: &Event<'_>| {

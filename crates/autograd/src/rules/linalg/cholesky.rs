@@ -1,0 +1,62 @@
+//! The gradient of `a = l lᴴ`. It is symmetric, as in PyTorch.
+
+use std::ops::Range;
+
+use tapegrad_tensor::{Result, Tensor, s};
+
+use super::{divide_right, split, strictly_lower};
+
+/// The largest side at which the closed form beats halving.
+const BLOCK: usize = 64;
+
+pub(super) fn gradient(g: &Tensor, l: &Tensor) -> Result<Tensor> {
+    let side = l.size(-1)?;
+    // PyTorch's complex gradient has an anti-Hermitian part, which only the closed form gives.
+    if side <= BLOCK || l.is_complex() {
+        return closed_form(g, l);
+    }
+    let mut gradient = g.zeros_like()?;
+    by_halves(&mut gradient, 0..side, g, l)?;
+    Ok(gradient)
+}
+
+/// `l⁻ᴴ m l⁻¹ / 2`, where `m` mirrors the lower triangle of `lᴴ g`.
+fn closed_form(g: &Tensor, l: &Tensor) -> Result<Tensor> {
+    let upper = l.adjoint()?;
+    let product = upper.matmul(g)?;
+    let mirrored = product.tril()?.add(strictly_lower(&product)?.adjoint()?)?.mul(0.5)?;
+    divide_right(&upper.solve_triangular(mirrored, true)?, l, false)
+}
+
+/// Writes the diagonal block `place` of a real gradient, in a fifth of the closed form's arithmetic. It goes backwards
+/// through `l₁₁ = chol(a₁₁)`, `l₂₁ = a₂₁ l₁₁⁻ᵀ` and `l₂₂ = chol(a₂₂ - l₂₁ l₂₁ᵀ)`.
+fn by_halves(gradient: &mut Tensor, place: Range<usize>, g: &Tensor, l: &Tensor) -> Result<()> {
+    if place.len() <= BLOCK {
+        return gradient.set(s![Ellipsis, place.clone(), place], closed_form(g, l)?);
+    }
+    let half = (place.len() / 2).next_multiple_of(16);
+    let (top, bottom) = (place.start..place.start + half, place.start + half..place.end);
+    let ([g11, g21, g22], [l11, l21, l22]) = (lower_blocks(g, half)?, lower_blocks(l, half)?);
+    by_halves(gradient, bottom.clone(), &g22, &l22)?;
+    let pulled = gradient.at(s![Ellipsis, bottom.clone(), bottom.clone()])?.matmul(&l21)?;
+    let corner = divide_right(&g21.mul(0.5)?.sub(pulled)?, &l11, false)?;
+    let mirror = corner.matrix_transpose()?;
+    by_halves(gradient, top.clone(), &g11.sub(mirror.matmul(&l21)?.mul(2)?)?, &l11)?;
+    gradient.set(s![Ellipsis, bottom.clone(), top.clone()], corner)?;
+    gradient.set(s![Ellipsis, top, bottom], mirror)
+}
+
+fn lower_blocks(x: &Tensor, at: usize) -> Result<[Tensor; 3]> {
+    let [top, bottom] = split(x, -2, at)?;
+    let [corner, last] = split(&bottom, -1, at)?;
+    Ok([top.slice(-1, ..at)?, corner, last])
+}
+
+/// The first columns of a factor depend only on the first columns of the matrix. So ones may fill the rest of its
+/// diagonal, which makes it the factor of a definite matrix with the same gradient.
+pub(super) fn pivoted(g: &Tensor, l: &Tensor, order: &Tensor, rank: &Tensor) -> Result<Tensor> {
+    let unused = Tensor::arange(l.size(-1)? as i64)?.to(l.device())?.ge(rank.unsqueeze(-1)?)?;
+    let permuted = gradient(&g.masked_fill(unused.unsqueeze(-2)?, 0)?, &l.add(unused.to(l)?.diag_embed()?)?)?;
+    let rows_restored = super::lu::restore_rows(&permuted, order)?;
+    super::lu::restore_rows(&rows_restored.matrix_transpose()?, order)?.matrix_transpose()
+}

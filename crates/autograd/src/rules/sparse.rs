@@ -1,0 +1,27 @@
+//! The rules of the sparse products, each of which is the other's derivative. Both take rows and columns first.
+
+use tapegrad_tensor::seam::{Primitive, apply};
+use tapegrad_tensor::{Result, Tensor};
+
+use crate::tape::Kept::In;
+use crate::tape::Rule;
+
+pub(super) fn product(rule: Rule<'_>) -> Rule<'_> {
+    let depth = rule.inputs[3].shape()[0];
+    rule.input(2, [In(0), In(1), In(3)], |g, [rows, columns, dense]| {
+        apply("matmul", Primitive::SampledProduct, [rows.clone(), columns.clone(), g, dense.conj()?])
+    })
+    .input(3, [In(0), In(1), In(2)], move |g, [rows, columns, values]| {
+        multiply(depth, columns, rows, values.conj()?, g)
+    })
+}
+
+pub(super) fn sampled_product(rule: Rule<'_>) -> Rule<'_> {
+    let [height, width] = [2, 3].map(|index| rule.inputs[index].shape()[0]);
+    rule.input(2, [In(0), In(1), In(3)], move |g, [rows, columns, b]| multiply(height, rows, columns, g, b.conj()?))
+        .input(3, [In(0), In(1), In(2)], move |g, [rows, columns, a]| multiply(width, columns, rows, g, a.conj()?))
+}
+
+fn multiply(height: usize, rows: &Tensor, columns: &Tensor, values: Tensor, dense: Tensor) -> Result<Tensor> {
+    apply("matmul", Primitive::SparseProduct { height }, [rows.clone(), columns.clone(), values, dense])
+}

@@ -1,0 +1,189 @@
+//! What follows from the singular values that stand out from rounding: rank, pseudoinverse and least squares.
+
+use super::{Eigen, Formula, Svd};
+use crate::seam::{Linalg, OptionalTensor};
+use crate::{AsTensor, DType, Keep, Result, Tensor, ensure, options};
+
+options! {
+    /// Which singular values count as zero: those up to `max(atol, rtol * largest)`.
+    RankOptions {
+        /// A number, or a tensor that broadcasts with the batch. Without it, 0.
+        atol: OptionalTensor,
+        /// Likewise. Without it, epsilon times the longer side, or 0 where `atol` is positive.
+        rtol: OptionalTensor,
+        /// Whether the matrix is taken to be Hermitian, with only its lower triangle read.
+        hermitian: bool = false,
+    }
+
+    /// The options of [`Tensor::lstsq_with`].
+    LstsqOptions {
+        /// Singular values up to this share of the largest count as zero. Without it, epsilon times the longer side.
+        /// A negative one means epsilon.
+        rcond: Option<f64>,
+        /// Which results are wanted besides the solution.
+        driver: LstsqDriver = LstsqDriver::Gelsy,
+    }
+}
+
+/// The LAPACK routine whose results [`Tensor::lstsq_with`] returns. Results that it lacks are empty.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LstsqDriver {
+    /// The residuals. It assumes full rank, and is the fastest.
+    Gels,
+    /// The rank.
+    Gelsy,
+    /// The residuals, the rank and the singular values.
+    #[doc(alias("Gelss"))]
+    Gelsd,
+}
+
+/// The result of [`Tensor::lstsq`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Lstsq {
+    /// The shortest `x` that minimises the length of `a x - b`.
+    pub solution: Tensor,
+    /// That squared length for each column. It is empty unless every matrix is tall and of full rank.
+    pub residuals: Tensor,
+    /// The rank of each matrix, as i64.
+    pub rank: Tensor,
+    /// The singular values of each matrix. They are not tracked.
+    pub singular_values: Tensor,
+}
+
+impl Tensor {
+    /// How many singular values exceed the rounding error, as i64.
+    #[track_caller]
+    pub fn matrix_rank(&self) -> Result<Tensor> {
+        self.matrix_rank_with(|o| o)
+    }
+
+    /// [`matrix_rank`](Self::matrix_rank) with tolerances.
+    #[track_caller]
+    pub fn matrix_rank_with(&self, options: impl FnOnce(RankOptions) -> RankOptions) -> Result<Tensor> {
+        let (op, a, options) = ("matrix_rank", self.detach(), options(Default::default()));
+        let values = match options.hermitian {
+            true => a.eigen(op, Linalg::Eigh { vectors: false }, false)?.eigenvalues,
+            false => a.singular_values(op)?,
+        };
+        a.significant(op, &values, &options)?.sum(-1)
+    }
+
+    /// The Moore-Penrose pseudoinverse. The gradient is that at constant rank, and allows repeated singular values.
+    #[doc(alias("pinverse"))]
+    #[track_caller]
+    pub fn pinv(&self) -> Result<Tensor> {
+        self.pinv_with(|o| o)
+    }
+
+    /// [`pinv`](Self::pinv) with tolerances.
+    #[track_caller]
+    pub fn pinv_with(&self, options: impl FnOnce(RankOptions) -> RankOptions) -> Result<Tensor> {
+        Ok(self.pseudoinverse("pinv", &options(Default::default()))?.0)
+    }
+
+    /// The least-squares solution of `self x = b`, for matrices of any shape and rank. `b` is taken for vectors as in
+    /// [`solve`](Self::solve).
+    #[doc(alias("gels"))]
+    #[track_caller]
+    pub fn lstsq(&self, b: impl AsTensor) -> Result<Lstsq> {
+        self.lstsq_with(b, |o| o)
+    }
+
+    /// [`lstsq`](Self::lstsq) with a tolerance, or with more results.
+    #[track_caller]
+    pub fn lstsq_with(&self, b: impl AsTensor, options: impl FnOnce(LstsqOptions) -> LstsqOptions) -> Result<Lstsq> {
+        self.least_squares(&b.to_tensor()?, options(Default::default()))
+    }
+
+    #[track_caller]
+    fn least_squares(&self, b: &Tensor, LstsqOptions { rcond, driver }: LstsqOptions) -> Result<Lstsq> {
+        let (op, vectors) = ("lstsq", self.takes_as_vectors(b));
+        let ([rows, cols], targets) = (self.sides(op)?, if vectors { b.unsqueeze(-1)? } else { b.clone() });
+        let fits = targets.sides(op)?[0] == rows;
+        ensure!(fits, Shape, op, "cannot solve a x = b for a {:?} and b {:?}", self.shape(), b.shape());
+        self.common_batch(op, &targets)?;
+        let nothing = self.nothing(self.dtype().to_real())?;
+        let (mut residuals, mut singular_values, mut rank) = (nothing.clone(), nothing, self.nothing(DType::I64)?);
+        let solution = if driver == LstsqDriver::Gels {
+            self.full_rank_solution(&targets)?
+        } else {
+            let rtol = rcond.map(|rcond| if rcond < 0.0 { self.epsilon() } else { rcond });
+            let (inverse, values, kept) = self.pseudoinverse(op, &RankOptions::default().rtol(rtol))?;
+            rank = kept.sum(-1)?;
+            if driver == LstsqDriver::Gelsd {
+                singular_values = values;
+            }
+            inverse.matmul(&targets)?
+        };
+        if rows > cols && driver != LstsqDriver::Gelsy && rank.eq(cols as i64)?.all(..)?.item()? {
+            residuals = self.matmul(&solution)?.sub(&targets)?.abs()?.square()?.sum(-2)?;
+        }
+        Ok(Lstsq { solution: if vectors { solution.squeeze(-1)? } else { solution }, residuals, rank, singular_values })
+    }
+
+    #[track_caller]
+    fn full_rank_solution(&self, b: &Tensor) -> Result<Tensor> {
+        let [rows, cols] = self.sides("lstsq")?;
+        let [q, r] = self.adjoint_if(rows < cols)?.decompose("lstsq", Linalg::Qr { complete: false })?;
+        r.check_diagonal("lstsq")?;
+        if rows < cols {
+            return q.matmul(r.adjoint()?.solve_triangular(b, false)?);
+        }
+        r.solve_triangular(q.adjoint()?.matmul(b)?, true)
+    }
+
+    /// The pseudoinverse, the singular values (eigenvalues, if Hermitian), and which of those count.
+    #[track_caller]
+    fn pseudoinverse(&self, op: &'static str, options: &RankOptions) -> Result<(Tensor, Tensor, Tensor)> {
+        let Svd { u, s, vh } = if options.hermitian {
+            let Eigen { eigenvalues, eigenvectors } = self.detach().eigen(op, Linalg::Eigh { vectors: true }, false)?;
+            Svd { vh: eigenvectors.adjoint()?, u: eigenvectors, s: eigenvalues }
+        } else {
+            self.detach().singular(op, false)?
+        };
+        let kept = self.significant(op, &s, options)?;
+        let scales = kept.where_cond(s.reciprocal()?, 0)?.unsqueeze(-2)?;
+        let inverse = vh.adjoint()?.mul(scales)?.matmul(u.adjoint()?)?;
+        Ok((PSEUDOINVERSE.apply(op, [self.clone(), inverse])?, s, kept))
+    }
+
+    /// Where the singular values or eigenvalues of this tensor exceed the tolerances.
+    #[track_caller]
+    fn significant(&self, op: &'static str, values: &Tensor, options: &RankOptions) -> Result<Tensor> {
+        let ([rows, cols], sizes) = (self.sides(op)?, values.abs()?);
+        let atol = tolerance(op, &options.atol, values)?;
+        let rtol = tolerance(op, &options.rtol, values)?;
+        if rows.min(cols) == 0 {
+            return sizes.gt(0);
+        }
+        let atol = atol.map_or_else(|| Tensor::zeros_with((), |o| o.like(values)), Ok)?;
+        let rtol = match rtol {
+            Some(rtol) => rtol,
+            None => atol.le(0)?.to(values.dtype())?.mul(self.epsilon() * rows.max(cols) as f64)?,
+        };
+        sizes.gt(sizes.amax(Keep(-1))?.mul(rtol)?.maximum(atol)?)
+    }
+}
+
+/// A tolerance, lined up with `values`.
+#[track_caller]
+fn tolerance(op: &'static str, given: &OptionalTensor, values: &Tensor) -> Result<Option<Tensor>> {
+    let Some(given) = given.get()? else { return Ok(None) };
+    ensure!(!given.is_complex(), DType, op, "a tolerance must be real, but is {}", given.dtype());
+    Ok(Some(given.detach().to(values)?.unsqueeze(-1)?))
+}
+
+/// From `[a, p]`, where `p` is the value. The gradient is `-pᴴ g pᴴ + (1 - a p) gᴴ p pᴴ + pᴴ p gᴴ (1 - p a)`, here
+/// grouped so that every square intermediate has the shorter side.
+const PSEUDOINVERSE: Formula = Formula {
+    value: |inputs| Ok(inputs[1].clone()),
+    gradients: |g, inputs, p| {
+        let tall = p.size(-1)? > p.size(-2)?;
+        let (a, p, gh) = (inputs[0].adjoint_if(tall)?, p.adjoint_if(tall)?, g.adjoint_if(!tall)?);
+        let (k, ph) = (gh.matmul(&p)?, p.adjoint()?);
+        let left = k.sub(k.adjoint()?)?.sub(a.matmul(&p)?.matmul(&k)?)?.matmul(&ph)?;
+        Ok(vec![left.add(ph.matmul(&p)?.matmul(gh.sub(k.matmul(&a)?)?)?)?.adjoint_if(tall)?])
+    },
+};
