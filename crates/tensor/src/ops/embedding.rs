@@ -2,10 +2,10 @@
 
 use tapegrad_cpu::Sizes;
 
-use super::gather::positions;
+use super::gather::{counting, positions, require_in_range};
 use crate::index::resolve_position;
 use crate::seam::OptionalTensor;
-use crate::{AsTensor, Combine, DType, Int, Keep, Result, Tensor, ensure, options};
+use crate::{AsTensor, Combine, Int, Result, Tensor, bail, ensure, options};
 
 options! {
     /// The options of [`Tensor::embedding_with`]. They change only the gradient.
@@ -97,8 +97,8 @@ impl Tensor {
         };
         ensure!(count > 0, Argument, "one_hot", "the number of classes must be positive, but is {count}");
         let shape: Sizes = self.shape().iter().copied().chain([count as usize]).collect();
-        super::gather::require_in_range("one_hot", &classes, count as usize)?;
-        let mut hot = Tensor::zeros_with(shape, |o| o.like(&classes))?;
+        require_in_range("one_hot", &classes, count as usize)?;
+        let mut hot = classes.new_zeros(shape)?;
         hot.scatter_(-1, classes.unsqueeze(-1)?, 1)?;
         Ok(hot)
     }
@@ -123,35 +123,55 @@ fn look_up(op: &'static str, ids: &Tensor, weight: &Tensor, options: EmbeddingOp
 
 #[track_caller]
 fn combine_bags(ids: &Tensor, weight: &Tensor, options: EmbeddingBagOptions) -> Result<Tensor> {
+    /// About the most elements that are looked up at once.
+    const MOST_ELEMENTS: usize = 1 << 22;
     let op = "embedding_bag";
     let EmbeddingBagOptions { mode, padding_idx, scale_grad_by_freq, .. } = options;
     ensure!(matches!(mode, Combine::Sum | Combine::Mean | Combine::Amax), Argument, op, "{mode:?} is not a mode");
-    let rows = look_up(op, ids, weight, EmbeddingOptions { padding_idx: None, scale_grad_by_freq })?;
-    let mut rows = rows.widened()?;
-    if let Some(factors) = options.per_sample_weights.get()? {
-        let (own, theirs) = (ids.shape(), factors.shape());
+    ensure!(weight.dim() == 2, Shape, op, "the weight must be a matrix, but its shape is {:?}", weight.shape());
+    let factors = options.per_sample_weights.get()?;
+    if let Some(given) = factors.as_ref().map(Tensor::shape) {
         ensure!(mode == Combine::Sum, Argument, op, "per_sample_weights need the mode Sum, not {mode:?}");
-        ensure!(own == theirs, Shape, op, "the ids have shape {own:?}, but per_sample_weights {theirs:?}");
-        rows = rows.mul(factors.reshape((ids.numel(), 1))?)?;
+        ensure!(
+            given == ids.shape(),
+            Shape,
+            op,
+            "the ids have shape {:?}, but per_sample_weights {given:?}",
+            ids.shape()
+        );
     }
-    let places = super::gather::counting(ids.numel(), weight)?;
+    let places = counting(ids.numel(), weight)?;
     let (mut bags, count) = assign_bags(ids, &places, options.offsets.get()?, options.include_last_offset)?;
     if let Some(padding) = padding_idx {
         let padding = resolve_position(op, padding, 0, weight.shape()[0])?;
         bags = bags.masked_fill(ids.to(&bags)?.reshape(bags.shape())?.eq(padding)?, count)?;
     }
-    let zeros = Tensor::zeros_with([count + 1, rows.shape()[1]], |o| o.like(&rows))?;
-    let combined = if mode == Combine::Amax {
-        // Only the first of equal maxima gets the gradient. An empty bag points past the rows, at zeros.
-        let peaks = zeros.index_reduce_with(0, &bags, rows.detach(), mode, |o| o.include_self(false))?;
-        let is_peak = rows.eq(peaks.index_select(0, &bags)?)?.add(rows.ne(&rows)?)?;
-        let candidates = is_peak.where_cond(places.unsqueeze(1)?, ids.numel())?;
-        let first = zeros.to(DType::I64)?.full_like(ids.numel())?.index_reduce(0, &bags, candidates, Combine::Amin)?;
-        Tensor::cat([rows, zeros.sum(Keep(0))?], 0)?.gather(0, first)?
-    } else {
-        zeros.index_reduce_with(0, &bags, rows, mode, |o| o.include_self(mode == Combine::Sum))?
-    };
-    combined.slice(0, ..count)?.to(weight.dtype())
+    // Taking the table in strips of columns keeps memory from growing with both the ids and the width.
+    let (width, mut strips) = ((MOST_ELEMENTS / ids.numel().max(1)).max(16), Vec::new());
+    for columns in if weight.shape()[1] > width { weight.split(width, 1)? } else { vec![weight.clone()] } {
+        let mut rows =
+            look_up(op, ids, &columns, EmbeddingOptions { padding_idx: None, scale_grad_by_freq })?.widened()?;
+        if let Some(factors) = &factors {
+            rows = rows.mul(factors.reshape((ids.numel(), 1))?)?;
+        }
+        // One more bag collects the ids that are in none.
+        let zeros = rows.new_zeros([count + 1, rows.shape()[1]])?;
+        strips.push(match mode {
+            Combine::Amax => first_maxima(&zeros, &bags, &rows, &places)?,
+            _ => zeros.index_reduce_with(0, &bags, rows, mode, |o| o.include_self(mode == Combine::Sum))?,
+        });
+    }
+    Tensor::cat(strips, 1)?.slice(0, ..count)?.to(weight.dtype())
+}
+
+/// Each bag's largest elements, of which only the first gets the gradient. An empty bag keeps its zeros.
+#[track_caller]
+fn first_maxima(zeros: &Tensor, bags: &Tensor, rows: &Tensor, places: &Tensor) -> Result<Tensor> {
+    let peaks = zeros.index_reduce_with(0, bags, rows.detach(), Combine::Amax, |o| o.include_self(false))?;
+    let is_peak = rows.eq(peaks.index_select(0, bags)?)?.logical_or(rows.isnan()?)?;
+    let candidates = is_peak.where_cond(places.unsqueeze(1)?, places.numel())?;
+    let first = places.new_full(zeros.shape(), places.numel())?.index_reduce(0, bags, candidates, Combine::Amin)?;
+    Tensor::cat([rows, &zeros.slice(0, ..1)?], 0)?.gather(0, first)
 }
 
 /// The bag of the id at each of `places`, and the number of bags. Ids in no bag get that number.
@@ -174,7 +194,7 @@ fn assign_bags(ids: &Tensor, places: &Tensor, offsets: Option<Tensor>, has_end: 
             Ok((bags, bounds.len() - usize::from(has_end)))
         }
         (shape, _) => {
-            crate::bail!(Shape, op, "expected a matrix of ids, or a vector with a vector of offsets: {shape:?}")
+            bail!(Shape, op, "expected a matrix of ids, or a vector with a vector of offsets: {shape:?}")
         }
     }
 }

@@ -35,7 +35,7 @@ pub(crate) fn positions(op: &'static str, index: &Tensor, target: &Tensor) -> Re
 /// Counts negative positions from the end. Those out of range stay as they are, for an error to name.
 #[track_caller]
 pub(crate) fn wrapped(index: &Tensor, size: usize) -> Result<Tensor> {
-    index.lt(0)?.mul(index.ge(-(size as i64))?)?.where_cond(index.add(size)?, index)
+    index.lt(0)?.logical_and(index.ge(-(size as i64))?)?.where_cond(index.add(size)?, index)
 }
 
 /// Checks that every position is in `0..size`, for an op that does arithmetic on them before it uses them.

@@ -3,6 +3,9 @@
 use tapegrad_cpu::Sizes;
 
 use super::gather::{aligned, positions};
+use super::join::tensor_list;
+use super::promotion::inexact;
+use super::reduce::require_ordered;
 use crate::seam::OptionalTensor;
 use crate::{AsTensor, DType, Result, Shape, Tensor, bail, ensure, options};
 
@@ -112,7 +115,7 @@ impl Tensor {
     /// The edges that [`histogram`](Self::histogram) would use, over `range` or else the data's extremes.
     #[track_caller]
     pub fn histogram_bin_edges(&self, bins: impl AsTensor, range: Option<[f64; 2]>) -> Result<Tensor> {
-        let x = self.to(super::promotion::inexact(self.dtype()))?;
+        let x = self.to(inexact(self.dtype()))?;
         edges("histogram_bin_edges", &x, &bins.to_tensor()?, range)
     }
 
@@ -132,7 +135,7 @@ impl Tensor {
     ) -> Result<Histogram<Vec<Tensor>>> {
         let (op, shape) = ("histogramdd", self.shape());
         ensure!(shape.len() >= 2, Shape, op, "expected at least 2 dimensions, but the shape is {shape:?}");
-        count_points(op, self, &super::join::tensor_list(op, bins)?, options(Default::default()))
+        count_points(op, self, &tensor_list(op, bins)?, options(Default::default()))
     }
 }
 
@@ -167,7 +170,7 @@ fn count_integers(x: &Tensor, BincountOptions { weights, minlength }: BincountOp
 #[track_caller]
 fn count_evenly(x: &Tensor, HistcOptions { bins, min, max }: HistcOptions) -> Result<Tensor> {
     ensure!(bins > 0, Argument, "histc", "the number of bins must be positive, but is {bins}");
-    super::reduce::require_ordered("histc", x.dtype())?;
+    require_ordered("histc", x.dtype())?;
     let values = x.detach().to(if x.is_floating_point() { x.dtype() } else { DType::F64 })?;
     let [low, high] = outer_edges("histc", &values, (min != max || x.is_empty()).then_some([min, max]), 1.0)?;
     let (low, high) = (values.new_full((), low)?, values.new_full((), high)?);

@@ -5,7 +5,7 @@ use super::in_place::in_place;
 use super::join::tensor_list;
 use super::promotion::broadcast_shape;
 use super::scatter::require_same_dtype;
-use crate::{AsTensor, DType, Dim, Index, Result, Shape, Tensor, ensure};
+use crate::{AsTensor, DType, Dim, Index, Result, Shape, Tensor, bail, ensure};
 
 impl Tensor {
     /// The elements where `mask` is true, as a vector in row-major order. The two broadcast.
@@ -96,7 +96,7 @@ fn repeated(x: &Tensor, repeats: &Tensor, dim: usize) -> Result<Tensor> {
     ensure!(fits, Shape, op, "dim {dim} has size {size}, but the repeats have shape {given:?}");
     let counts = positions(op, repeats, repeats)?.to_vec::<i64>()?;
     if let Some(count) = counts.iter().find(|&&count| count < 0) {
-        crate::bail!(Argument, op, "repeats must not be negative, but one is {count}");
+        bail!(Argument, op, "repeats must not be negative, but one is {count}");
     }
     let mut shape = x.shape().to_vec();
     if let [count] = counts[..] {

@@ -3,7 +3,7 @@
 use super::reduce::require_candidates;
 use super::sort::ranked;
 use crate::seam::Axes;
-use crate::{Along, AsTensor, DType, Dims, Keep, Result, Selected, Tensor, ensure, options};
+use crate::{Along, AsTensor, DType, Dims, Keep, Result, Selected, Tensor, bail, ensure, options};
 
 /// The value of a quantile that falls between two elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,7 +110,7 @@ fn middle(op: &'static str, x: &Tensor, axes: Axes, skip_nan: bool, indexed: boo
     }
     require_candidates(op, x, axes)?;
     let (lanes, rank) = (x.merged_last(axes)?, (axes.count(x.shape()) - 1) / 2);
-    let (mut keys, is_nan) = (lanes.detach(), lanes.ne(&lanes)?);
+    let (mut keys, is_nan) = (lanes.detach(), lanes.isnan()?);
     if skip_nan && x.is_floating_point() {
         // With the right number of NaNs sent to the low end, the median of the rest has the same rank in every lane.
         let own_rank = lanes.eq(&lanes)?.sum(Keep(-1))?.sub(1)?.floor_divide(2)?;
@@ -141,7 +141,7 @@ fn quantiles(
     ensure!(q.dim() <= 1, Shape, op, "q must be a number or a vector, but its shape is {:?}", q.shape());
     require_candidates(op, x, axes)?;
     if let Some(stray) = q.detach().to(DType::F64)?.to_vec::<f64>()?.into_iter().find(|q| !(0.0..=1.0).contains(q)) {
-        crate::bail!(Argument, op, "q must be from 0 to 1, but is {stray}");
+        bail!(Argument, op, "q must be from 0 to 1, but is {stray}");
     }
     let (sorted, size) = (x.merged_last(axes)?.sort(-1)?.values, axes.count(x.shape()));
     // Ranks round as PyTorch's do in f32, for as long as that can count the elements.

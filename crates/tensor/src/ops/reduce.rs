@@ -54,7 +54,8 @@ impl Tensor {
         ensure!(fits && shape.len() <= own.len(), Shape, op, "{shape:?} does not broadcast to {own:?}");
         let added = own.len() - shape.len();
         let axes = Axes::of((0..own.len()).filter(|&dim| own[dim] != 1 && (dim < added || shape[dim - added] == 1)));
-        let is_unchanged = axes.mask == 0 && (added == 0 || self.dtype().is_inexact());
+        // Where PyTorch sums, even over one element, integers become i64.
+        let is_unchanged = axes.mask == 0 && (self.dtype().is_inexact() || added == 0 && !own.is_empty());
         if is_unchanged { self.reshaped(op, shape) } else { self.sum(axes.kept())?.reshaped(op, shape) }
     }
 
@@ -94,7 +95,7 @@ impl Tensor {
     /// [`nansum`](Self::nansum) in a given dtype.
     #[track_caller]
     pub fn nansum_with(&self, dims: impl Dims, options: impl FnOnce(SumOptions) -> SumOptions) -> Result<Tensor> {
-        self.masked_fill(self.ne(self)?, 0)?.sum_with(dims.to_axes("nansum", self.dim())?, options)
+        self.masked_fill(self.isnan()?, 0)?.sum_with(dims.to_axes("nansum", self.dim())?, options)
     }
 
     /// The mean of the elements that are not NaN.

@@ -2,7 +2,7 @@
 
 use tapegrad_cpu::scan::Op;
 
-use super::gather::lifted;
+use super::gather::{aligned, lifted};
 use super::in_place::in_place;
 use super::promotion::inexact;
 use super::reduce::require_ordered;
@@ -159,7 +159,7 @@ impl Tensor {
         if let &[count] = x.shape() {
             let samples = self.size(dim)?;
             ensure!(count == samples, Shape, op, "there are {samples} samples, but {count} positions");
-            x = super::gather::aligned(&x, dim.resolve(op, self.dim())?, self.dim())?;
+            x = aligned(&x, dim.resolve(op, self.dim())?, self.dim())?;
         }
         while x.dim() < self.dim() {
             x = x.unsqueeze(0)?;

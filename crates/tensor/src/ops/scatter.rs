@@ -9,7 +9,7 @@ use super::gather::{cropped, lifted, positions, require_within, spread, wrapped}
 use super::in_place::in_place_doc;
 use super::reduce::require_ordered;
 use crate::seam::{Primitive, apply_in_place};
-use crate::{AsTensor, DType, Dim, Result, Scalar, Tensor, ensure, options};
+use crate::{AsTensor, Dim, Result, Scalar, Tensor, ensure, options};
 
 /// How [`Tensor::scatter_reduce`] and [`Tensor::index_reduce`] combine the values that meet at one position.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,18 +118,18 @@ impl Update {
         if identity.is_infinite() {
             require_ordered(self.op, target.dtype())?;
         }
-        let counted = self.filled(1.to_tensor()?.to(&self.index)?)?;
+        let counted = self.filled(self.index.new_ones(())?)?;
         if !include_self && identity.is_infinite() && !target.is_floating_point() {
             // An integer has no infinity, but any of the candidates starts an extreme as well.
             self.filled(self.source.clone())?.apply(target, None)?;
         } else if !include_self {
-            self.filled(identity.to_tensor()?.to(&*target)?)?.apply(target, None)?;
+            self.filled(target.new_full((), identity)?)?.apply(target, None)?;
         }
         self.apply(target, Some(op))?;
         if combine == Combine::Mean {
             let mut counts = Tensor::full_with(target.shape(), include_self, |o| o.like(&counted.index))?;
             counted.apply(&mut counts, Some(Op::Sum))?;
-            let counts = counts.masked_fill(counts.eq(0)?, 1)?;
+            let counts = counts.clamp_min(1)?;
             let mean = if target.dtype().is_inexact() { target.div(counts)? } else { target.floor_divide(counts)? };
             *target = mean.to(target.dtype())?;
         }
@@ -139,7 +139,7 @@ impl Update {
 
 #[track_caller]
 pub(crate) fn require_same_dtype(op: &'static str, target: &Tensor, source: &Tensor) -> Result<()> {
-    let (own, theirs): (DType, DType) = (target.dtype(), source.dtype());
+    let (own, theirs) = (target.dtype(), source.dtype());
     ensure!(own == theirs, DType, op, "the tensor is {own}, but the source is {theirs}");
     Ok(())
 }

@@ -2,10 +2,10 @@
 
 use tapegrad_cpu::Sizes;
 
-use super::gather::{positions, require_in_range};
+use super::gather::{counting, positions, require_in_range};
 use super::promotion::result_type;
 use super::reduce::require_ordered;
-use crate::seam::{OptionalTensor, Primitive, apply};
+use crate::seam::{Axes, OptionalTensor, Primitive, apply};
 use crate::{AsTensor, DType, Dim, Result, Shape, Tensor, ensure, options};
 
 options! {
@@ -129,7 +129,7 @@ impl Tensor {
     pub fn nonzero(&self) -> Result<Tensor> {
         let found = self.flat_nonzero("nonzero")?;
         if self.dim() == 0 || found.is_empty() {
-            return Tensor::zeros_with([found.numel(), self.dim()], |o| o.like(&found));
+            return found.new_zeros([found.numel(), self.dim()]);
         }
         Tensor::stack(coordinates(found, self.shape())?, 1)
     }
@@ -230,8 +230,8 @@ fn group(op: &'static str, x: &Tensor, dim: Option<i64>, sort: bool) -> Result<U
         None => (x.reshape(x.numel())?, 0, Sizes::from_slice(x.shape())),
     };
     let count = items.shape()[along];
-    let rows = items.detach().merged_last(crate::seam::Axes::of((0..items.dim()).filter(|&dim| dim != along)))?;
-    let mut order = super::gather::counting(count, x)?;
+    let rows = items.detach().merged_last(Axes::of((0..items.dim()).filter(|&dim| dim != along)))?;
+    let mut order = counting(count, x)?;
     if sort && count > 1 {
         require_ordered(op, x.dtype())?;
         // Stable sorts from the last column to the first leave the rows in lexicographic order.
@@ -242,7 +242,7 @@ fn group(op: &'static str, x: &Tensor, dim: Option<i64>, sort: bool) -> Result<U
     let rows = rows.index_select(0, &order)?;
     let mut is_new = Tensor::ones_with(count, |o| o.like(x).dtype(DType::Bool))?;
     is_new.set(crate::s![1..], rows.slice(0, 1..)?.ne(rows.slice(0, ..-1)?)?.any(1)?)?;
-    let (starts, end) = (is_new.flat_nonzero(op)?, Tensor::full_with(1, count, |o| o.like(&order))?);
+    let (starts, end) = (is_new.flat_nonzero(op)?, order.new_full(1, count)?);
     Ok(Unique {
         values: items.index_select(along, order.index_select(0, &starts)?)?,
         inverse: order.scatter(0, &order, is_new.cumsum(0)?.sub(1)?)?.reshape(shape)?,

@@ -119,23 +119,21 @@ impl Tensor {
     /// [`cov`](Self::cov) with weights or another divisor.
     #[track_caller]
     pub fn cov_with(&self, options: impl FnOnce(CovOptions) -> CovOptions) -> Result<Tensor> {
-        covariance("cov", self, options(Default::default()))?.squeeze(..)?.to(inexact(self.dtype()))
+        let (cov, dtype) = covariance("cov", self, options(Default::default()))?;
+        cov.squeeze(..)?.to(dtype)
     }
 
     /// Pearson's correlation coefficients of the variables in the rows, as in [`cov`](Self::cov).
     #[track_caller]
     pub fn corrcoef(&self) -> Result<Tensor> {
-        let cov = covariance("corrcoef", self, Default::default())?;
+        let (cov, dtype) = covariance("corrcoef", self, Default::default())?;
         if cov.numel() == 1 {
-            return cov.div(&cov)?.squeeze(..)?.to(inexact(self.dtype()));
+            return cov.div(&cov)?.squeeze(..)?.to(dtype);
         }
-        let std = cov.reshape(cov.numel())?.slice(0, crate::Index::from(..).step(cov.shape()[0] + 1))?;
-        let std = std.to(cov.dtype().to_real())?.sqrt()?;
+        let std = cov.diagonal()?.to(cov.dtype().to_real())?.sqrt()?;
         let ratio = cov.div(std.unsqueeze(1)?)?.div(std)?;
         // Rounding can take a coefficient past 1.
-        let parts = ratio.view_dtype(ratio.dtype().to_real())?;
-        let parts = parts.masked_fill(parts.gt(1)?, 1)?.masked_fill(parts.lt(-1)?, -1)?;
-        parts.view_dtype(ratio.dtype())?.to(inexact(self.dtype()))
+        ratio.view_dtype(ratio.dtype().to_real())?.clamp(-1, 1)?.view_dtype(ratio.dtype())?.to(dtype)
     }
 }
 
@@ -152,30 +150,40 @@ fn variance(op: &'static str, x: &Tensor, axes: Axes, VarOptions { correction }:
     squares.div((axes.count(x.shape()) as f64 - correction).max(0.0))
 }
 
-/// A matrix, in f32 at least.
+/// A matrix, in f32 at least, and the dtype of the result.
 #[track_caller]
-fn covariance(op: &'static str, x: &Tensor, options: CovOptions) -> Result<Tensor> {
+fn covariance(op: &'static str, x: &Tensor, options: CovOptions) -> Result<(Tensor, DType)> {
     ensure!(x.dim() <= 2, Shape, op, "expected at most 2 dimensions, but the shape is {:?}", x.shape());
     ensure!(x.dtype() != DType::Bool, DType, op, "it is not defined for bool");
-    let x = if x.dim() < 2 { x.reshape((1, x.numel()))? } else { x.clone() }.to(inexact(x.dtype()))?.widened()?;
-    let ones = Tensor::ones_with(x.shape()[1], |o| o.like(&x).dtype(x.dtype().to_real()))?;
-    let frequency = observation_weights("fweights", options.fweights.get()?, DType::is_integer, &ones)?;
-    let importance = observation_weights("aweights", options.aweights.get()?, DType::is_floating_point, &ones)?;
-    let weights = frequency.mul(&importance)?;
+    let x = if x.dim() < 2 { x.reshape((1, x.numel()))? } else { x.clone() };
+    let count = x.shape()[1];
+    let frequency = observation_weights("fweights", options.fweights.get()?, DType::is_integer, count)?;
+    let importance = observation_weights("aweights", options.aweights.get()?, DType::is_floating_point, count)?;
+    let dtype = inexact(importance.as_ref().map_or(x.dtype(), Tensor::dtype).promote(x.dtype()));
+    let x = x.to(dtype)?.widened()?;
+
+    // As in PyTorch, the divisor has the precision of `aweights`.
+    let importance = importance.unwrap_or(x.new_ones(count)?.to(x.dtype().to_real())?).widened()?;
+    let weights = importance.mul(frequency.unwrap_or(importance.new_ones(())?))?;
     let total = weights.sum(..)?;
-    ensure!(ones.is_empty() || total.item::<f64>()? != 0.0, Argument, op, "the weights sum to zero");
-    let share = if ones.is_empty() { total.ones_like()? } else { weights.mul(importance)?.sum(..)?.div(&total)? };
+    ensure!(count == 0 || total.item::<f64>()? != 0.0, Argument, op, "the weights sum to zero");
+    let divisor = total.sub(weights.mul(importance)?.sum(..)?.mul(options.correction)?.div(&total)?)?.relu()?;
     let centred = x.sub(x.mul(&weights)?.sum(Keep(1))?.div(&total)?)?;
-    centred.matmul(centred.mul(weights)?.adjoint()?)?.div(total.sub(share.mul(options.correction)?)?.relu()?)
+    Ok((centred.matmul(centred.mul(weights)?.adjoint()?)?.div(divisor)?, dtype))
 }
 
-/// The given weights in the form of `ones`, or else those.
+/// The given weights as a vector of `count`.
 #[track_caller]
-fn observation_weights(name: &str, given: Option<Tensor>, accepts: fn(DType) -> bool, ones: &Tensor) -> Result<Tensor> {
-    let Some(given) = given else { return Ok(ones.clone()) };
-    let (count, shape) = (ones.numel(), given.shape());
+fn observation_weights(
+    name: &str,
+    given: Option<Tensor>,
+    accepts: fn(DType) -> bool,
+    count: usize,
+) -> Result<Option<Tensor>> {
+    let Some(given) = given else { return Ok(None) };
+    let shape = given.shape();
     ensure!(shape.len() <= 1 && given.numel() == count, Shape, "cov", "{count} observations, but {name} is {shape:?}");
     ensure!(accepts(given.dtype()), DType, "cov", "{name} cannot be {}", given.dtype());
     ensure!(!given.lt(0)?.any(..)?.item::<bool>()?, Argument, "cov", "{name} must not be negative");
-    given.reshape(count)?.to(ones)
+    given.reshape(count).map(Some)
 }

@@ -72,7 +72,7 @@ impl Tensor {
         );
         let x = self.to(dtype)?.widened()?;
         match p {
-            0.0 => x.abs()?.sign()?.masked_fill(x.ne(&x)?, 1)?.sum(axes)?,
+            0.0 => x.abs()?.sign()?.masked_fill(x.isnan()?, 1)?.sum(axes)?,
             1.0 => x.abs()?.sum(axes)?,
             2.0 => guarded_pow(&squared_magnitude(&x)?.sum(axes)?, 0.5)?,
             f64::INFINITY => x.abs()?.amax(axes)?,

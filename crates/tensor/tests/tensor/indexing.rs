@@ -97,3 +97,10 @@ fn bags_skip_padding_and_may_be_empty() -> Result<()> {
     assert!(weight.allclose(Tensor::new([[-1.0f32], [-2.0], [-1.5]])?)?);
     Ok(())
 }
+
+#[test]
+fn large_bags_are_summed_in_strips() -> Result<()> {
+    let (weight, ids) = (Tensor::arange(4200)?.to(DType::F32)?.unsqueeze(0)?, Tensor::new([[0; 1000]])?);
+    assert!(ids.embedding_bag(&weight)?.equal(&weight)?);
+    Ok(())
+}

@@ -73,3 +73,14 @@ fn bins_hold_their_left_edge_and_the_last_its_right() -> Result<()> {
     assert_eq!(Tensor::new([2, 0, 2])?.bincount_with(|o| o.minlength(4))?.to_vec::<i64>()?, [1, 0, 2, 0]);
     Ok(())
 }
+
+#[test]
+fn dtypes_of_results_follow_pytorch() -> Result<()> {
+    let (flag, x) = (Tensor::new(true)?, Tensor::new([1.0f32, 2.0, 4.0])?);
+    assert_eq!(flag.sum_to_size(())?.dtype(), DType::I64);
+    assert_eq!(flag.unsqueeze(0)?.sum_to_size(1)?.dtype(), DType::Bool);
+    assert_eq!(x.to(DType::U8)?.any(0)?.dtype(), DType::U8);
+    assert_eq!(x.to(DType::BF16)?.cov_with(|o| o.aweights(&x))?.dtype(), DType::F32);
+    assert_eq!(x.cov_with(|o| o.fweights(Tensor::new([2, 0, 1]).unwrap()))?.item::<f32>()?, 3.0);
+    Ok(())
+}
