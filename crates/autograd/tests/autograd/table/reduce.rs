@@ -26,9 +26,9 @@ pub(super) fn rows() -> Vec<Row> {
         })
         .on([3])
         .within(0.5, 2.0),
-        op("cov, corrcoef", |[x]| Ok([x.cov_with(|o| o.fweights(ints(x, [1, 2, 1]).unwrap()))?, x.corrcoef()?.at(s![0, 1])?]))
-            .on([2, 3])
-            .complex(),
+        op("cov", |[x]| ints(x, [1, 2, 1]).and_then(|counts| x.cov_with(|o| o.fweights(counts)))).on([2, 3]).complex(),
+        // Squaring keeps the evenly spread rows from being perfectly correlated, where clamping makes a kink.
+        op("corrcoef", |[x]| x.square()?.corrcoef()?.at(s![0, 1])).on([2, 3]).complex(),
         op("weighted histogram", |[w]| Ok(ints(w, [0, 2, 2])?.to(w)?.histogram_with(2, |o| o.weight(w))?.hist)).on([3]),
         op("renorm", |[x]| x.renorm(2.0, 0, 1.5)).on([3, 2]),
     ]
