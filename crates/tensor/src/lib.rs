@@ -7,7 +7,7 @@ mod device;
 mod error;
 mod generator;
 mod index;
-mod ops;
+pub mod ops;
 mod primitive;
 mod print;
 mod scalar;

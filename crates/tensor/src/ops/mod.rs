@@ -1,4 +1,6 @@
-//! The op set, one family per file. Whatever a file makes `pub` is exported from the crate.
+//! The options, choices and result types of the ops, which are themselves methods of [`Tensor`](crate::Tensor).
+//!
+//! Options are set in a closure, so these names seldom need importing.
 
 mod activation;
 mod arithmetic;

@@ -1,0 +1,121 @@
+//! The derive macro for tapegrad's modules. Depend on `tapegrad`, which re-exports it.
+
+use proc_macro2::TokenStream;
+use quote::{format_ident, quote, quote_spanned};
+use syn::ext::IdentExt;
+use syn::spanned::Spanned;
+use syn::{Data, DeriveInput, Error, Fields, LitStr, Member, Result, parse_macro_input, parse_quote};
+
+/// Makes a struct or an enum a `Module`, whose parameters are those of its fields, named by their paths.
+///
+/// Every field must be a module, so that no parameter is lost in silence. `Param`, `Buffer`, numbers and strings are
+/// modules, as are a `Vec`, array, tuple, `Option` or `Box` of modules. An enum has the fields of its current variant,
+/// and the only field of a tuple struct or variant adds nothing to the path.
+///
+/// | Attribute of a field | Effect |
+/// |---|---|
+/// | `#[module(skip)]` | It is not a module. It must be `Clone`, for `Module::copy`. |
+/// | `#[module(rename = "name")]` | It has this name in paths. |
+/// | `#[module(flatten)]` | Its members are named as if they were this module's own. |
+/// | `#[module(unsaved)]` | It is moved and copied, but left out of the state dict: PyTorch's `persistent=False`. |
+#[proc_macro_derive(Module, attributes(module))]
+pub fn derive_module(input: proc_macro::TokenStream) -> proc_macro::TokenStream {
+    expand(parse_macro_input!(input)).unwrap_or_else(Error::into_compile_error).into()
+}
+
+struct Field<'a> {
+    member: Member,
+    ty: &'a syn::Type,
+    /// Empty if the field is flattened.
+    name: String,
+    skip: bool,
+    unsaved: bool,
+}
+
+fn parse_fields(fields: &Fields) -> Result<Vec<Field<'_>>> {
+    let mut parsed = Vec::<Field<'_>>::new();
+    for (syntax, member) in fields.iter().zip(fields.members()) {
+        let name = match &member {
+            Member::Named(name) => name.unraw().to_string(),
+            Member::Unnamed(_) if fields.len() == 1 => String::new(),
+            Member::Unnamed(position) => position.index.to_string(),
+        };
+        let mut field = Field { member, ty: &syntax.ty, name, skip: false, unsaved: false };
+        for attribute in syntax.attrs.iter().filter(|attribute| attribute.path().is_ident("module")) {
+            attribute.parse_nested_meta(|option| {
+                match option.path.require_ident()?.to_string().as_str() {
+                    "skip" => field.skip = true,
+                    "unsaved" => field.unsaved = true,
+                    "flatten" => field.name.clear(),
+                    "rename" => field.name = option.value()?.parse::<LitStr>()?.value(),
+                    _ => return Err(option.error("expected `skip`, `rename`, `flatten` or `unsaved`")),
+                }
+                Ok(())
+            })?;
+        }
+        if !field.skip && !field.name.is_empty() && parsed.iter().any(|other| !other.skip && other.name == field.name) {
+            return Err(Error::new(syntax.span(), format!("two fields are named `{}`", field.name)));
+        }
+        parsed.push(field);
+    }
+    Ok(parsed)
+}
+
+/// The `match` arms that walk and that copy the struct or variant `path`.
+fn arms(path: &TokenStream, fields: &[Field<'_>]) -> (TokenStream, TokenStream) {
+    let members: Vec<_> = fields.iter().map(|field| &field.member).collect();
+    let bindings: Vec<_> = (0..fields.len()).map(|index| format_ident!("__field{index}")).collect();
+    let (mut walks, mut copies) = (Vec::new(), Vec::new());
+    for (Field { ty, name, skip, unsaved, .. }, binding) in fields.iter().zip(&bindings) {
+        // The field's span makes the compiler point at the field that lacks a trait.
+        if *skip {
+            copies.push(quote_spanned!(ty.span()=> <#ty as ::core::clone::Clone>::clone(#binding)));
+        } else {
+            let method = format_ident!("{}", if *unsaved { "unsaved_field" } else { "field" });
+            walks.push(quote_spanned!(ty.span()=> __walk.#method::<#ty>(#name, #binding);));
+            copies.push(
+                quote_spanned!(ty.span()=> <#ty as ::tapegrad::__derive::Module>::copy_members(#binding, __copies)?),
+            );
+        }
+    }
+    let pattern = quote!(#path { #(#members: #bindings),* });
+    (quote!(#pattern => { #(#walks)* }), quote!(#pattern => #path { #(#members: #copies),* },))
+}
+
+fn expand(input: DeriveInput) -> Result<TokenStream> {
+    let variants = match &input.data {
+        Data::Struct(data) => vec![(quote!(Self), &data.fields)],
+        Data::Enum(data) => {
+            data.variants.iter().map(|syn::Variant { ident, fields, .. }| (quote!(Self::#ident), fields)).collect()
+        }
+        Data::Union(_) => return Err(Error::new(input.ident.span(), "a union cannot be a module")),
+    };
+    let mut generics = input.generics.clone();
+    let (mut walks, mut copies) = (Vec::new(), Vec::new());
+    for (path, fields) in variants {
+        let fields = parse_fields(fields)?;
+        // Only generic types get bounds: on others they would turn a recursive type into an endless proof.
+        for Field { ty, skip, .. } in fields.iter().filter(|_| input.generics.type_params().next().is_some()) {
+            let bound = if *skip { quote!(::core::clone::Clone) } else { quote!(::tapegrad::__derive::Module) };
+            generics.make_where_clause().predicates.push(parse_quote!(#ty: #bound));
+        }
+        let (walk, copy) = arms(&path, &fields);
+        walks.push(walk);
+        copies.push(copy);
+    }
+    let (name, label) = (&input.ident, input.ident.unraw().to_string());
+    let (impl_generics, type_generics, where_clause) = generics.split_for_impl();
+    Ok(quote! {
+        #[automatically_derived]
+        impl #impl_generics ::tapegrad::__derive::Module for #name #type_generics #where_clause {
+            fn walk_members(&self, __walk: &mut ::tapegrad::__derive::Walk<'_>) {
+                __walk.announce(#label);
+                match self { #(#walks)* }
+            }
+
+            fn copy_members(&self, __copies: &mut ::tapegrad::__derive::Copies) -> ::tapegrad::__derive::Result<Self> {
+                ::core::result::Result::Ok(match self { #(#copies)* })
+            }
+        }
+    })
+}

@@ -1,0 +1,147 @@
+//! First values for weights, as in `torch.nn.init`. Each function fills a tensor in place:
+//! `layer.weight.update(nn::init::xavier_uniform_)`.
+//!
+//! Plain draws and constants are methods of `Tensor`: `uniform_`, `normal_`, `fill_` and `zero_`.
+
+use std::f64::consts::SQRT_2;
+
+use tapegrad_tensor::{DType, Result, Tensor, bail, ensure, options};
+
+/// The function that follows a layer, which decides how large its weights should be.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Nonlinearity {
+    /// None.
+    Linear,
+    /// The logistic function.
+    Sigmoid,
+    /// The hyperbolic tangent.
+    Tanh,
+    /// ReLU.
+    Relu,
+    /// Leaky ReLU with this negative slope.
+    LeakyRelu(f64),
+    /// SELU.
+    Selu,
+}
+
+/// The factor that keeps the variance of activations steady through a nonlinearity.
+pub fn calculate_gain(nonlinearity: Nonlinearity) -> f64 {
+    match nonlinearity {
+        Nonlinearity::Linear | Nonlinearity::Sigmoid => 1.0,
+        Nonlinearity::Tanh => 5.0 / 3.0,
+        Nonlinearity::Relu => SQRT_2,
+        Nonlinearity::LeakyRelu(slope) => SQRT_2 / slope.hypot(1.0),
+        Nonlinearity::Selu => 0.75,
+    }
+}
+
+/// Which pass keeps its variance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FanMode {
+    /// The forward pass.
+    FanIn,
+    /// The backward pass.
+    FanOut,
+}
+
+options! {
+    /// The options of the Xavier and orthogonal schemes.
+    GainOptions {
+        /// A factor on the weights, such as [`calculate_gain`] gives.
+        gain: f64 = 1.0,
+    }
+
+    /// The options of the Kaiming schemes.
+    KaimingOptions {
+        /// Which pass keeps its variance.
+        mode: FanMode = FanMode::FanIn,
+        /// The function that follows the layer.
+        nonlinearity: Nonlinearity = Nonlinearity::Relu,
+    }
+
+    /// The options of [`trunc_normal_with_`].
+    TruncNormalOptions {
+        /// The mean before truncation.
+        mean: f64 = 0.0,
+        /// The standard deviation before truncation.
+        std: f64 = 1.0,
+        /// The lowest value.
+        a: f64 = -2.0,
+        /// The highest value.
+        b: f64 = 2.0,
+    }
+}
+
+/// Declares a scheme, and its form with options.
+macro_rules! schemes {
+    ($($(#[$doc:meta])* $name:ident, $with:ident($options:ty) = $fill:expr;)*) => {$(
+        $(#[$doc])*
+        #[track_caller]
+        pub fn $name(weight: &mut Tensor) -> Result<()> {
+            $with(weight, |o| o)
+        }
+
+        #[doc = concat!("[`", stringify!($name), "`] with options.")]
+        #[track_caller]
+        pub fn $with(weight: &mut Tensor, options: impl FnOnce($options) -> $options) -> Result<()> {
+            let fill: fn(&mut Tensor, $options) -> Result<()> = $fill;
+            let caller = std::panic::Location::caller();
+            fill(weight, options(Default::default())).map_err(|error| error.blame(stringify!($name), caller))
+        }
+    )*};
+}
+
+schemes! {
+    /// Uniform, with the variance `2 / (fan_in + fan_out)`.
+    xavier_uniform_, xavier_uniform_with_(GainOptions) = |weight, o| uniform(weight, xavier(weight, o)?);
+    /// Normal, with the variance `2 / (fan_in + fan_out)`.
+    xavier_normal_, xavier_normal_with_(GainOptions) = |weight, o| weight.normal_(0.0, xavier(weight, o)?);
+    /// Uniform, with the variance `2 / fan_in`.
+    kaiming_uniform_, kaiming_uniform_with_(KaimingOptions) = |weight, o| uniform(weight, kaiming(weight, o)?);
+    /// Normal, with the variance `2 / fan_in`.
+    kaiming_normal_, kaiming_normal_with_(KaimingOptions) = |weight, o| weight.normal_(0.0, kaiming(weight, o)?);
+    /// Normal, but only between two bounds.
+    trunc_normal_, trunc_normal_with_(TruncNormalOptions) = truncated;
+}
+
+/// The identity matrix, as far as it fits.
+#[track_caller]
+pub fn eye_(weight: &mut Tensor) -> Result<()> {
+    let [rows, columns] = weight.dims()?;
+    weight.copy_(Tensor::eye_with(rows, |o| o.m(columns))?)
+}
+
+/// How many inputs each output sees, and the reverse.
+fn fans(weight: &Tensor) -> Result<(f64, f64)> {
+    let [outputs, inputs, kernel @ ..] = weight.shape() else {
+        bail!(Shape, "", "a weight needs at least 2 dimensions, but the shape is {:?}", weight.shape());
+    };
+    let field = kernel.iter().product::<usize>();
+    Ok(((inputs * field).max(1) as f64, (outputs * field).max(1) as f64))
+}
+
+fn xavier(weight: &Tensor, options: GainOptions) -> Result<f64> {
+    let (fan_in, fan_out) = fans(weight)?;
+    Ok(options.gain * (2.0 / (fan_in + fan_out)).sqrt())
+}
+
+fn kaiming(weight: &Tensor, options: KaimingOptions) -> Result<f64> {
+    let (fan_in, fan_out) = fans(weight)?;
+    Ok(calculate_gain(options.nonlinearity) / if options.mode == FanMode::FanIn { fan_in } else { fan_out }.sqrt())
+}
+
+fn uniform(weight: &mut Tensor, std: f64) -> Result<()> {
+    weight.uniform_(-std * 3f64.sqrt(), std * 3f64.sqrt())
+}
+
+/// Draws uniformly between the bounds' probabilities, and inverts the normal distribution there.
+fn truncated(weight: &mut Tensor, TruncNormalOptions { mean, std, a, b }: TruncNormalOptions) -> Result<()> {
+    ensure!(std > 0.0 && a < b, Argument, "", "expected std > 0 and a < b, but std is {std}, a is {a} and b is {b}");
+    // Probabilities near 0 are exact where those near 1 are not, so an upper tail is drawn as a lower one.
+    let scale = if a > mean { -std } else { std };
+    let [low, high] = Tensor::new([(a - mean) / scale, (b - mean) / scale])?.ndtr()?.unbind_array(0)?;
+    let draws = Tensor::rand_with(weight.shape(), |o| o.dtype(DType::F64))?;
+    weight.copy_(low.lerp(high, draws)?.ndtri()?.mul(scale)?.add(mean)?.clamp(a, b)?)
+}

@@ -1,0 +1,155 @@
+//! What a language model needs to go on from a position: rotary embeddings, and a cache of keys and values.
+
+use tapegrad_tensor::{DType, Result, Tensor, bail, ensure, options, s};
+
+use super::plain_constructor;
+use crate::{Forward, Module};
+
+options! {
+    /// The options of [`RotaryEmbedding`].
+    RotaryOptions {
+        /// The ratio of the fastest rotation to the slowest, roughly.
+        base: f64 = 10_000.0,
+        /// Whether neighbouring features are paired, as in GPT-J, and not the two halves, as in Llama.
+        interleaved: bool = false,
+    }
+}
+
+/// Rotates pairs of features of `[.., T, D]` by angles that grow with the position, so that the product of a query
+/// and a key depends only on their distance.
+#[derive(Clone, Debug, Module)]
+pub struct RotaryEmbedding {
+    dim: usize,
+    base: f64,
+    interleaved: bool,
+}
+
+impl RotaryEmbedding {
+    plain_constructor! {
+        /// Rotates the first `dim` features, an even number, and passes any others through.
+        (dim: usize)
+    }
+
+    /// [`new`](Self::new) with options.
+    #[track_caller]
+    pub fn new_with(dim: usize, options: impl FnOnce(RotaryOptions) -> RotaryOptions) -> Result<Self> {
+        let RotaryOptions { base, interleaved } = options(Default::default());
+        ensure!(
+            dim > 0 && dim.is_multiple_of(2),
+            Argument,
+            "RotaryEmbedding",
+            "dim must be even and positive, not {dim}"
+        );
+        ensure!(base > 0.0, Argument, "RotaryEmbedding", "the base must be positive, not {base}");
+        Ok(Self { dim, base, interleaved })
+    }
+
+    /// [`forward`](Forward::forward) for a sequence that starts at `position`, such as a cache's length.
+    #[track_caller]
+    pub fn forward_at(&self, x: &Tensor, position: usize) -> Result<Tensor> {
+        let (steps, features) = match *x.shape() {
+            [.., steps, features] if features >= self.dim && x.is_floating_point() => (steps, features),
+            _ => bail!(
+                Shape,
+                "RotaryEmbedding",
+                "expected floats [.., T, {} or more], not {} {:?}",
+                self.dim,
+                x.dtype(),
+                x.shape()
+            ),
+        };
+        // Angles are large, so they are reduced in f64 whatever the input's precision.
+        let count = |end: usize| Tensor::arange_with(end, |o| o.dtype(DType::F64).device(x.device()));
+        let speeds = count(self.dim / 2)?.mul(-2.0 * self.base.ln() / self.dim as f64)?.exp()?;
+        let angles = count(steps)?.add(position)?.outer(speeds)?;
+        let (cos, sin) = (angles.cos()?.to(x)?, angles.sin()?.to(x)?);
+
+        let (pairs, pair_dim) = if self.interleaved { ([-1, 2], -1) } else { ([2, -1], -2) };
+        let [a, b] = x.narrow(-1, 0, self.dim)?.unflatten(-1, pairs)?.unbind_array(pair_dim)?;
+        let turned = [a.mul(&cos)?.sub(b.mul(&sin)?)?, b.mul(&cos)?.add(a.mul(&sin)?)?];
+        let turned = Tensor::stack(turned, pair_dim)?.flatten(-2, -1)?;
+        if features == self.dim { Ok(turned) } else { Tensor::cat([turned, x.slice(-1, self.dim..)?], -1) }
+    }
+}
+
+impl Forward for RotaryEmbedding {
+    #[track_caller]
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        self.forward_at(x, 0)
+    }
+}
+
+/// The keys and values of one attention layer, `[.., T, D]`, for the positions decoded so far.
+///
+/// An append writes only the new positions, provided that the results of the last one have been dropped.
+#[derive(Clone, Debug, Default)]
+pub struct KvCache {
+    /// The keys and the values, with room to spare.
+    stores: Option<[Tensor; 2]>,
+    len: usize,
+}
+
+impl KvCache {
+    /// An empty cache. It takes its shape, dtype and device from what is first appended.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How many positions it holds.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it holds none.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Forgets all but the first `len` positions.
+    pub fn truncate(&mut self, len: usize) {
+        self.len = self.len.min(len);
+        self.stores.take_if(|_| len == 0);
+    }
+
+    /// Adds positions, and returns the keys and the values of all so far.
+    #[track_caller]
+    pub fn append(&mut self, keys: &Tensor, values: &Tensor) -> Result<(Tensor, Tensor)> {
+        let (added, start) = (keys.size(-2)?, self.len);
+        ensure!(
+            values.size(-2)? == added,
+            Shape,
+            "KvCache",
+            "the keys are {:?}, but the values {:?}",
+            keys.shape(),
+            values.shape()
+        );
+        let stores = match &mut self.stores {
+            Some(stores) => stores,
+            empty => empty.insert([keys.narrow(-2, 0, 0)?.zeros_like()?, values.narrow(-2, 0, 0)?.zeros_like()?]),
+        };
+        for (store, new) in stores.iter().zip([keys, values]) {
+            let fits = store.dtype() == new.dtype() && store.narrow(-2, 0, 0)?.is_same_size(&new.narrow(-2, 0, 0)?);
+            let held = store.narrow(-2, 0, start)?;
+            ensure!(
+                fits,
+                Shape,
+                "KvCache",
+                "cannot append {} {:?} to {} {:?}",
+                new.dtype(),
+                new.shape(),
+                held.dtype(),
+                held.shape()
+            );
+        }
+        let end = start + added;
+        for (store, new) in stores.iter_mut().zip([keys, values]) {
+            // Doubling keeps the copies to a constant share of the writes.
+            if store.size(-2)? < end {
+                *store = store.narrow(-2, 0, start)?.pad([0, 0, 0, 2 * end - start])?;
+            }
+            store.set(s![Ellipsis, start..end, ..], new)?;
+        }
+        self.len = end;
+        Ok((stores[0].narrow(-2, 0, end)?, stores[1].narrow(-2, 0, end)?))
+    }
+}

@@ -1,0 +1,92 @@
+//! Low-rank adaptation.
+
+use tapegrad_autograd::no_grad;
+use tapegrad_tensor::{Result, Tensor, ensure, options};
+
+use super::plain_constructor;
+use crate::{Apply, Dropout, Forward, Linear, Module, build_with, new_param};
+
+options! {
+    /// The options of [`Lora`].
+    LoraOptions {
+        /// The adapter's output is scaled by `alpha / rank`. By default that is 1.
+        alpha: Option<f64>,
+        /// The dropout on the adapter's input.
+        dropout: f64 = 0.0,
+    }
+}
+
+/// A frozen layer plus a trained low-rank correction, which starts as zero.
+///
+/// The layer's parameters keep their names, so its checkpoints still load, leniently; the adapter's are
+/// `lora_A.weight` and `lora_B.weight`.
+#[derive(Clone, Debug, Module)]
+pub struct Lora<L = Linear> {
+    /// The frozen layer.
+    #[module(flatten)]
+    pub base: L,
+    /// From the input down to the rank.
+    #[module(rename = "lora_A")]
+    pub down: Linear,
+    /// From the rank up to the output.
+    #[module(rename = "lora_B")]
+    pub up: Linear,
+    dropout: Dropout,
+    scale: f64,
+}
+
+impl Lora {
+    plain_constructor! {
+        /// Freezes a linear layer, and adds an adapter of its dtype and device.
+        (base: Linear, rank: usize)
+    }
+
+    /// [`new`](Self::new) with options.
+    #[track_caller]
+    pub fn new_with(base: Linear, rank: usize, options: impl FnOnce(LoraOptions) -> LoraOptions) -> Result<Self> {
+        let weight = base.weight.tensor()?;
+        let [outputs, inputs] = weight.dims()?;
+        build_with(
+            |o| o.device(weight.device()).dtype(weight.dtype()),
+            || Self::around(base, inputs, outputs, rank, options),
+        )
+    }
+
+    /// A plain layer that computes the same, at the cost of one product.
+    #[track_caller]
+    pub fn merge(&self) -> Result<Linear> {
+        let merged = self.base.copy()?;
+        let correction = no_grad(|| self.up.weight.tensor()?.matmul(&self.down.weight)?.mul(self.scale))?;
+        merged.weight.update(|weight| weight.add_(correction))?;
+        merged.unfreeze();
+        Ok(merged)
+    }
+}
+
+impl<L: Module> Lora<L> {
+    /// Freezes any layer from `in_features` to `out_features`, such as a quantized one, and adds an adapter.
+    #[track_caller]
+    pub fn around(
+        base: L,
+        in_features: usize,
+        out_features: usize,
+        rank: usize,
+        options: impl FnOnce(LoraOptions) -> LoraOptions,
+    ) -> Result<Self> {
+        ensure!(rank > 0, Argument, "Lora", "the rank must be at least 1");
+        let options = options(Default::default());
+        // A checkpoint of the base will not hold the adapter, so it is initialised whatever the caller's setting.
+        let down = build_with(|o| o.init(true), || Linear::new_with(in_features, rank, |o| o.bias(false)))?;
+        let up = Linear::from_params(new_param([out_features, rank], Tensor::zero_)?, None);
+        let (dropout, scale) = (Dropout::new(options.dropout)?, options.alpha.map_or(1.0, |alpha| alpha / rank as f64));
+        base.freeze();
+        Ok(Self { base, down, up, dropout, scale })
+    }
+}
+
+impl<L: Forward> Forward for Lora<L> {
+    #[track_caller]
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        self.base.forward(x)?.add(x.apply(&self.dropout)?.apply(&self.down)?.mul(self.scale)?.apply(&self.up)?)
+    }
+}

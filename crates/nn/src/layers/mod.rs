@@ -1,0 +1,42 @@
+//! The layers, one family per file.
+
+mod attention;
+mod conv;
+mod decoding;
+mod dropout;
+mod embedding;
+mod linear;
+mod lora;
+mod norm;
+mod recurrent;
+mod recurrent_cell;
+mod sequential;
+mod stateless;
+mod transformer;
+
+pub use attention::*;
+pub use conv::*;
+pub use decoding::*;
+pub use dropout::*;
+pub use embedding::*;
+pub use linear::*;
+pub use lora::*;
+pub use norm::*;
+pub use recurrent::*;
+pub use recurrent_cell::*;
+pub use sequential::*;
+pub use stateless::*;
+pub use transformer::*;
+
+/// Declares a layer's `new`, which is its `new_with` without options.
+macro_rules! plain_constructor {
+    ($(#[$doc:meta])* ($($argument:ident: $type:ty),*)) => {
+        $(#[$doc])*
+        #[track_caller]
+        pub fn new($($argument: $type),*) -> tapegrad_tensor::Result<Self> {
+            Self::new_with($($argument,)* |o| o)
+        }
+    };
+}
+
+use plain_constructor;

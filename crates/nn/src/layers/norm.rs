@@ -1,0 +1,294 @@
+//! Normalisation layers.
+
+use tapegrad_autograd::{Buffer, Param};
+use tapegrad_tensor::{Result, Shape, Tensor, ensure, options};
+
+use super::plain_constructor;
+use crate::build::constant_param;
+use crate::{Forward, Mode, Module, new_buffer};
+
+options! {
+    /// The options of the batch and instance norms.
+    BatchNormOptions {
+        /// What is added to the variance.
+        eps: f64 = 1e-5,
+        /// The weight of each new batch in the running statistics. `None` weighs all batches alike.
+        momentum: Option<f64> = 0.1,
+        /// Whether there is a weight and a bias. By default a batch norm has them, and an instance norm does not.
+        affine: Option<bool>,
+        /// Whether running statistics are kept, for use in evaluation. By default only a batch norm keeps them.
+        track_running_stats: Option<bool>,
+    }
+
+    /// The options of [`GroupNorm`].
+    GroupNormOptions {
+        /// What is added to the variance.
+        eps: f64 = 1e-5,
+        /// Whether there is a weight and a bias.
+        affine: bool = true,
+    }
+
+    /// The options of [`LayerNorm`].
+    LayerNormOptions {
+        /// What is added to the variance.
+        eps: f64 = 1e-5,
+        /// Whether there is a weight.
+        elementwise_affine: bool = true,
+        /// Whether there is a bias beside the weight.
+        bias: bool = true,
+    }
+
+    /// The options of [`RMSNorm`].
+    RMSNormOptions {
+        /// What is added to the mean square. By default it is the precision of the dtype.
+        eps: Option<f64>,
+        /// Whether there is a weight.
+        elementwise_affine: bool = true,
+    }
+}
+
+/// The running statistics of a batch or instance norm.
+#[derive(Clone, Debug, Module)]
+#[non_exhaustive]
+pub struct RunningStats {
+    /// The mean of each channel.
+    pub running_mean: Buffer,
+    /// The unbiased variance of each channel.
+    pub running_var: Buffer,
+    /// How many batches have been seen, as an i64.
+    pub num_batches_tracked: Buffer,
+}
+
+impl RunningStats {
+    fn new(channels: usize) -> Result<Self> {
+        Ok(Self {
+            running_mean: new_buffer(Tensor::zeros(channels)?)?,
+            running_var: new_buffer(Tensor::ones(channels)?)?,
+            num_batches_tracked: new_buffer(Tensor::new(0i64)?)?,
+        })
+    }
+
+    /// Takes in the statistics that a training batch has led to.
+    fn store(&self, mean: Tensor, var: Tensor, batches: i64) -> Result<()> {
+        self.running_mean.update(|old| old.assign(mean))?;
+        self.running_var.update(|old| old.assign(var))?;
+        self.num_batches_tracked.update(|count| count.add_(batches))
+    }
+}
+
+macro_rules! running_norms {
+    ($(#[$doc:meta] $name:ident, $ranks:expr, $is_batch:literal;)*) => {$(
+        #[$doc]
+        #[derive(Clone, Debug, Module)]
+        pub struct $name {
+            /// The scale of each channel.
+            pub weight: Option<Param>,
+            /// The shift of each channel.
+            pub bias: Option<Param>,
+            /// What stands in for the input's own statistics in evaluation.
+            #[module(flatten)]
+            pub stats: Option<RunningStats>,
+            mode: Mode,
+            eps: f64,
+            momentum: Option<f64>,
+        }
+
+        impl $name {
+            plain_constructor! {
+                /// A layer for inputs of `num_features` channels.
+                (num_features: usize)
+            }
+
+            /// [`new`](Self::new) with options.
+            #[track_caller]
+            pub fn new_with(num_features: usize, options: impl FnOnce(BatchNormOptions) -> BatchNormOptions) -> Result<Self> {
+                let BatchNormOptions { eps, momentum, affine, track_running_stats } = options(Default::default());
+                let (affine, tracks) = (affine.unwrap_or($is_batch), track_running_stats.unwrap_or($is_batch));
+                let (weight, bias) = (constant_param(affine, num_features, 1.0)?, constant_param(affine, num_features, 0.0)?);
+                let stats = tracks.then(|| RunningStats::new(num_features)).transpose()?;
+                Ok(Self { weight, bias, stats, mode: Mode::new(), eps, momentum })
+            }
+        }
+
+        impl Forward for $name {
+            #[track_caller]
+            fn forward(&self, x: &Tensor) -> Result<Tensor> {
+                let Self { weight, bias, stats, mode, eps, momentum } = self;
+                let norm = Running { weight, bias, stats, training: mode.is_training(), eps: *eps, momentum: *momentum };
+                let ranks = $ranks;
+                ensure!(ranks.contains(&x.dim()), Shape, stringify!($name), "expected {ranks:?} dimensions, but the shape is {:?}", x.shape());
+                if $is_batch {
+                    norm.forward(x, true)
+                } else if x.dim() == ranks[0] {
+                    norm.forward(&x.unsqueeze(0)?, false)?.squeeze(0)
+                } else {
+                    norm.forward(x, false)
+                }
+            }
+        }
+    )*};
+}
+
+running_norms! {
+    /// Normalises each channel of `[N, C]` or `[N, C, L]` over the batch.
+    BatchNorm1d, [2, 3], true;
+    /// Normalises each channel of `[N, C, H, W]` over the batch.
+    BatchNorm2d, [4], true;
+    /// Normalises each channel of `[N, C, D, H, W]` over the batch.
+    BatchNorm3d, [5], true;
+    /// Normalises each channel of each sample of `[N, C, L]` or `[C, L]`.
+    InstanceNorm1d, [2, 3], false;
+    /// Normalises each channel of each sample of `[N, C, H, W]` or `[C, H, W]`.
+    InstanceNorm2d, [3, 4], false;
+    /// Normalises each channel of each sample of `[N, C, D, H, W]` or `[C, D, H, W]`.
+    InstanceNorm3d, [4, 5], false;
+}
+
+/// The fields that the batch and instance norms have in common.
+#[derive(Clone, Copy)]
+struct Running<'a> {
+    weight: &'a Option<Param>,
+    bias: &'a Option<Param>,
+    stats: &'a Option<RunningStats>,
+    training: bool,
+    eps: f64,
+    momentum: Option<f64>,
+}
+
+impl Running<'_> {
+    #[track_caller]
+    fn forward(&self, x: &Tensor, over_batch: bool) -> Result<Tensor> {
+        let (mut mean, mut var, mut momentum) = (None, None, self.momentum.unwrap_or(0.0));
+        if let Some(stats) = self.stats {
+            (mean, var) = (Some(stats.running_mean.tensor()?), Some(stats.running_var.tensor()?));
+            if over_batch && self.training && self.momentum.is_none() {
+                momentum = (stats.num_batches_tracked.tensor()?.item::<f64>()? + 1.0).recip();
+            }
+        }
+        let (Self { weight, bias, eps, .. }, own) = (*self, self.training || self.stats.is_none());
+        let y = if over_batch {
+            x.batch_norm_with(mean.as_mut(), var.as_mut(), |o| {
+                o.weight(weight).bias(bias).training(own).momentum(momentum).eps(eps)
+            })?
+        } else {
+            x.instance_norm_with(mean.as_mut(), var.as_mut(), |o| {
+                o.weight(weight).bias(bias).use_input_stats(own).momentum(momentum).eps(eps)
+            })?
+        };
+        if let (true, Some(stats), Some(mean), Some(var)) = (self.training, self.stats, mean, var) {
+            // As in PyTorch, an instance norm has the count but leaves it at zero.
+            stats.store(mean, var, over_batch.into())?;
+        }
+        Ok(y)
+    }
+}
+
+/// Normalises each group of channels of each sample of `[N, C, ..]`.
+#[derive(Clone, Debug, Module)]
+pub struct GroupNorm {
+    /// The scale of each channel.
+    pub weight: Option<Param>,
+    /// The shift of each channel.
+    pub bias: Option<Param>,
+    groups: usize,
+    eps: f64,
+}
+
+impl GroupNorm {
+    plain_constructor! {
+        /// A layer whose `num_channels` are split evenly into `num_groups`.
+        (num_groups: usize, num_channels: usize)
+    }
+
+    /// [`new`](Self::new) with options.
+    #[track_caller]
+    pub fn new_with(
+        num_groups: usize,
+        num_channels: usize,
+        options: impl FnOnce(GroupNormOptions) -> GroupNormOptions,
+    ) -> Result<Self> {
+        let GroupNormOptions { eps, affine } = options(Default::default());
+        let divides = num_groups > 0 && num_channels.is_multiple_of(num_groups);
+        ensure!(divides, Argument, "GroupNorm", "{num_groups} groups do not divide {num_channels} channels");
+        let (weight, bias) = (constant_param(affine, num_channels, 1.0)?, constant_param(affine, num_channels, 0.0)?);
+        Ok(Self { weight, bias, groups: num_groups, eps })
+    }
+}
+
+impl Forward for GroupNorm {
+    #[track_caller]
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        x.group_norm_with(self.groups, |o| o.weight(&self.weight).bias(&self.bias).eps(self.eps))
+    }
+}
+
+/// Normalises over the last dimensions.
+#[derive(Clone, Debug, Module)]
+pub struct LayerNorm {
+    /// The scale of each element.
+    pub weight: Option<Param>,
+    /// The shift of each element.
+    pub bias: Option<Param>,
+    shape: Vec<usize>,
+    eps: f64,
+}
+
+impl LayerNorm {
+    plain_constructor! {
+        /// A layer for inputs whose shape ends in `normalized_shape`.
+        (normalized_shape: impl Shape)
+    }
+
+    /// [`new`](Self::new) with options.
+    #[track_caller]
+    pub fn new_with(
+        normalized_shape: impl Shape,
+        options: impl FnOnce(LayerNormOptions) -> LayerNormOptions,
+    ) -> Result<Self> {
+        let LayerNormOptions { eps, elementwise_affine, bias } = options(Default::default());
+        let shape = normalized_shape.to_sizes("LayerNorm")?.to_vec();
+        let weight = constant_param(elementwise_affine, &shape, 1.0)?;
+        Ok(Self { weight, bias: constant_param(elementwise_affine && bias, &shape, 0.0)?, shape, eps })
+    }
+}
+
+impl Forward for LayerNorm {
+    #[track_caller]
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        x.layer_norm_with(&self.shape, |o| o.weight(&self.weight).bias(&self.bias).eps(self.eps))
+    }
+}
+
+/// Divides by the root mean square over the last dimensions.
+#[derive(Clone, Debug, Module)]
+pub struct RMSNorm {
+    /// The scale of each element.
+    pub weight: Option<Param>,
+    shape: Vec<usize>,
+    eps: Option<f64>,
+}
+
+impl RMSNorm {
+    plain_constructor! {
+        /// A layer for inputs whose shape ends in `normalized_shape`.
+        (normalized_shape: impl Shape)
+    }
+
+    /// [`new`](Self::new) with options.
+    #[track_caller]
+    pub fn new_with(
+        normalized_shape: impl Shape,
+        options: impl FnOnce(RMSNormOptions) -> RMSNormOptions,
+    ) -> Result<Self> {
+        let RMSNormOptions { eps, elementwise_affine } = options(Default::default());
+        let shape = normalized_shape.to_sizes("RMSNorm")?.to_vec();
+        Ok(Self { weight: constant_param(elementwise_affine, &shape, 1.0)?, shape, eps })
+    }
+}
+
+impl Forward for RMSNorm {
+    #[track_caller]
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        x.rms_norm_with(&self.shape, |o| o.weight(&self.weight).eps(self.eps))
+    }
+}

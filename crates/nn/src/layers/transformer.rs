@@ -1,0 +1,343 @@
+//! The layers of the original Transformer.
+
+use tapegrad_tensor::seam::OptionalTensor;
+use tapegrad_tensor::{Result, Tensor, options};
+
+use super::plain_constructor;
+use crate::{Apply, Dropout, Forward, Lambda, LayerNorm, Linear, Module, MultiheadAttention, init};
+
+options! {
+    /// The options of the Transformer layers.
+    TransformerOptions {
+        /// The hidden size of the feed-forward network.
+        dim_feedforward: usize = 2048,
+        /// The dropout on the attention weights, the hidden features and each block's output.
+        dropout: f64 = 0.1,
+        /// The nonlinearity of the feed-forward network.
+        activation: Lambda = Lambda::new(Tensor::relu),
+        /// What the layer norms add to the variance.
+        layer_norm_eps: f64 = 1e-5,
+        /// Whether inputs and output are `[N, L, E]`, and not `[L, N, E]`.
+        batch_first: bool = false,
+        /// Whether each block's input is normalised, and not its sum with that input.
+        norm_first: bool = false,
+        /// Whether the linear layers and the norms have biases.
+        bias: bool = true,
+    }
+
+    /// The masks of an encoder. Their meaning is that of [`AttendOptions`](crate::AttendOptions).
+    EncoderMasks {
+        /// The positions that each position may not see.
+        src_mask: OptionalTensor,
+        /// The positions that are padding.
+        src_key_padding_mask: OptionalTensor,
+        /// Whether each position sees only those up to itself.
+        is_causal: bool = false,
+    }
+
+    /// The masks of a decoder. Their meaning is that of [`AttendOptions`](crate::AttendOptions).
+    DecoderMasks {
+        /// The target positions that each target position may not see.
+        tgt_mask: OptionalTensor,
+        /// The memory positions that each target position may not see.
+        memory_mask: OptionalTensor,
+        /// The target positions that are padding.
+        tgt_key_padding_mask: OptionalTensor,
+        /// The memory positions that are padding.
+        memory_key_padding_mask: OptionalTensor,
+        /// Whether each target position sees only the targets up to itself.
+        tgt_is_causal: bool = false,
+        /// Whether each target position sees only the memory up to its own position.
+        memory_is_causal: bool = false,
+    }
+}
+
+impl TransformerOptions {
+    #[track_caller]
+    fn attention(&self, width: usize, heads: usize) -> Result<MultiheadAttention> {
+        MultiheadAttention::new_with(width, heads, |o| {
+            o.dropout(self.dropout).bias(self.bias).batch_first(self.batch_first)
+        })
+    }
+
+    #[track_caller]
+    fn norm(&self, width: usize) -> Result<LayerNorm> {
+        LayerNorm::new_with(width, |o| o.eps(self.layer_norm_eps).bias(self.bias))
+    }
+}
+
+/// What encoder and decoder layers share: the feed-forward network, and the way that a block joins its input.
+#[derive(Clone, Debug, Module)]
+struct Blocks {
+    linear1: Linear,
+    linear2: Linear,
+    activation: Lambda,
+    dropout: Dropout,
+    norm_first: bool,
+}
+
+impl Blocks {
+    #[track_caller]
+    fn new(width: usize, options: &TransformerOptions) -> Result<Self> {
+        Ok(Self {
+            linear1: Linear::new_with(width, options.dim_feedforward, |o| o.bias(options.bias))?,
+            linear2: Linear::new_with(options.dim_feedforward, width, |o| o.bias(options.bias))?,
+            activation: options.activation.clone(),
+            dropout: Dropout::new(options.dropout)?,
+            norm_first: options.norm_first,
+        })
+    }
+
+    #[track_caller]
+    fn residual(&self, x: &Tensor, norm: &LayerNorm, block: &dyn Fn(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+        let caller = std::panic::Location::caller();
+        let input = if self.norm_first { x.apply(norm)? } else { x.clone() };
+        let sum = x.add(block(&input).map_err(|error| error.blame("forward", caller))?.apply(&self.dropout)?)?;
+        if self.norm_first { Ok(sum) } else { sum.apply(norm) }
+    }
+
+    #[track_caller]
+    fn feed_forward(&self, x: &Tensor, norm: &LayerNorm) -> Result<Tensor> {
+        self.residual(x, norm, &|x| {
+            x.apply(&self.linear1)?.apply(&self.activation)?.apply(&self.dropout)?.apply(&self.linear2)
+        })
+    }
+}
+
+fn attend(
+    layer: &MultiheadAttention,
+    x: &Tensor,
+    memory: &Tensor,
+    masks: [&OptionalTensor; 2],
+    causal: bool,
+) -> Result<Tensor> {
+    let [mask, padding] = masks.map(Clone::clone);
+    Ok(layer.forward_with(x, memory, memory, |o| o.attn_mask(mask).key_padding_mask(padding).is_causal(causal))?.output)
+}
+
+/// Self-attention and a feed-forward network, each with a residual connection and a norm.
+#[derive(Clone, Debug, Module)]
+pub struct TransformerEncoderLayer {
+    self_attn: MultiheadAttention,
+    #[module(flatten)]
+    blocks: Blocks,
+    norm1: LayerNorm,
+    norm2: LayerNorm,
+}
+
+impl TransformerEncoderLayer {
+    plain_constructor! {
+        /// A layer of `d_model` features and `nhead` heads.
+        (d_model: usize, nhead: usize)
+    }
+
+    /// [`new`](Self::new) with options.
+    #[track_caller]
+    pub fn new_with(
+        d_model: usize,
+        nhead: usize,
+        options: impl FnOnce(TransformerOptions) -> TransformerOptions,
+    ) -> Result<Self> {
+        let options = options(Default::default());
+        let (self_attn, blocks) = (options.attention(d_model, nhead)?, Blocks::new(d_model, &options)?);
+        Ok(Self { self_attn, blocks, norm1: options.norm(d_model)?, norm2: options.norm(d_model)? })
+    }
+
+    /// [`forward`](Forward::forward) with masks.
+    #[track_caller]
+    pub fn forward_with(&self, src: &Tensor, masks: impl FnOnce(EncoderMasks) -> EncoderMasks) -> Result<Tensor> {
+        let EncoderMasks { src_mask, src_key_padding_mask, is_causal } = &masks(Default::default());
+        let attention = |x: &Tensor| attend(&self.self_attn, x, x, [src_mask, src_key_padding_mask], *is_causal);
+        self.blocks.feed_forward(&self.blocks.residual(src, &self.norm1, &attention)?, &self.norm2)
+    }
+}
+
+impl Forward for TransformerEncoderLayer {
+    #[track_caller]
+    fn forward(&self, src: &Tensor) -> Result<Tensor> {
+        self.forward_with(src, |o| o)
+    }
+}
+
+/// Self-attention, attention to an encoder's output, and a feed-forward network.
+#[derive(Clone, Debug, Module)]
+pub struct TransformerDecoderLayer {
+    self_attn: MultiheadAttention,
+    multihead_attn: MultiheadAttention,
+    #[module(flatten)]
+    blocks: Blocks,
+    norm1: LayerNorm,
+    norm2: LayerNorm,
+    norm3: LayerNorm,
+}
+
+impl TransformerDecoderLayer {
+    plain_constructor! {
+        /// A layer of `d_model` features and `nhead` heads.
+        (d_model: usize, nhead: usize)
+    }
+
+    /// [`new`](Self::new) with options.
+    #[track_caller]
+    pub fn new_with(
+        d_model: usize,
+        nhead: usize,
+        options: impl FnOnce(TransformerOptions) -> TransformerOptions,
+    ) -> Result<Self> {
+        let options = options(Default::default());
+        Ok(Self {
+            self_attn: options.attention(d_model, nhead)?,
+            multihead_attn: options.attention(d_model, nhead)?,
+            blocks: Blocks::new(d_model, &options)?,
+            norm1: options.norm(d_model)?,
+            norm2: options.norm(d_model)?,
+            norm3: options.norm(d_model)?,
+        })
+    }
+
+    /// Decodes `tgt` against an encoder's output, without masks.
+    #[track_caller]
+    pub fn forward(&self, tgt: &Tensor, memory: &Tensor) -> Result<Tensor> {
+        self.forward_with(tgt, memory, |o| o)
+    }
+
+    /// [`forward`](Self::forward) with masks.
+    #[track_caller]
+    pub fn forward_with(
+        &self,
+        tgt: &Tensor,
+        memory: &Tensor,
+        masks: impl FnOnce(DecoderMasks) -> DecoderMasks,
+    ) -> Result<Tensor> {
+        let m = masks(Default::default());
+        let own = |x: &Tensor| attend(&self.self_attn, x, x, [&m.tgt_mask, &m.tgt_key_padding_mask], m.tgt_is_causal);
+        let cross = |x: &Tensor| {
+            attend(&self.multihead_attn, x, memory, [&m.memory_mask, &m.memory_key_padding_mask], m.memory_is_causal)
+        };
+        let x = self.blocks.residual(&self.blocks.residual(tgt, &self.norm1, &own)?, &self.norm2, &cross)?;
+        self.blocks.feed_forward(&x, &self.norm3)
+    }
+}
+
+macro_rules! stacks {
+    ($($(#[$doc:meta])* $name:ident of $layer:ident;)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, Module)]
+        #[non_exhaustive]
+        pub struct $name {
+            /// The layers, in order.
+            pub layers: Vec<$layer>,
+            /// A norm after the last layer. There is none at first.
+            pub norm: Option<LayerNorm>,
+        }
+
+        impl $name {
+            /// A stack of copies of `layer`, which all start with its weights, as in PyTorch.
+            pub fn new(layer: &$layer, num_layers: usize) -> Result<Self> {
+                Ok(Self { layers: (0..num_layers).map(|_| layer.copy()).collect::<Result<_>>()?, norm: None })
+            }
+        }
+    )*};
+}
+
+stacks! {
+    /// A stack of encoder layers.
+    TransformerEncoder of TransformerEncoderLayer;
+    /// A stack of decoder layers.
+    TransformerDecoder of TransformerDecoderLayer;
+}
+
+impl TransformerEncoder {
+    /// [`forward`](Forward::forward) with masks.
+    #[track_caller]
+    pub fn forward_with(&self, src: &Tensor, masks: impl FnOnce(EncoderMasks) -> EncoderMasks) -> Result<Tensor> {
+        let (masks, mut x) = (masks(Default::default()), src.clone());
+        for layer in &self.layers {
+            x = layer.forward_with(&x, |_| masks.clone())?;
+        }
+        x.apply(&self.norm)
+    }
+}
+
+impl Forward for TransformerEncoder {
+    #[track_caller]
+    fn forward(&self, src: &Tensor) -> Result<Tensor> {
+        self.forward_with(src, |o| o)
+    }
+}
+
+impl TransformerDecoder {
+    /// Decodes `tgt` against an encoder's output, without masks.
+    #[track_caller]
+    pub fn forward(&self, tgt: &Tensor, memory: &Tensor) -> Result<Tensor> {
+        self.forward_with(tgt, memory, |o| o)
+    }
+
+    /// [`forward`](Self::forward) with masks.
+    #[track_caller]
+    pub fn forward_with(
+        &self,
+        tgt: &Tensor,
+        memory: &Tensor,
+        masks: impl FnOnce(DecoderMasks) -> DecoderMasks,
+    ) -> Result<Tensor> {
+        let (masks, mut x) = (masks(Default::default()), tgt.clone());
+        for layer in &self.layers {
+            x = layer.forward_with(&x, memory, |_| masks.clone())?;
+        }
+        x.apply(&self.norm)
+    }
+}
+
+/// An encoder and a decoder, each ending in a norm. For masks, call their `forward_with`.
+#[derive(Clone, Debug, Module)]
+#[non_exhaustive]
+pub struct Transformer {
+    /// The encoder.
+    pub encoder: TransformerEncoder,
+    /// The decoder.
+    pub decoder: TransformerDecoder,
+}
+
+impl Transformer {
+    plain_constructor! {
+        /// A model of `d_model` features and `nhead` heads, whose matrices are Xavier-uniform.
+        (d_model: usize, nhead: usize, num_encoder_layers: usize, num_decoder_layers: usize)
+    }
+
+    /// [`new`](Self::new) with options.
+    #[track_caller]
+    pub fn new_with(
+        d_model: usize,
+        nhead: usize,
+        num_encoder_layers: usize,
+        num_decoder_layers: usize,
+        options: impl FnOnce(TransformerOptions) -> TransformerOptions,
+    ) -> Result<Self> {
+        let options = options(Default::default());
+        let (encoding, decoding) = (
+            TransformerEncoderLayer::new_with(d_model, nhead, |_| options.clone())?,
+            TransformerDecoderLayer::new_with(d_model, nhead, |_| options.clone())?,
+        );
+        let model = Self {
+            encoder: TransformerEncoder {
+                norm: Some(options.norm(d_model)?),
+                ..TransformerEncoder::new(&encoding, num_encoder_layers)?
+            },
+            decoder: TransformerDecoder {
+                norm: Some(options.norm(d_model)?),
+                ..TransformerDecoder::new(&decoding, num_decoder_layers)?
+            },
+        };
+        for param in model.parameters() {
+            param.update(|values| if values.dim() > 1 { init::xavier_uniform_(values) } else { Ok(()) })?;
+        }
+        Ok(model)
+    }
+
+    /// Encodes `src`, and decodes `tgt` against it, without masks.
+    #[track_caller]
+    pub fn forward(&self, src: &Tensor, tgt: &Tensor) -> Result<Tensor> {
+        self.decoder.forward(tgt, &src.apply(&self.encoder)?)
+    }
+}

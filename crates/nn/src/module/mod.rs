@@ -1,0 +1,165 @@
+//! The parameter tree.
+
+mod containers;
+mod state;
+mod summary;
+mod walk;
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use tapegrad_autograd::{Buffer, Gradients, Param};
+use tapegrad_tensor::{Destination, Result, Tree};
+
+pub use state::{LoadOptions, LoadReport};
+pub use walk::{Copies, Member, Mode, Walk};
+
+/// A tree of parameters and buffers. Implement it with [`#[derive(Module)]`](macro@crate::Module).
+///
+/// It says nothing of how a model computes: that is [`Forward`](crate::Forward), or a method of your own.
+/// A `Param` that is reached by several paths is *tied*: it is listed once, under its first path, and stays tied.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a `Module`",
+    note = "derive `Module` for it, or mark the field `#[module(skip)]`; a `Tensor` belongs in a `Param` or a `Buffer`"
+)]
+pub trait Module {
+    #[doc(hidden)]
+    fn walk_members(&self, walk: &mut Walk<'_>);
+
+    #[doc(hidden)]
+    fn copy_members(&self, copies: &mut Copies) -> Result<Self>
+    where
+        Self: Sized;
+
+    /// Shows `visitor` each module, parameter, buffer and mode with its dotted path, parents first and in the order
+    /// of declaration. A tied one is shown under each of its paths.
+    fn visit(&self, visitor: &mut dyn FnMut(&str, Member<'_>)) {
+        self.walk_members(&mut Walk::new(&mut |path, member, _| visitor(path, member)));
+    }
+
+    /// The parameters, frozen ones too, for an optimizer.
+    fn parameters(&self) -> Vec<Param> {
+        self.named_parameters().into_iter().map(|(_, param)| param).collect()
+    }
+
+    /// The parameters with their paths.
+    fn named_parameters(&self) -> Vec<(String, Param)> {
+        let (mut seen, mut found) = (HashSet::new(), Vec::new());
+        self.visit(&mut |path, member| match member {
+            Member::Param(param) if seen.insert(param.id()) => found.push((path.to_owned(), param.clone())),
+            _ => {}
+        });
+        found
+    }
+
+    /// The buffers with their paths.
+    fn named_buffers(&self) -> Vec<(String, Buffer)> {
+        let (mut seen, mut found) = (HashSet::new(), Vec::new());
+        self.visit(&mut |path, member| match member {
+            Member::Buffer(buffer) if seen.insert(buffer.id()) => found.push((path.to_owned(), buffer.clone())),
+            _ => {}
+        });
+        found
+    }
+
+    /// The gradients of those parameters that have one, under their paths.
+    fn named_gradients(&self, gradients: &Gradients) -> Tree {
+        self.named_parameters().into_iter().filter_map(|(path, param)| Some((path, gradients.get(param)?))).collect()
+    }
+
+    /// The current parameters and buffers. Changing the tree does not change the module, nor the reverse.
+    #[track_caller]
+    fn state_dict(&self) -> Result<Tree> {
+        state::state_dict(state::slots(self))
+    }
+
+    /// Takes every parameter and buffer from `state`, converted to the dtype and device that it has here. A missing
+    /// or unexpected key, or another shape, is an error, which leaves the module as it was.
+    #[track_caller]
+    fn load_state_dict(&self, state: &Tree) -> Result<()> {
+        state::load(state::slots(self), state, Default::default()).map(drop)
+    }
+
+    /// [`load_state_dict`](Self::load_state_dict) that can be lenient, and reports the keys that did not match.
+    #[track_caller]
+    fn load_state_dict_with(&self, state: &Tree, options: impl FnOnce(LoadOptions) -> LoadOptions) -> Result<LoadReport>
+    where
+        Self: Sized,
+    {
+        state::load(state::slots(self), state, options(Default::default()))
+    }
+
+    /// Writes the state dict as safetensors. The file is replaced whole or not at all.
+    #[track_caller]
+    fn save(&self, path: impl AsRef<Path>) -> Result<()>
+    where
+        Self: Sized,
+    {
+        tapegrad_io::save(path, &self.state_dict()?)
+    }
+
+    /// Loads a state dict from any file that `io::load` reads, such as safetensors or PyTorch's `.pt`.
+    #[track_caller]
+    fn load(&self, path: impl AsRef<Path>) -> Result<()>
+    where
+        Self: Sized,
+    {
+        let path = path.as_ref();
+        self.load_state_dict(&tapegrad_io::load(path)?).map_err(|error| error.within(path.display()))
+    }
+
+    /// Moves the parameters and buffers to a device, converts the floating-point ones to a dtype, or both.
+    /// They stay the same `Param`s, so an optimizer that holds them goes on working.
+    #[track_caller]
+    fn to(self, destination: impl Destination) -> Result<Self>
+    where
+        Self: Sized,
+    {
+        let (device, dtype) = destination.device_and_dtype();
+        state::convert(state::slots(&self), device, dtype)?;
+        Ok(self)
+    }
+
+    /// An independent module with equal parameters, such as a target network. Rust's `clone` would share them.
+    #[doc(alias("deepcopy"))]
+    fn copy(&self) -> Result<Self>
+    where
+        Self: Sized,
+    {
+        self.copy_members(&mut Copies::default())
+    }
+
+    /// Switches dropout and batch statistics on, as they are in a new module.
+    fn train(&self) {
+        self.set_training(true);
+    }
+
+    /// Switches dropout and batch statistics off. It does not stop recording: that is `no_grad`.
+    fn eval(&self) {
+        self.set_training(false);
+    }
+
+    /// [`train`](Self::train) or [`eval`](Self::eval).
+    fn set_training(&self, training: bool) {
+        self.visit(&mut |_, member| {
+            if let Member::Mode(mode) = member {
+                mode.set(training);
+            }
+        });
+    }
+
+    /// Stops the training of every parameter.
+    fn freeze(&self) {
+        self.parameters().iter().for_each(|param| param.set_frozen(true));
+    }
+
+    /// Undoes [`freeze`](Self::freeze).
+    fn unfreeze(&self) {
+        self.parameters().iter().for_each(|param| param.set_frozen(false));
+    }
+
+    /// A table of the modules and parameters, with their shapes and counts.
+    fn summary(&self) -> Result<String> {
+        summary::summary(&|visitor| self.visit(visitor))
+    }
+}

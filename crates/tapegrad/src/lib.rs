@@ -1,0 +1,57 @@
+//! Deep learning in Rust, with PyTorch's names and numbers and a gradient for every op.
+//!
+//! ```
+//! use tapegrad::prelude::*;
+//!
+//! #[derive(Module)]
+//! struct Net {
+//!     hidden: nn::Linear,
+//!     head: nn::Linear,
+//! }
+//!
+//! impl Forward for Net {
+//!     fn forward(&self, x: &Tensor) -> Result<Tensor> {
+//!         x.apply(&self.hidden)?.tanh()?.apply(&self.head)
+//!     }
+//! }
+//!
+//! fn main() -> Result<()> {
+//!     manual_seed(0);
+//!     let net = Net { hidden: nn::Linear::new(1, 16)?, head: nn::Linear::new(16, 1)? };
+//!     let mut optimizer = optim::AdamW::new(net.parameters(), 0.05)?;
+//!     let x = Tensor::linspace(-3.0, 3.0, 32)?.unsqueeze(1)?;
+//!     for _ in 0..200 {
+//!         let loss = net.forward(&x)?.mse_loss(x.sin()?)?;
+//!         optimizer.step(&loss.backward()?)?;
+//!     }
+//!     assert!(net.forward(&x)?.mse_loss(x.sin()?)?.item::<f32>()? < 0.01);
+//!     Ok(())
+//! }
+//! ```
+//!
+//! Ops are methods of [`Tensor`]. Required arguments are positional, in PyTorch's order, and the others go in the
+//! closure of the op's `_with` form: `x.var_with(1, |o| o.correction(0))`.
+
+pub use tapegrad_autograd::{Autograd, Buffer, Gradients, Param, no_grad};
+#[doc(hidden)]
+pub use tapegrad_nn::__derive;
+pub use tapegrad_nn::{Apply, Forward, Module};
+pub use tapegrad_tensor::ops::QTensor;
+pub use tapegrad_tensor::{
+    AsTensor, Branch, Complex, DType, Data, Device, Dim, Dims, Element, Ellipsis, Error, ErrorKind, Generator, Index,
+    Int, Ints, Keep, NewAxis, PrintOptions, Result, Scalar, Setting, Shape, Tensor, Tree, bf16, f16, manual_seed, ops,
+    rand_core, s, set_printoptions, tree,
+};
+#[doc(inline)]
+pub use {tapegrad_autograd as autograd, tapegrad_io as io, tapegrad_nn as nn, tapegrad_optim as optim};
+
+/// What nearly every program needs: `use tapegrad::prelude::*`.
+pub mod prelude {
+    pub use crate::autograd::{CustomOp, gradcheck, gradgradcheck};
+    pub use crate::ops::{InterpolateMode, PadMode, Reduction};
+    pub use crate::optim::Optimizer;
+    pub use crate::{
+        Apply, Autograd, Buffer, DType, Device, Forward, Generator, Gradients, Keep, Module, Param, Result, Tensor,
+        Tree, manual_seed, nn, no_grad, ops, optim, s, tree,
+    };
+}
