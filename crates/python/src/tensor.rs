@@ -26,7 +26,8 @@ enum State {
 impl PyTensor {
     pub(crate) fn new(tensor: Tensor) -> Result<Self> {
         // This turns a result that is still a bare number, as that of `add(1, 2)` is, into a tensor.
-        Ok(Self { state: Mutex::new(State::Value(tensor.to(tensor.dtype())?)), grad: Mutex::new(None) })
+        let dtype = tapegrad_tensor::seam::result_type(std::slice::from_ref(&tensor));
+        Ok(Self { state: Mutex::new(State::Value(tensor.to(dtype)?)), grad: Mutex::new(None) })
     }
 
     pub(crate) fn tensor(&self) -> Result<Tensor> {

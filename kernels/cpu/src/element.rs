@@ -11,7 +11,7 @@ use num_complex::{Complex32, Complex64};
 use num_traits::{Float, FloatConst, NumAssign};
 
 use crate::DType;
-use crate::simd::{Simd, Vector};
+use crate::simd::{Simd, Vector, halves};
 
 /// A stored boolean: 0 or 1. Unlike `bool`, it is sound to read from a recycled buffer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
@@ -99,9 +99,8 @@ elements! {
     i16: I16, i64, |x| x.into(), |w| w.to_int() as i16;
     i32: I32, i64, |x| x.into(), |w| w.to_int() as i32;
     i64: I64, i64, |x| x, |w| w.to_int();
-    // The `const` conversions are plain bit arithmetic, which inlines; the others test the CPU at every call.
-    f16: F16, f32, |x| x.to_f32_const(), |w| f16::from_f32_const(w.to_single());
-    bf16: BF16, f32, |x| f32::from_bits(u32::from(x.to_bits()) << 16), |w| bf16::from_f32_const(w.to_single());
+    f16: F16, f32, |x| halves::from_f16(x), |w| halves::to_f16(w.to_single());
+    bf16: BF16, f32, |x| f32::from_bits(u32::from(x.to_bits()) << 16), |w| halves::to_bf16(w.to_single());
     f32: F32, f32, |x| x, |w| w.to_single();
     f64: F64, f64, |x| x, |w| w.to_double();
     Complex32: Complex64, Complex64, |x| Complex64::new(x.re.into(), x.im.into()),

@@ -9,6 +9,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use crate::element::with_element;
+use crate::simd::dispatch;
 use crate::{Array, Element, Layout, Sizes, Wide};
 
 /// Elements per tile: a few tiles fit in the first-level cache together.
@@ -149,16 +150,33 @@ fn gather<T: Element, W: Wide>(array: &Array, walk: &Walk<1>, start: usize, mut 
         (run, tile) = std::mem::take(&mut tile).split_at_mut(len);
         match walk.strides {
             [0] => run.fill(data[offset].cast()),
-            [1] => run.iter_mut().zip(&data[offset..]).for_each(|(to, from)| *to = from.cast()),
+            [1] => convert(&data[offset..][..len], run),
             [stride] => run.iter_mut().enumerate().for_each(|(i, to)| *to = data[offset + i * stride].cast()),
         }
     });
 }
 
+#[inline(always)]
+fn convert<A: Element, B: Element>(from: &[A], to: &mut [B]) {
+    #[inline(always)]
+    fn each<A: Element, B: Element>(from: &[A], to: &mut [B]) {
+        to.iter_mut().zip(from).for_each(|(to, from)| *to = from.cast());
+    }
+    // Only the conversions that most ops on masks and on 16-bit floats pay for are compiled per instruction set.
+    if const {
+        use crate::DType::*;
+        matches!((A::DTYPE, B::DTYPE), (Bool | F16 | BF16, F32) | (F32, Bool | F16 | BF16) | (Bool, I64) | (I64, Bool))
+    } {
+        dispatch!(_S => each(from, to));
+    } else {
+        each(from, to);
+    }
+}
+
 /// The function that narrows a tile of `W` into the bytes of as many elements of `dtype`.
 pub fn narrower<W: Wide>(dtype: crate::DType) -> fn(&[W], &mut [u8]) {
     fn narrow<W: Wide, T: Element>(tile: &[W], bytes: &mut [u8]) {
-        bytemuck::cast_slice_mut::<u8, T>(bytes).iter_mut().zip(tile).for_each(|(to, &from)| *to = T::narrow(from));
+        convert::<W, T>(tile, bytemuck::cast_slice_mut(bytes));
     }
     with_element!(dtype, T => narrow::<W, T> as fn(&[W], &mut [u8]))
 }
@@ -166,7 +184,7 @@ pub fn narrower<W: Wide>(dtype: crate::DType) -> fn(&[W], &mut [u8]) {
 /// The function that widens the bytes of elements of `dtype` into a tile of `W`.
 pub fn widener<W: Wide>(dtype: crate::DType) -> fn(&[u8], &mut [W]) {
     fn widen<W: Wide, T: Element>(bytes: &[u8], tile: &mut [W]) {
-        tile.iter_mut().zip(bytemuck::cast_slice::<u8, T>(bytes)).for_each(|(to, from)| *to = from.cast());
+        convert::<T, W>(bytemuck::cast_slice(bytes), tile);
     }
     with_element!(dtype, T => widen::<W, T> as fn(&[u8], &mut [W]))
 }

@@ -144,7 +144,7 @@ pub(crate) fn partials(op: Op) -> &'static [Option<Partial>] {
         ],
         EluBackward => &[
             d!(|g, b, c| elementwise(EluBackward, [g, b.clone(), c.clone()])),
-            d!(|g, b, y| g.mul(y)?.masked_fill(b.gt(0)?, 0)),
+            d!(|g, b, y| g.mul(y)?.masked_fill(b.ge(0)?, 0)),
             None,
         ],
         TanhBackward => {

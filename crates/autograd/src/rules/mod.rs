@@ -2,24 +2,24 @@
 //!
 //! For complex tensors a rule follows PyTorch: it multiplies the gradient by the conjugate of the derivative.
 
-mod conv;
 mod attention;
+mod conv;
 mod convert;
-mod lstm;
-mod norm;
-mod softmax;
 mod custom;
 mod elementwise;
 mod fft;
 mod gather;
 mod join;
 mod linalg;
+mod lstm;
 mod matmul;
+mod norm;
 mod pool;
 mod quantized;
 mod reduce;
 mod resample;
 mod scan;
+mod softmax;
 mod sparse;
 mod triangular;
 mod view;

@@ -54,6 +54,7 @@ bindings! {
     }
     [Top] {
         rsub(input: Tensor, other: Operand, alpha: Option<Scalar>) => other.sub_with(input, given!(alpha));
+        result_type(tensor: Operand, other: Operand) => Ok(seam::result_type(&[tensor, other]));
         add_n(inputs: Vec<Tensor>) => Tensor::add_n(inputs);
         complex(real: Tensor, imag: Tensor) => Tensor::complex(real, imag);
         polar(abs: Tensor, angle: Tensor) => Tensor::polar(abs, angle);

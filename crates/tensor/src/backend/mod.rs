@@ -1,8 +1,8 @@
 //! Runs primitives on the device that holds their inputs.
 
+pub(crate) mod adam;
 #[cfg(feature = "cuda")]
 mod arrays;
-pub(crate) mod adam;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;

@@ -180,7 +180,7 @@ impl Tensor {
     pub fn celu_with(&self, options: impl FnOnce(EluOptions) -> EluOptions) -> Result<Tensor> {
         let alpha = options(Default::default()).alpha;
         ensure!(alpha != 0.0, Argument, "celu", "alpha must not be zero");
-        let (x, above) = (self.floating("celu")?.widened()?, self.gt(0)?);
+        let (x, above) = (self.floating("celu")?.widened()?, self.ge(0)?);
         above.where_cond(&x, x.masked_fill(&above, 0)?.div(alpha)?.expm1()?.mul(alpha)?)?.to(self.dtype())
     }
 

@@ -8,7 +8,7 @@ use crate::{DType, Result, Tensor, bail, ensure};
 
 /// The dtype of a result computed from `operands`, as in `torch.result_type`: a zero-dim tensor counts only if it
 /// is a higher kind of number than the others, and a scalar argument only if it is higher than those.
-pub(crate) fn result_type(operands: &[Tensor]) -> DType {
+pub fn result_type(operands: &[Tensor]) -> DType {
     let mut tiers = [None::<DType>; 3];
     for operand in operands {
         let (tier, dtype) = match operand.dtype() {

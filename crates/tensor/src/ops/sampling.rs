@@ -142,8 +142,7 @@ fn gumbel_softmax(logits: &Tensor, dim: i64, GumbelOptions { tau, hard, generato
     ensure!(tau > 0.0, Argument, "gumbel_softmax", "tau must be positive, but is {tau}");
     let wide = logits.floating("gumbel_softmax")?.widened()?;
     let noise = DrawOptions { generator }.units(&wide)?.log()?.neg()?.log()?.to(wide.dtype())?;
-    let noisy = wide.sub(noise)?.div(tau)?;
-    let soft = noisy.sub(noisy.logsumexp(Keep(dim))?)?.exp()?.to(logits.dtype())?;
+    let soft = wide.sub(noise)?.div(tau)?.softmax(dim)?.to(logits.dtype())?;
     if !hard {
         return Ok(soft);
     }

@@ -91,7 +91,7 @@ impl Tensor {
         let dtype = inexact(result_type(&[self.clone(), other.clone()]));
         let (a, b) = (self.to(dtype)?.widened()?, other.to(dtype)?.widened()?);
         // The formula is smooth whichever operand leads, so a tie needs no care. Only equal infinities do.
-        let leads = a.real()?.gt(b.real()?)?;
+        let leads = a.real()?.ge(b.real()?)?;
         let (high, low) = (leads.where_cond(&a, &b)?, leads.where_cond(&b, &a)?);
         let gap = low.sub(&high)?.masked_fill(a.eq(&b)?.bitwise_and(a.isinf()?)?, 0)?;
         high.addcmul(gap.mul(log_base)?.exp()?.log1p()?, log_base.recip())?.to(dtype)

@@ -9,7 +9,7 @@ mod print;
 mod product;
 mod quantized;
 mod random;
+mod reduce;
 mod resample;
 mod shape;
 mod windows;
-mod reduce;

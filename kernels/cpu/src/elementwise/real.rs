@@ -2,8 +2,8 @@
 
 use std::f64::consts::{FRAC_2_SQRT_PI, SQRT_2};
 
-use crate::Real;
 use crate::simd::{Simd, math};
+use crate::{DType, Real};
 
 /// The approximate GELU is `x * sigmoid(GELU_LINEAR * x + GELU_CUBIC * x³)`, since (1 + tanh(u)) / 2 is sigmoid(2u).
 pub const GELU_LINEAR: f64 = SQRT_2 * FRAC_2_SQRT_PI;
@@ -20,6 +20,16 @@ pub(super) fn maximum<T: Real>(a: T, b: T) -> T {
 #[inline(always)]
 pub(super) fn minimum<T: Real>(a: T, b: T) -> T {
     if (a > b) | b.is_nan() { b } else { a }
+}
+
+/// The squares of `f32` cannot overflow in `f64`, so it needs no call.
+#[inline(always)]
+pub(super) fn hypot<T: Real>(a: T, b: T) -> T {
+    if T::DTYPE == DType::F64 {
+        return a.hypot(b);
+    }
+    let length = T::of((a.to_double() * a.to_double() + b.to_double() * b.to_double()).sqrt());
+    if a.is_infinite() | b.is_infinite() { T::infinity() } else { length }
 }
 
 /// Python's `//`. It starts from the exact remainder, since `1 / 0.1` rounds up to 10 although 0.1 fits only 9 times.

@@ -144,15 +144,15 @@ table! {
     ClampMax "clamp" Same (x, bound) { int: x.min(bound), real: real::minimum(x, bound), }
 
     // Powers and logarithms
-    Pow "pow" Numeric (a, b) { int: integer::pow(a, b), double: a.powf(b), complex: complex::pow(a, b), }
+    Pow "pow" Numeric (a, b) { int: integer::pow(a, b), real: math::pow::<S, T>(a, b), complex: complex::pow(a, b), }
     Sqrt "sqrt" Float (x) { real: x.sqrt(), complex: complex::sqrt(x), }
     Rsqrt "rsqrt" Float (x) { real: x.sqrt().recip(), complex: complex::div(Complex64::ONE, complex::sqrt(x)), }
-    Hypot "hypot" Same (a, b) { double: a.hypot(b), }
+    Hypot "hypot" Same (a, b) { real: real::hypot(a, b), }
     Exp "exp" Float (x) { real: math::exp::<S, T>(x), complex: complex::exp(x), }
-    Exp2 "exp2" Float (x) { double: x.exp2(), complex: complex::exp(x * LN_2), }
+    Exp2 "exp2" Float (x) { real: math::exp2::<S, T>(x), complex: complex::exp(x * LN_2), }
     Expm1 "expm1" Float (x) { real: math::expm1::<S, T>(x), complex: complex::expm1(x), }
     Log "log" Float (x) { real: math::log::<S, T>(x), complex: complex::log(x), }
-    Log2 "log2" Float (x) { double: x.log2(), complex: complex::log(x) / LN_2, }
+    Log2 "log2" Float (x) { real: math::log2::<S, T>(x), complex: complex::log(x) / LN_2, }
     Log10 "log10" Float (x) { double: x.log10(), complex: complex::log(x) / LN_10, }
     Log1p "log1p" Float (x) { real: math::log1p::<S, T>(x), complex: complex::log1p(x), }
     Xlogy "xlogy" Float (x, y) { real: real::weighted(x, y, math::log::<S, T>(y)), }
@@ -203,7 +203,7 @@ table! {
     Sigmoid "sigmoid" Float (x) { real: math::sigmoid::<S, T>(x), complex: complex::sigmoid(x), }
     Silu "silu" Same (x) { real: x / (T::one() + math::exp::<S, T>(-x)), }
     Softplus "softplus" Same (x) { real: x.max(T::zero()) + math::log1p::<S, T>(math::exp::<S, T>(-x.abs())), }
-    Gelu "gelu" Same (x) { real: x * math::normal_cdf_pdf::<S, T>(x).0, }
+    Gelu "gelu" Same (x) { real: math::gelu::<S, T>(x), }
     GeluTanh "gelu" Same (x) { real: x * real::gelu_gate::<S, T>(x).0, }
 
     // Derivatives in one pass, from the gradient `g` and the op's input `x` or output `y`.

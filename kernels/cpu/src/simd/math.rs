@@ -32,6 +32,15 @@ const ERFCX_32: [f64; 8] = [
     1.881564682e-1, 1.861638606e-1, 1.938466329e-1, 8.077079509e-2, 3.392367817e-1, -2.661369807e-1, 4.030520385e-1,
     -1.250897262e-1,
 ];
+/// log₂ of the normal tail beyond x, weighted by that tail, for 0 ≤ x ≤ 6. It goes on falling up to 11.
+#[rustfmt::skip]
+const TAIL_32: [f64; 9] = [
+    -9.999997908e-1, -1.151115204, -4.591269404e-1, -5.274348706e-2, 7.423120032e-3, -4.123781276e-4, -7.306944555e-5,
+    1.598023424e-5, -9.335770627e-7,
+];
+/// 2ʳ for |r| ≤ ½.
+#[allow(clippy::approx_constant, reason = "the fit moves it")]
+const EXP2_32: [f64; 6] = [1.0, 6.931472117e-1, 2.402224833e-1, 5.550311979e-2, 9.671239914e-3, 1.340633106e-3];
 /// sin(πr) / r and cos(πr) in r², for |r| ≤ ¼.
 #[allow(clippy::approx_constant, reason = "the fit moves it")]
 const SIN_32: [f64; 4] = [3.141592644, -5.167707829, 2.549767298, -5.890786553e-1];
@@ -62,12 +71,14 @@ fn by_precision<T: Real>(single: f64, double: f64) -> T {
 /// The polynomial with these coefficients, lowest power first.
 #[inline(always)]
 pub fn polynomial<S: Simd, T: Real, const N: usize>(x: T, coefficients: [f64; N]) -> T {
-    let (mut sum, mut power) = (T::of(coefficients[N - 1]), N - 1);
+    // Horner's rule on the even and the odd powers side by side, which halves the chain of dependent steps.
+    let (square, mut sums, mut power) = (x * x, [T::zero(); 2], N);
     while power > 0 {
         power -= 1;
-        sum = S::mul_add(sum, x, T::of(coefficients[power]));
+        let coefficient = T::of(coefficients[power]);
+        sums[power % 2] = if power + 2 < N { S::mul_add(sums[power % 2], square, coefficient) } else { coefficient };
     }
-    sum
+    S::mul_add(sums[1], x, sums[0])
 }
 
 /// `x` limited to `low..=high`. NaN stays NaN.
@@ -83,7 +94,12 @@ fn exp_parts<S: Simd, T: Real>(x: T) -> (T, T, T) {
     let rounder = by_precision::<T>(ROUNDER_32, ROUNDER_64);
     let shifted = S::mul_add(x, T::LOG2_E(), rounder);
     let k = shifted - rounder;
-    let r = S::mul_add(k, T::of(-LN_2_LOW), S::mul_add(k, T::of(-LN_2_HIGH), x));
+    scaled_exp::<S, T>(shifted, S::mul_add(k, T::of(-LN_2_LOW), S::mul_add(k, T::of(-LN_2_HIGH), x)))
+}
+
+/// The parts of 2ᵏeʳ, where `shifted` is k plus the rounder.
+#[inline(always)]
+fn scaled_exp<S: Simd, T: Real>(shifted: T, r: T) -> (T, T, T) {
     if is_single::<T>() {
         let twice_biased = shifted.to_single().to_bits().wrapping_add(2 * 127);
         let (a, b) = (twice_biased >> 1, twice_biased.wrapping_sub(twice_biased >> 1));
@@ -106,6 +122,29 @@ pub fn exp<S: Simd, T: Real>(x: T) -> T {
     S::mul_add(q, a, a) * if x < low { T::zero() } else { b }
 }
 
+/// 2ˣ, exact at whole numbers.
+#[inline(always)]
+pub fn exp2<S: Simd, T: Real>(x: T) -> T {
+    let x = clamp(x, by_precision(-151.0, -1076.0), by_precision(129.0, 1025.0));
+    let rounder = by_precision::<T>(ROUNDER_32, ROUNDER_64);
+    let (q, a, b) = scaled_exp::<S, T>(x + rounder, (x - (x + rounder - rounder)) * T::LN_2());
+    S::mul_add(q, a, a) * b
+}
+
+/// `base` to the power `exponent`, with the edge values of C's `pow`. Only `f32` is vectorised.
+#[inline(always)]
+pub fn pow<S: Simd, T: Real>(base: T, exponent: T) -> T {
+    if !is_single::<T>() {
+        return base.powf(exponent);
+    }
+    // The logarithm's rounding error grows with the exponent, so it is taken in double precision.
+    let magnitude = T::of(exp2::<S, f64>(exponent.to_double() * log2::<S, f64>(base.abs().to_double())));
+    let magnitude = if (base.abs() == T::one()) | exponent.is_zero() { T::one() } else { magnitude };
+    let (half, whole) = (exponent * T::of(0.5), round(exponent) == exponent);
+    let signed = if whole & (round(half) != half) { magnitude.copysign(base) } else { magnitude };
+    if !whole & (base < T::zero()) & (base > T::neg_infinity()) { T::nan() } else { signed }
+}
+
 /// eˣ - 1, accurate near zero.
 #[inline(always)]
 pub fn expm1<S: Simd, T: Real>(x: T) -> T {
@@ -117,6 +156,20 @@ pub fn expm1<S: Simd, T: Real>(x: T) -> T {
 /// The natural logarithm.
 #[inline(always)]
 pub fn log<S: Simd, T: Real>(x: T) -> T {
+    let (k, f, rest) = log_parts::<S, T>(x);
+    log_edges(x, S::mul_add(k, T::of(LN_2_HIGH), f + S::mul_add(k, T::of(LN_2_LOW), rest)))
+}
+
+/// The logarithm to base 2, exact at powers of two.
+#[inline(always)]
+pub fn log2<S: Simd, T: Real>(x: T) -> T {
+    let (k, f, rest) = log_parts::<S, T>(x);
+    log_edges(x, S::mul_add(f + rest, T::LOG2_E(), k))
+}
+
+/// ln(x) as `k * ln(2) + f + rest`, for a positive and finite `x`.
+#[inline(always)]
+fn log_parts<S: Simd, T: Real>(x: T) -> (T, T, T) {
     let subnormal = x < T::min_positive_value();
     let normal = x * if subnormal { T::of((1u64 << 54) as f64) } else { T::one() };
     // x = m × 2ᵏ with m in [√½, √2).
@@ -135,8 +188,12 @@ pub fn log<S: Simd, T: Real>(x: T) -> T {
     let s = f / (m + T::one());
     let z = s * s;
     let tail = if is_single::<T>() { polynomial::<S, T, _>(z, LOG_32) } else { polynomial::<S, T, _>(z, LOG_64) };
-    let small = S::mul_add(s, S::mul_add(z, tail, -f), k * T::of(LN_2_LOW));
-    let value = S::mul_add(k, T::of(LN_2_HIGH), f + small);
+    (k, f, s * S::mul_add(z, tail, -f))
+}
+
+/// `value`, or a logarithm's own where `x` is not positive and finite.
+#[inline(always)]
+fn log_edges<T: Real>(x: T, value: T) -> T {
     let outside = if x == T::zero() { T::neg_infinity() } else { T::nan() };
     let inside = if x == T::infinity() { x } else { value };
     if x > T::zero() { inside } else { outside }
@@ -186,8 +243,8 @@ pub fn erf<S: Simd, T: Real>(x: T) -> T {
     if x.abs() < T::one() { near } else { far.copysign(x) }
 }
 
-/// The standard normal distribution function and density, which share one exponential: GELU is `x * cdf`, and
-/// its derivative `cdf + x * pdf`. Only `f32` is vectorised.
+/// The standard normal distribution function and density, which share one exponential. GELU's derivative is
+/// `cdf + x * pdf`. Only `f32` is vectorised.
 #[inline(always)]
 pub fn normal_cdf_pdf<S: Simd, T: Real>(x: T) -> (T, T) {
     let bell = exp::<S, T>(T::of(-0.5) * x * x);
@@ -197,6 +254,21 @@ pub fn normal_cdf_pdf<S: Simd, T: Real>(x: T) -> (T, T) {
     }
     let tail = T::of(0.5) * bell * scaled_erfc::<S, T>(x.abs() * T::FRAC_1_SQRT_2());
     (if x < T::zero() { tail } else { T::one() - tail }, pdf)
+}
+
+/// `x` times the standard normal distribution function. In `f32` it is vectorised, and its error is a few units in
+/// the last place of `x`, not of the result.
+#[inline(always)]
+pub fn gelu<S: Simd, T: Real>(x: T) -> T {
+    if !is_single::<T>() {
+        return x * normal_cdf_pdf::<S, T>(x).0;
+    }
+    let (x, limit) = (x.to_single(), 11.0);
+    let power = polynomial::<S, f32, _>(if x.abs() < limit { x.abs() } else { limit }, TAIL_32);
+    let shifted = power + (ROUNDER_32 + 127.0) as f32;
+    let fraction = power - (shifted - (ROUNDER_32 + 127.0) as f32);
+    let scale = if x.abs() < limit { x.abs() * f32::from_bits(shifted.to_bits() << 23) } else { 0.0 };
+    T::narrow(S::mul_add(polynomial::<S, f32, _>(fraction, EXP2_32), -scale, if x < 0.0 { -0.0 } else { x }))
 }
 
 /// The nearest whole number; the even one at a half.

@@ -4,6 +4,7 @@
 //! It may use [`Vector`]s, or be a plain loop for the compiler to vectorise. Everything that it calls in its
 //! hot loop must be inlined too, so enter `dispatch!` inside a thread's task and not around it.
 
+pub(crate) mod halves;
 pub mod math;
 pub(crate) mod portable;
 #[cfg(target_arch = "x86_64")]

@@ -1,5 +1,6 @@
+use half::{bf16, f16};
 use tapegrad_cpu::elementwise::{Op, map};
-use tapegrad_cpu::{Array, DType, Real};
+use tapegrad_cpu::{Array, DType, Element, Real};
 
 /// Bit patterns from the whole range, an even grid where the functions bend, and the edges.
 fn samples<T: Real>() -> Vec<T> {
@@ -31,6 +32,8 @@ fn vectorised_functions_are_within_three_units_in_the_last_place() {
         check::<f64>(op, reference, 3.0);
     };
     both(Op::Exp, f64::exp);
+    both(Op::Exp2, f64::exp2);
+    both(Op::Log2, f64::log2);
     both(Op::Expm1, f64::exp_m1);
     both(Op::Log, f64::ln);
     both(Op::Log1p, f64::ln_1p);
@@ -41,11 +44,45 @@ fn vectorised_functions_are_within_three_units_in_the_last_place() {
 }
 
 #[test]
-fn gelu_keeps_its_relative_accuracy_in_the_tail() {
-    let inputs: Vec<f32> = (-1200..600).map(|i| i as f32 / 100.0).collect();
+fn gelu_is_accurate_and_keeps_its_sign_in_the_tail() {
+    let inputs: Vec<f32> = (-1500..1500).map(|i| i as f32 / 100.0).collect();
     let outputs = map(Op::Gelu, DType::F32, &[&Array::from_slice(&inputs, &[inputs.len()]).unwrap()]).unwrap();
     for (x, y) in inputs.into_iter().map(f64::from).zip(outputs.to_vec::<f64>().unwrap()) {
         let expected = 0.5 * x * libm::erfc(-x / 2f64.sqrt());
-        assert!((y - expected).abs() <= 1e-5 * expected.abs(), "gelu({x}) is {y}, not {expected}");
+        assert!(
+            (y - expected).abs() <= 3e-7 * x.abs().min(expected.abs().max(1.0)) && x * y >= 0.0,
+            "gelu({x}) is {y}, not {expected}"
+        );
+    }
+}
+
+#[test]
+fn pow_has_the_edges_of_the_c_library() {
+    let positive = [0.0, 1e-40, 0.3, 0.5, 1.0, 1.0001, 2.0, 3.0, 77.7, 16_777_215.0, 1e30, f32::INFINITY, f32::NAN];
+    let values: Vec<f32> = positive.iter().flat_map(|&x| [x, -x]).collect();
+    let [bases, exponents] =
+        [&[values.len(), 1][..], &[values.len()]].map(|shape| Array::from_slice(&values, shape).unwrap());
+    let powers = map(Op::Pow, DType::F32, &[&bases, &exponents]).unwrap().to_vec::<f32>().unwrap();
+    for (index, y) in powers.into_iter().enumerate() {
+        let (a, b) = (values[index / values.len()], values[index % values.len()]);
+        let expected = f64::from(a).powf(b.into()) as f32;
+        let right = if expected.is_nan() { y.is_nan() } else { y.to_bits().abs_diff(expected.to_bits()) <= 1 };
+        assert!(right, "{a} to the power {b} is {y}, not {expected}");
+    }
+}
+
+#[test]
+fn every_half_converts_as_in_the_half_crate() {
+    let same = |a: f32, b: f32| a.to_bits() == b.to_bits() || a.is_nan() && b.is_nan();
+    for bits in 0..=u16::MAX {
+        let exact = f16::from_bits(bits).to_f32();
+        assert!(same(f16::from_bits(bits).widen(), exact), "{bits:#x}");
+        let f16_tie = exact.midpoint(f16::from_bits(bits.wrapping_add(1)).to_f32());
+        for tie in [exact, f16_tie, 65520.0, f32::from_bits(u32::from(bits) << 16 | 0x8000)] {
+            for x in [tie.next_down(), tie, tie.next_up()] {
+                assert!(same(f16::narrow(x).to_f32(), f16::from_f32(x).to_f32()), "{x}");
+                assert!(same(bf16::narrow(x).to_f32(), bf16::from_f32(x).to_f32()), "{x}");
+            }
+        }
     }
 }
