@@ -20,6 +20,8 @@ bindings! {
         broadcast_to(input: Tensor, size: Rest<i64>) => input.broadcast_to(size);
         narrow(input: Tensor, dim: i64, start: i64, length: i64) => input.narrow(dim, start, length);
         select(input: Tensor, dim: i64, index: i64) => input.select(dim, index);
+        slice(input: Tensor, dim: i64 = 0, start: Option<i64>, end: Option<i64>, step: i64 = 1) =>
+            input.slice(dim, Index::range(start, end).step(step));
         unbind(input: Tensor, dim: i64 = 0) => input.unbind(dim);
     }
     [Method] {

@@ -102,10 +102,10 @@ impl Tensor {
     #[track_caller]
     pub fn vander_with(&self, options: impl FnOnce(VanderOptions) -> VanderOptions) -> Result<Tensor> {
         let VanderOptions { n, increasing } = options(Default::default());
-        ensure!(self.dim() > 0, Shape, "vander", "expected one or more dimensions, but there are none");
-        let count = n.unwrap_or(self.size(-1)? as i64);
+        let x = self.atleast_1d()?;
+        let count = n.unwrap_or(x.size(-1)? as i64);
         ensure!(count >= 0, Argument, "vander", "the number of powers is {count}");
-        let bases = self.unsqueeze(-1)?.expand([self.shape(), &[count.max(1) as usize - 1]].concat())?;
+        let bases = x.unsqueeze(-1)?.expand([x.shape(), &[count.max(1) as usize - 1]].concat())?;
         let powers = bases.cumprod(-1)?.pad_with([count.min(1), 0], |o| o.value(1))?;
         if increasing { Ok(powers) } else { powers.flip(-1) }
     }

@@ -5,10 +5,19 @@ use tapegrad_cpu::pool::Windows;
 use tapegrad_cpu::resample::{Axis, Divisor, Filter};
 
 use crate::seam::{IntList, Primitive, apply_many};
-use crate::{AsTensor, DType, Ints, Result, RoundingMode, Shape, Tensor, bail, ensure, options};
+use crate::{AsTensor, DType, Ints, Result, RoundingMode, Selected, Shape, Tensor, bail, ensure, options};
 
 options! {
     /// The options of max pooling. Each list has one value for all pooled dimensions, or one for each.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let x = Tensor::new([[1.0f32, 4.0, 3.0, 2.0]])?;
+    /// assert_eq!(x.max_pool1d_with(2, |o| o.stride(1))?.to_vec::<f32>()?, [4.0, 4.0, 3.0]);
+    /// let found = x.max_pool1d_with_indices(2, |o| o)?;
+    /// assert_eq!(found.values.max_unpool1d(found.indices, 2)?.to_vec::<f32>()?, [0.0, 4.0, 3.0, 0.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     MaxPoolOptions {
         /// The distance between windows. Without it, the kernel's size.
         stride: IntList,
@@ -51,25 +60,6 @@ options! {
         /// The spatial sizes of the result, or its whole batched shape. Without it, the least that fits.
         output_size: Option<IntList>,
     }
-}
-
-/// The maximum of each window, and where it was found.
-///
-/// ```
-/// # use tapegrad_tensor::*;
-/// let x = Tensor::new([[1.0f32, 4.0, 3.0, 2.0]])?;
-/// let Pooled { values, indices, .. } = x.max_pool1d_with_indices(2, |o| o)?;
-/// assert_eq!(values.max_unpool1d(indices, 2)?.to_vec::<f32>()?, [0.0, 4.0, 3.0, 0.0]);
-/// assert_eq!(x.avg_pool1d_with(2, |o| o.stride(1))?.to_vec::<f32>()?, [2.5, 3.5, 2.5]);
-/// # Ok::<(), Error>(())
-/// ```
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Pooled {
-    /// The maxima.
-    pub values: Tensor,
-    /// Their row-major positions within the pooled dimensions, in i64.
-    pub indices: Tensor,
 }
 
 /// The windows of each pooled dimension, and how many there are.
@@ -142,11 +132,11 @@ impl Pooling {
     }
 
     #[track_caller]
-    fn max(self, x: &Tensor) -> Result<Pooled> {
+    fn max(self, x: &Tensor) -> Result<Selected> {
         let Self { op, windows, outputs } = self;
         ensure!(!x.is_complex(), DType, op, "complex numbers have no maximum");
         let [values, indices] = apply_many(op, Primitive::MaxPool { windows, outputs }, [x.clone()])?;
-        Ok(Pooled { values, indices })
+        Ok(Selected { values, indices })
     }
 
     #[track_caller]
@@ -283,13 +273,14 @@ macro_rules! pools {
             }
 
             #[doc = concat!("[`", stringify!($max_with), "`](Self::", stringify!($max_with), ") and the position ")]
-            #[doc = "of each maximum. That is -1 if dilation leaves nothing but padding in a window."]
+            #[doc = "of each maximum, in row-major order over the pooled dimensions. It is -1 if dilation leaves"]
+            #[doc = "nothing but padding in a window."]
             #[track_caller]
             pub fn $max_indices(
                 &self,
                 kernel_size: impl Ints,
                 options: impl FnOnce(MaxPoolOptions) -> MaxPoolOptions,
-            ) -> Result<Pooled> {
+            ) -> Result<Selected> {
                 let options = options(Default::default());
                 Pooling::sliding(stringify!($max), self, $spatial, &kernel_size.to_list(), options)?.max(self)
             }
@@ -319,7 +310,7 @@ macro_rules! pools {
             #[doc = concat!("[`", stringify!($adaptive_max), "`](Self::", stringify!($adaptive_max), ") and the ")]
             #[doc = "position of each maximum."]
             #[track_caller]
-            pub fn $adaptive_max_indices(&self, output_size: impl Ints) -> Result<Pooled> {
+            pub fn $adaptive_max_indices(&self, output_size: impl Ints) -> Result<Selected> {
                 Pooling::adaptive(stringify!($adaptive_max), self, $spatial, &output_size.to_list())?.max(self)
             }
 

@@ -11,7 +11,12 @@ pub(super) fn rows() -> Vec<Row> {
         op("scatter_add", |[x, s]| x.scatter_add(0, ints(x, [2, 0, 2])?, s)).on(([3], [3])),
         op("scatter_reduce", |[x, s]| {
             let index = ints(x, [2, 0, 2])?;
-            let combine = |how| Ok([x.scatter_reduce(0, &index, s, how)?, x.index_reduce_with(0, &index, s, how, |o| o.include_self(false))?]);
+            let combine = |how| {
+                Ok([
+                    x.scatter_reduce(0, &index, s, how)?,
+                    x.index_reduce_with(0, &index, s, how, |o| o.include_self(false))?,
+                ])
+            };
             let all = [Combine::Sum, Combine::Prod, Combine::Mean, Combine::Amax, Combine::Amin].map(combine);
             Ok(all.into_iter().collect::<Result<Vec<_>>>()?.concat())
         })
