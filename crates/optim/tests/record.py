@@ -41,7 +41,8 @@ OPTIMIZERS: dict[str, Optimizer] = {
         [{"params": params[:1]}, {"params": params[1:], "lr": 0.01, "weight_decay": 0.0}], lr=0.05, betas=(0.8, 0.9)
     ),
     "lbfgs": partial(optim.LBFGS, lr=0.1, max_iter=3, max_eval=4, history_size=2),
-    "lbfgs_wolfe": partial(optim.LBFGS, lr=2.0, max_iter=3, max_eval=9, history_size=4, line_search_fn="strong_wolfe"),
+    # With more moves to a step, PyTorch's own values change by 1e-2 when the start changes by 1e-15.
+    "lbfgs_wolfe": partial(optim.LBFGS, lr=5.0, max_iter=2, max_eval=9, history_size=3, line_search_fn="strong_wolfe"),
 }
 
 SCHEDULES: dict[str, Schedule] = {
@@ -56,19 +57,25 @@ SCHEDULES: dict[str, Schedule] = {
     "three_phase": partial(
         schedules.OneCycleLR, max_lr=0.5, total_steps=STEPS, pct_start=0.2, anneal_strategy="linear", three_phase=True
     ),
-    "cyclic": partial(schedules.CyclicLR, base_lr=0.1, max_lr=0.5, step_size_up=3, step_size_down=5, mode="triangular2"),
+    "cyclic": partial(
+        schedules.CyclicLR, base_lr=0.1, max_lr=0.5, step_size_up=3, step_size_down=5, mode="triangular2"
+    ),
     "exp_range": partial(schedules.CyclicLR, base_lr=0.1, max_lr=0.5, step_size_up=4, mode="exp_range", gamma=0.9),
     "lambda": partial(schedules.LambdaLR, lr_lambda=lambda step: 1 / (step + 1)),
     "swa": partial(swa_utils.SWALR, swa_lr=0.02, anneal_epochs=9),
     "sequential": lambda o: schedules.SequentialLR(
         o, [schedules.ConstantLR(o, 0.5, 4), schedules.CosineAnnealingLR(o, 12)], milestones=[4]
     ),
-    "chained": lambda o: schedules.ChainedScheduler([schedules.LinearLR(o, 0.2, 1.0, 5), schedules.ExponentialLR(o, 0.9)]),
+    "chained": lambda o: schedules.ChainedScheduler(
+        [schedules.LinearLR(o, 0.2, 1.0, 5), schedules.ExponentialLR(o, 0.9)]
+    ),
 }
 
 
 def parameters() -> list[Tensor]:
-    return [torch.tensor(values, requires_grad=True) for values in ([[0.5, -1.0], [1.5, 0.25], [-0.75, 2.0]], [1.0, -0.5])]
+    return [
+        torch.tensor(values, requires_grad=True) for values in ([[0.5, -1.0], [1.5, 0.25], [-0.75, 2.0]], [1.0, -0.5])
+    ]
 
 
 def loss(params: list[Tensor], step: int) -> Tensor:

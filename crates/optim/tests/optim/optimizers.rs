@@ -92,8 +92,8 @@ fn a_group_inherits_the_first_one_s_options() -> Result<()> {
 #[test]
 fn lbfgs_with_and_without_a_line_search() -> Result<()> {
     let plain = LBFGSOptions::default().max_iter(3).max_eval(4).history_size(2);
-    let searching = plain.clone().max_eval(9).history_size(4).line_search_fn(LineSearch::StrongWolfe);
-    for (name, lr, options) in [("lbfgs", 0.1, plain), ("lbfgs_wolfe", 2.0, searching)] {
+    let searching = plain.clone().max_iter(2).max_eval(9).history_size(3).line_search_fn(LineSearch::StrongWolfe);
+    for (name, lr, options) in [("lbfgs", 0.1, plain), ("lbfgs_wolfe", 5.0, searching)] {
         let (params, mut checksums) = (parameters()?, Vec::new());
         let mut state = LBFGS::new(&params, lr)?.state_dict()?;
         for step in 0..STEPS {
