@@ -21,16 +21,15 @@ struct Heads {
 
   FN void write(i64 head, i64 top, i64 left, Tile<W>& tile) const {
     i64 start = at(head, top, left);
-    tile.each([&](int i, int j, W value) {
-      if (top + tile.row(i) >= rows || left + tile.column(j) >= columns) return;
-      data.set(start + tile.row(i) * row_step + tile.column(j) * column_step, value);
+    tile.finish([&](int i, int j, W value) {
+      if (top + i < rows && left + j < columns) data.set(start + i * row_step + j * column_step, value);
     });
   }
 };
 
 template <class W>
 struct Problem {
-  Heads<W> q, k, v, mask;
+  Heads<W> q, k, v, mask;  // The mask is stored as `W`.
   f64 scale;
   i64 causal;
 
@@ -41,11 +40,11 @@ struct Problem {
   FN Tile<W> scores(i64 head, i64 query, i64 key) const {
     Tile<W> tile = {};
     add_product(tile, q.by_rows(head, query), k.by_rows(head, key), q.columns);
-    i64 start = mask.at(head, 0, 0);
+    const W* added = mask.data ? (W*)mask.data.data + mask.at(head, 0, 0) : nullptr;
     tile.each([&](int i, int j, W& score) {
       i64 row = query + tile.row(i), column = key + tile.column(j);
       if (row >= q.rows || column >= k.rows || (causal && column > row)) return void(score = -INF);
-      score = score * W(scale) + (mask.data ? mask.data[start + row * mask.row_step + column * mask.column_step] : 0);
+      score = score * W(scale) + (added ? added[row * mask.row_step + column * mask.column_step] : 0);
     });
     return tile;
   }

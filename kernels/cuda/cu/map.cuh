@@ -8,18 +8,17 @@ constexpr int PACK = 4;
 template <class T>
 struct alignas(sizeof(T) * PACK < 16 ? sizeof(T) * PACK : 16) Pack : Several<T, PACK> {};
 
+// Packs hold `W`, a half-precision type or booleans.
 template <class W>
 FN Several<W, PACK> read_pack(View<W> x, i64 offset) {
   if (x.dtype == dtype_of<W>) return Pack<W>(*(Pack<W>*)((W*)x.data + offset));
   Several<W, PACK> values;
-  if (is<W, f32> && (x.dtype == F16 || x.dtype == BF16)) {
-    Pack<u16> bits = *(Pack<u16>*)((u16*)x.data + offset);
-    for (int i = 0; i < PACK; i++) values[i] = cast<W>(x.dtype == F16 ? from_half(bits[i]) : from_brain(bits[i]));
-  } else if (x.dtype == BOOL) {
+  if (x.dtype == BOOL) {
     Pack<u8> bits = *(Pack<u8>*)((u8*)x.data + offset);
     for (int i = 0; i < PACK; i++) values[i] = W(bits[i] != 0);
   } else {
-    for (int i = 0; i < PACK; i++) values[i] = read_any<W>(x.data, x.dtype, offset + i);
+    Pack<u16> bits = *(Pack<u16>*)((u16*)x.data + offset);
+    for (int i = 0; i < PACK; i++) values[i] = cast<W>(from_half_precision(x.dtype, bits[i]));
   }
   return values;
 }
@@ -28,16 +27,14 @@ template <class W>
 FN void write_pack(View<W> y, i64 offset, Pack<W> values) {
   if (y.dtype == dtype_of<W>) {
     *(Pack<W>*)((W*)y.data + offset) = values;
-  } else if (is<W, f32> && (y.dtype == F16 || y.dtype == BF16)) {
-    Pack<u16> bits;
-    for (int i = 0; i < PACK; i++) bits[i] = y.dtype == F16 ? to_half(cast<f32>(values[i])) : to_brain(cast<f32>(values[i]));
-    *(Pack<u16>*)((u16*)y.data + offset) = bits;
   } else if (y.dtype == BOOL) {
     Pack<u8> bits;
     for (int i = 0; i < PACK; i++) bits[i] = values[i] != W(0);
     *(Pack<u8>*)((u8*)y.data + offset) = bits;
   } else {
-    for (int i = 0; i < PACK; i++) write_any(y.data, y.dtype, offset + i, values[i]);
+    Pack<u16> bits;
+    for (int i = 0; i < PACK; i++) bits[i] = to_half_precision(y.dtype, cast<f32>(values[i]));
+    *(Pack<u16>*)((u16*)y.data + offset) = bits;
   }
 }
 
@@ -64,39 +61,30 @@ struct Map {
   template <class F>
   FN void run(Work work, F f) const {
     // Other types are too rare to be worth four copies of `f`.
-    if constexpr (is<W, f32>) {
-      if (packed) return run_packs(work, f);
-    }
+    constexpr int MOST = is<W, f32> ? PACK : 1;
+    bool is_pack = MOST > 1 && packed;
+#pragma unroll 1
     for (i64 item : work) {
-      auto offsets = walk(item);
-      Several<W, N> values;
-#pragma unroll
-      for (int k = 0; k < N; k++) values[k] = single(k, offsets[k]);
-      output.set(offsets[N], f(values));
-    }
-  }
-
- private:
-  FN W single(int k, i64 offset) const { return inputs[k].array ? inputs[k].array[offset] : inputs[k].constant(); }
-
-  template <class F>
-  FN void run_packs(Work work, F f) const {
-    for (i64 item : work) {
-      auto offsets = walk(item * PACK);
-      Several<W, N> values[PACK];
+      auto offsets = walk(is_pack ? item * PACK : item);
+      Several<W, N> values[MOST];
 #pragma unroll
       for (int k = 0; k < N; k++) {
         Several<W, PACK> pack;
-        if (inputs[k].array && walk.dims[0].strides[k]) {
+        if (is_pack && walk.dims[0].strides[k]) {
           pack = read_pack(inputs[k].array, offsets[k]);
         } else {
-          pack[0] = pack[1] = pack[2] = pack[3] = single(k, offsets[k]);
+          pack[0] = pack[1] = pack[2] = pack[3] = inputs[k].array ? inputs[k].array[offsets[k]] : inputs[k].constant();
         }
-        for (int i = 0; i < PACK; i++) values[i][k] = pack[i];
+        for (int i = 0; i < MOST; i++) values[i][k] = pack[i];
       }
       Pack<W> results;
+      results[0] = f(values[0]);
+      if (!is_pack) {
+        output.set(offsets[N], results[0]);
+        continue;
+      }
 #pragma unroll
-      for (int i = 0; i < PACK; i++) results[i] = f(values[i]);
+      for (int i = 1; i < MOST; i++) results[i] = f(values[i]);
       write_pack(output, offsets[N], results);
     }
   }

@@ -11,8 +11,8 @@ KERNEL(gemm, any, Matrices<W> a, Matrices<W> b, Matrices<W> c, i64 m, i64 n, i64
     // A tile's columns are c's rows, so that neighbouring threads write neighbours.
     add_product(sums, strip(b.data, item * b.stride + left * b_column, n - left, b_column, b.transposed ? b.ld : 1),
                 strip(a.data, item * a.stride + top * a_row, m - top, a_row, a.transposed ? 1 : a.ld), k);
-    sums.each([&](int i, int j, W sum) {
-      i64 row = top + sums.column(j), column = left + sums.row(i), at = item * c.stride + column * c.ld + row;
+    sums.finish([&](int i, int j, W sum) {
+      i64 row = top + j, column = left + i, at = item * c.stride + column * c.ld + row;
       if (row < m && column < n) c.data.set(at, accumulate ? c.data[at] + sum : sum);
     });
   }

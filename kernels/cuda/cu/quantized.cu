@@ -65,7 +65,7 @@ KERNEL(dequantize, single, Blocks blocks, Exact<W> out) {
 
 // In both products, element `k` of the weights for result `j` is at `j * line_step + k * step`. This one is for a
 // few rows of `x`, and a team takes one result.
-KERNEL(quantized_dot, single, View<W> x, Blocks blocks, i64 line_step, i64 step, View<W> out, i64 rows, i64 columns, i64 depth) {
+KERNEL(quantized_dot, floating, View<W> x, Blocks blocks, i64 line_step, i64 step, View<W> out, i64 rows, i64 columns, i64 depth) {
   for (i64 column : work) {
     i64 row = take(column, rows);
     W sum = 0;
@@ -75,13 +75,13 @@ KERNEL(quantized_dot, single, View<W> x, Blocks blocks, i64 line_step, i64 step,
   }
 }
 
-KERNEL(quantized_gemm, single, View<W> x, Blocks blocks, i64 line_step, i64 step, View<W> out, i64 rows, i64 columns, i64 depth) {
+KERNEL(quantized_gemm, floating, View<W> x, Blocks blocks, i64 line_step, i64 step, View<W> out, i64 rows, i64 columns, i64 depth) {
   for (i64 item : work) {
     i64 left = take(item, div_ceil(columns, TILE)) * TILE, top = item * TILE;
     Tile<W> sums = {};
     add_product(sums, strip(x, top * depth, rows - top, depth, 1), strip(blocks, left * line_step, columns - left, line_step, step), depth);
-    sums.each([&](int i, int j, W sum) {
-      i64 row = top + sums.row(i), column = left + sums.column(j);
+    sums.finish([&](int i, int j, W sum) {
+      i64 row = top + i, column = left + j;
       if (row < rows && column < columns) out.set(row * columns + column, sum);
     });
   }

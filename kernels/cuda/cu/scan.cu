@@ -75,3 +75,17 @@ KERNEL(scan, any, Op op, View<W> x, View<Carried<W>> out, Lines<2> lines, i64 ch
     if (!out && work.lane() == 0) totals[item] = total;
   }
 }
+
+// y[i] = terms[i] + factors[i - 1] y[i - 1], or in `reverse` terms[i] + factors[i] y[i + 1]. A thread takes a line.
+KERNEL(recurrence, inexact, View<W> terms, View<W> factors, View<Carried<W>> out, Lines<3> lines, i64 reverse) {
+  for (i64 line : work) {
+    auto start = lines.starts(line);
+    Carried<W> y = 0;
+    for (i64 step = 0; step < lines.len; step++) {
+      i64 i = reverse ? lines.len - 1 - step : step;
+      Carried<W> term = terms[start[0] + i * lines.strides[0]];
+      y = step == 0 ? term : term + factors[start[1] + (i - !reverse) * lines.strides[1]] * y;
+      out.set(start[2] + i * lines.strides[2], y);
+    }
+  }
+}

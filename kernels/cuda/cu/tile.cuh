@@ -20,6 +20,14 @@ struct Tile {
     for (int at = 0; at < EACH * EACH; at++) visit(at / EACH, at % EACH, values[at / EACH][at % EACH]);
   }
 
+  // Calls `visit(row, column, value)` in a loop that stays a loop: quick to compile, for what is done once a tile.
+  template <class F>
+  FN void finish(F visit) const {
+    Tile copy = *this;
+#pragma unroll 1
+    for (int at = 0; at < EACH * EACH; at++) visit(row(at / EACH), column(at % EACH), copy.values[at / EACH][at % EACH]);
+  }
+
   // Folds a value of each of the threads that share this one's rows.
   template <class F>
   static FN W across(W value, F combine) {
@@ -69,11 +77,13 @@ FN Slab<W>* slabs() {
 template <class W, class A, class B>
 FN void add_product(Tile<W>& sums, const Strip<A>& a, const Strip<B>& b, i64 len) {
   Slab<W>&left = slabs<W>()[0], &right = slabs<W>()[1];
+#pragma unroll 1
   for (i64 first = 0; first < len; first += left.DEPTH) {
     int depth = least<i64>(left.DEPTH, len - first);
     left.load(a, first, depth);
     right.load(b, first, depth);
     __syncthreads();
+#pragma unroll 2
     for (int k = 0; k < depth; k++) {
       sums.each([&](int i, int j, W& sum) { sum += left.values[k][sums.row(i)] * right.values[k][sums.column(j)]; });
     }

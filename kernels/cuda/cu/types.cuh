@@ -96,6 +96,9 @@ FN u16 to_brain(f32 value) {
 // In the order of the Rust enum.
 enum DType : i64 { BOOL, U8, U16, U32, I8, I16, I32, I64, F16, BF16, F32, F64, COMPLEX64, COMPLEX128 };
 
+FN u16 to_half_precision(DType dtype, f32 value) { return dtype == F16 ? to_half(value) : to_brain(value); }
+FN f32 from_half_precision(DType dtype, u16 bits) { return dtype == F16 ? from_half(bits) : from_brain(bits); }
+
 template <class W>
 constexpr DType dtype_of = is<W, i64> ? I64 : is<W, f32> ? F32 : is<W, f64> ? F64 : COMPLEX128;
 
@@ -148,8 +151,7 @@ struct View {
   FN W operator[](i64 i) const {
     if (dtype == dtype_of<W>) return ((W*)data)[i];
     if constexpr (is<W, f32>) {
-      if (dtype == BF16) return from_brain(((u16*)data)[i]);
-      if (dtype == F16) return from_half(((u16*)data)[i]);
+      if (dtype == F16 || dtype == BF16) return from_half_precision(dtype, ((u16*)data)[i]);
     }
     return read_any<W>(data, dtype, i);
   }
@@ -157,8 +159,7 @@ struct View {
   FN void set(i64 i, W x) const {
     if (dtype == dtype_of<W>) return void(((W*)data)[i] = x);
     if constexpr (is<W, f32>) {
-      if (dtype == BF16) return void(((u16*)data)[i] = to_brain(x));
-      if (dtype == F16) return void(((u16*)data)[i] = to_half(x));
+      if (dtype == F16 || dtype == BF16) return void(((u16*)data)[i] = to_half_precision(dtype, x));
     }
     write_any(data, dtype, i, x);
   }

@@ -95,8 +95,8 @@ struct Work {
 
 // Removes and returns the last digit of `position` in the base `size`.
 FN i64 take(i64& position, i64 size) {
-  // A GPU has no divider, and the 64-bit routine is several times slower.
-  i64 rest = (position | size) >> 32 ? position / size : u32(position) / u32(size);
+  // A GPU has no divider. The compiler takes a quicker routine when both numbers fit in 32 bits.
+  i64 rest = u64(position) / u64(size);
   i64 digit = position - rest * size;
   position = rest;
   return digit;
@@ -112,6 +112,7 @@ struct Walk {
 
   FN Several<i64, N> operator()(i64 position) const {
     Several<i64, N> offsets = {};
+#pragma unroll 1
     for (int dim = 0; dim < rank; dim++) {
       i64 index = dim + 1 < rank ? take(position, dims[dim].size) : position;
       for (int k = 0; k < N; k++) offsets[k] += index * dims[dim].strides[k];

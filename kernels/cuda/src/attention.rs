@@ -3,6 +3,7 @@
 use tapegrad_cpu::attention::Attention;
 use tapegrad_cpu::{Layout, Result};
 
+use crate::array::without_repeats;
 use crate::catalog::wide;
 use crate::launch::{Param, Walk, Words, Work};
 use crate::matmul::{TILE, last_two};
@@ -11,9 +12,9 @@ use crate::{Array, OnDevice};
 /// The output, in the memory order of `q`, and the `[.., L, 2]` statistics that backward needs, as on the CPU.
 pub fn forward(options: &Attention, inputs: [&Array; 3], mask: Option<&Array>) -> Result<[Array; 2]> {
     let ([q, _, v], context) = (inputs, inputs[0].context());
-    let out = with_rows(q, last_two(v)[1])?;
+    let (out, mask) = (with_rows(q, last_two(v)[1])?, widened(mask, q)?);
     let statistics = context.empty(wide(q.dtype), &[&q.shape()[..q.layout.rank() - 1], &[2]].concat())?;
-    let params: [&dyn Param; 3] = [&Problem::new(options, inputs, mask)?, &Heads::new(&out)?, &statistics];
+    let params: [&dyn Param; 3] = [&Problem::new(options, inputs, mask.as_ref())?, &Heads::new(&out)?, &statistics];
     context.launch("attention", q.dtype, tiles(&out), &params)?;
     Ok([out, statistics])
 }
@@ -27,7 +28,8 @@ pub fn backward(
     [out, statistics]: [&Array; 2],
 ) -> Result<[Array; 3]> {
     let (context, dtype, statistics) = (grad.context(), grad.dtype, statistics.contiguous()?);
-    let (problem, grads) = (Problem::new(options, inputs, mask)?, Heads::new(grad)?);
+    let mask = widened(mask, grad)?;
+    let (problem, grads) = (Problem::new(options, inputs, mask.as_ref())?, Heads::new(grad)?);
     let means = context.empty(wide(dtype), &[statistics.numel() / 2])?;
     let work = Work::lines(means.numel(), last_two(out)[1], 1);
     context.launch("attention_means", dtype, work, &[&Heads::new(out)?, &grads, &means])?;
@@ -38,6 +40,13 @@ pub fn backward(
         context.launch("attention_backward", dtype, tiles(&result), &params).map(|()| result.clone())
     };
     Ok([gradient(0, inputs[1])?, gradient(1, inputs[0])?, gradient(2, grad)?])
+}
+
+/// A mask in the type that arithmetic on `model` is done in. What it repeats is converted once.
+fn widened(mask: Option<&Array>, model: &Array) -> Result<Option<Array>> {
+    let Some(mask) = mask else { return Ok(None) };
+    let distinct = mask.view(without_repeats(&mask.layout)).cast(wide(model.dtype))?;
+    Ok(Some(distinct.view(distinct.layout.broadcast(mask.shape()))))
 }
 
 /// An array like `model` but for its rows, which have `width` adjacent elements.

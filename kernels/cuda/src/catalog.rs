@@ -33,6 +33,7 @@ pub const SOURCES: &[Source] = sources![
     "copy.cu",
     "creation.cu",
     "elementwise.cu",
+    "fft.cu",
     "gather.cu",
     "lstm.cu",
     "matmul.cu",

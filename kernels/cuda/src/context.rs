@@ -34,6 +34,7 @@ pub struct Context {
     /// A `Fault` of `work.cuh`: a code, and two numbers that describe it.
     fault: Address,
     live_bytes: AtomicUsize,
+    waits: AtomicUsize,
     tf32: AtomicBool,
 }
 
@@ -60,7 +61,14 @@ impl Context {
     pub(crate) fn new(machine: Box<dyn Machine>, ordinal: usize) -> Result<&'static Self> {
         let fault = machine.allocate(FAULT_BYTES)?;
         machine.zero(fault, FAULT_BYTES)?;
-        Ok(Box::leak(Box::new(Self { machine, ordinal, fault, live_bytes: 0.into(), tf32: false.into() })))
+        Ok(Box::leak(Box::new(Self {
+            machine,
+            ordinal,
+            fault,
+            live_bytes: 0.into(),
+            waits: 0.into(),
+            tf32: false.into(),
+        })))
     }
 
     /// The device's number.
@@ -82,6 +90,11 @@ impl Context {
         self.live_bytes.load(Relaxed)
     }
 
+    /// How often the host has waited for this device.
+    pub fn waits(&self) -> usize {
+        self.waits.load(Relaxed)
+    }
+
     /// Waits for all work so far, and reports the first fault since the last wait.
     pub fn synchronize(&self) -> Result<()> {
         self.download(self.fault, &mut [])
@@ -89,6 +102,7 @@ impl Context {
 
     /// Kernels never stop the host, so their faults surface here, before any value that they spoiled is seen.
     pub(crate) fn download(&self, address: Address, bytes: &mut [u8]) -> Result<()> {
+        self.waits.fetch_add(1, Relaxed);
         let mut fault = [[0; 8]; 3];
         self.machine.download(&mut [(address, bytes), (self.fault, fault.as_flattened_mut())])?;
         let error = match fault.map(i64::from_ne_bytes) {

@@ -27,6 +27,7 @@ pub mod conv;
 pub mod copy;
 pub mod creation;
 pub mod elementwise;
+pub mod fft;
 pub mod gather;
 pub mod lstm;
 pub mod matmul;

@@ -5,12 +5,14 @@ use tapegrad_cpu::{Layout, Result};
 use crate::catalog::wide;
 use crate::launch::Work;
 use crate::matmul::{multiply, transposed};
-use crate::{Array, OnDevice};
+use crate::{Array, OnDevice, copy};
 
-/// Every step's hidden and cell states and activated gates, as from the CPU's kernel of this name.
-pub fn lstm(gates: Array, h0: &Array, c0: &Array, weight: &Array) -> Result<[Array; 3]> {
+/// Every step's hidden and cell states, as from the CPU's kernel of this name. `gates` become the activated ones.
+pub fn lstm(gates: &mut Array, h0: &Array, c0: &Array, weight: &Array) -> Result<[Array; 2]> {
     let (context, dtype, steps, hidden) = (gates.context(), gates.dtype, gates.shape()[0], h0.shape()[1]);
-    let (gates, weight) = (owned(gates)?, transposed(&widened(weight)?));
+    let (given, weight) = (gates, transposed(&widened(weight)?));
+    let is_ready = given.dtype == wide(dtype) && given.layout.is_contiguous() && given.is_writable();
+    let gates = if is_ready { given.clone() } else { copy::copy(given, wide(dtype), &[0, 1, 2])? };
     let states = || context.empty(gates.dtype, &[steps, h0.shape()[0], hidden]);
     let (hs, cs, mut before) = (states()?, states()?, [widened(h0)?, widened(c0)?]);
     for index in 0..steps {
@@ -19,19 +21,21 @@ pub fn lstm(gates: Array, h0: &Array, c0: &Array, weight: &Array) -> Result<[Arr
         context.launch("lstm_cell", dtype, Work::threads(h.numel()), &[&gates, &before[1], &h, &c, &hidden])?;
         before = [h, c];
     }
-    Ok([hs.cast(dtype)?, cs.cast(dtype)?, gates.cast(dtype)?])
+    *given = gates.cast(dtype)?;
+    Ok([hs.cast(dtype)?, cs.cast(dtype)?])
 }
 
 /// The gradients of the `gates` before activation and of `c0`, as from the CPU's kernel of this name.
 pub fn lstm_backward(
     state_grads: [Option<&Array>; 2],
-    gates: Array,
+    gates: &Array,
     cells: &Array,
     c0: &Array,
     weight: &Array,
 ) -> Result<[Array; 2]> {
     let (context, dtype, hidden) = (gates.context(), gates.dtype, c0.shape()[1]);
-    let (gates, cells, c0, weight) = (owned(gates)?, widened(cells)?, widened(c0)?, widened(weight)?);
+    let gates = copy::copy(gates, wide(dtype), &[0, 1, 2])?;
+    let (cells, c0, weight) = (widened(cells)?, widened(c0)?, widened(weight)?);
     let [h_grad, c_grad] = state_grads.map(|grad| grad.map(widened).transpose());
     let (grads, dh, dc) =
         ([h_grad?, c_grad?], context.zeros(c0.dtype, c0.shape())?, context.zeros(c0.dtype, c0.shape())?);
@@ -55,14 +59,6 @@ pub fn lstm_backward(
 /// `x`, row-major and in the type that arithmetic is done in.
 fn widened(x: &Array) -> Result<Array> {
     x.arranged(wide(x.dtype), &[0, 1, 2][..x.layout.rank()])
-}
-
-/// The same, in a buffer that nothing shares.
-fn owned(x: Array) -> Result<Array> {
-    let mut arranged = widened(&x)?;
-    drop(x);
-    arranged.make_writable()?;
-    Ok(arranged)
 }
 
 /// One matrix of a row-major stack.

@@ -59,9 +59,9 @@ pub(crate) fn map<const M: usize>(
     let strides = arrays.map(|array| array.map_or(Sizes::from_elem(0, shape.len()), |array| arranged(&array.layout)));
     let walk = Walk::new(&output.layout.permute(&order).shape, strides.each_ref().map(|strides| &strides[..]))?;
     let ((run, steps), outer) = (walk.dims[0], &walk.dims[1..]);
-    let is_aligned = |k: usize| {
-        arrays[k].is_none_or(|array| array.layout.offset % PACK == 0) && outer.iter().all(|dim| dim.1[k] % PACK == 0)
-    };
+    let fits =
+        |x: &Array| x.layout.offset.is_multiple_of(PACK) && (wide(x.dtype) == DType::F32 || x.dtype == DType::Bool);
+    let is_aligned = |k: usize| arrays[k].is_some_and(fits) && outer.iter().all(|dim| dim.1[k] % PACK == 0);
     let packed = wide(dtype) == DType::F32
         && run % PACK == 0
         && (0..M).all(|k| steps[k] == 0 || (steps[k] == 1 && is_aligned(k)));

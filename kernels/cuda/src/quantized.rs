@@ -33,7 +33,7 @@ pub fn matmul(x: &Array, blocks: &Array, format: QFormat, transposed: bool) -> R
         _ => ("quantized_gemm", Work::whole_blocks(rows.div_ceil(TILE) * columns.div_ceil(TILE))),
     };
     let blocks = Blocks(blocks.contiguous()?, format);
-    context.launch(name, DType::F32, work, &[&x, &blocks, &line_step, &step, &out, &rows, &columns, &depth])?;
+    context.launch(name, x.dtype, work, &[&x, &blocks, &line_step, &step, &out, &rows, &columns, &depth])?;
     Ok(out)
 }
 

@@ -24,3 +24,12 @@ pub fn scan(op: Op, x: &Array, dim: usize) -> Result<Array> {
     }
     Ok(out)
 }
+
+/// `y[i] = terms[i] + factors[i - 1] * y[i - 1]` along `dim`, or in `reverse` `terms[i] + factors[i] * y[i + 1]`.
+pub fn recurrence(factors: &Array, terms: &Array, dim: usize, reverse: bool) -> Result<Array> {
+    let out = terms.like(terms.dtype)?;
+    let lines = Lines::new([terms, factors, &out], dim)?;
+    let work = Work::threads(lines.starts.numel());
+    out.context().launch("recurrence", out.dtype, work, &[terms, factors, &out, &lines, &reverse])?;
+    Ok(out)
+}

@@ -1,13 +1,12 @@
 //! The CPU back end: one kernel call per primitive.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
-use smallvec::SmallVec;
-use tapegrad_cpu::{self as kernels, Array, Sizes, copy, elementwise};
+use tapegrad_cpu::{self as kernels, Array, Buffer, copy, elementwise};
 
+use super::arrays::{Memory, array, array_mut, arrays, modify, outputs, result_fits_first, view_or_copy};
 use crate::primitive::bitcast;
 use crate::seam::{Outputs, Primitive, Source};
-use crate::tensor::Storage;
 use crate::{DType, Result, Scalar, Tensor};
 
 pub(super) fn run(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Outputs> {
@@ -15,7 +14,7 @@ pub(super) fn run(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Output
         LazyLock::new(|| kernels::threads::configured().and(kernels::simd::Level::configured()).map(drop));
     SETTINGS.clone()?;
 
-    let x = |index: usize| array(&inputs[index]);
+    let x = |index: usize| array::<Buffer>(&inputs[index]);
     let maybe = |index: usize| inputs.get(index).map(array);
     let output = match primitive {
         // Creation and conversion
@@ -25,7 +24,7 @@ pub(super) fn run(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Output
             let layout = |layout: &_| bitcast(layout, x(0).dtype.size(), dtype.size());
             Array { dtype: *dtype, ..view_or_copy(x(0), layout)? }
         }
-        Primitive::Copy => row_major_copy(x(0))?,
+        Primitive::Copy => Buffer::row_major_copy(x(0))?,
         Primitive::Transfer(device) => return Ok([super::place(x(0).clone(), device)?].into_iter().collect()),
 
         // Element-wise ops
@@ -54,8 +53,8 @@ pub(super) fn run(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Output
         }
 
         // Products and convolution
-        Primitive::Matmul { transposed: false } => kernels::matmul::matmul(x(0), x(1), inputs.get(2).map(array))?,
-        Primitive::Matmul { transposed: true } => kernels::matmul::linear(x(0), x(1), inputs.get(2).map(array))?,
+        Primitive::Matmul { transposed: false } => kernels::matmul::matmul(x(0), x(1), maybe(2))?,
+        Primitive::Matmul { transposed: true } => kernels::matmul::linear(x(0), x(1), maybe(2))?,
         Primitive::Conv(conv) => conv.run_on_cpu(&arrays(inputs))?,
         Primitive::TriangularSolve(triangle) => kernels::triangular::triangular_solve(x(0), x(1), *triangle)?,
 
@@ -108,55 +107,8 @@ pub(super) fn run(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Output
     Ok(outputs([output]))
 }
 
-pub(super) fn array(tensor: &Tensor) -> &Array {
-    match &tensor.value.storage {
-        Storage::Cpu(array) => array,
-        _ => unreachable!("the inputs are on the CPU"),
-    }
-}
-
-/// Leaves the tensor's clones as they are. The buffer may still be shared with them.
-pub(super) fn array_mut(tensor: &mut Tensor) -> &mut Array {
-    match &mut Arc::make_mut(&mut tensor.value).storage {
-        Storage::Cpu(array) => array,
-        _ => unreachable!("the inputs are on the CPU"),
-    }
-}
-
-fn arrays(tensors: &[Tensor]) -> SmallVec<[&Array; 4]> {
-    tensors.iter().map(array).collect()
-}
-
-fn outputs(arrays: impl IntoIterator<Item = Array>) -> Outputs {
-    arrays.into_iter().map(Tensor::from).collect()
-}
-
-/// Runs a kernel that changes the first input, and returns that.
-fn modify(inputs: &mut [Tensor], kernel: impl FnOnce(&mut Array, &[&Array]) -> kernels::Result<()>) -> Result<Array> {
-    let (target, others) = inputs.split_at_mut(1);
-    let target = array_mut(&mut target[0]);
-    kernel(target, &arrays(others))?;
-    Ok(target.clone())
-}
-
-fn row_major_copy(x: &Array) -> kernels::Result<Array> {
-    copy::copy(x, x.dtype, &(0..x.layout.rank()).collect::<Sizes>())
-}
-
-fn view_or_copy(x: &Array, view: impl Fn(&kernels::Layout) -> Option<kernels::Layout>) -> Result<Array> {
-    if let Some(layout) = view(&x.layout) {
-        return Ok(x.view(layout));
-    }
-    let x = row_major_copy(x)?;
-    Ok(x.view(view(&x.layout).expect("a fresh row-major array has every view")))
-}
-
 fn map(op: elementwise::Op, dtype: DType, inputs: &mut [Tensor]) -> Result<Array> {
-    let first = &inputs[0];
-    let fits = Arc::strong_count(&first.value) == 1
-        && [first.dtype(), op.output(dtype)] == [dtype; 2]
-        && elementwise::broadcast(inputs.iter().map(Tensor::shape)).is_some_and(|shape| *shape == *first.shape());
-    if fits && array_mut(&mut inputs[0]).is_writable() {
+    if result_fits_first(op, dtype, inputs) && array_mut::<Buffer>(&mut inputs[0]).is_writable() {
         return modify(inputs, |target, others| elementwise::update(op, target, others));
     }
     Ok(elementwise::map(op, dtype, &arrays(inputs))?)
@@ -169,7 +121,7 @@ fn create(source: &Source, shape: &[usize], dtype: DType) -> Result<Array> {
         Source::Fill(Scalar::Int(0)) => Array::zeros(dtype, shape)?,
         Source::Fill(value) => {
             let value = value.to_array()?.cast(dtype)?;
-            row_major_copy(&value.view(value.layout.broadcast(shape)))?
+            Buffer::row_major_copy(&value.view(value.layout.broadcast(shape)))?
         }
     })
 }

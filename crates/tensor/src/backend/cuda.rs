@@ -35,8 +35,20 @@ pub(super) fn run(context: &'static Context, primitive: &Primitive, inputs: &mut
 
         // Reductions and scans
         Primitive::Reduce { op, dims } => kernels::reduce::reduce(*op, x(0), *dims)?,
+        Primitive::Scan { op, dim } => kernels::scan::scan(*op, x(0), *dim)?,
+        Primitive::Recurrence { dim, reverse } => kernels::scan::recurrence(x(0), x(1), *dim, *reverse)?,
 
         // Sorting, searching and indexing
+        Primitive::ArgExtreme { dim, largest } => kernels::sort::arg_extreme(x(0), *dim, *largest)?,
+        Primitive::Argsort { dim, descending, ranks } => {
+            kernels::sort::argsort(x(0), *dim, *descending, ranks.clone())?
+        }
+        Primitive::SearchSorted { right } => kernels::sort::searchsorted(x(0), x(1), *right)?,
+        Primitive::Nonzero => kernels::sort::nonzero(x(0))?,
+        Primitive::Gather { dim } => kernels::gather::gather(x(0), *dim, x(1))?,
+        Primitive::Scatter { dim, op } => {
+            modify(inputs, |target, others| kernels::gather::scatter(target, *dim, others[0], others[1], *op))?
+        }
 
         // Products and convolution
         Primitive::Matmul { transposed: false } => kernels::matmul::matmul(x(0), x(1), maybe(2))?,
@@ -55,8 +67,47 @@ pub(super) fn run(context: &'static Context, primitive: &Primitive, inputs: &mut
         Primitive::UnfoldBackward { dim, len, step } => kernels::unfold::unfold_backward(x(0), *dim, *len, *step)?,
 
         // Fused ops
+        Primitive::Softmax { dim, log } => kernels::softmax::softmax(x(0), *dim, *log)?,
+        Primitive::SoftmaxBackward { dim, log } => kernels::softmax::softmax_backward(x(0), x(1), *dim, *log)?,
+        Primitive::Norm(norm) => return Ok(outputs(kernels::norm::forward(norm, x(0), maybe(1), maybe(2))?)),
+        Primitive::NormBackward(norm) => {
+            return Ok(outputs(kernels::norm::backward(norm, x(0), x(3), maybe(4), [x(1), x(2)])?));
+        }
+        Primitive::Attention(attention) => {
+            return Ok(outputs(kernels::attention::forward(attention, [0, 1, 2].map(x), maybe(3))?));
+        }
+        Primitive::AttentionBackward { attention, for_mask: false } => {
+            return Ok(outputs(kernels::attention::backward(
+                attention,
+                x(0),
+                [3, 4, 5].map(x),
+                maybe(6),
+                [x(1), x(2)],
+            )?));
+        }
+        Primitive::Lstm => {
+            let (gates, rest) = inputs.split_at_mut(1);
+            let (gates, rest) = (array_mut(&mut gates[0]), arrays(rest));
+            let [hidden, cells] = kernels::lstm::lstm(gates, rest[0], rest[1], rest[2])?;
+            return Ok(outputs([hidden, cells, gates.clone()]));
+        }
+        Primitive::LstmBackward { given: given @ [_, _, false] } => {
+            let [dh, dc, _] = crate::ops::lstm::spread(*given, &inputs[4..]).map(|grad| grad.map(array));
+            return Ok(outputs(kernels::lstm::lstm_backward([dh, dc], x(0), x(1), x(2), x(3))?));
+        }
+        Primitive::AttentionBackward { for_mask: true, .. } | Primitive::LstmBackward { given: [_, _, true] } => {
+            return primitive.composite(inputs).expect("a fused primitive has a composite form");
+        }
 
         // Linear algebra and FFT
+        Primitive::Linalg(op) => {
+            // The decompositions are the only primitives that run on the host.
+            let parts = super::linalg::decompose(*op, &x(0).download()?)?;
+            return Ok(outputs(parts.iter().map(|part| context.upload(part)).collect::<Result<Vec<_>, _>>()?));
+        }
+        Primitive::Fft { transform, len, scale } => kernels::fft::fft(x(0), *transform, *len, *scale)?,
+        Primitive::SparseProduct { height } => kernels::sparse::product(x(0), x(1), x(2), x(3), *height)?,
+        Primitive::SampledProduct => kernels::sparse::sampled_product(x(0), x(1), x(2), x(3))?,
 
         // Quantized tensors
         Primitive::Dequantize(format) => kernels::quantized::dequantize(x(0), *format)?,

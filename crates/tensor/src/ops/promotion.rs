@@ -112,6 +112,12 @@ fn convert(op: Op, dtype: DType, operands: &mut [Tensor]) -> Result<()> {
     // Kernels read a scalar at their own precision, so `half * 1e-6` is not rounded twice. But to be compared with
     // f16 or bf16 values, it must be rounded as they were.
     let round_numbers = op.rule() == Rule::Test && matches!(dtype, DType::F16 | DType::BF16);
+    // A back end takes a zero-dim operand from the host as it is, but a gradient must find its way back there.
+    if let Some(device) = operands.iter().map(Tensor::device).find(|device| !device.is_cpu()) {
+        for operand in operands.iter_mut().filter(|x| x.dim() == 0 && x.trace.is_some() && x.device().is_cpu()) {
+            *operand = operand.to(&device)?;
+        }
+    }
     for operand in &mut operands[usize::from(op.rule() == Rule::Select)..] {
         if operand.dtype() != dtype && (round_numbers || !operand.is_number()) {
             *operand = operand.to(dtype)?;

@@ -2,6 +2,7 @@
 
 mod cublas;
 mod cudnn;
+mod cufft;
 mod staging;
 
 use std::collections::HashMap;
@@ -57,6 +58,7 @@ pub(crate) struct Gpu {
     /// Null until it is first needed.
     cublas: Mutex<Handle<cudarc::cublas::sys::cublasContext>>,
     cudnn: Mutex<Option<cudnn::Cudnn>>,
+    cufft: Mutex<cufft::Plans>,
 }
 
 pub(crate) fn count() -> Result<usize> {
@@ -112,6 +114,7 @@ impl Gpu {
                 staging: Mutex::new(Staging::new()?),
                 cublas: Mutex::new(Handle(ptr::null_mut())),
                 cudnn: Mutex::new(None),
+                cufft: Mutex::default(),
             })
         }
     }

@@ -1,5 +1,6 @@
-//! Products, triangular systems and convolution.
+//! Products, triangular systems, convolution and Fourier transforms.
 
+use tapegrad_cpu::Transform;
 use tapegrad_cpu::conv::Geometry;
 use tapegrad_cpu::triangular::Triangle;
 
@@ -77,9 +78,29 @@ fn quantized_products() {
     for &format in tapegrad_cpu::quantized::QFormat::ALL {
         let blocks = tapegrad_cpu::quantized::quantize(&sample(DType::F32, &[5, 512], 1), format).unwrap();
         same!(blocks => [k::quantized::dequantize(blocks, format).unwrap()]);
-        for (dtype, rows, transposed) in [(DType::F32, 2, true), (DType::F16, 9, true), (DType::F32, 9, false)] {
+        for (dtype, rows, transposed) in
+            [(DType::F32, 2, true), (DType::F16, 9, true), (DType::F64, 9, false), (DType::F64, 1, false)]
+        {
             let x = sample(dtype, &[rows, if transposed { 512 } else { 5 }], 2);
             same!(x, blocks => [k::quantized::matmul(x, blocks, format, transposed).unwrap()]);
+        }
+    }
+}
+
+#[test]
+fn fourier_transforms() {
+    for (dtype, len) in
+        [DType::Complex64, DType::Complex128].into_iter().flat_map(|dtype| [1, 7, 60].map(|len| (dtype, len)))
+    {
+        for (transform, dtype, given) in [
+            (Transform::Forward, dtype, len),
+            (Transform::Inverse, dtype, len),
+            (Transform::RealForward, dtype.to_real(), len),
+            (Transform::RealInverse, dtype, len / 2 + 1),
+        ] {
+            for x in layouts(sample(dtype, &[2, 3, given], 1)) {
+                same!(x => [k::fft::fft(x, transform, len, 0.5).unwrap()]);
+            }
         }
     }
 }

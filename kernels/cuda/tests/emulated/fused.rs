@@ -74,11 +74,16 @@ fn lstm() {
     for dtype in FLOATS {
         let (gates, weight) = (sample(dtype, &[3, 2, 20], 1), scattered(&sample(dtype, &[20, 5], 2)));
         let (h0, c0, grad) = (sample(dtype, &[2, 5], 3), sample(dtype, &[2, 5], 4), sample(dtype, &[3, 2, 5], 5));
-        same!(gates, h0, c0, weight => k::lstm::lstm(gates.clone(), h0, c0, weight).unwrap());
-        let [_, cells, gates] = tapegrad_cpu::lstm::lstm(gates, &h0, &c0, &weight).unwrap();
+        same!(gates, h0, c0, weight => {
+            let mut activated = gates.clone();
+            let [hidden, cells] = k::lstm::lstm(&mut activated, h0, c0, weight).unwrap();
+            [hidden, cells, activated, gates.clone()]
+        });
+        let mut gates = gates;
+        let [_, cells] = tapegrad_cpu::lstm::lstm(&mut gates, &h0, &c0, &weight).unwrap();
         for wanted in [[true, false], [true, true], [false, true]] {
             same!(grad, gates, cells, c0, weight => {
-                k::lstm::lstm_backward(wanted.map(|is| is.then_some(grad)), gates.clone(), cells, c0, weight).unwrap()
+                k::lstm::lstm_backward(wanted.map(|is| is.then_some(grad)), gates, cells, c0, weight).unwrap()
             });
         }
     }

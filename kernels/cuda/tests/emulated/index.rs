@@ -34,6 +34,8 @@ fn scans() {
         same!(x => [k::scan::scan(scan::Op::Prod, x, 0).unwrap()]);
         if dtype.is_inexact() {
             same!(x => [k::scan::scan(scan::Op::LogSumExp, x, 1).unwrap()]);
+            let factors = scattered(&sample(dtype, &[11, 3], 5));
+            same!(factors, x => [false, true].map(|reverse| k::scan::recurrence(factors, x, 0, reverse).unwrap()));
         }
     }
     for x in

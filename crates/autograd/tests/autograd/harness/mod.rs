@@ -1,6 +1,7 @@
 //! What a row of the op table is, and the checks that every row goes through.
 
 mod compare;
+mod device;
 mod row;
 
 use tapegrad_autograd::{Autograd, grad_many, gradcheck_with, gradgradcheck_with};
@@ -9,8 +10,11 @@ use tapegrad_tensor::{DType, Result, Tensor, ensure};
 pub(crate) use compare::assert_close;
 pub(crate) use row::{Row, ints, mask, op};
 
-/// Runs all checks on all rows, and fails with a list of what went wrong.
+/// Runs all checks on all rows, and fails with a list of what went wrong. If `TAPEGRAD_TEST_DEVICE` is `emulator`
+/// or `cuda`, the check is instead that the device agrees with the CPU.
 pub(crate) fn check(rows: Vec<Row>) {
+    let check_sample =
+        if std::env::var_os("TAPEGRAD_TEST_DEVICE").is_some() { device::check_sample } else { check_sample };
     let mut failures = Vec::new();
     for row in &rows {
         assert!(!row.samples.is_empty(), "the row {} has no shapes", row.name);

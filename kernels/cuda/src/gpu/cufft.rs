@@ -1,0 +1,70 @@
+//! Calls into cuFFT, which is optional.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::OnceLock;
+
+use cudarc::cufft::sys::{self, cufftResult, cufftType};
+use tapegrad_cpu::{DType, Error, Result};
+
+use super::Gpu;
+use super::cublas::pointer;
+use crate::Array;
+use crate::library::Library;
+
+static CUFFT: Library = Library {
+    title: "cuFFT",
+    stems: &["cufft"],
+    symbols: "cufftPlan1d cufftSetStream cufftExecC2C cufftExecZ2Z cufftDestroy",
+    remedy: "install CUDA 12 or 13, or the Python package nvidia-cufft",
+    loaded: sys::culib,
+    outcome: OnceLock::new(),
+};
+
+/// Plans hold device memory. When there are this many, all are destroyed.
+const MOST_PLANS: usize = 32;
+
+/// By dtype, length and number of signals.
+pub(super) type Plans = HashMap<(DType, i32, i32), sys::cufftHandle>;
+
+impl Gpu {
+    /// Queues the unscaled transform, in place, of the rows of a row-major complex array that is not empty. Returns
+    /// false if cuFFT is missing or the array is too large for it.
+    pub(crate) fn fft(&self, signals: &Array, len: usize, inverse: bool) -> Result<bool> {
+        let Some([len, total]) = super::ints([len, signals.numel()]).filter(|_| CUFFT.open().is_ok()) else {
+            return Ok(false);
+        };
+        let (stream, mut plans, single) = (self.enter()?, self.cufft.lock(), signals.dtype == DType::Complex64);
+        // The direction is the sign of the exponent.
+        let (direction, rows) = (if inverse { 1 } else { -1 }, total / len);
+        // SAFETY: a plan is used only between its making and its end, which waits for the stream, and it describes
+        // the array.
+        unsafe {
+            if plans.len() >= MOST_PLANS {
+                super::check("finish its work", cudarc::driver::sys::cuStreamSynchronize(stream))?;
+                plans.drain().try_for_each(|(_, plan)| check(sys::cufftDestroy(plan)))?;
+            }
+            let plan = match plans.entry((signals.dtype, len, rows)) {
+                Entry::Occupied(known) => *known.get(),
+                Entry::Vacant(room) => {
+                    let (mut plan, kind) = (0, if single { cufftType::CUFFT_C2C } else { cufftType::CUFFT_Z2Z });
+                    check(sys::cufftPlan1d(&mut plan, len, kind, rows))?;
+                    check(sys::cufftSetStream(plan, stream.cast()))?;
+                    *room.insert(plan)
+                }
+            };
+            check(match single {
+                true => sys::cufftExecC2C(plan, pointer(signals), pointer(signals), direction),
+                false => sys::cufftExecZ2Z(plan, pointer(signals), pointer(signals), direction),
+            })?;
+        }
+        Ok(true)
+    }
+}
+
+fn check(status: cufftResult) -> Result<()> {
+    match status {
+        cufftResult::CUFFT_SUCCESS => Ok(()),
+        failure => Err(Error::Device(format!("cuFFT reports {failure:?}"))),
+    }
+}
