@@ -4,6 +4,15 @@ use super::prelude::*;
 
 choices!(Reduction { "none" => None, "mean" => Mean, "sum" => Sum, "batchmean" => BatchMean });
 
+/// Integers, in a sequence or a tensor.
+struct Lengths;
+
+arguments! {
+    Lengths => Vec<i64>, "Tensor | Sequence[_int]", |value| {
+        Ints::extract(value).or_else(|| Tensor::extract(value).filter(Tensor::is_integer)?.to_vec().ok())
+    };
+}
+
 /// The reduction, unless PyTorch's two older flags override it.
 fn legacy(size_average: Option<bool>, reduce: Option<bool>, reduction: Option<Reduction>) -> Option<Reduction> {
     match (size_average, reduce) {
@@ -65,6 +74,10 @@ bindings! {
         ) => input.poisson_nll_loss_with(target, given!(
             log_input, full, eps, reduction = legacy(size_average, reduce, reduction),
         ));
+        ctc_loss(
+            log_probs: Tensor, targets: Tensor, input_lengths: Lengths, target_lengths: Lengths, blank: Option<i64>,
+            reduction: Option<Reduction>, zero_infinity: Option<bool>,
+        ) => log_probs.ctc_loss_with(targets, input_lengths, target_lengths, given!(blank, reduction, zero_infinity));
         gaussian_nll_loss(
             input: Tensor, target: Tensor, var: Operand, full: Option<bool>, eps: Option<f64>,
             reduction: Option<Reduction>,

@@ -3,7 +3,9 @@
 mod basics;
 mod conv;
 mod elementwise;
+mod fused;
 mod indexing;
+mod loss;
 mod matmul;
 mod print;
 mod product;

@@ -17,6 +17,7 @@ pub(super) fn rows() -> Vec<Row> {
         .on(([2, 3, 2], [3])),
         op("cross_entropy of probabilities", |[x, t]| x.cross_entropy_with(t, |o| o.label_smoothing(0.1)))
             .on(([2, 3], [2, 3])),
+        op("ctc_loss", |[x]| x.ctc_loss(ints(x, [[1, 1], [1, 0]])?, [3, 2], [2, 1])).on([3, 2, 2]),
         op("nll_loss", |[x]| x.nll_loss(ints(x, 1)?)).on([3]),
         op("binary_cross_entropy", |[p, t]| p.binary_cross_entropy(t)).on(([3], [3])).within(0.1, 0.9),
         op("binary_cross_entropy_with_logits", |[x, t, w]| {

@@ -106,8 +106,7 @@ impl Classes {
     ) -> Result<Tensor> {
         ensure!(target.is_integer(), DType, op, "class indices must be integers, but are {}", target.dtype());
         let shape = [&log_p.shape()[..self.dim], &log_p.shape()[self.dim + 1..]].concat();
-        let target =
-            if self.dim == 0 && target.shape() == [1] { target.squeeze(0)? } else { target.clone() }.to(DType::I64)?;
+        let target = target.to(DType::I64)?;
         let fits = target.shape() == shape;
         ensure!(
             fits,

@@ -1,11 +1,13 @@
 //! Loss functions, as methods of the prediction. They compute f16 and bf16 in f32.
 
 mod classification;
+mod ctc;
 mod margin;
 mod probability;
 mod regression;
 
 pub use classification::*;
+pub use ctc::*;
 pub use margin::*;
 pub use probability::*;
 pub use regression::*;

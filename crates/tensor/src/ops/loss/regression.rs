@@ -1,6 +1,7 @@
 //! Losses on the difference between a prediction and its target.
 
 use super::{Reduction, ensure_shape, functions, widen_all};
+use crate::ops::promotion::broadcast_shape;
 use crate::seam::OptionalTensor;
 use crate::{DType, Result, Tensor, ensure, options};
 
@@ -55,7 +56,7 @@ functions! {
 #[track_caller]
 fn mse_loss(op: &'static str, operands: [Tensor; 2], options: RegressionLossOptions) -> Result<Tensor> {
     let (dtype, [x, target]) = widen_all(op, operands)?;
-    options.finish(op, &x, x.sub(target)?.square()?, dtype)
+    options.finish(op, &x, error(op, &x, target)?.square()?, dtype)
 }
 
 #[track_caller]
@@ -66,7 +67,7 @@ fn l1_loss(op: &'static str, operands: [Tensor; 2], options: RegressionLossOptio
         return l1_loss(op, [x.sub(target)?.abs()?, Tensor::number(0.into())?], options);
     }
     let (dtype, [x, target]) = widen_all(op, operands)?;
-    options.finish(op, &x, x.sub(target)?.abs()?, dtype)
+    options.finish(op, &x, error(op, &x, target)?.abs()?, dtype)
 }
 
 impl RegressionLossOptions {
@@ -82,7 +83,7 @@ impl RegressionLossOptions {
 fn huber_loss(op: &'static str, operands: [Tensor; 2], options: HuberLossOptions) -> Result<Tensor> {
     let ((dtype, [x, target]), delta) = (widen_all(op, operands)?, options.delta);
     ensure!(delta > 0.0, Argument, op, "delta must be positive, but is {delta}");
-    let mut losses = huber(&x.sub(target)?, delta)?;
+    let mut losses = huber(&error(op, &x, target)?, delta)?;
     if let Some(weight) = options.weight.get()? {
         ensure_shape(op, "weight", &weight, x.shape())?;
         losses.mul_(weight)?;
@@ -94,8 +95,14 @@ fn huber_loss(op: &'static str, operands: [Tensor; 2], options: HuberLossOptions
 fn smooth_l1_loss(op: &'static str, operands: [Tensor; 2], options: SmoothL1LossOptions) -> Result<Tensor> {
     let ((dtype, [x, target]), beta) = (widen_all(op, operands)?, options.beta);
     ensure!(beta >= 0.0, Argument, op, "beta must not be negative, but is {beta}");
-    let error = x.sub(target)?;
+    let error = error(op, &x, target)?;
     options.reduction.apply(if beta == 0.0 { error.abs()? } else { huber(&error, beta)?.div(beta)? }, dtype)
+}
+
+#[track_caller]
+fn error(op: &'static str, x: &Tensor, target: Tensor) -> Result<Tensor> {
+    broadcast_shape(op, [x.shape(), target.shape()].into_iter())?;
+    x.sub(target)
 }
 
 /// `c (e - c / 2)`, where `c` is the error `e` limited to `±delta`.
