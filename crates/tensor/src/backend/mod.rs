@@ -1,7 +1,6 @@
 //! Runs primitives on the device that holds their inputs.
 
 pub(crate) mod adam;
-#[cfg(feature = "cuda")]
 mod arrays;
 mod cpu;
 #[cfg(feature = "cuda")]
