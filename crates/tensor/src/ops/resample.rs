@@ -30,6 +30,7 @@ pub enum InterpolateMode {
     /// The mean of the inputs that each output touches: adaptive average pooling.
     Area,
     /// The inputs weighted by how much of them each output covers, for images: OpenCV's `INTER_AREA`.
+    /// A `u8` result is rounded once, and so may differ from OpenCV's by 1.
     InterArea,
 }
 
@@ -90,8 +91,8 @@ options! {
         scale_factor: Factors,
         /// How values are made.
         mode: InterpolateMode = InterpolateMode::Nearest,
-        /// Whether the centres of the corner pixels coincide, and not their outer edges. Only the linear, cubic and
-        /// Lanczos modes take it, and for them it is false unless set.
+        /// Whether the centres of the corner pixels coincide, and not their outer edges. Only the linear and cubic
+        /// modes take it, and for them it is false unless set.
         align_corners: Option<bool>,
         /// Whether outputs are placed by the ratio of the rounded sizes, and not by `scale_factor` itself.
         recompute_scale_factor: bool = false,
@@ -123,7 +124,8 @@ impl Resize {
             spatial + 2
         );
         ensure!(!shape[1..].contains(&0), Shape, op, "only the batch may be empty, but the shape is {shape:?}");
-        let (sizes, scales) = (size.per_dim(op, "the size", spatial, 1)?, self.scales.per_dim(op, spatial)?);
+        let (sizes, scales) =
+            (size.per_dim(op, "the size", spatial, usize::from(self.mode != Area))?, self.scales.per_dim(op, spatial)?);
         let step = |i: usize| self.step(shape[2 + i], sizes[i], scales[i]);
         let shrinks = (0..spatial).all(|i| step(i) >= 1.0);
         let mut axes = Vec::new();
@@ -160,6 +162,8 @@ impl Resize {
             (true, _) => (inputs - 1) as f64 / (outputs - 1) as f64,
             // The bound keeps positions finite in f32, however small the scale.
             _ if scale > 0.0 => (1.0 / scale).min(1e18),
+            // Inverting twice rounds as OpenCV does.
+            _ if self.mode == InterArea => 1.0 / (outputs as f64 / inputs as f64),
             _ => inputs as f64 / outputs as f64,
         }
     }
@@ -314,6 +318,7 @@ impl InterpolateOptions {
         };
         ensure!(fits, Shape, op, "the mode {mode} does not fit {shape:?}, which has {spatial} spatial dimensions");
         let has_corners = !matches!(mode, Nearest | NearestExact | Area | InterArea);
+        ensure!(mode != Lanczos || align_corners != Some(true), Argument, op, "the mode {mode} cannot align corners");
         ensure!(has_corners || align_corners.is_none(), Argument, op, "the mode {mode} does not take align_corners");
         let can_widen = matches!(mode, Bilinear | Bicubic | Lanczos);
         ensure!(can_widen || !antialias, Argument, op, "the mode {mode} does not take antialias");

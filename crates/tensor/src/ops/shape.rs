@@ -5,7 +5,7 @@ use tapegrad_cpu::{Sizes, Span};
 use super::in_place::in_place;
 use super::join::tensor_list;
 use super::promotion::broadcast_shape;
-use crate::index::{Entry, resolve_position, resolve_range};
+use crate::index::{Entry, resolve_position, resolve_reversible_range};
 use crate::seam::{Primitive, View, apply};
 use crate::{AsTensor, Dim, Index, Int, Ints, Result, Shape, Tensor, bail, ensure};
 
@@ -144,8 +144,9 @@ impl Tensor {
         let Entry::Range { start, end } = range.entry else {
             bail!(Argument, op, "expected a range; `select_scatter` takes one position");
         };
-        let span = resolve_range(op, [start, end], range.step, self.shape()[dim])?;
-        self.clone().scattered(op, dim, span, source.to_tensor()?)
+        let span = resolve_reversible_range(op, [start, end], range.step, self.shape()[dim])?;
+        let source = if range.step < 0 { source.to_tensor()?.flip(dim)? } else { source.to_tensor()? };
+        self.clone().scattered(op, dim, span, source)
     }
 
     /// Replaces a span of one dimension, which is known to be in range, with a source of just its shape.

@@ -3,14 +3,14 @@
 use tapegrad_cpu::{Sizes, Span};
 
 use super::in_place::in_place;
-use crate::index::{Entry, resolve_position, resolve_range};
+use crate::index::{Entry, resolve_position, resolve_reversible_range};
 use crate::seam::{IntList, Primitive, Spans, View, apply};
 use crate::{Dim, Dims, Index, Int, Ints, Result, Shape, Tensor, bail, ensure, options};
 
 options! {
     /// The options of [`Tensor::slice_with`].
     SliceOptions {
-        /// The distance between the elements taken.
+        /// The distance between the elements taken. A negative one goes backward, as in Python, and copies.
         step: i64 = 1,
     }
 }
@@ -202,7 +202,9 @@ impl Tensor {
         let Entry::Range { start, end } = range.entry else {
             bail!(Argument, "slice", "expected a range; `select` takes one position");
         };
-        self.spanned("slice", dim, resolve_range("slice", [start, end], range.step, self.shape()[dim])?)
+        let span = resolve_reversible_range("slice", [start, end], range.step, self.shape()[dim])?;
+        let ascending = self.spanned("slice", dim, span)?;
+        if range.step < 0 { ascending.flip(dim) } else { Ok(ascending) }
     }
 
     /// [`slice`](Self::slice) with a step.

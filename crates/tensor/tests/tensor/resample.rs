@@ -40,6 +40,17 @@ fn a_scale_places_the_outputs_unless_it_is_recomputed() -> Result<()> {
 }
 
 #[test]
+fn positions_in_f32_are_rounded_before_the_half_is_subtracted() -> Result<()> {
+    let alternating = Tensor::arange(2750.0)?.remainder(2)?.reshape([1, 1, -1])?;
+    let found = alternating.upsample_linear1d(3677, false)?.to_vec::<f32>()?;
+    for (at, value) in found.into_iter().enumerate().take(3676).skip(1) {
+        let position = 2750.0 / 3677.0 * (at as f32 + 0.5) - 0.5;
+        assert!((value - (1.0 - (position % 2.0 - 1.0).abs())).abs() < 1e-6, "output {at}");
+    }
+    Ok(())
+}
+
+#[test]
 fn byte_images_are_rounded_and_clamped() -> Result<()> {
     let x = Tensor::new([[[[0u8, 255, 3], [90, 7, 250]]]])?;
     let (linear, cubic) = (x.upsample_bilinear2d([3, 4], false)?, x.upsample_bicubic2d([3, 4], false)?);

@@ -1,6 +1,6 @@
 //! The composites that rearrange, list and pick elements.
 
-use tapegrad_tensor::{ErrorKind, Result, Tensor};
+use tapegrad_tensor::{ErrorKind, Index, Result, Tensor};
 
 #[test]
 fn triangle_indices_list_what_the_masks_keep() -> Result<()> {
@@ -43,6 +43,14 @@ fn combinations_come_in_lexicographic_order() -> Result<()> {
     assert_eq!(repeated.to_vec::<i32>()?, [1, 1, 1, 2, 1, 3, 2, 2, 2, 3, 3, 3]);
     assert_eq!(x.combinations_with(|o| o.r(4))?.shape(), [0, 4]);
     assert_eq!(Tensor::zeros(200)?.combinations_with(|o| o.r(100)).unwrap_err().kind(), ErrorKind::Shape);
+    Ok(())
+}
+
+#[test]
+fn slices_go_backward_with_a_negative_step() -> Result<()> {
+    let x = Tensor::new([0, 1, 2, 3, 4])?;
+    assert_eq!(x.slice_with(0, 3.., |o| o.step(-2))?.to_vec::<i32>()?, [3, 1]);
+    assert_eq!(x.slice_scatter(Tensor::new([8, 9])?, 0, Index::from(3..).step(-2))?.to_vec::<i32>()?, [0, 9, 2, 8, 4]);
     Ok(())
 }
 

@@ -84,13 +84,13 @@ impl Filter {
                 tap((position as f32 as usize).min(last), 1.0);
             }
             Self::Linear { step, align_corners } => {
-                let position = position::<T>(at, step, align_corners).max(T::zero());
+                let position = position::<T>(at, step, align_corners, false).max(T::zero());
                 let (left, t) = if inputs == outputs { (at as isize, 0.0) } else { split(position, last) };
                 tap(left as usize, 1.0 - t);
                 tap((left as usize + usize::from(inputs != outputs)).min(last), t);
             }
             Self::Cubic { step, align_corners } => {
-                let (left, t) = split(position::<T>(at, step, align_corners), last);
+                let (left, t) = split(position::<T>(at, step, align_corners, true), last);
                 for offset in -1..=2 {
                     tap((left + offset).clamp(0, last as isize) as usize, keys(offset as f64 - t, -0.75));
                 }
@@ -173,10 +173,12 @@ fn keys(x: f64, a: f64) -> f64 {
     if x <= 1.0 { ((a + 2.0) * x - (a + 3.0)) * x * x + 1.0 } else { (((x - 5.0) * x + 8.0) * x - 4.0) * a }
 }
 
-/// Where the centre of an output lies among the centres of the inputs.
-fn position<T: Real>(at: usize, step: f64, align_corners: bool) -> T {
+/// Where the centre of an output lies among the centres of the inputs. PyTorch rounds once, `fused`, in its
+/// cubic kernel and twice in its linear ones.
+fn position<T: Real>(at: usize, step: f64, align_corners: bool, fused: bool) -> T {
     let shift = T::of(if align_corners { 0.0 } else { 0.5 });
-    T::of(step).mul_add(T::of(at as f64) + shift, -shift)
+    let (step, centre) = (T::of(step), T::of(at as f64) + shift);
+    if fused { step.mul_add(centre, -shift) } else { step * centre - shift }
 }
 
 /// The input to the left of a position, and the fraction of the way to the next.
