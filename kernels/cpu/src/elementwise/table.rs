@@ -1,8 +1,8 @@
 //! The element-wise ops: for each, its name, its dtype rule and its scalar function.
 //!
-//! A function is given for each kind of number that the op accepts. `int` sees an `i64`, and booleans as 0 and
-//! 1. `real` sees a `T` that is `f32` or `f64`, and is vectorised for the instruction set `S`. A function that
-//! calls a library, and so cannot be, is given as `double` instead: it sees any float as an `f64`.
+//! A function is given for each kind of number that the op accepts. `int` sees an `i64`, with booleans as 0 and 1.
+//! `real` sees a `T` that is `f32` or `f64`, and is vectorised for the instruction set `S`. A function that calls a
+//! library, and so cannot be, is given as `double` instead: it sees any float as an `f64`.
 
 use std::f64::consts::{LN_2, LN_10};
 
