@@ -66,9 +66,9 @@ fn solve<W: Number>(both: &Array, dim: usize, len: usize, reverse: bool) -> Resu
             let (terms, factors) = lane.split_at(len);
             y.copy_from_slice(terms);
             if reverse {
-                (0..len - 1).rev().for_each(|i| y[i] = y[i] + factors[i] * y[i + 1]);
+                (0..len - 1).rev().for_each(|i| y[i] += factors[i] * y[i + 1]);
             } else {
-                (1..len).for_each(|i| y[i] = y[i] + factors[i - 1] * y[i - 1]);
+                (1..len).for_each(|i| y[i] += factors[i - 1] * y[i - 1]);
             }
         }
         Ok(())

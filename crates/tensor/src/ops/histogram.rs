@@ -227,7 +227,7 @@ fn count_points(
     for (axis, values) in x.detach().unbind(-1)?.into_iter().enumerate() {
         let edges = edges(op, &values, &bins[axis], options.range.as_ref().map(|ranges| ranges[axis]))?;
         shape.push(edges.numel() - 1);
-        let place = edges.slice(0, 1..-1)?.searchsorted_with(&values, |o| o.right(true))?;
+        let place = edges.narrow(0, 1, shape[axis] - 1)?.searchsorted_with(&values, |o| o.right(true))?;
         places = places.mul(shape[axis])?.add(place)?;
         is_inside.logical_and_(values.ge(edges.select(0, 0)?)?.logical_and(values.le(edges.select(0, -1)?)?)?)?;
         bin_edges.push(edges);
