@@ -42,12 +42,14 @@ pub use tapegrad_tensor::{
     Int, Ints, Keep, NewAxis, PrintOptions, Result, Scalar, Setting, Shape, Tensor, Tree, bf16, f16, manual_seed, ops,
     rand_core, s, set_printoptions, tree,
 };
+pub use tapegrad_train::{Checkpoint, State, data};
 #[doc(inline)]
 pub use {tapegrad_autograd as autograd, tapegrad_io as io, tapegrad_nn as nn, tapegrad_optim as optim};
 
 /// What nearly every program needs: `use tapegrad::prelude::*`.
 pub mod prelude {
     pub use crate::autograd::{CustomOp, gradcheck, gradgradcheck};
+    pub use crate::data::{Batch, Dataset, Loader};
     pub use crate::ops::{InterpolateMode, PadMode, Reduction};
     pub use crate::optim::Optimizer;
     pub use crate::{

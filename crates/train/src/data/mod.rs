@@ -1,0 +1,20 @@
+//! Datasets, the loader that batches them, and readers of common data files.
+
+mod collate;
+mod csv;
+mod dataset;
+mod idx;
+#[cfg(feature = "images")]
+mod images;
+mod loader;
+mod order;
+mod source;
+pub mod transforms;
+
+pub use self::collate::{Batch, Collate};
+pub use self::csv::{Csv, CsvOptions};
+pub use self::dataset::{Dataset, Subset, Transformed};
+pub use self::idx::load_idx;
+#[cfg(feature = "images")]
+pub use self::images::{ImageFolder, load_image, save_image};
+pub use self::loader::{Batches, Loader, LoaderOptions};

@@ -1,0 +1,8 @@
+//! What a training loop needs around its model. Depend on `tapegrad`, which re-exports it.
+
+mod checkpoint;
+pub mod data;
+mod state;
+
+pub use checkpoint::Checkpoint;
+pub use state::State;

@@ -1,0 +1,96 @@
+use tapegrad_tensor::{Device, Error, ErrorKind, Generator, Result, Tensor, manual_seed, tree};
+use tapegrad_train::data::{Batch, Dataset, Loader};
+
+fn counting(len: i64) -> Tensor {
+    Tensor::new(Vec::from_iter(0..len)).unwrap()
+}
+
+fn listed(batches: impl Iterator<Item = Result<Tensor>>) -> Vec<Vec<i64>> {
+    batches.map(|batch| batch.unwrap().to_vec().unwrap()).collect()
+}
+
+#[test]
+fn each_epoch_has_every_sample_once_in_an_order_of_its_own() -> Result<()> {
+    assert_eq!(listed(Loader::new(counting(5), 2)?.epoch(0)), [vec![0, 1], vec![2, 3], vec![4]]);
+    assert_eq!(listed(Loader::new_with(counting(5), 2, |o| o.drop_last(true))?.epoch(0)), [[0, 1], [2, 3]]);
+    assert!(Loader::new_with(counting(0), 2, |o| o.shuffle(true))?.epoch(0).next().is_none());
+
+    let loader = Loader::new_with(counting(20), 6, |o| o.shuffle(true).seed(1))?;
+    let mut first = listed(loader.epoch(0)).concat();
+    assert_ne!(first, listed(loader.epoch(1)).concat());
+    assert_eq!(first, listed(loader.epoch(0)).concat());
+    first.sort_unstable();
+    assert_eq!(first, Vec::from_iter(0..20));
+    Ok(())
+}
+
+#[test]
+fn augmentation_repeats_on_any_number_of_workers_and_leaves_the_default_generator_alone() -> Result<()> {
+    let run = |workers: usize, epoch| -> Result<_> {
+        manual_seed(3);
+        let noisy = counting(9).transform(|_, _| Tensor::randint(0, 1 << 40, ()));
+        let loader = Loader::new_with(noisy, 2, |o| o.shuffle(true).num_workers(workers))?;
+        Ok((listed(loader.epoch(epoch)).concat(), Generator::current().state()))
+    };
+    let expected = run(0, 0)?;
+    assert_eq!((run(1, 0)?, run(3, 0)?), (expected.clone(), expected.clone()));
+    assert!(run(1, 1)?.0.iter().all(|draw| !expected.0.contains(draw)));
+    Ok(())
+}
+
+#[test]
+fn ranks_split_an_epoch_without_loss_or_overlap() -> Result<()> {
+    for len in 3..20 {
+        let share = |rank: usize, ranks: usize| {
+            let loader = Loader::new_with(counting(len), 2, |o| o.shuffle(true).seed(0).rank(rank).world_size(ranks));
+            listed(loader.unwrap().epoch(0))
+        };
+        let shares = [share(0, 3), share(1, 3), share(2, 3)];
+        assert!(shares.iter().all(|share| share.len() == shares[0].len()));
+        let steps = (0..shares[0].len()).flat_map(|step| shares.iter().flat_map(move |share| share[step].clone()));
+        assert_eq!(Vec::from_iter(steps), share(0, 1).concat());
+    }
+    Ok(())
+}
+
+#[test]
+fn a_restored_loader_goes_on_after_the_last_batch_that_was_yielded() -> Result<()> {
+    let loader = Loader::new_with(counting(10), 3, |o| o.shuffle(true))?;
+    let mut batches = loader.epoch(4);
+    assert_eq!(listed(batches.by_ref().take(2)).len(), 2);
+    let resumed = Loader::new_with(counting(10), 3, |o| o.shuffle(true))?;
+    resumed.load_state_dict(&loader.state_dict()?)?;
+    assert_eq!(listed(resumed.epoch(resumed.current_epoch())), listed(batches));
+    assert_eq!(resumed.current_epoch(), 5);
+    assert_eq!(listed(resumed.epoch(5)), listed(loader.epoch(5)));
+    assert!(Loader::new(counting(11), 3)?.load_state_dict(&loader.state_dict()?).is_err());
+    Ok(())
+}
+
+#[test]
+fn tuples_and_trees_are_collated() -> Result<()> {
+    let dataset = (tree! { a: { b: Tensor::zeros([4, 3])? } }, counting(4))
+        .transform(|(tree, i), _| Ok((tree, i.item::<i64>()?, "x".to_string())));
+    let (tree, numbers, names) = Loader::new(dataset.subset([3, 1]), 2)?.epoch(0).next().unwrap()?.to(&Device::cpu())?;
+    assert_eq!((tree["a.b"].shape(), numbers.to_vec::<i64>()?, names.len()), (&[2, 3][..], vec![3, 1], 2));
+    let error = Loader::new((counting(4), counting(5)), 2)?.epoch(0).next().unwrap().unwrap_err();
+    assert!(error.message().contains("[4, 5]"), "{error}");
+    Ok(())
+}
+
+#[test]
+fn a_failing_sample_fails_its_batch() -> Result<()> {
+    let flawed = counting(6)
+        .transform(|x, _| if x.item::<i64>()? == 3 { Err(Error::new(ErrorKind::Io, "read", "gone")) } else { Ok(x) });
+    let batches: Vec<_> = Loader::new(flawed, 2)?.epoch(0).collect();
+    assert_eq!(batches.iter().map(Result::is_ok).collect::<Vec<_>>(), [true, false, true]);
+    assert!(batches[1].as_ref().unwrap_err().to_string().starts_with("read: gone, in sample 3"));
+    Ok(())
+}
+
+#[test]
+#[should_panic(expected = "in a worker")]
+fn a_panic_reaches_the_caller() {
+    let flawed = counting(6).transform(|_, _| -> Result<Tensor> { panic!("in a worker") });
+    Loader::new(flawed, 2).unwrap().epoch(0).for_each(drop);
+}
