@@ -1,3 +1,4 @@
 //! The examples, run briefly as a user would run them.
 
+mod classify;
 mod plot;

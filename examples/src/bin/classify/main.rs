@@ -1,0 +1,215 @@
+//! Trains a convolutional network to classify pictures, and predicts with it.
+
+mod data;
+mod model;
+
+use std::fs;
+use std::io::{Write, stdout};
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use clap::Parser;
+use tapegrad::prelude::*;
+use tapegrad::{Checkpoint, io};
+use tapegrad_examples::{Interrupt, Plot, progress, save_plots};
+
+use self::data::{Data, Split, Table, Task, unusable};
+use self::model::Net;
+
+const BATCH_SIZE: usize = 64;
+const PEAK_LR: f64 = 5e-3;
+
+/// Trains a convolutional network to classify pictures: by default, UCI's handwritten digits.
+#[derive(Parser)]
+struct Arguments {
+    /// A folder of IDX files, a CSV file, or a folder with a subfolder of pictures for each class
+    #[arg(long, value_name = "PATH")]
+    data: Option<PathBuf>,
+    #[command(flatten)]
+    table: Table,
+    /// Passes over the data [default: 30, or 5 for over 10,000 samples, or as in the resumed run]
+    #[arg(long)]
+    epochs: Option<NonZeroU32>,
+    /// Decides the first weights, the order of the samples and dropout
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// The folder for the checkpoint and the plot
+    #[arg(long, value_name = "DIR", default_value = "runs/classify")]
+    out: PathBuf,
+    /// Go on from the checkpoint in --out, if there is one
+    #[arg(long)]
+    resume: bool,
+    /// Do not train, but classify pictures, CSV rows or IDX files with the checkpoint in --out
+    #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = ["resume", "epochs"])]
+    predict: Vec<PathBuf>,
+    /// cpu, cuda or cuda:N
+    #[arg(long, default_value = "cpu")]
+    device: Device,
+}
+
+/// Everything that changes as training goes on.
+struct Run {
+    net: Net,
+    optimizer: optim::AdamW,
+    loader: Loader<Split>,
+    /// For each step, the loss and the accuracy on its batch.
+    steps: [Vec<f64>; 2],
+    /// For each epoch, the same on the test split.
+    tests: [Vec<f64>; 2],
+    task: Task,
+    epochs: usize,
+}
+
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let path = arguments.out.join("checkpoint.safetensors");
+    let outcome = if arguments.predict.is_empty() { train(&arguments, &path) } else { predict(&arguments, &path) };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {}", error.message());
+        ExitCode::FAILURE
+    })
+}
+
+fn train(arguments: &Arguments, path: &Path) -> Result<ExitCode> {
+    let data = Data::load(arguments.data.as_deref(), &arguments.table)?;
+    fs::create_dir_all(&arguments.out).map_err(|error| unusable(&arguments.out, error))?;
+    let mut run = Run::start(arguments, &data, path)?;
+    let (device, epochs, interrupt) = (&arguments.device, run.epochs, Interrupt::listen()?);
+    let schedule = optim::Schedule::one_cycle(PEAK_LR, epochs * run.loader.len())?;
+    let (samples, held_out, classes) = (data.train.1.numel(), data.test.1.numel(), data.task.classes.len());
+    writeln!(
+        stdout(),
+        "{samples} samples of {:?} in {classes} classes, and {held_out} to test, on {device}",
+        data.task.shape
+    )?;
+
+    let bar = progress("training", epochs * run.loader.len()).with_position(run.steps[0].len() as u64);
+    for epoch in run.loader.current_epoch()..epochs {
+        run.net.train();
+        for batch in run.loader.epoch(epoch) {
+            let (images, labels) = batch?.to(device)?;
+            let logits = run.net.forward(&images)?;
+            let loss = logits.cross_entropy_with(&labels, |o| o.label_smoothing(0.1))?;
+            run.optimizer.follow(&schedule, run.steps[0].len())?;
+            run.optimizer.step(&loss.backward()?)?;
+            record(&mut run.steps, score(&logits.detach(), &labels)?);
+            bar.inc(1);
+            if interrupt.is_raised() {
+                run.checkpoint().save(path)?;
+                bar.finish_and_clear();
+                eprintln!("stopped and saved {}; add --resume to go on", path.display());
+                return Ok(Interrupt::STATUS.into());
+            }
+        }
+        let [loss, accuracy] = evaluate(&run.net, &data.test, device)?;
+        record(&mut run.tests, [loss, accuracy]);
+        run.checkpoint().save(path)?;
+        bar.suspend(|| {
+            writeln!(stdout(), "epoch {}/{epochs}: held-out loss {loss:.4}, accuracy {accuracy:.4}", epoch + 1)
+        })?;
+    }
+    bar.finish_and_clear();
+
+    let plot = arguments.out.join("training.svg");
+    save_plots(&plot, &[run.plot("Loss", 0), run.plot("Accuracy", 1)])?;
+    writeln!(stdout(), "wrote {} and {}", path.display(), plot.display())?;
+    writeln!(stdout(), "test accuracy {:.4}", evaluate(&run.net, &data.test, device)?[1])?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn predict(arguments: &Arguments, path: &Path) -> Result<ExitCode> {
+    let (task, _) = read_settings(path)?;
+    let net = Net::new(task.shape, task.classes.len())?.to(&arguments.device)?;
+    Checkpoint::new().module("model", &net).load(path)?;
+    for file in &arguments.predict {
+        let best = infer(&net, &task.read_inputs(file, &arguments.table)?, &arguments.device)?.softmax(1)?.max(1)?;
+        let (classes, chances) = (best.indices.to_vec::<i64>()?, best.values.to_vec::<f32>()?);
+        for (index, (&class, chance)) in classes.iter().zip(chances).enumerate() {
+            let number = if classes.len() > 1 { format!(" #{}", index + 1) } else { String::new() };
+            let name = task.classes[class as usize].replace(char::is_control, " ");
+            writeln!(stdout(), "{}{number}: {name} ({chance:.2})", file.display())?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Run {
+    fn start(arguments: &Arguments, data: &Data, path: &Path) -> Result<Self> {
+        manual_seed(arguments.seed);
+        let net = Net::new(data.task.shape, data.task.classes.len())?;
+        net.fit_scale(&data.train.0)?;
+        let (net, samples) = (net.to(&arguments.device)?, data.train.1.numel());
+        let mut run = Self {
+            optimizer: optim::AdamW::new_with(net.parameters(), PEAK_LR, |o| o.weight_decay(0.05))?,
+            net,
+            // Batch norm learns badly from a last batch of a few samples, and each epoch leaves out other ones.
+            loader: Loader::new_with(data.train.clone(), BATCH_SIZE.min(samples), |o| o.shuffle(true).drop_last(true))?,
+            steps: Default::default(),
+            tests: Default::default(),
+            task: data.task.clone(),
+            epochs: if samples > 10_000 { 5 } else { 30 },
+        };
+        if arguments.resume && path.exists() {
+            let (task, epochs) = read_settings(path)?;
+            if task != run.task {
+                return Err(unusable(path, "it was trained on other data; give the same --data as then"));
+            }
+            run.checkpoint().load(path)?;
+            run.epochs = epochs.get() as usize;
+        } else if arguments.resume {
+            eprintln!("there is no {} yet, so training starts anew", path.display());
+        }
+        run.epochs = arguments.epochs.map_or(run.epochs, |epochs| epochs.get() as usize);
+        Ok(run)
+    }
+
+    fn checkpoint(&mut self) -> Checkpoint<'_> {
+        let ([loss, accuracy], [test_loss, test_accuracy]) = (&mut self.steps, &mut self.tests);
+        Checkpoint::new()
+            .module("model", &self.net)
+            .optimizer("optimizer", &mut self.optimizer)
+            .loader("loader", &self.loader)
+            .state("loss", loss)
+            .state("accuracy", accuracy)
+            .state("test_loss", test_loss)
+            .state("test_accuracy", test_accuracy)
+            .metadata("classify", serde_json::json!([self.task, self.epochs]).to_string())
+    }
+
+    fn plot(&self, title: &str, measure: usize) -> Plot {
+        let means =
+            self.steps[measure].chunks(self.loader.len()).map(|epoch| epoch.iter().sum::<f64>() / epoch.len() as f64);
+        let epochs = || (1..).map(f64::from);
+        Plot::new(title, "epoch")
+            .line("training", epochs().zip(means))
+            .line("test", epochs().zip(self.tests[measure].clone()))
+    }
+}
+
+/// The task and the number of epochs that a checkpoint was saved with.
+fn read_settings(path: &Path) -> Result<(Task, NonZeroU32)> {
+    let settings = io::load_metadata(path)?.remove("classify").unwrap_or_default();
+    serde_json::from_str(&settings).map_err(|_| unusable(path, "it is damaged, or not a checkpoint of this program"))
+}
+
+/// The logits of any number of samples, on the CPU.
+fn infer(net: &Net, samples: &Tensor, device: &Device) -> Result<Tensor> {
+    net.eval();
+    let forward = |batch: Tensor| no_grad(|| net.forward(&batch.to(device)?))?.to(Device::cpu());
+    Tensor::cat(samples.split(2 * BATCH_SIZE, 0)?.into_iter().map(forward).collect::<Result<Vec<_>>>()?, 0)
+}
+
+fn evaluate(net: &Net, (samples, labels): &Split, device: &Device) -> Result<[f64; 2]> {
+    score(&infer(net, samples, device)?, labels)
+}
+
+/// The mean loss and the share of right answers.
+fn score(logits: &Tensor, labels: &Tensor) -> Result<[f64; 2]> {
+    let right = logits.argmax(1)?.eq(labels)?.sum(..)?.item::<f64>()?;
+    Ok([logits.cross_entropy(labels)?.item()?, right / labels.numel() as f64])
+}
+
+fn record(history: &mut [Vec<f64>; 2], scores: [f64; 2]) {
+    history.iter_mut().zip(scores).for_each(|(history, score)| history.push(score));
+}
