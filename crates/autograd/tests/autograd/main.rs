@@ -3,5 +3,6 @@
 mod checks;
 mod harness;
 mod indexing;
+mod linalg;
 mod table;
 mod tape;

@@ -55,6 +55,8 @@ bindings! {
         lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor) => LU_data.lu_solve(LU_pivots, input);
         inverse(input: Tensor) => input.inv();
         pinverse(input: Tensor, rcond: f64 = 1e-15) => input.pinv_with(|o| o.rtol(rcond));
+        norm(input: Tensor, p: Nuclear, dim: Option<Ints>, keepdim: Option<bool>, dtype: Option<DType>) =>
+            input.matrix_norm_with(given!(ord = Some(p), dim, keepdim, dtype));
         logdet(input: Tensor) => input.logdet();
         geqrf(input: Tensor) => fields!(input.geqrf()?; a, tau);
         orgqr(input: Tensor, tau: Tensor) => input.householder_product(tau);
@@ -77,7 +79,11 @@ choices!(LstsqDriver { "gels" => Gels, "gelsy" => Gelsy, "gelsd" => Gelsd, "gels
 /// Whether `UPLO` names the upper triangle.
 struct Upper;
 
+/// The one order of `torch.norm` that is not a vector's.
+struct Nuclear;
+
 arguments! {
+    Nuclear => NormOrder, "Literal[\"nuc\"]", |value| NormOrder::extract(value).filter(|&ord| ord == NormOrder::Nuclear);
     Upper => bool, "Literal[\"L\", \"U\"]", |value| match String::extract(value)?.to_uppercase().as_str() {
         "L" => Some(false),
         other => (other == "U").then_some(true),

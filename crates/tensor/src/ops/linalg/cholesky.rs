@@ -1,5 +1,6 @@
 //! The Cholesky factorization, and what is solved with it.
 
+use super::Formula;
 use crate::seam::Linalg;
 use crate::{AsTensor, Keep, Result, Tensor, ensure, options};
 
@@ -31,6 +32,10 @@ pub struct CholeskyPivoted {
     pub rank: Tensor,
 }
 
+/// The adjoint of a Hermitian matrix, which is the same matrix with its other triangle read. So the gradient is
+/// unchanged, as in PyTorch.
+const MIRROR: Formula = Formula { value: |inputs| inputs[0].adjoint(), gradients: |g, _, _| Ok(vec![g.clone()]) };
+
 impl Tensor {
     /// The lower triangular `l` with `self = l lᴴ`. Only the lower triangle is read, but the gradient is symmetric,
     /// as in PyTorch. A matrix that is not positive-definite is an error that names its place in the batch.
@@ -53,7 +58,8 @@ impl Tensor {
     pub fn cholesky_with(&self, options: impl FnOnce(CholeskyOptions) -> CholeskyOptions) -> Result<Tensor> {
         let (op, upper) = ("cholesky", options(Default::default()).upper);
         self.square_side(op)?;
-        let [factor] = self.adjoint_if(upper)?.decompose(op, Linalg::Cholesky)?;
+        let lower = if upper { MIRROR.apply(op, [self.clone()])? } else { self.clone() };
+        let [factor] = lower.decompose(op, Linalg::Cholesky)?;
         factor.adjoint_if(upper)
     }
 
