@@ -1,4 +1,5 @@
 //! The examples, run briefly as a user would run them.
 
 mod classify;
+mod gp;
 mod plot;
