@@ -176,7 +176,7 @@ fn grads_at(outputs: &[(Tensor, Tensor)], inputs: &[Tensor], options: &GradOptio
     let mut found = std::collections::BTreeMap::new();
     let targets = Targets { leaves: false, named: named.clone() };
     options.replay(targets).run(seeds("grad", outputs)?, &mut |key, grad| {
-        found.insert(key, grad);
+        found.insert(key, grad.add_to(None)?);
         Ok(())
     })?;
     Ok(named.iter().map(|key| found.get(key).cloned()).collect())

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use tapegrad_tensor::{AsTensor, Result, Tensor, bail};
+use tapegrad_tensor::{AsTensor, Result, SparseTensor, Tensor, bail};
 
 use crate::tape::{Gradient, Key, link_of};
 
@@ -11,7 +11,29 @@ use crate::tape::{Gradient, Key, link_of};
 /// [`requires_grad`](crate::Autograd::requires_grad). Nothing is stored in those, so there is no `zero_grad`.
 #[derive(Clone, Default)]
 #[must_use = "gradients are values: pass them to an optimizer"]
-pub struct Gradients(BTreeMap<Key, Tensor>);
+pub struct Gradients(BTreeMap<Key, Held>);
+
+/// A whole gradient, or the values of a sparse one.
+#[derive(Clone)]
+struct Held {
+    values: Tensor,
+    /// The distinct places of the values, if they are not the whole. Its own values are out of date.
+    places: Option<SparseTensor>,
+}
+
+impl Held {
+    fn whole(values: Tensor) -> Self {
+        Self { values, places: None }
+    }
+
+    fn sparse(&self) -> Result<Option<SparseTensor>> {
+        self.places.as_ref().map(|places| places.with_values(&self.values)).transpose()
+    }
+
+    fn into_dense(self) -> Result<Tensor> {
+        self.sparse()?.map_or(Ok(self.values), |sparse| sparse.to_dense())
+    }
+}
 
 impl Gradients {
     /// No gradients, to be filled by [`backward_into`](crate::Autograd::backward_into).
@@ -25,7 +47,7 @@ impl Gradients {
         let tensor = tensor.to_tensor()?;
         let link = tracked("wrt", &tensor)?;
         match self.0.get(&link.key()) {
-            Some(grad) => Ok(grad.clone()),
+            Some(grad) => grad.clone().into_dense(),
             None if link.entry.is_leaf() => bail!(Autograd, "wrt", "the loss does not depend on this tensor"),
             None => bail!(Autograd, "wrt", "this result of {} is no leaf: name it in `backward_with`", link.entry.name),
         }
@@ -33,7 +55,13 @@ impl Gradients {
 
     /// The gradient with respect to a tensor or a `Param`, if there is one.
     pub fn get(&self, tensor: impl AsTensor) -> Option<Tensor> {
-        self.0.get(&link_of(&tensor.to_tensor().ok()?, 0)?.key()).cloned()
+        self.0.get(&link_of(&tensor.to_tensor().ok()?, 0)?.key())?.clone().into_dense().ok()
+    }
+
+    /// The coalesced gradient of a table that was used only in lookups with `sparse(true)`, and otherwise `None`.
+    /// [`wrt`](Self::wrt) and [`get`](Self::get) fill in its zeros.
+    pub fn get_sparse(&self, tensor: impl AsTensor) -> Option<SparseTensor> {
+        self.0.get(&link_of(&tensor.to_tensor().ok()?, 0)?.key())?.sparse().ok()?
     }
 
     /// Sets the gradient of a tracked tensor or a `Param`, whose shape and dtype it must have.
@@ -41,23 +69,23 @@ impl Gradients {
     pub fn insert(&mut self, tensor: impl AsTensor, grad: Tensor) -> Result<()> {
         let tensor = tensor.to_tensor()?;
         check_fit("insert", &grad, &tensor)?;
-        self.0.insert(tracked("insert", &tensor)?.key(), grad);
+        self.0.insert(tracked("insert", &tensor)?.key(), Held::whole(grad));
         Ok(())
     }
 
     /// Takes out the gradient of a tensor or a `Param`, so that an optimizer will skip it.
     pub fn remove(&mut self, tensor: impl AsTensor) -> Option<Tensor> {
-        self.0.remove(&link_of(&tensor.to_tensor().ok()?, 0)?.key())
+        self.0.remove(&link_of(&tensor.to_tensor().ok()?, 0)?.key())?.into_dense().ok()
     }
 
-    /// All the gradients, in the order in which their tensors were made.
+    /// All the gradients, in the order in which their tensors were made. Of a sparse one, these are its values.
     pub fn values(&self) -> impl Iterator<Item = &Tensor> {
-        self.0.values()
+        self.0.values().map(|held| &held.values)
     }
 
     /// All the gradients, for scaling or clipping in place.
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut Tensor> {
-        self.0.values_mut()
+        self.0.values_mut().map(|held| &mut held.values)
     }
 
     /// How many tensors have a gradient.
@@ -70,8 +98,15 @@ impl Gradients {
         self.0.is_empty()
     }
 
-    pub(crate) fn accumulate(&mut self, key: Key, grad: Tensor) -> Result<()> {
-        let total = Gradient::from(grad).add_to(self.0.remove(&key))?;
+    pub(crate) fn accumulate(&mut self, key: Key, grad: Gradient) -> Result<()> {
+        let held = |rows: SparseTensor| Held { values: rows.values().clone(), places: Some(rows) };
+        let total = match (grad, self.0.remove(&key)) {
+            (Gradient::Sparse(rows), None) => held(rows),
+            (Gradient::Sparse(rows), Some(Held { values, places: Some(places) })) => {
+                held(places.with_values(values)?.add(&rows)?)
+            }
+            (grad, total) => Held::whole(grad.add_to(total.map(Held::into_dense).transpose()?)?),
+        };
         self.0.insert(key, total);
         Ok(())
     }

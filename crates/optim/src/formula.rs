@@ -46,6 +46,11 @@ mod sealed {
             None
         }
 
+        /// Whether a step leaves alone the rows that a sparse gradient lacks, and treats each other row by itself.
+        fn is_row_wise(&self) -> bool {
+            false
+        }
+
         /// Updates all parameters of a group that have a gradient.
         #[track_caller]
         fn update(&self, jobs: &mut [Job<'_>], lr: f64) -> Result<()>;

@@ -3,7 +3,7 @@
 use std::borrow::Borrow;
 
 use tapegrad_autograd::{Gradients, Param};
-use tapegrad_tensor::{Result, Tensor, Tree, bail, ensure};
+use tapegrad_tensor::{Result, SparseTensor, Tensor, Tree, bail, ensure};
 
 use crate::Schedule;
 use crate::check::{distinct, not_negative};
@@ -160,8 +160,10 @@ impl<F: Formula> Optimizer for FirstOrder<F> {
     fn step(&mut self, gradients: &Gradients) -> Result<()> {
         // Everything is checked before anything changes.
         let mut grads = Vec::new();
-        for param in self.groups.iter().flat_map(|group| &group.params) {
-            grads.push(gradient_of(F::NAME, gradients, param)?);
+        for group in &self.groups {
+            for param in &group.params {
+                grads.push(group.gradient(gradients, param)?);
+            }
         }
         let some = grads.iter().any(Option::is_some);
         ensure!(
@@ -230,16 +232,41 @@ impl<F: Formula> Optimizer for FirstOrder<F> {
     }
 }
 
+/// What a step gets for one parameter.
+enum Grad {
+    Dense(Tensor),
+    Rows(SparseTensor),
+}
+
 impl<F: Formula> Group<F> {
+    /// A gradient stays sparse only for a formula that can skip the other rows.
+    #[track_caller]
+    fn gradient(&self, gradients: &Gradients, param: &Param) -> Result<Option<Grad>> {
+        if self.options.is_row_wise()
+            && let Some(rows) = gradients.get_sparse(param)
+            && let table = param.tensor()?
+            && (rows.shape(), rows.dtype(), rows.device()) == (table.shape(), table.dtype(), table.device())
+        {
+            return Ok(Some(Grad::Rows(rows)));
+        }
+        Ok(gradient_of(F::NAME, gradients, param)?.map(Grad::Dense))
+    }
+
     /// Takes one gradient, or the lack of one, for each parameter.
     #[track_caller]
-    fn step(&mut self, grads: &mut impl Iterator<Item = Option<Tensor>>) -> Result<()> {
+    fn step(&mut self, grads: &mut impl Iterator<Item = Option<Grad>>) -> Result<()> {
         let (mut params, mut work) = (Vec::new(), Vec::new());
         for ((param, state), grad) in self.params.iter().zip(&mut self.states).zip(grads) {
-            if let Some(grad) = grad {
-                state.prepare(&self.options, &grad, self.lr)?;
-                params.push(param);
-                work.push((grad, state));
+            match grad {
+                Some(Grad::Dense(grad)) => {
+                    state.prepare(&self.options, &grad, self.lr)?;
+                    params.push(param);
+                    work.push((grad, state));
+                }
+                Some(Grad::Rows(rows)) => {
+                    param.update(|table| state.step_rows(&self.options, table, &rows, self.lr))?
+                }
+                None => {}
             }
         }
         Param::update_all(&params, |tensors| {
@@ -297,6 +324,23 @@ impl State {
             state.tensors.push(options.initial(name, param, lr)?);
         }
         Ok(state)
+    }
+
+    /// Steps the rows that a sparse gradient has as if they were the whole parameter, and puts them back.
+    #[track_caller]
+    fn step_rows(&mut self, options: &impl Formula, table: &mut Tensor, grad: &SparseTensor, lr: f64) -> Result<()> {
+        self.prepare(options, &real(table)?, lr)?;
+        self.steps += 1;
+        let ids = grad.indices().select(0, 0)?;
+        let (mut rows, grad) = (real(&table.index_select(0, &ids)?)?, real(&grad.values().detach())?);
+        let mut state = self.tensors.iter().map(|whole| whole.index_select(0, &ids)).collect::<Result<Vec<_>>>()?;
+        let job =
+            Job { param: &mut rows, grad, step: self.steps as f64, state: &mut state, carried: &mut self.carried };
+        options.update(&mut [job], lr)?;
+        for (whole, part) in self.tensors.iter_mut().zip(state) {
+            whole.index_copy_(0, &ids, part)?;
+        }
+        table.index_copy_(0, &ids, if table.is_complex() { rows.view_as_complex()? } else { rows })
     }
 
     /// Makes the state if there is none for these options, and moves it after a parameter that has moved.

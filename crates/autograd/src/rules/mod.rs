@@ -53,7 +53,8 @@ pub(crate) fn rule<'a>(primitive: &Primitive, rule: Rule<'a>) -> Rule<'a> {
         // Sorting, searching and indexing
         Primitive::ArgExtreme { .. } | Primitive::Argsort { .. } => rule.constant(),
         Primitive::SearchSorted { .. } | Primitive::Nonzero => rule.constant(),
-        Primitive::Gather { dim } => gather::gather(rule, *dim),
+        Primitive::Gather { dim, sparse: false } => gather::gather(rule, *dim),
+        Primitive::Gather { sparse: true, .. } => sparse::look_up(rule),
         Primitive::Scatter { dim, op } => gather::scatter(rule, *dim, *op),
 
         // Products and convolution

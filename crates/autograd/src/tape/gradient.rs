@@ -3,7 +3,7 @@
 use tapegrad_tensor::seam::kernels::Sizes;
 use tapegrad_tensor::seam::kernels::elementwise::Op;
 use tapegrad_tensor::seam::{Primitive, Spans, View, apply, elementwise};
-use tapegrad_tensor::{Result, Tensor};
+use tapegrad_tensor::{Result, SparseTensor, Tensor};
 
 /// One contribution to a tensor's gradient.
 pub(crate) enum Gradient {
@@ -21,6 +21,8 @@ pub(crate) enum Gradient {
         index: Tensor,
         values: Tensor,
     },
+    /// Rows that stay apart all the way to the optimizer, if they belong to a leaf.
+    Sparse(SparseTensor),
 }
 
 impl From<Tensor> for Gradient {
@@ -35,6 +37,8 @@ impl Gradient {
         match (self, total) {
             (Self::Dense(grad), None) => Ok(grad),
             (Self::Dense(grad), Some(total)) => elementwise(Op::Add, [total, grad]),
+            (Self::Sparse(rows), None) => rows.to_dense(),
+            (Self::Sparse(rows), Some(mut total)) => total.add_sparse_(&rows).map(|()| total),
             (Self::Slice { shape, spans, values }, None) => {
                 let zeros = Tensor::zeros_with(shape, |o| o.like(&values))?;
                 apply("backward", Primitive::Assign(spans), [zeros, values])

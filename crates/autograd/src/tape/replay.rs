@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use tapegrad_tensor::{Error, Result, Tensor, bail};
+use tapegrad_tensor::{Error, Result, SparseTensor, Tensor, bail};
 
 use super::entry::Entry;
 use super::rule::{Part, Step};
@@ -38,6 +38,8 @@ struct Visit {
     waiting: usize,
     /// The total so far for each output.
     grads: SmallVec<[Option<Tensor>; 1]>,
+    /// The sparse part of a leaf's total.
+    rows: Option<Box<SparseTensor>>,
 }
 
 /// The visits, oldest first.
@@ -55,6 +57,12 @@ impl Visits {
 
 impl Visit {
     fn add(&mut self, output: usize, gradient: Gradient) -> Result<()> {
+        if let Gradient::Sparse(rows) = &gradient
+            && self.entry.is_leaf()
+        {
+            self.rows = Some(Box::new(self.rows.take().map_or_else(|| rows.coalesce(), |total| total.add(rows))?));
+            return Ok(());
+        }
         if self.grads.len() <= output {
             self.grads.resize(output + 1, None);
         }
@@ -68,7 +76,7 @@ impl Replay {
     pub(crate) fn run(
         &self,
         seeds: Vec<(Link, Tensor)>,
-        finish: &mut dyn FnMut(Key, Tensor) -> Result<()>,
+        finish: &mut dyn FnMut(Key, Gradient) -> Result<()>,
     ) -> Result<()> {
         mode::with_recording(self.level, self.record, || {
             let mut visits = self.plan(&seeds);
@@ -104,7 +112,7 @@ impl Replay {
             for source in entry.sources.iter().flatten() {
                 frontier.entry(source.entry.number).or_insert((&source.entry, 0)).1 += 1;
             }
-            visits.push(Visit { entry: Arc::clone(entry), needed: false, waiting, grads: SmallVec::new() });
+            visits.push(Visit { entry: Arc::clone(entry), needed: false, waiting, grads: SmallVec::new(), rows: None });
         }
         visits.reverse();
         let mut visits = Visits(visits);
@@ -117,18 +125,27 @@ impl Replay {
     }
 
     /// Hands over those of a finished visit's gradients that are targets.
-    fn report(&self, visit: &mut Visit, finish: &mut dyn FnMut(Key, Tensor) -> Result<()>) -> Result<()> {
+    fn report(&self, visit: &mut Visit, finish: &mut dyn FnMut(Key, Gradient) -> Result<()>) -> Result<()> {
         let entry = &visit.entry;
+        if let Some(rows) = visit.rows.take().map(|rows| Gradient::Sparse(*rows)) {
+            let total = if let Some(dense) = visit.grads.pop() { rows.add_to(dense)?.into() } else { rows };
+            return finish((entry.number, 0), total);
+        }
         for (output, grad) in visit.grads.iter_mut().enumerate().filter(|&(i, _)| self.is_target(entry, Some(i))) {
             if let Some(grad) = if entry.is_leaf() { grad.take() } else { grad.clone() } {
-                finish((entry.number, output), grad)?;
+                finish((entry.number, output), grad.into())?;
             }
         }
         Ok(())
     }
 
     /// Replays one entry, and adds what it gives to its sources.
-    fn step(&self, visit: Visit, visits: &mut Visits, finish: &mut dyn FnMut(Key, Tensor) -> Result<()>) -> Result<()> {
+    fn step(
+        &self,
+        visit: Visit,
+        visits: &mut Visits,
+        finish: &mut dyn FnMut(Key, Gradient) -> Result<()>,
+    ) -> Result<()> {
         let Visit { entry, mut grads, .. } = visit;
         let positions: SmallVec<[_; 3]> = entry.sources.iter().map(|source| visits.needed(source)).collect();
         let wanted: SmallVec<[bool; 8]> = positions.iter().map(Option::is_some).collect();

@@ -18,6 +18,9 @@ options! {
         norm_type: f64 = 2.0,
         /// Whether a row's gradient is divided by how often the batch uses it.
         scale_grad_by_freq: bool = false,
+        /// Whether the gradient holds only the rows that were used, so that `SGD`, `Adagrad` and `SparseAdam` touch no
+        /// others.
+        sparse: bool = false,
     }
 
     /// The options of [`EmbeddingBag`].
@@ -32,6 +35,9 @@ options! {
         norm_type: f64 = 2.0,
         /// Whether a row's gradient is divided by how often the batch uses it.
         scale_grad_by_freq: bool = false,
+        /// Whether the gradient holds only the rows that were used, so that `SGD`, `Adagrad` and `SparseAdam` touch no
+        /// others.
+        sparse: bool = false,
         /// Whether the offsets end with the end of the last bag.
         include_last_offset: bool = false,
     }
@@ -80,9 +86,11 @@ impl Embedding {
 impl Forward for Embedding {
     #[track_caller]
     fn forward(&self, ids: &Tensor) -> Result<Tensor> {
-        let EmbeddingOptions { padding_idx, max_norm, norm_type, scale_grad_by_freq } = self.options;
+        let EmbeddingOptions { padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse } = self.options;
         limit_norms(&self.weight, ids, max_norm, norm_type)?;
-        ids.embedding_with(&self.weight, |o| o.padding_idx(padding_idx).scale_grad_by_freq(scale_grad_by_freq))
+        ids.embedding_with(&self.weight, |o| {
+            o.padding_idx(padding_idx).scale_grad_by_freq(scale_grad_by_freq).sparse(sparse)
+        })
     }
 }
 
@@ -123,7 +131,7 @@ impl EmbeddingBag {
         limit_norms(&self.weight, ids, own.max_norm, own.norm_type)?;
         ids.embedding_bag_with(&self.weight, |o| {
             let o = o.mode(own.mode).padding_idx(own.padding_idx).scale_grad_by_freq(own.scale_grad_by_freq);
-            options(o.include_last_offset(own.include_last_offset))
+            options(o.include_last_offset(own.include_last_offset).sparse(own.sparse))
         })
     }
 }

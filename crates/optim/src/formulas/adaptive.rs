@@ -118,6 +118,10 @@ impl Method for AdagradOptions {
         param.full_like(self.initial_accumulator_value)
     }
 
+    fn is_row_wise(&self) -> bool {
+        self.weight_decay == 0.0
+    }
+
     fn update(&self, jobs: &mut [Job<'_>], lr: f64) -> Result<()> {
         for job in jobs {
             let grad = job.gradient(self.maximize, self.weight_decay)?;

@@ -6,6 +6,7 @@ mod adam_variants;
 mod adaptive;
 mod muon;
 mod sgd;
+mod sparse_adam;
 
 pub use adafactor::*;
 pub use adam::*;
@@ -13,3 +14,4 @@ pub use adam_variants::*;
 pub use adaptive::*;
 pub use muon::*;
 pub use sgd::*;
+pub use sparse_adam::*;

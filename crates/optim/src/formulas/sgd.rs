@@ -77,6 +77,10 @@ impl Method for SGDOptions {
         Some(&mut self.momentum)
     }
 
+    fn is_row_wise(&self) -> bool {
+        self.momentum == 0.0 && self.weight_decay == 0.0
+    }
+
     fn update(&self, jobs: &mut [Job<'_>], lr: f64) -> Result<()> {
         for job in jobs {
             let mut grad = job.gradient(self.maximize, self.weight_decay)?;

@@ -3,6 +3,7 @@
 mod behaviour;
 mod optimizers;
 mod schedules;
+mod sparse;
 
 use tapegrad_autograd::Param;
 use tapegrad_tensor::{Result, Tensor};

@@ -45,7 +45,7 @@ pub(super) fn run(context: &'static Context, primitive: &Primitive, inputs: &mut
         }
         Primitive::SearchSorted { right } => kernels::sort::searchsorted(x(0), x(1), *right)?,
         Primitive::Nonzero => kernels::sort::nonzero(x(0))?,
-        Primitive::Gather { dim } => kernels::gather::gather(x(0), *dim, x(1))?,
+        Primitive::Gather { dim, .. } => kernels::gather::gather(x(0), *dim, x(1))?,
         Primitive::Scatter { dim, op } => {
             modify(inputs, |target, others| kernels::gather::scatter(target, *dim, others[0], others[1], *op))?
         }

@@ -4,7 +4,7 @@ use tapegrad_cpu::Sizes;
 
 use super::gather::{counting, positions, require_in_range};
 use crate::index::resolve_position;
-use crate::seam::OptionalTensor;
+use crate::seam::{OptionalTensor, Primitive, apply};
 use crate::{AsTensor, Combine, Int, Result, Tensor, bail, ensure, options};
 
 options! {
@@ -14,6 +14,9 @@ options! {
         padding_idx: Option<i64>,
         /// Whether each row's gradient is divided by how often its id occurs in the input.
         scale_grad_by_freq: bool = false,
+        /// Whether the gradient of a weight that is a leaf is kept as a [`SparseTensor`](crate::SparseTensor) of the rows
+        /// that were used, so that `SGD`, `Adagrad` and `SparseAdam` touch no others.
+        sparse: bool = false,
     }
 
     /// The options of [`Tensor::embedding_bag_with`].
@@ -30,6 +33,9 @@ options! {
         padding_idx: Option<i64>,
         /// Whether each row's gradient is divided by how often its id occurs in the input.
         scale_grad_by_freq: bool = false,
+        /// Whether the gradient of a weight that is a leaf is kept as a [`SparseTensor`](crate::SparseTensor) of the rows
+        /// that were used, so that `SGD`, `Adagrad` and `SparseAdam` touch no others.
+        sparse: bool = false,
     }
 }
 
@@ -109,7 +115,8 @@ impl Tensor {
 fn look_up(op: &'static str, ids: &Tensor, weight: &Tensor, options: EmbeddingOptions) -> Result<Tensor> {
     ensure!(weight.dim() == 2, Shape, op, "the weight must be a matrix, but its shape is {:?}", weight.shape());
     let ids = positions(op, ids, weight)?.reshape((ids.numel(), 1))?;
-    let mut rows = weight.selected(op, 0, &ids)?;
+    let index = super::gather::spread(&ids, 0, weight.shape())?;
+    let mut rows = apply(op, Primitive::Gather { dim: 0, sparse: options.sparse }, [weight.clone(), index])?;
     if options.scale_grad_by_freq {
         let (groups, value) = (ids.unique()?, rows.detach());
         // The second term is zero, and carries the whole gradient.
@@ -126,7 +133,7 @@ fn combine_bags(ids: &Tensor, weight: &Tensor, options: EmbeddingBagOptions) -> 
     /// About the most elements that are looked up at once.
     const MOST_ELEMENTS: usize = 1 << 22;
     let op = "embedding_bag";
-    let EmbeddingBagOptions { mode, padding_idx, scale_grad_by_freq, .. } = options;
+    let EmbeddingBagOptions { mode, padding_idx, scale_grad_by_freq, sparse, .. } = options;
     ensure!(matches!(mode, Combine::Sum | Combine::Mean | Combine::Amax), Argument, op, "{mode:?} is not a mode");
     ensure!(weight.dim() == 2, Shape, op, "the weight must be a matrix, but its shape is {:?}", weight.shape());
     let factors = options.per_sample_weights.get()?;
@@ -149,8 +156,8 @@ fn combine_bags(ids: &Tensor, weight: &Tensor, options: EmbeddingBagOptions) -> 
     // Taking the table in strips of columns keeps memory from growing with both the ids and the width.
     let (width, mut strips) = ((MOST_ELEMENTS / ids.numel().max(1)).max(16), Vec::new());
     for columns in if weight.shape()[1] > width { weight.split(width, 1)? } else { vec![weight.clone()] } {
-        let mut rows =
-            look_up(op, ids, &columns, EmbeddingOptions { padding_idx: None, scale_grad_by_freq })?.widened()?;
+        let mut rows = look_up(op, ids, &columns, EmbeddingOptions { padding_idx: None, scale_grad_by_freq, sparse })?
+            .widened()?;
         if let Some(factors) = &factors {
             rows = rows.mul(factors.reshape((ids.numel(), 1))?)?;
         }

@@ -100,7 +100,7 @@ impl Tensor {
         }
         require_within(op, lanes.shape(), x.shape(), Some(dim))?;
         let x = cropped(op, &x, lanes.shape(), Some(dim))?;
-        apply(op, Primitive::Gather { dim }, [x, lanes])?.reshape(index.shape())
+        apply(op, Primitive::Gather { dim, sparse: false }, [x, lanes])?.reshape(index.shape())
     }
 
     /// The slices of `dim` at the positions in the vector `index`, none of which may be negative.
@@ -120,7 +120,7 @@ impl Tensor {
     #[track_caller]
     pub(crate) fn selected(&self, op: &'static str, dim: usize, index: &Tensor) -> Result<Tensor> {
         let index = spread(&positions(op, index, self)?, dim, self.shape())?;
-        apply(op, Primitive::Gather { dim }, [self.clone(), index])
+        apply(op, Primitive::Gather { dim, sparse: false }, [self.clone(), index])
     }
 
     /// The elements at row-major positions, in the shape of `index`. Negative ones count from the end.

@@ -67,7 +67,8 @@ pub enum Primitive {
     /// `[x] -> [i]`: a vector of the row-major positions of the elements that are not zero.
     Nonzero,
     /// `[x, index] -> [y]`: elements of `x` along `dim`. The i64 index has its size in all other dimensions.
-    Gather { dim: usize },
+    /// `sparse` is for a lookup of whole rows of a matrix, and asks that its gradient keep only those.
+    Gather { dim: usize, sparse: bool },
     /// `[target, index, source] -> [y]`: the target with elements along `dim` combined with the source's, or without
     /// an `op` replaced. The index is as for `Gather`, and the source has its shape.
     Scatter { dim: usize, op: Option<reduce::Op> },

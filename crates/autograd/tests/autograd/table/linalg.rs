@@ -41,7 +41,9 @@ pub(super) fn rows() -> Vec<Row> {
             let factors = general(x)?.lu_factor()?;
             factors.lu.lu_solve_with(factors.pivots, b, |o| o.adjoint(true))
         })),
-        system(op("solve", |[x, b]| Ok([general(x)?.solve(b)?, general(x)?.solve_with(b.adjoint()?, |o| o.left(false))?]))),
+        system(op("solve", |[x, b]| {
+            Ok([general(x)?.solve(b)?, general(x)?.solve_with(b.adjoint()?, |o| o.left(false))?])
+        })),
         square(op("inv", |[x]| general(x)?.inv())),
         square(op("det", |[x]| general(x)?.det())),
         square(op("slogdet", |[x]| general(x)?.slogdet().map(|det| [det.sign, det.logabsdet]))),
@@ -49,7 +51,10 @@ pub(super) fn rows() -> Vec<Row> {
         any_shape(op("qr, complete", |[x]| Ok(general(x)?.qr_with(|o| o.mode(QrMode::Complete))?.r))),
         any_shape(op("geqrf", |[x]| general(x)?.geqrf().map(|packed| [packed.a, packed.tau]))),
         op("householder_product", |[x, tau]| x.householder_product(tau)).on(([3, 2], [2])).complex().no_halves(),
-        op("ormqr", |[x, tau, b]| x.ormqr_with(tau, b, |o| o.left(false))).on(([3, 2], [2], [1, 3])).complex().no_halves(),
+        op("ormqr", |[x, tau, b]| x.ormqr_with(tau, b, |o| o.left(false)))
+            .on(([3, 2], [2], [1, 3]))
+            .complex()
+            .no_halves(),
         op("lstsq, full rank", |[x, b]| Ok(general(x)?.lstsq_with(b, |o| o.driver(LstsqDriver::Gels))?.solution))
             .on(([3, 2], [3]))
             .on(([2, 3], [2, 1]))
@@ -85,7 +90,10 @@ fn spectral() -> Vec<Row> {
             Ok([weighted.matmul(eigen.eigenvectors.adjoint()?)?, general(x)?.eigvals()?.sin()?.sum(-1)?])
         })),
         any_shape(op("pinv", |[x]| general(x)?.pinv())),
-        op("pinv, low rank", |[a, b]| a.matmul(b)?.pinv_with(|o| o.rtol(1e-3))).on(([3, 1], [1, 2])).complex().no_halves(),
+        op("pinv, low rank", |[a, b]| a.matmul(b)?.pinv_with(|o| o.rtol(1e-3)))
+            .on(([3, 1], [1, 2]))
+            .complex()
+            .no_halves(),
         op("lstsq", |[x, b]| Ok(general(x)?.lstsq(b)?.solution)).on(([3, 2], [3, 2])).no_halves(),
     ]
 }
