@@ -7,7 +7,6 @@ mod fused;
 mod indexing;
 mod loss;
 mod fft;
-mod indexing;
 mod linalg;
 mod matmul;
 mod print;
