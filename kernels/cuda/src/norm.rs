@@ -93,6 +93,7 @@ impl Grouped {
 
     fn by_statistic(&self) -> Result<Sets<2>> {
         Sets::new([&self.elements, &self.channels], if self.over == Over::Batch { &[1] } else { &[0, 1] })
+            .map(Sets::with_few_chunks)
     }
 
     fn by_channel(&self) -> Result<Sets<2>> {

@@ -38,6 +38,11 @@ impl<const N: usize> Sets<N> {
         self.starts.numel()
     }
 
+    /// For a kernel in which each chunk goes through the results of all: they must not outnumber its own elements.
+    pub(crate) fn with_few_chunks(self) -> Self {
+        Self { chunks: self.chunks.min(self.members.numel().isqrt()).max(1), ..self }
+    }
+
     pub(crate) fn work(&self) -> Work {
         Work { count: self.count() * self.chunks, team: self.team }
     }

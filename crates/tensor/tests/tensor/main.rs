@@ -2,6 +2,7 @@
 
 mod basics;
 mod conv;
+mod device;
 mod elementwise;
 mod fused;
 mod indexing;

@@ -1,5 +1,7 @@
 //! Products, triangular systems, convolution and Fourier transforms.
 
+use std::f64::consts::TAU;
+
 use tapegrad_cpu::Transform;
 use tapegrad_cpu::conv::Geometry;
 use tapegrad_cpu::triangular::Triangle;
@@ -87,6 +89,25 @@ fn quantized_products() {
     }
 }
 
+/// The definition of each transform, term by term, times a half.
+fn fourier_sum(x: &Array, transform: Transform, len: usize) -> Array {
+    let given = x.shape()[1];
+    let (sign, kept, dtype) = match transform {
+        Transform::Forward => (-1.0, len, x.dtype),
+        Transform::Inverse => (1.0, len, x.dtype),
+        Transform::RealForward => (-1.0, len / 2 + 1, x.dtype.to_complex()),
+        Transform::RealInverse => (1.0, len, x.dtype.to_real()),
+    };
+    let mut sums = Vec::new();
+    for row in x.to_vec::<Complex64>().unwrap().chunks(given) {
+        let value = |j: usize| if j < given { row[j] } else { row[len - j].conj() };
+        let term =
+            |j: usize, k: usize| value(j) * Complex64::from_polar(0.5, sign * TAU * (j * k % len) as f64 / len as f64);
+        sums.extend((0..kept).map(|k| (0..len).map(|j| term(j, k)).sum::<Complex64>()));
+    }
+    Array::from_slice(&sums, &[x.shape()[0], kept]).unwrap().cast(dtype).unwrap()
+}
+
 #[test]
 fn fourier_transforms() {
     for (dtype, len) in
@@ -98,8 +119,10 @@ fn fourier_transforms() {
             (Transform::RealForward, dtype.to_real(), len),
             (Transform::RealInverse, dtype, len / 2 + 1),
         ] {
-            for x in layouts(sample(dtype, &[2, 3, given], 1)) {
-                same!(x => [k::fft::fft(x, transform, len, 0.5).unwrap()]);
+            for x in layouts(sample(dtype, &[3, given], 1)) {
+                check([&x], &[fourier_sum(&x, transform, len)], |[x]| {
+                    Ok([tapegrad_cuda::fft::fft(x, transform, len, 0.5)?])
+                });
             }
         }
     }

@@ -1,0 +1,87 @@
+//! Whole programs on a CUDA device: the emulator, or the first GPU if `TAPEGRAD_TEST_DEVICE` is `cuda`.
+
+use tapegrad::nn::{Lambda, Linear, Sequential, sequential};
+use tapegrad::prelude::*;
+use tapegrad::{ErrorKind, s};
+use tapegrad_cuda::Context;
+
+fn contexts() -> Vec<&'static Context> {
+    tapegrad_cuda::emulator::test_devices().unwrap()
+}
+
+/// A small network with a layer of each fused kind. It maps `[4, 6]` tokens to 3 classes.
+fn network() -> Result<Sequential> {
+    let attend = |x: &Tensor| x.scaled_dot_product_attention_with(x, x, |o| o.is_causal(true))?.add(x);
+    Ok(sequential![
+        nn::Embedding::new(10, 8)?,
+        nn::LayerNorm::new(8)?,
+        Lambda::new(attend),
+        nn::Dropout::new(0.25)?,
+        Lambda::new(|x: &Tensor| x.unsqueeze(1)),
+        nn::Conv2d::new_with(1, 4, 3, |o| o.padding(1).bias(false))?,
+        nn::BatchNorm2d::new(4)?,
+        nn::GELU::new(),
+        nn::MaxPool2d::new(2),
+        nn::Flatten::new(),
+        Linear::new(48, 3)?,
+    ])
+}
+
+/// The losses of a few steps, still on the device.
+fn train(device: &Device) -> Result<Tensor> {
+    manual_seed(0);
+    let net = network()?.to(device)?;
+    let mut optimizer = optim::AdamW::new(net.parameters(), 0.01)?;
+    let tokens = Tensor::arange(24)?.mul(7)?.remainder(10)?.reshape([4, 6])?;
+    let mut losses = Vec::new();
+    for _ in 0..4 {
+        let loss = net.forward(&tokens.to(device)?)?.cross_entropy(Tensor::new([0i64, 2, 1, 2])?.to(device)?)?;
+        let mut grads = loss.backward()?;
+        let _norm = optim::clip_grad_norm(&mut grads, 1.0)?;
+        optimizer.step(&grads)?;
+        losses.push(loss.detach());
+    }
+    Tensor::stack(losses, 0)
+}
+
+#[test]
+fn training_matches_the_cpu_without_waiting_or_leaking() -> Result<()> {
+    let expected = train(&Device::cpu())?;
+    for context in contexts() {
+        let (waits, bytes) = (context.waits(), context.live_bytes());
+        let losses = train(&context.into())?;
+        assert_eq!(context.waits(), waits);
+        assert!(losses.to(Device::cpu())?.allclose_with(&expected, |o| o.rtol(1e-4))?, "{losses} is not {expected}");
+        drop(losses);
+        assert_eq!(context.live_bytes(), bytes);
+    }
+    Ok(())
+}
+
+#[test]
+fn only_single_values_cross_between_devices_unasked() -> Result<()> {
+    let device = Device::from(contexts()[0]);
+    let (host, scale) = (Tensor::new([1.0f32, 2.0])?.requires_grad()?, Tensor::new(3.0f32)?.requires_grad()?);
+    let error = host.to(&device)?.add(&host).unwrap_err();
+    assert!(error.kind() == ErrorKind::Device && error.message().contains("[2], is on cpu"), "{error}");
+
+    let mut y = host.to(&device)?.mul(&scale)?;
+    y.set(s![0], 5.0)?;
+    assert_eq!((y.device(), y.to_vec::<f32>()?), (device, vec![5.0, 6.0]));
+    let grads = y.sum(..)?.backward()?;
+    assert!(grads.wrt(&host)?.equal(Tensor::new([0.0f32, 3.0])?)?);
+    assert_eq!((grads.wrt(&scale)?.device(), grads.wrt(&scale)?.item::<f32>()?), (Device::cpu(), 2.0));
+    Ok(())
+}
+
+#[test]
+fn a_program_goes_on_after_a_bad_index_or_too_large_a_tensor() -> Result<()> {
+    let device = Device::from(contexts()[0]);
+    let x = Tensor::ones_with([3], |o| o.device(device.clone()))?;
+    let picked = x.index_select(0, Tensor::new([1i64, 7])?.to(&device)?)?;
+    let error = picked.to_vec::<f32>().unwrap_err();
+    assert_eq!((error.kind(), error.message()), (ErrorKind::Index, "index 7 is out of range for size 3"));
+    assert_eq!(Tensor::zeros_with([1usize << 48], |o| o.like(&x)).unwrap_err().kind(), ErrorKind::OutOfMemory);
+    assert_eq!(x.sum(..)?.item::<f32>()?, 3.0);
+    Ok(())
+}
