@@ -1,6 +1,8 @@
-//! What the examples share: a progress bar, plots, and stopping cleanly on Ctrl-C.
+//! What the examples share: flags, a progress bar, plots, downloads, and stopping cleanly on Ctrl-C.
 
+mod hub;
 mod plot;
+mod setup;
 
 use std::io;
 use std::sync::Arc;
@@ -10,7 +12,9 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
+pub use hub::{model_config, model_file};
 pub use plot::{Plot, save_plots};
+pub use setup::Setup;
 
 /// A bar for `steps` steps, shown only on a terminal. Print through its `suspend` while it is in use.
 pub fn progress(label: impl Into<String>, steps: usize) -> ProgressBar {
