@@ -4,7 +4,7 @@
 
 use crate::simd::{Simd, Vector, dispatch, math};
 use crate::threads::{self, Disjoint, GRAIN};
-use crate::vectors::{SUM_BLOCK, each_vector, largest, sums, with_real};
+use crate::vectors::{SUM_BLOCK, each_vector, fetch, largest, sums, with_real};
 use crate::{Array, Layout, Real, Result, Sizes};
 
 /// How many neighbouring columns are normalised together, when the dimension is not the innermost.
@@ -197,6 +197,7 @@ impl<T: Real> Strip<'_, T> {
     fn backward<S: Simd>(mut self, grad: &[T], y: &[T], log: bool) {
         for row in 0..self.len {
             let (grad, y, out) = (self.row(grad, row), self.row(y, row), self.out(row));
+            fetch(y.as_ptr(), y.len());
             each_vector!(T::Vector<S>, y.len(), |at| {
                 at.store(out, if log { at.load(grad) } else { at.load(grad) * at.load(y) });
             });

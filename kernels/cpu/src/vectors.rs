@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use crate::Real;
-use crate::simd::{Simd, Vector};
+use crate::simd::{Simd, Vector, prefetch};
 
 /// How many elements are summed in their own precision before the total moves to `f64`.
 pub(crate) const SUM_BLOCK: usize = 4096;
@@ -101,6 +101,12 @@ macro_rules! sums {
 }
 
 pub(crate) use {each_vector, sums};
+
+/// Asks for the cache lines of `len` elements from `start`: a run too short for the processor to see it coming.
+#[inline(always)]
+pub(crate) fn fetch<T>(start: *const T, len: usize) {
+    (0..len).step_by(64 / size_of::<T>()).for_each(|index| prefetch(start.wrapping_add(index)));
+}
 
 /// The largest element. It is arbitrary if one is NaN.
 #[inline(always)]
