@@ -1,0 +1,120 @@
+#!/usr/bin/env python3
+"""Runs tapegrad and PyTorch in turn on the same training steps, and prints a Markdown table.
+
+The peer's script takes step names, `--channels-last`, `--compile` and `--device`, and prints a name and its
+milliseconds per line. Times are each side's best round, with how much slower its worst was. The speed-up is over
+the faster of PyTorch's eager modes. Memory is a process's peak above that of one that runs `tiny`.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+# The multiply-adds of each step's products and direct convolutions, in GFLOP.
+GFLOP = {"mlp": 0.41, "cnn": 1.6, "resnet": 53, "unet": 3.2, "gpt": 21, "lstm": 1.1, "patches": 0.44}
+IMAGE_STEPS = {"cnn", "resnet", "unet"}
+# The peer's best case for time: glibc keeps freed memory instead of handing it back at every step.
+KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": "4000000000", "MALLOC_MMAP_THRESHOLD_": "4000000000"}
+TORCH_AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
+
+
+@dataclass
+class Side:
+    title: str
+    command: list[str]
+    env: dict[str, str]
+    timing_env: dict[str, str] = field(default_factory=dict)
+    times: dict[str, list[float]] = field(default_factory=dict)
+
+    def run(self, names: list[str], env: dict[str, str]) -> tuple[str, float]:
+        """What the command prints, and its peak memory in MiB."""
+        with subprocess.Popen(
+            [*self.command, *names], env=os.environ | env, stdout=subprocess.PIPE, text=True
+        ) as child:
+            assert child.stdout
+            output = child.stdout.read()
+            _, status, usage = os.wait4(child.pid, 0)
+        if status:
+            sys.exit(f"error: {' '.join([*self.command, *names])} failed")
+        return output, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+    def time(self, names: list[str]) -> None:
+        for line in self.run(names, self.env | self.timing_env)[0].splitlines():
+            name, milliseconds = line.split()
+            self.times.setdefault(name, []).append(float(milliseconds))
+
+    def memory(self, names: list[str]) -> dict[str, float]:
+        peaks = {name: self.run([name], self.env)[1] for name in {"tiny", *names}}
+        return {name: peaks[name] - peaks["tiny"] for name in names}
+
+    def cell(self, name: str) -> str:
+        times = self.times.get(name)
+        return f"{min(times):.4g} (+{max(times) / min(times) - 1:.0%})" if times else ""
+
+
+def build(device: str) -> str:
+    """The path of our benchmark, freshly built."""
+    command = ["cargo", "build", "--release", "-p", "tapegrad-bench", "--message-format=json-render-diagnostics"]
+    command += [] if device == "cpu" else ["--features=cuda"]
+    lines = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()
+    return next(str(path) for line in reversed(lines) if (path := json.loads(line).get("executable")))
+
+
+def print_table(ours: Side, eager: list[Side], others: list[Side], memory: list[dict[str, float]]) -> None:
+    sides = [ours, *eager, *others]
+    header = ["Step", *(f"{side.title}, ms" for side in sides), "Speed-up", "GFLOP/s"]
+    header += ["tapegrad, MiB", "PyTorch, MiB"] if memory else []
+    rows, speedups = [header, ["---"] * len(header)], {}
+    for name, times in ours.times.items():
+        speedups[name] = min(time for side in eager for time in side.times.get(name, [])) / min(times)
+        rate = f"{1e3 * GFLOP[name] / min(times):.0f}" if name in GFLOP else ""
+        sizes = [f"{peaks[name]:.0f}" for peaks in memory]
+        rows.append([f"`{name}`", *(side.cell(name) for side in sides), f"{speedups[name]:.2f}", rate, *sizes])
+    print(*(f"| {' | '.join(row)} |" for row in rows), sep="\n")
+    if large := [speedup for name, speedup in speedups.items() if name != "tiny"]:
+        print(f"\nWithout `tiny`: geometric mean {statistics.geometric_mean(large):.2f}, worst {min(large):.2f}.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("script", type=Path, help="the script that times the steps in PyTorch")
+    parser.add_argument("names", nargs="*", help="the steps to time; the default is all")
+    parser.add_argument("--rounds", type=int, default=3, help="how many turns each side gets")
+    parser.add_argument("--threads", type=int, help="the threads of both sides")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
+    parser.add_argument("--compile", action="store_true", help="also time torch.compile")
+    parser.add_argument("--memory", action="store_true", help="also measure peak memory, in one process per step")
+    args = parser.parse_intermixed_args()
+    if not args.script.is_file():
+        parser.error(f"there is no file {args.script}")
+    if args.rounds < 1:
+        parser.error(f"--rounds must be at least 1, but is {args.rounds}")
+
+    env = {"TAPEGRAD_SIMD": "avx2"} | TORCH_AVX2 if args.avx2 else {}
+    if args.threads:
+        env |= dict.fromkeys(["TAPEGRAD_THREADS", "OMP_NUM_THREADS"], str(args.threads))
+    torch = [sys.executable, str(args.script), "--device", args.device]
+    ours = Side("tapegrad", [build(args.device), "--device", args.device], env)
+    default = Side("PyTorch", torch, env, KEEP_MEMORY)
+    channels_last = Side("channels-last", [*torch, "--channels-last"], env, KEEP_MEMORY)
+    compiled = [Side("`torch.compile`", [*torch, "--compile"], env, KEEP_MEMORY)] if args.compile else []
+
+    for turn in range(args.rounds):
+        print(f"round {turn + 1} of {args.rounds}", file=sys.stderr)
+        for side in [ours, default, *compiled]:
+            side.time(args.names)
+        if images := sorted(IMAGE_STEPS & ours.times.keys()):
+            channels_last.time(images)
+    memory = [side.memory(list(ours.times)) for side in (ours, default)] if args.memory else []
+    print_table(ours, [default, channels_last], compiled, memory)
+
+
+if __name__ == "__main__":
+    main()
