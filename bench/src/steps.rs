@@ -53,12 +53,14 @@ fn classes(count: usize, classes: usize, device: &Device) -> Result<Loss> {
 
 /// The overhead of each op: there is almost no arithmetic.
 fn tiny(device: &Device) -> Result<Workload> {
-    let net = sequential![Linear::new(16, 32)?, nn::Tanh::new(), Linear::new(32, 32)?, nn::Tanh::new(), Linear::new(32, 1)?];
+    let net =
+        sequential![Linear::new(16, 32)?, nn::Tanh::new(), Linear::new(32, 32)?, nn::Tanh::new(), Linear::new(32, 1)?];
     Ok(Workload { net, input: randn([16, 16], device)?, loss: Loss::Values(randn([16, 1], device)?) })
 }
 
 fn mlp(device: &Device) -> Result<Workload> {
-    let net = sequential![Linear::new(784, 512)?, ReLU::new(), Linear::new(512, 512)?, ReLU::new(), Linear::new(512, 10)?];
+    let net =
+        sequential![Linear::new(784, 512)?, ReLU::new(), Linear::new(512, 512)?, ReLU::new(), Linear::new(512, 10)?];
     Ok(Workload { net, input: randn([128, 784], device)?, loss: classes(128, 10, device)? })
 }
 
@@ -117,7 +119,9 @@ struct UNet {
 
 impl Forward for UNet {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        let join = |coarse: Tensor, fine, mode| Tensor::cat([coarse.interpolate(|o| o.scale_factor(2.0).mode(mode))?, fine], 1);
+        let join = |coarse: Tensor, fine, mode| {
+            Tensor::cat([coarse.interpolate(|o| o.scale_factor(2.0).mode(mode))?, fine], 1)
+        };
         let a = x.apply(&self.down[0])?;
         let b = a.avg_pool2d(2)?.apply(&self.down[1])?;
         let c = b.avg_pool2d(2)?.apply(&self.down[2])?;
@@ -162,7 +166,8 @@ impl Block {
 
 impl Forward for Block {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        let [q, k, v] = x.apply(&self.qkv)?.unflatten(2, (3, self.heads, -1))?.permute([2, 0, 3, 1, 4])?.unbind_array(0)?;
+        let [q, k, v] =
+            x.apply(&self.qkv)?.unflatten(2, (3, self.heads, -1))?.permute([2, 0, 3, 1, 4])?.unbind_array(0)?;
         let mixed = q.scaled_dot_product_attention_with(k, v, |o| o.is_causal(true))?;
         let x = mixed.transpose(1, 2)?.flatten(2, -1)?.apply(&self.out)? + x;
         Ok(x.apply(&self.mlp)? + x)
@@ -182,7 +187,8 @@ impl Forward for Embeddings {
 }
 
 fn gpt(device: &Device) -> Result<Workload> {
-    let embeddings = Embeddings { tokens: nn::Embedding::new(256, 256)?, positions: Param::new(randn([128, 256], device)?)? };
+    let embeddings =
+        Embeddings { tokens: nn::Embedding::new(256, 256)?, positions: Param::new(randn([128, 256], device)?)? };
     let blocks = (0..4).map(|_| Block::new(256, 4)).collect::<Result<Vec<_>>>()?;
     let net = sequential![embeddings, blocks, LayerNorm::new(256)?, Linear::new(256, 256)?];
     Ok(Workload { net, input: Tensor::randint(0, 256, [8, 128])?.to(device)?, loss: classes(1024, 256, device)? })

@@ -124,6 +124,19 @@ pub fn replace_trace(tensor: &mut Tensor, trace: Option<Arc<dyn Trace>>) -> Opti
     std::mem::replace(&mut tensor.trace, trace)
 }
 
+/// A tensor's dimensions from outermost to innermost in memory.
+pub fn order(tensor: &Tensor) -> kernels::Sizes {
+    tensor.layout().order()
+}
+
+/// The same values without gaps, and with the dimensions nested in `order`, outermost first.
+#[track_caller]
+pub fn arranged(tensor: &Tensor, order: &[usize]) -> Result<Tensor> {
+    let mut inverse: kernels::Sizes = (0..order.len()).collect();
+    inverse.sort_by_key(|&position| order[position]);
+    tensor.permute(order)?.contiguous()?.permute(inverse)
+}
+
 /// A tensor without elements, for a trace that keeps them itself.
 pub fn absent(shape: &[usize], dtype: DType, device: Device) -> Tensor {
     Tensor::wrap(Storage::Absent(Array { buffer: Arc::new(device), dtype, layout: Layout::contiguous(shape) }))

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use tapegrad_tensor::seam::kernels::{Layout, Sizes};
-use tapegrad_tensor::seam::{Axes, Conv, Primitive, apply};
+use tapegrad_tensor::seam::{Axes, Conv, Primitive, apply, order};
 
 use crate::tape::Kept::In;
 use crate::tape::Rule;
@@ -12,8 +11,7 @@ pub(super) fn rule<'a>(rule: Rule<'a>, conv: &Conv) -> Rule<'a> {
     let pixels = Axes::of((0..conv.shape.len()).filter(|&dim| dim != 1));
     let mut rule = rule.input(2, [], move |g, []| g.sum(pixels));
     for (index, result) in conv.result.operands().into_iter().enumerate() {
-        let (shape, strides) = (Sizes::from_slice(rule.inputs[index].shape()), rule.inputs[index].stride().into());
-        let order = Layout { shape: shape.clone(), strides, offset: 0 }.order();
+        let (shape, order) = (rule.inputs[index].shape().into(), order(&rule.inputs[index]));
         let adjoint = Primitive::Conv(Arc::new(Conv { result, shape, order, geometry: conv.geometry.clone() }));
         let gradient_first = result.operands()[0] == conv.result;
         rule = rule.input(index, [In(1 - index)], move |g, [other]| {

@@ -2,8 +2,9 @@
 
 use tapegrad_autograd::Param;
 use tapegrad_tensor::ops::{ConvPadding, PadMode};
-use tapegrad_tensor::seam::IntList;
-use tapegrad_tensor::{Ints, Result, Tensor, bail, ensure, options};
+use tapegrad_tensor::seam::kernels::conv::weight_order;
+use tapegrad_tensor::seam::{IntList, arranged};
+use tapegrad_tensor::{Device, Ints, Result, Tensor, bail, ensure, options};
 
 use super::plain_constructor;
 use crate::build::uniform_param;
@@ -43,7 +44,8 @@ options! {
     }
 }
 
-/// The weight `[outer, inner / groups, kernel..]`, and a bias of the given length.
+/// The weight `[outer, inner / groups, kernel..]`, and a bias of the given length. On the CPU the weight lies in
+/// memory as the kernels read it.
 #[track_caller]
 fn parameters(
     name: &'static str,
@@ -56,7 +58,14 @@ fn parameters(
     ensure!(divides, Argument, name, "{groups} groups do not divide both {inner} and {outer} channels");
     let shape = [&[outer, inner / groups], kernel].concat();
     let fan = shape[1..].iter().fold(1, |fan: usize, &size| fan.saturating_mul(size));
-    Ok((uniform_param(shape, fan)?, bias.map(|len| uniform_param(len, fan)).transpose()?))
+    let weight = uniform_param(&shape, fan)?;
+    weight.update(|weight| {
+        if weight.device() == Device::cpu() {
+            *weight = arranged(weight, &weight_order(shape.len()))?;
+        }
+        Ok(())
+    })?;
+    Ok((weight, bias.map(|len| uniform_param(len, fan)).transpose()?))
 }
 
 impl ConvOptions {

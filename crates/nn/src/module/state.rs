@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use tapegrad_autograd::{Buffer, Param};
+use tapegrad_tensor::seam::{arranged, order};
 use tapegrad_tensor::{DType, Device, Result, Tensor, Tree, bail, ensure, options};
 
 use super::{Member, Module, Walk};
@@ -113,7 +114,7 @@ pub(super) fn load(slots: Vec<Slot>, state: &Tree, options: LoadOptions) -> Resu
             let same = value.is_same_size(other) && value.eq(other)?.logical_or(value.isnan()?)?.all(..)?.item()?;
             ensure!(same, Argument, OP, "{key:?} and {other_key:?} differ, but the module ties them");
         }
-        changes.push((slot, value.detach().to(&own)?.contiguous()?));
+        changes.push((slot, arranged(&value.detach().to(&own)?, &order(&own))?));
     }
     changes.into_iter().try_for_each(|(slot, value)| slot.set(value))?;
     Ok(report)

@@ -4,10 +4,10 @@ use std::array;
 use std::ops::Range;
 
 use super::depthwise;
-use super::patch::{Block, Blocks, Patch, lines, pixels};
-use super::views::{Axis, Correlation, Filter, Image, dot, lift};
+use super::patch::{Block, Blocks, Patch, pixels};
+use super::views::{Correlation, Filter, Image, dot, lift};
 use crate::matmul::tile::{self, Base, Left, Panel, Starts, Target};
-use crate::matmul::{DEPTH, Pieces, TASK, add_parts};
+use crate::matmul::{DEPTH, Pieces, TASK};
 use crate::threads::{self, Disjoint};
 use crate::{Array, Buffer, Layout, Real, Result};
 
@@ -147,69 +147,4 @@ impl<'a, T: Real> Sums<'a, T> {
             }
         }
     }
-}
-
-/// Sets `out` to a sum of `parts` arrays like it. Between them, the calls `task(part, index, to)` for each index below
-/// `per_part` must fill the part at `to`.
-pub(super) fn sum_of_parts<T: Real>(
-    out: &mut [T],
-    [parts, per_part]: [usize; 2],
-    task: &(dyn Fn(usize, usize, *mut T) -> Result<()> + Sync),
-) -> Result<()> {
-    let (len, mut spare) = (out.len(), Buffer::scratch::<T>(Layout::count(&[parts - 1, out.len()])?)?);
-    let (first, others) = (Disjoint::new(out), Disjoint::new(spare.as_mut_slice::<T>()));
-    threads::try_for_each(parts * per_part, |index| {
-        let part = index / per_part;
-        let to = if part == 0 { first.as_ptr() } else { others.as_ptr().wrapping_add((part - 1) * len) };
-        task(part, index % per_part, to)
-    })?;
-    add_parts(out, spare.as_slice());
-    Ok(())
-}
-
-/// Fills `out`, which is `[taps, inputs, groups * outputs]`, with the sum over all pixels of windows of `x` times `y`.
-pub(super) fn weight<T: Real>(
-    x: Image<'_, T>,
-    y: Image<'_, T>,
-    whole: &Correlation,
-    groups: usize,
-    out: &mut [T],
-) -> Result<()> {
-    let (lanes, width) = (tile::lanes::<T>(), tile::panel_width::<T>());
-    let separate = x.channels == groups && y.channels == groups && groups > 1;
-    let (inputs, taps) = (x.channels / groups, out.len() / (x.channels / groups * y.channels));
-    let (groups, outputs) = if separate { (1, groups) } else { (groups, y.channels / groups) };
-    let blocks = Blocks::new(whole, DEPTH);
-    let (rows, cols) = (Pieces::new(inputs, if taps == 1 { 96 } else { 48 }, 16), outputs.div_ceil(width));
-    let work = whole.pixels().saturating_mul(taps * groups * inputs.max(8) * outputs.max(lanes));
-    let per_part = groups * rows.count * cols;
-    let parts = Pieces::counted(blocks.count(), task_count(work).div_ceil(per_part), 1);
-    let own = Correlation(whole.0.map(|axis| Axis::pointwise(axis.count)));
-    sum_of_parts(out, [parts.count, per_part], &|part, task, to| {
-        let (group, rows, col) = (task / cols / rows.count, rows.get(task / cols % rows.count), task % cols * width);
-        let cols = group * outputs + col..group * outputs + outputs.min(col + width);
-        let channels = if separate { cols.clone() } else { group * inputs + rows.start..group * inputs + rows.end };
-        let row_of = |tap| rows.clone().map(move |row| (tap * inputs + row) * y.channels);
-        let places: Vec<usize> = (0..taps).flat_map(row_of).collect();
-        let target = Target { data: to, starts: Starts::At(&places), scale: T::one(), base: Base::Zero };
-        for (index, block) in parts.get(part).map(|index| blocks.get(index)).enumerate() {
-            let right = Patch::new(&y, &own, &block, cols.clone(), [cols.len().next_multiple_of(lanes), 2 * width])?;
-            let patch = Patch::new(&x, whole, &block, channels.clone(), [channels.len(), 2 * width])?;
-            let terms = whole.terms(patch.tap_steps).flat_map(|(offset, _)| offset..offset + rows.len());
-            let mut runs: Vec<_> = lines(&block, patch.steps).zip(lines(&block, right.steps)).map(Into::into).collect();
-            let (terms, mut run) = (terms.collect::<Vec<_>>(), block[3].len());
-            let (step, right_step) = (patch.steps[3], right.steps[3]);
-            // Lines that follow one another without a gap are one run.
-            if runs.iter().enumerate().all(|(i, &start)| start == [step, right_step].map(|s| s.wrapping_mul(i * run))) {
-                (run, runs) = (run * runs.len(), vec![[0, 0]]);
-            }
-            let (data, starts) = (patch.data().as_ptr(), Starts::At(&terms));
-            let left = Left { data, rows: terms.len(), starts, runs: &runs, run, step };
-            let panel = Panel { data: right.data().as_ptr(), cols: cols.len(), step: right_step };
-            let multiply = if separate { depthwise::multiply } else { tile::multiply };
-            // SAFETY: the patches hold every pixel of the block, and each task has its own channels of its part.
-            unsafe { multiply(&left, panel, &target.right(cols.start).term(index == 0)) };
-        }
-        Ok(())
-    })
 }

@@ -6,11 +6,11 @@
 mod depthwise;
 mod direct;
 mod patch;
-mod transforms;
 mod views;
+mod weight;
 mod winograd;
 
-use crate::{Array, DType, Layout, Real, Result, Sizes, threads};
+use crate::{Array, DType, Layout, Real, Result, Sizes, matmul, threads};
 use views::{Correlation, Filter, Image};
 
 /// How a window moves. Output `i` reads inputs `i * stride - padding + tap * dilation` along each dimension, and
@@ -99,6 +99,17 @@ fn image<T: Real>(
 
 fn weight<T: Real>(x: &Array, y: &Array, geometry: &Geometry, shape: &[usize]) -> Result<Array> {
     let empty = x.numel() == 0 || y.numel() == 0;
+    let pointwise =
+        shape[2..].iter().chain(&geometry.stride).all(|&size| size == 1) && x.shape()[2..] == y.shape()[2..];
+    if pointwise && geometry.padding.iter().all(|&size| size == 0) && geometry.groups == 1 && !empty {
+        let pixels = |x: &Array| {
+            let order: Sizes = [1, 0].into_iter().chain(2..shape.len()).collect();
+            let x = channels_last(x)?;
+            x.view(x.layout.permute(&order)).reshape(&[x.shape()[1], x.numel() / x.shape()[1]])
+        };
+        let product = matmul::linear(&pixels(x)?, &pixels(y)?, None)?;
+        return product.view(product.layout.transpose(0, 1)).reshape(shape);
+    }
     let mut out = Array::allocate(T::DTYPE, Layout::ordered(shape, &weight_order(shape.len())), empty)?;
     if empty || out.numel() == 0 {
         return Ok(out);
@@ -109,7 +120,7 @@ fn weight<T: Real>(x: &Array, y: &Array, geometry: &Geometry, shape: &[usize]) -
         && winograd::wins(T::DTYPE, shape[1], shape[0], &whole)
         && winograd::weight(&channels_last(&x)?, &channels_last(&y)?, &whole, out.data_mut())?;
     if !done {
-        direct::weight(Image::<T>::new(&x), Image::new(&y), &whole, geometry.groups, out.data_mut())?;
+        weight::gradient(Image::<T>::new(&x), Image::new(&y), &whole, geometry.groups, out.data_mut())?;
     }
     Ok(out)
 }
