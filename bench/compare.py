@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-# The multiply-adds of each step's products and direct convolutions, in GFLOP.
+# The arithmetic of each step's products and direct convolutions.
 GFLOP = {"mlp": 0.41, "cnn": 1.6, "resnet": 53, "unet": 3.2, "gpt": 21, "lstm": 1.1, "patches": 0.44}
 IMAGE_STEPS = {"cnn", "resnet", "unet"}
 # The peer's best case for time: glibc keeps freed memory instead of handing it back at every step.
@@ -88,6 +88,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3, help="how many turns each side gets")
     parser.add_argument("--threads", type=int, help="the threads of both sides")
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--binary", help="our benchmark, if it is already built")
     parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
     parser.add_argument("--compile", action="store_true", help="also time torch.compile")
     parser.add_argument("--memory", action="store_true", help="also measure peak memory, in one process per step")
@@ -101,7 +102,7 @@ def main() -> None:
     if args.threads:
         env |= dict.fromkeys(["TAPEGRAD_THREADS", "OMP_NUM_THREADS"], str(args.threads))
     torch = [sys.executable, str(args.script), "--device", args.device]
-    ours = Side("tapegrad", [build(args.device), "--device", args.device], env)
+    ours = Side("tapegrad", [args.binary or build(args.device), "--device", args.device], env)
     default = Side("PyTorch", torch, env, KEEP_MEMORY)
     channels_last = Side("channels-last", [*torch, "--channels-last"], env, KEEP_MEMORY)
     compiled = [Side("`torch.compile`", [*torch, "--compile"], env, KEEP_MEMORY)] if args.compile else []
