@@ -79,7 +79,8 @@ KERNEL(attention, floating, Problem<W> problem, Heads<W> out, Exact<W> statistic
         for (W& value : total.values[i]) value *= rescale;
         peaks[i] = peak, sums[i] = sums[i] * rescale + total.across(sum, [](W a, W b) { return a + b; });
       }
-      add_product(total, publish(weights, false), problem.v.by_columns(head, key, left), least<i64>(TILE, problem.k.rows - key));
+      add_product(total, publish(weights, false), problem.v.by_columns(head, key, left),
+                  least<i64>(TILE, problem.k.rows - key));
     }
     total.each([&](int i, int j, W& value) {
       W inverse = sums[i] == 0 ? 0 : 1 / sums[i];
@@ -96,7 +97,8 @@ KERNEL(attention_means, floating, Heads<W> out, Heads<W> grad, Exact<W> means) {
   for (i64 item : work) {
     i64 head = item, row = take(head, out.rows), a = out.at(head, row, 0), b = grad.at(head, row, 0);
     W sum = 0;
-    for (i64 i : work.share(out.columns)) sum += out.data[a + i * out.column_step] * grad.data[b + i * grad.column_step];
+    for (i64 i : work.share(out.columns))
+      sum += out.data[a + i * out.column_step] * grad.data[b + i * grad.column_step];
     sum = work.sum(sum);
     if (work.lane() == 0) means[item] = sum;
   }
@@ -106,11 +108,12 @@ enum Input : i64 { QUERIES, KEYS, VALUES };
 
 // The gradient of one input, from weights that are computed again. `factor` is what the weights, or the scores'
 // gradients, are multiplied by: the keys, the queries or the output's gradient.
-KERNEL(attention_backward, floating, Problem<W> problem, Heads<W> grad, Exact<W> statistics, Exact<W> means, Input input,
-       Heads<W> factor, Heads<W> out) {
+KERNEL(attention_backward, floating, Problem<W> problem, Heads<W> grad, Exact<W> statistics, Exact<W> means,
+       Input input, Heads<W> factor, Heads<W> out) {
   for (i64 head : work) {
     i64 left = take(head, div_ceil(out.columns, TILE)) * TILE, top = take(head, div_ceil(out.rows, TILE)) * TILE;
-    Range others = {input != QUERIES && problem.causal ? top : 0, input == QUERIES ? problem.keys_seen(top) : grad.rows, TILE};
+    Range others = {input != QUERIES && problem.causal ? top : 0, input == QUERIES ? problem.keys_seen(top) : grad.rows,
+                    TILE};
     Tile<W> total = {};
     for (i64 other : others) {
       i64 query = input == QUERIES ? top : other, key = input == QUERIES ? other : top;
@@ -121,7 +124,8 @@ KERNEL(attention_backward, floating, Problem<W> problem, Heads<W> grad, Exact<W>
         value = exp(value - statistics[2 * at]) * statistics[2 * at + 1];
         if (input != VALUES) value *= (slopes.values[i][j] - means[at]) * W(problem.scale);
       });
-      add_product(total, publish(tile, input != QUERIES), factor.by_columns(head, other, left), least<i64>(TILE, factor.rows - other));
+      add_product(total, publish(tile, input != QUERIES), factor.by_columns(head, other, left),
+                  least<i64>(TILE, factor.rows - other));
     }
     out.write(head, top, left, total);
   }

@@ -78,7 +78,8 @@ ROUTINE c128 acos(c128 z) {
 ROUTINE c128 atanh(c128 z) {
   if (fabs(z) > 1e150) return {(c128(1) / z).re, copysign(PI / 2, z.im)};
   f64 x = fabs(z.re), y = z.im;
-  return {copysign(0.25 * log1p(4 * x / ((1 - x) * (1 - x) + y * y)), z.re), 0.5 * atan2(2 * y, (1 - x) * (1 + x) - y * y)};
+  return {copysign(0.25 * log1p(4 * x / ((1 - x) * (1 - x) + y * y)), z.re),
+          0.5 * atan2(2 * y, (1 - x) * (1 + x) - y * y)};
 }
 
 FN c128 acosh(c128 z) {

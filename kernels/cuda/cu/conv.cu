@@ -49,10 +49,12 @@ KERNEL(from_columns, floating, Exact<W> columns, View<W> bias, Image<W> image) {
         for (i64 k = 0; k < c.taps; k++, entry++) {
           i64 slice = reader(a, z, i), row = reader(b, y, j), column = reader(c, x, k);
           if ((slice | row | column) < 0) continue;
-          sum += columns[(((entry * image.samples + sample) * a.outputs + slice) * b.outputs + row) * c.outputs + column];
+          sum +=
+              columns[(((entry * image.samples + sample) * a.outputs + slice) * b.outputs + row) * c.outputs + column];
         }
       }
     }
-    image.data.set(sample * image.sample_step + channel * image.channel_step + z * a.step + y * b.step + x * c.step, sum);
+    image.data.set(sample * image.sample_step + channel * image.channel_step + z * a.step + y * b.step + x * c.step,
+                   sum);
   }
 }

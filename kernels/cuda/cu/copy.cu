@@ -27,7 +27,8 @@ constexpr int SIDE = 32;
 
 // A copy whose source is contiguous along `rows` and whose target is along `columns`. A square goes through
 // shared memory, so that both the reads and the writes are coalesced.
-KERNEL(transpose, floating, View<W> from, View<W> to, Walk<2> matrices, i64 rows, i64 row_step, i64 columns, i64 column_step) {
+KERNEL(transpose, floating, View<W> from, View<W> to, Walk<2> matrices, i64 rows, i64 row_step, i64 columns,
+       i64 column_step) {
   __shared__ W square[SIDE][SIDE + 1];  // The spare column spreads a column over all memory banks.
   for (i64 item : work) {
     i64 left = take(item, div_ceil(columns, SIDE)) * SIDE, top = take(item, div_ceil(rows, SIDE)) * SIDE;

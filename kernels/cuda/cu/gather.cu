@@ -36,7 +36,8 @@ KERNEL(scatter, any, View<W> target, i64 size, Exact<i64> indices, View<W> sourc
 
 // Integer sums are the same in any order, so counting needs no sort. `walk` gives the start of a line of the
 // target, and the offsets of an index and of its value.
-KERNEL(scatter_count, integer, Exact<W> target, i64 size, i64 stride, Exact<i64> indices, Exact<W> source, Walk<3> walk) {
+KERNEL(scatter_count, integer, Exact<W> target, i64 size, i64 stride, Exact<i64> indices, Exact<W> source,
+       Walk<3> walk) {
   for (i64 item : work) {
     auto at = walk(item);
     i64 index = indices[at[INDEX]];

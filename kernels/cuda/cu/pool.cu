@@ -22,7 +22,8 @@ struct Windows {
 
 // `walk` gives the offset of an output, that of its input plane, and its position in its own plane. The first
 // of equal values wins, and the last NaN.
-KERNEL(max_pool, real, View<W> x, View<W> values, Exact<i64> indices, Walk<3> walk, Several<Windows, 3> dims, i64 lowest) {
+KERNEL(max_pool, real, View<W> x, View<W> values, Exact<i64> indices, Walk<3> walk, Several<Windows, 3> dims,
+       i64 lowest) {
   for (i64 item : work) {
     auto [to, plane, at] = walk(item).items;
     Range columns = dims[2](take(at, dims[2].outputs)), rows = dims[1](take(at, dims[1].outputs));

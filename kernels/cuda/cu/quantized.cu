@@ -5,7 +5,9 @@
 FN i64 over(i64 value, i64 power) { return value >> __popc(power - 1); }
 
 FN f32 half_at(const u8* bytes) { return from_half(bytes[0] | bytes[1] << 8); }
-FN f32 single_at(const u8* bytes) { return bits_as<f32>(bytes[0] | bytes[1] << 8 | bytes[2] << 16 | u32(bytes[3]) << 24); }
+FN f32 single_at(const u8* bytes) {
+  return bits_as<f32>(bytes[0] | bytes[1] << 8 | bytes[2] << 16 | u32(bytes[3]) << 24);
+}
 
 // Bit fields: `run` neighbours fill the lowest bits of `run` bytes, the next ones the bits above, and so on.
 struct Plane {
@@ -23,7 +25,9 @@ struct Integers {
   Plane low, high;
   i64 zero;
 
-  FN int operator()(const u8* block, int i) const { return low(block, i) + (high.bits ? high(block, i) << low.bits : 0) - zero; }
+  FN int operator()(const u8* block, int i) const {
+    return low(block, i) + (high.bits ? high(block, i) << low.bits : 0) - zero;
+  }
 };
 
 // Four numbers fill the low bits of `own`. Four more have their top two bits above those, and the rest in `shared`.
@@ -51,7 +55,8 @@ struct Blocks {
       case HALF_AND_OFFSET: return half_at(block) * level + half_at(block + 2);
       case SINGLE: return single_at(block) * level;
       case SIGNED: return half_at(block + unit) * multiples(block, g) * level;
-      case NIBBLES: return half_at(block + unit) * (block[g] & 15) * level - half_at(block + unit + 2) * (block[g] >> 4);
+      case NIBBLES:
+        return half_at(block + unit) * (block[g] & 15) * level - half_at(block + unit + 2) * (block[g] >> 4);
       default:
         return half_at(block) * six_bits(block + 4, block + 12, 0, g) * level -
                half_at(block + 2) * six_bits(block + 8, block + 12, 4, g);
@@ -65,7 +70,8 @@ KERNEL(dequantize, single, Blocks blocks, Exact<W> out) {
 
 // In both products, element `k` of the weights for result `j` is at `j * line_step + k * step`. This one is for a
 // few rows of `x`, and a team takes one result.
-KERNEL(quantized_dot, floating, View<W> x, Blocks blocks, i64 line_step, i64 step, View<W> out, i64 rows, i64 columns, i64 depth) {
+KERNEL(quantized_dot, floating, View<W> x, Blocks blocks, i64 line_step, i64 step, View<W> out, i64 rows, i64 columns,
+       i64 depth) {
   for (i64 column : work) {
     i64 row = take(column, rows);
     W sum = 0;
@@ -75,11 +81,13 @@ KERNEL(quantized_dot, floating, View<W> x, Blocks blocks, i64 line_step, i64 ste
   }
 }
 
-KERNEL(quantized_gemm, floating, View<W> x, Blocks blocks, i64 line_step, i64 step, View<W> out, i64 rows, i64 columns, i64 depth) {
+KERNEL(quantized_gemm, floating, View<W> x, Blocks blocks, i64 line_step, i64 step, View<W> out, i64 rows, i64 columns,
+       i64 depth) {
   for (i64 item : work) {
     i64 left = take(item, div_ceil(columns, TILE)) * TILE, top = item * TILE;
     Tile<W> sums = {};
-    add_product(sums, strip(x, top * depth, rows - top, depth, 1), strip(blocks, left * line_step, columns - left, line_step, step), depth);
+    add_product(sums, strip(x, top * depth, rows - top, depth, 1),
+                strip(blocks, left * line_step, columns - left, line_step, step), depth);
     sums.finish([&](int i, int j, W sum) {
       i64 row = top + i, column = left + j;
       if (row < rows && column < columns) out.set(row * columns + column, sum);

@@ -60,18 +60,21 @@ template <class W>
 using Carried = decltype(carried(W()));
 
 // Without `out`, leaves each chunk's total in `totals`. With it, starts each chunk from those before.
-KERNEL(scan, any, Op op, View<W> x, View<Carried<W>> out, Lines<2> lines, i64 chunks, Exact<Running<Carried<W>>> totals) {
+KERNEL(scan, any, Op op, View<W> x, View<Carried<W>> out, Lines<2> lines, i64 chunks,
+       Exact<Running<Carried<W>>> totals) {
   using T = Carried<W>;
   for (i64 item : work) {
     i64 line = item, chunk = take(line, chunks), size = div_ceil(lines.len, chunks);
     auto start = lines.starts(line);
     Running<T> total = {0, -1};
-    if (out) total = sweep(work, op, total, item - chunk, item, [&](i64 at) { return totals[at]; }, [](i64, Running<T>) {});
+    if (out)
+      total = sweep(work, op, total, item - chunk, item, [&](i64 at) { return totals[at]; }, [](i64, Running<T>) {});
     auto read = [&](i64 at) { return Running<T>{x[start[0] + at * lines.strides[0]], at}; };
-    total = sweep(work, op, total, chunk * size, least(lines.len, (chunk + 1) * size), read, [&](i64 at, Running<T> own) {
-      if (out && op >= ARG_MAX) ((i64*)out.data)[start[1] + at * lines.strides[1]] = own.position;
-      if (out && op < ARG_MAX) out.set(start[1] + at * lines.strides[1], own.value);
-    });
+    total =
+        sweep(work, op, total, chunk * size, least(lines.len, (chunk + 1) * size), read, [&](i64 at, Running<T> own) {
+          if (out && op >= ARG_MAX) ((i64*)out.data)[start[1] + at * lines.strides[1]] = own.position;
+          if (out && op < ARG_MAX) out.set(start[1] + at * lines.strides[1], own.value);
+        });
     if (!out && work.lane() == 0) totals[item] = total;
   }
 }

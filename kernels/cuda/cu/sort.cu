@@ -11,14 +11,16 @@ FN i64 key_of(W value) {
 
 // Writes `[chunks, count]` extremes and their positions: the first of equals, and NaN beats every number. The
 // positions of the elements are `given`, or else their own.
-KERNEL(arg_extreme, real, View<W> x, Exact<i64> given, Sets<2> sets, i64 largest, Exact<W> values, Exact<i64> positions) {
+KERNEL(arg_extreme, real, View<W> x, Exact<i64> given, Sets<2> sets, i64 largest, Exact<W> values,
+       Exact<i64> positions) {
   struct Entry {
     W value;
     i64 position;
   };
   auto better = [=](Entry a, Entry b) {
     auto rank = [=](W value) { return largest || is_nan(value) ? key_of(value) : ~key_of(value); };
-    if (a.position == I64_MAX || b.position == I64_MAX || rank(a.value) == rank(b.value)) return a.position < b.position ? a : b;
+    if (a.position == I64_MAX || b.position == I64_MAX || rank(a.value) == rank(b.value))
+      return a.position < b.position ? a : b;
     return rank(a.value) > rank(b.value) ? a : b;
   };
   for (i64 item : work) {
@@ -36,7 +38,8 @@ KERNEL(sort_runs, real, View<W> x, Lines<1> lines, i64 descending, i64 run, Exac
     i64 line = item, at = take(line, lines.len), start = lines.starts(line)[0], first = at & -run, place = first;
     auto key = [&](i64 i) { return key_of(x[start + i * lines.strides[0]]) ^ -descending; };
     i64 own = key(at);
-    for (i64 other = first; other < least(first + run, lines.len); other++) place += other < at ? key(other) <= own : key(other) < own;
+    for (i64 other = first; other < least(first + run, lines.len); other++)
+      place += other < at ? key(other) <= own : key(other) < own;
     keys[item - at + place] = own, positions[item - at + place] = at;
   }
 }
@@ -47,7 +50,8 @@ KERNEL(merge_runs, integer, Exact<i64> keys, Exact<i64> positions, i64 len, i64 
   for (i64 item : work) {
     i64 line = item, at = take(line, len), other = (at & -run) ^ run, own = keys[item];
     const i64* rivals = &keys[item - at] + other;
-    i64 before = partition_point(least(run, len - other), [&](i64 i) { return at & run ? rivals[i] <= own : rivals[i] < own; });
+    i64 before =
+        partition_point(least(run, len - other), [&](i64 i) { return at & run ? rivals[i] <= own : rivals[i] < own; });
     i64 place = item - (at & run) + before;
     merged_keys[place] = own, merged_positions[place] = positions[item];
   }
@@ -57,7 +61,8 @@ KERNEL(searchsorted, real, View<W> sorted, i64 len, View<W> values, i64 per_row,
   for (i64 item : work) {
     i64 row = item, own = key_of(values[item]);
     take(row, per_row);
-    out[item] = partition_point(len, [&](i64 i) { return right ? key_of(sorted[row * len + i]) <= own : key_of(sorted[row * len + i]) < own; });
+    out[item] = partition_point(
+        len, [&](i64 i) { return right ? key_of(sorted[row * len + i]) <= own : key_of(sorted[row * len + i]) < own; });
   }
 }
 

@@ -25,7 +25,8 @@ struct Tile {
   FN void finish(F visit) const {
     Tile copy = *this;
 #pragma unroll 1
-    for (int at = 0; at < EACH * EACH; at++) visit(row(at / EACH), column(at % EACH), copy.values[at / EACH][at % EACH]);
+    for (int at = 0; at < EACH * EACH; at++)
+      visit(row(at / EACH), column(at % EACH), copy.values[at / EACH][at % EACH]);
   }
 
   // Folds a value of each of the threads that share this one's rows.

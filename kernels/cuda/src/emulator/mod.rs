@@ -174,7 +174,8 @@ impl Machine for Emulator {
 fn compile(source: Source) -> Result<Vec<u8>> {
     let launchers: String = source.kernels().map(|kernel| format!("emulator::launch<{kernel}>,\n")).collect();
     let main = format!(
-        "{}#include \"{}\"\n__attribute__((visibility(\"default\"))) emulator::Launcher launchers[] = {{{launchers}}};\n",
+        "{}#include \"{}\"\n__attribute__((visibility(\"default\"))) \
+         emulator::Launcher launchers[] = {{{launchers}}};\n",
         include_str!("runtime.h"),
         source.name
     );

@@ -89,7 +89,10 @@ impl Gpu {
         let (one, op, side) = (Factor::new(true, x.dtype), operation(a), CUBLAS_SIDE_RIGHT);
         macro_rules! solve {
             ($routines:tt, $a:expr, $x:expr $(, $count:expr)?) => {
-                solve!(@ $routines, (self.cublas()?.0, side, fill, op, diagonal, m, n, one.pointer(), $a as _, lda, $x as _, m $(, $count)?))
+                solve!(@ $routines, (
+                    self.cublas()?.0, side, fill, op, diagonal, m, n, one.pointer(),
+                    $a as _, lda, $x as _, m $(, $count)?
+                ))
             };
             (@ [$single:ident, $double:ident, $complex:ident], $arguments:tt) => {
                 check(match x.dtype {

@@ -46,10 +46,15 @@ int cuMemcpyDtoHAsync_v2(void* to, void* from, size_t len) { return later([=] { 
 int cuEventCreate(size_t** to) { return answer(to, new size_t(0)); }
 int cuEventRecord(size_t* event) { return answer(event, queue.size()); }
 int cuEventSynchronize(size_t* event) { return wait_for(*event); }
-int cuModuleLoadData(void** to, void* image) { return memcmp(image, "\177ELF", 4) ? INVALID_IMAGE : answer(to, &queue); }
-int cuModuleGetFunction(void** to, void*, char* name) { return strstr(name, "kernel_") ? answer(to, &queue) : INVALID_VALUE; }
+int cuModuleLoadData(void** to, void* image) {
+  return memcmp(image, "\177ELF", 4) ? INVALID_IMAGE : answer(to, &queue);
+}
+int cuModuleGetFunction(void** to, void*, char* name) {
+  return strstr(name, "kernel_") ? answer(to, &queue) : INVALID_VALUE;
+}
 
-int cuLaunchKernel(void*, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned, unsigned, void*, size_t** params) {
+int cuLaunchKernel(void*, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned, unsigned, void*,
+                   size_t** params) {
   size_t count = params[0][0], team = params[0][1];
   return blocks == (count * team + threads - 1) / threads ? later([] {}) : INVALID_VALUE;
 }

@@ -69,7 +69,9 @@ fn convolutions() {
         let (x_bias, y_bias) = (sample(dtype, &input[1..2], 2), sample(dtype, &output[1..2], 3));
         for (x, y) in layouts(sample(dtype, input, 4)).into_iter().zip(layouts(sample(dtype, output, 5))) {
             same!(x, w, y_bias => [None, Some(y_bias)].map(|bias| k::conv::conv(x, w, bias, g, output).unwrap()));
-            same!(y, w, x_bias => [None, Some(x_bias)].map(|bias| k::conv::conv_transpose(y, w, bias, g, input).unwrap()));
+            same!(y, w, x_bias => {
+                [None, Some(x_bias)].map(|bias| k::conv::conv_transpose(y, w, bias, g, input).unwrap())
+            });
             same!(x, y => [k::conv::conv_weight(x, y, g, weight, &order).unwrap()]);
         }
     }

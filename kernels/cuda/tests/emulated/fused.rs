@@ -105,7 +105,9 @@ fn adam() {
             (scattered(&sample(dtype, &[3, 4], 1)), sample(dtype, &[5000], 2), sample(dtype, &[0], 3));
         let ones = Array::from_slice(&[1.0f32], &[]).unwrap().cast(dtype).unwrap();
         same!(small, large, empty, ones => {
-            let state = |x: &k::Array, len| [vec![x.clone(); 2], vec![ones.view(ones.layout.broadcast(x.shape())); len]].concat();
+            let state = |x: &k::Array, len| {
+                [vec![x.clone(); 2], vec![ones.view(ones.layout.broadcast(x.shape())); len]].concat()
+            };
             let mut states = [state(small, 2), state(empty, 1), state(large, 1)];
             let pairs = states.iter_mut().zip([small, empty, large]);
             let updates = pairs.map(|(state, grad)| Update { state: state.iter_mut().collect(), grad, coefficients });

@@ -38,6 +38,7 @@ fn max_pooling() {
 #[test]
 fn unfolding() {
     for grad in NUMBERS.into_iter().flat_map(|dtype| layouts(sample(dtype, &[2, 4, 3, 3], 1))) {
-        same!(grad => [(6, 1), (10, 2), (17, 4)].map(|(len, step)| k::unfold::unfold_backward(grad, 1, len, step).unwrap()));
+        let lengths_and_steps = [(6, 1), (10, 2), (17, 4)];
+        same!(grad => lengths_and_steps.map(|(len, step)| k::unfold::unfold_backward(grad, 1, len, step).unwrap()));
     }
 }
