@@ -28,7 +28,7 @@ fn each_epoch_has_every_sample_once_in_an_order_of_its_own() -> Result<()> {
 fn augmentation_repeats_on_any_number_of_workers_and_leaves_the_default_generator_alone() -> Result<()> {
     let run = |workers: usize, epoch| -> Result<_> {
         manual_seed(3);
-        let noisy = counting(9).transform(|_, _| Tensor::randint(0, 1 << 40, ()));
+        let noisy = counting(9).transform(|_, _| Tensor::randint(0, 1i64 << 40, ()));
         let loader = Loader::new_with(noisy, 2, |o| o.shuffle(true).num_workers(workers))?;
         Ok((listed(loader.epoch(epoch)).concat(), Generator::current().state()))
     };

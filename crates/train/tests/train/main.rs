@@ -1,5 +1,6 @@
 //! Data and checkpoints.
 
+mod checkpoint;
 #[cfg(feature = "images")]
 mod images;
 mod loader;
