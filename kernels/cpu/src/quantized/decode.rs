@@ -8,7 +8,10 @@ use half::slice::HalfFloatSliceExt;
 
 use super::bytes::{Bytes, LANES as CHUNK, add, field, look_up, widen};
 use super::format::{BLOCKS, Block, Integers, MOST_GROUPS, Plane, Scales};
-use crate::simd::{Simd, Vector, dispatch};
+use crate::simd::{Simd, Vector, dispatch, prefetch};
+
+/// How many bytes ahead a product asks for blocks. The processor by itself stops at each page.
+const AHEAD: usize = 2048;
 
 /// Writes the values of whole blocks to `out`.
 pub(super) fn decode<const B: usize>(blocks: &[u8], out: &mut [f32]) {
@@ -28,6 +31,9 @@ pub(super) fn dot<const B: usize>(blocks: &[u8], x: &[f32]) -> f32 {
         // Two sums take turns, so that an addition need not wait for the one before it.
         let (mut next, mut last) = (V::zero(), V::zero());
         for (block, x) in blocks.chunks_exact(format.bytes).zip(x.chunks_exact(format.len)) {
+            for line in 0..format.bytes.div_ceil(64) {
+                prefetch(block.as_ptr().wrapping_add(AHEAD + 64 * line));
+            }
             for_values::<S>(format, halves, block, #[inline(always)] |start, values| {
                 (next, last) = (last, values.mul_add(V::load(&x[start..]), next));
             });
