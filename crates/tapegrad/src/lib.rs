@@ -36,7 +36,7 @@ pub use tapegrad_autograd::{Autograd, Buffer, Gradients, Param, no_grad};
 #[doc(hidden)]
 pub use tapegrad_nn::__derive;
 pub use tapegrad_nn::{Apply, Forward, Module};
-pub use tapegrad_tensor::ops::{QTensor, SparseTensor};
+pub use tapegrad_tensor::ops::{QFormat, QTensor, SparseTensor};
 pub use tapegrad_tensor::{
     AsTensor, Branch, Complex, DType, Data, Device, Dim, Dims, Element, Ellipsis, Error, ErrorKind, Generator, Index,
     Int, Ints, Keep, NewAxis, PrintOptions, Result, Scalar, Setting, Shape, Tensor, Tree, bf16, f16, manual_seed, ops,
