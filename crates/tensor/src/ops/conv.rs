@@ -210,7 +210,13 @@ impl<'a> Operands<'a> {
         ensure!(shape[0] > 0 && !shape[2..].contains(&0), Shape, op, "{problem}: the weight is empty");
         let (groups, (outer, sizes)) = (groups as usize, input.split_at(input.len() - dims));
         ensure!(outer.contains(&0) || !sizes.contains(&0), Shape, op, "{problem}: the input has no pixels");
-        ensure!(shape[0] % groups == 0, Shape, op, "{problem}: {} channels do not form {groups} groups", shape[0]);
+        ensure!(
+            shape[0].is_multiple_of(groups),
+            Shape,
+            op,
+            "{problem}: {} channels do not form {groups} groups",
+            shape[0]
+        );
         let (first, second, found) = (shape[0], shape[1] * groups, outer[outer.len() - 1]);
         let (expected, channels) = if result == ConvPart::Output { (second, first) } else { (first, second) };
         ensure!(found == expected, Shape, op, "{problem}: it takes {expected} channels, not {found}");

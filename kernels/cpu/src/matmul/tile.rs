@@ -162,6 +162,8 @@ unsafe fn sweep<S: Simd, T: Real>(left: &Left<'_, T>, panel: Panel<T>, target: &
 const AHEAD: usize = 8;
 /// How many terms are added between the requests for two rows of the target. All rows at once would stall the loop.
 const STRETCH: usize = 16;
+/// How many terms one turn of the loop adds, where they are adjacent in both factors.
+const UNROLLED: usize = 4;
 
 /// Computes `ROWS` rows from `first` on. Those past the end repeat the last one, and are not stored.
 #[inline(always)]
@@ -176,11 +178,23 @@ unsafe fn tile<T: Real, V: Vector<Element = T>, const ROWS: usize, const VECTORS
         rows[i] = left.data.wrapping_add(left.starts.of((first + i).min(left.rows - 1)));
     }
     let mut sums = [[V::zero(); VECTORS]; ROWS];
+    let adjacent = left.step == 1 && panel.step == VECTORS * V::LANES;
     let mut unfetched = first..left.rows.min(first + ROWS);
     for &[mut offset, start] in left.runs {
         let (mut from, mut terms) = (panel.data.wrapping_add(start), left.run);
         loop {
-            for _ in 0..terms.min(STRETCH) {
+            let mut due = terms.min(STRETCH);
+            // With both steps known, unrolling leaves next to no bookkeeping.
+            while ROWS > 4 && adjacent && due >= UNROLLED {
+                for term in 0..UNROLLED {
+                    let step = VECTORS * V::LANES;
+                    // SAFETY: the caller vouches for both factors.
+                    unsafe { accumulate(&mut sums, &rows, offset + term, from.add(term * step), step) };
+                }
+                (offset, from) = (opaque(offset + UNROLLED), from.wrapping_add(UNROLLED * panel.step));
+                due -= UNROLLED;
+            }
+            for _ in 0..due {
                 // SAFETY: the caller vouches for both factors.
                 unsafe { accumulate(&mut sums, &rows, offset, from, panel.step) };
                 (offset, from) = (opaque(offset + left.step), from.wrapping_add(panel.step));
