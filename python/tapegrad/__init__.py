@@ -5,6 +5,7 @@ Tensors are values: writing to a view does not change its parent, and `from_nump
 
 from . import autograd as autograd
 from . import fft as fft
+from . import func as func
 from . import linalg as linalg
 from . import nn as nn
 from . import special as special

@@ -9,8 +9,7 @@ from ._native import Tensor
 
 @contextmanager
 def _recording(enabled: bool) -> Iterator[None]:
-    outer = _native.is_grad_enabled()
-    _native._set_grad_enabled(enabled)
+    outer = _native._set_grad_enabled(enabled)
     try:
         yield
     finally:

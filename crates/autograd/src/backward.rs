@@ -5,7 +5,8 @@ use std::panic::Location;
 use tapegrad_tensor::seam::{self, OptionalTensor, Sealed};
 use tapegrad_tensor::{AsTensor, Result, Tensor, bail, ensure, options};
 
-use crate::Gradients;
+use crate::{CustomOp, Gradients};
+use crate::func::vmap::is_mapping;
 use crate::gradients::{check_fit, tracked};
 use crate::tape::{Key, Link, Recorded, Replay, Targets};
 
@@ -78,6 +79,12 @@ pub trait Autograd: Sealed {
     /// Whether derivatives flow through this tensor: PyTorch's `requires_grad` attribute.
     fn is_tracked(&self) -> bool;
 
+    /// The same values, with a gradient that passes through `hook` on its way back: to look at it, clip it or
+    /// reverse it. Only uses of the result are affected.
+    #[doc(alias("register_hook"))]
+    #[track_caller]
+    fn hook(&self, hook: impl Fn(&Tensor) -> Result<Tensor> + Send + Sync + 'static) -> Result<Tensor>;
+
     /// The gradients of this one real number with respect to every leaf that it depends on. It releases the tape.
     #[track_caller]
     fn backward(&self) -> Result<Gradients>;
@@ -127,7 +134,13 @@ impl Autograd for Tensor {
     }
 
     fn is_tracked(&self) -> bool {
-        seam::trace(self).is_some()
+        seam::trace(self).is_some_and(|trace| trace.is_tracked())
+    }
+
+    fn hook(&self, hook: impl Fn(&Tensor) -> Result<Tensor> + Send + Sync + 'static) -> Result<Tensor> {
+        let identity = CustomOp::new("hook", |[x]| Ok([x.clone()]), move |[g], _, _| Ok([hook(g)?]));
+        let [hooked] = identity.with_jvp(|[tangent], _, _| Ok([tangent.clone()])).call([self])?;
+        Ok(hooked)
     }
 
     fn backward(&self) -> Result<Gradients> {
@@ -212,7 +225,8 @@ fn keys(op: &'static str, tensors: &[Tensor]) -> Result<Vec<Key>> {
 
 #[track_caller]
 fn seeds(op: &'static str, outputs: &[(Tensor, Tensor)]) -> Result<Vec<(Link, Tensor)>> {
-    let mut seeds = Vec::new();
+    ensure!(!is_mapping(), Autograd, op, "it cannot be used under vmap; use the `grad` or `vjp` transform");
+let mut seeds = Vec::new();
     for (output, gradient) in outputs {
         let (link, gradient) = (tracked(op, output)?.clone(), gradient.to(output.dtype())?);
         check_fit(op, &gradient, output)?;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use tapegrad_tensor::seam::{self, Custom, Outputs, Primitive};
-use tapegrad_tensor::{AsTensor, Result, Tensor, ensure};
+use tapegrad_tensor::{AsTensor, Result, Tensor, bail, ensure};
 
 use crate::Autograd;
 
@@ -24,6 +24,7 @@ use crate::Autograd;
 pub struct CustomOp<const N: usize, const M: usize>(Closures);
 
 type Forward = dyn Fn(&[Tensor]) -> Result<Outputs> + Send + Sync;
+type Tangents = dyn Fn([&[Tensor]; 3]) -> Result<Vec<Tensor>> + Send + Sync;
 type Backward = dyn Fn([&[Tensor]; 3]) -> Result<Vec<Option<Tensor>>> + Send + Sync;
 
 #[derive(Clone)]
@@ -32,6 +33,7 @@ struct Closures {
     outputs: usize,
     forward: Arc<Forward>,
     backward: Arc<Backward>,
+ tangents: Option<Arc<Tangents>>,
 }
 
 fn exactly<const N: usize>(tensors: &[Tensor]) -> &[Tensor; N] {
@@ -51,11 +53,23 @@ impl<const N: usize, const M: usize> CustomOp<N, M> {
         Self(Closures {
             name,
             outputs: M,
+tangents: None,
             forward: Arc::new(move |inputs| Ok(forward(exactly(inputs))?.into_iter().collect())),
             backward: Arc::new(move |[grads, inputs, outputs]| {
                 Ok(backward(exactly(grads), exactly(inputs), exactly(outputs))?.map(Into::into).into())
             }),
         })
+    }
+
+    /// Adds the rule that forward mode needs. It is given the inputs' tangents, the inputs and the outputs, and returns
+    /// the outputs' tangents.
+    #[must_use]
+    pub fn with_jvp(
+        self,
+        jvp: impl Fn(&[Tensor; N], &[Tensor; N], &[Tensor; M]) -> Result<[Tensor; M]> + Send + Sync + 'static,
+    ) -> Self {
+        let tangents = move |[tangents, inputs, outputs]: [&[Tensor]; 3]| Ok(jvp(exactly(tangents), exactly(inputs), exactly(outputs))?.into());
+        Self(Closures { tangents: Some(Arc::new(tangents)), ..self.0 })
     }
 
     /// Runs the op, and records it if an input is tracked.
@@ -82,6 +96,12 @@ impl Custom for Closures {
 
     fn backward(&self, grads: &[Tensor], inputs: &[Tensor], outputs: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
         (self.backward)([grads, inputs, outputs])
+    }
+
+    fn tangents(&self, tangents: &[Tensor], inputs: &[Tensor], outputs: &[Tensor]) -> Result<Option<Vec<Tensor>>> { let Some(rule) = &self.tangents else {
+            bail!(Autograd, self.name, "forward mode needs a rule that this op lacks; give it one with `with_jvp`");
+        };
+        rule([tangents, inputs, outputs]).map(Some)
     }
 
     fn output_count(&self) -> usize {

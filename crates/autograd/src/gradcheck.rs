@@ -1,10 +1,10 @@
 //! Checking derivatives against finite differences.
 
-use tapegrad_tensor::seam::Sealed;
+
 use tapegrad_tensor::{AsTensor, DType, Result, Tensor, bail, ensure, options};
 
 use crate::gradients::check_fit;
-use crate::{Autograd, enable_grad, grad_many};
+use crate::{Autograd, Tensors, enable_grad, grad_many};
 
 options! {
     /// The options of [`gradcheck_with`] and [`gradgradcheck_with`].
@@ -15,30 +15,6 @@ options! {
         atol: f64 = 1e-5,
         /// The tolerance relative to the finite difference.
         rtol: f64 = 1e-3,
-    }
-}
-
-/// What a checked function may return: a tensor, or an array or `Vec` of them.
-pub trait Tensors: Sealed {
-    #[doc(hidden)]
-    fn into_vec(self) -> Vec<Tensor>;
-}
-
-impl Tensors for Tensor {
-    fn into_vec(self) -> Vec<Tensor> {
-        vec![self]
-    }
-}
-
-impl Tensors for Vec<Tensor> {
-    fn into_vec(self) -> Vec<Tensor> {
-        self
-    }
-}
-
-impl<const N: usize> Tensors for [Tensor; N] {
-    fn into_vec(self) -> Vec<Tensor> {
-        self.into()
     }
 }
 
@@ -94,7 +70,7 @@ type Function<'a> = dyn Fn(&[Tensor]) -> Result<Vec<Tensor>> + 'a;
 fn on_slices<const N: usize, R: Tensors>(
     function: impl Fn(&[Tensor; N]) -> Result<R>,
 ) -> impl Fn(&[Tensor]) -> Result<Vec<Tensor>> {
-    move |inputs| Ok(function(inputs.try_into().expect("as many inputs as were given"))?.into_vec())
+    move |inputs| Ok(function(inputs.try_into().expect("as many inputs as were given"))?.to_list())
 }
 
 fn widen(inputs: &[impl AsTensor]) -> Result<Vec<Tensor>> {

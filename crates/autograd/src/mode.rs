@@ -1,23 +1,27 @@
-//! Which of this thread's tapes are recording.
+//! Levels of transforms, and which of their tapes this thread records on.
 
 use std::cell::Cell;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tapegrad_tensor::seam::Finally;
 
+/// The ambient tape is level 0. Levels are never reused, so a tensor that outlives its transform meets no stranger.
+static NEXT_LEVEL: AtomicUsize = AtomicUsize::new(1);
+
 thread_local! {
-    /// Bit `n` is set while the tape of level `n` is paused.
-    static PAUSED: Cell<u64> = const { Cell::new(0) };
+    /// The tapes below this level are paused.
+    static LOWEST_RECORDING: Cell<usize> = const { Cell::new(0) };
 }
 
 /// Runs `body` without recording: its results are not tracked, and nothing is kept for a backward pass.
-/// It affects this thread only.
+/// It affects this thread only. Forward mode, and a function transform that starts inside it, work as usual.
 pub fn no_grad<R>(body: impl FnOnce() -> R) -> R {
-    with_paused(|_| u64::MAX, body)
+    recording_from(NEXT_LEVEL.load(Ordering::Relaxed), body)
 }
 
 /// Runs `body` with recording on, even inside [`no_grad`].
 pub fn enable_grad<R>(body: impl FnOnce() -> R) -> R {
-    with_paused(|_| 0, body)
+    recording_from(0, body)
 }
 
 /// Whether ops on tracked tensors are recorded, which they are outside [`no_grad`].
@@ -25,17 +29,22 @@ pub fn is_grad_enabled() -> bool {
     is_recording(0)
 }
 
+/// A level above all others.
+pub(crate) fn new_level() -> usize {
+    NEXT_LEVEL.fetch_add(1, Ordering::Relaxed)
+}
+
 pub(crate) fn is_recording(level: usize) -> bool {
-    PAUSED.get() >> level & 1 == 0
+    level >= LOWEST_RECORDING.get()
 }
 
-/// Runs `body` with the tape of one level on or off, and the others as they are.
-pub(crate) fn with_recording<R>(level: usize, on: bool, body: impl FnOnce() -> R) -> R {
-    with_paused(|paused| paused & !(1 << level) | u64::from(!on) << level, body)
+/// Runs `body` with the ambient tape on or off.
+pub(crate) fn with_ambient_tape<R>(on: bool, body: impl FnOnce() -> R) -> R {
+    recording_from(if on { 0 } else { LOWEST_RECORDING.get().max(1) }, body)
 }
 
-fn with_paused<R>(change: impl FnOnce(u64) -> u64, body: impl FnOnce() -> R) -> R {
-    let outer = PAUSED.replace(change(PAUSED.get()));
-    let _restore = Finally::new(|| PAUSED.set(outer));
+fn recording_from<R>(level: usize, body: impl FnOnce() -> R) -> R {
+    let outer = LOWEST_RECORDING.replace(level);
+    let _restore = Finally::new(|| LOWEST_RECORDING.set(outer));
     body()
 }

@@ -1,14 +1,16 @@
 //! The only shared mutable state: trained parameters, and buffers such as running statistics.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::ReentrantMutex;
-use tapegrad_tensor::seam::{self, Sealed, Trace};
-use tapegrad_tensor::{AsTensor, Error, ErrorKind, Result, Tensor, ensure};
+use tapegrad_tensor::seam::{self, Finally, Sealed, Trace};
+use tapegrad_tensor::{AsTensor, Error, ErrorKind, Result, Tensor, bail, ensure};
 
+use crate::func::vmap::is_mapping;
 use crate::no_grad;
 use crate::tape::{Link, Recorded};
 
@@ -35,8 +37,13 @@ impl Slot {
             return Err(Self::busy());
         };
         let mut tensors: Vec<&mut Tensor> = borrows.iter_mut().map(|borrow| &mut **borrow).collect();
+        let before: Vec<Tensor> = tensors.iter().filter(|_| is_mapping()).map(|tensor| Tensor::clone(tensor)).collect();
         let result = no_grad(|| change(&mut tensors));
-        tensors.into_iter().for_each(Tensor::detach_);
+        tensors.iter_mut().for_each(|tensor| tensor.detach_());
+        if tensors.iter().any(|tensor| seam::trace(tensor).is_some()) && is_mapping() {
+            tensors.into_iter().zip(before).for_each(|(tensor, old)| *tensor = old);
+            bail!(Autograd, "update", "one Param or Buffer cannot take a value for each item under vmap; try `eval`");
+        }
         result
     }
 
@@ -45,6 +52,23 @@ impl Slot {
         let cause = "a Param or Buffer was used inside its own `update`; use the tensor that the closure is given";
         Error::new(ErrorKind::Autograd, "update", cause)
     }
+}
+
+thread_local! {
+    static SUBSTITUTES: RefCell<BTreeMap<usize, Arc<Slot>>> = const { RefCell::new(BTreeMap::new()) };
+}
+
+fn substitute_for(id: usize) -> Option<Arc<Slot>> {
+    SUBSTITUTES.with_borrow(|substitutes| substitutes.get(&id).cloned())
+}
+
+/// Runs `body` with other tensors standing in, on this thread, for the parameters and buffers with these ids.
+pub fn substitute<R>(values: Vec<(usize, Tensor)>, body: impl FnOnce() -> R) -> R {
+    let mut substitutes = SUBSTITUTES.with_borrow(Clone::clone);
+    substitutes.extend(values.into_iter().map(|(id, value)| (id, Arc::new(Slot(ReentrantMutex::new(value.into()))))));
+    let outer = SUBSTITUTES.replace(substitutes);
+    let _restore = Finally::new(|| SUBSTITUTES.set(outer));
+    body()
 }
 
 /// A tensor that is trained. It is accepted wherever a tensor is, and ops on it are recorded.
@@ -85,6 +109,9 @@ impl Param {
     /// The current value, which is tracked unless the parameter is frozen. Later updates do not change it.
     #[track_caller]
     pub fn tensor(&self) -> Result<Tensor> {
+        if let Some(substitute) = substitute_for(self.id()) {
+            return substitute.read();
+        }
         let mut tensor = self.0.slot.read()?;
         if !self.is_frozen() {
             seam::replace_trace(&mut tensor, Some(Arc::clone(&self.0.leaf) as Arc<dyn Trace>));
@@ -95,7 +122,7 @@ impl Param {
     /// Changes the value in place, unrecorded: `w.update(|w| w.mul_(0.9))`.
     #[track_caller]
     pub fn update<R>(&self, change: impl FnOnce(&mut Tensor) -> Result<R>) -> Result<R> {
-        Slot::update_all(&[&self.0.slot], |tensors| change(tensors[0]))
+        Slot::update_all(&[substitute_for(self.id()).as_deref().unwrap_or(&self.0.slot)], |tensors| change(tensors[0]))
     }
 
     /// Changes several distinct parameters at once, for a fused optimizer.
@@ -144,13 +171,13 @@ impl Buffer {
     /// The current value. Later updates do not change it.
     #[track_caller]
     pub fn tensor(&self) -> Result<Tensor> {
-        self.0.read()
+        substitute_for(self.id()).as_ref().unwrap_or(&self.0).read()
     }
 
     /// Changes the value in place, unrecorded.
     #[track_caller]
     pub fn update<R>(&self, change: impl FnOnce(&mut Tensor) -> Result<R>) -> Result<R> {
-        Slot::update_all(&[&self.0], |tensors| change(tensors[0]))
+        Slot::update_all(&[substitute_for(self.id()).as_ref().unwrap_or(&self.0)], |tensors| change(tensors[0]))
     }
 
     /// An independent buffer with the same value.

@@ -104,6 +104,8 @@ schemes! {
     kaiming_normal_, kaiming_normal_with_(KaimingOptions) = |weight, o| weight.normal_(0.0, kaiming(weight, o)?);
     /// Normal, but only between two bounds.
     trunc_normal_, trunc_normal_with_(TruncNormalOptions) = truncated;
+    /// A random matrix with orthonormal rows or columns. Dimensions after the first count as one.
+    orthogonal_, orthogonal_with_(GainOptions) = orthogonal;
 }
 
 /// The identity matrix, as far as it fits.
@@ -144,4 +146,13 @@ fn truncated(weight: &mut Tensor, TruncNormalOptions { mean, std, a, b }: TruncN
     let [low, high] = Tensor::new([(a - mean) / scale, (b - mean) / scale])?.ndtr()?.unbind_array(0)?;
     let draws = Tensor::rand_with(weight.shape(), |o| o.dtype(DType::F64))?;
     weight.copy_(low.lerp(high, draws)?.ndtri()?.mul(scale)?.add(mean)?.clamp(a, b)?)
+}
+
+fn orthogonal(weight: &mut Tensor, options: GainOptions) -> Result<()> {
+    fans(weight)?;
+    let [rows, columns] = weight.flatten(1, -1)?.dims()?;
+    let factors = Tensor::randn([rows.max(columns), rows.min(columns)])?.qr()?;
+    // The signs make the distribution uniform over such matrices.
+    let tall = factors.q.mul(factors.r.diagonal()?.sign()?)?.mul(options.gain)?;
+    weight.copy_(if rows < columns { tall.t()? } else { tall }.reshape(weight.shape())?)
 }

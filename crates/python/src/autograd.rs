@@ -16,7 +16,7 @@ thread_local! {
 
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(is_grad_enabled, module)?)?;
-    module.setattr("_set_grad_enabled", wrap_pyfunction!(_set_grad_enabled, module)?)?;
+    module.setattr("_set_grad_enabled", wrap_pyfunction!(set_grad_enabled, module)?)?;
     module.setattr("_grad", wrap_pyfunction!(_grad, module)?)
 }
 
@@ -30,9 +30,10 @@ fn is_grad_enabled() -> bool {
     GRAD_ENABLED.get()
 }
 
+/// Returns the mode that it replaces.
 #[pyfunction]
-fn _set_grad_enabled(enabled: bool) {
-    GRAD_ENABLED.set(enabled);
+pub(crate) fn set_grad_enabled(enabled: bool) -> bool {
+    GRAD_ENABLED.replace(enabled)
 }
 
 /// The living leaves by address, for `backward` to fill in their `.grad`.

@@ -6,6 +6,7 @@
 mod argument;
 mod autograd;
 mod binding;
+mod func;
 mod function;
 mod generator;
 mod kinds;
@@ -35,6 +36,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<generator::PyGenerator>()?;
     kinds::register(module)?;
     autograd::register(module)?;
+func::register(module)?;
     module.setattr("_namespace", wrap_pyfunction!(_namespace, module)?)?;
     module.setattr("_from_bytes", wrap_pyfunction!(tensor::_from_bytes, module)?)?;
     function::functions(Home::Top).try_for_each(|function| module.add(function.name(), function))?;

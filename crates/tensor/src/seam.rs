@@ -34,6 +34,9 @@ pub trait Trace: Any + Send + Sync {
 
     /// `tensor`, which carries this trace, with its derivatives cut at every level.
     fn detach(&self, tensor: &Tensor) -> Tensor;
+
+    /// Whether derivatives flow through a tensor with this trace, at this level or below.
+    fn is_tracked(&self) -> bool;
 }
 
 /// One use of a primitive.
@@ -61,6 +64,12 @@ impl<'a> Call<'a> {
     pub fn run(&self, inputs: &mut [Tensor]) -> Result<Outputs> {
         match inputs.iter().filter_map(|input| input.trace.as_ref()).max_by_key(|trace| trace.level()) {
             Some(trace) => Arc::clone(trace).handle(self, inputs),
+            None if matches!(self.primitive, Primitive::Create { source: Source::Random(..), .. })
+                && let Some(trace) = DRAW_TRACES.with_borrow_mut(Vec::pop) =>
+            {
+                let _restore = Finally::new(|| DRAW_TRACES.with_borrow_mut(|traces| traces.push(Arc::clone(&trace))));
+                trace.handle(self, inputs)
+            }
             None => match OBSERVER.with_borrow(Clone::clone) {
                 Some(observer) => self.run_observed(inputs, &*observer),
                 None => backend::run(self.primitive, inputs),
@@ -154,6 +163,18 @@ pub fn host_array(name: &'static str, tensor: &Tensor) -> Result<Array> {
         }
         Storage::Absent(_) => bail!(Autograd, name, "a tensor's values cannot be read under vmap"),
     }
+}
+
+thread_local! {
+    /// Innermost last.
+    static DRAW_TRACES: RefCell<Vec<Arc<dyn Trace>>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Has `trace` handle the random draws of `body`, which have no input that could carry it.
+pub fn trace_draws<R>(trace: Arc<dyn Trace>, body: impl FnOnce() -> R) -> R {
+    DRAW_TRACES.with_borrow_mut(|traces| traces.push(trace));
+    let _restore = Finally::new(|| drop(DRAW_TRACES.with_borrow_mut(Vec::pop)));
+    body()
 }
 
 /// A primitive that a back end has run.

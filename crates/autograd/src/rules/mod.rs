@@ -6,7 +6,7 @@ mod attention;
 mod conv;
 mod convert;
 mod custom;
-mod elementwise;
+pub(crate) mod elementwise;
 mod fft;
 mod gather;
 mod join;

@@ -32,6 +32,12 @@ impl From<Tensor> for Gradient {
 }
 
 impl Gradient {
+    /// The part that is not zero by construction.
+    pub(crate) fn values(&self) -> &Tensor {
+        let (Self::Dense(values) | Self::Slice { values, .. } | Self::Rows { values, .. }) = self;
+        values
+    }
+
     /// Adds this to a running total, in place unless the total is shared.
     pub(crate) fn add_to(self, total: Option<Tensor>) -> Result<Tensor> {
         match (self, total) {

@@ -10,6 +10,7 @@ use tapegrad_tensor::{Result, Tensor};
 use super::entry::{Entry, Sources};
 use super::rule::Plan;
 use super::{Kept, Link, Rule};
+use crate::debug::check_for_nan;
 use crate::{mode, rules};
 
 /// The trace of a tracked tensor.
@@ -32,12 +33,18 @@ impl Recorded {
         seam::replace_trace(tensor, Some(Arc::new(Self { link, level, below })));
     }
 
+    /// Takes `tensor` off the tape of `level`, and returns the trace that it had there.
+    pub(crate) fn peel(tensor: &mut Tensor, level: usize) -> Option<Arc<dyn Trace>> {
+        let below = Self::of(tensor).filter(|own| own.level == level)?.below.clone();
+        seam::replace_trace(tensor, below)
+    }
+
     /// Runs a call on the levels below, and leaves the inputs' traces as they were.
     fn run_below(&self, call: &Call<'_>, inputs: &mut [Tensor]) -> Result<Outputs> {
         let mut lifted = SmallVec::<[_; 3]>::new();
         for (index, input) in inputs.iter_mut().enumerate() {
-            if let Some(own) = Self::of(input).filter(|own| own.level == self.level) {
-                lifted.push((index, seam::replace_trace(input, own.below.clone())));
+            if let Some(trace) = Self::peel(input, self.level) {
+                lifted.push((index, Some(trace)));
             }
         }
         let outputs = call.run(inputs);
@@ -69,7 +76,8 @@ impl Trace for Recorded {
             Plan::Composite => return call.primitive.composite(inputs).expect("the primitive has a composite form"),
         };
         let mut outputs = self.run_below(call, inputs)?;
-        for (kept, tensor) in parts.iter_mut().flat_map(|part| &mut part.kept) {
+        outputs.iter().try_for_each(|output| check_for_nan("its result", output))?;
+for (kept, tensor) in parts.iter_mut().flat_map(|part| &mut part.kept) {
             if let Kept::Out(index) = *kept {
                 *tensor = Some(outputs[index].clone());
             }
@@ -85,5 +93,9 @@ impl Trace for Recorded {
         let mut tensor = tensor.clone();
         seam::replace_trace(&mut tensor, self.below.clone());
         tensor.detach()
+    }
+
+    fn is_tracked(&self) -> bool {
+        true
     }
 }

@@ -9,6 +9,7 @@ use tapegrad_tensor::{Error, Result, SparseTensor, Tensor, bail};
 use super::entry::Entry;
 use super::rule::{Part, Step};
 use super::{Gradient, Kept, Key, Link, Recorded};
+use crate::debug::check_for_nan;
 use crate::mode;
 
 /// The tensors whose gradients are asked for. Only what leads to them is computed.
@@ -78,7 +79,9 @@ impl Replay {
         seeds: Vec<(Link, Tensor)>,
         finish: &mut dyn FnMut(Key, Gradient) -> Result<()>,
     ) -> Result<()> {
-        mode::with_recording(self.level, self.record, || {
+        // What was kept is taken off this tape unless the pass is recorded, but a closure may reach for a `Param`.
+        let ambient = if self.level == 0 { self.record } else { mode::is_grad_enabled() };
+        mode::with_ambient_tape(ambient, || {
             let mut visits = self.plan(&seeds);
             for (link, seed) in seeds {
                 if let Some(position) = visits.position(&link) {
@@ -152,7 +155,8 @@ impl Replay {
         if grads.iter().any(Option::is_some) && wanted.contains(&true) {
             for (index, gradient) in self.run_closures(&entry, &mut grads, &wanted)? {
                 if let (Some(position), Some(link)) = (positions[index], &entry.sources[index]) {
-                    visits.0[position].add(link.output, gradient)?;
+                    check_for_nan("a gradient", gradient.values())?;
+visits.0[position].add(link.output, gradient)?;
                 }
             }
         }
@@ -192,8 +196,9 @@ impl Replay {
     fn restore(&self, entry: &Arc<Entry>, part: &Part) -> SmallVec<[Tensor; 3]> {
         let restore = |(kept, tensor): &(Kept, Option<Tensor>)| {
             let mut tensor = tensor.clone().expect("kept outputs are filled in when the op is recorded");
-            if let Kept::Out(output) = *kept
-                && self.record
+            if !self.record {
+                Recorded::peel(&mut tensor, self.level);
+            } else if let Kept::Out(output) = *kept
                 && tensor.dtype().is_inexact()
             {
                 Recorded::attach(&mut tensor, Link { entry: Arc::clone(entry), output }, self.level);

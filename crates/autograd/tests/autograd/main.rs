@@ -6,3 +6,4 @@ mod indexing;
 mod linalg;
 mod table;
 mod tape;
+mod transforms;

@@ -52,6 +52,12 @@ pub trait Module {
         found
     }
 
+    /// The values of the parameters that are not frozen, untracked, under their paths.
+    fn parameter_tree(&self) -> Result<Tree> {
+        let trained = self.named_parameters().into_iter().filter(|(_, param)| !param.is_frozen());
+        trained.map(|(path, param)| Ok((path, param.tensor()?.detach()))).collect()
+    }
+
     /// The buffers with their paths.
     fn named_buffers(&self) -> Vec<(String, Buffer)> {
         let (mut seen, mut found) = (HashSet::new(), Vec::new());
@@ -87,6 +93,17 @@ pub trait Module {
         Self: Sized,
     {
         state::load(state::slots(self), state, options(Default::default()))
+    }
+
+    /// Runs `body` with the tensors of `state` standing in for the parameters and buffers at their paths, on this thread
+    /// only. That makes a model a function of its parameters, for the transforms:
+    /// `grad(|params| net.functional_call(params, |net| loss(net)), &net.parameter_tree()?)`.
+    #[track_caller]
+    fn functional_call<R>(&self, state: &Tree, body: impl FnOnce(&Self) -> Result<R>) -> Result<R>
+    where
+        Self: Sized,
+    {
+        tapegrad_autograd::substitute(state::substitutes(state::slots(self), state)?, || body(self))
     }
 
     /// Writes the state dict as safetensors. The file is replaced whole or not at all.

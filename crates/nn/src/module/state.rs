@@ -28,7 +28,8 @@ pub struct LoadReport {
 
 /// One parameter or buffer.
 pub(super) struct Slot {
-    holder: Holder,
+    id: usize,
+ holder: Holder,
     /// Its keys in a state dict: several if it is tied, and none if it is unsaved.
     keys: Vec<String>,
 }
@@ -67,7 +68,7 @@ pub(super) fn slots(module: &(impl Module + ?Sized)) -> Vec<Slot> {
             Member::Module(_) | Member::Mode(_) => return,
         };
         let position = *positions.entry(id).or_insert_with(|| {
-            slots.push(Slot { holder, keys: Vec::new() });
+            slots.push(Slot { id, holder, keys: Vec::new() });
             slots.len() - 1
         });
         slots[position].keys.extend(saved.then(|| path.to_owned()));
@@ -118,6 +119,18 @@ pub(super) fn load(slots: Vec<Slot>, state: &Tree, options: LoadOptions) -> Resu
     }
     changes.into_iter().try_for_each(|(slot, value)| slot.set(value))?;
     Ok(report)
+}
+
+/// The id of the parameter or buffer that each tensor of `state` stands in for.
+#[track_caller]
+pub(super) fn substitutes(slots: Vec<Slot>, state: &Tree) -> Result<Vec<(usize, Tensor)>> {
+    let by_key: HashMap<&str, &Slot> = slots.iter().flat_map(|slot| slot.keys.iter().map(move |key| (&**key, slot))).collect();
+    let mut substitutes = Vec::new();
+    for (key, value) in state.iter() {
+        let Some(slot) = by_key.get(key) else { bail!(Index, "functional_call", "the module has no tensor {key:?}") };
+        substitutes.push((slot.id, value.clone()));
+    }
+    Ok(substitutes)
 }
 
 fn abridge(keys: &[String]) -> String {

@@ -8,9 +8,15 @@ pub trait Custom: Send + Sync {
     /// How many outputs it has.
     fn output_count(&self) -> usize;
 
-    /// Computes the outputs from inputs that carry no trace.
+    /// Computes the outputs from inputs that are not tracked.
     fn forward(&self, inputs: &[Tensor]) -> Result<Outputs>;
 
     /// Maps one gradient per output to one per input, where `None` means zero.
     fn backward(&self, grads: &[Tensor], inputs: &[Tensor], outputs: &[Tensor]) -> Result<Vec<Option<Tensor>>>;
+
+    /// Maps one tangent per input to one per output. With `None`, forward mode transposes `backward` instead, which
+    /// must then be written in ops.
+    fn tangents(&self, _tangents: &[Tensor], _inputs: &[Tensor], _outputs: &[Tensor]) -> Result<Option<Vec<Tensor>>> {
+        Ok(None)
+    }
 }

@@ -3,6 +3,7 @@
 mod compare;
 mod device;
 mod row;
+mod transforms;
 
 use tapegrad_autograd::{Autograd, grad_many, gradcheck_with, gradgradcheck_with};
 use tapegrad_tensor::{DType, Result, Tensor, ensure};
@@ -32,7 +33,8 @@ fn check_sample(row: &Row, sample: &[Vec<usize>]) -> Result<()> {
         let inputs = row.inputs(sample, dtype)?;
         (row.check_derivatives)(row, &inputs).map_err(|error| error.within(dtype))?;
         let expected = evaluate(row, &inputs)?;
-        let strided = inputs.iter().map(scramble).collect::<Result<Vec<_>>>()?;
+        transforms::check(row, &inputs).map_err(|error| error.within(dtype))?;
+let strided = inputs.iter().map(scramble).collect::<Result<Vec<_>>>()?;
         compare::all(&evaluate(row, &strided)?, &expected, 1e-9).map_err(|error| error.within("a strided run"))?;
     }
     let narrow = [(DType::F32, 1e-4), (DType::F16, 2e-2), (DType::BF16, 1e-1)];

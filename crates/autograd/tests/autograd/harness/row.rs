@@ -12,6 +12,7 @@ pub(crate) struct Row {
     pub(crate) samples: Vec<Vec<Vec<usize>>>,
     pub(crate) complex: bool,
     pub(crate) halves: bool,
+pub(crate) maps: bool,
     pub(super) check_derivatives: fn(&Row, &[Tensor]) -> Result<()>,
     range: (f64, f64),
 }
@@ -23,10 +24,11 @@ pub(crate) fn op<const N: usize, R: Tensors + 'static>(
 ) -> Row {
     Row {
         name,
-        function: Box::new(move |inputs| Ok(function(inputs.try_into().expect("one shape per input"))?.into_vec())),
+        function: Box::new(move |inputs| Ok(function(inputs.try_into().expect("one shape per input"))?.to_list())),
         samples: Vec::new(),
         complex: false,
         halves: true,
+maps: true,
         check_derivatives: super::check_derivatives::<N>,
         range: (-2.0, 2.0),
     }
@@ -62,6 +64,11 @@ impl Row {
     /// Skips f16 and bf16, for an op that does not take them.
     pub(crate) fn no_halves(self) -> Self {
         Self { halves: false, ..self }
+    }
+
+    /// For an op that reads values or whose result's shape depends on them: `vmap` must refuse it.
+    pub(crate) fn no_vmap(self) -> Self {
+        Self { maps: false, ..self }
     }
 
     /// The inputs of a sample. The golden ratio spreads their values evenly, without ties or round numbers.

@@ -113,7 +113,8 @@ pub(super) fn rows() -> Vec<Row> {
         .on(([2, 3], [3])),
         op("custom", |[a, b]| {
             let forward = |[a, b]: &[_; 2]| Ok([Tensor::mul(a, b)?, a.exp()?]);
-            CustomOp::new("pair", forward, |[g, h], [a, b], [_, e]| Ok([g * b + h * e, g * a])).call([a, b])
+            CustomOp::new("pair", forward, |[g, h], [a, b], [_, e]| Ok([g * b + h * e, g * a]))
+.with_jvp(|[da, db], [a, b], [_, e]| Ok([da * b + a * db, da * e])).call([a, b])
         })
         .on(([3], [3])),
     ]

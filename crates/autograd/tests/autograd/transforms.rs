@@ -1,0 +1,151 @@
+//! The transforms together, checkpointing, and the debugging aids.
+
+use tapegrad_autograd::func::*;
+use tapegrad_autograd::{Autograd, Buffer, CustomOp, Param, checkpoint, detect_anomaly, gradgradcheck, no_grad, to_dot};
+use tapegrad_tensor::{Result, Tensor, manual_seed, tree};
+
+use crate::harness::assert_close;
+
+fn cubes(x: &Tensor) -> Result<Tensor> {
+    x.pow(3)?.sum(..)?.add(x.prod(..)?)
+}
+
+#[test]
+fn every_order_of_the_modes_gives_one_hessian() -> Result<()> {
+    let (x, expected) = (Tensor::new([1.0, 2.0])?, Tensor::new([[6.0, 1.0], [1.0, 12.0]])?);
+    assert_close(&hessian(cubes, &x)?, &expected, 1e-12);
+    assert_close(&jacrev(|x| jacrev(cubes, x), &x)?, &expected, 1e-12);
+    assert_close(&jacrev(|x| jacfwd(cubes, x), &x)?, &expected, 1e-12);
+    assert_close(&jacfwd(|x| jacfwd(cubes, x), &x)?, &expected, 1e-12);
+    assert_close(&hvp(cubes, &x, &x)?, &expected.mv(&x)?, 1e-12);
+    assert_close(&vmap(|x| hessian(cubes, x), &Tensor::stack([&x, &x], 0)?)?.select(0, 1)?, &expected, 1e-12);
+    Ok(())
+}
+
+#[test]
+fn nested_levels_do_not_confuse_their_variables() -> Result<()> {
+    // The inner derivative is with respect to `y` alone, though `y` equals `x`.
+    let x = Tensor::new(3.0)?;
+    assert_eq!(grad(|x| x.mul(grad(|y| x.add(y), x)?), &x)?.item::<f64>()?, 1.0);
+    let one = x.ones_like()?;
+    assert_eq!(jvp(|x| x.mul(jvp(|y| x.add(y), x, &one)?.1), &x, &one)?.1.item::<f64>()?, 1.0);
+    let (a, b) = (Tensor::new([1.0, 2.0])?, Tensor::new([10.0, 20.0, 30.0])?);
+    assert_close(&vmap(|a| vmap(|b| a.mul(b), &b), &a)?, &a.outer(&b)?, 0.0);
+    Ok(())
+}
+
+#[test]
+fn the_ambient_tape_sees_through_transforms_and_no_grad_stops_only_it() -> Result<()> {
+    let w = Param::new(Tensor::new(2.0)?)?;
+    let slopes = || vmap(|x| grad(|x| x.square()?.mul(&w), x), &Tensor::new([1.0, 4.0])?);
+    assert_eq!(slopes()?.sum(..)?.backward()?.wrt(&w)?.item::<f64>()?, 10.0);
+    let untracked = no_grad(slopes)?;
+    assert!(!untracked.is_tracked());
+    assert_eq!(untracked.to_vec::<f64>()?, [4.0, 16.0]);
+    Ok(())
+}
+
+#[test]
+fn the_gradient_of_a_tree_is_a_tree() -> Result<()> {
+    let params = tree! { a: Tensor::new(2.0)?, b: { c: Tensor::new(5.0)?, unused: Tensor::new([1.0])? } };
+    let ((loss, extra), grads) = value_and_grad(|p| Ok((p["a"].mul(&p["b.c"])?, p["a"].neg()?)), &params)?;
+    assert_eq!((loss.item::<f64>()?, extra.item::<f64>()?, extra.is_tracked()), (10.0, -2.0, false));
+    assert_eq!(["a", "b.c", "b.unused"].map(|path| grads[path].item::<f64>().unwrap()), [5.0, 2.0, 0.0]);
+    Ok(())
+}
+
+#[test]
+fn vmap_moves_dimensions_and_needs_a_choice_of_randomness() -> Result<()> {
+    let x = Tensor::ones([3, 2])?;
+    assert_eq!(vmap_with(|x| x.cumsum(0), &x, |o| o.in_dims(1).out_dims(-1))?.to_vec::<f32>()?, [1., 1., 2., 2., 3., 3.]);
+    let noise = |randomness| vmap_with(|x| x.rand_like(), &x, |o| o.randomness(randomness));
+    assert!(noise(Randomness::Error).unwrap_err().message().contains("randomness"));
+    let (same, different) = (noise(Randomness::Same)?, noise(Randomness::Different)?);
+    assert!(same.select(0, 0)?.equal(same.select(0, 2)?)?);
+    assert!(different.select(0, 0)?.ne(different.select(0, 2)?)?.all(..)?.item()?);
+    assert!(!different.equal(noise(Randomness::Different)?)?);
+    Ok(())
+}
+
+#[test]
+fn vmap_refuses_what_has_no_meaning_for_a_batch() -> Result<()> {
+    let (x, w, total) = (Tensor::ones([2])?, Param::new(Tensor::ones(())?)?, Buffer::new(Tensor::zeros(())?));
+    let refusals = [
+        vmap(|x| Tensor::new(x.item::<f32>()?), &x),
+        vmap(|x| x.unsqueeze(0)?.nonzero(), &x),
+        vmap(|x| x.mul(&w)?.backward()?.wrt(&w), &x),
+        vmap(|x| total.update(|total| total.add_(x)).map(|()| x.clone()), &x),
+    ];
+    refusals.into_iter().for_each(|result| assert!(result.unwrap_err().message().contains("vmap")));
+    assert_eq!(total.tensor()?.item::<f32>()?, 0.0);
+    Ok(())
+}
+
+#[test]
+fn a_custom_op_without_a_forward_rule_says_so() -> Result<()> {
+    let (double, x) = (CustomOp::new("double", |[x]| Ok([x * 2]), |[g], _, _| Ok([g * 2])), Tensor::ones([1])?);
+    let error = jvp(|x| double.call([x]), &x, &x).unwrap_err();
+    assert!(error.op() == "double" && error.message().contains("with_jvp"), "{error}");
+    Ok(())
+}
+
+#[test]
+fn a_checkpoint_gives_the_same_gradients_and_repeats_no_side_effect() -> Result<()> {
+    manual_seed(0);
+    let (w, calls) = (Param::new(Tensor::randn([6, 6])?)?, Buffer::new(Tensor::new(0i64)?));
+    let x = Tensor::randn([4, 6])?.requires_grad()?;
+    let block = |x: &Tensor| {
+        calls.update(|calls| calls.add_(1))?;
+        x.matmul(&w)?.dropout(0.5)?.softmax(1)?.matmul(&w)?.add(x)
+    };
+    let gradients = |network: &dyn Fn(&Tensor) -> Result<Tensor>| {
+        manual_seed(1);
+        let grads = network(&x)?.square()?.sum(..)?.backward()?;
+        Tensor::cat([grads.wrt(&w)?, grads.wrt(&x)?], 0)
+    };
+    let plain = gradients(&|x| block(&block(x)?))?;
+    assert_close(&gradients(&|x| checkpoint(block, &checkpoint(block, x)?))?, &plain, 1e-6);
+    assert_close(&gradients(&|x| checkpoint(|x| block(&checkpoint(block, x)?), x))?, &plain, 1e-6);
+    assert_eq!(calls.tensor()?.item::<i64>()?, 6);
+    Ok(())
+}
+
+#[test]
+fn a_checkpoint_composes_with_higher_derivatives_and_transforms() -> Result<()> {
+    let x = Tensor::new([1.0, 2.0])?;
+    gradgradcheck(|[x]| checkpoint(cubes, x), [&x])?;
+    assert_close(&hessian(|x| checkpoint(cubes, x), &x)?, &hessian(cubes, &x)?, 1e-12);
+    assert_close(&vmap(|x| grad(|x| checkpoint(cubes, x), x), &x)?, &Tensor::new([4.0, 13.0])?, 1e-12);
+    let mut escaped = None;
+    let _ = checkpoint(|x| Ok(escaped.insert(x.exp()?).clone()), &x.requires_grad()?)?;
+    assert!(escaped.unwrap().exp().unwrap_err().message().contains("escaped"));
+    Ok(())
+}
+
+#[test]
+fn a_hook_changes_the_gradient_that_passes_it() -> Result<()> {
+    let x = Tensor::new([1.0, 5.0])?.requires_grad()?;
+    let loss = x.hook(|g| g.clamp(-3, 3))?.square()?.sum(..)?;
+    assert_eq!(loss.backward()?.wrt(&x)?.to_vec::<f64>()?, [2.0, 3.0]);
+    Ok(())
+}
+
+#[test]
+fn anomaly_mode_names_the_forward_line_of_the_first_nan() -> Result<()> {
+    let x = Tensor::new([0.0])?.requires_grad()?;
+    let (root, line) = (x.sqrt()?, line!());
+    let error = detect_anomaly(|| root.mul(0)?.exp()?.backward()).unwrap_err();
+    assert!(error.op() == "sqrt" && error.location().line() == line, "{error}");
+    assert_eq!(detect_anomaly(|| x.sub(1)?.log()?.exp()).unwrap_err().op(), "log");
+    Ok(())
+}
+
+#[test]
+fn the_picture_has_each_entry_once_and_keeps_names_as_text() -> Result<()> {
+    let odd = CustomOp::new("a\"]\\", |[x]| Ok([x.clone()]), |[g], _, _| Ok([g.clone()]));
+    let [y] = odd.call([Tensor::ones([1])?.requires_grad()?])?;
+    let dot = to_dot(&y.mul(&y)?)?;
+    assert_eq!((dot.matches("label=").count(), dot.matches(" -> ").count()), (3, 3));
+    assert!(dot.contains(r#"label="a\"]\\\n"#), "{dot}");
+    Ok(())
+}
