@@ -3,12 +3,12 @@
 use std::panic::Location;
 
 use tapegrad_tensor::seam::{self, OptionalTensor, Sealed};
-use tapegrad_tensor::{AsTensor, Result, Tensor, bail, ensure, options};
+use tapegrad_tensor::{AsTensor, Result, Tensor, Tree, bail, ensure, options};
 
-use crate::{CustomOp, Gradients};
 use crate::func::vmap::is_mapping;
 use crate::gradients::{check_fit, tracked};
 use crate::tape::{Key, Link, Recorded, Replay, Targets};
+use crate::{CustomOp, Gradients};
 
 options! {
     /// The options of [`Autograd::grad_with`] and [`grad_many`].
@@ -171,6 +171,34 @@ impl Autograd for Tensor {
     }
 }
 
+/// The methods of [`Tree`] that concern gradients. [`Gradients::wrt_all`] gives a tree's gradients as a tree.
+pub trait TreeAutograd: Sealed {
+    /// [`Autograd::requires_grad`] of each float or complex leaf.
+    fn requires_grad(&self) -> Result<Tree>;
+
+    /// [`requires_grad`](Self::requires_grad) in place.
+    fn requires_grad_(&mut self) -> Result<()>;
+
+    /// The gradients of the sum of all leaves, such as several losses.
+    #[track_caller]
+    fn backward(&self) -> Result<Gradients>;
+}
+
+impl TreeAutograd for Tree {
+    fn requires_grad(&self) -> Result<Tree> {
+        self.map(|leaf| if leaf.dtype().is_inexact() { leaf.requires_grad() } else { Ok(leaf.clone()) })
+    }
+
+    fn requires_grad_(&mut self) -> Result<()> {
+        *self = self.requires_grad()?;
+        Ok(())
+    }
+
+    fn backward(&self) -> Result<Gradients> {
+        self.sum_all()?.backward()
+    }
+}
+
 /// The gradients of several `(output, gradient)` pairs together, with respect to a list of tensors on the tape:
 /// `torch.autograd.grad`. An input that no output depends on gives `None`. Of the options, `retain_graph` and
 /// `create_graph` apply.
@@ -226,7 +254,7 @@ fn keys(op: &'static str, tensors: &[Tensor]) -> Result<Vec<Key>> {
 #[track_caller]
 fn seeds(op: &'static str, outputs: &[(Tensor, Tensor)]) -> Result<Vec<(Link, Tensor)>> {
     ensure!(!is_mapping(), Autograd, op, "it cannot be used under vmap; use the `grad` or `vjp` transform");
-let mut seeds = Vec::new();
+    let mut seeds = Vec::new();
     for (output, gradient) in outputs {
         let (link, gradient) = (tracked(op, output)?.clone(), gradient.to(output.dtype())?);
         check_fit(op, &gradient, output)?;

@@ -12,7 +12,6 @@ use parking_lot::Mutex;
 use tapegrad_tensor::seam::{self, Call, Custom, Outputs, Primitive, Trace};
 use tapegrad_tensor::{Result, Tensor, bail};
 
-
 use crate::func::reverse::Tape;
 use crate::mode::{is_recording, new_level};
 use crate::tensors::{Flat, flattened};
@@ -40,7 +39,8 @@ fn run(function: Flat<'_>, inputs: Vec<Tensor>, caller: &'static Location<'stati
     let staged = inputs.iter().map(|input| Ok(stage.wrap(input.detach(), stage.edit(|draft| draft.take_in(input))?)));
     let staged = staged.collect::<Result<_>>()?;
     let outputs = seam::trace_draws(Arc::new(Staged { stage: stage.clone(), value: None }), || function(staged));
-    let outputs = outputs.and_then(|outputs| outputs.iter().map(|output| stage.unwrap(output)).collect::<Result<Vec<_>>>());
+    let outputs =
+        outputs.and_then(|outputs| outputs.iter().map(|output| stage.unwrap(output)).collect::<Result<Vec<_>>>());
     let Draft { mut inputs, steps } = stage.draft.lock().take().expect("only this function ends the stage");
 
     let (values, results): (Outputs, _) = outputs?.into_iter().unzip();
@@ -91,7 +91,9 @@ impl Stage {
     fn edit<R>(&self, change: impl FnOnce(&mut Draft) -> R) -> Result<R> {
         match &mut *self.draft.lock() {
             Some(draft) => Ok(change(draft)),
-            None => bail!(Autograd, "", "a tensor has escaped from a checkpoint; return it from the function, or detach it"),
+            None => {
+                bail!(Autograd, "", "a tensor has escaped from a checkpoint; return it from the function, or detach it")
+            }
         }
     }
 
@@ -129,13 +131,23 @@ impl Trace for Staged {
         if !is_recording(stage.level) {
             return call.run(&mut inputs.iter().map(Tensor::detach).collect::<Outputs>());
         }
-        let (mut values, operands): (Outputs, _) = inputs.iter().map(|input| stage.unwrap(input)).collect::<Result<_>>()?;
+        let (mut values, operands): (Outputs, _) =
+            inputs.iter().map(|input| stage.unwrap(input)).collect::<Result<_>>()?;
         let outputs = call.run(&mut values)?;
         let step = stage.edit(|draft| {
-            draft.steps.push(Step { name: call.name, primitive: call.primitive.clone(), caller: call.caller, operands });
+            draft.steps.push(Step {
+                name: call.name,
+                primitive: call.primitive.clone(),
+                caller: call.caller,
+                operands,
+            });
             draft.steps.len() - 1
         })?;
-        Ok(outputs.into_iter().enumerate().map(|(index, value)| stage.wrap(value, Place::Output { step, index })).collect())
+        Ok(outputs
+            .into_iter()
+            .enumerate()
+            .map(|(index, value)| stage.wrap(value, Place::Output { step, index }))
+            .collect())
     }
 
     fn detach(&self, tensor: &Tensor) -> Tensor {
@@ -185,7 +197,8 @@ impl Custom for Program {
 
     fn backward(&self, grads: &[Tensor], inputs: &[Tensor], _: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
         let tape = Tape::new();
-        let watch = |(input, &tracked): (&Tensor, &bool)| if tracked { tape.watch(input.clone()) } else { input.clone() };
+        let watch =
+            |(input, &tracked): (&Tensor, &bool)| if tracked { tape.watch(input.clone()) } else { input.clone() };
         let inputs: Vec<Tensor> = inputs.iter().zip(&self.tracked).map(watch).collect();
         tape.pull_back(self.run(&inputs)?.into_iter().zip(grads.iter().cloned()), &inputs, [false, false])
     }

@@ -33,7 +33,7 @@ struct Closures {
     outputs: usize,
     forward: Arc<Forward>,
     backward: Arc<Backward>,
- tangents: Option<Arc<Tangents>>,
+    tangents: Option<Arc<Tangents>>,
 }
 
 fn exactly<const N: usize>(tensors: &[Tensor]) -> &[Tensor; N] {
@@ -53,7 +53,7 @@ impl<const N: usize, const M: usize> CustomOp<N, M> {
         Self(Closures {
             name,
             outputs: M,
-tangents: None,
+            tangents: None,
             forward: Arc::new(move |inputs| Ok(forward(exactly(inputs))?.into_iter().collect())),
             backward: Arc::new(move |[grads, inputs, outputs]| {
                 Ok(backward(exactly(grads), exactly(inputs), exactly(outputs))?.map(Into::into).into())
@@ -68,7 +68,9 @@ tangents: None,
         self,
         jvp: impl Fn(&[Tensor; N], &[Tensor; N], &[Tensor; M]) -> Result<[Tensor; M]> + Send + Sync + 'static,
     ) -> Self {
-        let tangents = move |[tangents, inputs, outputs]: [&[Tensor]; 3]| Ok(jvp(exactly(tangents), exactly(inputs), exactly(outputs))?.into());
+        let tangents = move |[tangents, inputs, outputs]: [&[Tensor]; 3]| {
+            Ok(jvp(exactly(tangents), exactly(inputs), exactly(outputs))?.into())
+        };
         Self(Closures { tangents: Some(Arc::new(tangents)), ..self.0 })
     }
 
@@ -98,7 +100,8 @@ impl Custom for Closures {
         (self.backward)([grads, inputs, outputs])
     }
 
-    fn tangents(&self, tangents: &[Tensor], inputs: &[Tensor], outputs: &[Tensor]) -> Result<Option<Vec<Tensor>>> { let Some(rule) = &self.tangents else {
+    fn tangents(&self, tangents: &[Tensor], inputs: &[Tensor], outputs: &[Tensor]) -> Result<Option<Vec<Tensor>>> {
+        let Some(rule) = &self.tangents else {
             bail!(Autograd, self.name, "forward mode needs a rule that this op lacks; give it one with `with_jvp`");
         };
         rule([tangents, inputs, outputs]).map(Some)

@@ -1,6 +1,5 @@
 //! Checking derivatives against finite differences.
 
-
 use tapegrad_tensor::{AsTensor, DType, Result, Tensor, bail, ensure, options};
 
 use crate::gradients::check_fit;

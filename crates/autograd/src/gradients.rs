@@ -5,6 +5,7 @@ use std::fmt;
 
 use tapegrad_tensor::{AsTensor, Result, SparseTensor, Tensor, bail};
 
+use crate::Tensors;
 use crate::tape::{Gradient, Key, link_of};
 
 /// The gradients of the leaves that a loss depends on: its parameters, and the tensors made by
@@ -51,6 +52,13 @@ impl Gradients {
             None if link.entry.is_leaf() => bail!(Autograd, "wrt", "the loss does not depend on this tensor"),
             None => bail!(Autograd, "wrt", "this result of {} is no leaf: name it in `backward_with`", link.entry.name),
         }
+    }
+
+    /// [`wrt`](Self::wrt) for each tensor of a tree or a tuple, in the same structure.
+    #[track_caller]
+    pub fn wrt_all<X: Tensors>(&self, tensors: &X) -> Result<X> {
+        let caller = std::panic::Location::caller();
+        tensors.map_tensors(&mut |tensor| self.wrt(tensor)).map_err(|error| error.blame("wrt_all", caller))
     }
 
     /// The gradient with respect to a tensor or a `Param`, if there is one.

@@ -13,7 +13,7 @@ mod rules;
 mod tape;
 mod tensors;
 
-pub use backward::{Autograd, BackwardOptions, GradOptions, grad_many};
+pub use backward::{Autograd, BackwardOptions, GradOptions, TreeAutograd, grad_many};
 pub use checkpoint::checkpoint;
 pub use custom::CustomOp;
 pub use debug::{detect_anomaly, to_dot};

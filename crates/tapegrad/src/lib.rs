@@ -32,15 +32,15 @@
 //! Ops are methods of [`Tensor`]. Required arguments are positional, in PyTorch's order, and the others go in the
 //! closure of the op's `_with` form: `x.var_with(1, |o| o.correction(0))`.
 
-pub use tapegrad_autograd::{Autograd, Buffer, Gradients, Param, no_grad};
+pub use tapegrad_autograd::{Autograd, Buffer, Gradients, Param, TreeAutograd, no_grad};
 #[doc(hidden)]
 pub use tapegrad_nn::__derive;
 pub use tapegrad_nn::{Apply, Forward, Module};
 pub use tapegrad_tensor::ops::{QFormat, QTensor, SparseTensor};
 pub use tapegrad_tensor::{
-    AsTensor, Branch, Complex, DType, Data, Device, Dim, Dims, Element, Ellipsis, Error, ErrorKind, Generator, Index,
-    Int, Ints, Keep, NewAxis, PrintOptions, Result, Scalar, Setting, Shape, Tensor, Tree, bf16, f16, manual_seed, ops,
-    rand_core, s, set_printoptions, tree,
+    AsTensor, AsTree, Branch, Complex, DType, Data, Device, Dim, Dims, Element, Ellipsis, Error, ErrorKind, Generator,
+    Index, Int, Ints, Join, Keep, NewAxis, PrintOptions, Profile, Record, Result, Scalar, Setting, Shape, Tensor, Tree,
+    ZipOptions, bf16, f16, manual_seed, ops, profile, rand_core, s, set_printoptions, tree,
 };
 pub use tapegrad_train::{Checkpoint, State, data};
 #[doc(inline)]
@@ -54,6 +54,16 @@ pub mod prelude {
     pub use crate::optim::Optimizer;
     pub use crate::{
         Apply, Autograd, Buffer, DType, Device, Forward, Generator, Gradients, Keep, Module, Param, Result, Tensor,
-        Tree, manual_seed, nn, no_grad, ops, optim, s, tree,
+        Tree, TreeAutograd, manual_seed, nn, no_grad, ops, optim, s, tree,
     };
+}
+
+/// The manual's code is compiled and run with the tests.
+#[cfg(doctest)]
+mod manual {
+    macro_rules! pages {
+        ($($name:ident $path:literal),*) => { $(#[doc = include_str!(concat!("../../../", $path))] mod $name {})* };
+    }
+    pages!(readme "README.md", tutorial "docs/tutorial.md", autograd "docs/autograd.md", trees "docs/trees.md");
+    pages!(data "docs/data.md", files "docs/files.md", quantized "docs/quantized.md", random "docs/random.md");
 }

@@ -10,6 +10,7 @@ mod index;
 pub mod ops;
 mod primitive;
 mod print;
+mod profile;
 mod scalar;
 #[doc(hidden)]
 pub mod seam;
@@ -29,6 +30,7 @@ pub use generator::{Generator, manual_seed};
 pub use index::{Ellipsis, Index, NewAxis};
 pub use ops::*;
 pub use print::{PrintOptions, set_printoptions};
+pub use profile::{Profile, Record, profile};
 pub use scalar::Scalar;
 pub use tensor::Tensor;
-pub use tree::{Branch, Tree};
+pub use tree::{AsTree, Branch, Join, Tree, ZipOptions};

@@ -35,7 +35,9 @@ impl Batch<'_> {
                 }
                 Vec::new()
             }
-            Cast(_) | Bitcast(_) | Copy | Transfer(_) | SearchSorted { .. } | Linalg(_) | Fft { .. } => self.expanded()?,
+            Cast(_) | Bitcast(_) | Copy | Transfer(_) | SearchSorted { .. } | Linalg(_) | Fft { .. } => {
+                self.expanded()?
+            }
             MaxPool { .. } | MaxPoolBackward { .. } => self.expanded()?,
             Elementwise { .. } | TriangularSolve(_) => self.aligned(self.items.len(), 0)?,
             View(view) => return Ok(Some(run(&View(self.view(view)?), self.aligned(1, rank_of(view))?)?)),
@@ -52,12 +54,16 @@ impl Batch<'_> {
             | Recurrence { dim, .. }
             | ArgExtreme { dim, .. }
             | Argsort { dim, .. }
-            | Gather { dim }
+            
             | Scatter { dim, .. }
             | UnfoldBackward { dim, .. }
             | Softmax { dim, .. }
             | SoftmaxBackward { dim, .. } => {
                 *dim += 1;
+                self.expanded()?
+            }
+            Gather { dim, sparse } => {
+                (*dim, *sparse) = (*dim + 1, false);
                 self.expanded()?
             }
             Resample(axes) => {
@@ -76,7 +82,9 @@ impl Batch<'_> {
                 let y = run(&primitive, vec![x.flatten(0, -2)?, self.items[1].clone()])?;
                 return y[0].unflatten(0, &x.shape()[..x.dim() - 1]).map(one);
             }
-            Dequantize(_) | QuantizedMatmul { .. } => bail!(Autograd, call.name, "quantized blocks cannot be mapped over"),
+            Dequantize(_) | QuantizedMatmul { .. } => {
+                bail!(Autograd, call.name, "quantized blocks cannot be mapped over")
+            }
             Nonzero => bail!(Autograd, call.name, "the shape of its result depends on values, so vmap cannot batch it"),
             Custom(op) => {
                 *op = Arc::new(Mapped(Arc::clone(op), self.mapping.randomness));
@@ -188,7 +196,11 @@ fn sampled_product(inputs: &[Tensor]) -> Result<Tensor> {
 struct Mapped(Arc<dyn Custom>, Randomness);
 
 impl Mapped {
-    fn map(&self, lists: [&[Tensor]; 3], function: impl FnOnce([&[Tensor]; 3]) -> Result<Vec<Tensor>>) -> Result<Vec<Tensor>> {
+    fn map(
+        &self,
+        lists: [&[Tensor]; 3],
+        function: impl FnOnce([&[Tensor]; 3]) -> Result<Vec<Tensor>>,
+    ) -> Result<Vec<Tensor>> {
         let on_items = |items: Vec<Tensor>| {
             let (first, rest) = items.split_at(lists[0].len());
             let (second, third) = rest.split_at(lists[1].len());

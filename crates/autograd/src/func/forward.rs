@@ -9,19 +9,26 @@ use tapegrad_tensor::seam::{self, Call, Outputs, Primitive, Trace};
 use tapegrad_tensor::{Result, Tensor, bail, ensure};
 
 use super::reverse::Tape;
+use crate::Tensors;
 use crate::gradients::check_fit;
 use crate::mode::new_level;
 use crate::rules::elementwise::partials;
 use crate::tape::Kept;
 use crate::tensors::{Flat, flattened};
-use crate::Tensors;
 
 /// A function's result, and its derivative in the direction `tangent`, which is shaped as `x`. It takes one pass,
 /// and keeps nothing for later.
 #[track_caller]
 pub fn jvp<X: Tensors, Y: Tensors>(function: impl FnOnce(&X) -> Result<Y>, x: &X, tangent: &X) -> Result<(Y, Y)> {
     let (inputs, tangents) = (x.to_list(), tangent.to_list());
-    ensure!(inputs.len() == tangents.len(), Shape, "jvp", "{} tensors cannot have {} tangents", inputs.len(), tangents.len());
+    ensure!(
+        inputs.len() == tangents.len(),
+        Shape,
+        "jvp",
+        "{} tensors cannot have {} tangents",
+        inputs.len(),
+        tangents.len()
+    );
     for (input, tangent) in inputs.iter().zip(&tangents) {
         check_fit("jvp", tangent, input)?;
     }
@@ -105,7 +112,9 @@ impl Step<'_> {
             Matmul { .. } | Conv(_) => Self::bilinear,
             Custom(op) => {
                 let outputs = self.call.run(&mut self.values.clone())?;
-                let Some(tangents) = op.tangents(&self.filled()?, &self.values, &outputs)? else { return self.transposed() };
+                let Some(tangents) = op.tangents(&self.filled()?, &self.values, &outputs)? else {
+                    return self.transposed();
+                };
                 tangents.iter().zip(&outputs).try_for_each(|(tangent, output)| check_fit("", tangent, output))?;
                 return Ok((outputs, tangents.into_iter().map(Some).collect()));
             }
@@ -118,7 +127,8 @@ impl Step<'_> {
 
     /// Each input's tangent, which is zero where there is none.
     fn filled(&self) -> Result<Vec<Tensor>> {
-        let fill = |(value, tangent): (&Tensor, &Option<Tensor>)| tangent.clone().map_or_else(|| value.zeros_like(), Ok);
+        let fill =
+            |(value, tangent): (&Tensor, &Option<Tensor>)| tangent.clone().map_or_else(|| value.zeros_like(), Ok);
         self.values.iter().zip(&self.tangents).map(fill).collect()
     }
 
@@ -163,7 +173,8 @@ impl Step<'_> {
         let (tape, mut inputs) = (Tape::new(), self.values.clone());
         self.moving().for_each(|(index, _)| inputs[index] = tape.watch(self.values[index].clone()));
         let outputs = self.call.run(&mut inputs.clone())?;
-        let probe = |output: &Tensor| Ok(if tape.sees(output) { tape.watch(output.zeros_like()?) } else { output.clone() });
+        let probe =
+            |output: &Tensor| Ok(if tape.sees(output) { tape.watch(output.zeros_like()?) } else { output.clone() });
         let probes = outputs.iter().map(probe).collect::<Result<Vec<_>>>()?;
         let grads = tape.pull_back(outputs.iter().cloned().zip(probes.clone()), &inputs, [true, true])?;
         let seeds = grads.into_iter().zip(&self.tangents).filter_map(|(grad, tangent)| grad.zip(tangent.clone()));
@@ -173,5 +184,6 @@ impl Step<'_> {
 }
 
 fn total(mut terms: impl Iterator<Item = Result<Tensor>>) -> Result<Option<Tensor>> {
-    terms.try_fold(None, |sum: Option<Tensor>, term| Ok(Some(if let Some(sum) = sum { sum.add(term?)? } else { term? })))
+    terms
+        .try_fold(None, |sum: Option<Tensor>, term| Ok(Some(if let Some(sum) = sum { sum.add(term?)? } else { term? })))
 }

@@ -51,7 +51,7 @@ impl Tape {
         let targets = Targets { leaves: false, named: inputs.iter().filter_map(key).collect() };
         let mut found = BTreeMap::new();
         Replay { level: self.0, targets, retain, record }.run(seeds.collect(), &mut |key, grad| {
-            found.insert(key, grad);
+            found.insert(key, grad.add_to(None)?);
             Ok(())
         })?;
         Ok(inputs.iter().map(|input| found.get(&key(input)?).cloned()).collect())

@@ -33,9 +33,11 @@ impl From<Tensor> for Gradient {
 
 impl Gradient {
     /// The part that is not zero by construction.
-    pub(crate) fn values(&self) -> &Tensor {
-        let (Self::Dense(values) | Self::Slice { values, .. } | Self::Rows { values, .. }) = self;
-        values
+    pub(crate) fn values(&self) -> Tensor {
+        match self {
+            Self::Dense(values) | Self::Slice { values, .. } | Self::Rows { values, .. } => values.clone(),
+            Self::Sparse(rows) => rows.values().clone(),
+        }
     }
 
     /// Adds this to a running total, in place unless the total is shared.

@@ -77,7 +77,7 @@ impl Trace for Recorded {
         };
         let mut outputs = self.run_below(call, inputs)?;
         outputs.iter().try_for_each(|output| check_for_nan("its result", output))?;
-for (kept, tensor) in parts.iter_mut().flat_map(|part| &mut part.kept) {
+        for (kept, tensor) in parts.iter_mut().flat_map(|part| &mut part.kept) {
             if let Kept::Out(index) = *kept {
                 *tensor = Some(outputs[index].clone());
             }

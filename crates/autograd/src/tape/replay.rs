@@ -155,8 +155,8 @@ impl Replay {
         if grads.iter().any(Option::is_some) && wanted.contains(&true) {
             for (index, gradient) in self.run_closures(&entry, &mut grads, &wanted)? {
                 if let (Some(position), Some(link)) = (positions[index], &entry.sources[index]) {
-                    check_for_nan("a gradient", gradient.values())?;
-visits.0[position].add(link.output, gradient)?;
+                    check_for_nan("a gradient", &gradient.values())?;
+                    visits.0[position].add(link.output, gradient)?;
                 }
             }
         }

@@ -89,6 +89,16 @@ fn a_param_keeps_its_key_through_updates_and_accumulation() -> Result<()> {
 }
 
 #[test]
+fn gradients_flow_through_a_plain_list_of_tensors() -> Result<()> {
+    let x = leaf(&[3.0])?;
+    let mut list = vec![x.clone()];
+    list.push(list[0].square()?);
+    list[0] = list[1].mul(list.len())?;
+    assert_eq!(Tensor::add_n(&list)?.backward()?.wrt(&x)?.item::<f64>()?, 18.0);
+    Ok(())
+}
+
+#[test]
 fn a_write_cannot_corrupt_a_kept_tensor() -> Result<()> {
     let x = leaf(&[0.0, 1.0])?;
     let mut y = x.exp()?;

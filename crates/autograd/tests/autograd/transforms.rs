@@ -1,7 +1,9 @@
 //! The transforms together, checkpointing, and the debugging aids.
 
 use tapegrad_autograd::func::*;
-use tapegrad_autograd::{Autograd, Buffer, CustomOp, Param, checkpoint, detect_anomaly, gradgradcheck, no_grad, to_dot};
+use tapegrad_autograd::{
+    Autograd, Buffer, CustomOp, Param, checkpoint, detect_anomaly, gradgradcheck, no_grad, to_dot,
+};
 use tapegrad_tensor::{Result, Tensor, manual_seed, tree};
 
 use crate::harness::assert_close;
@@ -57,7 +59,10 @@ fn the_gradient_of_a_tree_is_a_tree() -> Result<()> {
 #[test]
 fn vmap_moves_dimensions_and_needs_a_choice_of_randomness() -> Result<()> {
     let x = Tensor::ones([3, 2])?;
-    assert_eq!(vmap_with(|x| x.cumsum(0), &x, |o| o.in_dims(1).out_dims(-1))?.to_vec::<f32>()?, [1., 1., 2., 2., 3., 3.]);
+    assert_eq!(
+        vmap_with(|x| x.cumsum(0), &x, |o| o.in_dims(1).out_dims(-1))?.to_vec::<f32>()?,
+        [1., 1., 2., 2., 3., 3.]
+    );
     let noise = |randomness| vmap_with(|x| x.rand_like(), &x, |o| o.randomness(randomness));
     assert!(noise(Randomness::Error).unwrap_err().message().contains("randomness"));
     let (same, different) = (noise(Randomness::Same)?, noise(Randomness::Different)?);

@@ -19,7 +19,7 @@ fn gradients(table: &Param, last: i64, sparse: bool) -> Result<Gradients> {
     let look_up = |ids: [i64; 3]| Tensor::new(ids)?.embedding_with(table, |o| o.sparse(sparse))?.square()?.sum(..);
     let mut gradients = look_up([7, 3, 7])?.add(look_up([3, 0, 1])?)?.backward()?;
     look_up([last, 7, 3])?.backward_into(&mut gradients)?;
-    clip_grad_norm(&mut gradients, 1.0)?;
+    let _norm = clip_grad_norm(&mut gradients, 1.0)?;
     Ok(gradients)
 }
 

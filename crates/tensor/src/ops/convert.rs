@@ -49,6 +49,13 @@ impl Tensor {
         self.convert(device, dtype)
     }
 
+    /// [`to`](Self::to) in place: unlike the other in-place forms, it may change the dtype.
+    #[track_caller]
+    pub fn to_(&mut self, destination: impl Destination) -> Result<()> {
+        *self = self.to(destination)?;
+        Ok(())
+    }
+
     #[track_caller]
     fn convert(&self, device: Option<Device>, dtype: Option<DType>) -> Result<Tensor> {
         // A scalar argument becomes an ordinary tensor even if it has the dtype already.

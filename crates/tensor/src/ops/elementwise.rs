@@ -5,7 +5,7 @@ use tapegrad_cpu::elementwise::Op;
 use super::promotion::{elementwise, elementwise_in_place};
 use crate::{AsTensor, Result, Tensor};
 
-/// Declares each op's method and its in-place form.
+/// Declares each op's method and its in-place form, on tensors and on trees.
 macro_rules! methods {
     ($($(#[$doc:meta])* $name:ident, $in_place:ident = $op:ident($($operand:ident),*);)*) => {
         impl Tensor {$(
@@ -22,6 +22,8 @@ macro_rules! methods {
                 elementwise_in_place(Op::$op, self, &[$($operand.to_tensor()?),*])
             }
         )*}
+
+        crate::tree::lift! { $($name ($($operand),*), $in_place;)* }
     };
 }
 

@@ -5,7 +5,7 @@ use std::ops;
 use tapegrad_cpu::elementwise::Op;
 
 use super::promotion::{elementwise, elementwise_in_place};
-use crate::{AsTensor, Result, Tensor};
+use crate::{AsTensor, AsTree, Result, Tensor, Tree};
 
 #[track_caller]
 fn or_panic<T>(result: Result<T>) -> T {
@@ -42,8 +42,29 @@ macro_rules! binary {
             }
         }
 
+        binary!(@tree $op $trait $method: [R: AsTree] Tree, R; [R: AsTree] &Tree, R);
+        binary!(@tree $op $trait $method: [] f64, Tree; [] f64, &Tree; [] i64, Tree; [] i64, &Tree);
+
+        impl<R: AsTree> ops::$assign_trait<R> for Tree {
+            #[track_caller]
+            fn $assign_method(&mut self, other: R) {
+                or_panic(self.store(Op::$op.name(), ops::$trait::$method(&*self, other)))
+            }
+        }
+
         // With a third type of number on the left, `(2.0 * &x).tanh()` would no longer be inferred.
         binary!(@number $trait $method: f64, Tensor; f64, &Tensor; i64, Tensor; i64, &Tensor);
+    )*};
+    (@tree $op:ident $trait:ident $method:ident: $([$($generics:tt)*] $left:ty, $right:ty);*) => {$(
+        impl<$($generics)*> ops::$trait<$right> for $left {
+            type Output = Tree;
+
+            #[track_caller]
+            fn $method(self, other: $right) -> Tree {
+                let (left, right) = (or_panic(self.to_tree()), or_panic(other.to_tree()));
+                or_panic(left.lift(Op::$op.name(), vec![right], &|pair| elementwise(Op::$op, [pair[0].clone(), pair[1].clone()])))
+            }
+        }
     )*};
     (@number $trait:ident $method:ident: $($left:ty, $right:ty);*) => {$(
         impl ops::$trait<$right> for $left {
@@ -71,6 +92,16 @@ binary! {
 }
 
 macro_rules! unary {
+    (@borrowed $trait:ident $method:ident: $($type:ty),*) => {$(
+        impl ops::$trait for &$type {
+            type Output = $type;
+
+            #[track_caller]
+            fn $method(self) -> $type {
+                ops::$trait::$method(self.clone())
+            }
+        }
+    )*};
     ($($trait:ident $method:ident: |$x:ident| $result:expr;)*) => {$(
         impl ops::$trait for Tensor {
             type Output = Tensor;
@@ -82,14 +113,17 @@ macro_rules! unary {
             }
         }
 
-        impl ops::$trait for &Tensor {
-            type Output = Tensor;
+        impl ops::$trait for Tree {
+            type Output = Tree;
 
             #[track_caller]
-            fn $method(self) -> Tensor {
-                ops::$trait::$method(self.clone())
+            fn $method(self) -> Tree {
+                let op = |$x: Tensor| $result;
+                or_panic(self.lift(stringify!($method), Vec::new(), &|leaves| op(leaves[0].clone())))
             }
         }
+
+        unary!(@borrowed $trait $method: Tensor, Tree);
     )*};
 }
 

@@ -140,7 +140,11 @@ fn quantiles(
     ensure!(x.is_floating_point(), DType, op, "expected a floating-point tensor, but it is {}", x.dtype());
     ensure!(q.dim() <= 1, Shape, op, "q must be a number or a vector, but its shape is {:?}", q.shape());
     require_candidates(op, x, axes)?;
-    if let Some(stray) = q.detach().to(DType::F64)?.to_vec::<f64>()?.into_iter().find(|q| !(0.0..=1.0).contains(q)) {
+    // Under `vmap` the values cannot be read. A stray one is then caught as an index out of range.
+    let readable = q
+        .to_vec::<f64>()
+        .or_else(|error| if error.kind() == crate::ErrorKind::Autograd { Ok(Vec::new()) } else { Err(error) });
+    if let Some(stray) = readable?.into_iter().find(|q| !(0.0..=1.0).contains(q)) {
         bail!(Argument, op, "q must be from 0 to 1, but is {stray}");
     }
     let (sorted, size) = (x.merged_last(axes)?.sort(-1)?.values, axes.count(x.shape()));

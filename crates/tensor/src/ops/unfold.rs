@@ -182,6 +182,13 @@ impl Tensor {
         self.strided(&size.to_sizes("as_strided")?, &stride.to_list(), options(Default::default()).storage_offset)
     }
 
+    /// A view of the elements of `storage`, counted in row-major order, from `offset` on. It shares their memory if they
+    /// are contiguous. This is ATen's `set_`, as a constructor.
+    #[track_caller]
+    pub fn from_storage(storage: &Tensor, offset: impl Int, size: impl Shape, stride: impl Ints) -> Result<Tensor> {
+        storage.as_strided_with(size, stride, |o| o.storage_offset(offset.to_i64()))
+    }
+
     #[track_caller]
     fn strided(&self, shape: &[usize], strides: &IntList, offset: i64) -> Result<Tensor> {
         let (op, flat) = ("as_strided", self.ravel()?);

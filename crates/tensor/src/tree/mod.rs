@@ -1,8 +1,13 @@
 //! Nested dictionaries of tensors.
 
+mod lift;
 mod print;
+mod zip;
 
 use std::collections::{BTreeMap, btree_map};
+
+pub(crate) use lift::lift;
+pub use zip::{AsTree, Join, ZipOptions};
 
 use crate::args::Sealed;
 use crate::{Destination, Result, Tensor, bail, ensure};

@@ -34,7 +34,7 @@ fn check_sample(row: &Row, sample: &[Vec<usize>]) -> Result<()> {
         (row.check_derivatives)(row, &inputs).map_err(|error| error.within(dtype))?;
         let expected = evaluate(row, &inputs)?;
         transforms::check(row, &inputs).map_err(|error| error.within(dtype))?;
-let strided = inputs.iter().map(scramble).collect::<Result<Vec<_>>>()?;
+        let strided = inputs.iter().map(scramble).collect::<Result<Vec<_>>>()?;
         compare::all(&evaluate(row, &strided)?, &expected, 1e-9).map_err(|error| error.within("a strided run"))?;
     }
     let narrow = [(DType::F32, 1e-4), (DType::F16, 2e-2), (DType::BF16, 1e-1)];

@@ -12,7 +12,7 @@ pub(crate) struct Row {
     pub(crate) samples: Vec<Vec<Vec<usize>>>,
     pub(crate) complex: bool,
     pub(crate) halves: bool,
-pub(crate) maps: bool,
+    pub(crate) maps: bool,
     pub(super) check_derivatives: fn(&Row, &[Tensor]) -> Result<()>,
     range: (f64, f64),
 }
@@ -28,7 +28,7 @@ pub(crate) fn op<const N: usize, R: Tensors + 'static>(
         samples: Vec::new(),
         complex: false,
         halves: true,
-maps: true,
+        maps: true,
         check_derivatives: super::check_derivatives::<N>,
         range: (-2.0, 2.0),
     }

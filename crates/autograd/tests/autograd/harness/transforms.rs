@@ -55,7 +55,8 @@ fn mapping(row: &Row, inputs: &[Tensor], mapped: &[usize]) -> Result<()> {
     };
     let first: Vec<Tensor> = mapped.iter().map(|&index| inputs[index].clone()).collect();
     let second = first.iter().map(|x| x.mul(0.97)).collect::<Result<Vec<_>>>()?;
-    let stack = |a: &[Tensor], b: &[Tensor]| a.iter().zip(b).map(|(a, b)| Tensor::stack([a, b], 0)).collect::<Result<Vec<_>>>();
+    let stack =
+        |a: &[Tensor], b: &[Tensor]| a.iter().zip(b).map(|(a, b)| Tensor::stack([a, b], 0)).collect::<Result<Vec<_>>>();
     let batched = vmap_with(function, &stack(&first, &second)?, |o| o.randomness(Randomness::Same))?;
     compare::all(&batched, &stack(&function(&first)?, &function(&second)?)?, 1e-9)
 }

@@ -18,7 +18,7 @@ pub(super) fn rows() -> Vec<Row> {
         })
         .on(([2, 3], [2]))
         .within(0.05, 0.9),
-        op("unique", |[x]| Ok([x.unique()?.values, x.unique_consecutive_with(|o| o.dim(0))?.values])).on([2, 2]),
+        op("unique", |[x]| Ok([x.unique()?.values, x.unique_consecutive_with(|o| o.dim(0))?.values])).on([2, 2]).no_vmap(),
         op("value_selecting_reduction_backward", |[g]| g.value_selecting_reduction_backward(1, ints(g, [2, 0])?, [2, 3]))
             .on([2]),
     ]

@@ -1,0 +1,121 @@
+//! Where a program's time and memory go, op by op.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::panic::Location;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use crate::seam::{Event, observe};
+
+/// Runs `body`, and records each kernel that it starts from this thread. Print the profile for a table.
+///
+/// On a GPU each kernel is waited for, so that its time is its own.
+///
+/// ```
+/// # use tapegrad_tensor::*;
+/// let (result, profile) = profile(|| Tensor::ones([64, 64])?.exp());
+/// assert_eq!(profile.records()[1].op, "exp");
+/// println!("{profile}");
+/// # result.map(drop)
+/// ```
+pub fn profile<R>(body: impl FnOnce() -> R) -> (R, Profile) {
+    let (records, began) = (Rc::new(RefCell::new(Vec::new())), Instant::now());
+    let sink = Rc::clone(&records);
+    let record = move |event: &Event<'_>| {
+        // A failure of the device is reported by the program's next read.
+        drop(event.outputs.first().map(|output| output.device().synchronize()));
+        let fresh =
+            event.outputs.iter().filter(|output| !event.inputs.iter().any(|input| input.shares_storage(output)));
+        sink.borrow_mut().push(Record {
+            op: event.call.name,
+            kernel: event.call.primitive.into(),
+            start: event.start - began,
+            duration: event.start.elapsed(),
+            bytes: fresh.map(|output| output.numel() * output.element_size()).sum(),
+            input_shapes: event.inputs.iter().map(|input| input.shape().to_vec()).collect(),
+            caller: event.call.caller,
+        });
+    };
+    let result = observe(Rc::new(record), body);
+    (result, Profile { records: records.take(), elapsed: began.elapsed() })
+}
+
+/// One run of a kernel.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Record {
+    /// The op that asked for it.
+    pub op: &'static str,
+    /// The kind of kernel. These names may change between releases.
+    pub kernel: &'static str,
+    /// When it began, from the start of the profile.
+    pub start: Duration,
+    /// How long it took.
+    pub duration: Duration,
+    /// The size of the results that it allocated.
+    pub bytes: usize,
+    /// The shape of each input.
+    pub input_shapes: Vec<Vec<usize>>,
+    /// The line that called the op.
+    pub caller: &'static Location<'static>,
+}
+
+/// What [`profile`] recorded.
+#[derive(Clone, Debug)]
+pub struct Profile {
+    records: Vec<Record>,
+    elapsed: Duration,
+}
+
+impl Profile {
+    /// The kernels, in the order in which they ended.
+    pub fn records(&self) -> &[Record] {
+        &self.records
+    }
+
+    /// The records as JSON in Chrome's trace format, which `chrome://tracing` and Perfetto open.
+    pub fn chrome_trace(&self) -> String {
+        let event = |record: &Record| {
+            let (name, line) = (quote(record.op), quote(&record.caller.to_string()));
+            let [start, duration] = [record.start, record.duration].map(|time| time.as_secs_f64() * 1e6);
+            let args = format!(r#"{{"shapes":{:?},"bytes":{},"line":{line}}}"#, record.input_shapes, record.bytes);
+            format!(r#"{{"name":{name},"ph":"X","pid":0,"tid":0,"ts":{start:.3},"dur":{duration:.3},"args":{args}}}"#)
+        };
+        format!("{{\"traceEvents\":[\n{}\n]}}\n", self.records.iter().map(event).collect::<Vec<_>>().join(",\n"))
+    }
+}
+
+/// Text as a JSON string.
+fn quote(text: &str) -> String {
+    let escape = |c: char| if c < ' ' || c == '"' || c == '\\' { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+    format!("\"{}\"", text.chars().map(escape).collect::<String>())
+}
+
+/// One row per op and kernel, slowest first.
+impl fmt::Display for Profile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut totals = BTreeMap::<_, (Duration, usize, usize)>::new();
+        for record in &self.records {
+            let (time, calls, bytes) = totals.entry((record.op, record.kernel)).or_default();
+            (*time, *calls, *bytes) = (*time + record.duration, *calls + 1, *bytes + record.bytes);
+        }
+        let mut rows = Vec::from_iter(totals);
+        rows.sort_by_key(|&(_, (time, ..))| std::cmp::Reverse(time));
+        writeln!(
+            f,
+            "{:<30} {:<18} {:>7} {:>11} {:>6} {:>13}",
+            "op", "kernel", "calls", "ms", "share", "MiB allocated"
+        )?;
+        for ((op, kernel), (time, calls, bytes)) in rows {
+            let (ms, share) = (time.as_secs_f64() * 1e3, 100.0 * time.div_duration_f64(self.elapsed));
+            writeln!(
+                f,
+                "{op:<30} {kernel:<18} {calls:>7} {ms:>11.3} {share:>5.1}% {:>13.2}",
+                bytes as f64 / 1_048_576.0
+            )?;
+        }
+        write!(f, "{:.3} ms in all, with the time between kernels", self.elapsed.as_secs_f64() * 1e3)
+    }
+}
