@@ -9,6 +9,11 @@ from . import _native
 from ._native import Tensor
 
 
+def is_tensor(value: object) -> bool:
+    """Whether a value is a tensor."""
+    return isinstance(value, Tensor)
+
+
 def from_numpy(array: NDArray[Any]) -> Tensor:
     """A copy of an array, with its dtype."""
     dtype = getattr(_native, array.dtype.name, None)

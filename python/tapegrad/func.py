@@ -1,4 +1,4 @@
-"""Function transforms, as in `torch.func`. Arguments and results are tensors, or tuples, lists, dicts and trees of them."""
+"""Function transforms, as in `torch.func`. They take tensors, and tuples, lists, dicts and trees of them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
@@ -93,7 +93,9 @@ def vmap(
     return mapped
 
 
-def _varying(func: _Function, argnums: _Argnums, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Function, Any]:
+def _varying(
+    func: _Function, argnums: _Argnums, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[_Function, Any]:
     """`func` as a function of one value, the argument or the tuple of arguments at `argnums`, and that value."""
     positions = (argnums,) if isinstance(argnums, int) else argnums
 

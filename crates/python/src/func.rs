@@ -40,13 +40,21 @@ fn transform<R: Send>(function: &Bound<'_, PyAny>, body: impl FnOnce(Function<'_
 }
 
 #[pyfunction]
-fn _jvp<'py>(function: Bound<'py, PyAny>, x: Bound<'py, PyAny>, tangent: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+fn _jvp<'py>(
+    function: Bound<'py, PyAny>,
+    x: Bound<'py, PyAny>,
+    tangent: Bound<'py, PyAny>,
+) -> PyResult<Bound<'py, PyAny>> {
     let (x, tangent) = (extract::<Vec<Tensor>>(&x)?, extract::<Vec<Tensor>>(&tangent)?);
     transform(&function, |function| func::jvp(function, &x, &tangent))?.into_value().into_python(function.py())
 }
 
 #[pyfunction]
-fn _vmap<'py>(function: Bound<'py, PyAny>, x: Bound<'py, PyAny>, randomness: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+fn _vmap<'py>(
+    function: Bound<'py, PyAny>,
+    x: Bound<'py, PyAny>,
+    randomness: Bound<'py, PyAny>,
+) -> PyResult<Bound<'py, PyAny>> {
     let (x, randomness) = (extract::<Vec<Tensor>>(&x)?, extract::<Randomness>(&randomness)?);
     let outputs = transform(&function, |function| func::vmap_with(function, &x, |o| o.randomness(randomness)))?;
     outputs.into_value().into_python(function.py())

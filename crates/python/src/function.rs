@@ -10,7 +10,7 @@ use tapegrad_tensor::{Result, Tensor, bail};
 
 use crate::argument::{Argument, Mut};
 use crate::binding::{Arguments, Binding, Home};
-use crate::value::Value;
+use crate::value::{Value, raise};
 use crate::{autograd, ops};
 
 static TABLE: LazyLock<Vec<Binding>> = LazyLock::new(ops::bindings);
@@ -63,19 +63,21 @@ impl Function {
 
     #[pyo3(signature = (*args, **kwargs))]
     fn __call__<'py>(
-        &self,
+        this: Bound<'py, Self>,
         args: &Bound<'py, PyTuple>,
         kwargs: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let py = args.py();
-        let (binding, arguments, common) = match self.resolve(args, kwargs) {
-            // An operator gives the other operand its turn.
-            Err(error) if error.is_instance_of::<PyTypeError>(py) && self.is_operator() => {
-                return Ok(py.NotImplemented().into_bound(py));
+        let (py, function) = (args.py(), this.get());
+        let (binding, arguments, common) = match function.resolve(args, kwargs) {
+            // The arguments may be trees. Failing that, an operator gives the other operand its turn.
+            Err(error) if error.is_instance_of::<PyTypeError>(py) => {
+                let kwargs = kwargs.cloned().unwrap_or_else(|| PyDict::new(py));
+                let lifted = py.import("tapegrad._tree")?.call_method1("lift", (&this, args, kwargs))?;
+                return if lifted.is(py.NotImplemented()) && !function.is_operator() { Err(error) } else { Ok(lifted) };
             }
             resolved => resolved?,
         };
-        let result = autograd::compute(py, || self.run(binding, arguments, common.out))?.into_python(py)?;
+        let result = autograd::compute(py, || function.run(binding, arguments, common.out))?.into_python(py)?;
         if common.requires_grad { result.call_method0("requires_grad_") } else { Ok(result) }
     }
 }
@@ -97,7 +99,9 @@ impl Function {
             match name.extract::<String>()?.as_str() {
                 "out" if value.is_none() => {}
                 "out" => common.out = Some(Value::from_python(&value)?),
-                "requires_grad" => common.requires_grad = value.extract()?,
+                // Parsed here, so that the error can say what the machine lacks.
+"device" if let Ok(name) = value.extract::<String>() => named.push(("device".into(), Value::Device(name.parse().map_err(raise)?))),
+"requires_grad" => common.requires_grad = value.extract()?,
                 name => named.push((name.into(), Value::from_python(&value)?)),
             }
         }

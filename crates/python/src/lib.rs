@@ -6,6 +6,7 @@
 mod argument;
 mod autograd;
 mod binding;
+mod dlpack;
 mod func;
 mod function;
 mod generator;
@@ -30,14 +31,30 @@ fn _namespace<'py>(py: Python<'py>, name: &str) -> PyResult<Bound<'py, PyDict>> 
     Ok(functions)
 }
 
+/// Every binding's home, name, parameters and result type, from which the type stubs are written.
+#[pyfunction]
+fn _signatures() -> Vec<(&'static str, String, Vec<String>, String)> {
+    let homes =
+        [Home::Top, Home::Method, Home::InPlace, Home::Reshaping, Home::Property].into_iter().chain(Home::SUBMODULES);
+    let mut signatures = Vec::new();
+    for function in homes.flat_map(function::functions) {
+        let home = if function.home == Home::Property { "property" } else { function.home.name() };
+        signatures
+            .extend(function.overloads.iter().map(|one| (home, function.name(), one.signature(), (one.returns)())));
+    }
+    signatures
+}
+
 #[pymodule]
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<tensor::PyTensor>()?;
     module.add_class::<generator::PyGenerator>()?;
     kinds::register(module)?;
     autograd::register(module)?;
-func::register(module)?;
+    func::register(module)?;
     module.setattr("_namespace", wrap_pyfunction!(_namespace, module)?)?;
+    module.add_function(wrap_pyfunction!(dlpack::from_dlpack, module)?)?;
+    module.setattr("_signatures", wrap_pyfunction!(_signatures, module)?)?;
     module.setattr("_from_bytes", wrap_pyfunction!(tensor::_from_bytes, module)?)?;
     function::functions(Home::Top).try_for_each(|function| module.add(function.name(), function))?;
 

@@ -1,5 +1,6 @@
 //! The `Tensor` class: its state, and the methods that need the interpreter. The others come from the tables.
 
+use dlpark::python::ExportRequest;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
@@ -130,6 +131,28 @@ impl PyTensor {
             return Err(pyo3::exceptions::PyValueError::new_err("a tensor becomes an array by a copy"));
         }
         this.py().import("numpy")?.call_method1("asarray", (Self::numpy(this)?, dtype))
+    }
+
+    #[pyo3(signature = (*, stream = None, max_version = None, dl_device = None, copy = None))]
+    fn __dlpack__<'py>(
+        &self,
+        py: Python<'py>,
+        stream: Option<Bound<'py, PyAny>>,
+        max_version: Option<(u32, u32)>,
+        dl_device: Option<(u32, i32)>,
+        copy: Option<bool>,
+    ) -> PyResult<Py<PyAny>> {
+        let tensor = autograd::compute(py, || if copy == Some(true) { self.tensor()?.copy() } else { self.tensor() })?;
+        crate::dlpack::export(py, tensor, ExportRequest::parse(stream.as_ref(), max_version, dl_device, None)?)
+    }
+
+    /// DLPack's code for the CPU, the only device that is exported from.
+    fn __dlpack_device__(&self) -> (u32, i32) {
+        (1, 0)
+    }
+
+    fn to_torch<'py>(this: Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        this.py().import("torch")?.call_method1("from_dlpack", (this,))
     }
 
     /// Makes NumPy's scalars leave `scalar * tensor` to the tensor.
