@@ -58,10 +58,9 @@ class Side:
         return f"{min(times):.4g} (+{max(times) / min(times) - 1:.0%})" if times else ""
 
 
-def build(device: str) -> str:
+def build() -> str:
     """The path of our benchmark, freshly built."""
     command = ["cargo", "build", "--release", "-p", "tapegrad-bench", "--message-format=json-render-diagnostics"]
-    command += [] if device == "cpu" else ["--features=cuda"]
     lines = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()
     return next(str(path) for line in reversed(lines) if (path := json.loads(line).get("executable")))
 
@@ -102,7 +101,7 @@ def main() -> None:
     if args.threads:
         env |= dict.fromkeys(["TAPEGRAD_THREADS", "OMP_NUM_THREADS"], str(args.threads))
     torch = [sys.executable, str(args.script), "--device", args.device]
-    ours = Side("tapegrad", [args.binary or build(args.device), "--device", args.device], env)
+    ours = Side("tapegrad", [args.binary or build(), "--device", args.device], env)
     default = Side("PyTorch", torch, env, KEEP_MEMORY)
     channels_last = Side("channels-last", [*torch, "--channels-last"], env, KEEP_MEMORY)
     compiled = [Side("`torch.compile`", [*torch, "--compile"], env, KEEP_MEMORY)] if args.compile else []
