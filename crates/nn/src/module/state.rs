@@ -29,7 +29,7 @@ pub struct LoadReport {
 /// One parameter or buffer.
 pub(super) struct Slot {
     id: usize,
- holder: Holder,
+    holder: Holder,
     /// Its keys in a state dict: several if it is tied, and none if it is unsaved.
     keys: Vec<String>,
 }
@@ -124,7 +124,8 @@ pub(super) fn load(slots: Vec<Slot>, state: &Tree, options: LoadOptions) -> Resu
 /// The id of the parameter or buffer that each tensor of `state` stands in for.
 #[track_caller]
 pub(super) fn substitutes(slots: Vec<Slot>, state: &Tree) -> Result<Vec<(usize, Tensor)>> {
-    let by_key: HashMap<&str, &Slot> = slots.iter().flat_map(|slot| slot.keys.iter().map(move |key| (&**key, slot))).collect();
+    let by_key: HashMap<&str, &Slot> =
+        slots.iter().flat_map(|slot| slot.keys.iter().map(move |key| (&**key, slot))).collect();
     let mut substitutes = Vec::new();
     for (key, value) in state.iter() {
         let Some(slot) = by_key.get(key) else { bail!(Index, "functional_call", "the module has no tensor {key:?}") };
