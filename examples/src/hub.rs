@@ -41,6 +41,7 @@ fn download(url: &str, path: &Path) -> Result<()> {
     use ureq::tls::{RootCerts, TlsConfig};
 
     // This fails only if an earlier download has done it.
+    #[allow(deprecated, reason = "public files need no post-quantum key exchange, which is all that `ring` lacks")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build();
     let response = ureq::get(url).config().tls_config(tls).build().call();
