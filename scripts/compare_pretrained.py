@@ -26,6 +26,8 @@ GPT, RESNET = "distilbert/distilgpt2", "timm/resnet18.a1_in1k"
 TOLERANCE = 1e-3
 STEPS = 5
 RANK = 8
+# At 1e-3 the steps amplify rounding: PyTorch's own fifth loss then differs by 0.3 between f32 and f64.
+RESNET_LR = 1e-5
 TEXT = """The ferry left at six, before the baker had opened, and so we crossed the sound with nothing to eat.
 A woman in a yellow coat counted the gulls aloud. Her son, who could not yet count, corrected her twice.
 Halfway over, the engine stopped, and for a minute we heard the bell on the island, which nobody rings by hand any more.
@@ -53,6 +55,7 @@ def train(optimizer: torch.optim.Optimizer, losses: Iterable[torch.Tensor]) -> t
 
 def run_gpt(folder: Path) -> tuple[Tensors, Tensors]:
     """Returns the inputs and the results of fine-tuning with LoRA."""
+    torch.manual_seed(0)
     tokens = torch.tensor(AutoTokenizer.from_pretrained(GPT)(TEXT).input_ids)[: STEPS * 24].view(STEPS, 2, 12)
     model = GPT2LMHeadModel.from_pretrained(folder).eval().requires_grad_(False)
     logits = model(tokens[0]).logits
@@ -70,16 +73,18 @@ def run_gpt(folder: Path) -> tuple[Tensors, Tensors]:
 
 def run_resnet(folder: Path) -> tuple[Tensors, Tensors]:
     """Returns the inputs and the results of fine-tuning every parameter, with batch statistics."""
-    images = functional.interpolate(torch.randn(STEPS * 4, 3, 28, 28), size=224, mode="bicubic").unflatten(0, (-1, 4))
+    torch.manual_seed(0)
+    images = functional.interpolate(torch.randn(STEPS * 4, 3, 28, 28), size=96, mode="bicubic").unflatten(0, (-1, 4))
     labels = torch.randint(1000, (STEPS, 4))
     model = timm.create_model("resnet18").eval()
     model.load_state_dict(load_file(folder / "model.safetensors"))
     with torch.no_grad():
         logits = model(images[0])
 
-    optimizer = torch.optim.SGD(model.train().parameters(), 1e-3, momentum=0.9)
+    optimizer = torch.optim.SGD(model.train().parameters(), RESNET_LR, momentum=0.9)
     losses = train(optimizer, (functional.cross_entropy(model(x), y) for x, y in zip(images, labels, strict=True)))
-    return {"images": images, "labels": labels}, {"resnet.logits": logits, "resnet.losses": losses}
+    inputs = {"images": images, "labels": labels, "resnet_lr": torch.tensor(RESNET_LR, dtype=torch.float64)}
+    return inputs, {"resnet.logits": logits, "resnet.losses": losses}
 
 
 def main() -> int:
@@ -88,7 +93,6 @@ def main() -> int:
     parser.add_argument("--device", default="cpu", help="where tapegrad runs; PyTorch stays on the CPU")
     arguments = parser.parse_args()
 
-    torch.manual_seed(0)
     gpt, resnet = folder_of(GPT), folder_of(RESNET)
     (gpt_inputs, gpt_results), (resnet_inputs, resnet_results) = run_gpt(gpt), run_resnet(resnet)
     with tempfile.TemporaryDirectory() as scratch:

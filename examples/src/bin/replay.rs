@@ -19,7 +19,7 @@ struct Arguments {
     gpt: String,
     /// The folder of a ResNet-18
     resnet: String,
-    /// Holds `tokens`, `images` and `labels`, each a stack of batches, and the first weights of `adapters`
+    /// Holds `tokens`, `images` and `labels`, each a stack of batches, the first weights of `adapters`, and `resnet_lr`
     inputs: PathBuf,
     /// The file to write
     results: PathBuf,
@@ -47,11 +47,11 @@ fn main() -> Result<()> {
     let losses = train(optimizer, tokens.size(0)?, |step| gpt.loss(&tokens.select(0, step)?))?;
     let gpt = tree! { logits: logits, cached_logits: cached, losses: losses };
 
-    let resnet = resnet::ResNet::pretrained(&resnet)?.to(&device)?;
+    let resnet = resnet::ResNet::pretrained(&resnet)?.to(images)?;
     resnet.eval();
     let logits = no_grad(|| resnet.forward(&images.select(0, 0)?))?;
     resnet.train();
-    let optimizer = optim::SGD::new_with(resnet.parameters(), 1e-3, |o| o.momentum(0.9))?;
+    let optimizer = optim::SGD::new_with(resnet.parameters(), inputs.leaf("resnet_lr")?.item()?, |o| o.momentum(0.9))?;
     let loss = |step| resnet.forward(&images.select(0, step)?)?.cross_entropy(labels.select(0, step)?);
     let losses = train(optimizer, images.size(0)?, loss)?;
 
