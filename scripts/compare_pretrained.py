@@ -98,7 +98,8 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         inputs, results = Path(scratch, "inputs"), Path(scratch, "results")
         save_file(gpt_inputs | resnet_inputs, inputs)
-        subprocess.run([arguments.replay, gpt, resnet, inputs, results, "--device", arguments.device], check=True)
+        command = [arguments.replay.resolve(), gpt, resnet, inputs, results, "--device", arguments.device]
+        subprocess.run(command, check=True)
         ours = load_file(results)
 
     all_agree = True
