@@ -30,7 +30,8 @@ fn per_sample() -> Result<()> {
         nn::Flatten::new(),
         nn::Linear::new(1568, 10)?,
     ];
-    let (params, batch) = (net.parameter_tree()?, (Tensor::randn([64, 1, 1, 28, 28])?, Tensor::randint(0, 10, [64, 1])?));
+    let (params, batch) =
+        (net.parameter_tree()?, (Tensor::randn([64, 1, 1, 28, 28])?, Tensor::randint(0, 10, [64, 1])?));
     let loss = |x: &Tensor, label: &Tensor| net.forward(x)?.cross_entropy(label);
     let mapped = || vmap(|(x, label)| grad(|params| net.functional_call(params, |_| loss(x, label)), &params), &batch);
 

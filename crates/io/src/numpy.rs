@@ -64,6 +64,7 @@ fn write_npz(path: &Path, tree: &Tree) -> Result<()> {
 pub(crate) fn read_npz(archive: &mut Archive) -> Result<Named> {
     let names = archive.names.clone();
     let read_one = |entry: String| match entry.strip_suffix(".npy") {
+        #[allow(clippy::redundant_closure, reason = "the function alone is not general over the lifetime")]
         Some(name) => Ok((name.into(), archive.read(&entry, |input| read_npy(input))?)),
         None => bail!(Format, "", "it is a zip archive, but neither PyTorch's nor NumPy's: it holds {entry:?}"),
     };

@@ -100,8 +100,10 @@ impl Function {
                 "out" if value.is_none() => {}
                 "out" => common.out = Some(Value::from_python(&value)?),
                 // Parsed here, so that the error can say what the machine lacks.
-"device" if let Ok(name) = value.extract::<String>() => named.push(("device".into(), Value::Device(name.parse().map_err(raise)?))),
-"requires_grad" => common.requires_grad = value.extract()?,
+                "device" if let Ok(name) = value.extract::<String>() => {
+                    named.push(("device".into(), Value::Device(name.parse().map_err(raise)?)))
+                }
+                "requires_grad" => common.requires_grad = value.extract()?,
                 name => named.push((name.into(), Value::from_python(&value)?)),
             }
         }

@@ -1,6 +1,6 @@
 //! The native module of the `tapegrad` Python package.
 //!
-//! Ops are lines of the tables in [`ops`]. A call converts its arguments to plain [`Value`](value::Value)s, picks
+//! Ops are lines of the tables in `ops`. A call converts its arguments to plain `Value`s, picks
 //! the first line whose signature they fit, and runs it with the interpreter's lock released.
 
 mod argument;

@@ -64,9 +64,11 @@ macro_rules! conversions {
 
 conversions! {
     bool => |value| Self::Bool(value);
-    u8, u16, u32, i8, i16, i32, i64 => |value| Self::Int(value.into());
+    u8, u16, u32, i8, i16, i32 => |value| Self::Int(value.into());
+    i64 => |value| Self::Int(value);
     usize, isize => |value| Self::Int(value.try_into().unwrap_or(i64::MAX));
-    f16, bf16, f32, f64 => |value| Self::Float(value.into());
+    f16, bf16, f32 => |value| Self::Float(value.into());
+    f64 => |value| Self::Float(value);
     Complex<f32> => |value| Self::Complex(Complex::new(value.re.into(), value.im.into()));
     Complex<f64> => |value| Self::Complex(value);
 }

@@ -185,8 +185,8 @@ fn balance<T: Scalar>(a: &mut [T], n: usize) -> Vec<f64> {
             let factor = (0.5 * (row / column).log2()).round().exp2();
             if (weights[i] * factor).is_normal() && column * factor + row / factor < 0.95 * (column + row) {
                 for k in 0..n {
-                    a[i * n + k] = a[i * n + k] * real::<T>(factor);
-                    a[k * n + i] = a[k * n + i] * real::<T>(1.0 / factor);
+                    a[i * n + k] *= real::<T>(factor);
+                    a[k * n + i] *= real::<T>(1.0 / factor);
                 }
                 (weights[i], settled) = (weights[i] * factor, false);
             }
@@ -206,7 +206,7 @@ fn normalize<T: Scalar>(a: &mut [T]) -> Result<f64> {
     }
     let largest = a.iter().map(|x| x.re().abs().max(x.im().abs())).fold(f64::MIN_POSITIVE, f64::max);
     let scale = f64::from_bits(largest.to_bits() & EXPONENT_BITS);
-    a.iter_mut().for_each(|x| *x = *x * real::<T>(1.0 / scale));
+    a.iter_mut().for_each(|x| *x *= real::<T>(1.0 / scale));
     Ok(scale)
 }
 

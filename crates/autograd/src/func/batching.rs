@@ -54,7 +54,6 @@ impl Batch<'_> {
             | Recurrence { dim, .. }
             | ArgExtreme { dim, .. }
             | Argsort { dim, .. }
-            
             | Scatter { dim, .. }
             | UnfoldBackward { dim, .. }
             | Softmax { dim, .. }

@@ -26,6 +26,7 @@ pub(crate) struct Rule<'a> {
     pub(super) plan: Plan,
 }
 
+#[allow(clippy::large_enum_variant, reason = "nearly every plan is the large one, and lives on the stack")]
 pub(super) enum Plan {
     Record(SmallVec<[Part; 2]>),
     Constant,

@@ -128,6 +128,14 @@ fn a_checkpoint_composes_with_higher_derivatives_and_transforms() -> Result<()> 
 }
 
 #[test]
+fn scaling_an_embeddings_gradient_leaves_its_tangent_alone() -> Result<()> {
+    let (ids, table) = (Tensor::new([0i64, 0])?, Tensor::ones([1, 1])?);
+    let look_up = |table: &Tensor| ids.embedding_with(table, |o| o.scale_grad_by_freq(true))?.sum(..);
+    assert_eq!((grad(look_up, &table)?.item::<f32>()?, jvp(look_up, &table, &table)?.1.item::<f32>()?), (1.0, 2.0));
+    Ok(())
+}
+
+#[test]
 fn a_hook_changes_the_gradient_that_passes_it() -> Result<()> {
     let x = Tensor::new([1.0, 5.0])?.requires_grad()?;
     let loss = x.hook(|g| g.clamp(-3, 3))?.square()?.sum(..)?;

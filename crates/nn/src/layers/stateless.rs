@@ -78,7 +78,7 @@ macro_rules! layers {
         impl $name {
             /// [`new`](Self::new) with options.
             pub fn new_with($($argument: argument!(given $kind),)* options: impl FnOnce($options) -> $options) -> Self {
-                Self { options: options(Default::default()), ..Self::new($($argument),*) }
+                Self { $($argument: argument!(store $kind $argument),)* options: options(Default::default()) }
             }
         }
     };

@@ -25,7 +25,8 @@ fn gradients(table: &Param, last: i64, sparse: bool) -> Result<Gradients> {
 
 #[test]
 fn sparse_gradients_give_the_dense_steps() -> Result<()> {
-    let builders: [fn(&Param) -> Result<Box<dyn Optimizer>>; 4] = [
+    type Builder = fn(&Param) -> Result<Box<dyn Optimizer>>;
+    let builders: [Builder; 4] = [
         |table| Ok(Box::new(SGD::new([table], 0.1)?)),
         |table| Ok(Box::new(SGD::new_with([table], 0.1, |o| o.momentum(0.9))?)),
         |table| Ok(Box::new(Adagrad::new([table], 0.1)?)),

@@ -138,12 +138,13 @@ fn samples_have_their_distributions_means() -> Result<()> {
 #[test]
 fn initialisers_give_their_spreads() -> Result<()> {
     manual_seed(0);
-    let std_after = |fill: fn(&mut Tensor) -> Result<()>| {
+    type Fill = fn(&mut Tensor) -> Result<()>;
+    let std_after = |fill: Fill| {
         let mut weight = Tensor::zeros([30, 20, 4])?;
         fill(&mut weight)?;
         weight.std(..)?.item::<f64>()
     };
-    let schemes: [(fn(&mut Tensor) -> _, f64); 5] = [
+    let schemes: [(Fill, f64); 5] = [
         (nn::init::xavier_uniform_, 0.1),
         (nn::init::xavier_normal_, 0.1),
         (nn::init::kaiming_uniform_, (2.0 / 80.0f64).sqrt()),

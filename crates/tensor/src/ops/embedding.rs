@@ -1,10 +1,12 @@
 //! Looking up the rows of a table by id.
 
+use std::sync::Arc;
+
 use tapegrad_cpu::Sizes;
 
 use super::gather::{counting, positions, require_in_range};
 use crate::index::resolve_position;
-use crate::seam::{OptionalTensor, Primitive, apply};
+use crate::seam::{Custom, OptionalTensor, Outputs, Primitive, apply};
 use crate::{AsTensor, Combine, Int, Result, Tensor, bail, ensure, options};
 
 options! {
@@ -118,9 +120,8 @@ fn look_up(op: &'static str, ids: &Tensor, weight: &Tensor, options: EmbeddingOp
     let index = super::gather::spread(&ids, 0, weight.shape())?;
     let mut rows = apply(op, Primitive::Gather { dim: 0, sparse: options.sparse }, [weight.clone(), index])?;
     if options.scale_grad_by_freq {
-        let (groups, value) = (ids.unique()?, rows.detach());
-        // The second term is zero, and carries the whole gradient.
-        rows = value.add(rows.sub(&value)?.div(groups.counts.take(groups.inverse)?)?)?;
+        let groups = ids.unique()?;
+        rows = apply(op, Primitive::Custom(Arc::new(DividedGradient)), [rows, groups.counts.take(groups.inverse)?])?;
     }
     if let Some(padding) = options.padding_idx {
         rows = ids.eq(resolve_position(op, padding, 0, weight.shape()[0])?)?.where_cond(rows.detach(), rows)?;
@@ -203,5 +204,26 @@ fn assign_bags(ids: &Tensor, places: &Tensor, offsets: Option<Tensor>, has_end: 
         (shape, _) => {
             bail!(Shape, op, "expected a matrix of ids, or a vector with a vector of offsets: {shape:?}")
         }
+    }
+}
+
+/// `[rows, counts] -> [rows]`, whose gradient is divided by the counts. Its tangent is not: that is the true derivative.
+struct DividedGradient;
+
+impl Custom for DividedGradient {
+    fn output_count(&self) -> usize {
+        1
+    }
+
+    fn forward(&self, inputs: &[Tensor]) -> Result<Outputs> {
+        Ok(inputs[..1].into())
+    }
+
+    fn backward(&self, grads: &[Tensor], inputs: &[Tensor], _: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
+        Ok(vec![Some(grads[0].div(&inputs[1])?), None])
+    }
+
+    fn tangents(&self, tangents: &[Tensor], _: &[Tensor], _: &[Tensor]) -> Result<Option<Vec<Tensor>>> {
+        Ok(Some(tangents[..1].into()))
     }
 }

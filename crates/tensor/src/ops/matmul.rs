@@ -90,7 +90,7 @@ fn multiply(op: &'static str, a: &Tensor, b: Tensor) -> Result<Tensor> {
     let (columns, rows) = (x[x.len() - 1], y[y.len().saturating_sub(2)]);
     ensure!(columns == rows, Shape, op, "{problem}: {columns} is not {rows}");
     let batches = [x, y].map(|shape| &shape[..shape.len().saturating_sub(2)]);
-    ensure!(broadcast(batches.into_iter()).is_some(), Shape, op, "{problem}: the batches do not broadcast");
+    ensure!(broadcast(batches).is_some(), Shape, op, "{problem}: the batches do not broadcast");
     check_dtypes(op, a, [&b])?;
 
     let (row, column) = (x.len() == 1, y.len() == 1);
@@ -143,7 +143,7 @@ fn linear(x: &Tensor, weight: Tensor, bias: Option<Tensor>) -> Result<Tensor> {
     };
     let Some(bias) = bias else { return Ok(product) };
     let (own, wanted) = (bias.shape(), product.shape());
-    let fits = broadcast([own, wanted].into_iter()).is_some_and(|shape| *shape == *wanted);
+    let fits = broadcast([own, wanted]).is_some_and(|shape| *shape == *wanted);
     ensure!(fits, Shape, op, "the bias {own:?} does not broadcast to the result's shape, {wanted:?}");
     product.add(bias)
 }

@@ -87,7 +87,7 @@ fn solve(op: &'static str, a: &Tensor, b: &Tensor, triangle: Triangle, [flip_a, 
     ensure!(square[0] == square[1], Shape, op, "{problem}: the matrix is not square");
     let (n, found) = (square[0], last[usize::from(flip_b)]);
     ensure!(n == found, Shape, op, "{problem}: {n} is not {found}");
-    ensure!(broadcast([a_batch, b_batch].into_iter()).is_some(), Shape, op, "{problem}: the batches do not broadcast");
+    ensure!(broadcast([a_batch, b_batch]).is_some(), Shape, op, "{problem}: the batches do not broadcast");
     check_dtypes(op, a, [b])?;
     ensure!(a.dtype().is_inexact(), DType, op, "it is not defined for {}", a.dtype());
 
