@@ -18,7 +18,8 @@ use crate::seam::{Event, observe};
 /// let (result, profile) = profile(|| Tensor::ones([64, 64])?.exp());
 /// assert_eq!(profile.records()[1].op, "exp");
 /// println!("{profile}");
-/// # result.map(drop)
+/// # drop(result?);
+/// # Ok::<(), Error>(())
 /// ```
 pub fn profile<R>(body: impl FnOnce() -> R) -> (R, Profile) {
     let (records, began) = (Rc::new(RefCell::new(Vec::new())), Instant::now());
