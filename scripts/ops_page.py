@@ -30,9 +30,8 @@ ocaml-torch, Paddle and treetensor use for it. A bare name is a method of `Tenso
 # Where the list's name for what provides an op is not simply a method of `Tensor`.
 PROVIDERS = {
     "backward": "`Autograd::backward`",
-    "broadcast_shapes": "`broadcast_shapes`",
+    "broadcast_shapes": "The function ops::broadcast_shapes",
     "clone": "`copy`",
-    "copy_": "`copy_`",
     "device, to": "`device`, `to`",
     "Device::synchronize": "`Device::synchronize`",
     "fill": "`fill_`",
