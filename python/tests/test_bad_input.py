@@ -8,7 +8,6 @@ import random
 import re
 
 import pytest
-
 import tapegrad as tg
 from tapegrad import _native
 
