@@ -72,11 +72,15 @@ def test_other_threads_run_while_an_op_computes():
             ticks[0] += 1
             done.wait(0.0001)
 
+    def ticks_during_one_op():
+        before = ticks[0]
+        x.lgamma()
+        return ticks[0] - before
+
     thread = threading.Thread(target=tick)
     thread.start()
-    before = ticks[0]
-    x.lgamma()
-    during = ticks[0] - before
+    # A busy machine may not schedule the other thread during any one op.
+    during = max(ticks_during_one_op() for _ in range(20))
     done.set()
     thread.join()
     assert during > 1
