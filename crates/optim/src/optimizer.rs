@@ -3,6 +3,7 @@
 use std::borrow::Borrow;
 
 use tapegrad_autograd::{Gradients, Param};
+use tapegrad_tensor::seam::AutocastPause;
 use tapegrad_tensor::{Result, SparseTensor, Tensor, Tree, bail, ensure};
 
 use crate::Schedule;
@@ -158,6 +159,7 @@ impl<F: Formula> FirstOrder<F> {
 
 impl<F: Formula> Optimizer for FirstOrder<F> {
     fn step(&mut self, gradients: &Gradients) -> Result<()> {
+        let _pause = AutocastPause::start();
         // Everything is checked before anything changes.
         let mut grads = Vec::new();
         for group in &self.groups {

@@ -40,7 +40,7 @@ pub use tapegrad_tensor::ops::{QFormat, QTensor, SparseTensor};
 pub use tapegrad_tensor::{
     AsTensor, AsTree, Branch, Complex, DType, Data, Device, Dim, Dims, Element, Ellipsis, Error, ErrorKind, Generator,
     Index, Int, Ints, Join, Keep, NewAxis, PrintOptions, Profile, Record, Result, Scalar, Setting, Shape, Tensor, Tree,
-    ZipOptions, bf16, f16, manual_seed, ops, profile, rand_core, s, set_printoptions, tree,
+    ZipOptions, autocast, autocast_dtype, bf16, f16, manual_seed, ops, profile, rand_core, s, set_printoptions, tree,
 };
 pub use tapegrad_train::{Checkpoint, State, data};
 #[doc(inline)]
@@ -54,7 +54,7 @@ pub mod prelude {
     pub use crate::optim::Optimizer;
     pub use crate::{
         Apply, Autograd, Buffer, DType, Device, Forward, Generator, Gradients, Keep, Module, Param, Result, Tensor,
-        Tree, TreeAutograd, manual_seed, nn, no_grad, ops, optim, s, tree,
+        Tree, TreeAutograd, autocast, manual_seed, nn, no_grad, ops, optim, s, tree,
     };
 }
 

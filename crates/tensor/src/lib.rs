@@ -1,6 +1,7 @@
 //! The tensor and the op set of tapegrad. Depend on `tapegrad`, which re-exports all that is meant for users.
 
 mod args;
+mod autocast;
 mod backend;
 mod data;
 mod device;
@@ -23,6 +24,7 @@ pub use rand_core;
 pub use tapegrad_cpu::DType;
 
 pub use args::{AsTensor, Dim, Dims, Int, Ints, Keep, Setting, Shape};
+pub use autocast::{autocast, autocast_dtype};
 pub use data::{Data, Element};
 pub use device::Device;
 pub use error::{Error, ErrorKind, Result};

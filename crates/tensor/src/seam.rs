@@ -14,11 +14,12 @@ pub use tapegrad_cpu as kernels;
 use tapegrad_cpu::{Array, Layout};
 
 pub use crate::args::{Axes, IntList, OptionalTensor, Sealed};
+pub use crate::autocast::AutocastPause;
 pub use crate::backend::adam::adam;
 pub use crate::ops::promotion::{elementwise, result_type};
 pub use crate::primitive::*;
 use crate::tensor::Storage;
-use crate::{DType, Device, Result, Tensor, backend, bail};
+use crate::{DType, Device, Result, Tensor, autocast, backend, bail};
 
 /// The results of a primitive.
 pub type Outputs = SmallVec<[Tensor; 3]>;
@@ -62,6 +63,8 @@ impl<'a> Call<'a> {
     /// The inputs are given up: on success, one that nothing else shares may have been overwritten. On failure
     /// they are as they were.
     pub fn run(&self, inputs: &mut [Tensor]) -> Result<Outputs> {
+        // The dtypes are settled by now, so the ops that traces and custom ops are written in must keep them.
+        let _pause = AutocastPause::start();
         match inputs.iter().filter_map(|input| input.trace.as_ref()).max_by_key(|trace| trace.level()) {
             Some(trace) => Arc::clone(trace).handle(self, inputs),
             None if matches!(self.primitive, Primitive::Create { source: Source::Random(..), .. })
@@ -70,15 +73,18 @@ impl<'a> Call<'a> {
                 let _restore = Finally::new(|| DRAW_TRACES.with_borrow_mut(|traces| traces.push(Arc::clone(&trace))));
                 trace.handle(self, inputs)
             }
-            None => match OBSERVER.with_borrow(Clone::clone) {
-                Some(observer) => self.run_observed(inputs, &*observer),
-                None => backend::run(self.primitive, inputs),
-            },
+            None if let Primitive::Cast(dtype) = *self.primitive
+                && self.name == autocast::CAST =>
+            {
+                autocast::cast_once(inputs, dtype, |inputs| self.run_on_device(inputs))
+            }
+            None => self.run_on_device(inputs),
         }
         .map_err(|error| error.blame(self.name, self.caller))
     }
 
-    fn run_observed(&self, inputs: &mut [Tensor], observer: &dyn Fn(&Event<'_>)) -> Result<Outputs> {
+    fn run_on_device(&self, inputs: &mut [Tensor]) -> Result<Outputs> {
+        let Some(observer) = OBSERVER.with_borrow(Clone::clone) else { return backend::run(self.primitive, inputs) };
         let start = Instant::now();
         let outputs = backend::run(self.primitive, inputs)?;
         observer(&Event { call: *self, inputs, outputs: &outputs, start });

@@ -1,5 +1,6 @@
 //! The op table, and tests of the tape's own behaviour.
 
+mod autocast;
 mod checks;
 mod harness;
 mod indexing;

@@ -59,6 +59,20 @@ fn training_matches_the_cpu_without_waiting_or_leaking() -> Result<()> {
 }
 
 #[test]
+fn autocast_follows_pytorchs_lists_for_cuda() -> Result<()> {
+    let device = Device::from(contexts()[0]);
+    let x = Tensor::ones([2, 4])?.to(&device)?;
+    let dtypes = autocast(DType::F16, || {
+        let y = x.linear(&x)?;
+        Ok([y.relu()?, y.exp()?, y.pow(3)?, y.sum(0)?, y.softmax(1)?, y.layer_norm(2)?].map(|result| result.dtype()))
+    })?;
+    assert_eq!(dtypes, [DType::F16, DType::F32, DType::F32, DType::F32, DType::F32, DType::F32]);
+    let (losses, expected) = (autocast(DType::F16, || train(&device))?.to(Device::cpu())?, train(&Device::cpu())?);
+    assert!(losses.allclose_with(&expected, |o| o.atol(2e-2))?, "{losses} is not {expected}");
+    Ok(())
+}
+
+#[test]
 fn only_single_values_cross_between_devices_unasked() -> Result<()> {
     let device = Device::from(contexts()[0]);
     let (host, scale) = (Tensor::new([1.0f32, 2.0])?.requires_grad()?, Tensor::new(3.0f32)?.requires_grad()?);

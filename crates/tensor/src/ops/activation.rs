@@ -4,6 +4,7 @@ use tapegrad_cpu::elementwise::Op;
 
 use super::in_place::in_place;
 use super::promotion::{elementwise, inexact};
+use crate::autocast::Scope;
 use crate::{AsTensor, Dim, Generator, Result, Tensor, ensure, options};
 
 /// How [`Tensor::gelu_with`] computes the normal distribution function.
@@ -148,6 +149,9 @@ impl Tensor {
     /// [`leaky_relu`](Self::leaky_relu) with learned slopes: one, or one for each channel of dimension 1.
     #[track_caller]
     pub fn prelu(&self, weight: impl AsTensor) -> Result<Tensor> {
+        if let Some(scope) = Scope::enter("prelu", [self]) {
+            return scope.cast(self)?.prelu(scope.cast(&weight.to_tensor()?)?);
+        }
         let (weight, shape) = (weight.to_tensor()?, self.floating("prelu")?.shape());
         let (count, channels) = (weight.numel(), shape.get(1).copied().unwrap_or(1));
         let fits = weight.dim() <= 1 && (count == 1 || count == channels);
@@ -193,6 +197,9 @@ impl Tensor {
     /// [`softplus`](Self::softplus) with another sharpness or threshold.
     #[track_caller]
     pub fn softplus_with(&self, options: impl FnOnce(SoftplusOptions) -> SoftplusOptions) -> Result<Tensor> {
+        if let Some(scope) = Scope::enter("softplus", [self]) {
+            return scope.cast(self)?.softplus_with(options);
+        }
         let SoftplusOptions { beta, threshold } = options(Default::default());
         let x = self.floating("softplus")?.widened()?;
         let scaled = x.mul(beta)?;

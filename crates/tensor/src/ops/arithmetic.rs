@@ -212,21 +212,22 @@ impl Tensor {
     #[doc(alias("recip"))]
     #[track_caller]
     pub fn reciprocal(&self) -> Result<Tensor> {
-        1.to_tensor()?.div(self)
+        1.to_tensor()?.div(self.autocast_for("reciprocal")?)
     }
 
     /// `x * x`.
     #[doc(alias("sqr"))]
     #[track_caller]
     pub fn square(&self) -> Result<Tensor> {
-        if self.dtype() == DType::Bool { self.to(DType::I64) } else { self.mul(self) }
+        let x = self.autocast_for("pow")?;
+        if x.dtype() == DType::Bool { x.to(DType::I64) } else { x.mul(&x) }
     }
 
     /// `self` to the power `exponent`. Integers stay integers, so for them a negative number as exponent is an error.
     #[doc(alias("powf"))]
     #[track_caller]
     pub fn pow(&self, exponent: impl AsTensor) -> Result<Tensor> {
-        self.power(exponent.to_tensor()?)
+        self.autocast_for("pow")?.power(exponent.to_tensor()?)
     }
 
     #[track_caller]

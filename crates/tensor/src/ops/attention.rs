@@ -4,7 +4,7 @@ use tapegrad_cpu::attention::Attention;
 
 use super::promotion::broadcast_shape;
 use crate::seam::{OptionalTensor, Outputs, Primitive, apply};
-use crate::{AsTensor, DType, Generator, Keep, Result, Tensor, ensure, options};
+use crate::{AsTensor, DType, Generator, Keep, Result, Tensor, autocast, ensure, options};
 
 const OP: &str = "scaled_dot_product_attention";
 
@@ -60,7 +60,9 @@ impl Tensor {
 }
 
 #[track_caller]
-fn attend([q, mut k, mut v]: [Tensor; 3], options: AttentionOptions) -> Result<Tensor> {
+fn attend(mut operands: [Tensor; 3], options: AttentionOptions) -> Result<Tensor> {
+    let _scope = autocast::convert(OP, &mut operands)?;
+    let [q, mut k, mut v] = operands;
     check([&q, &k, &v], &options)?;
     let mut group = 1;
     if options.enable_gqa {

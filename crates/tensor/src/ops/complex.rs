@@ -36,7 +36,7 @@ impl Tensor {
     /// `abs * exp(i * angle)`, from f32 or f64 tensors that broadcast.
     #[track_caller]
     pub fn polar(abs: impl AsTensor, angle: impl AsTensor) -> Result<Tensor> {
-        let (abs, angle) = (abs.to_tensor()?, angle.to_tensor()?);
+        let (abs, angle) = (abs.to_tensor()?.autocast_for("polar")?, angle.to_tensor()?.autocast_for("polar")?);
         Tensor::complex(abs.mul(angle.cos()?)?, abs.mul(angle.sin()?)?)
     }
 

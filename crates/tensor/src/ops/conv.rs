@@ -6,6 +6,7 @@ use tapegrad_cpu::Sizes;
 use tapegrad_cpu::conv::Geometry;
 
 use super::matmul::check_dtypes;
+use crate::autocast::Scope;
 use crate::seam::{Conv, ConvPart, IntList, OptionalTensor, Outputs, Primitive, apply};
 use crate::{AsTensor, DType, Ints, Result, Setting, Tensor, bail, ensure, options};
 
@@ -114,6 +115,10 @@ methods! {
 
 #[track_caller]
 fn forward(op: &'static str, dims: usize, x: &Tensor, weight: &Tensor, options: ConvOptions) -> Result<Tensor> {
+    if let Some(scope) = Scope::enter("conv", [x]) {
+        let bias = scope.cast_option(options.bias.get()?)?;
+        return forward(op, dims, &scope.cast(x)?, &scope.cast(weight)?, options.bias(bias));
+    }
     let operands = Operands::new(op, dims, x, weight, options.bias.get()?, options.groups, ConvPart::Output)?;
     let stride = per_dim(op, "stride", &options.stride, dims, 1)?;
     let dilation = per_dim(op, "dilation", &options.dilation, dims, 1)?;
@@ -149,6 +154,10 @@ fn transposed(
     weight: &Tensor,
     options: ConvTransposeOptions,
 ) -> Result<Tensor> {
+    if let Some(scope) = Scope::enter("conv", [x]) {
+        let bias = scope.cast_option(options.bias.get()?)?;
+        return transposed(op, dims, &scope.cast(x)?, &scope.cast(weight)?, options.bias(bias));
+    }
     let operands = Operands::new(op, dims, x, weight, options.bias.get()?, options.groups, ConvPart::Input)?;
     let stride = per_dim(op, "stride", &options.stride, dims, 1)?;
     let dilation = per_dim(op, "dilation", &options.dilation, dims, 1)?;

@@ -1,6 +1,7 @@
 //! Changes of dtype, device and memory layout.
 
 use crate::args::Sealed;
+use crate::autocast::Scope;
 use crate::seam::{Primitive, apply};
 use crate::{DType, Device, Result, Tensor, ensure};
 
@@ -114,6 +115,9 @@ impl Tensor {
     #[doc(alias("as_complex"))]
     #[track_caller]
     pub fn view_as_complex(&self) -> Result<Tensor> {
+        if let Some(scope) = Scope::enter("view_as_complex", [self]) {
+            return scope.cast(self)?.view_as_complex();
+        }
         let (op, dtype, shape) = ("view_as_complex", self.dtype(), self.shape());
         ensure!(matches!(dtype, DType::F32 | DType::F64), DType, op, "expected f32 or f64, but the tensor is {dtype}");
         ensure!(shape.last() == Some(&2), Shape, op, "the last dimension must have size 2, but the shape is {shape:?}");

@@ -156,7 +156,7 @@ impl Tensor {
     #[track_caller]
     pub fn trace(&self) -> Result<Tensor> {
         ensure!(self.dim() == 2, Shape, "trace", "expected a matrix, but the shape is {:?}", self.shape());
-        self.diagonal()?.sum(..)
+        self.diagonal()?.autocast_for("trace")?.sum(..)
     }
 
     /// One matrix with the given ones along its diagonal, and zeros elsewhere. A vector counts as a row.

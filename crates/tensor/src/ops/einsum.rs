@@ -3,6 +3,7 @@
 use tapegrad_cpu::Sizes;
 
 use super::join::tensor_list;
+use crate::autocast::Scope;
 use crate::seam::{Axes, IntList};
 use crate::{AsTensor, Result, Shape, Tensor, bail, ensure, options};
 
@@ -99,7 +100,17 @@ fn describe(label: usize) -> String {
 
 /// Multiplies the terms and sums over every label that `output` lacks. Dtypes promote.
 #[track_caller]
-fn contract(op: &'static str, given: Vec<Term>, output: &[usize]) -> Result<Tensor> {
+fn contract(op: &'static str, mut given: Vec<Term>, output: &[usize]) -> Result<Tensor> {
+    // As in PyTorch, it is the summed products that are lowered.
+    let is_summed = |label: &usize| !output.contains(label) && given.iter().filter(|term| term.has(*label)).count() > 1;
+    if let Some(scope) = Scope::enter(op, [&given[0].tensor])
+        && given.iter().flat_map(|term| &term.labels).any(is_summed)
+    {
+        for term in &mut given {
+            term.tensor = scope.cast(&term.tensor)?;
+        }
+        return contract(op, given, output);
+    }
     let (mut sizes, mut terms) = ([1; LABELS], Vec::new());
     let mut dtype = given.iter().fold(given[0].tensor.dtype(), |dtype, term| dtype.promote(term.tensor.dtype()));
     // Like any sum, that of one integer tensor is i64.
@@ -239,6 +250,9 @@ impl Tensor {
 
 #[track_caller]
 fn bilinear(x1: &Tensor, x2: &Tensor, weight: &Tensor, bias: Option<Tensor>) -> Result<Tensor> {
+    if let Some(scope) = Scope::enter("bilinear", [x1, x2, weight]) {
+        return bilinear(&scope.cast(x1)?, &scope.cast(x2)?, &scope.cast(weight)?, scope.cast_option(bias)?);
+    }
     let (op, [a, b, w]) = ("bilinear", [x1, x2, weight].map(Tensor::shape));
     let fits = matches!((a, b, w), ([a @ .., i], [b @ .., j], [_, rows, columns]) if (a, i, j) == (b, rows, columns));
     ensure!(fits, Shape, op, "the inputs {a:?} and {b:?} do not fit each other and the weight {w:?}");

@@ -3,6 +3,7 @@
 use tapegrad_cpu::{Sizes, Transform};
 
 use super::promotion::inexact;
+use crate::autocast::Scope;
 use crate::seam::{IntList, Primitive, apply};
 use crate::{DType, Device, Dim, Int, Ints, Result, Tensor, bail, ensure, options};
 
@@ -195,6 +196,9 @@ impl Tensor {
 
     #[track_caller]
     fn fourier(&self, op: &'static str, domain: Domain, inverse: bool, options: FftnOptions) -> Result<Tensor> {
+        if let Some(scope) = Scope::enter("fft", [self]) {
+            return scope.cast(self)?.fourier(op, domain, inverse, options);
+        }
         let dtype = inexact(self.dtype());
         ensure!(dtype.size() >= 4, DType, op, "it is not defined for {dtype}");
         ensure!(domain != Domain::RealToHalf || !self.is_complex(), DType, op, "expected a real tensor, not {dtype}");

@@ -2,6 +2,7 @@
 
 use tapegrad_cpu::Sizes;
 
+use crate::autocast::Scope;
 use crate::{AsTensor, DType, Result, Shape, Tensor, ensure, options};
 
 /// How [`Tensor::grid_sample_with`] reads between pixels.
@@ -97,6 +98,9 @@ impl Tensor {
 impl AffineGridOptions {
     #[track_caller]
     fn grid(self, theta: &Tensor, size: &[usize]) -> Result<Tensor> {
+        if let Some(scope) = Scope::enter("affine_grid", [theta]) {
+            return self.grid(&scope.cast(theta)?, size);
+        }
         let (op, shape, spatial) = ("affine_grid", theta.shape(), size.len().saturating_sub(2));
         let fits = (2..=3).contains(&spatial) && *shape == [size[0], spatial, spatial + 1] && !size.contains(&0);
         ensure!(fits, Shape, op, "maps of shape {shape:?} do not fit an output of shape {size:?}");
@@ -125,6 +129,9 @@ impl GridSampleOptions {
     /// Each neighbour is a row of one table of pixels, whose last row holds the zeros that lie outside.
     #[track_caller]
     fn sample(&self, x: &Tensor, grid: &Tensor) -> Result<Tensor> {
+        if let Some(scope) = Scope::enter("grid_sample", [x, grid]) {
+            return self.sample(&scope.cast(x)?, &scope.cast(grid)?);
+        }
         let (op, shape, points) = ("grid_sample", x.shape(), grid.shape());
         let spatial = shape.len().saturating_sub(2);
         let fits = (2..=3).contains(&spatial) && points.len() == shape.len() && !shape[2..].contains(&0);

@@ -1,7 +1,8 @@
 //! One layer and direction of an LSTM.
 
+use crate::autocast::Scope;
 use crate::seam::{IntList, OptionalTensor, Primitive, apply_many};
-use crate::{AsTensor, DType, Result, Tensor, bail, ensure, options};
+use crate::{AsTensor, DType, Result, Setting, Tensor, bail, ensure, options};
 
 const OP: &str = "lstm_layer";
 
@@ -66,6 +67,14 @@ impl Tensor {
 
 #[track_caller]
 fn layer(x: &Tensor, weight_ih: Tensor, weight_hh: Tensor, options: LstmOptions) -> Result<LstmOutput> {
+    if let Some(scope) = Scope::enter(OP, [x]) {
+        let mut options = options;
+        let LstmOptions { bias_ih, bias_hh, weight_hr, h0, c0, .. } = &mut options;
+        for operand in [bias_ih, bias_hh, weight_hr, h0, c0] {
+            *operand = scope.cast_option(operand.get()?)?.into_setting();
+        }
+        return layer(&scope.cast(x)?, scope.cast(&weight_ih)?, scope.cast(&weight_hh)?, options);
+    }
     x.floating(OP)?;
     let (&[steps @ (1..), batch, features], &[rows @ (4..), state]) = (x.shape(), weight_hh.shape()) else {
         let (x, weight) = (x.shape(), weight_hh.shape());

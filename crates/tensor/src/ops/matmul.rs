@@ -3,6 +3,7 @@
 use tapegrad_cpu::Sizes;
 use tapegrad_cpu::elementwise::broadcast;
 
+use crate::autocast::Scope;
 use crate::seam::{OptionalTensor, Primitive, apply};
 use crate::{AsTensor, DType, Result, Tensor, ensure, options};
 
@@ -84,6 +85,9 @@ fn multiply_ranks(op: &'static str, a: &Tensor, b: Tensor, ranks @ [left, right]
 
 #[track_caller]
 fn multiply(op: &'static str, a: &Tensor, b: Tensor) -> Result<Tensor> {
+    if let Some(scope) = Scope::enter(op, [a, &b]) {
+        return multiply(op, &scope.cast(a)?, scope.cast(&b)?);
+    }
     let (x, y) = (a.shape(), b.shape());
     let problem = format_args!("cannot multiply {x:?} by {y:?}");
     ensure!(!x.is_empty() && !y.is_empty(), Shape, op, "{problem}: each needs a dimension");
@@ -126,6 +130,9 @@ pub(super) fn check_dtypes<'a>(
 
 #[track_caller]
 fn linear(x: &Tensor, weight: Tensor, bias: Option<Tensor>) -> Result<Tensor> {
+    if let Some(scope) = Scope::enter("linear", [x]) {
+        return linear(&scope.cast(x)?, scope.cast(&weight)?, scope.cast_option(bias)?);
+    }
     let (op, input, shape) = ("linear", x.shape(), weight.shape());
     let problem = format_args!("cannot apply the weight {shape:?} to {input:?}");
     ensure!(!input.is_empty(), Shape, op, "{problem}: the input needs a dimension");

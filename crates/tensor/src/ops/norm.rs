@@ -2,6 +2,7 @@
 
 use tapegrad_cpu::norm::{Norm, Over};
 
+use crate::autocast::Scope;
 use crate::seam::{OptionalTensor, Outputs, Primitive, apply_many};
 use crate::{DType, Int, Keep, Result, Shape, Tensor, bail, ensure, options};
 
@@ -209,6 +210,9 @@ impl Tensor {
         centred: bool,
         options: NormOptions,
     ) -> Result<Tensor> {
+        if let Some(scope) = Scope::enter(op, [self]) {
+            return scope.cast(self)?.norm_trailing(op, trailing, centred, options);
+        }
         let shape = self.shape();
         let fits = !trailing.is_empty() && shape.ends_with(trailing);
         ensure!(fits, Shape, op, "the normalised shape {trailing:?} must be the last sizes of the input {shape:?}");
@@ -221,6 +225,9 @@ impl Tensor {
 
     #[track_caller]
     fn norm_groups(&self, groups: i64, options: NormOptions) -> Result<Tensor> {
+        if let Some(scope) = Scope::enter("group_norm", [self]) {
+            return scope.cast(self)?.norm_groups(groups, options);
+        }
         let op = "group_norm";
         let x = self.by_channel(op)?;
         let channels = x.shape()[1];

@@ -3,7 +3,7 @@
 use tapegrad_cpu::Sizes;
 
 use super::in_place::in_place;
-use crate::{AsTensor, DType, Dim, Result, Scalar, Shape, Tensor, bail, ensure, options};
+use crate::{AsTensor, DType, Dim, Result, Scalar, Shape, Tensor, autocast, bail, ensure, options};
 
 options! {
     /// The factors in `beta * self + alpha * product`. For integer tensors they are truncated.
@@ -65,9 +65,11 @@ macro_rules! added_products {
                 $b: impl AsTensor,
                 options: impl FnOnce(AddProductOptions) -> AddProductOptions,
             ) -> Result<Tensor> {
-                let ($a, $b) = (&$a.to_tensor()?, &$b.to_tensor()?);
+                let mut operands = [self.clone(), $a.to_tensor()?, $b.to_tensor()?];
+                let _scope = autocast::convert(stringify!($name), &mut operands)?;
+                let [x, $a, $b] = &operands;
                 check_ranks(stringify!($name), [$a, $b], [$a_rank, $b_rank])?;
-                options(Default::default()).add(stringify!($name), self, $product?)
+                options(Default::default()).add(stringify!($name), x, $product?)
             }
         )*}
 

@@ -4,7 +4,7 @@ use tapegrad_cpu::elementwise::{Op, Rule, broadcast};
 use tapegrad_cpu::{Layout, Sizes};
 
 use crate::seam::{Primitive, apply, apply_in_place};
-use crate::{DType, Result, Tensor, bail, ensure};
+use crate::{DType, Result, Tensor, autocast, bail, ensure};
 
 /// The dtype of a result computed from `operands`, as in `torch.result_type`: a zero-dim tensor counts only if it
 /// is a higher kind of number than the others, and a scalar argument only if it is higher than those.
@@ -68,6 +68,7 @@ pub fn elementwise<const N: usize>(op: Op, mut operands: [Tensor; N]) -> Result<
 
 #[track_caller]
 fn map(op: Op, operands: &mut [Tensor]) -> Result<Tensor> {
+    let _scope = autocast::convert(op.name(), operands)?;
     let (dtype, _) = check(op, operands)?;
     convert(op, dtype, operands)?;
     let numbers = operands.iter().all(Tensor::is_number);

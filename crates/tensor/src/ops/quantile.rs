@@ -2,6 +2,7 @@
 
 use super::reduce::require_candidates;
 use super::sort::ranked;
+use crate::autocast::Scope;
 use crate::seam::Axes;
 use crate::{Along, AsTensor, DType, Dims, Keep, Result, Selected, Tensor, bail, ensure, options};
 
@@ -137,6 +138,9 @@ fn quantiles(
     skip_nan: bool,
     method: QuantileMethod,
 ) -> Result<Tensor> {
+    if let Some(scope) = Scope::enter("quantile", [x]) {
+        return quantiles(op, &scope.cast(x)?, &scope.cast(q)?, axes, skip_nan, method);
+    }
     ensure!(x.is_floating_point(), DType, op, "expected a floating-point tensor, but it is {}", x.dtype());
     ensure!(q.dim() <= 1, Shape, op, "q must be a number or a vector, but its shape is {:?}", q.shape());
     require_candidates(op, x, axes)?;

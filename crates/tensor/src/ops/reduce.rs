@@ -4,6 +4,7 @@ use tapegrad_cpu::Sizes;
 use tapegrad_cpu::reduce::Op;
 
 use super::promotion::inexact;
+use crate::autocast::Scope;
 use crate::seam::{Axes, Primitive, apply};
 use crate::{DType, Dims, Result, Shape, Tensor, ensure, options};
 
@@ -41,7 +42,7 @@ impl Tensor {
     /// [`sum`](Self::sum) in a given dtype.
     #[track_caller]
     pub fn sum_with(&self, dims: impl Dims, options: impl FnOnce(SumOptions) -> SumOptions) -> Result<Tensor> {
-        options(Default::default()).convert(self)?.reduce("sum", Op::Sum, dims.to_axes("sum", self.dim())?)
+        options(Default::default()).convert("sum", self)?.reduce("sum", Op::Sum, dims.to_axes("sum", self.dim())?)
     }
 
     /// Sums away what broadcasting from `shape` would have added: the adjoint of [`expand`](Self::expand).
@@ -68,7 +69,7 @@ impl Tensor {
     /// [`prod`](Self::prod) in a given dtype.
     #[track_caller]
     pub fn prod_with(&self, dims: impl Dims, options: impl FnOnce(SumOptions) -> SumOptions) -> Result<Tensor> {
-        options(Default::default()).convert(self)?.reduce("prod", Op::Prod, dims.to_axes("prod", self.dim())?)
+        options(Default::default()).convert("prod", self)?.reduce("prod", Op::Prod, dims.to_axes("prod", self.dim())?)
     }
 
     /// The mean over `dims`, which is NaN for no elements. Integers need [`mean_with`](Self::mean_with) and a dtype.
@@ -115,6 +116,9 @@ impl Tensor {
     /// `log(sum(exp(x)))` over `dims`, without overflow.
     #[track_caller]
     pub fn logsumexp(&self, dims: impl Dims) -> Result<Tensor> {
+        if let Some(scope) = Scope::enter("logsumexp", [self]) {
+            return scope.cast(self)?.logsumexp(dims);
+        }
         let (axes, dtype) = (dims.to_axes("logsumexp", self.dim())?, inexact(self.dtype()));
         let x = self.to(dtype)?.widened()?;
         if x.is_empty() {
@@ -197,8 +201,11 @@ impl Axes {
 impl SumOptions {
     /// `x` in the dtype of the result.
     #[track_caller]
-    pub(crate) fn convert(self, x: &Tensor) -> Result<Tensor> {
-        x.to(self.dtype.unwrap_or(if x.dtype().is_inexact() { x.dtype() } else { DType::I64 }))
+    pub(crate) fn convert(self, op: &str, x: &Tensor) -> Result<Tensor> {
+        match self.dtype {
+            None if x.dtype().is_inexact() => x.autocast_for(op),
+            dtype => x.to(dtype.unwrap_or(DType::I64)),
+        }
     }
 }
 

@@ -4,6 +4,7 @@ use tapegrad_cpu::Sizes;
 use tapegrad_cpu::pool::Windows;
 use tapegrad_cpu::resample::{Axis, Curve, Divisor, Filter};
 
+use crate::autocast::Scope;
 use crate::seam::{IntList, Primitive, apply};
 use crate::{DType, Ints, Result, Setting, Shape, Tensor, bail, ensure, options};
 
@@ -170,6 +171,9 @@ impl Resize {
 
     #[track_caller]
     fn forward(&self, x: &Tensor, size: &IntList) -> Result<Tensor> {
+        if let Some(scope) = Scope::enter("upsample", [x]) {
+            return self.forward(&scope.cast(x)?, size);
+        }
         let (op, dtype) = (self.op, x.dtype());
         let (_, axes) = self.plan(x.shape(), size, dtype)?;
         if dtype.is_inexact() || matches!(self.mode, Nearest | NearestExact) {

@@ -53,7 +53,7 @@ impl Tensor {
     /// [`cumsum`](Self::cumsum) in a given dtype.
     #[track_caller]
     pub fn cumsum_with(&self, dim: impl Dim, options: impl FnOnce(SumOptions) -> SumOptions) -> Result<Tensor> {
-        options(Default::default()).convert(self)?.scan("cumsum", Op::Sum, dim)
+        options(Default::default()).convert("cumsum", self)?.scan("cumsum", Op::Sum, dim)
     }
 
     /// The running product along `dim`. Integers and booleans give i64. Its derivatives hold at zeros too.
@@ -65,7 +65,7 @@ impl Tensor {
     /// [`cumprod`](Self::cumprod) in a given dtype.
     #[track_caller]
     pub fn cumprod_with(&self, dim: impl Dim, options: impl FnOnce(SumOptions) -> SumOptions) -> Result<Tensor> {
-        options(Default::default()).convert(self)?.scan("cumprod", Op::Prod, dim)
+        options(Default::default()).convert("cumprod", self)?.scan("cumprod", Op::Prod, dim)
     }
 
     /// `log(cumsum(exp(x)))` along `dim`, without overflow.

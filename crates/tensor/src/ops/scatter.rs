@@ -8,6 +8,7 @@ use tapegrad_cpu::reduce::Op;
 use super::gather::{cropped, lifted, positions, require_within, spread, wrapped};
 use super::in_place::in_place_doc;
 use super::reduce::require_ordered;
+use crate::autocast::Scope;
 use crate::seam::{Primitive, apply_in_place};
 use crate::{AsTensor, Dim, Result, Scalar, Tensor, ensure, options};
 
@@ -53,6 +54,9 @@ impl Update {
     /// One position for each element. The source may be a number.
     #[track_caller]
     fn of_elements(op: &'static str, target: &Tensor, dim: i64, index: Tensor, source: Tensor) -> Result<Self> {
+        if let Some(scope) = Scope::enter("scatter", [target, &source]) {
+            return Self::of_elements(op, target, dim, index, scope.cast(&source)?);
+        }
         let (dim, index) = (dim.resolve(op, target.dim())?, lifted(&positions(op, &index, target)?)?);
         let source = if source.is_number() { source.to(target)?.expand(index.shape())? } else { lifted(&source)? };
         require_same_dtype(op, target, &source)?;
@@ -69,6 +73,9 @@ impl Update {
     /// One position for each slice of `dim`.
     #[track_caller]
     fn of_slices(op: &'static str, target: &Tensor, dim: i64, index: Tensor, source: Tensor) -> Result<Self> {
+        if let Some(scope) = Scope::enter("scatter", [target, &source]) {
+            return Self::of_slices(op, target, dim, index, scope.cast(&source)?);
+        }
         let (dim, given) = (dim.resolve(op, target.dim())?, index.shape());
         ensure!(given.len() <= 1, Shape, op, "the index must be a vector, but its shape is {given:?}");
         require_same_dtype(op, target, &source)?;

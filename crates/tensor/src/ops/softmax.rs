@@ -82,7 +82,10 @@ impl Tensor {
 impl SoftmaxOptions {
     #[track_caller]
     fn convert(self, x: &Tensor) -> Result<Tensor> {
-        x.to(self.dtype.unwrap_or(x.dtype()))
+        match self.dtype {
+            Some(dtype) => x.to(dtype),
+            None => x.autocast_for("softmax"),
+        }
     }
 }
 

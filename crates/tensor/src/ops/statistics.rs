@@ -4,6 +4,7 @@ use super::gather::cropped;
 use super::promotion::inexact;
 use super::reduce::require_inexact;
 use super::vector_norm::{guarded_pow, squared_magnitude};
+use crate::autocast::Scope;
 use crate::seam::{Axes, OptionalTensor};
 use crate::{DType, Dims, Keep, Result, Tensor, ensure, options};
 
@@ -153,6 +154,9 @@ fn variance(op: &'static str, x: &Tensor, axes: Axes, VarOptions { correction }:
 /// A matrix, in f32 at least, and the dtype of the result.
 #[track_caller]
 fn covariance(op: &'static str, x: &Tensor, options: CovOptions) -> Result<(Tensor, DType)> {
+    if let Some(scope) = Scope::enter("cov", [x]) {
+        return covariance(op, &scope.cast(x)?, options);
+    }
     ensure!(x.dim() <= 2, Shape, op, "expected at most 2 dimensions, but the shape is {:?}", x.shape());
     ensure!(x.dtype() != DType::Bool, DType, op, "it is not defined for bool");
     let x = if x.dim() < 2 { x.reshape((1, x.numel()))? } else { x.clone() };

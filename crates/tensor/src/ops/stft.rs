@@ -1,5 +1,6 @@
 //! The short-time Fourier transform and its inverse.
 
+use crate::autocast::Scope;
 use crate::seam::OptionalTensor;
 use crate::{FftNorm, Int, PadMode, Result, Tensor, ensure, options};
 
@@ -76,6 +77,9 @@ impl Tensor {
 
     #[track_caller]
     fn spectra(&self, n_fft: i64, options: StftOptions) -> Result<Tensor> {
+        if let Some(scope) = Scope::enter("fft", [self]) {
+            return scope.cast(self)?.spectra(n_fft, options);
+        }
         let (op, shape, dtype) = ("stft", self.shape(), self.dtype());
         ensure!(dtype.is_inexact(), DType, op, "expected a floating-point or complex signal, but it is {dtype}");
         ensure!(matches!(shape.len(), 1 | 2), Shape, op, "expected a signal or a batch of them, not {shape:?}");

@@ -4,6 +4,7 @@ use tapegrad_cpu::elementwise::broadcast;
 use tapegrad_cpu::triangular::Triangle;
 
 use super::matmul::check_dtypes;
+use crate::autocast::Scope;
 use crate::seam::{Primitive, apply};
 use crate::{AsTensor, Result, Tensor, ensure, options};
 
@@ -80,6 +81,9 @@ impl Tensor {
 /// Solves for `x`, after transposing `a`, and both `b` and `x`, as the flags say.
 #[track_caller]
 fn solve(op: &'static str, a: &Tensor, b: &Tensor, triangle: Triangle, [flip_a, flip_b]: [bool; 2]) -> Result<Tensor> {
+    if let Some(scope) = Scope::enter("linalg", [a]) {
+        return solve(op, &scope.cast(a)?, &scope.cast(b)?, triangle, [flip_a, flip_b]);
+    }
     let (matrix, sides) = (a.shape(), b.shape());
     let problem = format_args!("cannot solve with the matrix {matrix:?} for {sides:?}");
     ensure!(matrix.len() >= 2 && sides.len() >= 2, Shape, op, "{problem}: each needs two dimensions");

@@ -2,6 +2,7 @@
 
 use super::in_place::in_place;
 use super::reduce::require_inexact;
+use crate::autocast::Scope;
 use crate::seam::Axes;
 use crate::{AsTensor, DType, Dim, Dims, Result, Tensor, ensure, options};
 
@@ -60,6 +61,9 @@ impl Tensor {
 
     #[track_caller]
     fn p_norm(&self, axes: Axes, NormOptions { p, dtype }: NormOptions) -> Result<Tensor> {
+        if let Some(scope) = Scope::enter("norm", [self]) {
+            return scope.cast(self)?.p_norm(axes, NormOptions { p, dtype });
+        }
         let (own, shape) = (require_inexact("norm", self.dtype())?, self.shape());
         let dtype = require_inexact("norm", dtype.unwrap_or(own))?;
         ensure!(own.can_cast(dtype), DType, "norm", "a norm of {own} numbers cannot be taken in {dtype}");
@@ -97,6 +101,9 @@ impl Tensor {
     /// Scales down each slice of `dim` whose norm of order `p` exceeds `maxnorm`.
     #[track_caller]
     pub fn renorm(&self, p: f64, dim: impl Dim, maxnorm: f64) -> Result<Tensor> {
+        if let Some(scope) = Scope::enter("renorm", [self]) {
+            return scope.cast(self)?.renorm(p, dim, maxnorm);
+        }
         let (op, shape) = ("renorm", self.shape());
         ensure!(shape.len() >= 2, Shape, op, "expected at least 2 dimensions, but the shape is {shape:?}");
         ensure!(p > 0.0 && maxnorm >= 0.0, Argument, op, "p must be positive and maxnorm not negative: {p}, {maxnorm}");

@@ -1,5 +1,6 @@
 //! What a row of the op table is, and the checks that every row goes through.
 
+mod autocast;
 mod compare;
 mod device;
 mod row;
@@ -41,7 +42,7 @@ fn check_sample(row: &Row, sample: &[Vec<usize>]) -> Result<()> {
     for (dtype, tolerance) in narrow.into_iter().take(if row.halves { 3 } else { 1 }) {
         check_dtype(row, &row.inputs(sample, dtype)?, dtype, tolerance).map_err(|error| error.within(dtype))?;
     }
-    Ok(())
+    autocast::check(row, &row.inputs(sample, DType::F32)?).map_err(|error| error.within("autocast"))
 }
 
 /// Checks the first and second derivatives against finite differences, more tightly than the defaults do.

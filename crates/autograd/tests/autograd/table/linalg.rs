@@ -1,4 +1,4 @@
-use tapegrad_tensor::{LstsqDriver, NormOrder, QrMode, Result, Tensor};
+use tapegrad_tensor::{DType, autocast, LstsqDriver, NormOrder, QrMode, Result, Tensor};
 
 use crate::harness::{Row, op};
 
@@ -10,9 +10,10 @@ fn general(x: &Tensor) -> Result<Tensor> {
 }
 
 fn definite(x: &Tensor) -> Result<Tensor> {
-    let a = general(x)?;
-    a.matmul(a.adjoint()?)
-}
+    let a = general(x)?; product(&a, &a.adjoint()?) }
+
+/// A product that builds an input, and so keeps its precision under autocast.
+fn product(a: &Tensor, b: &Tensor) -> Result<Tensor> { autocast(DType::F32, || a.matmul(b)) }
 
 /// A row on square matrices: in a batch, and empty.
 fn square(row: Row) -> Row {
@@ -90,7 +91,7 @@ fn spectral() -> Vec<Row> {
             Ok([weighted.matmul(eigen.eigenvectors.adjoint()?)?, general(x)?.eigvals()?.sin()?.sum(-1)?])
         })),
         any_shape(op("pinv", |[x]| general(x)?.pinv())),
-        op("pinv, low rank", |[a, b]| a.matmul(b)?.pinv_with(|o| o.rtol(1e-3)))
+        op("pinv, low rank", |[a, b]| product(a, b)?.pinv_with(|o| o.rtol(1e-3)))
             .on(([3, 1], [1, 2]))
             .complex()
             .no_halves(),

@@ -1,6 +1,7 @@
 //! The Cholesky factorization, and what is solved with it.
 
 use super::Formula;
+use crate::autocast::Scope;
 use crate::seam::Linalg;
 use crate::{AsTensor, Keep, Result, Tensor, ensure, options};
 
@@ -100,6 +101,9 @@ impl Tensor {
         factor: impl AsTensor,
         options: impl FnOnce(CholeskyOptions) -> CholeskyOptions,
     ) -> Result<Tensor> {
+        if let Some(scope) = Scope::enter("linalg", [self]) {
+            return scope.cast(self)?.cholesky_solve_with(scope.cast(&factor.to_tensor()?)?, options);
+        }
         let factor = factor.to_tensor()?;
         factor.check_system("cholesky_solve", self, true)?;
         let lower = factor.adjoint_if(options(Default::default()).upper)?;
@@ -116,6 +120,9 @@ impl Tensor {
     /// [`cholesky_inverse`](Self::cholesky_inverse) from either factor.
     #[track_caller]
     pub fn cholesky_inverse_with(&self, options: impl FnOnce(CholeskyOptions) -> CholeskyOptions) -> Result<Tensor> {
+        if let Some(scope) = Scope::enter("linalg", [self]) {
+            return scope.cast(self)?.cholesky_inverse_with(options);
+        }
         let (op, upper) = ("cholesky_inverse", options(Default::default()).upper);
         let side = self.square_side(op)?;
         self.check_diagonal(op)?;

@@ -2,6 +2,7 @@
 
 use super::Formula;
 use super::solve::Factored;
+use crate::autocast::Scope;
 use crate::seam::Linalg;
 use crate::{DType, Keep, Result, Tensor};
 
@@ -19,6 +20,9 @@ impl Tensor {
     /// The determinant. Its gradient, the matrix of cofactors, is right for singular matrices too.
     #[track_caller]
     pub fn det(&self) -> Result<Tensor> {
+        if let Some(scope) = Scope::enter("linalg", [self]) {
+            return scope.cast(self)?.det();
+        }
         let (Factored { a, lu, order }, pivots) = Factored::new("det", self, false)?;
         DETERMINANT.apply("det", [a, lu, order, parity(&pivots, self.dtype())?])
     }
@@ -38,6 +42,9 @@ impl Tensor {
 
     #[track_caller]
     fn signed_logarithm(&self, op: &'static str) -> Result<Slogdet> {
+        if let Some(scope) = Scope::enter("linalg", [self]) {
+            return scope.cast(self)?.signed_logarithm(op);
+        }
         self.square_side(op)?;
         let [lu, pivots] = self.decompose(op, Linalg::Lu { pivot: true, invertible: false })?;
         let diagonal = lu.diagonals()?;

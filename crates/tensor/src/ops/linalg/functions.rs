@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::autocast::Scope;
 use crate::ops::join::tensor_list;
 use crate::{AsTensor, DType, Int, Keep, Result, Tensor, bail, ensure, options};
 
@@ -42,6 +43,9 @@ impl Tensor {
     /// The exponential of square matrices, by scaling and squaring. One with a NaN or an infinity gives NaNs.
     #[track_caller]
     pub fn matrix_exp(&self) -> Result<Tensor> {
+        if let Some(scope) = Scope::enter("matrix_exp", [self]) {
+            return scope.cast(self)?.matrix_exp();
+        }
         let (op, dtype) = ("matrix_exp", self.dtype());
         let side = self.square_side(op)?;
         ensure!(dtype.is_inexact(), DType, op, "expected a floating-point or complex tensor, but it is {dtype}");
@@ -97,6 +101,9 @@ impl Tensor {
         other: impl AsTensor,
         options: impl FnOnce(VecdotOptions) -> VecdotOptions,
     ) -> Result<Tensor> {
+        if let Some(scope) = Scope::enter("vecdot", [self]) {
+            return scope.cast(self)?.vecdot_with(scope.cast(&other.to_tensor()?)?, options);
+        }
         let (op, other, dtype) = ("vecdot", other.to_tensor()?, self.dtype());
         let fits = dtype.is_inexact() && dtype == other.dtype();
         ensure!(fits, DType, op, "expected one floating-point or complex dtype, not {dtype} and {}", other.dtype());

@@ -1,6 +1,7 @@
 //! What follows from the singular values that stand out from rounding: rank, pseudoinverse and least squares.
 
 use super::{Eigen, Formula, Svd};
+use crate::autocast::Scope;
 use crate::seam::{Linalg, OptionalTensor};
 use crate::{AsTensor, DType, Keep, Result, Tensor, ensure, options};
 
@@ -62,6 +63,9 @@ impl Tensor {
     /// [`matrix_rank`](Self::matrix_rank) with tolerances.
     #[track_caller]
     pub fn matrix_rank_with(&self, options: impl FnOnce(RankOptions) -> RankOptions) -> Result<Tensor> {
+        if let Some(scope) = Scope::enter("linalg", [self]) {
+            return scope.cast(self)?.matrix_rank_with(options);
+        }
         let (op, a, options) = ("matrix_rank", self.detach(), options(Default::default()));
         let values = match options.hermitian {
             true => a.eigen(op, Linalg::Eigh { vectors: false }, false)?.eigenvalues,
@@ -99,6 +103,9 @@ impl Tensor {
 
     #[track_caller]
     fn least_squares(&self, b: &Tensor, LstsqOptions { rcond, driver }: LstsqOptions) -> Result<Lstsq> {
+        if let Some(scope) = Scope::enter("linalg", [self]) {
+            return scope.cast(self)?.least_squares(&scope.cast(b)?, LstsqOptions { rcond, driver });
+        }
         let (op, vectors) = ("lstsq", self.takes_as_vectors(b));
         let ([rows, cols], targets) = (self.sides(op)?, if vectors { b.unsqueeze(-1)? } else { b.clone() });
         let fits = targets.sides(op)?[0] == rows;
@@ -137,6 +144,9 @@ impl Tensor {
     /// The pseudoinverse, the singular values (eigenvalues, if Hermitian), and which of those count.
     #[track_caller]
     fn pseudoinverse(&self, op: &'static str, options: &RankOptions) -> Result<(Tensor, Tensor, Tensor)> {
+        if let Some(scope) = Scope::enter("linalg", [self]) {
+            return scope.cast(self)?.pseudoinverse(op, options);
+        }
         let Svd { u, s, vh } = if options.hermitian {
             let Eigen { eigenvalues, eigenvectors } = self.detach().eigen(op, Linalg::Eigh { vectors: true }, false)?;
             Svd { vh: eigenvectors.adjoint()?, u: eigenvectors, s: eigenvalues }

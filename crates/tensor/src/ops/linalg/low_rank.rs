@@ -1,6 +1,7 @@
 //! Leading singular vectors from a random sketch, by the subspace iteration of Halko, Martinsson and Tropp.
 
 use super::Svd;
+use crate::autocast::Scope;
 use crate::seam::OptionalTensor;
 use crate::{Generator, Keep, Result, Tensor, ensure, options};
 
@@ -64,6 +65,9 @@ impl Tensor {
     /// [`pca_lowrank`](Self::pca_lowrank) of a given rank or accuracy.
     #[track_caller]
     pub fn pca_lowrank_with(&self, options: impl FnOnce(PcaLowrankOptions) -> PcaLowrankOptions) -> Result<LowRank> {
+        if let Some(scope) = Scope::enter("linalg", [self]) {
+            return scope.cast(self)?.pca_lowrank_with(options);
+        }
         let (op, PcaLowrankOptions { q, center, niter, generator }) = ("pca_lowrank", options(Default::default()));
         let [rows, cols] = self.sides(op)?;
         let (most, defaults) = (rows.min(cols) as i64, SvdLowrankOptions::default());
@@ -76,6 +80,9 @@ impl Tensor {
 
     #[track_caller]
     fn sketched(&self, op: &'static str, options: SvdLowrankOptions) -> Result<LowRank> {
+        if let Some(scope) = Scope::enter("linalg", [self]) {
+            return scope.cast(self)?.sketched(op, options);
+        }
         let SvdLowrankOptions { q, niter, mean, generator } = options;
         ensure!(q >= 0 && niter >= 0, Argument, op, "q and niter must not be negative, but are {q} and {niter}");
         let [rows, cols] = self.sides(op)?;

@@ -1,5 +1,6 @@
 //! The LU factorization.
 
+use crate::autocast::Scope;
 use crate::seam::{Linalg, Primitive, apply};
 use crate::{AsTensor, Result, Tensor, ensure, options};
 
@@ -127,6 +128,9 @@ impl Tensor {
         b: impl AsTensor,
         options: impl FnOnce(LuSolveOptions) -> LuSolveOptions,
     ) -> Result<Tensor> {
+        if let Some(scope) = Scope::enter("linalg", [self]) {
+            return scope.cast(self)?.lu_solve_with(pivots, scope.cast(&b.to_tensor()?)?, options);
+        }
         let (op, b, LuSolveOptions { left, adjoint }) = ("lu_solve", b.to_tensor()?, options(Default::default()));
         self.check_system(op, &b, left)?;
         let order = self.row_order(op, &pivots.to_tensor()?)?;

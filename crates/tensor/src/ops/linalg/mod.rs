@@ -26,6 +26,7 @@ pub use spectral::*;
 use tapegrad_cpu::Sizes;
 
 use super::promotion::broadcast_shape;
+use crate::autocast::Scope;
 use crate::seam::{Custom, Linalg, Outputs, Primitive, apply, apply_many};
 use crate::{DType, Result, Tensor, bail, ensure};
 
@@ -71,6 +72,9 @@ impl Tensor {
 
     #[track_caller]
     fn decompose<const N: usize>(&self, op: &'static str, how: Linalg) -> Result<[Tensor; N]> {
+        if let Some(scope) = Scope::enter("linalg", [self]) {
+            return scope.cast(self)?.decompose(op, how);
+        }
         self.sides(op)?;
         self.check_precision(op)?;
         apply_many(op, Primitive::Linalg(how), [self.clone()])

@@ -1,6 +1,7 @@
 //! Norms of matrices, and condition numbers.
 
 use super::solve::Factored;
+use crate::autocast::Scope;
 use crate::seam::{Axes, IntList};
 use crate::{DType, Dims, Result, Setting, Tensor, bail, ensure, options};
 
@@ -137,6 +138,9 @@ impl Tensor {
 
     #[track_caller]
     fn condition(&self, ord: NormOrder) -> Result<Tensor> {
+        if let Some(scope) = Scope::enter("linalg", [self]) {
+            return scope.cast(self)?.condition(ord);
+        }
         let op = "cond";
         if self.sides(op)?.contains(&0) {
             self.check_precision(op)?;

@@ -1,5 +1,6 @@
 //! The QR factorization, and products of Householder reflectors.
 
+use crate::autocast::Scope;
 use crate::seam::Linalg;
 use crate::{AsTensor, Result, Tensor, ensure, options};
 
@@ -109,6 +110,9 @@ impl Tensor {
     /// `q = 1 - v (1 + d s)⁻¹ d vᴴ`, where `s` is what lies above the diagonal of `vᴴ v`.
     #[track_caller]
     fn reflect(&self, op: &'static str, tau: &Tensor, x: &Tensor, adjoint: bool) -> Result<Tensor> {
+        if let Some(scope) = Scope::enter("linalg", [self]) {
+            return scope.cast(self)?.reflect(op, &scope.cast(tau)?, &scope.cast(x)?, adjoint);
+        }
         let ([rows, cols], own, given) = (self.sides(op)?, self.shape(), tau.shape());
         let fits = given.split_last().is_some_and(|(&count, batch)| batch == self.batch() && count <= rows.min(cols));
         ensure!(fits, Shape, op, "reflectors {own:?} do not fit tau {given:?}");

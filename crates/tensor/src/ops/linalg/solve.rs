@@ -1,6 +1,7 @@
 //! Square systems and inverses. Their derivatives, of every order, reuse the one factorization.
 
 use super::Formula;
+use crate::autocast::Scope;
 use crate::seam::Linalg;
 use crate::{AsTensor, Result, Tensor, ensure, options};
 
@@ -72,6 +73,9 @@ impl Tensor {
 
     #[track_caller]
     fn solved(&self, b: &Tensor, left: bool) -> Result<Tensor> {
+        if let Some(scope) = Scope::enter("linalg", [self]) {
+            return scope.cast(self)?.solved(&scope.cast(b)?, left);
+        }
         if self.takes_as_vectors(b) {
             return self.solved_matrices(&b.unsqueeze(-1)?, left)?.squeeze(-1);
         }
@@ -88,6 +92,9 @@ impl Tensor {
     #[doc(alias("inverse"))]
     #[track_caller]
     pub fn inv(&self) -> Result<Tensor> {
+        if let Some(scope) = Scope::enter("linalg", [self]) {
+            return scope.cast(self)?.inv();
+        }
         Factored::new("inv", self, true)?.0.inverse("inv")
     }
 

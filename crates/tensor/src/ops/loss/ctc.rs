@@ -2,6 +2,7 @@
 
 use super::Reduction;
 use super::classification::pick;
+use crate::autocast::Scope;
 use crate::seam::IntList;
 use crate::{AsTensor, DType, Ints, Result, Tensor, bail, ensure, options};
 
@@ -56,6 +57,9 @@ impl Tensor {
 
 #[track_caller]
 fn ctc(x: &Tensor, targets: &Tensor, [inputs, lengths]: [IntList; 2], options: CtcLossOptions) -> Result<Tensor> {
+    if let Some(scope) = Scope::enter(OP, [x]) {
+        return ctc(&scope.cast(x)?, targets, [inputs, lengths], options);
+    }
     let log_p = if x.dim() == 2 { x.unsqueeze(1)? } else { x.clone() }.floating(OP)?.widened()?;
     let (&[steps, batch, classes], false) = (log_p.shape(), x.is_empty()) else {
         bail!(Shape, OP, "expected [T, N, C] or [T, C] with elements, but the shape is {:?}", x.shape());

@@ -3,7 +3,7 @@
 use super::classification::pick;
 use super::{LossOptions, Reduction, ensure_shape, functions, widen_all};
 use crate::seam::OptionalTensor;
-use crate::{AsTensor, DType, Keep, Result, Tensor, ensure, options};
+use crate::{AsTensor, DType, Keep, Result, Tensor, autocast, ensure, options};
 
 options! {
     /// The options of [`Tensor::margin_ranking_loss_with`], [`Tensor::hinge_embedding_loss_with`] and
@@ -103,7 +103,8 @@ impl Tensor {
         distance: impl Fn(&Tensor, &Tensor) -> Result<Tensor>,
         options: impl FnOnce(TripletMarginWithDistanceLossOptions) -> TripletMarginWithDistanceLossOptions,
     ) -> Result<Tensor> {
-        let operands = [self.clone(), positive.to_tensor()?, negative.to_tensor()?];
+        let mut operands = [self.clone(), positive.to_tensor()?, negative.to_tensor()?];
+        drop(autocast::convert("triplet_margin_loss", &mut operands)?);
         triplet("triplet_margin_with_distance_loss", operands, &distance, options(Default::default()))
     }
 }

@@ -75,7 +75,9 @@ macro_rules! functions {
                 $($operand: impl $crate::AsTensor,)*
                 options: impl FnOnce($options) -> $options,
             ) -> $crate::Result<$crate::Tensor> {
-                $name(stringify!($name), [self.clone(), $($operand.to_tensor()?),*], options(Default::default()))
+                let (mut operands, options) = ([self.clone(), $($operand.to_tensor()?),*], options(Default::default()));
+                let _scope = $crate::autocast::convert(stringify!($name), &mut operands)?;
+                $name(stringify!($name), operands, options)
             }
         )*}
     };
