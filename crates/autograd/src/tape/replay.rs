@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
+use tapegrad_tensor::seam::AutocastPause;
 use tapegrad_tensor::{Error, Result, SparseTensor, Tensor, bail};
 
 use super::entry::Entry;
@@ -79,6 +80,8 @@ impl Replay {
         seeds: Vec<(Link, Tensor)>,
         finish: &mut dyn FnMut(Key, Gradient) -> Result<()>,
     ) -> Result<()> {
+        // Rules compute in the dtypes of the forward pass.
+        let _pause = AutocastPause::start();
         // What was kept is taken off this tape unless the pass is recorded, but a closure may reach for a `Param`.
         let ambient = if self.level == 0 { self.record } else { mode::is_grad_enabled() };
         mode::with_ambient_tape(ambient, || {
