@@ -25,6 +25,7 @@ mod line_search;
 mod optimizer;
 mod plateau;
 mod saved;
+mod scaler;
 mod schedule;
 
 pub use average::WeightAverage;
@@ -34,4 +35,5 @@ pub use formulas::*;
 pub use lbfgs::{LBFGS, LBFGSOptions, LineSearch};
 pub use optimizer::{FirstOrder, Optimizer};
 pub use plateau::{PlateauOptions, ReduceLROnPlateau};
+pub use scaler::{GradScaler, GradScalerOptions};
 pub use schedule::{Anneal, CyclicMode, CyclicOptions, OneCycleOptions, Schedule};

@@ -1,7 +1,7 @@
 //! What a checkpoint can hold.
 
 use tapegrad_nn::Module;
-use tapegrad_optim::{LBFGS, Optimizer, ReduceLROnPlateau, WeightAverage};
+use tapegrad_optim::{GradScaler, LBFGS, Optimizer, ReduceLROnPlateau, WeightAverage};
 use tapegrad_tensor::{Generator, Result, Tensor, Tree, bail, tree};
 
 use crate::data::{Dataset, Loader};
@@ -37,6 +37,7 @@ delegate! {
     ['a] &'a mut dyn Optimizer => dyn Optimizer + 'a, |own| *own;
     ['a] &'a mut dyn State => dyn State + 'a, |own| *own;
     [D: Dataset] &Loader<D> => Loader<D>, |own| own;
+    [] GradScaler => Self, |own| own;
     [] LBFGS => Self, |own| own;
     [] ReduceLROnPlateau => Self, |own| own;
     [] WeightAverage => Self, |own| own;

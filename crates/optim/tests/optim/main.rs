@@ -2,6 +2,7 @@
 
 mod behaviour;
 mod optimizers;
+mod scaler;
 mod schedules;
 mod sparse;
 
