@@ -5,21 +5,13 @@ use tapegrad_tensor::{Result, Tensor, options};
 
 use super::plain_constructor;
 use crate::build::uniform_param;
-use crate::{Forward, Module, new_param};
+use crate::{Forward, Module};
 
 options! {
     /// The options of [`Linear`] and [`Bilinear`].
     LinearOptions {
         /// Whether there is a bias.
         bias: bool = true,
-    }
-
-    /// The options of [`PReLU`].
-    PReLUOptions {
-        /// 1 for one slope, or else the number of channels.
-        num_parameters: usize = 1,
-        /// The first value of each slope.
-        init: f64 = 0.25,
     }
 }
 
@@ -97,34 +89,5 @@ impl Bilinear {
     #[track_caller]
     pub fn forward(&self, x1: &Tensor, x2: &Tensor) -> Result<Tensor> {
         x1.bilinear_with(x2, &self.weight, |o| o.bias(&self.bias))
-    }
-}
-
-/// A leaky ReLU that learns its slope.
-#[derive(Clone, Debug, Module)]
-#[non_exhaustive]
-pub struct PReLU {
-    /// The slopes of negative inputs.
-    pub weight: Param,
-}
-
-impl PReLU {
-    plain_constructor! {
-        /// A layer with one slope.
-        ()
-    }
-
-    /// [`new`](Self::new) with options.
-    #[track_caller]
-    pub fn new_with(options: impl FnOnce(PReLUOptions) -> PReLUOptions) -> Result<Self> {
-        let options = options(Default::default());
-        Ok(Self { weight: new_param(options.num_parameters, |slopes| slopes.fill_(options.init))? })
-    }
-}
-
-impl Forward for PReLU {
-    #[track_caller]
-    fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        x.prelu(&self.weight)
     }
 }

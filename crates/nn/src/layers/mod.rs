@@ -2,28 +2,32 @@
 
 mod attention;
 mod conv;
-mod decoding;
 mod dropout;
 mod embedding;
+mod kv_cache;
 mod linear;
 mod lora;
 mod norm;
+mod prelu;
 mod recurrent;
 mod recurrent_cell;
+mod rotary;
 mod sequential;
 mod stateless;
 mod transformer;
 
 pub use attention::*;
 pub use conv::*;
-pub use decoding::*;
 pub use dropout::*;
 pub use embedding::*;
+pub use kv_cache::*;
 pub use linear::*;
 pub use lora::*;
 pub use norm::*;
+pub use prelu::*;
 pub use recurrent::*;
 pub use recurrent_cell::*;
+pub use rotary::*;
 pub use sequential::*;
 pub use stateless::*;
 pub use transformer::*;

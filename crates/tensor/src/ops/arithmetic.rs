@@ -1,15 +1,13 @@
-//! Element-wise arithmetic that is more than one primitive: options, powers, limits and the parts of a float.
+//! Element-wise arithmetic that is more than one primitive: forms with options, and powers.
 
 use std::f64::consts::PI;
 
-use half::{bf16, f16};
 use tapegrad_cpu::elementwise::Op;
 
 use super::in_place::{in_place, in_place_doc};
 use super::join::tensor_list;
 use super::promotion::{elementwise, elementwise_in_place, inexact, result_type};
-use crate::seam::OptionalTensor;
-use crate::{AsTensor, DType, Result, Scalar, Tensor, bail, ensure, options};
+use crate::{AsTensor, DType, Result, Scalar, Tensor, ensure, options};
 
 /// How [`Tensor::div_with`] rounds a quotient.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,34 +51,6 @@ options! {
         /// How many decimal places to keep. If negative, it rounds to tens, hundreds and so on.
         decimals: i64 = 0,
     }
-
-    /// The options of [`Tensor::clamp_with`]. At least one must be given.
-    ClampOptions {
-        /// The lower bound.
-        min: OptionalTensor,
-        /// The upper bound.
-        max: OptionalTensor,
-    }
-
-    /// The options of [`Tensor::nan_to_num_with`].
-    NanToNumOptions {
-        /// What replaces NaN.
-        nan: f64 = 0.0,
-        /// What replaces infinity. Without it, the dtype's greatest finite value.
-        posinf: Option<f64>,
-        /// What replaces minus infinity. Without it, the dtype's least finite value.
-        neginf: Option<f64>,
-    }
-}
-
-/// The result of [`Tensor::frexp`]: `x = mantissa * 2^exponent`.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Frexp {
-    /// Of magnitude in `[0.5, 1)`; `x` itself where that is zero, infinite or NaN.
-    pub mantissa: Tensor,
-    /// In i32.
-    pub exponent: Tensor,
 }
 
 impl Tensor {
@@ -290,147 +260,10 @@ impl Tensor {
         if decimals > 0 { x.mul(unit)?.round()?.div(unit)? } else { x.div(unit)?.round()?.mul(unit)? }.to(self.dtype())
     }
 
-    /// Limits values to `min..=max`; all become `max` if that is the lower. NaN stays NaN.
-    ///
-    /// A value equal to a bound that is a number gets no gradient. It shares it with a bound that is a tensor.
-    ///
-    /// ```
-    /// # use tapegrad_tensor::*;
-    /// let x = Tensor::new([-2.0f32, 0.5, 3.0])?;
-    /// assert_eq!(x.clamp(0, 1)?.to_vec::<f32>()?, [0.0, 0.5, 1.0]);
-    /// assert_eq!(x.pow(2)?.clamp_max(5)?.to_vec::<f32>()?, [4.0, 0.25, 5.0]);
-    /// # Ok::<(), Error>(())
-    /// ```
-    #[doc(alias("clip"))]
-    #[track_caller]
-    pub fn clamp(&self, min: impl AsTensor, max: impl AsTensor) -> Result<Tensor> {
-        self.clamped(min.to_tensor()?, max.to_tensor()?)
-    }
-
-    #[track_caller]
-    fn clamped(&self, min: Tensor, max: Tensor) -> Result<Tensor> {
-        if min.is_number() && max.is_number() {
-            return elementwise(Op::ClampMax, [self.clamp_min(min)?, max]);
-        }
-        let x = self.to(result_type(&[self.clone(), min.clone(), max.clone()]))?;
-        // Where the bounds meet there is no tie to share: the gradient goes whole to the value that was chosen.
-        let chosen = x.lt(&min)?.where_cond(&min, x.gt(&max)?.where_cond(&max, &x)?)?;
-        min.eq(&max)?.where_cond(chosen, x.maximum(&min)?.minimum(&max)?)
-    }
-
-    /// [`clamp`](Self::clamp) with either bound left out.
-    #[track_caller]
-    pub fn clamp_with(&self, options: impl FnOnce(ClampOptions) -> ClampOptions) -> Result<Tensor> {
-        let options = options(Default::default());
-        match (options.min.get()?, options.max.get()?) {
-            (Some(min), Some(max)) => self.clamped(min, max),
-            (Some(min), None) => self.clamp_min(min),
-            (None, Some(max)) => self.clamp_max(max),
-            (None, None) => bail!(Argument, "clamp", "neither min nor max is given"),
-        }
-    }
-
-    /// [`clamp`](Self::clamp) from below.
-    #[track_caller]
-    pub fn clamp_min(&self, min: impl AsTensor) -> Result<Tensor> {
-        let min = min.to_tensor()?;
-        elementwise(if min.is_number() { Op::ClampMin } else { Op::Maximum }, [self.clone(), min])
-    }
-
-    /// [`clamp`](Self::clamp) from above.
-    #[track_caller]
-    pub fn clamp_max(&self, max: impl AsTensor) -> Result<Tensor> {
-        let max = max.to_tensor()?;
-        elementwise(if max.is_number() { Op::ClampMax } else { Op::Minimum }, [self.clone(), max])
-    }
-
-    /// [`maximum`](Self::maximum), but a NaN yields to the other value.
-    #[track_caller]
-    pub fn fmax(&self, other: impl AsTensor) -> Result<Tensor> {
-        self.ignoring_nan(Op::Maximum, other.to_tensor()?)
-    }
-
-    /// [`minimum`](Self::minimum), but a NaN yields to the other value.
-    #[track_caller]
-    pub fn fmin(&self, other: impl AsTensor) -> Result<Tensor> {
-        self.ignoring_nan(Op::Minimum, other.to_tensor()?)
-    }
-
-    #[track_caller]
-    fn ignoring_nan(&self, op: Op, other: Tensor) -> Result<Tensor> {
-        let chosen = elementwise(op, [self.clone(), other.clone()])?;
-        other.isnan()?.where_cond(self, self.isnan()?.where_cond(&other, chosen)?)
-    }
-
     /// The step function: 0 below zero, 1 above it, and `values` at zero.
     #[track_caller]
     pub fn heaviside(&self, values: impl AsTensor) -> Result<Tensor> {
         self.eq(0)?.where_cond(values, self.gt(0)?.to(self.dtype())?)
-    }
-
-    /// Replaces NaN with zero, and the infinities with the dtype's extreme finite values.
-    #[track_caller]
-    pub fn nan_to_num(&self) -> Result<Tensor> {
-        self.nan_to_num_with(|o| o)
-    }
-
-    /// [`nan_to_num`](Self::nan_to_num) with other replacements. The parts of a complex number are treated apart.
-    #[track_caller]
-    pub fn nan_to_num_with(&self, options: impl FnOnce(NanToNumOptions) -> NanToNumOptions) -> Result<Tensor> {
-        self.made_finite(options(Default::default()))
-    }
-
-    #[track_caller]
-    fn made_finite(&self, options: NanToNumOptions) -> Result<Tensor> {
-        let greatest = match self.dtype() {
-            DType::F16 => f16::MAX.into(),
-            DType::BF16 => bf16::MAX.into(),
-            DType::F32 => f32::MAX.into(),
-            DType::F64 => f64::MAX,
-            _ if self.is_complex() => return self.view_as_real()?.made_finite(options)?.view_as_complex(),
-            _ => return Ok(self.clone()),
-        };
-        self.masked_fill(self.isnan()?, options.nan)?
-            .masked_fill(self.isposinf()?, options.posinf.unwrap_or(greatest))?
-            .masked_fill(self.isneginf()?, options.neginf.unwrap_or(-greatest))
-    }
-
-    /// `self * 2^exponent`. With an integer exponent it is exact, and the power alone may be out of range.
-    #[track_caller]
-    pub fn ldexp(&self, exponent: impl AsTensor) -> Result<Tensor> {
-        let exponent = exponent.to_tensor()?;
-        if exponent.dtype().is_inexact() || self.is_complex() {
-            let dtype = result_type(&[self.clone(), exponent.clone()]);
-            return self.mul(exponent.to(dtype)?.widened()?.exp2()?)?.to(dtype);
-        }
-        elementwise(Op::Ldexp, [self.clone(), exponent])
-    }
-
-    /// Splits floats into the arguments of [`ldexp`](Self::ldexp).
-    #[track_caller]
-    pub fn frexp(&self) -> Result<Frexp> {
-        let exponent = elementwise(Op::Exponent, [self.detach()])?.to(DType::I32)?;
-        Ok(Frexp { mantissa: self.ldexp(exponent.neg()?)?, exponent })
-    }
-
-    /// The neighbouring float in the direction of `other`.
-    #[track_caller]
-    pub fn nextafter(&self, other: impl AsTensor) -> Result<Tensor> {
-        let other = other.to_tensor()?;
-        let dtype = result_type(&[self.clone(), other.clone()]);
-        let (x, goal) = (self.to(dtype)?, other.to(dtype)?.detach());
-        let integers = match x.floating("nextafter")?.element_size() {
-            2 => DType::I16,
-            4 => DType::I32,
-            _ => DType::I64,
-        };
-        // Read as an integer, a float's bits count its distance from zero.
-        let from = x.eq(0)?.where_cond(x.copysign(&goal)?, &x)?.detach();
-        let outward = from.lt(&goal)?.ne(from.signbit()?)?;
-        let next = from.view_dtype(integers)?.add(outward.where_cond(1, -1)?.to(integers)?)?.view_dtype(dtype)?;
-        let zero_with_gradient = x.isfinite()?.where_cond(x.detach().sub(&x)?, 0)?;
-        let moves = x.lt(&goal)?.bitwise_or(x.gt(&goal)?)?;
-        moves.where_cond(next.sub(zero_with_gradient)?, x.isnan()?.where_cond(f64::NAN, goal)?)
     }
 }
 
@@ -457,13 +290,5 @@ in_place! {
     rad2deg_ = rad2deg();
     frac_ = frac();
     round_with_ = round_with(options: impl FnOnce(RoundOptions) -> RoundOptions);
-    clamp_ = clamp(min: impl AsTensor, max: impl AsTensor);
-    clamp_with_ = clamp_with(options: impl FnOnce(ClampOptions) -> ClampOptions);
-    clamp_min_ = clamp_min(min: impl AsTensor);
-    clamp_max_ = clamp_max(max: impl AsTensor);
     heaviside_ = heaviside(values: impl AsTensor);
-    nan_to_num_ = nan_to_num();
-    nan_to_num_with_ = nan_to_num_with(options: impl FnOnce(NanToNumOptions) -> NanToNumOptions);
-    ldexp_ = ldexp(exponent: impl AsTensor);
-    nextafter_ = nextafter(other: impl AsTensor);
 }

@@ -1,4 +1,4 @@
-//! Joining tensors along a dimension, and taking them apart again.
+//! Joining tensors along a dimension.
 
 use super::promotion::result_type;
 use crate::seam::{Primitive, apply};
@@ -68,24 +68,41 @@ impl Tensor {
         concatenate("stack", parts, dim as i64)
     }
 
-    /// The slices at every position of `dim`, each without that dimension.
-    #[doc(alias("unstack"))]
+    /// Joins tensors side by side: along dimension 1, or along 0 if they are vectors or scalars.
     #[track_caller]
-    pub fn unbind(&self, dim: impl Dim) -> Result<Vec<Tensor>> {
-        let dim = dim.resolve_strictly("unbind", self.dim())?;
-        let (mut slices, count) = (Vec::new(), self.shape()[dim]);
-        ensure!(slices.try_reserve_exact(count).is_ok(), OutOfMemory, "unbind", "cannot hold {count} slices");
-        for index in 0..count {
-            slices.push(self.select(dim, index)?);
-        }
-        Ok(slices)
+    pub fn hstack(tensors: impl IntoIterator<Item = impl AsTensor>) -> Result<Tensor> {
+        let parts = raised(tensor_list("hstack", tensors)?, Tensor::atleast_1d)?;
+        Tensor::cat(&parts, usize::from(parts[0].dim() > 1))
     }
 
-    /// [`unbind`](Self::unbind) for destructuring: `let [q, k, v] = x.unbind_array(2)?`.
+    /// Joins tensors along dimension 0. A vector counts as a row.
+    #[doc(alias("row_stack"))]
     #[track_caller]
-    pub fn unbind_array<const N: usize>(&self, dim: impl Dim) -> Result<[Tensor; N]> {
-        let size = self.shape()[dim.resolve_strictly("unbind_array", self.dim())?];
-        ensure!(size == N, Shape, "unbind_array", "expected {N} slices, but {:?} gives {size}", self.shape());
-        Ok(self.unbind(dim)?.try_into().expect("the count was checked"))
+    pub fn vstack(tensors: impl IntoIterator<Item = impl AsTensor>) -> Result<Tensor> {
+        Tensor::cat(raised(tensor_list("vstack", tensors)?, Tensor::atleast_2d)?, 0)
     }
+
+    /// Joins tensors along dimension 2, after [`atleast_3d`](Self::atleast_3d).
+    #[track_caller]
+    pub fn dstack(tensors: impl IntoIterator<Item = impl AsTensor>) -> Result<Tensor> {
+        Tensor::cat(raised(tensor_list("dstack", tensors)?, Tensor::atleast_3d)?, 2)
+    }
+
+    /// Joins tensors along dimension 1. A vector counts as a column.
+    #[track_caller]
+    pub fn column_stack(tensors: impl IntoIterator<Item = impl AsTensor>) -> Result<Tensor> {
+        let column = |x: &Tensor| if x.dim() < 2 { x.reshape([x.numel(), 1]) } else { Ok(x.clone()) };
+        Tensor::cat(raised(tensor_list("column_stack", tensors)?, column)?, 1)
+    }
+
+    /// The elements of all tensors in one vector.
+    #[track_caller]
+    pub fn flatten_dense_tensors(tensors: impl IntoIterator<Item = impl AsTensor>) -> Result<Tensor> {
+        Tensor::cat(raised(tensor_list("flatten_dense_tensors", tensors)?, Tensor::ravel)?, 0)
+    }
+}
+
+/// Gives each tensor the rank that it needs.
+fn raised(tensors: Vec<Tensor>, raise: fn(&Tensor) -> Result<Tensor>) -> Result<Vec<Tensor>> {
+    tensors.iter().map(raise).collect()
 }

@@ -1,4 +1,4 @@
-//! Cutting a tensor into views along one dimension, and stacking by NumPy's rules.
+//! Cutting a tensor into views along one dimension.
 
 use tapegrad_cpu::Span;
 
@@ -22,6 +22,18 @@ impl Tensor {
             pieces.push(self.spanned(op, dim, span(index))?);
         }
         Ok(pieces)
+    }
+
+    #[track_caller]
+    fn split_dim(&self, op: &'static str, rank: usize, dim: usize) -> Result<usize> {
+        ensure!(
+            self.dim() >= rank,
+            Shape,
+            op,
+            "expected {rank} or more dimensions, but the shape is {:?}",
+            self.shape()
+        );
+        Ok(dim.min(self.dim() - 1))
     }
 
     /// Pieces of `size` elements along `dim`. The last one may be shorter.
@@ -100,37 +112,25 @@ impl Tensor {
         Ok(pieces)
     }
 
-    /// Joins tensors side by side: along dimension 1, or along 0 if they are vectors or scalars.
+    /// The slices at every position of `dim`, each without that dimension.
+    #[doc(alias("unstack"))]
     #[track_caller]
-    pub fn hstack(tensors: impl IntoIterator<Item = impl AsTensor>) -> Result<Tensor> {
-        let parts = raised(tensor_list("hstack", tensors)?, Tensor::atleast_1d)?;
-        Tensor::cat(&parts, usize::from(parts[0].dim() > 1))
+    pub fn unbind(&self, dim: impl Dim) -> Result<Vec<Tensor>> {
+        let dim = dim.resolve_strictly("unbind", self.dim())?;
+        let (mut slices, count) = (Vec::new(), self.shape()[dim]);
+        ensure!(slices.try_reserve_exact(count).is_ok(), OutOfMemory, "unbind", "cannot hold {count} slices");
+        for index in 0..count {
+            slices.push(self.select(dim, index)?);
+        }
+        Ok(slices)
     }
 
-    /// Joins tensors along dimension 0. A vector counts as a row.
-    #[doc(alias("row_stack"))]
+    /// [`unbind`](Self::unbind) for destructuring: `let [q, k, v] = x.unbind_array(2)?`.
     #[track_caller]
-    pub fn vstack(tensors: impl IntoIterator<Item = impl AsTensor>) -> Result<Tensor> {
-        Tensor::cat(raised(tensor_list("vstack", tensors)?, Tensor::atleast_2d)?, 0)
-    }
-
-    /// Joins tensors along dimension 2, after [`atleast_3d`](Self::atleast_3d).
-    #[track_caller]
-    pub fn dstack(tensors: impl IntoIterator<Item = impl AsTensor>) -> Result<Tensor> {
-        Tensor::cat(raised(tensor_list("dstack", tensors)?, Tensor::atleast_3d)?, 2)
-    }
-
-    /// Joins tensors along dimension 1. A vector counts as a column.
-    #[track_caller]
-    pub fn column_stack(tensors: impl IntoIterator<Item = impl AsTensor>) -> Result<Tensor> {
-        let column = |x: &Tensor| if x.dim() < 2 { x.reshape([x.numel(), 1]) } else { Ok(x.clone()) };
-        Tensor::cat(raised(tensor_list("column_stack", tensors)?, column)?, 1)
-    }
-
-    /// The elements of all tensors in one vector.
-    #[track_caller]
-    pub fn flatten_dense_tensors(tensors: impl IntoIterator<Item = impl AsTensor>) -> Result<Tensor> {
-        Tensor::cat(raised(tensor_list("flatten_dense_tensors", tensors)?, Tensor::ravel)?, 0)
+    pub fn unbind_array<const N: usize>(&self, dim: impl Dim) -> Result<[Tensor; N]> {
+        let size = self.shape()[dim.resolve_strictly("unbind_array", self.dim())?];
+        ensure!(size == N, Shape, "unbind_array", "expected {N} slices, but {:?} gives {size}", self.shape());
+        Ok(self.unbind(dim)?.try_into().expect("the count was checked"))
     }
 
     /// Cuts this vector into views with the shapes of `tensors`: the inverse of
@@ -148,11 +148,6 @@ impl Tensor {
         }
         Ok(parts)
     }
-}
-
-/// Gives each tensor the rank that it needs.
-fn raised(tensors: Vec<Tensor>, raise: fn(&Tensor) -> Result<Tensor>) -> Result<Vec<Tensor>> {
-    tensors.iter().map(raise).collect()
 }
 
 /// Declares a split along a fixed dimension, into equal parts or at indices.
@@ -184,18 +179,4 @@ splits! {
     hsplit, hsplit_at: "dimension 1, or along 0 of a vector", rank >= 1, 1;
     vsplit, vsplit_at("vsplit_array"): "dimension 0 of two or more", rank >= 2, 0;
     dsplit, dsplit_at: "dimension 2", rank >= 3, 2;
-}
-
-impl Tensor {
-    #[track_caller]
-    fn split_dim(&self, op: &'static str, rank: usize, dim: usize) -> Result<usize> {
-        ensure!(
-            self.dim() >= rank,
-            Shape,
-            op,
-            "expected {rank} or more dimensions, but the shape is {:?}",
-            self.shape()
-        );
-        Ok(dim.min(self.dim() - 1))
-    }
 }
