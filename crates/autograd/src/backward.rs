@@ -11,7 +11,7 @@ use crate::tape::{Key, Link, Recorded, Replay, Targets};
 use crate::{CustomOp, Gradients};
 
 options! {
-    /// The options of [`Autograd::grad_with`] and [`grad_many`].
+    /// The options of [`Autograd::grad_with`].
     GradOptions {
         /// The gradient of the tensor being differentiated. It is needed unless that is one real number.
         gradient: OptionalTensor,
@@ -21,6 +21,14 @@ options! {
         create_graph: bool = false,
         /// Gives zeros, and not an error, for a tensor that the result does not depend on.
         allow_unused: bool = false,
+    }
+
+    /// The options of [`grad_many_with`].
+    GradManyOptions {
+        /// Keeps the tape for another backward pass. Without it, `create_graph` decides.
+        retain_graph: Option<bool>,
+        /// Records the backward pass, so that the gradients can be differentiated in turn.
+        create_graph: bool = false,
     }
 }
 
@@ -200,15 +208,21 @@ impl TreeAutograd for Tree {
 }
 
 /// The gradients of several `(output, gradient)` pairs together, with respect to a list of tensors on the tape:
-/// `torch.autograd.grad`. An input that no output depends on gives `None`. Of the options, `retain_graph` and
-/// `create_graph` apply.
+/// `torch.autograd.grad`. An input that no output depends on gives `None`.
 #[track_caller]
-pub fn grad_many(
+pub fn grad_many(outputs: &[(Tensor, Tensor)], inputs: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
+    grad_many_with(outputs, inputs, |o| o)
+}
+
+/// [`grad_many`] that keeps the tape, or records its own pass.
+#[track_caller]
+pub fn grad_many_with(
     outputs: &[(Tensor, Tensor)],
     inputs: &[Tensor],
-    options: impl FnOnce(GradOptions) -> GradOptions,
+    options: impl FnOnce(GradManyOptions) -> GradManyOptions,
 ) -> Result<Vec<Option<Tensor>>> {
-    grads_at(outputs, inputs, &options(Default::default()))
+    let GradManyOptions { retain_graph, create_graph } = options(Default::default());
+    grads_at(outputs, inputs, &GradOptions { retain_graph, create_graph, ..Default::default() })
 }
 
 #[track_caller]

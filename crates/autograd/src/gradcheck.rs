@@ -3,7 +3,7 @@
 use tapegrad_tensor::{AsTensor, DType, Result, Tensor, bail, ensure, options};
 
 use crate::gradients::check_fit;
-use crate::{Autograd, Tensors, enable_grad, grad_many};
+use crate::{Autograd, Tensors, enable_grad, grad_many_with};
 
 options! {
     /// The options of [`gradcheck_with`] and [`gradgradcheck_with`].
@@ -97,7 +97,7 @@ fn track(inputs: &[Tensor]) -> Result<Vec<Tensor>> {
 fn pull_back(seeds: Vec<(Tensor, Tensor)>, inputs: &[Tensor], create_graph: bool) -> Result<Vec<Tensor>> {
     let seeds: Vec<_> = seeds.into_iter().filter(|(output, _)| output.is_tracked()).collect();
     let tracked: Vec<Tensor> = inputs.iter().filter(|x| x.is_tracked()).cloned().collect();
-    let mut found = grad_many(&seeds, &tracked, |o| o.retain_graph(true).create_graph(create_graph))?.into_iter();
+    let mut found = grad_many_with(&seeds, &tracked, |o| o.retain_graph(true).create_graph(create_graph))?.into_iter();
     let gradient = |x: &Tensor| match x.is_tracked().then(|| found.next()).flatten().flatten() {
         Some(grad) => check_fit("gradcheck", &grad, x).map(|()| grad),
         None => x.zeros_like(),

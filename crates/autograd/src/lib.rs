@@ -1,4 +1,6 @@
-//! Automatic differentiation for tapegrad. Depend on `tapegrad`, which re-exports all that is meant for users.
+//! Gradients: the tape, parameters, custom ops, `gradcheck` and the function transforms.
+//!
+//! Programs reach this as `tapegrad::autograd`. [`Autograd`] has the methods of a tensor, such as `backward`.
 
 mod backward;
 mod checkpoint;
@@ -13,7 +15,7 @@ mod rules;
 mod tape;
 mod tensors;
 
-pub use backward::{Autograd, BackwardOptions, GradOptions, TreeAutograd, grad_many};
+pub use backward::{Autograd, BackwardOptions, GradManyOptions, GradOptions, TreeAutograd, grad_many, grad_many_with};
 pub use checkpoint::checkpoint;
 pub use custom::CustomOp;
 pub use debug::{detect_anomaly, to_dot};

@@ -57,6 +57,11 @@ pub fn new_buffer(values: Tensor) -> Result<Buffer> {
     Ok(Buffer::new(values.to((device, if values.is_floating_point() { dtype } else { values.dtype() }))?))
 }
 
+/// Whether new parameters get their first values.
+pub(crate) fn initialises() -> bool {
+    OPTIONS.with_borrow(|options| options.init)
+}
+
 /// A parameter that is uniform within `1 / sqrt(fan)`, as most of PyTorch's are.
 #[track_caller]
 pub(crate) fn uniform_param(shape: impl Shape, fan: usize) -> Result<Param> {

@@ -25,15 +25,15 @@ options! {
     /// The options of [`LBFGS`].
     LBFGSOptions {
         /// The most moves in one step.
-        max_iter: i64 = 20,
+        max_iter: usize = 20,
         /// The number of evaluations of the loss after which a step ends. By default it is 1.25 times `max_iter`.
-        max_eval: Option<i64>,
+        max_eval: Option<usize>,
         /// A step ends when no element of the gradient is larger.
         tolerance_grad: f64 = 1e-7,
         /// A step ends when the loss, or every parameter, changes by less.
         tolerance_change: f64 = 1e-9,
         /// How many moves the curvature is estimated from. Each costs twice the parameters' memory.
-        history_size: i64 = 100,
+        history_size: usize = 100,
         /// The line search. Without one, each move's length is the learning rate.
         line_search_fn: Option<LineSearch>,
         /// Whether to ascend the loss.
@@ -123,7 +123,7 @@ impl LBFGS {
     fn run(&mut self, loss: &mut Loss<'_>) -> Result<Tensor> {
         let o = self.options.clone();
         let (first, mut value, mut grad) = self.evaluate(loss)?;
-        let (budget, mut evaluations) = (o.max_eval.unwrap_or(o.max_iter.saturating_add(o.max_iter / 4)) as usize, 1);
+        let (budget, mut evaluations) = (o.max_eval.unwrap_or(o.max_iter.saturating_add(o.max_iter / 4)), 1);
         for iteration in 1..=o.max_iter {
             if largest(&grad)? <= o.tolerance_grad {
                 break;
@@ -169,7 +169,7 @@ impl LBFGS {
             let pair = Pair::new(moved, grad.sub(before)?)?;
             if pair.curvature > 1e-10 {
                 self.history.push_back(pair);
-                self.history.drain(..self.history.len().saturating_sub(self.options.history_size as usize));
+                self.history.drain(..self.history.len().saturating_sub(self.options.history_size));
             }
         }
         let (mut direction, mut shares) = (grad.neg()?, Vec::new());

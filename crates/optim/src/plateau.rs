@@ -15,13 +15,13 @@ options! {
         /// What each reduction multiplies the rate by.
         factor: f64 = 0.1,
         /// How many reports without an improvement are let pass.
-        patience: i64 = 10,
+        patience: usize = 10,
         /// By how much a metric must beat the best to count as an improvement.
         threshold: f64 = 1e-4,
         /// Whether the threshold is a share of the best, and not an amount: PyTorch's `threshold_mode="rel"`.
         relative: bool = true,
         /// How many reports after a reduction are not held against the metric.
-        cooldown: i64 = 0,
+        cooldown: usize = 0,
         /// The least rate.
         min_lr: f64 = 0.0,
         /// The least reduction that is made.
@@ -52,7 +52,6 @@ impl ReduceLROnPlateau {
         let o = options(Default::default());
         fractions(OP, &[("factor", o.factor)])?;
         not_negative(OP, &[("lr", lr), ("threshold", o.threshold), ("min_lr", o.min_lr), ("eps", o.eps)])?;
-        not_negative(OP, &[("patience", o.patience as f64), ("cooldown", o.cooldown as f64)])?;
         Ok(Self {
             lr,
             best: if o.maximize { f64::NEG_INFINITY } else { f64::INFINITY },

@@ -63,7 +63,7 @@ options! {
     /// The options of [`Schedule::cyclic_with`].
     CyclicOptions {
         /// The number of steps in which the rate falls. By default it is as many as it rises.
-        step_size_down: Option<i64>,
+        step_size_down: Option<usize>,
         /// How the peak's height changes.
         mode: CyclicMode = CyclicMode::Triangular,
         /// Whether to set the momentum too, against the learning rate.
@@ -245,7 +245,6 @@ impl Schedule {
         let (op, o) = ("Schedule::cyclic", options(Default::default()));
         let up = check(op, &[("base_lr", base_lr), ("max_lr", max_lr)], ("step_size_up", step_size_up))?;
         let down = o.step_size_down.map_or(up, |down| down as f64);
-        not_negative(op, &[("step_size_down", down)])?;
         Ok(Self(Arc::new(move |step| {
             let (cycle, within) = ((step as f64).div_euclid(up + down), step as f64 % (up + down));
             let full = match o.mode {

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use tapegrad_autograd::{Autograd, grad_many, no_grad};
+use tapegrad_autograd::{Autograd, grad_many_with, no_grad};
 use tapegrad_tensor::{Result, Tensor};
 
 use crate::tensor::PyTensor;
@@ -86,7 +86,8 @@ fn _grad(
         |objects: &[Py<PyTensor>]| objects.iter().map(|one| one.get().tensor()).collect::<Result<Vec<Tensor>>>();
     compute(py, || {
         let seeds: Vec<_> = tensors(&outputs)?.into_iter().zip(tensors(&gradients)?).collect();
-        let found = grad_many(&seeds, &tensors(&inputs)?, |o| o.retain_graph(retain_graph).create_graph(create_graph))?;
+        let found =
+            grad_many_with(&seeds, &tensors(&inputs)?, |o| o.retain_graph(retain_graph).create_graph(create_graph))?;
         found.into_iter().map(|grad| grad.map(PyTensor::new).transpose()).collect()
     })
 }

@@ -36,11 +36,12 @@ pub use tapegrad_autograd::{Autograd, Buffer, Gradients, Param, TreeAutograd, no
 #[doc(hidden)]
 pub use tapegrad_nn::__derive;
 pub use tapegrad_nn::{Apply, Forward, Module};
-pub use tapegrad_tensor::ops::{QFormat, QTensor, SparseTensor};
+pub use tapegrad_tensor::ops::{Along, Destination, QFormat, QTensor, SparseTensor};
 pub use tapegrad_tensor::{
     AsTensor, AsTree, Branch, Complex, DType, Data, Device, Dim, Dims, Element, Ellipsis, Error, ErrorKind, Generator,
-    Index, Int, Ints, Join, Keep, NewAxis, PrintOptions, Profile, Record, Result, Scalar, Setting, Shape, Tensor, Tree,
-    ZipOptions, autocast, autocast_dtype, bf16, f16, manual_seed, ops, profile, rand_core, s, set_printoptions, tree,
+    Index, Int, Ints, Join, Keep, NewAxis, PrintOptions, Profile, ProfileRecord, Result, Scalar, Setting, Shape,
+    Tensor, Tree, ZipOptions, autocast, autocast_dtype, bf16, f16, manual_seed, ops, profile, rand_core, s,
+    set_printoptions, tree,
 };
 pub use tapegrad_train::{Checkpoint, State, data};
 #[doc(inline)]

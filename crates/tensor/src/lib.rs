@@ -32,7 +32,7 @@ pub use generator::{Generator, manual_seed};
 pub use index::{Ellipsis, Index, NewAxis};
 pub use ops::*;
 pub use print::{PrintOptions, set_printoptions};
-pub use profile::{Profile, Record, profile};
+pub use profile::{Profile, ProfileRecord, profile};
 pub use scalar::Scalar;
 pub use tensor::Tensor;
 pub use tree::{AsTree, Branch, Join, Tree, ZipOptions};

@@ -29,7 +29,7 @@ pub fn profile<R>(body: impl FnOnce() -> R) -> (R, Profile) {
         drop(event.outputs.first().map(|output| output.device().synchronize()));
         let fresh =
             event.outputs.iter().filter(|output| !event.inputs.iter().any(|input| input.shares_storage(output)));
-        sink.borrow_mut().push(Record {
+        sink.borrow_mut().push(ProfileRecord {
             op: event.call.name,
             kernel: event.call.primitive.into(),
             start: event.start - began,
@@ -46,7 +46,7 @@ pub fn profile<R>(body: impl FnOnce() -> R) -> (R, Profile) {
 /// One run of a kernel.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Record {
+pub struct ProfileRecord {
     /// The op that asked for it.
     pub op: &'static str,
     /// The kind of kernel. These names may change between releases.
@@ -66,19 +66,19 @@ pub struct Record {
 /// What [`profile`] recorded.
 #[derive(Clone, Debug)]
 pub struct Profile {
-    records: Vec<Record>,
+    records: Vec<ProfileRecord>,
     elapsed: Duration,
 }
 
 impl Profile {
     /// The kernels, in the order in which they ended.
-    pub fn records(&self) -> &[Record] {
+    pub fn records(&self) -> &[ProfileRecord] {
         &self.records
     }
 
     /// The records as JSON in Chrome's trace format, which `chrome://tracing` and Perfetto open.
     pub fn chrome_trace(&self) -> String {
-        let event = |record: &Record| {
+        let event = |record: &ProfileRecord| {
             let (name, line) = (quote(record.op), quote(&record.caller.to_string()));
             let [start, duration] = [record.start, record.duration].map(|time| time.as_secs_f64() * 1e6);
             let args = format!(r#"{{"shapes":{:?},"bytes":{},"line":{line}}}"#, record.input_shapes, record.bytes);

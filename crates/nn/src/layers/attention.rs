@@ -31,7 +31,7 @@ options! {
 
     /// The options of [`MultiheadAttention::forward_with`]. In a boolean mask, true *forbids* attention, as in
     /// PyTorch's layer and unlike in `scaled_dot_product_attention`. A float mask is added to the scores.
-    AttendOptions {
+    AttentionForwardOptions {
         /// `[N, S]`: the keys that are padding.
         key_padding_mask: OptionalTensor,
         /// `[L, S]` or `[N * num_heads, L, S]`: the keys that each query may not see.
@@ -45,10 +45,10 @@ options! {
     }
 }
 
-/// What [`MultiheadAttention::forward_with`] returns.
+/// What a [`MultiheadAttention`] returns.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Attended {
+pub struct AttentionOutput {
     /// The result, in the shape of the queries.
     pub output: Tensor,
     /// With `need_weights`: `[N, L, S]`, or `[N, num_heads, L, S]` if they are not averaged.
@@ -130,8 +130,8 @@ impl MultiheadAttention {
 
     /// Attends without masks. The inputs are `[L, N, E]` and `[S, N, E]`, or have no batch dimension.
     #[track_caller]
-    pub fn forward(&self, query: &Tensor, key: &Tensor, value: &Tensor) -> Result<Tensor> {
-        Ok(self.attend([query, key, value], Default::default())?.output)
+    pub fn forward(&self, query: &Tensor, key: &Tensor, value: &Tensor) -> Result<AttentionOutput> {
+        self.forward_with(query, key, value, |o| o)
     }
 
     /// [`forward`](Self::forward) with masks, or with the attention weights.
@@ -141,13 +141,13 @@ impl MultiheadAttention {
         query: &Tensor,
         key: &Tensor,
         value: &Tensor,
-        options: impl FnOnce(AttendOptions) -> AttendOptions,
-    ) -> Result<Attended> {
+        options: impl FnOnce(AttentionForwardOptions) -> AttentionForwardOptions,
+    ) -> Result<AttentionOutput> {
         self.attend([query, key, value], options(Default::default()))
     }
 
     #[track_caller]
-    fn attend(&self, inputs: [&Tensor; 3], options: AttendOptions) -> Result<Attended> {
+    fn attend(&self, inputs: [&Tensor; 3], options: AttentionForwardOptions) -> Result<AttentionOutput> {
         let (shapes, batched) = (inputs.map(Tensor::shape), inputs[0].dim() == 3);
         let same_rank = shapes.iter().all(|shape| shape.len() == 2 + usize::from(batched));
         let batch_dim = usize::from(!self.batch_first);
@@ -181,7 +181,7 @@ impl MultiheadAttention {
         } else if !self.batch_first {
             output.transpose_(0, 1)?;
         }
-        Ok(Attended { output, weights })
+        Ok(AttentionOutput { output, weights })
     }
 
     /// The queries (0), keys (1) or values (2), as `[N, heads, length, size]`.
@@ -215,7 +215,13 @@ impl MultiheadAttention {
 
     /// What is added to the scores. It is `None` if nothing is, or only causality that the op can apply by itself.
     #[track_caller]
-    fn mask(&self, q: &Tensor, keys: usize, options: &AttendOptions, fused_causal: bool) -> Result<Option<Tensor>> {
+    fn mask(
+        &self,
+        q: &Tensor,
+        keys: usize,
+        options: &AttentionForwardOptions,
+        fused_causal: bool,
+    ) -> Result<Option<Tensor>> {
         let ([batch, heads, queries, _], mut masks) = (q.dims()?, Vec::new());
         if let Some(mask) = options.attn_mask.get()? {
             let (shape, shared, each) = (mask.shape(), [queries, keys], [batch * heads, queries, keys]);

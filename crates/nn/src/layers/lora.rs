@@ -48,7 +48,7 @@ impl Lora {
         let [outputs, inputs] = weight.dims()?;
         build_with(
             |o| o.device(weight.device()).dtype(weight.dtype()),
-            || Self::around(base, inputs, outputs, rank, options),
+            || Self::around_with(base, inputs, outputs, rank, options),
         )
     }
 
@@ -66,7 +66,13 @@ impl Lora {
 impl<L: Module> Lora<L> {
     /// Freezes any layer from `in_features` to `out_features`, such as a quantized one, and adds an adapter.
     #[track_caller]
-    pub fn around(
+    pub fn around(base: L, in_features: usize, out_features: usize, rank: usize) -> Result<Self> {
+        Self::around_with(base, in_features, out_features, rank, |o| o)
+    }
+
+    /// [`around`](Self::around) with options.
+    #[track_caller]
+    pub fn around_with(
         base: L,
         in_features: usize,
         out_features: usize,

@@ -20,7 +20,7 @@ pub enum RNNActivation {
 
 options! {
     /// The options of [`RNNCell`], [`GRUCell`] and [`LSTMCell`].
-    CellOptions {
+    RNNCellOptions {
         /// Whether there are biases.
         bias: bool = true,
         /// The nonlinearity of an [`RNNCell`].
@@ -171,7 +171,7 @@ macro_rules! cells {
 
             /// [`new`](Self::new) with options.
             #[track_caller]
-            pub fn new_with(input_size: usize, hidden_size: usize, options: impl FnOnce(CellOptions) -> CellOptions) -> Result<Self> {
+            pub fn new_with(input_size: usize, hidden_size: usize, options: impl FnOnce(RNNCellOptions) -> RNNCellOptions) -> Result<Self> {
                 let options = options(Default::default());
                 let kind = $kind.with(stringify!($name), options.nonlinearity)?;
                 Cell::new(kind, String::new(), [input_size, hidden_size, 0], options.bias).map(Self)

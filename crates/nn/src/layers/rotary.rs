@@ -7,7 +7,7 @@ use crate::{Forward, Module};
 
 options! {
     /// The options of [`RotaryEmbedding`].
-    RotaryOptions {
+    RotaryEmbeddingOptions {
         /// The ratio of the fastest rotation to the slowest, roughly.
         base: f64 = 10_000.0,
         /// Whether neighbouring features are paired, as in GPT-J, and not the two halves, as in Llama.
@@ -32,8 +32,11 @@ impl RotaryEmbedding {
 
     /// [`new`](Self::new) with options.
     #[track_caller]
-    pub fn new_with(dim: usize, options: impl FnOnce(RotaryOptions) -> RotaryOptions) -> Result<Self> {
-        let RotaryOptions { base, interleaved } = options(Default::default());
+    pub fn new_with(
+        dim: usize,
+        options: impl FnOnce(RotaryEmbeddingOptions) -> RotaryEmbeddingOptions,
+    ) -> Result<Self> {
+        let RotaryEmbeddingOptions { base, interleaved } = options(Default::default());
         ensure!(
             dim > 0 && dim.is_multiple_of(2),
             Argument,

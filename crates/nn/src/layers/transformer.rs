@@ -4,6 +4,7 @@ use tapegrad_tensor::seam::OptionalTensor;
 use tapegrad_tensor::{Result, Tensor, options};
 
 use super::plain_constructor;
+use crate::build::initialises;
 use crate::{Apply, Dropout, Forward, Lambda, LayerNorm, Linear, Module, MultiheadAttention, init};
 
 options! {
@@ -25,8 +26,8 @@ options! {
         bias: bool = true,
     }
 
-    /// The masks of an encoder. Their meaning is that of [`AttendOptions`](crate::AttendOptions).
-    EncoderMasks {
+    /// The masks of an encoder, which mean what [attention's](crate::AttentionForwardOptions) do.
+    EncoderForwardOptions {
         /// The positions that each position may not see.
         src_mask: OptionalTensor,
         /// The positions that are padding.
@@ -35,8 +36,8 @@ options! {
         is_causal: bool = false,
     }
 
-    /// The masks of a decoder. Their meaning is that of [`AttendOptions`](crate::AttendOptions).
-    DecoderMasks {
+    /// The masks of a decoder, which mean what [attention's](crate::AttentionForwardOptions) do.
+    DecoderForwardOptions {
         /// The target positions that each target position may not see.
         tgt_mask: OptionalTensor,
         /// The memory positions that each target position may not see.
@@ -145,8 +146,12 @@ impl TransformerEncoderLayer {
 
     /// [`forward`](Forward::forward) with masks.
     #[track_caller]
-    pub fn forward_with(&self, src: &Tensor, masks: impl FnOnce(EncoderMasks) -> EncoderMasks) -> Result<Tensor> {
-        let EncoderMasks { src_mask, src_key_padding_mask, is_causal } = &masks(Default::default());
+    pub fn forward_with(
+        &self,
+        src: &Tensor,
+        options: impl FnOnce(EncoderForwardOptions) -> EncoderForwardOptions,
+    ) -> Result<Tensor> {
+        let EncoderForwardOptions { src_mask, src_key_padding_mask, is_causal } = &options(Default::default());
         let attention = |x: &Tensor| attend(&self.self_attn, x, x, [src_mask, src_key_padding_mask], *is_causal);
         self.blocks.feed_forward(&self.blocks.residual(src, &self.norm1, &attention)?, &self.norm2)
     }
@@ -207,9 +212,9 @@ impl TransformerDecoderLayer {
         &self,
         tgt: &Tensor,
         memory: &Tensor,
-        masks: impl FnOnce(DecoderMasks) -> DecoderMasks,
+        options: impl FnOnce(DecoderForwardOptions) -> DecoderForwardOptions,
     ) -> Result<Tensor> {
-        let m = masks(Default::default());
+        let m = options(Default::default());
         let own = |x: &Tensor| attend(&self.self_attn, x, x, [&m.tgt_mask, &m.tgt_key_padding_mask], m.tgt_is_causal);
         let cross = |x: &Tensor| {
             attend(&self.multihead_attn, x, memory, [&m.memory_mask, &m.memory_key_padding_mask], m.memory_is_causal)
@@ -250,8 +255,12 @@ stacks! {
 impl TransformerEncoder {
     /// [`forward`](Forward::forward) with masks.
     #[track_caller]
-    pub fn forward_with(&self, src: &Tensor, masks: impl FnOnce(EncoderMasks) -> EncoderMasks) -> Result<Tensor> {
-        let (masks, mut x) = (masks(Default::default()), src.clone());
+    pub fn forward_with(
+        &self,
+        src: &Tensor,
+        options: impl FnOnce(EncoderForwardOptions) -> EncoderForwardOptions,
+    ) -> Result<Tensor> {
+        let (masks, mut x) = (options(Default::default()), src.clone());
         for layer in &self.layers {
             x = layer.forward_with(&x, |_| masks.clone())?;
         }
@@ -279,9 +288,9 @@ impl TransformerDecoder {
         &self,
         tgt: &Tensor,
         memory: &Tensor,
-        masks: impl FnOnce(DecoderMasks) -> DecoderMasks,
+        options: impl FnOnce(DecoderForwardOptions) -> DecoderForwardOptions,
     ) -> Result<Tensor> {
-        let (masks, mut x) = (masks(Default::default()), tgt.clone());
+        let (masks, mut x) = (options(Default::default()), tgt.clone());
         for layer in &self.layers {
             x = layer.forward_with(&x, memory, |_| masks.clone())?;
         }
@@ -329,7 +338,7 @@ impl Transformer {
                 ..TransformerDecoder::new(&decoding, num_decoder_layers)?
             },
         };
-        for param in model.parameters() {
+        for param in model.parameters().iter().filter(|_| initialises()) {
             param.update(|values| if values.dim() > 1 { init::xavier_uniform_(values) } else { Ok(()) })?;
         }
         Ok(model)

@@ -36,7 +36,7 @@ options! {
         /// The least norm that the update is divided by before the iteration.
         eps: f64 = 1e-7,
         /// The number of iterations, below 100.
-        ns_steps: i64 = 5,
+        ns_steps: usize = 5,
         /// How the learning rate depends on a matrix's shape.
         adjust_lr_fn: AdjustLr = AdjustLr::Original,
     }
@@ -46,13 +46,7 @@ impl Method for MuonOptions {
     const NAME: &str = "Muon";
 
     fn check(&self) -> Result<()> {
-        ensure!(
-            (0..100).contains(&self.ns_steps),
-            Argument,
-            Self::NAME,
-            "ns_steps must be from 0 to 99, but is {}",
-            self.ns_steps
-        );
+        ensure!(self.ns_steps < 100, Argument, Self::NAME, "ns_steps must be from 0 to 99, but is {}", self.ns_steps);
         not_negative(Self::NAME, &[("weight_decay", self.weight_decay), ("momentum", self.momentum), ("eps", self.eps)])
     }
 

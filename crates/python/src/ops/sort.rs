@@ -52,7 +52,7 @@ bindings! {
     }
     [Top] {
         histogram_bin_edges(input: Tensor, bins: Operand = 100.to_tensor()?, range: Option<Bounds>) =>
-            input.histogram_bin_edges(bins, range);
+            input.histogram_bin_edges_with(bins, given!(range));
         histogramdd(input: Tensor, bins: Vec<Operand>, range: Option<AllBounds>, weight: Option<Tensor>, density: Option<bool>) =>
             fields!(input.histogramdd_with(bins, given!(range, weight, density))?; hist, bin_edges);
         histogramdd(input: Tensor, bins: i64, range: Option<AllBounds>, weight: Option<Tensor>, density: Option<bool>) => {

@@ -98,9 +98,10 @@ macro_rules! integers {
 integers!(i32, i64, isize, u32, usize);
 
 macro_rules! sequences {
-    ($([$($generics:tt)*] $type:ty;)*) => {$(
+    ($($(#[$hidden:meta])? [$($generics:tt)*] $type:ty;)*) => {$(
         impl<T, $($generics)*> Sealed for $type {}
 
+        $(#[$hidden])?
         impl<T: Int, $($generics)*> Ints for $type {
             fn to_list(&self) -> IntList {
                 IntList(self.iter().map(|value| value.to_i64()).collect())
@@ -113,7 +114,7 @@ sequences! {
     [] [T];
     [] Vec<T>;
     [const N: usize] [T; N];
-    [const N: usize] SmallVec<[T; N]>;
+    #[doc(hidden)] [const N: usize] SmallVec<[T; N]>;
 }
 
 impl<T: Ints + ?Sized> Ints for &T {

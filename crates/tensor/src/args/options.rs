@@ -6,8 +6,17 @@ use crate::{Device, Result, Scalar, Tensor};
 
 /// A value for an option of type `T`: a `T` itself, or whatever plainly stands for one.
 ///
-/// An `Option<T>` takes a `T`; an `f64` takes an `i32`; a per-dimension option takes any [`Ints`]; a tensor
-/// option takes any [`AsTensor`], or an `Option` of one.
+/// | `T` | Also takes |
+/// |---|---|
+/// | `Option<U>` | A `U` |
+/// | `f64`, `i64`, [`Scalar`] | An `i32`, and the other numbers that fit |
+/// | `IntList` | Any [`Ints`]: mostly one value for all dimensions, or one for each |
+/// | `ConvPadding` | Any [`Ints`], `"valid"` or `"same"` |
+/// | `Factors` | A number, or an array, slice or `Vec` of `f64` |
+/// | `Lengths` | Any [`Ints`], or a tensor of integers |
+/// | `OptionalTensor` | Any [`AsTensor`], or an `Option` of one |
+///
+/// Only tapegrad implements this trait.
 pub trait Setting<T> {
     #[doc(hidden)]
     fn into_setting(self) -> T;

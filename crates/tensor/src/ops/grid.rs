@@ -6,12 +6,10 @@ use super::join::tensor_list;
 use crate::{AsTensor, DType, Result, Shape, Tensor, ensure, options};
 
 /// Which dimension of a grid each vector runs along.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
-#[strum(serialize_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Indexing {
     /// Vector `i` runs along dimension `i`.
-    #[default]
     Ij,
     /// The first two are swapped, so that the first runs along a row, as x does in a plot.
     Xy,

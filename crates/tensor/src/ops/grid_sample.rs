@@ -6,12 +6,10 @@ use crate::autocast::Scope;
 use crate::{AsTensor, DType, Result, Shape, Tensor, ensure, options};
 
 /// How [`Tensor::grid_sample_with`] reads between pixels.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
-#[strum(serialize_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SampleMode {
     /// Two neighbours in each dimension.
-    #[default]
     Bilinear,
     /// The nearest pixel, and the even one of two that are equally near.
     Nearest,
@@ -20,12 +18,10 @@ pub enum SampleMode {
 }
 
 /// What [`Tensor::grid_sample_with`] reads outside the image.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
-#[strum(serialize_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SamplePadding {
     /// Zero.
-    #[default]
     Zeros,
     /// The nearest pixel of the border.
     Border,

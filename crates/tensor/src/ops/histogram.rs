@@ -38,6 +38,12 @@ options! {
         density: bool = false,
     }
 
+    /// The options of [`Tensor::histogram_bin_edges_with`].
+    HistogramBinEdgesOptions {
+        /// Where a number of bins start and end. Without it, the data's extremes.
+        range: Option<[f64; 2]>,
+    }
+
     /// The options of [`Tensor::histogramdd_with`].
     HistogramddOptions {
         /// For each coordinate, where a number of bins start and end. Without it, the data's extremes.
@@ -112,11 +118,21 @@ impl Tensor {
         Ok(Histogram { hist: counted.hist, bin_edges: counted.bin_edges.swap_remove(0) })
     }
 
-    /// The edges that [`histogram`](Self::histogram) would use, over `range` or else the data's extremes.
+    /// The edges that [`histogram`](Self::histogram) would use.
     #[track_caller]
-    pub fn histogram_bin_edges(&self, bins: impl AsTensor, range: Option<[f64; 2]>) -> Result<Tensor> {
+    pub fn histogram_bin_edges(&self, bins: impl AsTensor) -> Result<Tensor> {
+        self.histogram_bin_edges_with(bins, |o| o)
+    }
+
+    /// [`histogram_bin_edges`](Self::histogram_bin_edges) over a given range.
+    #[track_caller]
+    pub fn histogram_bin_edges_with(
+        &self,
+        bins: impl AsTensor,
+        options: impl FnOnce(HistogramBinEdgesOptions) -> HistogramBinEdgesOptions,
+    ) -> Result<Tensor> {
         let x = self.to(inexact(self.dtype()))?;
-        edges("histogram_bin_edges", &x, &bins.to_tensor()?, range)
+        edges("histogram_bin_edges", &x, &bins.to_tensor()?, options(Default::default()).range)
     }
 
     /// The [`histogram`](Self::histogram) of points whose coordinates lie along the last dimension. `bins` has a

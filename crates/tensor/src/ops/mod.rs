@@ -90,7 +90,7 @@ pub use logic::*;
 pub use loss::*;
 pub use lstm::{LstmOptions, LstmOutput};
 pub use matmul::*;
-pub use norm::{BatchNormOptions, InstanceNormOptions, LocalResponseNormOptions, NormOptions, RmsNormOptions};
+pub use norm::{BatchNormOptions, InstanceNormOptions, LayerNormOptions, LocalResponseNormOptions, RmsNormOptions};
 pub use pad::*;
 pub use pool::*;
 pub use product::*;

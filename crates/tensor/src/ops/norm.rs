@@ -8,7 +8,7 @@ use crate::{DType, Int, Keep, Result, Shape, Tensor, bail, ensure, options};
 
 options! {
     /// The options of [`Tensor::layer_norm_with`] and [`Tensor::group_norm_with`].
-    NormOptions {
+    LayerNormOptions {
         /// The factor of the normalised values.
         weight: OptionalTensor,
         /// What is added last.
@@ -85,7 +85,7 @@ impl Tensor {
     pub fn layer_norm_with(
         &self,
         normalized_shape: impl Shape,
-        options: impl FnOnce(NormOptions) -> NormOptions,
+        options: impl FnOnce(LayerNormOptions) -> LayerNormOptions,
     ) -> Result<Tensor> {
         let op = "layer_norm";
         self.norm_trailing(op, &normalized_shape.to_sizes(op)?, true, options(Default::default()))
@@ -110,7 +110,7 @@ impl Tensor {
             op,
             &normalized_shape.to_sizes(op)?,
             false,
-            NormOptions { weight, eps, ..Default::default() },
+            LayerNormOptions { weight, eps, ..Default::default() },
         )
     }
 
@@ -125,7 +125,7 @@ impl Tensor {
     pub fn group_norm_with(
         &self,
         num_groups: impl Int,
-        options: impl FnOnce(NormOptions) -> NormOptions,
+        options: impl FnOnce(LayerNormOptions) -> LayerNormOptions,
     ) -> Result<Tensor> {
         self.norm_groups(num_groups.to_i64(), options(Default::default()))
     }
@@ -208,7 +208,7 @@ impl Tensor {
         op: &'static str,
         trailing: &[usize],
         centred: bool,
-        options: NormOptions,
+        options: LayerNormOptions,
     ) -> Result<Tensor> {
         if let Some(scope) = Scope::enter(op, [self]) {
             return scope.cast(self)?.norm_trailing(op, trailing, centred, options);
@@ -224,7 +224,7 @@ impl Tensor {
     }
 
     #[track_caller]
-    fn norm_groups(&self, groups: i64, options: NormOptions) -> Result<Tensor> {
+    fn norm_groups(&self, groups: i64, options: LayerNormOptions) -> Result<Tensor> {
         if let Some(scope) = Scope::enter("group_norm", [self]) {
             return scope.cast(self)?.norm_groups(groups, options);
         }

@@ -8,12 +8,10 @@ use crate::seam::{IntList, Primitive, View, apply};
 use crate::{Ints, Result, Scalar, Tensor, ensure, options};
 
 /// What [`Tensor::pad_with`] puts past the edges. The examples pad `a b c` by two on the left.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
-#[strum(serialize_all = "lowercase")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum PadMode {
     /// One value: `0 0 a b c`.
-    #[default]
     Constant,
     /// A mirror image, without the edge itself: `c b a b c`.
     Reflect,
@@ -77,8 +75,8 @@ impl PadOptions {
             PadMode::Circular => Border::Circular,
         };
         let is_zero = matches!(value, Scalar::Int(0) | Scalar::Float(0.0));
-        ensure!(is_zero, Argument, OP, "the mode {mode} does not take a value");
-        ensure!((2..=6).contains(&pad.len()), Argument, OP, "the mode {mode} pads one to three dimensions");
+        ensure!(is_zero, Argument, OP, "the mode {mode:?} does not take a value");
+        ensure!((2..=6).contains(&pad.len()), Argument, OP, "the mode {mode:?} pads one to three dimensions");
         spatial_sizes(OP, x, pad.len() / 2)?;
         // Only the circular mode crops before it pads.
         let x = if border == Border::Circular { crop(x, pad)? } else { x.clone() };
@@ -90,7 +88,7 @@ impl PadOptions {
                 Border::Replicate => (shape[dim] > 0, before),
                 Border::Circular => (widest <= inputs as i64, before.max(0)),
             };
-            ensure!(fits, Shape, OP, "dim {dim} of {own:?} is too short for the padding {pad:?} in the mode {mode}");
+            ensure!(fits, Shape, OP, "dim {dim} of {own:?} is too short for the padding {pad:?} in the mode {mode:?}");
             if (before, inputs) != (0, shape[dim]) {
                 axes.push(Axis::new(dim, inputs, shape[dim], Filter::Pad { before: before as isize, border }));
             }

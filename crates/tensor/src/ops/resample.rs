@@ -9,12 +9,10 @@ use crate::seam::{IntList, Primitive, apply};
 use crate::{DType, Ints, Result, Setting, Shape, Tensor, bail, ensure, options};
 
 /// How [`Tensor::interpolate`] makes new values from old.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
-#[strum(serialize_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum InterpolateMode {
     /// The input under each output's first edge, as in OpenCV.
-    #[default]
     Nearest,
     /// The input under each output's centre, as in Pillow.
     NearestExact,
@@ -180,7 +178,7 @@ impl Resize {
             return x.resampled(op, axes);
         }
         let is_image = dtype == DType::U8 && self.spatial == 2 && self.mode != Area;
-        ensure!(is_image, DType, op, "the mode {} is not defined for {dtype}", self.mode);
+        ensure!(is_image, DType, op, "the mode {:?} is not defined for {dtype}", self.mode);
         // PyTorch rounds to bytes after each dimension, the last first, except in OpenCV's mode.
         let mut y = x.clone();
         for axes in axes.rchunks(if self.mode == InterArea { 2 } else { 1 }) {
@@ -320,13 +318,13 @@ impl InterpolateOptions {
             Bilinear | Bicubic | Lanczos | InterArea => spatial == 2,
             Trilinear => spatial == 3,
         };
-        ensure!(fits, Shape, op, "the mode {mode} does not fit {shape:?}, which has {spatial} spatial dimensions");
+        ensure!(fits, Shape, op, "the mode {mode:?} does not fit {shape:?}, which has {spatial} spatial dimensions");
         let has_corners = !matches!(mode, Nearest | NearestExact | Area | InterArea);
-        ensure!(mode != Lanczos || align_corners != Some(true), Argument, op, "the mode {mode} cannot align corners");
-        ensure!(has_corners || align_corners.is_none(), Argument, op, "the mode {mode} does not take align_corners");
+        ensure!(mode != Lanczos || align_corners != Some(true), Argument, op, "the mode {mode:?} cannot align corners");
+        ensure!(has_corners || align_corners.is_none(), Argument, op, "the mode {mode:?} does not take align_corners");
         let can_widen = matches!(mode, Bilinear | Bicubic | Lanczos);
-        ensure!(can_widen || !antialias, Argument, op, "the mode {mode} does not take antialias");
-        ensure!(mode != Lanczos || antialias, Argument, op, "the mode {mode} needs antialias");
+        ensure!(can_widen || !antialias, Argument, op, "the mode {mode:?} does not take antialias");
+        ensure!(mode != Lanczos || antialias, Argument, op, "the mode {mode:?} needs antialias");
         let size = match (size, scale_factor.0.is_empty()) {
             (Some(_), true) if recompute_scale_factor => bail!(Argument, op, "there is no scale_factor to recompute"),
             (Some(size), true) => size,

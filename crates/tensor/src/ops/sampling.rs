@@ -12,7 +12,7 @@ options! {
     }
 
     /// The options of [`Tensor::gumbel_softmax_with`].
-    GumbelOptions {
+    GumbelSoftmaxOptions {
         /// The temperature: the lower it is, the nearer the result is to one-hot.
         tau: f64 = 1.0,
         /// Whether to return one-hot values, with the gradient of the soft ones.
@@ -76,7 +76,7 @@ impl Tensor {
     pub fn gumbel_softmax_with(
         &self,
         dim: impl Dim,
-        options: impl FnOnce(GumbelOptions) -> GumbelOptions,
+        options: impl FnOnce(GumbelSoftmaxOptions) -> GumbelSoftmaxOptions,
     ) -> Result<Tensor> {
         gumbel_softmax(self, dim.to_i64(), options(Default::default()))
     }
@@ -138,7 +138,11 @@ fn nucleus(probabilities: &Tensor, p: Tensor, DrawOptions { generator }: DrawOpt
 }
 
 #[track_caller]
-fn gumbel_softmax(logits: &Tensor, dim: i64, GumbelOptions { tau, hard, generator }: GumbelOptions) -> Result<Tensor> {
+fn gumbel_softmax(
+    logits: &Tensor,
+    dim: i64,
+    GumbelSoftmaxOptions { tau, hard, generator }: GumbelSoftmaxOptions,
+) -> Result<Tensor> {
     ensure!(tau > 0.0, Argument, "gumbel_softmax", "tau must be positive, but is {tau}");
     let wide = logits.floating("gumbel_softmax")?.widened()?;
     let noise = DrawOptions { generator }.units(&wide)?.log()?.neg()?.log()?.to(wide.dtype())?;

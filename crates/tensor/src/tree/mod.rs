@@ -4,7 +4,7 @@ mod lift;
 mod print;
 mod zip;
 
-use std::collections::{BTreeMap, btree_map};
+use std::collections::BTreeMap;
 
 pub(crate) use lift::lift;
 pub use zip::{AsTree, Join, ZipOptions};
@@ -261,9 +261,9 @@ impl<P: Into<String>> FromIterator<(P, Tensor)> for Tree {
 
 impl IntoIterator for Tree {
     type Item = (String, Tensor);
-    type IntoIter = btree_map::IntoIter<String, Tensor>;
+    type IntoIter = std::vec::IntoIter<Self::Item>;
 
     fn into_iter(self) -> Self::IntoIter {
-        self.0.into_iter()
+        Vec::from_iter(self.0).into_iter()
     }
 }

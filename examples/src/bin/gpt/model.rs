@@ -76,7 +76,7 @@ impl Gpt {
         self.freeze();
         let (width, device) = (self.config.n_embd, self.wte.weight.tensor()?.device());
         for Block { attn, .. } in &mut self.h {
-            let adapted = nn::Lora::around(attn.c_attn.clone(), width, 3 * width, rank, |o| o)?;
+            let adapted = nn::Lora::around(attn.c_attn.clone(), width, 3 * width, rank)?;
             attn.c_attn = Projection::Adapted(Box::new(adapted.to(&device)?));
         }
         Ok(())

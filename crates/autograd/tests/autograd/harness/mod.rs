@@ -72,7 +72,7 @@ pub(crate) fn evaluate(row: &Row, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let eighths: Vec<f64> = (0..output.numel()).map(|index| (index * 5 % 13) as f64 / 8.0 - 0.625).collect();
         seeds.push((output.clone(), Tensor::from_slice(&eighths, output.shape())?.to(output)?));
     }
-    let grads = grad_many(&seeds, &inputs, |o| o)?;
+    let grads = grad_many(&seeds, &inputs)?;
     Ok(outputs.into_iter().chain(grads.into_iter().flatten()).collect())
 }
 

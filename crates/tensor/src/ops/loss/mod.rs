@@ -16,13 +16,12 @@ use super::promotion::result_type;
 use crate::{DType, ErrorKind, Result, Tensor, bail, ensure, options};
 
 /// How the losses of single elements or samples become a result.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Reduction {
     /// They are returned as they are.
     None,
     /// Their mean, which is NaN if there are none.
-    #[default]
     Mean,
     /// Their sum.
     Sum,
