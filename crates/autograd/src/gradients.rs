@@ -63,13 +63,18 @@ impl Gradients {
 
     /// The gradient with respect to a tensor or a `Param`, if there is one.
     pub fn get(&self, tensor: impl AsTensor) -> Option<Tensor> {
-        self.0.get(&link_of(&tensor.to_tensor().ok()?, 0)?.key())?.clone().into_dense().ok()
+        self.0.get(&key(tensor)?)?.clone().into_dense().ok()
     }
 
     /// The coalesced gradient of a table that was used only in lookups with `sparse(true)`, and otherwise `None`.
     /// [`wrt`](Self::wrt) and [`get`](Self::get) fill in its zeros.
     pub fn get_sparse(&self, tensor: impl AsTensor) -> Option<SparseTensor> {
-        self.0.get(&link_of(&tensor.to_tensor().ok()?, 0)?.key())?.sparse().ok()?
+        self.0.get(&key(tensor)?)?.sparse().ok()?
+    }
+
+    /// The gradient of a tensor or a `Param`, for changing in place. Of a sparse one, these are its values.
+    pub fn get_mut(&mut self, tensor: impl AsTensor) -> Option<&mut Tensor> {
+        Some(&mut self.0.get_mut(&key(tensor)?)?.values)
     }
 
     /// Sets the gradient of a tracked tensor or a `Param`, whose shape and dtype it must have.
@@ -83,7 +88,7 @@ impl Gradients {
 
     /// Takes out the gradient of a tensor or a `Param`, so that an optimizer will skip it.
     pub fn remove(&mut self, tensor: impl AsTensor) -> Option<Tensor> {
-        self.0.remove(&link_of(&tensor.to_tensor().ok()?, 0)?.key())?.into_dense().ok()
+        self.0.remove(&key(tensor)?)?.into_dense().ok()
     }
 
     /// All the gradients, in the order in which their tensors were made. Of a sparse one, these are its values.
@@ -124,6 +129,10 @@ impl fmt::Debug for Gradients {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(self.values()).finish()
     }
+}
+
+fn key(tensor: impl AsTensor) -> Option<Key> {
+    Some(link_of(&tensor.to_tensor().ok()?, 0)?.key())
 }
 
 /// Where a tensor is on the ambient tape.

@@ -3,6 +3,8 @@
 use tapegrad_autograd::{Gradients, Param};
 use tapegrad_tensor::{DType, Result, Tensor, ensure, options};
 
+use crate::check::distinct;
+
 options! {
     /// The options of [`clip_grad_norm_with`].
     ClipGradNormOptions {
@@ -15,10 +17,18 @@ options! {
     }
 }
 
-/// Scales all gradients alike, so that their joint L2 norm is at most `max_norm`. Returns the norm that they had.
+/// What [`clip_grad_norm`] found.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Clipped {
+    /// The joint norm that the gradients had. It stays on their device, so that clipping does not wait for it.
+    pub total_norm: Tensor,
+}
+
+/// Scales all gradients alike, so that their joint L2 norm is at most `max_norm`.
 #[doc(alias("clip_grad_norm_"))]
 #[track_caller]
-pub fn clip_grad_norm(gradients: &mut Gradients, max_norm: f64) -> Result<Tensor> {
+pub fn clip_grad_norm(gradients: &mut Gradients, max_norm: f64) -> Result<Clipped> {
     clip_grad_norm_with(gradients, max_norm, |o| o)
 }
 
@@ -28,40 +38,47 @@ pub fn clip_grad_norm_with(
     gradients: &mut Gradients,
     max_norm: f64,
     options: impl FnOnce(ClipGradNormOptions) -> ClipGradNormOptions,
-) -> Result<Tensor> {
-    let options = options(Default::default());
-    let Some(params) = &options.parameters else { return clip(gradients.values_mut().collect(), max_norm, &options) };
-    let mut chosen: Vec<_> = params.iter().filter_map(|param| Some((param, gradients.remove(param)?))).collect();
-    let norm = clip(chosen.iter_mut().map(|(_, grad)| grad).collect(), max_norm, &options);
-    for (param, grad) in chosen {
-        gradients.insert(param, grad)?;
-    }
-    norm
+) -> Result<Clipped> {
+    clip(gradients, max_norm, options(Default::default()))
 }
 
 #[track_caller]
-fn clip(grads: Vec<&mut Tensor>, max_norm: f64, options: &ClipGradNormOptions) -> Result<Tensor> {
+fn clip(gradients: &mut Gradients, max_norm: f64, options: ClipGradNormOptions) -> Result<Clipped> {
     let (op, order) = ("clip_grad_norm", options.norm_type);
     ensure!(max_norm >= 0.0, Argument, op, "max_norm must not be negative, but is {max_norm}");
     ensure!(order > 0.0, Argument, op, "norm_type must be positive, but is {order}");
+    let chosen = options.parameters.map(|params| distinct(op, params)).transpose()?;
+
     let mut norms: Vec<Tensor> = Vec::new();
-    for grad in grads.iter().filter(|grad| !grad.is_empty()) {
+    for_each(gradients, &chosen, |grad| {
         let norm = grad.detach().to(grad.dtype().promote(DType::F32))?.norm_with(.., |o| o.p(order))?;
         norms.push(norm.to(norms.first().unwrap_or(&norm).device())?);
-    }
+        Ok(())
+    })?;
     if norms.is_empty() {
-        return Tensor::zeros(());
+        return Ok(Clipped { total_norm: Tensor::zeros(())? });
     }
-    let norm = Tensor::stack(norms, 0)?.norm_with(.., |o| o.p(order))?;
+    let total_norm = Tensor::stack(norms, 0)?.norm_with(.., |o| o.p(order))?;
     if options.error_if_nonfinite {
-        let value = norm.item::<f64>()?;
+        let value = total_norm.item::<f64>()?;
         ensure!(value.is_finite(), Numerical, op, "the gradients' norm of order {order} is {value}");
     }
-    let scale = norm.add(1e-6)?.reciprocal()?.mul(max_norm)?.clamp_max(1)?;
-    for grad in grads {
-        grad.mul_(scale.to(grad.device())?)?;
+    let scale = total_norm.add(1e-6)?.reciprocal()?.mul(max_norm)?.clamp_max(1)?;
+    for_each(gradients, &chosen, |grad| grad.mul_(scale.to(grad.device())?))?;
+    Ok(Clipped { total_norm })
+}
+
+/// Visits the gradients that have elements: those of the `chosen` parameters, or else all. Sparse ones stay sparse.
+fn for_each(
+    gradients: &mut Gradients,
+    chosen: &Option<Vec<Param>>,
+    mut visit: impl FnMut(&mut Tensor) -> Result<()>,
+) -> Result<()> {
+    let mut visit = |grad: &mut Tensor| if grad.is_empty() { Ok(()) } else { visit(grad) };
+    match chosen {
+        Some(params) => params.iter().try_for_each(|param| gradients.get_mut(param).map_or(Ok(()), &mut visit)),
+        None => gradients.values_mut().try_for_each(visit),
     }
-    Ok(norm)
 }
 
 /// Limits each element of each gradient to `±clip_value`.

@@ -29,7 +29,7 @@ mod scaler;
 mod schedule;
 
 pub use average::WeightAverage;
-pub use clip::{ClipGradNormOptions, clip_grad_norm, clip_grad_norm_with, clip_grad_value};
+pub use clip::{ClipGradNormOptions, Clipped, clip_grad_norm, clip_grad_norm_with, clip_grad_value};
 pub use formula::Formula;
 pub use formulas::*;
 pub use lbfgs::{LBFGS, LBFGSOptions, LineSearch};

@@ -37,7 +37,7 @@ fn train(device: &Device) -> Result<Tensor> {
     for _ in 0..4 {
         let loss = net.forward(&tokens.to(device)?)?.cross_entropy(Tensor::new([0i64, 2, 1, 2])?.to(device)?)?;
         let mut grads = loss.backward()?;
-        let _norm = optim::clip_grad_norm(&mut grads, 1.0)?;
+        optim::clip_grad_norm(&mut grads, 1.0)?;
         optimizer.step(&grads)?;
         losses.push(loss.detach());
     }

@@ -121,7 +121,7 @@ fn train(model: &Gpt, windows: &Tensor, steps: usize, batch_size: usize, out: &P
         let picks = Tensor::randint(0, windows.size(0)?, batch_size)?.to(windows.device())?;
         let loss = model.loss(&windows.index_select(0, picks)?)?;
         let mut gradients = loss.backward()?;
-        let _norm = optim::clip_grad_norm(&mut gradients, 1.0)?;
+        optim::clip_grad_norm(&mut gradients, 1.0)?;
         optimizer.follow(&schedule, step)?;
         optimizer.step(&gradients)?;
         losses.push((step as f64, loss.item()?));

@@ -79,7 +79,7 @@ impl Agent {
             step.insert("target", advantage.add(value)?);
             step.insert("advantage", &advantage);
         }
-        moves[0].map_with_path(|path, _| Tensor::cat(moves.iter().map(|step| &step[path]), 0))
+        Tree::cat(moves, 0)
     }
 
     fn loss(&self, batch: &Tree) -> Result<Tensor> {
@@ -116,8 +116,8 @@ fn main() -> Result<()> {
         optimizer.follow(&schedule, index)?;
         for _ in 0..EPOCHS {
             for rows in Tensor::randperm(GAMES * ROLLOUT_STEPS)?.to(&setup.device)?.split(BATCH_SIZE, 0)? {
-                let mut gradients = agent.loss(&rollout.map(|leaf| leaf.index_select(0, &rows))?)?.backward()?;
-                let _norm = optim::clip_grad_norm(&mut gradients, 0.5)?;
+                let mut gradients = agent.loss(&rollout.index_select(0, rows)?)?.backward()?;
+                optim::clip_grad_norm(&mut gradients, 0.5)?;
                 optimizer.step(&gradients)?;
             }
         }
