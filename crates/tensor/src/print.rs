@@ -36,7 +36,18 @@ const PREFIX: &str = "tensor(";
 /// More digits than this say nothing about an `f64`, and Rust's formatting refuses very many.
 const MOST_DIGITS: usize = 1100;
 
+/// A zero-dim float with a precision, as in `{loss:.3}`, is written as the number that it holds.
 impl fmt::Display for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let is_number = f.precision().is_some() && self.dim() == 0 && self.is_floating_point();
+        match is_number.then(|| self.item::<f64>()) {
+            Some(Ok(number)) => number.fmt(f),
+            _ => fmt::Debug::fmt(self, f),
+        }
+    }
+}
+
+impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut options = OPTIONS.read().clone().unwrap_or_default();
         options.precision = f.precision().unwrap_or(options.precision).min(MOST_DIGITS);
@@ -52,12 +63,6 @@ impl fmt::Display for Tensor {
             write!(f, ", dtype={}", self.dtype())?;
         }
         f.write_str(")")
-    }
-}
-
-impl fmt::Debug for Tensor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Recurrent networks over whole sequences.
 
-use tapegrad_tensor::seam::{IntList, OptionalTensor};
+use tapegrad_tensor::ops::Lengths;
+use tapegrad_tensor::seam::OptionalTensor;
 use tapegrad_tensor::{Result, Tensor, ensure, options};
 
 use super::plain_constructor;
@@ -34,7 +35,7 @@ options! {
         /// The first cell states of an [`LSTM`], likewise.
         c0: OptionalTensor,
         /// Each sequence's length, in place of a packed sequence. Input past it is ignored, and output there is zero.
-        lengths: Option<IntList>,
+        lengths: Lengths,
     }
 }
 
@@ -154,7 +155,7 @@ fn run(
     x: &Tensor,
     [h0, c0]: [Option<Tensor>; 2],
     reverse: bool,
-    lengths: &Option<IntList>,
+    lengths: &Lengths,
 ) -> Result<(Tensor, Vec<Tensor>)> {
     if cell.kind == Kind::Lstm {
         let run = x.lstm_layer_with(&cell.weight_ih, &cell.weight_hh, |o| {
@@ -163,17 +164,12 @@ fn run(
         })?;
         return Ok((run.output, vec![run.h_n, run.c_n]));
     }
-    let [steps, batch, _] = x.dims()?;
+    let steps = x.size(0)?;
     ensure!(steps > 0, Shape, "forward", "the sequences are empty");
-    let mut ends = None;
-    if let Some(lengths) = lengths {
-        let fits = lengths.len() == batch && lengths.iter().all(|&length| (1..=steps as i64).contains(&length));
-        ensure!(fits, Argument, "forward", "expected {batch} lengths from 1 to {steps}, not {lengths:?}");
-        ends = Some(Tensor::from_slice(lengths, [batch, 1])?.to(x.device())?);
-    }
     // Padding is zeroed first, since a NaN in it would otherwise reach the gradients.
-    let within = ends
-        .map(|ends| ends.gt(Tensor::arange_with(steps, |o| o.device(x.device()))?.reshape([-1, 1, 1])?))
+    let within = lengths
+        .of("forward", x)?
+        .map(|ends| ends.unsqueeze(1)?.gt(Tensor::arange_with(steps, |o| o.device(x.device()))?.reshape([-1, 1, 1])?))
         .transpose()?;
     let masked = |values: Tensor| within.as_ref().map_or(Ok(values.clone()), |within| within.where_cond(&values, 0));
     let mut outputs = cell.read(&masked(x.clone())?)?.unbind(0)?;

@@ -71,7 +71,8 @@ fn recurrent_layers() -> Result<()> {
     check("rnn", rnn, |rnn, x| rnn.forward(&x[0]).map(|run| vec![run.output, run.h_n]))?;
     let stacked = |o: nn::RNNOptions| o.num_layers(2).batch_first(true).bidirectional(true);
     check("gru", nn::GRU::new_with(2, 2, stacked)?, |gru, x| {
-        gru.forward_with(&x[0], |o| o.h0(&x[1]).lengths([3, 1])).map(|run| vec![run.output, run.h_n])
+        let lengths = Tensor::new([3, 1])?;
+        gru.forward_with(&x[0], |o| o.h0(&x[1]).lengths(&lengths)).map(|run| vec![run.output, run.h_n])
     })?;
     check("lstm", nn::LSTM::new_with(2, 3, |o| stacked(o).proj_size(2))?, |lstm, x| {
         lstm.forward_with(&x[0], |o| o.h0(&x[1]).c0(&x[2]).lengths([3, 1]))

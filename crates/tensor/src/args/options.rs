@@ -34,6 +34,12 @@ impl OptionalTensor {
     }
 }
 
+impl From<Result<Tensor>> for OptionalTensor {
+    fn from(given: Result<Tensor>) -> Self {
+        Self(Some(given))
+    }
+}
+
 macro_rules! settings {
     ($([$($generics:tt)*] $from:ty => $to:ty, |$value:ident| $setting:expr;)*) => {$(
         impl<$($generics)*> Setting<$to> for $from {
@@ -61,7 +67,7 @@ settings! {
     [] &Device => Option<Device>, |value| Some(value.clone());
     [T: Ints] T => IntList, |value| value.to_list();
     [T: Ints] T => Option<IntList>, |value| Some(value.to_list());
-    [T: AsTensor] T => OptionalTensor, |value| OptionalTensor(Some(value.to_tensor()));
+    [T: AsTensor] T => OptionalTensor, |value| value.to_tensor().into();
     [T: AsTensor] Option<T> => OptionalTensor, |value| OptionalTensor(value.map(|value| value.to_tensor()));
     [T: AsTensor] &Option<T> => OptionalTensor, |value| value.as_ref().into_setting();
 }

@@ -1,7 +1,8 @@
 //! One layer and direction of an LSTM.
 
+use super::Lengths;
 use crate::autocast::Scope;
-use crate::seam::{IntList, OptionalTensor, Primitive, apply_many};
+use crate::seam::{OptionalTensor, Primitive, apply_many};
 use crate::{AsTensor, DType, Result, Setting, Tensor, bail, ensure, options};
 
 const OP: &str = "lstm_layer";
@@ -22,7 +23,7 @@ options! {
         /// Whether to run from each sequence's last step to its first. The output keeps the input's order.
         reverse: bool = false,
         /// Each sequence's length, from 1 to `T`. Input past it is ignored, and output there is zero.
-        lengths: Option<IntList>,
+        lengths: Lengths,
     }
 }
 
@@ -108,7 +109,7 @@ fn layer(x: &Tensor, weight_ih: Tensor, weight_hh: Tensor, options: LstmOptions)
         );
         ensure!(tensor.dtype() == x.dtype(), DType, OP, "{name} is {}, but the input is {}", tensor.dtype(), x.dtype());
     }
-    let order = Order::new(x, &options)?;
+    let order = Order { reverse: options.reverse, lengths: options.lengths.of(OP, x)? };
     let bias = match biases {
         [Some(first), Some(second)] => Some(first.add(second)?),
         [first, second] => first.or(second),
@@ -132,15 +133,6 @@ struct Order {
 }
 
 impl Order {
-    #[track_caller]
-    fn new(x: &Tensor, options: &LstmOptions) -> Result<Self> {
-        let ([steps, batch, _], reverse) = (x.dims()?, options.reverse);
-        let Some(lengths) = &options.lengths else { return Ok(Self { reverse, lengths: None }) };
-        let fits = lengths.len() == batch && lengths.iter().all(|length| (1..=steps as i64).contains(length));
-        ensure!(fits, Argument, OP, "expected {batch} lengths from 1 to {steps}, but they are {lengths:?}");
-        Ok(Self { reverse, lengths: Some(Tensor::from_slice(lengths, batch)?.to(x.device())?) })
-    }
-
     /// Also zeroes the padding.
     #[track_caller]
     fn arrange(&self, x: &Tensor) -> Result<Tensor> {

@@ -17,5 +17,6 @@ fn tensors_print_as_in_pytorch() -> Result<()> {
         assert_eq!(tensor.to_string(), text);
     }
     assert_eq!(format!("{:.1}", Tensor::new([0.26f32])?), "tensor([0.3])");
+    assert_eq!(format!("{0:6.2} {0:.2?}", Tensor::new(0.256f32)?), "  0.26 tensor(0.26)");
     Ok(())
 }

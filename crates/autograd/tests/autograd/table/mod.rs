@@ -54,6 +54,7 @@ families! {
     reduce,
     resample,
     scan,
+    sequence,
     shape,
     softmax,
     sort,

@@ -1,0 +1,14 @@
+use tapegrad_tensor::{PaddingSide, Tensor};
+
+use crate::harness::{Row, op};
+
+pub(super) fn rows() -> Vec<Row> {
+    vec![
+        op("pad_sequence", |[a, b]| {
+            let before = Tensor::pad_sequence_with([a, b], |o| o.padding_side(PaddingSide::Left).padding_value(2))?;
+            Ok([Tensor::pad_sequence([a, b])?, before])
+        })
+        .on(([1, 2], [3, 2]))
+        .on(([2], [0])),
+    ]
+}
