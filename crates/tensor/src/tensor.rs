@@ -33,6 +33,8 @@ pub(crate) struct Value {
     pub(crate) storage: Storage,
     /// Whether this stands for a [`Scalar`] argument, which yields its precision to any tensor.
     pub(crate) is_number: bool,
+    /// Whether the last write changed only a small part, so that more such writes are likely.
+    pub(crate) is_being_filled: bool,
 }
 
 #[derive(Clone)]
@@ -197,7 +199,7 @@ impl Tensor {
 
     #[inline]
     pub(crate) fn wrap(storage: Storage) -> Self {
-        Self { value: Arc::new(Value { storage, is_number: false }), trace: None }
+        Self { value: Arc::new(Value { storage, is_number: false, is_being_filled: false }), trace: None }
     }
 
     /// A scalar argument as a tensor.

@@ -140,3 +140,21 @@ fn reading_or_writing_slices_in_a_loop_takes_linear_work() -> Result<()> {
     assert!(reading.max(writing) < 12 * x.numel(), "{reading} and {writing} elements");
     Ok(())
 }
+
+#[test]
+fn a_loop_that_reads_the_row_before_the_one_it_writes_takes_linear_work() -> Result<()> {
+    const STEPS: usize = 200;
+    let rate = Tensor::ones([8])?.requires_grad()?;
+    let elements = elements_allocated(|| {
+        let mut y = Tensor::ones([STEPS, 8])?;
+        for step in 1..STEPS {
+            let before = y.at(s![step - 1])?;
+            y.set(s![step], before.mul(&rate)?)?;
+        }
+        // Row `t` is the rate to the power `t`.
+        assert_eq!(y.sum(..)?.backward()?.wrt(&rate)?.to_vec::<f32>()?, [(STEPS * (STEPS - 1) / 2) as f32; 8]);
+        Ok(())
+    })?;
+    assert!(elements < 20 * STEPS * 8, "{elements} elements");
+    Ok(())
+}

@@ -33,6 +33,8 @@ impl Tensor {
 
     /// Overwrites the part that an index names: Python's `x[..] = value`. The value is broadcast, and converted to
     /// this tensor's dtype. Unless the tensor's memory is shared, the cost is that of the part.
+    ///
+    /// Small parts that are then read from this tensor are copies, so a loop may read one row and write the next.
     #[doc(alias("__setitem__"))]
     #[track_caller]
     pub fn set(&mut self, index: impl AsRef<[Index]>, value: impl AsTensor) -> Result<()> {

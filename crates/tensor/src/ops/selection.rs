@@ -128,6 +128,14 @@ impl Selection {
     /// Overwrites the part with `source`, or adds that to it.
     #[track_caller]
     pub(super) fn write(self, x: &mut Tensor, source: Tensor, accumulate: bool) -> Result<()> {
+        let count = self.shape.iter().product();
+        self.transfer(x, source, accumulate)?;
+        x.note_write(count);
+        Ok(())
+    }
+
+    #[track_caller]
+    fn transfer(self, x: &mut Tensor, source: Tensor, accumulate: bool) -> Result<()> {
         let (op, source) = (self.op, self.arranged(source, x)?);
         if self.picks.is_empty() {
             let mut source = source.reshaped(op, self.spans.iter().map(|span| span.len).collect())?;

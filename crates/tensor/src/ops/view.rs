@@ -1,5 +1,7 @@
 //! The basic views. They share memory with their input where strides allow it, and copy otherwise.
 
+use std::sync::Arc;
+
 use tapegrad_cpu::{Sizes, Span};
 
 use super::in_place::in_place;
@@ -38,7 +40,19 @@ pub(crate) fn infer_shape(op: &'static str, wanted: &IntList, old: &[usize]) -> 
 impl Tensor {
     #[track_caller]
     pub(crate) fn viewed(&self, op: &'static str, view: View) -> Result<Tensor> {
-        apply(op, Primitive::View(view), [self.clone()])
+        let view = apply(op, Primitive::View(view), [self.clone()])?;
+        // While a view lives, a write to its parent copies all of that. So a loop that reads one row and writes the
+        // next would take quadratic time, were the row not given memory of its own.
+        if self.value.is_being_filled && self.dwarfs(view.numel()) { view.copy() } else { Ok(view) }
+    }
+
+    /// Notes that `count` elements have just been written in place.
+    pub(super) fn note_write(&mut self, count: usize) {
+        Arc::make_mut(&mut self.value).is_being_filled = self.dwarfs(count);
+    }
+
+    fn dwarfs(&self, count: usize) -> bool {
+        count < self.numel() / 8
     }
 
     /// A reshape whose sizes are known to be right.
