@@ -2,7 +2,7 @@
 
 use tapegrad_tensor::seam::kernels::Sizes;
 use tapegrad_tensor::seam::kernels::reduce::Op;
-use tapegrad_tensor::{Combine, Result, Tensor};
+use tapegrad_tensor::{Combine, Result, Selected, Tensor};
 
 use super::reduce::attains;
 use crate::tape::Kept::{In, Out};
@@ -43,14 +43,25 @@ pub(super) fn scatter(rule: Rule<'_>, dim: usize, op: Option<Op>) -> Rule<'_> {
     }
 }
 
-/// For each element of the source, the product of the other factors at its position.
+/// For each element of the source, the product of the other factors at its position. Nothing is divided, so every
+/// derivative holds at zeros too.
 fn product_of_others(target: &Tensor, dim: usize, index: &Tensor, source: &Tensor) -> Result<Tensor> {
-    let total = |values: &Tensor| values.new_zeros(target.shape())?.scatter_add(dim, index, values)?.gather(dim, index);
-    let is_zero = source.eq(0)?;
-    let (nonzero, zeros) = (source.masked_fill(&is_zero, 1)?, is_zero.where_cond(source, 0)?);
-    let product = target.scatter_reduce(dim, index, &nonzero, Combine::Prod)?.gather(dim, index)?.div(nonzero)?;
-    // A lone other zero stays a factor, which has a derivative. With more, the first two derivatives vanish.
-    let other_zeros = total(&is_zero.to(index)?)?.sub(is_zero.to(index)?)?;
-    let lone = other_zeros.eq(1)?.where_cond(total(&zeros)?.sub(zeros)?, 0)?;
-    product.mul(other_zeros.eq(0)?.where_cond(1, lone)?)
+    let Selected { values: places, indices: order, .. } = index.sort(dim)?;
+    let factors = source.gather(dim, &order)?;
+    let before = product_before(&factors, &places, dim)?;
+    let after = product_before(&factors.flip(dim)?, &places.flip(dim)?, dim)?.flip(dim)?;
+    before.mul(after)?.gather(dim, order.argsort(dim)?)?.mul(target.gather(dim, index)?)
+}
+
+/// For each factor, the product of the earlier ones in its run of equal `places`. Each pass doubles the reach.
+fn product_before(factors: &Tensor, places: &Tensor, dim: usize) -> Result<Tensor> {
+    let earlier = |x: &Tensor, by: i64| {
+        let in_run = places.slice(dim, by..)?.eq(places.slice(dim, ..-by)?)?;
+        Tensor::cat([x.slice(dim, ..by)?.ones_like()?, in_run.where_cond(x.slice(dim, ..-by)?, 1)?], dim)
+    };
+    let mut product = earlier(factors, 1)?;
+    for pass in 0..factors.size(dim)?.next_power_of_two().ilog2() {
+        product = product.mul(earlier(&product, 1 << pass)?)?;
+    }
+    Ok(product)
 }

@@ -23,6 +23,21 @@ fn products_have_two_derivatives_at_zeros() -> Result<()> {
 }
 
 #[test]
+fn a_scattered_product_has_every_derivative_at_zeros() -> Result<()> {
+    // Position 1 gets the product of 3, 5 and four zeros, whose derivative by each zero in turn is 15.
+    let x = Tensor::new([0.0, 7.0, 0.0, 5.0, 0.0, 0.0, 0.0])?.requires_grad()?;
+    let index = Tensor::new([1, 0, 1, 1, 0, 1, 1])?;
+    let mut y = Tensor::new([2.0, 3.0])?.scatter_reduce(0, index, &x, Combine::Prod)?.select(0, 1)?;
+    for zero in [0, 2, 5, 6] {
+        assert_eq!(y.item::<f64>()?, 0.0);
+        let [slopes] = y.grad_with([&x], |o| o.create_graph(true))?;
+        y = slopes.select(0, zero)?;
+    }
+    assert_eq!(y.item::<f64>()?, 15.0);
+    Ok(())
+}
+
+#[test]
 fn ties_share_a_gradient_unless_a_position_is_chosen() -> Result<()> {
     assert_eq!(gradient(&[7.0, 2.0, 7.0], |x| x.max(..))?, [0.5, 0.0, 0.5]);
     assert_eq!(gradient(&[7.0, 2.0, 7.0], |x| x.median(..))?, [0.5, 0.0, 0.5]);
