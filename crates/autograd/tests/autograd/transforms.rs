@@ -73,6 +73,24 @@ fn vmap_moves_dimensions_and_needs_a_choice_of_randomness() -> Result<()> {
 }
 
 #[test]
+fn draws_that_are_made_on_the_host_follow_the_choice_of_randomness_too() -> Result<()> {
+    let x = Tensor::ones([2])?;
+    let orders = |randomness| vmap_with(|_| Tensor::randperm(30), &x, |o| o.randomness(randomness));
+    assert!(orders(Randomness::Error).unwrap_err().to_string().starts_with("randperm: a random op under vmap"));
+    let (same, different) = (orders(Randomness::Same)?, orders(Randomness::Different)?);
+    assert!(same.select(0, 0)?.equal(same.select(0, 1)?)?);
+    assert!(!different.select(0, 0)?.equal(different.select(0, 1)?)?);
+    assert!(different.sort(1)?.values.equal(Tensor::arange(30)?.expand([2, 30])?)?);
+
+    let counts = |randomness| vmap_with(|_| x.poisson(), &x, |o| o.randomness(randomness));
+    assert_eq!(counts(Randomness::Same)?.shape(), [2, 2]);
+    for refused in [Randomness::Error, Randomness::Different] {
+        assert_eq!(counts(refused).unwrap_err().op(), "poisson");
+    }
+    Ok(())
+}
+
+#[test]
 fn vmap_refuses_what_has_no_meaning_for_a_batch() -> Result<()> {
     let (x, w, total) = (Tensor::ones([2])?, Param::new(Tensor::ones(())?)?, Buffer::new(Tensor::zeros(())?));
     let refusals = [

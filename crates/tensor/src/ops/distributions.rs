@@ -210,7 +210,7 @@ impl Tensor {
         self.require("poisson", valid, "a rate must be from 0 to 1.8e19")?;
         // Only a rate of zero is still refused.
         let draw = |rate, _, generator: &mut _| Poisson::new(rate).map_or(0.0, |poisson| poisson.sample(generator));
-        each([self, self], options(Default::default()), draw)
+        each("poisson", [self, self], options(Default::default()), draw)
     }
 
     /// How many of `self` trials succeed, each with probability `prob`. The draws are made on the CPU.
@@ -262,7 +262,7 @@ fn bernoulli(model: &Tensor, p: Tensor, options: DrawOptions) -> Result<Tensor> 
 fn binomial(count: &Tensor, prob: &Tensor, options: DrawOptions) -> Result<Tensor> {
     count.require("binomial", count.ge(0)?.bitwise_and(count.lt(1e18)?)?, "a count must be from 0 to 1e18")?;
     prob.require_probabilities("binomial")?;
-    each([count, prob], options, |count, p, generator| {
+    each("binomial", [count, prob], options, |count, p, generator| {
         Binomial::new(count as u64, p).map_or(f64::NAN, |binomial| binomial.sample(generator) as f64)
     })
 }
@@ -271,10 +271,17 @@ fn binomial(count: &Tensor, prob: &Tensor, options: DrawOptions) -> Result<Tenso
 /// of words, so this runs in order, on the host.
 #[track_caller]
 fn each(
+    op: &'static str,
     [first, second]: [&Tensor; 2],
     options: DrawOptions,
     draw: fn(f64, f64, &mut Generator) -> f64,
 ) -> Result<Tensor> {
+    ensure!(
+        !RandomOptions::is_batched(op)?,
+        Autograd,
+        op,
+        "it draws on the host, so vmap cannot give each item its own draws"
+    );
     let mut generator = options.generator.unwrap_or_else(Generator::current);
     first.detach().zip_map([second.detach()], |a, [b]| draw(a, b, &mut generator))?.to(first.dtype())
 }

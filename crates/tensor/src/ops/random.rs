@@ -6,6 +6,7 @@ use tapegrad_cpu::random::Distribution;
 use tapegrad_cpu::{Array, Sizes};
 
 use crate::seam::Source;
+use crate::tensor::Storage;
 use crate::{CreationOptions, DType, Device, Generator, Int, Result, Shape, Tensor, bail, ensure, options};
 
 options! {
@@ -46,6 +47,14 @@ impl RandomOptions {
             shape,
             dtype,
         )
+    }
+
+    /// Whether each item of a `vmap` needs draws of its own, for an op that draws on the host. An empty draw takes
+    /// nothing from the stream, but lets `vmap` refuse it or batch it.
+    #[track_caller]
+    pub(super) fn is_batched(op: &'static str) -> Result<bool> {
+        let probe = Self::default().draw(op, Distribution::Uniform { low: 0.0, high: 1.0 }, &[0])?;
+        Ok(matches!(probe.value.storage, Storage::Absent(_)))
     }
 
     /// Whole numbers in `low..=high`.
@@ -171,6 +180,9 @@ impl Tensor {
 fn permutation(n: i64, options: RandomOptions) -> Result<Tensor> {
     let (shape, dtype) = (n.to_sizes("randperm")?, options.dtype.unwrap_or(DType::I64));
     ensure!(n - 1 <= whole_numbers(dtype).1, Argument, "randperm", "{dtype} cannot hold every number below {n}");
+    if RandomOptions::is_batched("randperm")? {
+        return options.dtype(DType::I64).integers("randperm", 0, i64::MAX, &shape)?.argsort(0)?.to(dtype);
+    }
     let generator = options.generator.unwrap_or_else(Generator::current);
     let mut order = Array::empty(DType::I64, &shape)?;
     let values = order.data_mut::<i64>();
