@@ -1,4 +1,6 @@
 //! The library as its users see it.
 
+mod bad_input;
 mod layers;
 mod modules;
+mod threads;

@@ -142,19 +142,3 @@ fn a_checkpointed_batch_norm_moves_its_statistics_once() -> Result<()> {
     assert!(same(&actual, &expected)? && same(&norm.state_dict()?, &plain.state_dict()?)?);
     Ok(())
 }
-
-#[test]
-fn threads_share_a_model_for_inference_while_another_trains_its_own() -> Result<()> {
-    let net = nn::sequential![nn::Linear::new(200, 200)?, nn::Dropout::new(0.5)?, nn::Tanh::new()];
-    net.eval();
-    let x = Tensor::randn([100, 200])?;
-    let expected = net.forward(&x)?;
-    std::thread::scope(|scope| {
-        let infer = || no_grad(|| net.forward(&x)).and_then(|y| Ok(!y.is_tracked() && y.equal(&expected)?));
-        let readers = Vec::from_iter((0..8).map(|_| scope.spawn(infer)));
-        let own = net.copy()?;
-        optim::SGD::new(own.parameters(), 0.1)?.step(&own.forward(&x)?.sum(..)?.backward()?)?;
-        assert!(!own.forward(&x)?.equal(&expected)?);
-        readers.into_iter().try_for_each(|reader| reader.join().unwrap().map(|right| assert!(right)))
-    })
-}

@@ -1,0 +1,55 @@
+//! Models that several threads use at once.
+
+use std::sync::Barrier;
+
+use tapegrad::prelude::*;
+
+fn model(seed: u64) -> Result<nn::Sequential> {
+    manual_seed(seed);
+    Ok(nn::sequential![
+        nn::Conv2d::new_with(3, 16, 3, |o| o.padding(1))?,
+        nn::BatchNorm2d::new(16)?,
+        nn::Dropout::new(0.5)?,
+        nn::Flatten::new(),
+        nn::Linear::new(16 * 16 * 16, 10)?,
+    ])
+}
+
+/// Large enough that the kernels share their work out over the pool.
+fn images(seed: u64) -> Result<Tensor> {
+    Tensor::randn_with([16, 3, 16, 16], |o| o.generator(Generator::new(seed)))
+}
+
+fn train() -> Result<Tensor> {
+    let net = model(1)?;
+    let mut optimizer = optim::AdamW::new(net.parameters(), 0.01)?;
+    for step in 0..10 {
+        let loss = net.forward(&images(step)?)?.cross_entropy(Tensor::randint(0, 10, 16)?)?;
+        optimizer.step(&loss.backward()?)?;
+    }
+    net.state_dict()?.ravel()
+}
+
+#[test]
+fn eight_threads_share_a_model_for_inference_while_another_trains_its_own() -> Result<()> {
+    let shared = model(0)?;
+    shared.eval();
+    let infer = |seed| no_grad(|| shared.forward(&images(seed)?));
+    let (answers, trained) = ((0..8).map(infer).collect::<Result<Vec<_>>>()?, train()?);
+
+    let start = &Barrier::new(9);
+    std::thread::scope(|scope| {
+        for (seed, answer) in (0..).zip(answers) {
+            scope.spawn(move || {
+                start.wait();
+                for _ in 0..10 {
+                    let y = infer(seed).unwrap();
+                    assert!(!y.is_tracked() && y.equal(&answer).unwrap());
+                }
+            });
+        }
+        start.wait();
+        assert!(train()?.equal(trained)?);
+        Ok(())
+    })
+}
