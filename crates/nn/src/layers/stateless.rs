@@ -175,8 +175,8 @@ fn sides(padding: &[i64], dims: usize) -> Vec<i64> {
 pub struct Upsample(#[module(skip)] InterpolateOptions);
 
 impl Upsample {
-    /// A layer for a size or a scale: `Upsample::new(|o| o.scale_factor(2.0))`.
-    pub fn new(options: impl FnOnce(InterpolateOptions) -> InterpolateOptions) -> Self {
+    /// A layer for a size or a scale: `Upsample::new_with(|o| o.scale_factor(2.0))`.
+    pub fn new_with(options: impl FnOnce(InterpolateOptions) -> InterpolateOptions) -> Self {
         Self(options(Default::default()))
     }
 }

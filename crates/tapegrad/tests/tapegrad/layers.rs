@@ -35,7 +35,7 @@ fn layers_of_one_input() -> Result<()> {
         nn::ConvTranspose2d::new_with(4, 4, 2, |o| o.stride(2).padding(1).output_padding(1).groups(2))?,
         nn::PixelShuffle::new(2),
         nn::ReplicationPad2d::new(1),
-        nn::Upsample::new(|o| o.scale_factor(1.5).mode(InterpolateMode::Bilinear)),
+        nn::Upsample::new_with(|o| o.scale_factor(1.5).mode(InterpolateMode::Bilinear)),
         nn::AdaptiveAvgPool2d::new(2),
         nn::Flatten::new(),
         nn::LayerNorm::new(4)?,
