@@ -86,3 +86,14 @@ fn rows_read_and_written_in_a_loop_cost_no_full_tensor_each() -> Result<()> {
     assert!(moves < 6, "{moves} full tensors were made");
     Ok(())
 }
+
+#[test]
+fn a_window_whose_powers_cancel_pools_to_zero_and_has_no_gradient() -> Result<()> {
+    let window = [1.0, -2.0, 0.0, 2.0, 1.0, -1.0, 0.0, 1.0, -2.0, 1.0, 2.0, -1.0, -1.0, 0.0, 0.0, -1.0, 3.0, -3.0];
+    for p in [1.0, 3.0] {
+        let pool = |x: &Tensor| x.reshape([1, 2, 3, 3])?.lp_pool3d(p, [2, 3, 3]);
+        assert_eq!(pool(&Tensor::new(window)?)?.item::<f64>()?, 0.0);
+        assert_eq!(gradient(&window, pool)?, [0.0; 18]);
+    }
+    Ok(())
+}

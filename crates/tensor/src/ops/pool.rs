@@ -204,13 +204,13 @@ impl LpPoolOptions {
     fn pool(self, op: &'static str, x: &Tensor, spatial: usize, p: f64, kernel: &IntList) -> Result<Tensor> {
         let Self { stride, ceil_mode } = self;
         ensure!(p != 0.0, Argument, op, "norm_type is 0");
+        let options = MaxPoolOptions { stride, ceil_mode, ..Default::default() };
+        let pooling = Pooling::sliding(op, x, spatial, kernel, options)?;
         if p.is_infinite() {
-            let options = MaxPoolOptions { stride, ceil_mode, ..Default::default() };
-            let pooling = Pooling::sliding(op, x, spatial, kernel, options)?;
             return pooling.max(&x.abs()?.mul(p.signum())?)?.values.mul(p.signum());
         }
-        let options = AvgPoolOptions { stride, ceil_mode, ..Default::default() };
-        let mean = options.pool(op, &x.pow(p)?, spatial, kernel)?;
+        // Powers that cancel must give exactly zero, which the resampler's weights of 1 / size would miss.
+        let mean = pooling.average_of_views(&x.pow(p)?, true, None)?;
         let area: f64 = kernel.per_dim(op, "the kernel size", spatial, 1)?.iter().map(|&size| size as f64).product();
         // The mask stops the root's infinite slope at zero from reaching the input.
         mean.masked_fill(mean.eq(0)?, 0)?.mul(area)?.pow(1.0 / p)
