@@ -1,6 +1,6 @@
 //! The backward pass: the entries that the outputs reach, newest first.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -17,7 +17,7 @@ use crate::mode;
 pub(crate) struct Targets {
     /// Whether every leaf is one.
     pub(crate) leaves: bool,
-    pub(crate) named: Vec<Key>,
+    pub(crate) named: BTreeSet<Key>,
 }
 
 /// One backward pass.
@@ -103,8 +103,8 @@ impl Replay {
     }
 
     fn is_target(&self, entry: &Entry, output: Option<usize>) -> bool {
-        let names = |key: &Key| key.0 == entry.number && output.is_none_or(|output| key.1 == output);
-        (self.targets.leaves && entry.is_leaf()) || self.targets.named.iter().any(names)
+        let keys = (entry.number, output.unwrap_or(0))..=(entry.number, output.unwrap_or(usize::MAX));
+        (self.targets.leaves && entry.is_leaf()) || self.targets.named.range(keys).next().is_some()
     }
 
     fn plan(&self, seeds: &[(Link, Tensor)]) -> Visits {
