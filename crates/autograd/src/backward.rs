@@ -256,7 +256,9 @@ fn backward(output: &Tensor, options: BackwardOptions, gradients: &mut Gradients
     let BackwardOptions { shared, retained } = options;
     let named = keys("backward", &retained.into_iter().collect::<Result<Vec<_>>>()?)?;
     let seeds = seeds("backward", &[shared.seed("backward", output)?])?;
-    shared.replay(Targets { leaves: true, named: named.into_iter().collect() }).run(seeds, &mut |key, grad| gradients.accumulate(key, grad))
+    shared
+        .replay(Targets { leaves: true, named: named.into_iter().collect() })
+        .run(seeds, &mut |key, grad| gradients.accumulate(key, grad))
 }
 
 #[track_caller]

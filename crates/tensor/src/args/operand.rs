@@ -7,7 +7,7 @@ use crate::{Result, Scalar, Tensor};
 /// A tensor, a `Param`, a `Buffer` or a number, by value or by reference.
 ///
 /// A number acts as a zero-dim tensor that takes its precision from the tensors that it meets, as Python's
-/// numbers do in PyTorch: `x.mul(0.5)` is f16 if `x` is.
+/// numbers do in PyTorch: `x.mul(0.5)` is f16 if `x` is, and to a u8 tensor -1 is 255.
 pub trait AsTensor: Sealed {
     #[doc(hidden)]
     #[track_caller]

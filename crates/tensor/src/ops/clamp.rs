@@ -5,8 +5,9 @@ use tapegrad_cpu::elementwise::Op;
 
 use super::in_place::in_place;
 use super::promotion::{elementwise, result_type};
+use super::random::whole_numbers;
 use crate::seam::OptionalTensor;
-use crate::{AsTensor, DType, Result, Tensor, bail, options};
+use crate::{AsTensor, DType, Result, Tensor, bail, ensure, options};
 
 options! {
     /// The options of [`Tensor::clamp_with`]. At least one must be given.
@@ -49,7 +50,7 @@ impl Tensor {
     #[track_caller]
     fn clamped(&self, min: Tensor, max: Tensor) -> Result<Tensor> {
         if min.is_number() && max.is_number() {
-            return elementwise(Op::ClampMax, [self.clamp_min(min)?, max]);
+            return self.clamp_min(min)?.clamp_max(max);
         }
         let x = self.to(result_type(&[self.clone(), min.clone(), max.clone()]))?;
         // Where the bounds meet there is no tie to share: the gradient goes whole to the value that was chosen.
@@ -73,14 +74,26 @@ impl Tensor {
     #[track_caller]
     pub fn clamp_min(&self, min: impl AsTensor) -> Result<Tensor> {
         let min = min.to_tensor()?;
-        elementwise(if min.is_number() { Op::ClampMin } else { Op::Maximum }, [self.clone(), min])
+        if min.is_number() { self.bounded(Op::ClampMin, min) } else { self.maximum(min) }
     }
 
     /// [`clamp`](Self::clamp) from above.
     #[track_caller]
     pub fn clamp_max(&self, max: impl AsTensor) -> Result<Tensor> {
         let max = max.to_tensor()?;
-        elementwise(if max.is_number() { Op::ClampMax } else { Op::Minimum }, [self.clone(), max])
+        if max.is_number() { self.bounded(Op::ClampMax, max) } else { self.minimum(max) }
+    }
+
+    /// Applies a bound that is a number. It may lie outside an integer dtype only on the side where it has no effect.
+    #[track_caller]
+    fn bounded(&self, op: Op, bound: Tensor) -> Result<Tensor> {
+        if self.is_integer() && bound.is_integer() {
+            let (dtype, value) = (self.dtype(), bound.item::<i64>()?);
+            let (least, greatest) = whole_numbers(dtype);
+            let fits = if op == Op::ClampMin { value <= greatest } else { value >= least };
+            ensure!(fits, Argument, "clamp", "every element would become {value}, which {dtype} cannot hold");
+        }
+        elementwise(op, [self.clone(), bound])
     }
 
     /// [`maximum`](Self::maximum), but a NaN yields to the other value.

@@ -113,6 +113,8 @@ fn convert(op: Op, dtype: DType, operands: &mut [Tensor]) -> Result<()> {
     // Kernels read a scalar at their own precision, so `half * 1e-6` is not rounded twice. But to be compared with
     // f16 or bf16 values, it must be rounded as they were.
     let round_numbers = op.rule() == Rule::Test && matches!(dtype, DType::F16 | DType::BF16);
+    // As in PyTorch, an integer wraps to the dtype: to a u8, -1 is 255. A bound or an exponent is taken as it is.
+    let wrap_numbers = dtype.is_integer() && !matches!(op, Op::ClampMin | Op::ClampMax | Op::Pow);
     // A back end takes a zero-dim operand from the host as it is, but a gradient must find its way back there.
     if let Some(device) = operands.iter().map(Tensor::device).find(|device| !device.is_cpu()) {
         for operand in operands.iter_mut().filter(|x| x.dim() == 0 && x.trace.is_some() && x.device().is_cpu()) {
@@ -120,7 +122,7 @@ fn convert(op: Op, dtype: DType, operands: &mut [Tensor]) -> Result<()> {
         }
     }
     for operand in &mut operands[usize::from(op.rule() == Rule::Select)..] {
-        if operand.dtype() != dtype && (round_numbers || !operand.is_number()) {
+        if operand.dtype() != dtype && (round_numbers || wrap_numbers || !operand.is_number()) {
             *operand = operand.to(dtype)?;
         }
     }

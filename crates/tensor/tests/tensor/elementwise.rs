@@ -125,3 +125,15 @@ fn closures_see_elements_in_row_major_order() -> Result<()> {
     assert_eq!(x.to_vec::<i64>()?, [0, 200, 210, 510]);
     Ok(())
 }
+
+#[test]
+fn an_integer_argument_wraps_to_the_dtype_as_in_pytorch() -> Result<()> {
+    let x = Tensor::new([0u8, 44, 255])?;
+    assert_eq!(x.eq(-1)?.to_vec::<bool>()?, [false, false, true]);
+    assert_eq!(x.lt(300)?.to_vec::<bool>()?, [true, false, false]);
+    assert_eq!(x.floor_divide(-1)?.to_vec::<u8>()?, [0, 0, 1]);
+    assert_eq!(x.remainder(300)?.to_vec::<u8>()?, [0, 0, 35]);
+    assert_eq!(x.clamp(-1, 300)?.to_vec::<u8>()?, [0, 44, 255]);
+    assert!(x.clamp_max(-1).is_err() && x.clamp(300, 400).is_err());
+    Ok(())
+}
