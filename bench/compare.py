@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
 """Runs tapegrad and PyTorch in turn on the same training steps, and prints a Markdown table.
 
-The peer's script takes step names, `--channels-last`, `--compile` and `--device`, and prints a name and its
+PyTorch's script takes step names, `--channels-last`, `--compile` and `--device`, and prints a name and its
 milliseconds per line. Times are each side's best round, with how much slower its worst was. The speed-up is over
-the faster of PyTorch's eager modes. Memory is a process's peak above that of one that runs `tiny`.
+the faster of PyTorch's eager modes. The share of the peak counts products and direct convolutions, against a loop of
+nothing but f32 multiply-adds. Memory is a process's peak above that of one that runs `tiny`.
 """
 
 import argparse
@@ -19,6 +20,8 @@ ROOT = Path(__file__).resolve().parent.parent
 # The arithmetic of each step's products and direct convolutions.
 GFLOP = {"mlp": 0.41, "cnn": 1.6, "resnet": 53, "unet": 3.2, "gpt": 21, "lstm": 1.1, "patches": 0.44}
 IMAGE_STEPS = {"cnn", "resnet", "unet"}
+PEER_STEPS = {"tiny", "mlp", "cnn", "gpt"}
+TORCH_DTYPES = {"bf16": "bfloat16", "f16": "float16"}
 # The peer's best case for time: glibc keeps freed memory instead of handing it back at every step.
 KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": "4000000000", "MALLOC_MMAP_THRESHOLD_": "4000000000"}
 TORCH_AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
@@ -49,8 +52,8 @@ class Side:
             name, milliseconds = line.split()
             self.times.setdefault(name, []).append(float(milliseconds))
 
-    def memory(self, names: list[str]) -> dict[str, float]:
-        peaks = {name: self.run([name], self.env)[1] for name in {"tiny", *names}}
+    def memory(self, names: list[str], *options: str) -> dict[str, float]:
+        peaks = {name: self.run([name, *options], self.env)[1] for name in {"tiny", *names}}
         return {name: peaks[name] - peaks["tiny"] for name in names}
 
     def cell(self, name: str) -> str:
@@ -65,55 +68,75 @@ def build() -> str:
     return next(str(path) for line in reversed(lines) if (path := json.loads(line).get("executable")))
 
 
-def print_table(ours: Side, eager: list[Side], others: list[Side], memory: list[dict[str, float]]) -> None:
+def print_table(
+    ours: Side, eager: list[Side], others: list[Side], peak: float | None, memory: dict[str, dict[str, float]]
+) -> None:
     sides = [ours, *eager, *others]
-    header = ["Step", *(f"{side.title}, ms" for side in sides), "Speed-up", "GFLOP/s"]
-    header += ["tapegrad, MiB", "PyTorch, MiB"] if memory else []
+    header = ["Step", *(f"{side.title}, ms" for side in sides), "Speed-up", "Of the peak", *memory]
     rows, speedups = [header, ["---"] * len(header)], {}
     for name, times in ours.times.items():
         speedups[name] = min(time for side in eager for time in side.times.get(name, [])) / min(times)
-        rate = f"{1e3 * GFLOP[name] / min(times):.0f}" if name in GFLOP else ""
-        sizes = [f"{peaks[name]:.0f}" for peaks in memory]
-        rows.append([f"`{name}`", *(side.cell(name) for side in sides), f"{speedups[name]:.2f}", rate, *sizes])
-    print(*(f"| {' | '.join(row)} |" for row in rows), sep="\n")
+        share = f"{1e3 * GFLOP[name] / min(times) / peak:.0%}" if peak and name in GFLOP else ""
+        sizes = [f"{peaks[name]:.0f}" for peaks in memory.values()]
+        rows.append([f"`{name}`", *(side.cell(name) for side in sides), f"{speedups[name]:.2f}", share, *sizes])
+    print(*(f"| {' | '.join(row)} |" for row in rows), "", sep="\n")
+    if peak:
+        print(f"The peak is {peak:.0f} GFLOP/s.")
     if large := [speedup for name, speedup in speedups.items() if name != "tiny"]:
-        print(f"\nWithout `tiny`: geometric mean {statistics.geometric_mean(large):.2f}, worst {min(large):.2f}.")
+        print(f"Without `tiny`: geometric mean {statistics.geometric_mean(large):.2f}, worst {min(large):.2f}.")
 
 
-def main() -> None:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("script", type=Path, help="the script that times the steps in PyTorch")
     parser.add_argument("names", nargs="*", help="the steps to time; the default is all")
     parser.add_argument("--rounds", type=int, default=3, help="how many turns each side gets")
     parser.add_argument("--threads", type=int, help="the threads of both sides")
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--dtype", choices=list(TORCH_DTYPES), help="run both sides under autocast")
     parser.add_argument("--binary", help="our benchmark, if it is already built")
+    parser.add_argument("--peer", type=Path, action="append", default=[], help="another library's benchmark program")
     parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
     parser.add_argument("--compile", action="store_true", help="also time torch.compile")
-    parser.add_argument("--memory", action="store_true", help="also measure peak memory, in one process per step")
+    parser.add_argument("--scaling", action="store_true", help="also time tapegrad on one thread")
+    parser.add_argument("--memory", action="store_true", help="also measure peak memory, and ours after 1,000 steps")
     args = parser.parse_intermixed_args()
-    if not args.script.is_file():
-        parser.error(f"there is no file {args.script}")
+    for path in [args.script, *args.peer]:
+        if not path.is_file():
+            parser.error(f"there is no file {path}")
     if args.rounds < 1:
         parser.error(f"--rounds must be at least 1, but is {args.rounds}")
+    return args
 
+
+def main() -> None:
+    args = parse_arguments()
     env = {"TAPEGRAD_SIMD": "avx2"} | TORCH_AVX2 if args.avx2 else {}
     if args.threads:
-        env |= dict.fromkeys(["TAPEGRAD_THREADS", "OMP_NUM_THREADS"], str(args.threads))
-    torch = [sys.executable, str(args.script), "--device", args.device]
-    ours = Side("tapegrad", [args.binary or build(), "--device", args.device], env)
+        env |= dict.fromkeys(["TAPEGRAD_THREADS", "OMP_NUM_THREADS", "RAYON_NUM_THREADS"], str(args.threads))
+    autocast = [str(ROOT / "bench" / "torch_autocast.py"), TORCH_DTYPES[args.dtype]] if args.dtype else []
+    torch = [sys.executable, *autocast, str(args.script), "--device", args.device]
+    ours = Side("tapegrad", [args.binary or build(), "--device", args.device, "--dtype", args.dtype or "f32"], env)
     default = Side("PyTorch", torch, env, KEEP_MEMORY)
     channels_last = Side("channels-last", [*torch, "--channels-last"], env, KEEP_MEMORY)
-    compiled = [Side("`torch.compile`", [*torch, "--compile"], env, KEEP_MEMORY)] if args.compile else []
+    others = [Side("`torch.compile`", [*torch, "--compile"], env, KEEP_MEMORY)] if args.compile else []
+    others += [Side("one thread", ours.command, env | {"TAPEGRAD_THREADS": "1"})] if args.scaling else []
+    peers = [Side(path.stem, [str(path.resolve())], env, KEEP_MEMORY) for path in args.peer]
 
     for turn in range(args.rounds):
         print(f"round {turn + 1} of {args.rounds}", file=sys.stderr)
-        for side in [ours, default, *compiled]:
+        for side in [ours, default, *others]:
             side.time(args.names)
-        if images := sorted(IMAGE_STEPS & ours.times.keys()):
-            channels_last.time(images)
-    memory = [side.memory(list(ours.times)) for side in (ours, default)] if args.memory else []
-    print_table(ours, [default, channels_last], compiled, memory)
+        for side, steps in [(channels_last, IMAGE_STEPS), *((peer, PEER_STEPS) for peer in peers)]:
+            if names := sorted(steps & ours.times.keys()):
+                side.time(names)
+    peak = float(ours.run(["--peak"], env)[0]) if args.device == "cpu" else None
+    memory = {}
+    if args.memory:
+        memory["tapegrad, MiB"] = ours.memory(list(ours.times), "--seconds", "0")
+        memory["after 1,000 steps"] = ours.memory(list(ours.times), "--seconds", "0", "--steps", "1000")
+        memory["PyTorch, MiB"] = default.memory(list(ours.times))
+    print_table(ours, [default, channels_last], others + peers, peak, memory)
 
 
 if __name__ == "__main__":
