@@ -5,11 +5,13 @@
 mod steps;
 
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
-use clap::Parser;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Parser, value_parser};
 use tapegrad::prelude::*;
+use tapegrad_cpu::{simd, threads};
 
 use steps::{STEPS, Workload};
 
@@ -28,6 +30,12 @@ struct Arguments {
     /// How long to time each for.
     #[arg(long, default_value_t = 2.0)]
     seconds: f64,
+    /// The fewest steps to time.
+    #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
+    steps: u32,
+    /// Print the GFLOP/s of nothing but f32 multiply-adds on all threads instead.
+    #[arg(long)]
+    peak: bool,
 }
 
 fn dtype(name: String) -> DType {
@@ -44,16 +52,30 @@ fn main() -> ExitCode {
     )
 }
 
-fn run(Arguments { names, device, dtype, seconds }: &Arguments) -> Result<()> {
+fn run(arguments @ Arguments { names, device, .. }: &Arguments) -> Result<()> {
+    if arguments.peak {
+        println!("{:.1}", peak_flops() / 1e9);
+        return Ok(());
+    }
     for (name, build) in STEPS.iter().filter(|(name, _)| names.is_empty() || names.iter().any(|asked| asked == name)) {
         manual_seed(0);
         let workload = nn::build_with(|o| o.device(device), || build(device))?;
-        println!("{name} {:.4}", 1e3 * median_seconds(&workload, *dtype, *seconds)?);
+        println!("{name} {:.4}", 1e3 * median_seconds(&workload, arguments)?);
     }
     Ok(())
 }
 
-fn median_seconds(workload: &Workload, dtype: DType, budget: f64) -> Result<f64> {
+/// The best of several short runs.
+fn peak_flops() -> f64 {
+    let run = |_| {
+        let (start, operations) = (Instant::now(), AtomicUsize::new(0));
+        threads::for_each(threads::count(), |_| _ = operations.fetch_add(simd::saturate(5_000_000), Ordering::Relaxed));
+        operations.into_inner() as f64 / start.elapsed().as_secs_f64()
+    };
+    (0..30).map(run).fold(0.0, f64::max)
+}
+
+fn median_seconds(workload: &Workload, &Arguments { dtype, seconds, steps, .. }: &Arguments) -> Result<f64> {
     let mut optimizer = optim::AdamW::new(workload.net.parameters(), 1e-3)?;
     let mut step = || -> Result<f64> {
         let start = Instant::now();
@@ -65,7 +87,7 @@ fn median_seconds(workload: &Workload, dtype: DType, budget: f64) -> Result<f64>
         step()?;
     }
     let (mut times, mut total) = (Vec::new(), 0.0);
-    while times.len() < 5 || total < budget {
+    while times.len() < steps as usize || total < seconds {
         let time = step()?;
         times.push(time);
         total += time;

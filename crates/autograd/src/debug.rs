@@ -21,6 +21,7 @@ pub fn detect_anomaly<R>(body: impl FnOnce() -> R) -> R {
 }
 
 /// Under [`detect_anomaly`], fails if `tensor`, which is `what` of the current op, holds a NaN.
+#[inline]
 pub(crate) fn check_for_nan(what: &str, tensor: &Tensor) -> Result<()> {
     // Under `vmap` there are no values to read.
     if DETECTING.get() && tensor.detach().isnan()?.any(..)?.item().unwrap_or(false) {

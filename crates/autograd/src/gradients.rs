@@ -114,7 +114,7 @@ impl Gradients {
     pub(crate) fn accumulate(&mut self, key: Key, grad: Gradient) -> Result<()> {
         let held = |rows: SparseTensor| Held { values: rows.values().clone(), places: Some(rows) };
         let total = match (grad, self.0.remove(&key)) {
-            (Gradient::Sparse(rows), None) => held(rows),
+            (Gradient::Sparse(rows), None) => held(*rows),
             (Gradient::Sparse(rows), Some(Held { values, places: Some(places) })) => {
                 held(places.with_values(values)?.add(&rows)?)
             }

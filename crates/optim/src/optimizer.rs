@@ -161,7 +161,7 @@ impl<F: Formula> Optimizer for FirstOrder<F> {
     fn step(&mut self, gradients: &Gradients) -> Result<()> {
         let _pause = AutocastPause::start();
         // Everything is checked before anything changes.
-        let mut grads = Vec::new();
+        let mut grads = Vec::with_capacity(self.groups.iter().map(|group| group.params.len()).sum());
         for group in &self.groups {
             for param in &group.params {
                 grads.push(group.gradient(gradients, param)?);
@@ -257,7 +257,7 @@ impl<F: Formula> Group<F> {
     /// Takes one gradient, or the lack of one, for each parameter.
     #[track_caller]
     fn step(&mut self, grads: &mut impl Iterator<Item = Option<Grad>>) -> Result<()> {
-        let (mut params, mut work) = (Vec::new(), Vec::new());
+        let (mut params, mut work) = (Vec::with_capacity(self.params.len()), Vec::with_capacity(self.params.len()));
         for ((param, state), grad) in self.params.iter().zip(&mut self.states).zip(grads) {
             match grad {
                 Some(Grad::Dense(grad)) => {
@@ -362,7 +362,7 @@ impl State {
                 grad.shape(),
                 tensor.shape()
             );
-            *tensor = tensor.to(grad)?;
+            tensor.to_(grad)?;
         }
         Ok(())
     }
@@ -387,9 +387,10 @@ pub(crate) fn real(tensor: &Tensor) -> Result<Tensor> {
 #[track_caller]
 pub(crate) fn gradient_of(op: &'static str, gradients: &Gradients, param: &Param) -> Result<Option<Tensor>> {
     let value = param.tensor()?;
-    let Some(grad) = gradients.get(&value) else { return Ok(None) };
+    let Some(mut grad) = gradients.get(&value) else { return Ok(None) };
     let fits = (grad.shape(), grad.dtype(), grad.device()) == (value.shape(), value.dtype(), value.device());
     let describe = |tensor: &Tensor| format!("{} {:?} on {}", tensor.dtype(), tensor.shape(), tensor.device());
     ensure!(fits, Autograd, op, "a parameter is {}, but its gradient is {}", describe(&value), describe(&grad));
-    real(&grad.detach()).map(Some)
+    grad.detach_();
+    if grad.is_complex() { real(&grad).map(Some) } else { Ok(Some(grad)) }
 }

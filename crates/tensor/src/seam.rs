@@ -24,6 +24,16 @@ use crate::{DType, Device, Result, Tensor, autocast, backend, bail};
 /// The results of a primitive.
 pub type Outputs = SmallVec<[Tensor; 3]>;
 
+/// Collects a few items. Unlike `collect` it is inlined, which matters on the path of every op.
+#[inline(always)]
+pub fn list<A: smallvec::Array>(items: impl IntoIterator<Item = A::Item>) -> SmallVec<A> {
+    let mut list = SmallVec::new();
+    for item in items {
+        list.push(item);
+    }
+    list
+}
+
 /// What a transform attaches to the tensors that it watches.
 pub trait Trace: Any + Send + Sync {
     /// The ambient tape is level 0, and each nested transform has a higher one.

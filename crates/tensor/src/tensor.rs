@@ -67,6 +67,7 @@ impl Tensor {
 
     /// Where the elements live.
     #[doc(alias("get_device"))]
+    #[inline]
     pub fn device(&self) -> Device {
         match &self.value.storage {
             Storage::Cpu(_) => Device::cpu(),
@@ -189,7 +190,9 @@ impl Tensor {
 
     /// Cuts this tensor off from its history.
     pub fn detach_(&mut self) {
-        *self = self.detach();
+        if self.trace.is_some() {
+            *self = self.detach();
+        }
     }
 
     #[inline]

@@ -1,5 +1,7 @@
 //! Adam and AdamW: one pass over each parameter, and one parallel loop over all of them.
 
+use smallvec::SmallVec;
+
 use crate::simd::{Simd, dispatch};
 use crate::threads::{self, GRAIN};
 use crate::{Array, DType, Real, Result, copy};
@@ -33,7 +35,7 @@ pub struct Coefficients {
 /// One parameter's update. The arrays have one shape and a real floating-point dtype, and any layouts.
 pub struct Update<'a, A = Array> {
     /// The parameter, then `m` and `v`, then for AMSGrad the largest `v` so far, which replaces `v` under the root.
-    pub state: Vec<&'a mut A>,
+    pub state: SmallVec<[&'a mut A; 4]>,
     /// The parameter's gradient.
     pub grad: &'a A,
     /// The numbers in the formula.
@@ -42,19 +44,19 @@ pub struct Update<'a, A = Array> {
 
 /// Applies the updates in place. An array whose buffer is shared is copied first.
 pub fn adam(updates: &mut [Update<'_>]) -> Result<()> {
-    run::<f32>(updates.iter_mut().filter(|update| update.grad.dtype != DType::F64))?;
-    run::<f64>(updates.iter_mut().filter(|update| update.grad.dtype == DType::F64))
+    run::<f32>(updates)?;
+    if updates.iter().any(|update| update.grad.dtype == DType::F64) { run::<f64>(updates) } else { Ok(()) }
 }
 
-fn run<'u, 'a: 'u, T: Real>(updates: impl Iterator<Item = &'u mut Update<'a>>) -> Result<()> {
-    let mut widened = Vec::new();
-    let mut ready = Vec::new();
-    for update in updates {
-        let order = update.state[0].layout.order();
+/// Applies those of the updates that are computed in `T`.
+fn run<T: Real>(updates: &mut [Update<'_>]) -> Result<()> {
+    let (mut widened, mut ready) = (Vec::new(), Vec::with_capacity(updates.len()));
+    for update in updates.iter_mut().filter(|update| (update.grad.dtype == DType::F64) == (T::DTYPE == DType::F64)) {
         if update.grad.dtype != T::DTYPE {
             widened.push(update);
             continue;
         }
+        let order = update.state[0].layout.order();
         for array in &mut update.state {
             if !(array.is_writable() && array.layout.is_ordered(&order)) {
                 **array = copy::copy(array, T::DTYPE, &order)?;
@@ -85,7 +87,7 @@ struct Piece<'a, T> {
 }
 
 fn update_all<T: Real>(updates: &mut [(Array, &mut Update<'_>)]) {
-    let (mut pieces, mut total) = (Vec::new(), 0);
+    let (mut pieces, mut total) = (Vec::with_capacity(updates.len()), 0);
     for (grad, update) in updates {
         let (len, coefficients) = (update.grad.numel(), update.coefficients);
         let mut arrays = update.state.iter_mut();

@@ -1,6 +1,7 @@
 //! A shared buffer seen through a dtype and a layout.
 
 use std::sync::Arc;
+use std::sync::atomic::{Ordering, fence};
 
 use bytemuck::Pod;
 
@@ -9,7 +10,7 @@ use crate::{Buffer, DType, Element, Error, Layout, Result, copy};
 /// What kernels take and return. Cloning shares the buffer, which is written only while it is not shared.
 /// Other back ends put their own memory in `B`.
 pub struct Array<B = Buffer> {
-    /// The memory.
+    /// The memory. No weak pointer to it may be made.
     pub buffer: Arc<B>,
     /// The type of the elements.
     pub dtype: DType,
@@ -45,6 +46,7 @@ impl<B> Array<B> {
 
 impl Array {
     /// A row-major array of arbitrary values, for a kernel to fill.
+    #[inline]
     pub fn empty(dtype: DType, shape: &[usize]) -> Result<Self> {
         Self::allocate(dtype, Layout::contiguous(shape), false)
     }
@@ -55,6 +57,7 @@ impl Array {
     }
 
     /// A new array with a dense layout. Its values are zero if `zeroed` and arbitrary otherwise.
+    #[inline]
     pub fn allocate(dtype: DType, layout: Layout, zeroed: bool) -> Result<Self> {
         let len = Layout::count(&layout.shape)?.checked_mul(dtype.size()).ok_or(Error::SizeOverflow)?;
         Ok(Self { buffer: Arc::new(Buffer::new(len, zeroed)?), dtype, layout: Layout { offset: 0, ..layout } })
@@ -83,25 +86,27 @@ impl Array {
     #[inline]
     pub fn data_mut<T: Pod>(&mut self) -> &mut [T] {
         debug_assert_eq!(size_of::<T>(), self.dtype.size());
-        let buffer = Arc::get_mut(&mut self.buffer).expect("a shared buffer is never written");
+        let buffer = unshared(&mut self.buffer).expect("a shared buffer is never written");
         &mut buffer.as_mut_slice()[self.layout.offset..]
     }
 
     /// The bytes of a dense array's elements, in memory order.
+    #[inline]
     pub fn bytes(&self) -> &[u8] {
         &self.buffer.as_slice()[self.layout.offset * self.dtype.size()..][..self.numel() * self.dtype.size()]
     }
 
     /// The bytes of a dense array's elements, for writing. Panics if the buffer is shared.
+    #[inline]
     pub fn bytes_mut(&mut self) -> &mut [u8] {
         let (start, len) = (self.layout.offset * self.dtype.size(), self.numel() * self.dtype.size());
-        let buffer = Arc::get_mut(&mut self.buffer).expect("a shared buffer is never written");
+        let buffer = unshared(&mut self.buffer).expect("a shared buffer is never written");
         &mut buffer.as_mut_slice()[start..][..len]
     }
 
     /// Whether the layout is dense and nothing else can see the buffer.
     pub fn is_writable(&mut self) -> bool {
-        Arc::get_mut(&mut self.buffer).is_some_and(|buffer| !buffer.is_foreign()) && self.layout.is_dense()
+        unshared(&mut self.buffer).is_some_and(|buffer| !buffer.is_foreign()) && self.layout.is_dense()
     }
 
     /// Replaces this array with a dense copy unless it [is writable](Array::is_writable).
@@ -134,6 +139,12 @@ impl Array {
         if dtype == self.dtype { Ok(self.clone()) } else { copy::copy(self, dtype, &self.layout.order()) }
     }
 
+    /// [`cast`](Array::cast) for an array that is given up.
+    #[inline]
+    pub fn into_dtype(self, dtype: DType) -> Result<Self> {
+        if dtype == self.dtype { Ok(self) } else { self.cast(dtype) }
+    }
+
     /// The same elements under another shape: a view where strides allow it, and otherwise a copy.
     pub fn reshape(&self, shape: &[usize]) -> Result<Self> {
         match self.layout.reshape(shape) {
@@ -141,4 +152,16 @@ impl Array {
             None => self.contiguous()?.reshape(shape),
         }
     }
+}
+
+/// `Arc::get_mut` without its locked instruction, which guards against weak pointers that are upgraded meanwhile.
+#[inline]
+fn unshared(buffer: &mut Arc<Buffer>) -> Option<&mut Buffer> {
+    (Arc::strong_count(buffer) == 1).then(|| {
+        debug_assert_eq!(Arc::weak_count(buffer), 0);
+        fence(Ordering::Acquire);
+        // SAFETY: this is the only strong pointer, no weak one to a buffer is ever made, and the fence puts this
+        // after the last use by any earlier owner.
+        unsafe { &mut *Arc::as_ptr(buffer).cast_mut() }
+    })
 }

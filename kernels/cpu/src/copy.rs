@@ -3,11 +3,11 @@
 use bytemuck::Pod;
 
 use crate::element::{with_bits, with_wide};
-use crate::iterate::{Reader, TILE, Walk, narrower};
+use crate::iterate::{Reader, TILE, Walk, copy_run, narrower};
 use crate::matmul::Matrix;
 use crate::matmul::pack::copy_rows;
 use crate::threads::{self, Disjoint, GRAIN};
-use crate::{Array, DType, Layout, Result, Span, Wide};
+use crate::{Array, Buffer, DType, Element, Layout, Result, Span, Wide};
 
 /// A dense copy of `x` as `dtype`, with its dimensions nested in `order`, outermost first.
 pub fn copy(x: &Array, dtype: DType, order: &[usize]) -> Result<Array> {
@@ -16,7 +16,9 @@ pub fn copy(x: &Array, dtype: DType, order: &[usize]) -> Result<Array> {
         let whole = out.layout.clone();
         write(&mut out, &whole, x);
     } else {
-        with_wide!(x.dtype, W => convert::<W>(x, &x.layout.permute(order), &mut out));
+        // Values go straight to a dtype that is its own wide type, and to any other by way of their own.
+        let through = if with_wide!(dtype, W => W::DTYPE == dtype) { dtype } else { x.dtype };
+        with_wide!(through, W => convert::<W>(x, &x.layout.permute(order), &mut out))?;
     }
     Ok(out)
 }
@@ -63,15 +65,23 @@ fn move_elements<T: Pod + Send + Sync>(target: &mut [T], to: &Layout, source: &[
     }
     let (target, count) = (Disjoint::new(target), walk.numel());
     threads::for_each(count.div_ceil(2 * GRAIN), |piece| {
-        walk.for_runs(piece * 2 * GRAIN..count.min((piece + 1) * 2 * GRAIN), |[to, from], len| {
-            // SAFETY: the target is walked in memory order, so its runs do not interleave.
-            let run = unsafe { target.slice(to, (len - 1) * to_step + 1) };
-            match walk.strides {
-                [1, 1] => run.copy_from_slice(&source[from..][..len]),
-                [1, 0] => run.fill(source[from]),
-                _ => (0..len).for_each(|i| run[i * to_step] = source[from + i * from_step]),
-            }
-        });
+        walk.for_runs(
+            piece * 2 * GRAIN..count.min((piece + 1) * 2 * GRAIN),
+            #[inline(always)]
+            |[to, from], len| {
+                // SAFETY: the target is walked in memory order, so its runs do not interleave.
+                let run = unsafe { target.slice(to, (len - 1) * to_step + 1) };
+                match walk.strides {
+                    [1, 1] => copy_run(run, &source[from..][..len]),
+                    [1, 0] => run.fill(source[from]),
+                    _ => {
+                        let (to, from) = (run.as_mut_ptr(), source[from..=from + (len - 1) * from_step].as_ptr());
+                        // SAFETY: both slices end with the last element.
+                        (0..len).for_each(|i| unsafe { *to.add(i * to_step) = *from.add(i * from_step) });
+                    }
+                }
+            },
+        );
     });
 }
 
@@ -114,12 +124,21 @@ fn transpose<T: Pod + Send + Sync>(target: &mut [T], to: &Layout, source: &[T], 
 }
 
 /// Fills the fresh array `out`, in memory order, with `x` read through `layout`.
-fn convert<W: Wide>(x: &Array, layout: &Layout, out: &mut Array) {
+fn convert<W: Wide>(x: &Array, layout: &Layout, out: &mut Array) -> Result<()> {
     let (reader, narrow, size) = (Reader::<W>::new(x, layout), narrower::<W>(out.dtype), out.dtype.size());
-    threads::for_chunks(out.bytes_mut(), GRAIN * size, |piece, bytes| {
-        let mut tile = [W::zero(); TILE];
-        for (index, bytes) in bytes.chunks_mut(TILE * size).enumerate() {
-            narrow(reader.read(piece * GRAIN + index * TILE, &mut tile[..bytes.len() / size]), bytes);
+    if out.dtype == W::DTYPE {
+        threads::for_chunks(out.data_mut(), GRAIN, |piece, values| reader.fill(piece * GRAIN, values));
+        return Ok(());
+    }
+    threads::try_for_chunks(out.bytes_mut(), GRAIN * size, |piece, bytes| {
+        if let Some(values) = reader.borrow(piece * GRAIN, bytes.len() / size) {
+            narrow(values, bytes);
+            return Ok(());
         }
-    });
+        let mut tile = Buffer::scratch::<W>(TILE)?;
+        for (index, bytes) in bytes.chunks_mut(TILE * size).enumerate() {
+            narrow(reader.read(piece * GRAIN + index * TILE, &mut tile.as_mut_slice()[..bytes.len() / size]), bytes);
+        }
+        Ok(())
+    })
 }

@@ -93,7 +93,11 @@ impl DType {
     }
 
     /// The type of a result computed from both types, as in `torch.promote_types`.
+    #[inline]
     pub fn promote(self, other: DType) -> DType {
+        if self == other {
+            return self;
+        }
         let (low, high) = if (self.category(), self.size()) <= (other.category(), other.size()) {
             (self, other)
         } else {
@@ -115,6 +119,7 @@ impl DType {
     }
 
     /// Whether a result of this type may be written into a tensor of type `to`, as in `torch.can_cast`.
+    #[inline]
     pub fn can_cast(self, to: DType) -> bool {
         self.category() <= to.category()
     }

@@ -8,6 +8,7 @@ use bytemuck::Pod;
 use crate::element::{with_bits, with_element};
 use crate::iterate::Walk;
 use crate::reduce::{Number, Op};
+use crate::simd::dispatch;
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Array, DType, Element, Error, Layout, Result, Sizes};
 
@@ -29,6 +30,9 @@ fn read<T: Pod + Send + Sync>(out: &mut [T], walk: &Walk<2>, index: &[i64], x: &
             (run, out) = std::mem::take(&mut out).split_at_mut(len);
             match walk.strides {
                 [0, 1] => run.copy_from_slice(&x[from + index[at] as usize * jump..][..len]),
+                [1, 0] => {
+                    run.iter_mut().zip(&index[at..]).for_each(|(to, &index)| *to = x[from + index as usize * jump])
+                }
                 [at_step, from_step] => run.iter_mut().enumerate().for_each(|(i, to)| {
                     *to = x[from + i * from_step + index[at + i * at_step] as usize * jump];
                 }),
@@ -57,13 +61,17 @@ pub fn scatter(target: &mut Array, dim: usize, index: &Array, source: &Array, op
     let plan = Plan::new(target, dim, index, source);
     match op {
         None => with_bits!(source.dtype, T => plan.run::<T>(target, |_, new| new, <[T]>::copy_from_slice)),
+        // The gradient of all indexing, and worth a loop that does not ask for the op at each element.
+        Some(Op::Sum) if source.dtype == DType::F32 => {
+            plan.run(target, |old: f32, new| old + new, |old, new| Op::Sum.accumulate(old, new))
+        }
         Some(op) => with_element!(source.dtype, T => combine::<T>(&plan, target, op)),
     }
     Ok(())
 }
 
 fn combine<T: Element<Wide: Number>>(plan: &Plan, target: &mut Array, op: Op) {
-    let one = |old: T, new: T| T::narrow(op.apply(old.widen(), new.widen()));
+    let one = move |old: T, new: T| T::narrow(op.apply(old.widen(), new.widen()));
     plan.run(target, one, |old, new| {
         if T::DTYPE == T::Wide::DTYPE {
             op.accumulate::<T::Wide>(bytemuck::cast_slice_mut(old), bytemuck::cast_slice(new));
@@ -81,11 +89,14 @@ struct Plan<'a> {
     shape: Sizes,
     /// Of the target's lanes, the index and the source.
     strides: [Sizes; 3],
-    /// The target's stride along the indexed dimension.
+    /// The target's size and stride along the indexed dimension.
+    len: usize,
     jump: usize,
     cut: usize,
     /// How much of dimension `cut` a task takes.
     share: usize,
+    /// Into how many ranges the indexed dimension is cut too. A task skips the rows that go outside its own.
+    bands: usize,
 }
 
 impl<'a> Plan<'a> {
@@ -96,11 +107,20 @@ impl<'a> Plan<'a> {
         let shape = permuted(index.shape(), &order);
         let strides = [&lane_starts(target, dim), &index.layout.strides, &source.layout.strides];
         let strides = strides.map(|strides| permuted(strides, &order));
-        let (cut, share) = match (0..order.len()).find(|&cut| order[cut] != dim && shape[cut] > 1) {
-            Some(cut) => (cut, GRAIN.div_ceil(index.numel() / shape[cut]).max(STRETCH / strides[0][cut])),
-            None => (0, shape[0]),
+        let (cut, share, bands) = match (0..order.len()).find(|&cut| order[cut] != dim && shape[cut] > 1) {
+            // Threads that split each row would prefetch each other's halves.
+            Some(cut)
+                if shape[cut + 1..].iter().all(|&size| size == 1)
+                    && strides.each_ref().map(|strides| strides[cut]) == [1, 0, 1]
+                    && (32..4096).contains(&shape[cut]) =>
+            {
+                (cut, shape[cut], (index.numel() / (8 * GRAIN)).clamp(1, shape[cut] / 32).min(8))
+            }
+            Some(cut) => (cut, GRAIN.div_ceil(index.numel() / shape[cut]).max(STRETCH / strides[0][cut]), 1),
+            None => (0, shape[0], 1),
         };
-        Self { index: index.data(), source, shape, strides, jump: target.layout.strides[dim], cut, share }
+        let (len, jump) = (target.shape()[dim], target.layout.strides[dim]);
+        Self { index: index.data(), source, shape, strides, len, jump, cut, share, bands }
     }
 
     fn run<T: Pod + Send + Sync>(
@@ -110,16 +130,26 @@ impl<'a> Plan<'a> {
         row: impl Fn(&mut [T], &[T]) + Sync,
     ) {
         let (target, source) = (Disjoint::new(target.data_mut::<T>()), self.source.data::<T>());
-        threads::for_each(self.shape[self.cut].div_ceil(self.share), |task| {
-            let (first, mut shape) = (task * self.share, self.shape.clone());
+        threads::for_each(self.shape[self.cut].div_ceil(self.share) * self.bands, |task| {
+            let (first, mut shape) = (task / self.bands * self.share, self.shape.clone());
+            let band = self.len * (task % self.bands) / self.bands..self.len * (task % self.bands + 1) / self.bands;
             shape[self.cut] = self.share.min(shape[self.cut] - first);
             let walk = Walk::new(&shape, self.strides.each_ref().map(|strides| &strides[..]));
+            assert!(self.bands == 1 || walk.strides == [1, 0, 1]);
             walk.for_runs(0..walk.numel(), |offsets, len| {
                 let [to, at, from] = std::array::from_fn(|k| offsets[k] + first * self.strides[k][self.cut]);
                 // SAFETY: the elements lie in this task's lanes, and each slice ends before the next is made.
                 let place = |to, at: usize, len| unsafe { target.slice(to + self.index[at] as usize * self.jump, len) };
                 match walk.strides {
+                    [1, 0, 1] if !band.contains(&(self.index[at] as usize)) => {}
                     [1, 0, 1] => row(place(to, at, len), &source[from..][..len]),
+                    [0, 1, 1] if self.jump == 1 => {
+                        // SAFETY: as above.
+                        let lane = unsafe { target.slice(to, self.len) };
+                        for (&index, &new) in self.index[at..][..len].iter().zip(&source[from..]) {
+                            lane[index as usize] = one(lane[index as usize], new);
+                        }
+                    }
                     [to_step, at_step, from_step] => (0..len).for_each(|i| {
                         let old = &mut place(to + i * to_step, at + i * at_step, 1)[0];
                         *old = one(*old, source[from + i * from_step]);
@@ -146,10 +176,18 @@ fn check(index: &Array, size: usize) -> Result<()> {
     let Layout { shape, strides, .. } = &index.layout;
     let stored: Sizes =
         shape.iter().zip(strides).map(|(&len, &step)| if step == 0 { len.min(1) } else { len }).collect();
-    let (walk, values, mut stray) = (Walk::new(&stored, [strides]), index.data::<i64>(), None);
-    walk.for_runs(0..walk.numel(), |[start], len| {
-        let mut run = (0..len).map(|i| values[start + i * walk.strides[0]]);
-        stray = stray.or_else(|| run.find(|&index| index as u64 >= size as u64));
-    });
-    stray.map_or(Ok(()), |index| Err(Error::IndexOutOfRange { index, size }))
+    let (walk, values, piece) = (Walk::new(&stored, [strides]), index.data::<i64>(), 4 * GRAIN);
+    let is_stray = |&index: &i64| index as u64 >= size as u64;
+    threads::try_for_each(walk.numel().div_ceil(piece), |task| {
+        let mut stray = None;
+        walk.for_runs(task * piece..walk.numel().min((task + 1) * piece), |[start], len| {
+            // A loop that cannot stop early is vectorised.
+            let clean =
+                || dispatch!(_S => values[start..][..len].iter().fold(true, |all, index| all & !is_stray(index)));
+            if stray.is_none() && !(walk.strides == [1] && clean()) {
+                stray = (0..len).map(|i| values[start + i * walk.strides[0]]).find(is_stray);
+            }
+        });
+        stray.map_or(Ok(()), |index| Err(Error::IndexOutOfRange { index, size }))
+    })
 }

@@ -9,8 +9,8 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use crate::element::with_element;
-use crate::simd::dispatch;
-use crate::{Array, Element, Layout, Sizes, Wide};
+use crate::simd::{dispatch, halves};
+use crate::{Array, DType, Element, Layout, Wide};
 
 /// Elements per tile: a few tiles fit in the first-level cache together.
 pub const TILE: usize = 512;
@@ -19,7 +19,7 @@ pub const TILE: usize = 512;
 #[derive(Clone, Debug)]
 pub struct Walk<const N: usize> {
     /// The size and strides of all dimensions but the innermost, outermost first.
-    outer: SmallVec<[(usize, [usize; N]); 5]>,
+    outer: SmallVec<[(usize, [usize; N]); 4]>,
     /// The length of a whole run.
     pub run: usize,
     /// Each layout's stride within a run.
@@ -28,8 +28,9 @@ pub struct Walk<const N: usize> {
 
 impl<const N: usize> Walk<N> {
     /// Iterates over `shape`, with one set of strides per operand.
+    #[inline]
     pub fn new(shape: &[usize], strides: [&[usize]; N]) -> Self {
-        let mut outer = SmallVec::<[(usize, [usize; N]); 5]>::new();
+        let mut outer = SmallVec::<[(usize, [usize; N]); 4]>::new();
         for (dim, &size) in shape.iter().enumerate().filter(|&(_, &size)| size != 1) {
             let steps = strides.map(|strides| strides[dim]);
             match outer.last_mut() {
@@ -54,41 +55,30 @@ impl<const N: usize> Walk<N> {
     /// Each operand's offset of the element at a row-major position.
     #[inline]
     pub fn offsets(&self, position: usize) -> [usize; N] {
-        let mut found = [0; N];
-        self.for_runs(position..position + 1, |offsets, _| found = offsets);
-        found
+        let (mut rest, mut size, mut steps, mut offsets) = (position, self.run, self.strides, [0; N]);
+        for &outer in self.outer.iter().rev() {
+            (0..N).for_each(|k| offsets[k] += rest % size * steps[k]);
+            (rest, (size, steps)) = (rest / size, outer);
+        }
+        std::array::from_fn(|k| offsets[k] + rest * steps[k])
     }
 
     /// Calls `visit(offsets, len)` for each run of the elements at the row-major positions `range`, in order.
     /// Offsets count from each operand's first element.
     #[inline(always)]
     pub fn for_runs(&self, range: Range<usize>, mut visit: impl FnMut([usize; N], usize)) {
-        if range.is_empty() {
-            return;
-        }
-        let mut index = Sizes::from_elem(0, self.outer.len());
-        let mut offsets = [0; N];
-        let (mut row, mut skipped) = (range.start / self.run, range.start % self.run);
-        for (index, &(size, steps)) in index.iter_mut().zip(&self.outer).rev() {
-            (row, *index) = (row / size, row % size);
-            (0..N).for_each(|k| offsets[k] += *index * steps[k]);
-        }
-        let mut left = range.len();
-        loop {
-            let len = left.min(self.run - skipped);
-            visit(std::array::from_fn(|k| offsets[k] + skipped * self.strides[k]), len);
-            (left, skipped) = (left - len, 0);
-            if left == 0 {
-                return;
-            }
-            for (index, &(size, steps)) in index.iter_mut().zip(&self.outer).rev() {
-                *index += 1;
+        // Neighbouring runs are a step apart. Only where the next dimension wraps are the offsets worked out anew.
+        let (rows, steps) = self.outer.last().copied().unwrap_or((1, [0; N]));
+        let mut position = range.start;
+        while position < range.end {
+            let (row, mut skipped) = (position / self.run, position % self.run);
+            let mut offsets = self.offsets(position - skipped);
+            let end = range.end.min(position - skipped + (rows - row % rows) * self.run);
+            while position < end {
+                let len = (end - position).min(self.run - skipped);
+                visit(std::array::from_fn(|k| offsets[k] + skipped * self.strides[k]), len);
                 (0..N).for_each(|k| offsets[k] += steps[k]);
-                if *index < size {
-                    break;
-                }
-                *index = 0;
-                (0..N).for_each(|k| offsets[k] -= size * steps[k]);
+                (position, skipped) = (position + len, 0);
             }
         }
     }
@@ -109,9 +99,11 @@ impl<'a, W: Wide> Reader<'a, W> {
         Self { array, walk: Walk::new(&layout.shape, [&layout.strides]), gather }
     }
 
-    /// Whether every position holds the same element.
-    pub fn is_constant(&self) -> bool {
-        self.walk.is_flat() && self.walk.strides == [0]
+    /// How many of `len` elements from position `start` to read at once: no more than can be borrowed, if that is many.
+    #[inline]
+    pub fn reach(&self, start: usize, len: usize) -> usize {
+        let long_runs = self.array.dtype == W::DTYPE && self.walk.strides == [1] && self.walk.run >= TILE / 2;
+        if long_runs { len.min(self.walk.run - start % self.walk.run) } else { len }
     }
 
     /// The `len` elements from position `start`, if they lie side by side as `W` already.
@@ -143,38 +135,84 @@ impl<'a, W: Wide> Reader<'a, W> {
     }
 }
 
-fn gather<T: Element, W: Wide>(array: &Array, walk: &Walk<1>, start: usize, mut tile: &mut [W]) {
-    let data = array.data::<T>();
-    walk.for_runs(start..start + tile.len(), |[offset], len| {
-        let run;
-        (run, tile) = std::mem::take(&mut tile).split_at_mut(len);
-        match walk.strides {
-            [0] => run.fill(data[offset].cast()),
-            [1] => convert(&data[offset..][..len], run),
-            [stride] => run.iter_mut().enumerate().for_each(|(i, to)| *to = data[offset + i * stride].cast()),
-        }
-    });
+fn gather<T: Element, W: Wide>(array: &Array, walk: &Walk<1>, start: usize, tile: &mut [W]) {
+    #[inline(always)]
+    fn runs<T: Element, W: Wide>(data: &[T], walk: &Walk<1>, start: usize, mut tile: &mut [W]) {
+        walk.for_runs(
+            start..start + tile.len(),
+            #[inline(always)]
+            |[offset], len| {
+                let run;
+                (run, tile) = std::mem::take(&mut tile).split_at_mut(len);
+                match walk.strides {
+                    [0] => run.fill(data[offset].cast()),
+                    [1] => convert(&data[offset..][..len], run),
+                    [stride] => {
+                        let from = data[offset..=offset + (len - 1) * stride].as_ptr();
+                        // SAFETY: the slicing checked the last element.
+                        run.iter_mut().enumerate().for_each(|(i, to)| *to = unsafe { *from.add(i * stride) }.cast());
+                    }
+                }
+            },
+        );
+    }
+    if walk.is_flat() && walk.strides == [1] {
+        convert(&array.data::<T>()[start..][..tile.len()], tile);
+    } else if const { T::DTYPE as u8 == W::DTYPE as u8 && T::DTYPE.is_floating_point() } {
+        dispatch!(_S => runs(array.data::<T>(), walk, start, tile));
+    } else {
+        runs(array.data::<T>(), walk, start, tile);
+    }
+}
+
+/// `copy_from_slice`, without its call for the short runs that windows and narrow slices have.
+#[inline(always)]
+pub(crate) fn copy_run<T: Copy>(to: &mut [T], from: &[T]) {
+    /// Copies from `N` to `2N` elements as two chunks, which may overlap.
+    #[inline(always)]
+    fn ends<T: Copy, const N: usize>(to: &mut [T], from: &[T]) {
+        to[..N].copy_from_slice(&from[..N]);
+        to[from.len() - N..][..N].copy_from_slice(&from[from.len() - N..]);
+    }
+    match from.len() {
+        2..4 => ends::<T, 2>(to, from),
+        4..8 => ends::<T, 4>(to, from),
+        8..16 => ends::<T, 8>(to, from),
+        16..=32 if size_of::<T>() <= 4 => ends::<T, 16>(to, from),
+        _ => to.copy_from_slice(from),
+    }
 }
 
 #[inline(always)]
 fn convert<A: Element, B: Element>(from: &[A], to: &mut [B]) {
+    use DType::*;
+    use bytemuck::{cast_slice, cast_slice_mut};
+
     #[inline(always)]
     fn each<A: Element, B: Element>(from: &[A], to: &mut [B]) {
         to.iter_mut().zip(from).for_each(|(to, from)| *to = from.cast());
     }
-    // Only the conversions that most ops on masks and on 16-bit floats pay for are compiled per instruction set.
-    if const {
-        use crate::DType::*;
-        matches!((A::DTYPE, B::DTYPE), (Bool | F16 | BF16, F32) | (F32, Bool | F16 | BF16) | (Bool, I64) | (I64, Bool))
-    } {
+    if const { A::DTYPE as u8 == B::DTYPE as u8 } {
+        copy_run(to, cast_slice(from));
+    } else if const { matches!((A::DTYPE, B::DTYPE), (F16, F32)) } {
+        halves::widen_f16(cast_slice(from), cast_slice_mut(to));
+    } else if const { matches!((A::DTYPE, B::DTYPE), (F32, F16)) } {
+        halves::narrow_f16(cast_slice(from), cast_slice_mut(to));
+    } else if const { is_common(A::DTYPE, B::DTYPE) || is_common(B::DTYPE, A::DTYPE) } {
         dispatch!(_S => each(from, to));
     } else {
         each(from, to);
     }
 }
 
+/// Whether conversions between a stored and a wide type are frequent enough to be compiled per instruction set.
+const fn is_common(stored: DType, wide: DType) -> bool {
+    use DType::*;
+    matches!((stored, wide), (Bool | U8 | BF16 | F64, F32) | (Bool | U8 | I32, I64) | (Complex64, Complex128))
+}
+
 /// The function that narrows a tile of `W` into the bytes of as many elements of `dtype`.
-pub fn narrower<W: Wide>(dtype: crate::DType) -> fn(&[W], &mut [u8]) {
+pub fn narrower<W: Wide>(dtype: DType) -> fn(&[W], &mut [u8]) {
     fn narrow<W: Wide, T: Element>(tile: &[W], bytes: &mut [u8]) {
         convert::<W, T>(tile, bytemuck::cast_slice_mut(bytes));
     }
@@ -182,7 +220,7 @@ pub fn narrower<W: Wide>(dtype: crate::DType) -> fn(&[W], &mut [u8]) {
 }
 
 /// The function that widens the bytes of elements of `dtype` into a tile of `W`.
-pub fn widener<W: Wide>(dtype: crate::DType) -> fn(&[u8], &mut [W]) {
+pub fn widener<W: Wide>(dtype: DType) -> fn(&[u8], &mut [W]) {
     fn widen<W: Wide, T: Element>(bytes: &[u8], tile: &mut [W]) {
         convert::<T, W>(bytemuck::cast_slice(bytes), tile);
     }

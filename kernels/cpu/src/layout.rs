@@ -1,11 +1,8 @@
 //! Where an array's elements lie in its buffer.
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
-use crate::{Error, Result};
-
-/// One number per dimension, inline up to rank 6.
-pub type Sizes = SmallVec<[usize; 6]>;
+use crate::{Error, Result, Sizes};
 
 /// The positions `start`, `start + step`, ... along one dimension, `len` of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +23,7 @@ impl Span {
 }
 
 /// Element `[i, j, ..]` lies at `offset + i * strides[0] + j * strides[1] + ..`, counted in elements.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Layout {
     /// The size of each dimension.
     pub shape: Sizes,
@@ -34,14 +31,6 @@ pub struct Layout {
     pub strides: Sizes,
     /// Where the first element lies.
     pub offset: usize,
-}
-
-impl Clone for Layout {
-    #[inline]
-    fn clone(&self) -> Self {
-        // `SmallVec::clone` goes element by element.
-        Self { shape: Sizes::from_slice(&self.shape), strides: Sizes::from_slice(&self.strides), offset: self.offset }
-    }
 }
 
 impl Layout {
@@ -55,6 +44,7 @@ impl Layout {
     }
 
     /// Row-major order.
+    #[inline]
     pub fn contiguous(shape: &[usize]) -> Self {
         Self::packed(shape, 0..shape.len())
     }
@@ -69,6 +59,7 @@ impl Layout {
         Self::packed(shape, [0].into_iter().chain(2..shape.len()).chain([1]))
     }
 
+    #[inline]
     fn packed(shape: &[usize], order: impl DoubleEndedIterator<Item = usize>) -> Self {
         let mut strides = Sizes::from_slice(shape);
         let mut stride = 1usize;
@@ -95,6 +86,9 @@ impl Layout {
     /// The dimensions from outermost to innermost in memory. Those that say nothing about the order, having
     /// one element or a zero stride, keep their place.
     pub fn order(&self) -> Sizes {
+        if self.strides.is_sorted_by(|a, b| a >= b) {
+            return (0..self.rank()).collect();
+        }
         let telling = |&dim: &usize| self.shape[dim] > 1 && self.strides[dim] != 0;
         let mut sorted: Sizes = (0..self.rank()).filter(telling).collect();
         sorted.sort_by_key(|&dim| std::cmp::Reverse(self.strides[dim]));
@@ -114,6 +108,7 @@ impl Layout {
     }
 
     /// Whether the elements lie without gaps or repeats, in some order.
+    #[inline]
     pub fn is_dense(&self) -> bool {
         self.is_contiguous() || self.is_ordered(&self.order())
     }
@@ -131,6 +126,7 @@ impl Layout {
     }
 
     /// Dimension `i` of the result is `dims[i]` of this one.
+    #[inline]
     pub fn permute(&self, dims: &[usize]) -> Self {
         let pick = |values: &Sizes| dims.iter().map(|&dim| values[dim]).collect();
         Self { shape: pick(&self.shape), strides: pick(&self.strides), offset: self.offset }
@@ -146,7 +142,7 @@ impl Layout {
 
     /// Repeats dimensions of size 1, and adds leading ones, to reach `shape`.
     pub fn broadcast(&self, shape: &[usize]) -> Self {
-        let mut strides: Sizes = smallvec![0; shape.len()];
+        let mut strides = Sizes::from_elem(0, shape.len());
         let added = shape.len() - self.rank();
         for dim in (0..self.rank()).filter(|&dim| self.shape[dim] == shape[added + dim]) {
             strides[added + dim] = self.strides[dim];

@@ -10,7 +10,7 @@
 #![allow(unsafe_code)]
 
 mod array;
-pub mod buffer;
+mod buffer;
 mod dtype;
 mod element;
 mod error;
@@ -18,6 +18,7 @@ pub mod iterate;
 mod lanes;
 mod layout;
 pub mod simd;
+mod sizes;
 pub mod threads;
 mod vectors;
 
@@ -52,5 +53,6 @@ pub use buffer::Buffer;
 pub use dtype::DType;
 pub use element::{Bool, Element, Real, Wide};
 pub use error::{Error, Result};
-pub use layout::{Layout, Sizes, Span};
+pub use layout::{Layout, Span};
+pub use sizes::Sizes;
 pub use tapegrad_numerics::Transform;

@@ -6,8 +6,6 @@
 
 use std::hint::select_unpredictable;
 
-use smallvec::smallvec;
-
 use crate::simd::dispatch;
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Array, DType, Layout, Result, Sizes, Span, Wide};
@@ -168,7 +166,7 @@ impl Pool<'_> {
 
     /// Where the lines begin that the windows of one row of outputs cover, in row-major order.
     fn lines(&self, mut row: usize) -> Sizes {
-        let (mut lines, mut stride): (Sizes, _) = (smallvec![0], 1);
+        let (mut lines, mut stride): (Sizes, _) = (Sizes::from_elem(0, 1), 1);
         for dim in (0..self.windows.len() - 1).rev() {
             stride *= self.inputs[dim + 1];
             let span = self.windows[dim].span(row % self.outputs[dim], self.inputs[dim], self.outputs[dim]);

@@ -10,7 +10,7 @@ use crate::element::with_wide;
 use crate::iterate::{Reader, TILE};
 use crate::simd::dispatch;
 use crate::threads::{self, Disjoint, GRAIN};
-use crate::{Array, Layout, Result, Sizes, Wide};
+use crate::{Array, Buffer, Layout, Result, Sizes, Wide};
 
 /// How two values become one. Integers wrap, and NaN wins an extreme. Complex numbers have no extremes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,22 +110,53 @@ impl Op {
         });
     }
 
-    /// The lanes are as many on every instruction set, so the bits are the same too.
     #[inline(always)]
     fn fold<W: Number>(self, values: &[W]) -> W {
-        let (blocks, rest) = values.as_chunks::<32>();
-        let mut total = self.identity();
-        if let Some((&(mut lanes), blocks)) = blocks.split_first() {
-            for block in blocks {
-                lanes.iter_mut().zip(block).for_each(|(lane, &value)| *lane = self.apply(*lane, value));
-            }
-            for half in [16, 8, 4, 2, 1] {
-                (0..half).for_each(|i| lanes[i] = self.apply(lanes[i], lanes[i + half]));
-            }
-            total = self.apply(total, lanes[0]);
+        // A choice that heeds NaN is three dependent instructions, and one that does not is one.
+        let unordered = || values.iter().fold(false, |found, value| found | value.is_unordered());
+        match self {
+            Self::Sum | Self::Prod => fold_lanes(
+                values,
+                self.identity(),
+                #[inline(always)]
+                |a, b| self.apply(a, b),
+            ),
+            _ if unordered() => values.iter().fold(self.identity(), |a, &b| self.apply(a, b)),
+            Self::Max => fold_lanes(
+                values,
+                W::LOWEST,
+                #[inline(always)]
+                |a, b| if b.exceeds(a) { b } else { a },
+            ),
+            Self::Min => fold_lanes(
+                values,
+                W::HIGHEST,
+                #[inline(always)]
+                |a, b| if a.exceeds(b) { b } else { a },
+            ),
         }
-        rest.iter().fold(total, |total, &value| self.apply(total, value))
     }
+}
+
+/// The lanes are as many on every instruction set, so the bits are the same too.
+#[inline(always)]
+fn fold_lanes<W: Copy>(values: &[W], identity: W, combine: impl Fn(W, W) -> W + Copy) -> W {
+    #[inline(always)]
+    fn absorb<W: Copy, const N: usize>(mut lanes: [W; N], blocks: &[[W; N]], combine: impl Fn(W, W) -> W) -> [W; N] {
+        for block in blocks {
+            lanes.iter_mut().zip(block).for_each(|(lane, &value)| *lane = combine(*lane, value));
+        }
+        lanes
+    }
+    let (mut lanes, (blocks, rest)) = ([identity; 8], values.as_chunks::<64>());
+    if let Some((&first, blocks)) = blocks.split_first() {
+        // Hidden from the optimiser, which would otherwise narrow the loop's vectors to suit the steps after it.
+        lanes = absorb(lanes, std::hint::black_box(&absorb(first, blocks, combine)).as_chunks().0, combine);
+    }
+    let (blocks, rest) = rest.as_chunks();
+    let [a, b, c, d, e, f, g, h] = absorb(lanes, blocks, combine);
+    let total = combine(combine(combine(a, e), combine(c, g)), combine(combine(b, f), combine(d, h)));
+    rest.iter().fold(total, |total, &value| combine(total, value))
 }
 
 /// Evaluates `$body` with vector instructions enabled and `$OP` a constant equal to `$op`.
@@ -146,13 +177,13 @@ use vectorised;
 
 /// Reduces the dimensions whose bits are set in `dims` to size 1. The result has the dtype of `x`.
 pub fn reduce(op: Op, x: &Array, dims: u64) -> Result<Array> {
-    with_wide!(x.dtype, W => reduce_as::<W>(op, x, dims))?.cast(x.dtype)
+    with_wide!(x.dtype, W => reduce_as::<W>(op, x, dims))?.into_dtype(x.dtype)
 }
 
 fn reduce_as<W: Number>(op: Op, x: &Array, dims: u64) -> Result<Array> {
     let is_reduced = |dim: usize| dim < 64 && dims >> dim & 1 == 1;
     let (shape, rank) = (x.shape(), x.layout.rank());
-    let mut order = if x.layout.is_contiguous() { (0..rank).collect() } else { x.layout.order() };
+    let mut order = x.layout.order();
     let kept: Sizes = (0..rank).map(|dim| if is_reduced(dim) { 1 } else { shape[dim] }).collect();
     let mut out = Array::allocate(W::DTYPE, Layout::ordered(&kept, &order), false)?;
     let count = out.numel();
@@ -164,18 +195,21 @@ fn reduce_as<W: Number>(op: Op, x: &Array, dims: u64) -> Result<Array> {
     order[..split].sort_by_key(|&dim| is_reduced(dim));
     let inner = order[split..].iter().map(|&dim| shape[dim]).product();
     let mut pass = Pass { op, len: x.numel() / count, inner };
-    let mut source = x.view(x.layout.permute(&order));
+    let (mut partial, mut layout) = (None, x.layout.permute(&order));
     while pass.blocks() > 1 {
-        let mut partial = Array::empty(W::DTYPE, &[count * pass.blocks()])?;
-        pass.run::<W>(&source, &mut partial.data_mut()[..count * pass.blocks()]);
-        (source, pass.len) = (partial, pass.blocks());
+        let mut totals = Array::empty(W::DTYPE, &[count * pass.blocks()])?;
+        pass.run::<W>(&Reader::new(partial.as_ref().unwrap_or(x), &layout), totals.data_mut())?;
+        (layout, pass.len) = (totals.layout.clone(), pass.blocks());
+        partial = Some(totals);
     }
-    pass.run::<W>(&source, &mut out.data_mut()[..count]);
+    pass.run::<W>(&Reader::new(partial.as_ref().unwrap_or(x), &layout), out.data_mut())?;
     Ok(out)
 }
 
 /// The most tiles that are combined one after another.
 const DEPTH: usize = 64;
+/// The most neighbouring values that are folded at once, which gives each of the lanes as many.
+const SPAN: usize = 64 * DEPTH;
 
 /// One step from `[outer, len, inner]` to `[outer, blocks, inner]`.
 struct Pass {
@@ -198,37 +232,34 @@ impl Pass {
         self.len.div_ceil(self.block())
     }
 
-    fn run<W: Number>(&self, source: &Array, out: &mut [W]) {
-        let reader = Reader::new(source, &source.layout);
-        if self.inner == 1 && self.len <= TILE { self.short_rows(&reader, out) } else { self.blocked(&reader, out) }
+    fn run<W: Number>(&self, reader: &Reader<W>, out: &mut [W]) -> Result<()> {
+        if self.inner == 1 && self.len <= SPAN { self.short_rows(reader, out) } else { self.blocked(reader, out) }
     }
 
-    /// Several whole rows fit in a tile.
-    fn short_rows<W: Number>(&self, reader: &Reader<W>, out: &mut [W]) {
-        let rows_per_task = GRAIN / self.len;
-        threads::for_chunks(out, rows_per_task, |task, out| {
-            let mut start = task * rows_per_task * self.len;
-            if let Some(values) = reader.borrow(start, out.len() * self.len) {
-                return self.op.fold_rows(out, values, self.len);
-            }
-            let mut tile = [W::zero(); TILE];
-            for totals in out.chunks_mut(TILE / self.len) {
-                let values = reader.read(start, &mut tile[..totals.len() * self.len]);
+    /// Whole rows are folded at once.
+    fn short_rows<W: Number>(&self, reader: &Reader<W>, out: &mut [W]) -> Result<()> {
+        let rows_per_task = 2 * GRAIN / self.len;
+        threads::try_for_chunks(out, rows_per_task, |task, out| {
+            let (mut start, mut tile) = (task * rows_per_task * self.len, Buffer::scratch::<W>(SPAN)?);
+            for totals in out.chunks_mut(SPAN / self.len) {
+                let values = reader.read(start, &mut tile.as_mut_slice()[..totals.len() * self.len]);
                 self.op.fold_rows(totals, values, self.len);
                 start += values.len();
             }
-        });
+            Ok(())
+        })
     }
 
     /// A unit of work is one block of at most a tile's columns.
-    fn blocked<W: Number>(&self, reader: &Reader<W>, out: &mut [W]) {
+    fn blocked<W: Number>(&self, reader: &Reader<W>, out: &mut [W]) -> Result<()> {
         let Self { op, len, inner } = *self;
         let (block, blocks, strips, step) = (self.block(), self.blocks(), inner.div_ceil(TILE), self.slices_per_tile());
         let units = out.len() / inner * strips;
         let units_per_task = GRAIN.div_ceil(block.min(len) * inner.min(TILE));
         let out = Disjoint::new(out);
-        threads::for_each(units.div_ceil(units_per_task), |task| {
-            let (mut tile, mut totals) = ([W::zero(); TILE], [W::zero(); TILE]);
+        threads::try_for_each(units.div_ceil(units_per_task), |task| {
+            let (mut tile, mut totals) = (Buffer::scratch::<W>(SPAN)?, Buffer::scratch::<W>(TILE)?);
+            let (tile, totals) = (tile.as_mut_slice::<W>(), totals.as_mut_slice::<W>());
             for unit in task * units_per_task..units.min((task + 1) * units_per_task) {
                 let (row, column) = (unit / strips, unit % strips * TILE);
                 let (first, width) = (row % blocks * block, TILE.min(inner - column));
@@ -236,18 +267,20 @@ impl Pass {
                 // SAFETY: each unit has its own row and columns.
                 let out = unsafe { out.slice(row * inner + column, width) };
                 if inner == 1 {
-                    let tiles = &mut totals[..slices.div_ceil(TILE)];
-                    for (total, done) in tiles.chunks_mut(1).zip((0..slices).step_by(TILE)) {
-                        op.fold_rows(total, reader.read(start + done, &mut tile[..TILE.min(slices - done)]), TILE);
+                    let (mut done, mut spans) = (0, 0);
+                    while done < slices {
+                        let len = reader.reach(start + done, SPAN.min(slices - done));
+                        op.fold_rows(&mut totals[spans..=spans], reader.read(start + done, &mut tile[..len]), SPAN);
+                        (done, spans) = (done + len, spans + 1);
                     }
-                    op.fold_rows(out, tiles, TILE);
+                    op.fold_rows(out, &totals[..spans], SPAN);
                     continue;
                 }
                 let mut live = step.min(slices);
                 totals[..live * width].fill(op.identity());
                 for done in (0..slices).step_by(step) {
                     let values = reader.read(start + done * inner, &mut tile[..step.min(slices - done) * width]);
-                    op.accumulate(&mut totals, values);
+                    op.accumulate(totals, values);
                 }
                 while live > 1 {
                     let (low, high) = totals[..live * width].split_at_mut(live.div_ceil(2) * width);
@@ -256,6 +289,7 @@ impl Pass {
                 }
                 out.copy_from_slice(&totals[..width]);
             }
-        });
+            Ok(())
+        })
     }
 }

@@ -64,11 +64,17 @@ fn solve<W: Number>(both: &Array, dim: usize, len: usize, reverse: bool) -> Resu
     lanes::map::<W, W>(both, dim, len, |lanes, results| {
         for (lane, y) in lanes.chunks(2 * len - 1).zip(results.chunks_mut(len)) {
             let (terms, factors) = lane.split_at(len);
-            y.copy_from_slice(terms);
+            let first = if reverse { len - 1 } else { 0 };
+            let mut carried = terms[first];
+            y[first] = carried;
+            let step = |((y, &term), &factor): ((&mut W, &W), &W)| {
+                carried = term + factor * carried;
+                *y = carried;
+            };
             if reverse {
-                (0..len - 1).rev().for_each(|i| y[i] += factors[i] * y[i + 1]);
+                y.iter_mut().zip(terms).zip(factors).rev().for_each(step);
             } else {
-                (1..len).for_each(|i| y[i] += factors[i - 1] * y[i - 1]);
+                y[1..].iter_mut().zip(&terms[1..]).zip(factors).for_each(step);
             }
         }
         Ok(())

@@ -8,7 +8,7 @@ use std::ops::Range;
 use bytemuck::Pod;
 
 use crate::element::with_wide;
-use crate::reduce::{Number, Op};
+use crate::reduce::{Number, Op, reduce};
 use crate::threads::{self, GRAIN};
 use crate::{Array, Bool, Buffer, DType, Element, Result, lanes};
 
@@ -51,11 +51,56 @@ pub fn argsort(x: &Array, dim: usize, descending: bool, ranks: Range<usize>) -> 
             select(x, dim, ranks, pack, |entry| i64::from(entry as u32))
         }
         dtype if dtype.is_inexact() => select(x, dim, ranks, |value, at| pack(double_key(value), at), |e| e as i64),
-        _ => select(x, dim, ranks, |value, at| pack(integer_key(value), at), |entry| entry as i64),
+        _ => match narrow_range(x)?.filter(|_| u32::try_from(x.shape()[dim]).is_ok()) {
+            Some(least) => {
+                let pack = |value: i64, position| ((value - least) as u64 ^ flip) << 32 | position as u64;
+                select(x, dim, ranks, pack, |entry| i64::from(entry as u32))
+            }
+            None => select(x, dim, ranks, |value, at| pack(integer_key(value), at), |entry| entry as i64),
+        },
     }
 }
 
-fn select<T: Element, Entry: Pod + Ord>(
+/// Puts the `count` least of `all`, which are as many as `room` holds, at its start in any order.
+#[inline(always)]
+fn keep_least<Entry: Copy + Ord>(room: &mut [Entry], count: usize, mut all: impl Iterator<Item = Entry>) {
+    // Where few are wanted, most can be passed over for being greater than that many earlier ones.
+    let most = if count < room.len() / 16 { room.len().min(2 * count + 16) } else { room.len() };
+    room[..most].iter_mut().zip(&mut all).for_each(|(to, entry)| *to = entry);
+    let mut kept = most;
+    while kept > count {
+        let bound = *room[..kept].select_nth_unstable(count - 1).1;
+        let better = all.by_ref().filter(|&entry| entry < bound);
+        kept = count + room[count..most].iter_mut().zip(better).map(|(to, entry)| *to = entry).count();
+    }
+}
+
+/// The least of some integers, if all are less than 2³² above it.
+fn narrow_range(x: &Array) -> Result<Option<i64>> {
+    let extreme = |op| reduce(op, x, u64::MAX)?.to_vec::<i64>();
+    let (least, most) = (extreme(Op::Min)?[0], extreme(Op::Max)?[0]);
+    Ok((most.abs_diff(least) <= u32::MAX.into()).then_some(least))
+}
+
+/// Sorts a long slice on all threads, if they are free: it is halved at its median until the parts are short.
+fn sort<Entry: Ord + Send>(entries: &mut [Entry]) {
+    let mut size = entries.len();
+    while size > (2 * GRAIN).max(entries.len() / 64) {
+        size = size.div_ceil(2);
+    }
+    let mut whole = size * entries.len().div_ceil(size.max(1)).next_power_of_two();
+    while whole > size {
+        threads::for_chunks(entries, whole, |_, part| {
+            if part.len() > whole / 2 {
+                part.select_nth_unstable(whole / 2);
+            }
+        });
+        whole /= 2;
+    }
+    threads::for_chunks(entries, size, |_, part| part.sort_unstable());
+}
+
+fn select<T: Element, Entry: Pod + Ord + Send>(
     x: &Array,
     dim: usize,
     ranks: Range<usize>,
@@ -67,14 +112,11 @@ fn select<T: Element, Entry: Pod + Ord>(
         let mut scratch = Buffer::scratch::<Entry>(len)?;
         let entries = scratch.as_mut_slice::<Entry>();
         for (lane, results) in lanes.chunks(len).zip(results.chunks_mut(ranks.len())) {
-            entries.iter_mut().zip(lane).enumerate().for_each(|(at, (entry, &value))| *entry = pack(value, at));
-            if ranks.end < len {
-                entries.select_nth_unstable(ranks.end - 1);
-            }
+            keep_least(entries, ranks.end, lane.iter().enumerate().map(|(at, &value)| pack(value, at)));
             if ranks.start > 0 {
                 entries[..ranks.end].select_nth_unstable(ranks.start);
             }
-            entries[ranks.clone()].sort_unstable();
+            sort(&mut entries[ranks.clone()]);
             results.iter_mut().zip(&entries[ranks.clone()]).for_each(|(result, &entry)| *result = position(entry));
         }
         Ok(())

@@ -68,6 +68,24 @@ pub fn for_chunks<T: Send>(values: &mut [T], size: usize, task: impl Fn(usize, &
     });
 }
 
+/// Like [`for_chunks`] for tasks that can fail. Returns the error of the lowest failing task.
+#[inline]
+pub fn try_for_chunks<T: Send>(
+    values: &mut [T],
+    size: usize,
+    task: impl Fn(usize, &mut [T]) -> Result<()> + Sync,
+) -> Result<()> {
+    let len = values.len();
+    if (1..=size).contains(&len) {
+        return task(0, values);
+    }
+    let values = Disjoint::new(values);
+    try_for_each(len.div_ceil(size.max(1)), |index| {
+        // SAFETY: chunks do not overlap, and each index is run once.
+        task(index, unsafe { values.slice(index * size, size.min(len - index * size)) })
+    })
+}
+
 /// A slice that several tasks write, each to its own elements.
 pub struct Disjoint<'a, T> {
     start: *mut T,

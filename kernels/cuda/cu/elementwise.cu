@@ -89,10 +89,12 @@ BINARY(Remainder, real, toward(b, rest(work, a, b)))
 BINARY(Fmod, real, rest(work, a, b))
 TERNARY(AddMul, any, a + b * c)
 TERNARY(Lerp, inexact, fabs(c) < 0.5f ? a + c * (b - a) : b + (c - 1) * (b - a))
+BINARY(SquaredError, floating, (a - b) * (a - b))
 BINARY(Maximum, real, maximum(a, b))
 BINARY(Minimum, real, minimum(a, b))
 BINARY(ClampMin, real, maximum(a, b))
 BINARY(ClampMax, real, minimum(a, b))
+TERNARY(Clamp, floating, (a < b ? b : a) > c ? c : a < b ? b : a)
 
 // Powers and logarithms
 BINARY(Pow, any, pow(a, b))
@@ -137,6 +139,7 @@ UNARY(Gelu, floating, gelu(x))
 UNARY(GeluTanh, floating, x * gelu_gate(x))
 
 // Derivatives in one pass, from the gradient `a` and the op's input or output `b`
+TERNARY(SquaredErrorBackward, floating, (a + a) * (b - c))
 BINARY(ReluBackward, floating, b <= 0 ? 0 : a)
 TERNARY(LeakyReluBackward, floating, b > 0 ? a : a * c)
 TERNARY(EluBackward, floating, b > 0 ? a : a * (c * exp(b)))

@@ -57,10 +57,12 @@ pub(crate) fn partials(op: Op) -> &'static [Option<Partial>] {
         Fmod => &[ONE, d!(|g, a, b| g.mul(a.div(b)?.trunc()?)?.neg())],
         AddMul => &[ONE, d!(|g, c| g.mul(c)), d!(|g, b| g.mul(b))],
         Lerp => &[d!(|g, c| g.mul(c.rsub(1)?)), d!(|g, c| g.mul(c)), d!(|g, a, b| g.mul(b.sub(a)?))],
+        SquaredError => &[d!(|g, a, b| twice_the_gap(g, a, b)), d!(|g, a, b| twice_the_gap(g, b, a))],
         Maximum => &[d!(|g, a, b| unless_below(g, a, b)), d!(|g, a, b| unless_below(g, b, a))],
         Minimum => &[d!(|g, a, b| unless_below(g, b, a)), d!(|g, a, b| unless_below(g, a, b))],
         ClampMin => &[d!(|g, b, y| y.gt(b)?.where_cond(g, 0)), None],
         ClampMax => &[d!(|g, b, y| y.lt(b)?.where_cond(g, 0)), None],
+        Clamp => &[d!(|g, b, c, y| y.gt(b)?.bitwise_and(y.lt(c)?)?.where_cond(g, 0)), None, None],
 
         // Powers and logarithms
         Pow => &[
@@ -136,6 +138,9 @@ pub(crate) fn partials(op: Op) -> &'static [Option<Partial>] {
         GeluTanh => &[d!(|g, x| elementwise(GeluTanhBackward, [g, x.clone()]))],
 
         // Fused derivatives: linear in their first operand
+        SquaredErrorBackward => {
+            &[d!(|g, b, c| twice_the_gap(g, b, c)), d!(|g, a| g.mul(a)?.mul(2)), d!(|g, a| g.mul(a)?.mul(-2))]
+        }
         ReluBackward => &[d!(|g, b| elementwise(ReluBackward, [g, b.clone()])), ZERO],
         LeakyReluBackward => &[
             d!(|g, b, c| elementwise(LeakyReluBackward, [g, b.clone(), c.clone()])),
@@ -169,6 +174,11 @@ pub(crate) fn partials(op: Op) -> &'static [Option<Partial>] {
         Where => &[None, d!(|g, a| a.where_cond(g, 0)), d!(|g, a| a.where_cond(0, g))],
         Eq | Ne | Lt | Le | Gt | Ge | SignBit | Exponent | BitAnd | BitOr | BitXor | Shl | Shr | Gcd | Lcm => &[],
     }
+}
+
+/// `2 g (a - b)`.
+fn twice_the_gap(g: Tensor, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    elementwise(Op::SquaredErrorBackward, [g, a.clone(), b.clone()])
 }
 
 /// `g`, but zero where `a < b` and half where they tie.

@@ -6,12 +6,12 @@ use tapegrad_tensor::{Combine, Result, Selected, Tensor};
 
 use super::reduce::attains;
 use crate::tape::Kept::{In, Out};
-use crate::tape::{Gradient, Rule};
+use crate::tape::{Gradient, Places, Rule};
 
 pub(super) fn gather(rule: Rule<'_>, dim: usize) -> Rule<'_> {
     let shape = Sizes::from_slice(rule.inputs[0].shape());
     rule.input(0, [In(1)], move |values, [index]| {
-        Ok(Gradient::Rows { shape: shape.clone(), dim, index: index.clone(), values })
+        Ok(Gradient::partial(shape.clone(), Places::Indexed { dim, index: index.clone() }, values))
     })
 }
 

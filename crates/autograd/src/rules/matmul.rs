@@ -1,6 +1,7 @@
 //! The rule of the matrix product.
 
 use tapegrad_tensor::seam::kernels::Sizes;
+use tapegrad_tensor::seam::{Primitive, apply};
 use tapegrad_tensor::{Result, Tensor};
 
 use crate::tape::Kept::In;
@@ -36,7 +37,17 @@ impl Factor {
 
     /// `left @ right`, summed over the batch dimensions that this factor was broadcast along. They join the inner
     /// dimension of the product, so no stack of partial results is made.
-    pub(super) fn product(&self, mut left: Tensor, mut right: Tensor) -> Result<Tensor> {
+    pub(super) fn product(&self, left: Tensor, right: Tensor) -> Result<Tensor> {
+        let [left, right] = if left.dim().max(right.dim()) > 2 { self.folded(left, right)? } else { [left, right] };
+        let multiply = |factors: [Tensor; 2]| apply("matmul", Primitive::Matmul { transposed: false }, factors);
+        let product = match self.column_major {
+            true => multiply([right.matrix_transpose()?, left.matrix_transpose()?])?.matrix_transpose()?,
+            false => multiply([left, right])?,
+        };
+        if product.shape() == &self.shape[..] { Ok(product) } else { product.reshape(&self.shape) }
+    }
+
+    fn folded(&self, mut left: Tensor, mut right: Tensor) -> Result<[Tensor; 2]> {
         let rank = left.dim().max(right.dim()) - 2;
         let size = |shape: &[usize], dim: usize| (dim + shape.len()).checked_sub(rank + 2).map_or(1, |dim| shape[dim]);
         let either = |dim| [size(left.shape(), dim), size(right.shape(), dim)].into_iter().find(|&size| size != 1);
@@ -53,10 +64,6 @@ impl Factor {
             };
             (left, right) = (fold(left.matrix_transpose()?)?.matrix_transpose()?, fold(right)?);
         }
-        let product = match self.column_major {
-            true => right.matrix_transpose()?.matmul(left.matrix_transpose()?)?.matrix_transpose()?,
-            false => left.matmul(right)?,
-        };
-        if product.shape() == &self.shape[..] { Ok(product) } else { product.reshape(&self.shape) }
+        Ok([left, right])
     }
 }

@@ -27,7 +27,7 @@ pub(super) fn look_up(rule: Rule<'_>) -> Rule<'_> {
     let shape = rule.inputs[0].shape().to_vec();
     rule.input(0, [In(1)], move |g, [index]| {
         let ids = if index.is_empty() { index.new_zeros(g.size(0)?)? } else { index.select(1, 0)? };
-        Ok(Gradient::Sparse(SparseTensor::coo(ids.unsqueeze(0)?, g, &shape)?))
+        Ok(Gradient::from(SparseTensor::coo(ids.unsqueeze(0)?, g, &shape)?))
     })
 }
 

@@ -4,7 +4,7 @@ use tapegrad_tensor::seam::kernels::Sizes;
 use tapegrad_tensor::seam::{Primitive, Spans, View, apply};
 use tapegrad_tensor::{Result, Tensor};
 
-use crate::tape::{Gradient, Rule};
+use crate::tape::{Gradient, Places, Rule};
 
 pub(super) fn rule<'a>(rule: Rule<'a>, view: &View) -> Rule<'a> {
     let shape = Sizes::from_slice(rule.inputs[0].shape());
@@ -17,7 +17,7 @@ pub(super) fn rule<'a>(rule: Rule<'a>, view: &View) -> Rule<'a> {
             rule.input(0, [], move |g, []| g.permute(&inverse))
         }
         View::Slice(spans) => rule
-            .input(0, [], move |values, []| Ok(Gradient::Slice { shape: shape.clone(), spans: spans.clone(), values })),
+            .input(0, [], move |values, []| Ok(Gradient::partial(shape.clone(), Places::Slice(spans.clone()), values))),
         View::Unfold { dim, size, step } => rule.input(0, [], move |g, []| g.unfold_backward(&shape, dim, size, step)),
         View::Diagonal => rule.input(0, [], |g, []| g.diag_embed()),
     }

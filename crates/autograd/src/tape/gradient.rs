@@ -5,24 +5,28 @@ use tapegrad_tensor::seam::kernels::elementwise::Op;
 use tapegrad_tensor::seam::{Primitive, Spans, View, apply, elementwise};
 use tapegrad_tensor::{Result, SparseTensor, Tensor};
 
-/// One contribution to a tensor's gradient.
+/// One contribution to a tensor's gradient. The rare kinds are boxed, so that the usual one is cheap to move.
 pub(crate) enum Gradient {
     Dense(Tensor),
-    /// Zeros of `shape`, but for `values` in a slice.
-    Slice {
-        shape: Sizes,
-        spans: Spans,
-        values: Tensor,
-    },
-    /// Zeros of `shape`, with `values` added at `index` along `dim`: whole rows, where the index is broadcast.
-    Rows {
-        shape: Sizes,
+    Partial(Box<Partial>),
+    /// Rows that stay apart all the way to the optimizer, if they belong to a leaf.
+    Sparse(Box<SparseTensor>),
+}
+
+/// Zeros of `shape`, with `values` added in some places.
+pub(crate) struct Partial {
+    shape: Sizes,
+    places: Places,
+    values: Tensor,
+}
+
+pub(crate) enum Places {
+    Slice(Spans),
+    /// The positions `index` along `dim`: whole rows, where the index is broadcast.
+    Indexed {
         dim: usize,
         index: Tensor,
-        values: Tensor,
     },
-    /// Rows that stay apart all the way to the optimizer, if they belong to a leaf.
-    Sparse(SparseTensor),
 }
 
 impl From<Tensor> for Gradient {
@@ -31,32 +35,52 @@ impl From<Tensor> for Gradient {
     }
 }
 
+impl From<SparseTensor> for Gradient {
+    fn from(rows: SparseTensor) -> Self {
+        Self::Sparse(Box::new(rows))
+    }
+}
+
 impl Gradient {
+    pub(crate) fn partial(shape: Sizes, places: Places, values: Tensor) -> Self {
+        Self::Partial(Box::new(Partial { shape, places, values }))
+    }
+
     /// The part that is not zero by construction.
-    pub(crate) fn values(&self) -> Tensor {
+    pub(crate) fn values(&self) -> &Tensor {
         match self {
-            Self::Dense(values) | Self::Slice { values, .. } | Self::Rows { values, .. } => values.clone(),
-            Self::Sparse(rows) => rows.values().clone(),
+            Self::Dense(values) => values,
+            Self::Partial(partial) => &partial.values,
+            Self::Sparse(rows) => rows.values(),
         }
     }
 
     /// Adds this to a running total, in place unless the total is shared.
+    #[inline]
     pub(crate) fn add_to(self, total: Option<Tensor>) -> Result<Tensor> {
         match (self, total) {
             (Self::Dense(grad), None) => Ok(grad),
             (Self::Dense(grad), Some(total)) => elementwise(Op::Add, [total, grad]),
+            (Self::Partial(partial), total) => partial.add_to(total),
             (Self::Sparse(rows), None) => rows.to_dense(),
             (Self::Sparse(rows), Some(mut total)) => total.add_sparse_(&rows).map(|()| total),
-            (Self::Slice { shape, spans, values }, None) => {
-                let zeros = Tensor::zeros_with(shape, |o| o.like(&values))?;
-                apply("backward", Primitive::Assign(spans), [zeros, values])
+        }
+    }
+}
+
+impl Partial {
+    fn add_to(self, total: Option<Tensor>) -> Result<Tensor> {
+        let Self { shape, places, values } = self;
+        match (places, total) {
+            (Places::Slice(spans), None) => {
+                apply("backward", Primitive::Assign(spans), [values.new_zeros(shape)?, values])
             }
-            (Self::Slice { spans, values, .. }, Some(total)) => {
+            (Places::Slice(spans), Some(total)) => {
                 let part = apply("backward", Primitive::View(View::Slice(spans.clone())), [total.clone()])?;
                 let sum = elementwise(Op::Add, [values, part])?;
                 apply("backward", Primitive::Assign(spans), [total, sum])
             }
-            (Self::Rows { shape, dim, index, values }, total) => {
+            (Places::Indexed { dim, index }, total) => {
                 let mut total = total.map_or_else(|| values.new_zeros(shape), Ok)?;
                 total.scatter_add_(dim, index, values)?;
                 Ok(total)

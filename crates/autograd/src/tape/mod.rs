@@ -7,7 +7,7 @@ mod replay;
 mod rule;
 
 pub(crate) use entry::{Key, Link};
-pub(crate) use gradient::Gradient;
+pub(crate) use gradient::{Gradient, Places};
 pub(crate) use record::{Recorded, link_of};
 pub(crate) use replay::{Replay, Targets};
 pub(crate) use rule::{Kept, Rule};

@@ -8,7 +8,7 @@ use tapegrad_tensor::seam::{self, Call, Outputs, Trace};
 use tapegrad_tensor::{Result, Tensor};
 
 use super::entry::{Entry, Sources};
-use super::rule::Plan;
+use super::rule::{Part, Plan};
 use super::{Kept, Link, Rule};
 use crate::debug::check_for_nan;
 use crate::{mode, rules};
@@ -55,6 +55,13 @@ impl Recorded {
     }
 }
 
+/// Moves the parts to the heap, with one allocation.
+fn shared(parts: SmallVec<[Part; 2]>) -> Arc<[Part]> {
+    let mut parts = parts.into_iter();
+    // The standard library trusts the length of a range.
+    (0..parts.len()).map(|_| parts.next().expect("there are as many")).collect()
+}
+
 /// Where `tensor` is on the tape of `level`, if that is its outermost trace.
 pub(crate) fn link_of(tensor: &Tensor, level: usize) -> Option<&Link> {
     Recorded::of(tensor).filter(|own| own.level == level).map(|own| &own.link)
@@ -69,7 +76,7 @@ impl Trace for Recorded {
         if !mode::is_recording(self.level) {
             return self.run_below(call, inputs);
         }
-        let sources: Sources = inputs.iter().map(|input| link_of(input, self.level).cloned()).collect();
+        let sources: Sources = seam::list(inputs.iter().map(|input| link_of(input, self.level).cloned()));
         let mut parts = match rules::rule(call.primitive, Rule::new(inputs, &sources)).plan {
             Plan::Record(parts) => parts,
             Plan::Constant => return self.run_below(call, inputs),
@@ -82,7 +89,7 @@ impl Trace for Recorded {
                 *tensor = Some(outputs[index].clone());
             }
         }
-        let entry = Entry::new(call.name, call.caller, sources, Some(parts.into_vec().into()));
+        let entry = Entry::new(call.name, call.caller, sources, Some(shared(parts)));
         for (output, tensor) in outputs.iter_mut().enumerate().filter(|(_, tensor)| tensor.dtype().is_inexact()) {
             Self::attach(tensor, Link { entry: Arc::clone(&entry), output }, self.level);
         }

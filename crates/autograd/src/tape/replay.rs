@@ -1,10 +1,11 @@
 //! The backward pass: the entries that the outputs reach, newest first.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::cmp::Ordering;
+use std::collections::{BTreeSet, BinaryHeap};
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use tapegrad_tensor::seam::AutocastPause;
+use tapegrad_tensor::seam::{AutocastPause, list};
 use tapegrad_tensor::{Error, Result, SparseTensor, Tensor, bail};
 
 use super::entry::Entry;
@@ -34,6 +35,8 @@ pub(crate) struct Replay {
 /// An entry that the pass reaches.
 struct Visit {
     entry: Arc<Entry>,
+    /// The entry's number, at hand for searching.
+    number: u64,
     /// Whether a target is this entry or lies behind it.
     needed: bool,
     /// How many links to it have yet to be replayed.
@@ -44,12 +47,42 @@ struct Visit {
     rows: Option<Box<SparseTensor>>,
 }
 
+/// The entries that there is room for from the start.
+const USUAL_LENGTH: usize = 32;
+
+/// One arrival at an entry. The newest entry is the greatest.
+struct Reached<'a> {
+    entry: &'a Arc<Entry>,
+    /// 1 if it came by a link, and 0 for a seed.
+    links: usize,
+}
+
+impl Ord for Reached<'_> {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.entry.number.cmp(&other.entry.number)
+    }
+}
+
+impl PartialOrd for Reached<'_> {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for Reached<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for Reached<'_> {}
+
 /// The visits, oldest first.
 struct Visits(Vec<Visit>);
 
 impl Visits {
     fn position(&self, link: &Link) -> Option<usize> {
-        self.0.binary_search_by_key(&link.entry.number, |visit| visit.entry.number).ok()
+        self.0.binary_search_by_key(&link.entry.number, |visit| visit.number).ok()
     }
 
     fn needed(&self, source: &Option<Link>) -> Option<usize> {
@@ -65,8 +98,8 @@ impl Visit {
             self.rows = Some(Box::new(self.rows.take().map_or_else(|| rows.coalesce(), |total| total.add(rows))?));
             return Ok(());
         }
-        if self.grads.len() <= output {
-            self.grads.resize(output + 1, None);
+        while self.grads.len() <= output {
+            self.grads.push(None);
         }
         self.grads[output] = Some(gradient.add_to(self.grads[output].take())?);
         Ok(())
@@ -85,7 +118,7 @@ impl Replay {
         // What was kept is taken off this tape unless the pass is recorded, but a closure may reach for a `Param`.
         let ambient = if self.level == 0 { self.record } else { mode::is_grad_enabled() };
         mode::with_ambient_tape(ambient, || {
-            let mut visits = self.plan(&seeds);
+            let (mut visits, mut given) = (self.plan(&seeds), Vec::new());
             for (link, seed) in seeds {
                 if let Some(position) = visits.position(&link) {
                     visits.0[position].add(link.output, seed.into())?;
@@ -94,8 +127,8 @@ impl Replay {
             while let Some(mut visit) = visits.0.pop() {
                 self.report(&mut visit, finish)?;
                 if visit.needed && !visit.entry.is_leaf() {
-                    let entry = Arc::clone(&visit.entry);
-                    self.step(visit, &mut visits, finish).map_err(|error| blame(error, &entry))?;
+                    self.step(&mut visit, &mut visits, &mut given, finish)
+                        .map_err(|error| blame(error, &visit.entry))?;
                 }
             }
             Ok(())
@@ -111,14 +144,17 @@ impl Replay {
         // Nothing older than the oldest target can lead to one.
         let named = self.targets.named.iter().map(|key| key.0);
         let oldest = if self.targets.leaves { 0 } else { named.min().unwrap_or(u64::MAX) };
-        let mut frontier: BTreeMap<u64, (&Arc<Entry>, usize)> =
-            seeds.iter().map(|(link, _)| (link.entry.number, (&link.entry, 0))).collect();
-        let mut visits = Vec::new();
-        while let Some((_, (entry, waiting))) = frontier.pop_last().filter(|&(number, _)| number >= oldest) {
-            for source in entry.sources.iter().flatten() {
-                frontier.entry(source.entry.number).or_insert((&source.entry, 0)).1 += 1;
+        let mut frontier = BinaryHeap::with_capacity(USUAL_LENGTH);
+        frontier.extend(seeds.iter().map(|(link, _)| Reached { entry: &link.entry, links: 0 }));
+        let mut visits = Vec::<Visit>::with_capacity(USUAL_LENGTH);
+        while let Some(Reached { entry, links }) = frontier.pop().filter(|next| next.entry.number >= oldest) {
+            if let Some(visit) = visits.last_mut().filter(|visit| visit.number == entry.number) {
+                visit.waiting += links;
+                continue;
             }
-            visits.push(Visit { entry: Arc::clone(entry), needed: false, waiting, grads: SmallVec::new(), rows: None });
+            entry.sources.iter().flatten().for_each(|link| frontier.push(Reached { entry: &link.entry, links: 1 }));
+            let (number, entry, grads) = (entry.number, Arc::clone(entry), SmallVec::new());
+            visits.push(Visit { entry, number, needed: false, waiting: links, grads, rows: None });
         }
         visits.reverse();
         let mut visits = Visits(visits);
@@ -133,7 +169,7 @@ impl Replay {
     /// Hands over those of a finished visit's gradients that are targets.
     fn report(&self, visit: &mut Visit, finish: &mut dyn FnMut(Key, Gradient) -> Result<()>) -> Result<()> {
         let entry = &visit.entry;
-        if let Some(rows) = visit.rows.take().map(|rows| Gradient::Sparse(*rows)) {
+        if let Some(rows) = visit.rows.take().map(Gradient::Sparse) {
             let total = if let Some(dense) = visit.grads.pop() { rows.add_to(dense)?.into() } else { rows };
             return finish((entry.number, 0), total);
         }
@@ -148,17 +184,21 @@ impl Replay {
     /// Replays one entry, and adds what it gives to its sources.
     fn step(
         &self,
-        visit: Visit,
+        visit: &mut Visit,
         visits: &mut Visits,
+        given: &mut Vec<(usize, Gradient)>,
         finish: &mut dyn FnMut(Key, Gradient) -> Result<()>,
     ) -> Result<()> {
-        let Visit { entry, mut grads, .. } = visit;
-        let positions: SmallVec<[_; 3]> = entry.sources.iter().map(|source| visits.needed(source)).collect();
-        let wanted: SmallVec<[bool; 8]> = positions.iter().map(Option::is_some).collect();
+        let Visit { entry, grads, .. } = visit;
+        let positions: SmallVec<[_; 3]> = list(entry.sources.iter().map(|source| visits.needed(source)));
+        let wanted: SmallVec<[bool; 8]> = list(positions.iter().map(Option::is_some));
         if grads.iter().any(Option::is_some) && wanted.contains(&true) {
-            for (index, gradient) in self.run_closures(&entry, &mut grads, &wanted)? {
+            self.run_closures(entry, grads, &wanted, given)?;
+            // Whatever the closures left would keep its buffer from being added to in place.
+            grads.clear();
+            for (index, gradient) in given.drain(..) {
                 if let (Some(position), Some(link)) = (positions[index], &entry.sources[index]) {
-                    check_for_nan("a gradient", &gradient.values())?;
+                    check_for_nan("a gradient", gradient.values())?;
                     visits.0[position].add(link.output, gradient)?;
                 }
             }
@@ -178,7 +218,8 @@ impl Replay {
         entry: &Arc<Entry>,
         grads: &mut [Option<Tensor>],
         wanted: &[bool],
-    ) -> Result<SmallVec<[(usize, Gradient); 3]>> {
+        given: &mut Vec<(usize, Gradient)>,
+    ) -> Result<()> {
         let Some(parts) = (if self.retain { entry.parts.lock().clone() } else { entry.parts.lock().take() }) else {
             bail!(Autograd, "backward", "an earlier pass has released this tape; give that one `retain_graph(true)`");
         };
@@ -186,13 +227,13 @@ impl Replay {
         if let Some(index) = (0..wanted.len()).find(|&index| wanted[index] && !is_served(index)) {
             bail!(Autograd, entry.name, "it has no derivative with respect to input {index}");
         }
-        let mut given = SmallVec::new();
+
         let mut due = parts.iter().filter(|part| part.serves.is_none_or(|index| wanted[index])).peekable();
         while let Some(part) = due.next() {
-            let mut step = Step { grads, is_last: due.peek().is_none(), wanted, given: &mut given };
+            let mut step = Step { grads, is_last: due.peek().is_none(), wanted, given };
             (part.closure)(&mut step, &self.restore(entry, part))?;
         }
-        Ok(given)
+        Ok(())
     }
 
     /// The tensors that a closure kept, with the entry's own outputs back on the tape if this pass is recorded.
@@ -208,7 +249,7 @@ impl Replay {
             }
             tensor
         };
-        part.kept.iter().map(restore).collect()
+        list(part.kept.iter().map(restore))
     }
 }
 

@@ -1,6 +1,7 @@
 //! How a backward rule is stated: closures, each naming the tensors that it keeps.
 
 use smallvec::SmallVec;
+use tapegrad_tensor::seam::list;
 use tapegrad_tensor::{Result, Tensor};
 
 use super::Gradient;
@@ -108,7 +109,7 @@ impl<'a> Rule<'a> {
             Kept::Out(_) => (kept, None),
         };
         if let Plan::Record(parts) = &mut self.plan {
-            parts.push(Part { serves, kept: kept.iter().map(keep).collect(), closure });
+            parts.push(Part { serves, kept: list(kept.iter().map(keep)), closure });
         }
         self
     }
@@ -120,7 +121,7 @@ pub(crate) struct Step<'a> {
     /// Whether no later closure needs `grads`.
     pub(super) is_last: bool,
     pub(super) wanted: &'a [bool],
-    pub(super) given: &'a mut SmallVec<[(usize, Gradient); 3]>,
+    pub(super) given: &'a mut Vec<(usize, Gradient)>,
 }
 
 impl Step<'_> {

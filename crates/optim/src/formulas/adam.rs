@@ -69,18 +69,23 @@ impl Method for AdamOptions {
     fn update(&self, jobs: &mut [Job<'_>], lr: f64) -> Result<()> {
         let (coupled_decay, shrink) =
             if self.decoupled_weight_decay { (0.0, 1.0 - lr * self.weight_decay) } else { (self.weight_decay, 1.0) };
+        let coefficients = |step: f64| Coefficients {
+            grad_scale: if self.maximize { -1.0 } else { 1.0 },
+            coupled_decay,
+            shrink,
+            betas: self.betas.into(),
+            step_size: lr / (1.0 - self.betas.0.powf(step)),
+            root_scale: (1.0 - self.betas.1.powf(step)).sqrt().recip(),
+            eps: self.eps,
+        };
+        // Nearly always, all parameters have taken as many steps.
+        let usual = jobs.first().map(|job| (job.step, coefficients(job.step)));
         let updates = jobs.iter_mut().map(|job| Update {
-            state: [&mut *job.param].into_iter().chain(job.state.iter_mut()).collect(),
+            state: seam::list([&mut *job.param].into_iter().chain(job.state.iter_mut())),
             grad: &job.grad,
-            coefficients: Coefficients {
-                grad_scale: if self.maximize { -1.0 } else { 1.0 },
-                coupled_decay,
-                shrink,
-                betas: self.betas.into(),
-                step_size: lr / (1.0 - self.betas.0.powf(job.step)),
-                root_scale: (1.0 - self.betas.1.powf(job.step)).sqrt().recip(),
-                eps: self.eps,
-            },
+            coefficients: usual
+                .filter(|usual| usual.0 == job.step)
+                .map_or_else(|| coefficients(job.step), |usual| usual.1),
         });
         seam::adam(&mut updates.collect::<Vec<_>>())
     }

@@ -98,10 +98,9 @@ macro_rules! integers {
 integers!(i32, i64, isize, u32, usize);
 
 macro_rules! sequences {
-    ($($(#[$hidden:meta])? [$($generics:tt)*] $type:ty;)*) => {$(
+    ($([$($generics:tt)*] $type:ty;)*) => {$(
         impl<T, $($generics)*> Sealed for $type {}
 
-        $(#[$hidden])?
         impl<T: Int, $($generics)*> Ints for $type {
             fn to_list(&self) -> IntList {
                 IntList(self.iter().map(|value| value.to_i64()).collect())
@@ -114,7 +113,15 @@ sequences! {
     [] [T];
     [] Vec<T>;
     [const N: usize] [T; N];
-    #[doc(hidden)] [const N: usize] SmallVec<[T; N]>;
+}
+
+impl Sealed for Sizes {}
+
+#[doc(hidden)]
+impl Ints for Sizes {
+    fn to_list(&self) -> IntList {
+        self[..].to_list()
+    }
 }
 
 impl<T: Ints + ?Sized> Ints for &T {

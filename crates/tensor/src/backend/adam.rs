@@ -5,6 +5,7 @@ use tapegrad_cpu::adam::Update;
 
 use super::arrays::{Memory, array, array_mut};
 use crate::device::Kind;
+use crate::seam::list;
 use crate::{Result, Tensor};
 
 /// Applies updates whose tensors are real, carry no trace, and agree in shape, dtype and device.
@@ -21,7 +22,7 @@ pub fn adam(updates: &mut [Update<'_, Tensor>]) -> Result<()> {
 
 fn on_arrays<'a, B: Memory>(updates: &'a mut [Update<'_, Tensor>]) -> Vec<Update<'a, Array<B>>> {
     let convert = |update: &'a mut Update<'_, Tensor>| Update {
-        state: update.state.iter_mut().map(|tensor| array_mut(tensor)).collect(),
+        state: list(update.state.iter_mut().map(|tensor| array_mut(tensor))),
         grad: array(update.grad),
         coefficients: update.coefficients,
     };

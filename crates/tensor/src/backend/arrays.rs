@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 use tapegrad_cpu::elementwise::{Op, broadcast};
 use tapegrad_cpu::{self as kernels, Array, Layout, Sizes};
 
-use crate::seam::Outputs;
+use crate::seam::{Outputs, list};
 use crate::tensor::Storage;
 use crate::{DType, Result, Tensor};
 
@@ -53,12 +53,14 @@ pub(super) fn array_mut<B: Memory>(tensor: &mut Tensor) -> &mut Array<B> {
     B::within_mut(&mut Arc::make_mut(&mut tensor.value).storage).expect("the inputs are on the back end's device")
 }
 
+#[inline]
 pub(super) fn arrays<B: Memory>(tensors: &[Tensor]) -> SmallVec<[&Array<B>; 4]> {
-    tensors.iter().map(array).collect()
+    list(tensors.iter().map(array))
 }
 
+#[inline]
 pub(super) fn outputs<B: Memory>(arrays: impl IntoIterator<Item = Array<B>>) -> Outputs {
-    arrays.into_iter().map(|array| Tensor::wrap(B::store(array))).collect()
+    list(arrays.into_iter().map(|array| Tensor::wrap(B::store(array))))
 }
 
 /// Runs a kernel that changes the first input, and returns that.

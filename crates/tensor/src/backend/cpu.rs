@@ -12,7 +12,7 @@ use crate::{DType, Result, Scalar, Tensor};
 pub(super) fn run(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Outputs> {
     static SETTINGS: LazyLock<kernels::Result<()>> =
         LazyLock::new(|| kernels::threads::configured().and(kernels::simd::Level::configured()).map(drop));
-    SETTINGS.clone()?;
+    SETTINGS.as_ref().map_err(Clone::clone)?;
 
     let x = |index: usize| array::<Buffer>(&inputs[index]);
     let maybe = |index: usize| inputs.get(index).map(array);
@@ -119,6 +119,7 @@ fn create(source: &Source, shape: &[usize], dtype: DType) -> Result<Array> {
         Source::Count => kernels::creation::count(dtype, shape)?,
         Source::Random(distribution, stream) => kernels::random::fill(*distribution, *stream, dtype, shape)?,
         Source::Fill(Scalar::Int(0)) => Array::zeros(dtype, shape)?,
+        Source::Fill(value) if shape.is_empty() => value.to_array()?.into_dtype(dtype)?,
         Source::Fill(value) => {
             let value = value.to_array()?.cast(dtype)?;
             Buffer::row_major_copy(&value.view(value.layout.broadcast(shape)))?

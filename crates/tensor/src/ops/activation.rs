@@ -5,7 +5,7 @@ use tapegrad_cpu::elementwise::Op;
 use super::in_place::in_place;
 use super::promotion::{elementwise, inexact};
 use crate::autocast::Scope;
-use crate::{AsTensor, Dim, Generator, Result, Tensor, ensure, options};
+use crate::{AsTensor, DType, Dim, Generator, Result, Tensor, ensure, options};
 
 /// How [`Tensor::gelu_with`] computes the normal distribution function.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -202,6 +202,10 @@ impl Tensor {
         }
         let SoftplusOptions { beta, threshold } = options(Default::default());
         let x = self.floating("softplus")?.widened()?;
+        // From 17 on, the formula itself is the identity in f32.
+        if beta == 1.0 && threshold >= 17.0 && x.dtype() == DType::F32 {
+            return elementwise(Op::Softplus, [x])?.to(self.dtype());
+        }
         let scaled = x.mul(beta)?;
         scaled.gt(threshold)?.where_cond(x, elementwise(Op::Softplus, [scaled])?.div(beta)?)?.to(self.dtype())
     }

@@ -50,6 +50,11 @@ impl Tensor {
     #[track_caller]
     fn clamped(&self, min: Tensor, max: Tensor) -> Result<Tensor> {
         if min.is_number() && max.is_number() {
+            let is_ordinary =
+                |bound: &Tensor| !bound.is_complex() && bound.item().is_ok_and(|value: f64| !value.is_nan());
+            if self.is_floating_point() && is_ordinary(&min) && is_ordinary(&max) {
+                return elementwise(Op::Clamp, [self.clone(), min, max]);
+            }
             return self.clamp_min(min)?.clamp_max(max);
         }
         let x = self.to(result_type(&[self.clone(), min.clone(), max.clone()]))?;

@@ -53,7 +53,13 @@ impl Tensor {
     /// [`to`](Self::to) in place: unlike the other in-place forms, it may change the dtype.
     #[track_caller]
     pub fn to_(&mut self, destination: impl Destination) -> Result<()> {
-        *self = self.to(destination)?;
+        let (device, dtype) = destination.device_and_dtype();
+        if self.is_number()
+            || dtype.is_some_and(|to| to != self.dtype())
+            || device.as_ref().is_some_and(|to| *to != self.device())
+        {
+            *self = self.convert(device, dtype)?;
+        }
         Ok(())
     }
 

@@ -4,7 +4,7 @@ use tapegrad_cpu::Sizes;
 use tapegrad_cpu::pool::Windows;
 use tapegrad_cpu::resample::{Axis, Divisor, Filter};
 
-use crate::seam::{IntList, Primitive, apply_many};
+use crate::seam::{Axes, IntList, Primitive, apply_many};
 use crate::{AsTensor, DType, Ints, Result, RoundingMode, Selected, Shape, Tensor, bail, ensure, options};
 
 options! {
@@ -142,7 +142,12 @@ impl Pooling {
     #[track_caller]
     fn average(&self, x: &Tensor, divisor: Divisor) -> Result<Tensor> {
         ensure!(x.dtype().is_inexact(), DType, self.op, "it is not defined for {}", x.dtype());
-        let dims = (x.dim() - self.outputs.len()..).zip(&self.windows).zip(&self.outputs);
+        let first = x.dim() - self.outputs.len();
+        let whole = self.windows.iter().zip(&self.outputs).all(|pair| pair == (&Windows::Adaptive, &1));
+        if whole && !x.is_empty() {
+            return x.mean(Axes::of(first..x.dim()).kept());
+        }
+        let dims = (first..).zip(&self.windows).zip(&self.outputs);
         let axis =
             |((dim, &windows), &outputs)| Axis::new(dim, x.shape()[dim], outputs, Filter::Average { windows, divisor });
         x.resampled(self.op, dims.map(axis).collect())

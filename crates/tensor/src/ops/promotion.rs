@@ -9,6 +9,12 @@ use crate::{DType, Result, Tensor, autocast, bail, ensure};
 /// The dtype of a result computed from `operands`, as in `torch.result_type`: a zero-dim tensor counts only if it
 /// is a higher kind of number than the others, and a scalar argument only if it is higher than those.
 pub fn result_type(operands: &[Tensor]) -> DType {
+    if let [first, others @ ..] = operands
+        && !first.is_number()
+        && others.iter().all(|other| other.dtype() == first.dtype() && !other.is_number())
+    {
+        return first.dtype();
+    }
     let mut tiers = [None::<DType>; 3];
     for operand in operands {
         let (tier, dtype) = match operand.dtype() {

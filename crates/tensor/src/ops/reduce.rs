@@ -20,7 +20,7 @@ impl Tensor {
     #[track_caller]
     pub(crate) fn reduce(&self, name: &'static str, op: Op, axes: Axes) -> Result<Tensor> {
         let kept = apply(name, Primitive::Reduce { op, dims: axes.mask }, [self.clone()])?;
-        kept.reshaped(name, axes.reduced(self.shape()))
+        if axes.keep { Ok(kept) } else { kept.reshaped(name, axes.reduced(self.shape())) }
     }
 
     /// The sum over `dims`. Integers and booleans sum to i64; f16 and bf16 accumulate in f32.
@@ -57,7 +57,11 @@ impl Tensor {
         let axes = Axes::of((0..own.len()).filter(|&dim| own[dim] != 1 && (dim < added || shape[dim - added] == 1)));
         // Where PyTorch sums, even over one element, integers become i64.
         let is_unchanged = axes.mask == 0 && (self.dtype().is_inexact() || added == 0 && !own.is_empty());
-        if is_unchanged { self.reshaped(op, shape) } else { self.sum(axes.kept())?.reshaped(op, shape) }
+        match () {
+            () if is_unchanged => self.reshaped(op, shape),
+            () if self.dtype().is_inexact() => self.reduce(op, Op::Sum, axes.kept())?.reshaped(op, shape),
+            () => self.sum(axes.kept())?.reshaped(op, shape),
+        }
     }
 
     /// The product over `dims`. Integers and booleans give i64.

@@ -1,7 +1,9 @@
 //! Variance, covariance and correlation.
 
+use tapegrad_cpu::elementwise::Op;
+
 use super::gather::cropped;
-use super::promotion::inexact;
+use super::promotion::{elementwise, inexact};
 use super::reduce::require_inexact;
 use super::vector_norm::{guarded_pow, squared_magnitude};
 use crate::autocast::Scope;
@@ -147,8 +149,13 @@ fn variance(op: &'static str, x: &Tensor, axes: Axes, VarOptions { correction }:
         // Measured from one of the samples, equal samples give exactly zero, and a large mean costs no precision.
         x = x.sub(cropped(op, &x.detach(), &axes.kept().reduced(x.shape()), None)?)?;
     }
-    let squares = squared_magnitude(&x.sub(x.mean(axes.kept())?)?)?.sum(axes)?;
-    squares.div((axes.count(x.shape()) as f64 - correction).max(0.0))
+    let mean = x.mean(axes.kept())?;
+    let squares = if x.is_complex() {
+        squared_magnitude(&x.sub(mean)?)?
+    } else {
+        elementwise(Op::SquaredError, [x.clone(), mean])?
+    };
+    squares.sum(axes)?.div((axes.count(x.shape()) as f64 - correction).max(0.0))
 }
 
 /// A matrix, in f32 at least, and the dtype of the result.

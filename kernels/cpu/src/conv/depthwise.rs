@@ -8,7 +8,7 @@ use std::slice;
 
 use crate::Real;
 use crate::matmul::tile::{Left, Panel, Target, finish, opaque};
-use crate::simd::{Vector, dispatch};
+use crate::simd::{Simd, Vector, dispatch};
 
 /// Sums in flight at once: enough to hide the latency of a multiply-add, and all the taps of a 3 by 3 filter.
 const ROWS: usize = 9;
@@ -18,46 +18,54 @@ const ROWS: usize = 9;
 /// As for [`crate::matmul::tile::multiply`], with `panel.cols` valid values at each element of `left`.
 pub(super) unsafe fn multiply<T: Real>(left: &Left<'_, T>, panel: Panel<T>, target: &Target<'_, T>) {
     dispatch!(S => for first in (0..left.rows).step_by(ROWS) {
-        for col in (0..panel.cols).step_by(<T::Vector<S>>::LANES) {
+        let (mut rows, mut col, lanes) = ([left.data; ROWS], 0, <T::Vector<S>>::LANES);
+        for i in 0..ROWS {
+            rows[i] = left.data.wrapping_add(left.starts.of((first + i).min(left.rows - 1)));
+        }
+        while col < panel.cols {
             // SAFETY: the caller's promise.
-            unsafe {
-                if panel.cols - col >= <T::Vector<S>>::LANES {
-                    tile::<T, T::Vector<S>, true>(left, [first, col], panel, target);
+            col += unsafe {
+                if const { S::REGISTERS >= 32 } && panel.cols - col >= 2 * lanes {
+                    tile::<T, T::Vector<S>, 2, true>(left, &rows, [first, col], panel, target)
+                } else if panel.cols - col >= lanes {
+                    tile::<T, T::Vector<S>, 1, true>(left, &rows, [first, col], panel, target)
                 } else {
-                    tile::<T, T::Vector<S>, false>(left, [first, col], panel, target);
+                    tile::<T, T::Vector<S>, 1, false>(left, &rows, [first, col], panel, target)
                 }
-            }
+            };
         }
     });
 }
 
+/// Computes `ROWS` rows from `first` on, from column `col` on, and returns how many columns that was.
 #[inline(always)]
-unsafe fn tile<T: Real, V: Vector<Element = T>, const WHOLE: bool>(
+unsafe fn tile<T: Real, V: Vector<Element = T>, const VECTORS: usize, const WHOLE: bool>(
     left: &Left<'_, T>,
+    rows: &[*const T; ROWS],
     [first, col]: [usize; 2],
     panel: Panel<T>,
     target: &Target<'_, T>,
-) {
-    let cols = if WHOLE { V::LANES } else { panel.cols - col };
-    let mut rows = [left.data; ROWS];
-    for i in 0..ROWS {
-        rows[i] = left.data.wrapping_add(left.starts.of((first + i).min(left.rows - 1)) + col);
-    }
-    let mut sums = [[V::zero()]; ROWS];
+) -> usize {
+    let cols = if WHOLE { VECTORS * V::LANES } else { panel.cols - col };
+    let mut sums = [[V::zero(); VECTORS]; ROWS];
     for &[offset, start] in left.runs {
         for term in 0..left.run {
-            let offset = opaque(offset + term * left.step);
-            // SAFETY: the caller vouches for both factors.
-            unsafe {
-                let right = V::read(panel.data.add(start + term * panel.step + col));
-                for i in 0..ROWS {
-                    let from = rows[i].add(offset);
-                    let value = if WHOLE { V::read(from) } else { V::load_partial(slice::from_raw_parts(from, cols)) };
-                    sums[i][0] = value.mul_add(right, sums[i][0]);
+            let offset = opaque(offset + term * left.step + col);
+            for j in 0..VECTORS {
+                // SAFETY: the caller vouches for both factors.
+                unsafe {
+                    let right = V::read(panel.data.add(start + term * panel.step + col + j * V::LANES));
+                    for i in 0..ROWS {
+                        let from = rows[i].add(offset + j * V::LANES);
+                        let value =
+                            if WHOLE { V::read(from) } else { V::load_partial(slice::from_raw_parts(from, cols)) };
+                        sums[i][j] = value.mul_add(right, sums[i][j]);
+                    }
                 }
             }
         }
     }
     // SAFETY: the caller vouches for the target.
-    unsafe { finish(sums, first..left.rows, cols, &target.right(col)) }
+    unsafe { finish(sums, first..left.rows, cols, &target.right(col)) };
+    cols
 }

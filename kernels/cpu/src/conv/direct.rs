@@ -109,6 +109,7 @@ struct Sums<'a, T> {
     runs: Vec<[usize; 2]>,
     corner: usize,
     places: Vec<usize>,
+    paired: bool,
 }
 
 impl<'a, T: Real> Sums<'a, T> {
@@ -122,6 +123,7 @@ impl<'a, T: Real> Sums<'a, T> {
             corner: dot(corner, job.steps),
             places: pixels(block, array::from_fn(|axis| job.steps[axis].wrapping_mul(phase.0[axis].place_step))),
             patch,
+            paired: job.source.paired,
         })
     }
 
@@ -133,7 +135,7 @@ impl<'a, T: Real> Sums<'a, T> {
 
     fn left(&self, channel: usize, taps: Range<usize>, run: usize) -> Left<'_, T> {
         let (data, starts) = (self.patch.data().as_ptr().wrapping_add(channel), Starts::At(&self.windows));
-        Left { data, rows: self.windows.len(), starts, runs: &self.runs[taps], run, step: 1 }
+        Left { data, rows: self.windows.len(), starts, runs: &self.runs[taps], run, step: 1, paired: self.paired }
     }
 
     /// Sums over the taps and over `inputs` channels from `first` on, in parts whose weights fit in the cache.

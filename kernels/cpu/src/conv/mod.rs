@@ -10,6 +10,7 @@ mod views;
 mod weight;
 mod winograd;
 
+use crate::matmul::pairs;
 use crate::{Array, DType, Layout, Real, Result, Sizes, matmul, threads};
 use views::{Correlation, Filter, Image};
 
@@ -77,23 +78,24 @@ fn image<T: Real>(
         });
         return Ok(out);
     }
-    let (source, kernel) = (source.cast(T::DTYPE)?, &weight.shape()[2..]);
-    let weight = weight.cast(T::DTYPE)?.reshape(&[weight.shape()[0], weight.shape()[1], kernel.iter().product()])?;
-    let filter = Filter::new(&weight, geometry.groups, transposed);
+    let (kernel, groups) = (&weight.shape()[2..], geometry.groups);
     let phases = match transposed {
         false => vec![Correlation::forward(geometry, kernel, shape)],
         true => Correlation::phases(geometry, kernel, shape),
     };
-    let done = geometry.groups == 1
-        && phases.len() == 1
-        && winograd::wins(T::DTYPE, filter.inputs, filter.outputs, &phases[0])
-        && {
-            let (filter, bias) = (Filter::new(&weight, 1, transposed), bias.map(bytemuck::cast_slice));
-            winograd::correlate(&channels_last(&source)?, filter, bias, &phases[0], &mut out)?
-        };
-    if !done {
-        direct::correlate(Image::new(&source), filter, bias, &phases, &mut out)?;
+    let weight = weight.reshape(&[weight.shape()[0], weight.shape()[1], kernel.iter().product()])?;
+    let inputs = source.shape()[1] / groups;
+    if groups == 1 && phases.len() == 1 && winograd::wins(T::DTYPE, inputs, shape[1], &phases[0]) {
+        let (source, weight) = (channels_last(source, T::DTYPE)?, weight.cast(T::DTYPE)?);
+        let (filter, bias) = (Filter::new(&weight, 1, transposed), bias.map(bytemuck::cast_slice));
+        if winograd::correlate(&source, filter, bias, &phases[0], &mut out)? {
+            return Ok(out);
+        }
     }
+    let paired = pairs::applies(source.dtype) && inputs >= 4 && (groups == 1 || inputs % 2 == 0);
+    let (source, weight) = (factor::<T>(source, 1, paired)?, factor::<T>(&weight, usize::from(!transposed), paired)?);
+    let (source, filter) = (Image { paired, ..Image::new(&source) }, Filter::new(&weight, groups, transposed));
+    direct::correlate(source, filter, bias, &phases, &mut out)?;
     Ok(out)
 }
 
@@ -104,7 +106,7 @@ fn weight<T: Real>(x: &Array, y: &Array, geometry: &Geometry, shape: &[usize]) -
     if pointwise && geometry.padding.iter().all(|&size| size == 0) && geometry.groups == 1 && !empty {
         let pixels = |x: &Array| {
             let order: Sizes = [1, 0].into_iter().chain(2..shape.len()).collect();
-            let x = channels_last(x)?;
+            let x = channels_last(x, x.dtype)?;
             x.view(x.layout.permute(&order)).reshape(&[x.shape()[1], x.numel() / x.shape()[1]])
         };
         let product = matmul::linear(&pixels(x)?, &pixels(y)?, None)?;
@@ -114,21 +116,30 @@ fn weight<T: Real>(x: &Array, y: &Array, geometry: &Geometry, shape: &[usize]) -
     if empty || out.numel() == 0 {
         return Ok(out);
     }
-    let (x, y) = (x.cast(T::DTYPE)?, y.cast(T::DTYPE)?);
     let whole = Correlation::forward(geometry, &shape[2..], y.shape());
-    let done = geometry.groups == 1
+    if geometry.groups == 1
         && winograd::wins(T::DTYPE, shape[1], shape[0], &whole)
-        && winograd::weight(&channels_last(&x)?, &channels_last(&y)?, &whole, out.data_mut())?;
-    if !done {
-        weight::gradient(Image::<T>::new(&x), Image::new(&y), &whole, geometry.groups, out.data_mut())?;
+        && winograd::weight(&channels_last(x, T::DTYPE)?, &channels_last(y, T::DTYPE)?, &whole, out.data_mut())?
+    {
+        return Ok(out);
     }
+    // The sums run over pixels and samples, and it is samples that are paired.
+    let paired = pairs::applies(x.dtype) && x.shape()[0] > 1 && (geometry.groups == 1 || shape[1] > 1);
+    let (x, y) = (factor::<T>(x, 0, paired)?, factor::<T>(y, 0, paired)?);
+    let whole = Correlation::forward(geometry, &shape[2..], y.shape());
+    weight::gradient(Image::<T> { paired, ..Image::new(&x) }, Image::new(&y), &whole, geometry.groups, out.data_mut())?;
     Ok(out)
 }
 
-/// `x` if its channels are adjacent, and otherwise such a copy.
-fn channels_last(x: &Array) -> Result<Array> {
+/// `x` as the micro-kernel takes it, for sums along `dim`.
+fn factor<T: Real>(x: &Array, dim: usize, paired: bool) -> Result<Array> {
+    if paired { pairs::paired(x, dim) } else { x.cast(T::DTYPE) }
+}
+
+/// `x` as `dtype`, with its channels adjacent.
+fn channels_last(x: &Array, dtype: DType) -> Result<Array> {
     match x.layout.strides[1] {
-        1 => Ok(x.clone()),
-        _ => x.arranged(x.dtype, &Layout::channels_last(x.shape()).order()),
+        1 => x.cast(dtype),
+        _ => x.arranged(dtype, &Layout::channels_last(x.shape()).order()),
     }
 }

@@ -27,13 +27,22 @@ pub(super) struct Image<'a, T> {
     pub steps: [usize; 4],
     pub channels: usize,
     pub channel_step: usize,
+    /// Whether each element holds two [neighbouring terms](crate::matmul::pairs) of the sums.
+    pub paired: bool,
 }
 
 impl<'a, T: Real> Image<'a, T> {
     pub(super) fn new(x: &'a Array) -> Self {
         let (shape, strides) = (x.shape(), &x.layout.strides);
         let channel_step = if shape[1] == 1 { 1 } else { strides[1] };
-        Self { data: x.data(), sizes: lift(shape, 1), steps: lift(strides, 0), channels: shape[1], channel_step }
+        Self {
+            data: x.data(),
+            sizes: lift(shape, 1),
+            steps: lift(strides, 0),
+            channels: shape[1],
+            channel_step,
+            paired: false,
+        }
     }
 }
 

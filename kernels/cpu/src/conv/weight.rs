@@ -47,7 +47,7 @@ pub(super) fn gradient<T: Real>(
             let ((runs, run), step) = (runs(&block, patch.steps, right.steps), patch.steps[3]);
             for group in 0..count {
                 let (data, starts) = (patch.data()[group * inputs..].as_ptr(), Starts::At(&terms));
-                let left = Left { data, rows: terms.len(), starts, runs: &runs, run, step };
+                let left = Left { data, rows: terms.len(), starts, runs: &runs, run, step, paired: x.paired };
                 let panel = Panel { data: right.data()[group * outputs..].as_ptr(), cols, step: right.steps[3] };
                 let multiply = if separate { depthwise::multiply } else { tile::multiply };
                 // SAFETY: the patches hold every pixel of the block, and each task has its own channels of its part.

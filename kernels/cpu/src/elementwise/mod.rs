@@ -2,18 +2,18 @@
 
 mod complex;
 mod integer;
+mod operand;
 mod real;
 mod table;
-
-use smallvec::SmallVec;
 
 pub use real::{GELU_CUBIC, GELU_LINEAR};
 pub use table::Op;
 
 use crate::element::with_wide;
-use crate::iterate::{Reader, TILE, narrower, widener};
+use crate::iterate::{narrower, widener};
 use crate::threads::{self, GRAIN};
-use crate::{Array, DType, Error, Layout, Result, Sizes};
+use crate::{Array, Buffer, DType, Error, Layout, Result, Sizes};
+use operand::{Operand, TILE};
 use table::Scalar;
 
 const MOST_OPERANDS: usize = 3;
@@ -41,11 +41,14 @@ impl Op {
 }
 
 /// The shape that `shapes` broadcast to, if they do.
+#[inline]
 pub fn broadcast<'a>(shapes: impl IntoIterator<Item = &'a [usize]>) -> Option<Sizes> {
     let mut shapes = shapes.into_iter();
     let mut result = Sizes::from_slice(shapes.next().unwrap_or_default());
     for shape in shapes {
-        result.insert_from_slice(0, &shape[..shape.len().saturating_sub(result.len())]);
+        if shape.len() > result.len() {
+            result.insert_from_slice(0, &shape[..shape.len() - result.len()]);
+        }
         for (common, &size) in result.iter_mut().rev().zip(shape.iter().rev()) {
             if *common == 1 {
                 *common = size;
@@ -67,7 +70,12 @@ pub fn map(op: Op, dtype: DType, operands: &[&Array]) -> Result<Array> {
         _ => Layout::contiguous(&shape),
     };
     let mut out = Array::allocate(op.output(dtype), layout, false)?;
-    with_wide!(dtype, W => run::<W>(op, dtype, &mut out, false, operands))?;
+    match operands {
+        [a, b] if op.is_bitwise() && [a, b].iter().all(|x| x.dtype == dtype && operand::lies_like(x, &out.layout)) => {
+            integer::bitwise(op, a.bytes(), b.bytes(), out.bytes_mut());
+        }
+        _ => with_wide!(dtype, W => run::<W>(op, dtype, &mut out, false, operands))?,
+    }
     Ok(out)
 }
 
@@ -79,46 +87,52 @@ pub fn update(op: Op, target: &mut Array, others: &[&Array]) -> Result<()> {
 }
 
 /// With `in_place`, `out` is also the first operand.
-fn run<'a, W: Scalar>(op: Op, dtype: DType, out: &mut Array, in_place: bool, operands: &[&'a Array]) -> Result<()> {
+fn run<W: Scalar>(op: Op, dtype: DType, out: &mut Array, in_place: bool, arrays: &[&Array]) -> Result<()> {
     if out.numel() == 0 {
         return Ok(());
     }
-    if op.divides() && !dtype.is_inexact() && operands[operands.len() - 1].cast(dtype)?.to_vec::<i64>()?.contains(&0) {
+    if op.divides() && !dtype.is_inexact() && arrays[arrays.len() - 1].cast(dtype)?.to_vec::<i64>()?.contains(&0) {
         return Err(Error::Numerical("integer division by zero".into()));
     }
-    let order = (!out.layout.is_contiguous()).then(|| out.layout.order());
-    let reader = |&operand: &&'a Array| {
-        let layout = operand.layout.broadcast(out.shape());
-        Reader::<W>::new(operand, &order.as_ref().map(|order| layout.permute(order)).unwrap_or(layout))
-    };
-    let readers: SmallVec<[_; MOST_OPERANDS]> = operands.iter().map(reader).collect();
-    let (size, is_wide) = (out.dtype.size(), out.dtype == W::DTYPE);
-    let (widen, narrow) = (widener::<W>(out.dtype), narrower::<W>(out.dtype));
-
-    threads::for_chunks(out.bytes_mut(), GRAIN * size, |piece, bytes| {
-        let room = TILE.min(bytes.len() / size);
-        let mut storage = SmallVec::<[W; (MOST_OPERANDS + 1) * TILE]>::new();
-        storage.resize((MOST_OPERANDS + 1) * room, W::zero());
-        let (result, tiles) = storage.split_at_mut(room);
-        for (index, bytes) in bytes.chunks_mut(TILE * size).enumerate() {
-            let (start, len) = (piece * GRAIN + index * TILE, bytes.len() / size);
-            let mut tiles = tiles.chunks_exact_mut(room).map(|tile| &mut tile[..len]);
-            let mut arguments = SmallVec::<[&[W]; MOST_OPERANDS]>::new();
-            if in_place && let Some(tile) = tiles.next() {
-                widen(bytes, tile);
-                arguments.push(tile);
+    let mut operands = [const { Operand::<W>::Adjacent(&[]) }; MOST_OPERANDS];
+    for (operand, array) in operands.iter_mut().zip(arrays) {
+        *operand = Operand::new(array, &out.layout)?;
+    }
+    let (operands, first) = (&operands[..arrays.len()], usize::from(in_place));
+    let (stored, size, arity) = (out.dtype, out.dtype.size(), first + arrays.len());
+    // Without anything to convert or to gather, a whole piece is one tile.
+    let direct = !in_place && stored == W::DTYPE && operands.iter().all(|x| matches!(x, Operand::Adjacent(_)));
+    let step = if direct { GRAIN } else { TILE };
+    threads::try_for_chunks(out.bytes_mut(), GRAIN * size, |piece, mut rest| {
+        let mut room = (!direct).then(|| Buffer::scratch::<W>((1 + MOST_OPERANDS) * TILE)).transpose()?;
+        let room = room.as_mut().map_or(&mut [][..], Buffer::as_mut_slice).as_chunks_mut::<TILE>().0;
+        let (mut start, end) = (piece * GRAIN, piece * GRAIN + (rest.len() >> size.trailing_zeros()));
+        while start < end {
+            let len = operands.iter().fold(step.min(end - start), |len, operand| operand.reach(start, len));
+            let bytes = rest.split_off_mut(..len * size).unwrap_or_default();
+            let mut tiles = room.iter_mut();
+            let mut tile = || &mut tiles.next().expect("there is a tile for each operand and the result")[..len];
+            let mut arguments = [&[][..]; MOST_OPERANDS];
+            if in_place {
+                let own = tile();
+                widener::<W>(stored)(bytes, own);
+                arguments[0] = own;
             }
-            for (reader, tile) in readers.iter().zip(tiles) {
-                // A constant operand is still in its tile from the first round.
-                arguments.push(if index > 0 && reader.is_constant() { tile } else { reader.read(start, tile) });
+            for (argument, operand) in arguments[first..].iter_mut().zip(operands) {
+                #[allow(clippy::redundant_closure, reason = "it shortens the borrow")]
+                {
+                    *argument = operand.read(start, len, || tile());
+                }
             }
-            if is_wide {
-                W::apply(op, &arguments, bytemuck::cast_slice_mut(bytes));
+            if stored == W::DTYPE {
+                W::apply(op, &arguments[..arity], bytemuck::cast_slice_mut(bytes));
             } else {
-                W::apply(op, &arguments, &mut result[..len]);
-                narrow(&result[..len], bytes);
+                let result = tile();
+                W::apply(op, &arguments[..arity], result);
+                narrower::<W>(stored)(result, bytes);
             }
+            start += len;
         }
-    });
-    Ok(())
+        Ok(())
+    })
 }

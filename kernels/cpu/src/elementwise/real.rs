@@ -32,14 +32,12 @@ pub(super) fn hypot<T: Real>(a: T, b: T) -> T {
     if a.is_infinite() | b.is_infinite() { T::infinity() } else { length }
 }
 
-/// Python's `//`. It starts from the exact remainder, since `1 / 0.1` rounds up to 10 although 0.1 fits only 9 times.
-pub(super) fn floor_divide(a: f64, b: f64) -> f64 {
-    if b == 0.0 {
-        return a / b;
-    }
-    let rest = a % b;
-    let borrow = f64::from(rest != 0.0 && (rest < 0.0) != (b < 0.0));
-    ((a - rest) / b - borrow).round().copysign(a / b)
+/// Python's `//`. It starts from the exact `rest`, since `1 / 0.1` rounds up to 10 although 0.1 fits only 9 times.
+#[inline(always)]
+pub(super) fn floor_divide<T: Real>(a: T, b: T, rest: T) -> T {
+    let borrows = !rest.is_zero() & ((rest < T::zero()) != (b < T::zero()));
+    let whole = math::round((a - rest) / b - if borrows { T::one() } else { T::zero() });
+    if b.is_zero() { a / b } else { whole.copysign(a / b) }
 }
 
 /// `x * logarithm`, where the logarithm is of `y`. A zero weight gives zero unless `y` is NaN.

@@ -2,7 +2,8 @@
 //!
 //! A function is given for each kind of number that the op accepts. `int` sees an `i64`, with booleans as 0 and 1.
 //! `real` sees a `T` that is `f32` or `f64`, and is vectorised for the instruction set `S`. A function that calls a
-//! library, and so cannot be, is given as `double` instead: it sees any float as an `f64`.
+//! library, and so cannot be, is given as `double`: it sees any float as an `f64`. Where there are both, `double`
+//! computes the elements for which `real` gave NaN.
 
 use std::f64::consts::{LN_2, LN_10};
 
@@ -55,7 +56,7 @@ macro_rules! table {
             /// Whether it can be computed in `dtype`.
             pub fn accepts(self, dtype: DType) -> bool {
                 let [int, real, complex] = match self {
-                    $(Op::$op => [table!(@has $($int)?), table!(@has $($real)? $($double)?), table!(@has $($complex)?)],)*
+                    $(Op::$op => [table!(@has $($int)?), table!(@has $($real)?) | table!(@has $($double)?), table!(@has $($complex)?)],)*
                 };
                 match dtype {
                     DType::Bool => int && self.rule() != Rule::Numeric,
@@ -69,15 +70,18 @@ macro_rules! table {
         impl Scalar for i64 {
             fn apply(op: Op, arguments: &[&[Self]], out: &mut [Self]) {
                 match op {
-                    $($(Op::$op => table!(@loop arguments, out, $parameters, $int),)?)*
+                    $($(Op::$op => dispatch!(_S => table!(@loop arguments, out, $parameters, $int)),)?)*
                     _ => unreachable!("{op:?} does not accept integers"),
                 }
             }
         }
 
         impl Scalar for Complex64 {
+            #[allow(unreachable_patterns)]
             fn apply(op: Op, arguments: &[&[Self]], out: &mut [Self]) {
                 match op {
+                    // The other functions of complex numbers are calls, which wider vectors would not speed up.
+                    Op::Mul => dispatch!(_S => table!(@loop arguments, out, (a, b), a * b)),
                     $($(Op::$op => table!(@loop arguments, out, $parameters, $complex),)?)*
                     _ => unreachable!("{op:?} does not accept complex numbers"),
                 }
@@ -88,16 +92,22 @@ macro_rules! table {
             fn apply(op: Op, arguments: &[&[T]], out: &mut [T]) {
                 match op {
                     $($(Op::$op => dispatch!(S => table!(@loop arguments, out, $parameters, $real)),)?)*
-                    $($(Op::$op => table!(@loop arguments, out, $parameters, table!(@double $parameters, $double)),)?)*
-                    _ => unreachable!("{op:?} does not accept floats"),
+                    _ => out.fill(T::nan()),
+                }
+                match op {
+                    $($(Op::$op if has_nan(out) => table!(@mend arguments, out, $parameters, $double),)?)*
+                    _ => {}
                 }
             }
         }
     };
     (@count ($($parameter:ident),*)) => { [$(stringify!($parameter)),*].len() };
-    (@double ($($parameter:ident),*), $function:expr) => {{
-        $(let $parameter = $parameter.to_double();)*
-        T::of($function)
+    (@mend $arguments:ident, $out:ident, ($($parameter:ident),*), $function:expr) => {{
+        let [$($parameter),*] = $arguments else { unreachable!("the op has another number of operands") };
+        for (i, out) in $out.iter_mut().enumerate().filter(|(_, out)| out.is_nan()) {
+            $(let $parameter = $parameter[i].to_double();)*
+            *out = T::of($function);
+        }
     }};
     (@has) => { false };
     (@has $function:expr) => { true };
@@ -130,18 +140,27 @@ table! {
     Sub "sub" Numeric (a, b) { int: a.wrapping_sub(b), real: a - b, complex: a - b, }
     Mul "mul" Same (a, b) { int: a.wrapping_mul(b), real: a * b, complex: a * b, }
     Div "div" Float (a, b) { real: a / b, complex: complex::div(a, b), }
-    FloorDivide "floor_divide" Numeric (a, b) { int: integer::floor_divide(a, b), double: real::floor_divide(a, b), }
+    FloorDivide "floor_divide" Numeric (a, b) {
+        int: integer::floor_divide(a, b),
+        real: real::floor_divide(a, b, math::fmod(a, b)),
+        double: real::floor_divide(a, b, a % b),
+    }
     TruncDivide "div" Numeric (a, b) { int: a.wrapping_div(b), real: (a / b).trunc(), }
-    Remainder "remainder" Numeric (a, b) { int: toward(b, a.wrapping_rem(b)), double: toward(b, a % b), }
-    Fmod "fmod" Numeric (a, b) { int: a.wrapping_rem(b), double: a % b, }
+    Remainder "remainder" Numeric (a, b) {
+        int: toward(b, a.wrapping_rem(b)), real: toward(b, math::fmod(a, b)), double: toward(b, a % b),
+    }
+    Fmod "fmod" Numeric (a, b) { int: a.wrapping_rem(b), real: math::fmod(a, b), double: a % b, }
     AddMul "addcmul" Same (a, b, c) { int: a.wrapping_add(b.wrapping_mul(c)), real: a + b * c, complex: a + b * c, }
     Lerp "lerp" Same (a, b, w) { real: lerp(a, b, w, w.abs() < T::of(0.5)), complex: lerp(a, b, w, w.norm() < 0.5), }
+    SquaredError "mse_loss" Same (a, b) { real: (a - b) * (a - b), }
     Maximum "maximum" Same (a, b) { int: a.max(b), real: real::maximum(a, b), }
     Minimum "minimum" Same (a, b) { int: a.min(b), real: real::minimum(a, b), }
     /// `Maximum` with a constant, which takes the whole gradient at a tie.
     ClampMin "clamp" Same (x, bound) { int: x.max(bound), real: real::maximum(x, bound), }
     /// `Minimum` with a constant, which takes the whole gradient at a tie.
     ClampMax "clamp" Same (x, bound) { int: x.min(bound), real: real::minimum(x, bound), }
+    /// `ClampMin` and then `ClampMax`, for bounds that are not NaN.
+    Clamp "clamp" Same (x, low, high) {  real: math::clamp(x, low, high), }
 
     // Powers and logarithms
     Pow "pow" Numeric (a, b) { int: integer::pow(a, b), real: math::pow::<S, T>(a, b), complex: complex::pow(a, b), }
@@ -153,7 +172,7 @@ table! {
     Expm1 "expm1" Float (x) { real: math::expm1::<S, T>(x), complex: complex::expm1(x), }
     Log "log" Float (x) { real: math::log::<S, T>(x), complex: complex::log(x), }
     Log2 "log2" Float (x) { real: math::log2::<S, T>(x), complex: complex::log(x) / LN_2, }
-    Log10 "log10" Float (x) { double: x.log10(), complex: complex::log(x) / LN_10, }
+    Log10 "log10" Float (x) { real: math::log10::<S, T>(x), double: x.log10(), complex: complex::log(x) / LN_10, }
     Log1p "log1p" Float (x) { real: math::log1p::<S, T>(x), complex: complex::log1p(x), }
     Xlogy "xlogy" Float (x, y) { real: real::weighted(x, y, math::log::<S, T>(y)), }
     Xlog1py "xlog1py" Float (x, y) { real: real::weighted(x, y, math::log1p::<S, T>(y)), }
@@ -163,30 +182,34 @@ table! {
     Exponent "frexp" Same (x) { double: libm::frexp(x).1.into(), }
 
     // Trigonometric and hyperbolic functions
-    Sin "sin" Float (x) { real: math::sin::<S, T>(x), complex: complex::sin(x), }
-    Cos "cos" Float (x) { real: math::cos::<S, T>(x), complex: complex::cos(x), }
-    Tan "tan" Float (x) { double: x.tan(), complex: complex::tan(x), }
-    Asin "asin" Float (x) { double: x.asin(), complex: complex::asin(x), }
-    Acos "acos" Float (x) { double: x.acos(), complex: complex::acos(x), }
-    Atan "atan" Float (x) { double: x.atan(), complex: complex::atan(x), }
-    Atan2 "atan2" Float (y, x) { double: y.atan2(x), }
-    Sinh "sinh" Float (x) { double: x.sinh(), complex: complex::sinh(x), }
-    Cosh "cosh" Float (x) { double: x.cosh(), complex: complex::cosh(x), }
+    Sin "sin" Float (x) { real: math::sin_cos::<S, T>(x).0, double: x.sin(), complex: complex::sin(x), }
+    Cos "cos" Float (x) { real: math::sin_cos::<S, T>(x).1, double: x.cos(), complex: complex::cos(x), }
+    Tan "tan" Float (x) { real: math::tan::<S, T>(x), double: x.tan(), complex: complex::tan(x), }
+    Asin "asin" Float (x) { real: math::asin::<S, T>(x), complex: complex::asin(x), }
+    Acos "acos" Float (x) { real: math::acos::<S, T>(x), complex: complex::acos(x), }
+    Atan "atan" Float (x) { real: math::atan2::<S, T>(x, T::one()), double: x.atan(), complex: complex::atan(x), }
+    Atan2 "atan2" Float (y, x) { real: math::atan2::<S, T>(y, x), double: y.atan2(x), }
+    Sinh "sinh" Float (x) { real: math::sinh::<S, T>(x), double: x.sinh(), complex: complex::sinh(x), }
+    Cosh "cosh" Float (x) { real: math::cosh::<S, T>(x), double: x.cosh(), complex: complex::cosh(x), }
     Tanh "tanh" Float (x) { real: math::tanh::<S, T>(x), complex: complex::tanh(x), }
-    Asinh "asinh" Float (x) { double: libm::asinh(x), complex: complex::asinh(x), }
-    Acosh "acosh" Float (x) { double: if x < 1.0 { f64::NAN } else { libm::acosh(x) }, complex: complex::acosh(x), }
-    Atanh "atanh" Float (x) { double: libm::atanh(x), complex: complex::atanh(x), }
+    Asinh "asinh" Float (x) { real: math::asinh::<S, T>(x), double: libm::asinh(x), complex: complex::asinh(x), }
+    Acosh "acosh" Float (x) {
+        real: math::acosh::<S, T>(x),
+        double: if x < 1.0 { f64::NAN } else { libm::acosh(x) },
+        complex: complex::acosh(x),
+    }
+    Atanh "atanh" Float (x) { real: math::atanh::<S, T>(x), complex: complex::atanh(x), }
 
     // Special functions
     Erf "erf" Float (x) { real: math::erf::<S, T>(x), }
-    Erfc "erfc" Float (x) { double: libm::erfc(x), }
+    Erfc "erfc" Float (x) { real: math::erfc::<S, T>(x), }
     Erfcx "erfcx" Float (x) { double: xsf::erfcx(x), }
-    Erfinv "erfinv" Float (x) { double: xsf::erfinv(x), }
+    Erfinv "erfinv" Float (x) { real: math::erfinv::<S, T>(x), double: xsf::erfinv(x), }
     Ndtri "ndtri" Float (x) { double: xsf::ndtri(x), }
     LogNdtr "log_ndtr" Float (x) { double: xsf::log_ndtr(x), }
     Logit "logit" Float (x) { real: math::log::<S, T>(x / (T::one() - x)), }
     Entr "entr" Float (x) { real: real::entropy::<S, T>(x), }
-    Lgamma "lgamma" Float (x) { double: libm::lgamma(x), }
+    Lgamma "lgamma" Float (x) { real: math::lgamma::<S, T>(x), double: libm::lgamma(x), }
     /// Order zero is the digamma function.
     Polygamma "polygamma" Float (x, order) { double: real::polygamma(order as u32, x), }
     Igamma "igamma" Same (a, x) { double: xsf::gammainc(a, x), }
@@ -207,6 +230,7 @@ table! {
     GeluTanh "gelu" Same (x) { real: x * real::gelu_gate::<S, T>(x).0, }
 
     // Derivatives in one pass, from the gradient `g` and the op's input `x` or output `y`.
+    SquaredErrorBackward "mse_loss_backward" Same (g, a, b) { real: (g + g) * (a - b), }
     ReluBackward "relu_backward" Same (g, y) { real: if y <= T::zero() { T::zero() } else { g }, }
     LeakyReluBackward "leaky_relu_backward" Same (g, x, slope) { real: if x > T::zero() { g } else { g * slope }, }
     EluBackward "elu_backward" Same (g, x, alpha) { real: g * real::elu_slope::<S, T>(x, alpha), }
@@ -237,10 +261,19 @@ table! {
 }
 
 impl Op {
+    /// Whether each bit of the result depends only on that bit of the operands.
+    pub(super) fn is_bitwise(self) -> bool {
+        matches!(self, Op::BitAnd | Op::BitOr | Op::BitXor)
+    }
+
     /// Whether a zero in the last operand is an error for integers.
     pub fn divides(self) -> bool {
         matches!(self, Op::FloorDivide | Op::TruncDivide | Op::Remainder | Op::Fmod)
     }
+}
+
+fn has_nan<T: Real>(values: &[T]) -> bool {
+    dispatch!(_S => values.iter().fold(false, |found, value| found | value.is_nan()))
 }
 
 #[inline(always)]
@@ -256,7 +289,7 @@ fn pick<T: Zero>(condition: T, a: T, b: T) -> T {
 /// Gives a remainder the sign of its divisor.
 #[inline(always)]
 fn toward<T: Wide + PartialOrd>(divisor: T, rest: T) -> T {
-    if !rest.is_zero() && (rest < T::zero()) != (divisor < T::zero()) { rest + divisor } else { rest }
+    if !rest.is_zero() & ((rest < T::zero()) != (divisor < T::zero())) { rest + divisor } else { rest }
 }
 
 /// Measures from the nearer end, so that both ends are exact.

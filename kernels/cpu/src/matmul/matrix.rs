@@ -12,6 +12,8 @@ pub struct Matrix<'a, T> {
     pub(super) cols: usize,
     pub(super) row_step: usize,
     pub(super) col_step: usize,
+    /// Whether each element holds two [neighbouring terms](super::pairs) of the product that this is a factor of.
+    pub(super) paired: bool,
 }
 
 impl<'a, T: Pod> Matrix<'a, T> {
@@ -21,7 +23,7 @@ impl<'a, T: Pod> Matrix<'a, T> {
         assert!(extent([rows, cols], [row_step, col_step]) <= data.len());
         // A single row or column counts as contiguous, whatever its stride says.
         let unit = |size, step| if size == 1 { 1 } else { step };
-        Self { data, rows, cols, row_step: unit(rows, row_step), col_step: unit(cols, col_step) }
+        Self { data, rows, cols, row_step: unit(rows, row_step), col_step: unit(cols, col_step), paired: false }
     }
 
     /// Row-major, without gaps.
@@ -54,8 +56,8 @@ impl<'a, T: Pod> Matrix<'a, T> {
     #[inline]
     pub(super) fn cast<U: Pod>(self) -> Matrix<'a, U> {
         assert_eq!(size_of::<T>(), size_of::<U>());
-        let Self { data, rows, cols, row_step, col_step } = self;
-        Matrix { data: bytemuck::cast_slice(data), rows, cols, row_step, col_step }
+        let Self { data, rows, cols, row_step, col_step, paired } = self;
+        Matrix { data: bytemuck::cast_slice(data), rows, cols, row_step, col_step, paired }
     }
 }
 

@@ -1,7 +1,9 @@
 //! Matrix products: [`matmul`] on arrays, and [`product`] on slices for other kernels to call within their tasks.
 
+mod complex;
 mod matrix;
 pub(crate) mod pack;
+pub(crate) mod pairs;
 mod product;
 pub(crate) mod tile;
 
@@ -14,7 +16,7 @@ pub use product::{add_product, product, scaled_product};
 use crate::element::with_wide;
 use crate::iterate::Walk;
 use crate::threads::{self, Disjoint, GRAIN};
-use crate::{Array, Buffer, Layout, Result, Sizes, Wide};
+use crate::{Array, Buffer, DType, Element, Layout, Result, Sizes, Wide};
 use product::{Output, product_into};
 use tile::{Base, TILE_ROWS};
 
@@ -24,19 +26,48 @@ pub(crate) const TASK: usize = 1 << 19;
 /// `a @ b + bias`, row-major. The factors are `[.., m, k]` and `[.., k, n]`, their leading dimensions broadcast,
 /// and the bias is `[n]`. All have one dtype.
 pub fn matmul(a: &Array, b: &Array, bias: Option<&Array>) -> Result<Array> {
+    if let Some(product) = small(a, b, false, bias) {
+        return product;
+    }
+    if a.dtype == DType::Complex64 && complex::repays(a, b) {
+        return complex::matmul(a, b, bias);
+    }
     with_wide!(a.dtype, T => {
-        let bias = bias.map(|bias| bias.arranged(<T as crate::Element>::DTYPE, &[0])).transpose()?;
-        if a.dtype == <T as crate::Element>::DTYPE {
-            batched::<T>(a, b, bias.as_ref())
+        let bias = bias.map(|bias| bias.arranged(T::DTYPE, &[0])).transpose()?;
+        if a.dtype == T::DTYPE {
+            batched::<T>(a, b, bias.as_ref(), false)
+        } else if pairs::applies(a.dtype) && last_two(a.shape())[1] > 1 {
+            let (left, right) = (pairs::paired(a, a.layout.rank() - 1)?, pairs::paired(b, b.layout.rank() - 2)?);
+            batched::<f32>(&left, &right, bias.as_ref(), true)?.cast(a.dtype)
         } else {
-            batched::<T>(&widened::<T>(a)?, &widened::<T>(b)?, bias.as_ref())?.cast(a.dtype)
+            batched::<T>(&widened::<T>(a)?, &widened::<T>(b)?, bias.as_ref(), false)?.cast(a.dtype)
         }
     })
 }
 
 /// [`matmul`] with the second factor given as `[.., n, k]`.
 pub fn linear(a: &Array, b: &Array, bias: Option<&Array>) -> Result<Array> {
+    if let Some(product) = small(a, b, true, bias) {
+        return product;
+    }
     matmul(a, &b.view(b.layout.transpose(b.layout.rank() - 2, b.layout.rank() - 1)), bias)
+}
+
+/// The product of two plain `f32` matrices, if it is too small for threads. Planning would take as long as computing.
+#[inline]
+fn small(a: &Array, b: &Array, transposed: bool, bias: Option<&Array>) -> Option<Result<Array>> {
+    let (&[m, k], &[rows, cols]) = (a.shape(), b.shape()) else { return None };
+    let (n, plain_bias) = (if transposed { rows } else { cols }, bias.is_none_or(|bias| bias.layout.is_contiguous()));
+
+    (a.dtype == DType::F32 && plain_bias && cost(m, k, n) < TASK).then(|| {
+        let mut out = Array::empty(DType::F32, &[m, n])?;
+        let [a, b] = [a, b].map(|x| Matrix::new(x.data::<f32>(), last_two(x.shape()), last_two(&x.layout.strides)));
+        let base = bias.map_or(Base::Zero, |bias| Base::Row(bias.data()[..n].as_ptr()));
+        let output = Output { data: out.data_mut().as_mut_ptr(), step: n, scale: 1.0, base };
+        // SAFETY: `out` has `m` rows of `n`.
+        unsafe { product_into(output, a, if transposed { b.t() } else { b }) };
+        Ok(out)
+    })
 }
 
 /// `x` as `T`, without spelling out the dimensions that it repeats.
@@ -50,6 +81,7 @@ pub(crate) fn widened<T: Wide>(x: &Array) -> Result<Array> {
 }
 
 /// The broadcast leading dimensions of two stacks of matrices, and how to find each pair in them.
+#[inline]
 pub(crate) fn pair_up(a: &Layout, b: &Layout) -> Result<(Sizes, Walk<2>)> {
     let rank = a.rank().max(b.rank()) - 2;
     let (mut shape, mut strides) = (Sizes::from_elem(1, rank), [Sizes::from_elem(0, rank), Sizes::from_elem(0, rank)]);
@@ -65,11 +97,12 @@ pub(crate) fn pair_up(a: &Layout, b: &Layout) -> Result<(Sizes, Walk<2>)> {
 }
 
 /// The last two of some sizes or strides.
+#[inline]
 pub(crate) fn last_two(values: &[usize]) -> [usize; 2] {
     *values.last_chunk().expect("a matrix has two dimensions")
 }
 
-fn batched<T: Wide>(a: &Array, b: &Array, bias: Option<&Array>) -> Result<Array> {
+fn batched<T: Wide>(a: &Array, b: &Array, bias: Option<&Array>, paired: bool) -> Result<Array> {
     let ([mut m, k], [_, n]) = (last_two(a.shape()), last_two(b.shape()));
     let (mut a_steps, b_steps) = (last_two(&a.layout.strides), last_two(&b.layout.strides));
     let (mut shape, pairs) = pair_up(&a.layout, &b.layout)?;
@@ -82,13 +115,14 @@ fn batched<T: Wide>(a: &Array, b: &Array, bias: Option<&Array>) -> Result<Array>
     if count > 1 && pairs.is_flat() && pairs.strides[1] == 0 && (m == 1 || pairs.strides[0] == m * a_steps[0]) {
         (a_steps[0], m, count) = (pairs.strides[0] / m, m * count, 1);
     } else if count > 1 && b.layout.rank() == 2 && m < 64 && n >= 64 && !a.layout.is_contiguous() {
-        return batched::<T>(&a.contiguous()?, b, bias);
+        return batched::<T>(&a.contiguous()?, b, bias, paired);
     }
     let mut out = Array::empty(T::DTYPE, &shape)?;
     let (a, b, bias) = (a.data::<T>(), b.data::<T>(), bias.map(Array::data::<T>));
     let factors = |index| {
         let [i, j] = if index == 0 || k == 0 { [0, 0] } else { pairs.offsets(index) };
-        (Matrix::new(&a[i..], [m, k], a_steps), Matrix::new(&b[j..], [k, n], b_steps))
+        let (a, b) = (Matrix::new(&a[i..], [m, k], a_steps), Matrix::new(&b[j..], [k, n], b_steps));
+        (Matrix { paired, ..a }, Matrix { paired, ..b })
     };
     multiply_all(&mut out.data_mut()[..count * m * n], count, &factors, bias)?;
     Ok(out)
@@ -116,15 +150,12 @@ fn multiply_all<T: Wide>(out: &mut [T], count: usize, factors: &Factors<'_, T>, 
         // SAFETY: each task has its own block of the result or of a partial sum.
         unsafe { product_into(out, a.block(rows, terms.clone()), b.block(terms, cols)) };
     };
-    match cut.batches.count * terms * blocks {
-        1 => (0..count).for_each(|batch| run(batch, 0, 0..m, 0..n)),
-        tasks => threads::for_each(tasks, |task| {
-            let (rows, cols) = (cut.rows.get(task % blocks / cut.cols.count), cut.cols.get(task % cut.cols.count));
-            for batch in cut.batches.get(task / blocks / terms) {
-                run(batch, task / blocks % terms, rows.clone(), cols.clone());
-            }
-        }),
-    }
+    threads::for_each(cut.batches.count * terms * blocks, |task| {
+        let (rows, cols) = (cut.rows.get(task % blocks / cut.cols.count), cut.cols.get(task % cut.cols.count));
+        for batch in cut.batches.get(task / blocks / terms) {
+            run(batch, task / blocks % terms, rows.clone(), cols.clone());
+        }
+    });
     add_parts(out, spare);
     Ok(())
 }
@@ -138,11 +169,17 @@ pub(crate) fn add_parts<T: Wide>(total: &mut [T], parts: &[T]) {
     threads::for_chunks(total, GRAIN / 4, |piece, sums| {
         for part in parts.chunks_exact(len) {
             sums.iter_mut().zip(&part[piece * (GRAIN / 4)..]).for_each(|(sum, &value)| match T::DTYPE {
-                crate::DType::I64 => *sum = T::narrow(sum.to_int().wrapping_add(value.to_int())),
+                DType::I64 => *sum = T::narrow(sum.to_int().wrapping_add(value.to_int())),
                 _ => *sum += value,
             });
         }
     });
+}
+
+/// The time of a product, in multiply-adds. A thin one costs as much as a whole tile, and none less than its set-up.
+#[inline]
+fn cost(m: usize, k: usize, n: usize) -> usize {
+    m.max(4).saturating_mul(n.max(4)).saturating_mul(k.max(8)).max(4096)
 }
 
 /// How a batch of products is cut into tasks.
@@ -157,8 +194,7 @@ impl Cut {
     /// Halves the problem again and again, where that repeats the least packing. The smaller the pieces are,
     /// the more that costs, so only large problems are cut finely.
     fn new(count: usize, m: usize, k: usize, n: usize) -> Self {
-        // A thin product costs as much as a whole tile.
-        let work = count.saturating_mul(m.max(4) * n.max(4)).saturating_mul(k.max(8)) / TASK;
+        let work = count.saturating_mul(cost(m, k, n)) / TASK;
         let tasks = (work.isqrt() / 4).max(work.min(2)).min(1024);
         let [mut batches, mut rows, mut cols, mut terms] = [1; 4];
         while batches * rows * cols * terms < tasks {

@@ -52,10 +52,11 @@ pub(super) struct Output<T> {
 }
 
 impl<T: Pod> Output<T> {
-    /// The part from element `[row, col]` on.
-    pub(super) fn at(self, row: usize, col: usize) -> Target<'static, T> {
+    /// The part from `row` on.
+    #[inline]
+    fn at(self, row: usize) -> Target<'static, T> {
         let Self { data, step, scale, base } = self;
-        Target { data: data.wrapping_add(row * step), starts: Starts::Every(step), scale, base }.right(col)
+        Target { data: data.wrapping_add(row * step), starts: Starts::Every(step), scale, base }
     }
 
     /// Names the element type, which must be `T` under another name.
@@ -143,12 +144,27 @@ unsafe fn real<T: Real>(out: Output<T>, a: Matrix<'_, T>, b: Matrix<'_, T>) {
     let one_column = b.cols == 1 && out.step == 1 && !matches!(out.base, Base::Row(_));
     // SAFETY: see `product_into`. A column without gaps is a row too.
     unsafe {
-        if a.col_step == 1 && b.row_step == 1 && a.rows.min(b.cols) <= 2 && a.cols >= tile::lanes::<T>() {
-            dispatch!(S => dots::<T, T::Vector<S>>(out, a, b));
+        if a.rows.max(a.cols).max(b.cols) <= 4 && !a.paired {
+            plain(out, a, b);
+        } else if a.col_step == 1 && b.row_step == 1 && a.rows.min(b.cols) <= 2 && a.cols >= tile::lanes::<T>() {
+            dispatch!(S, T, paired: a.paired => dots::<T, T::Vector<S>>(out, a, b));
         } else if one_column && a.row_step == 1 {
             blocked(out, b.t(), a.t());
         } else {
             blocked(out, a, b);
+        }
+    }
+}
+
+/// For matrices smaller than a vector.
+unsafe fn plain<T: Real>(out: Output<T>, a: Matrix<'_, T>, b: Matrix<'_, T>) {
+    let mut right = [[T::zero(); 4]; 4];
+    (0..b.rows).for_each(|term| (0..b.cols).for_each(|col| right[term][col] = b.at(term, col)));
+    for row in 0..a.rows {
+        let add = |sums: [T; 4], term: usize| std::array::from_fn(|col| sums[col] + a.at(row, term) * right[term][col]);
+        for (col, sum) in (0..b.cols).zip((0..a.cols).fold([T::zero(); 4], add)) {
+            // SAFETY: see `product_into`.
+            unsafe { out.update(row, col, |base| base + out.scale * sum) };
         }
     }
 }
@@ -170,12 +186,12 @@ unsafe fn dots<T: Real, V: Vector<Element = T>>(out: Output<T>, a: Matrix<'_, T>
                 for vector in vectors {
                     for (sum, line) in sums.iter_mut().zip(lines) {
                         // SAFETY: a line is as long as a row of `few`.
-                        *sum = V::load(vector).mul_add(unsafe { V::read(line.as_ptr().add(at)) }, *sum);
+                        *sum = V::load(vector).add_term(unsafe { V::read(line.as_ptr().add(at)) }, *sum);
                     }
                     at += V::LANES;
                 }
                 for ((total, sum), line) in totals.iter_mut().zip(sums).zip(lines) {
-                    *total = *total + V::load_partial(rest).mul_add(V::load_partial(&line[at..][..rest.len()]), sum);
+                    *total = *total + V::load_partial(rest).add_term(V::load_partial(&line[at..][..rest.len()]), sum);
                 }
             }
             for (other, total) in (first..many.rows).zip(totals) {
@@ -203,39 +219,61 @@ fn room<T: Pod>(lines: &mut Vec<CacheLine>, bytes: usize) -> &mut [T] {
     bytemuck::cast_slice_mut(lines)
 }
 
+/// Multiplies a block of `a` that fits the cache by every panel of `b`, which is packed into `room` if it must be.
+#[inline]
+unsafe fn by_panels<T: Real>(
+    target: Target<'_, T>,
+    a: Matrix<'_, T>,
+    b: Matrix<'_, T>,
+    in_place: bool,
+    room: &mut [T],
+) {
+    let (lanes, width) = (tile::lanes::<T>(), tile::panel_width::<T>());
+    let (data, starts) = (a.data.as_ptr(), Starts::Every(a.row_step));
+    let left = Left { data, rows: a.rows, starts, runs: &[[0, 0]], run: a.cols, step: a.col_step, paired: b.paired };
+    let mut col = 0;
+    while col < b.cols {
+        let part = b.block(0..b.rows, col..b.cols.min(col + width));
+        let mut panel = Panel { data: part.data.as_ptr(), cols: part.cols, step: part.row_step };
+        // The lane counts are powers of two.
+        if !in_place || part.cols & (lanes - 1) != 0 {
+            let step = (part.cols + lanes - 1) & !(lanes - 1);
+            pack(room, step, part);
+            panel = Panel { data: room.as_ptr(), step, ..panel };
+        }
+        // SAFETY: both factors come from matrices, and the caller vouches for the target.
+        unsafe { tile::multiply(&left, panel, &target.right(col)) };
+        col += width;
+    }
+}
+
 unsafe fn blocked<T: Real>(out: Output<T>, a: Matrix<'_, T>, b: Matrix<'_, T>) {
     let (lanes, width) = (tile::lanes::<T>(), tile::panel_width::<T>());
     // Rows of `b` are used where they lie if they are read only a few times, or are as compact as packed ones.
     let in_place = b.col_step == 1 && (a.rows <= 12 || b.row_step <= 2 * width);
     // Few rows are bound by reading `b`, which goes fastest along a few rows at a time.
     let depth = if in_place && a.rows <= 4 && b.cols > 2 * width && b.rows <= 32 * DEPTH { 32 } else { DEPTH };
-    let depths = Pieces::new(a.cols, depth, 16);
-    let heights = Pieces::new(a.rows, LEFT_BYTES / size_of::<T>() / a.cols.min(DEPTH), TILE_ROWS);
     // Elements that lie far apart share a few cache sets, and evict each other before the next panel comes.
     let scattered = b.cols > width && a.rows > 12 && (a.col_step > 2 * lanes || a.row_step > 4 * DEPTH);
     PACKED.with_borrow_mut(|[panel_room, left_room]| {
-        for (rows, terms) in heights.iter().flat_map(|rows| depths.iter().map(move |terms| (rows.clone(), terms))) {
-            let mut block = a.block(rows.clone(), terms.clone());
-            if scattered {
-                // An odd number of vectors per row spreads the rows over all sets.
-                let step = (block.cols.div_ceil(lanes) | 1) * lanes;
-                let packed = room(left_room, block.rows * step * size_of::<T>());
-                pack(packed, step, block);
-                block = Matrix::new(packed, [block.rows, block.cols], [step, 1]);
-            }
-            let (data, starts) = (block.data.as_ptr(), Starts::Every(block.row_step));
-            let left = Left { data, rows: block.rows, starts, runs: &[[0, 0]], run: block.cols, step: block.col_step };
-            for col in (0..b.cols).step_by(width) {
-                let part = b.block(terms.clone(), col..b.cols.min(col + width));
-                let mut panel = Panel { data: part.data.as_ptr(), cols: part.cols, step: part.row_step };
-                // The lane counts are powers of two.
-                if !in_place || part.cols & (lanes - 1) != 0 {
-                    let (packed, step) = (room(panel_room, PANEL_BYTES), (part.cols + lanes - 1) & !(lanes - 1));
-                    pack(packed, step, part);
-                    panel = Panel { data: packed.as_ptr(), step, ..panel };
+        let panel_room = room(panel_room, PANEL_BYTES);
+        if !scattered && a.cols <= depth && a.rows * a.cols * size_of::<T>() <= LEFT_BYTES {
+            // SAFETY: the caller's promise.
+            return unsafe { by_panels(out.at(0), a, b, in_place, panel_room) };
+        }
+        for rows in Pieces::new(a.rows, LEFT_BYTES / size_of::<T>() / a.cols.min(DEPTH), TILE_ROWS).iter() {
+            for terms in Pieces::new(a.cols, depth, 16).iter() {
+                let (mut block, target) =
+                    (a.block(rows.clone(), terms.clone()), out.at(rows.start).term(terms.start == 0));
+                if scattered {
+                    // An odd number of vectors per row spreads the rows over all sets.
+                    let step = (block.cols.div_ceil(lanes) | 1) * lanes;
+                    let packed = room(left_room, block.rows * step * size_of::<T>());
+                    pack(packed, step, block);
+                    block = Matrix::new(packed, [block.rows, block.cols], [step, 1]);
                 }
-                // SAFETY: both factors come from matrices, and the target is a block of `out`.
-                unsafe { tile::multiply(&left, panel, &out.at(rows.start, col).term(terms.start == 0)) };
+                // SAFETY: the target is a block of `out`.
+                unsafe { by_panels(target, block, b.block(terms, 0..b.cols), in_place, panel_room) };
             }
         }
     });

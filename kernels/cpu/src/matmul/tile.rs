@@ -40,6 +40,8 @@ pub(crate) struct Left<'a, T> {
     pub runs: &'a [[usize; 2]],
     pub run: usize,
     pub step: usize,
+    /// Whether the elements of both factors are [pairs](super::pairs).
+    pub paired: bool,
 }
 
 /// The right factor: at most [`panel_width`] adjacent columns, in rows `step` apart that are read as whole vectors.
@@ -122,7 +124,7 @@ pub(crate) fn panel_width<T: Real>() -> usize {
 #[inline(never)]
 pub(crate) unsafe fn multiply<T: Real>(left: &Left<'_, T>, panel: Panel<T>, target: &Target<'_, T>) {
     // SAFETY: the caller's promise.
-    dispatch!(S => unsafe { sweep::<S, T>(left, panel, target) })
+    dispatch!(S, T, paired: left.paired => unsafe { sweep::<S, T>(left, panel, target) })
 }
 
 /// Covers the rows with the tallest tiles that the registers hold, and what remains with lower ones.
@@ -234,7 +236,7 @@ unsafe fn accumulate<T: Real, V: Vector<Element = T>, const ROWS: usize, const V
         // SAFETY: the caller vouches for the left factor.
         let value = V::splat(unsafe { *rows[i].add(offset) });
         for j in 0..VECTORS {
-            sums[i][j] = value.mul_add(right[j], sums[i][j]);
+            sums[i][j] = value.add_term(right[j], sums[i][j]);
         }
     }
 }

@@ -15,6 +15,8 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 pub use self::filter::{Border, Curve, Divisor, Filter};
 pub use self::taps::{Axis, Taps};
 use crate::element::with_bits;
+use crate::iterate::copy_run;
+use crate::simd::dispatch;
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Array, Buffer, DType, Layout, Result};
 
@@ -47,7 +49,8 @@ pub fn resample(x: &Array, axes: &[Axis]) -> Result<Array> {
             let inside = |shape: &[usize]| parts * order[place + 1..].iter().map(|&dim| shape[dim]).product::<usize>();
             let (width, final_width) = (inside(x.shape()), inside(&shape));
             let (number, taps) = (passes.len(), axis.taps(dtype)?);
-            passes.push(Pass { number, taps, inputs: x.shape()[dim], width, final_width });
+            let (reverses, unchanged) = (axis.filter == Filter::Reverse, longest_ascent(&taps.sources));
+            passes.push(Pass { number, taps, reverses, unchanged, inputs: x.shape()[dim], width, final_width });
         }
     }
     let (from, to) = (source.bytes(), out.bytes_mut());
@@ -64,6 +67,9 @@ struct Pass {
     /// How many passes come before this one.
     number: usize,
     taps: Taps,
+    reverses: bool,
+    /// The longest range of rows whose sources are neighbours, as between the borders of padding.
+    unchanged: Range<usize>,
     inputs: usize,
     width: usize,
     /// What the later passes make of `width`.
@@ -124,14 +130,31 @@ impl Pass {
     }
 }
 
+fn longest_ascent(sources: &[usize]) -> Range<usize> {
+    let mut end = 0;
+    let runs = sources.chunk_by(|a, b| a + 1 == *b).map(|run| {
+        end += run.len();
+        end - run.len()..end
+    });
+    runs.max_by_key(Range::len).unwrap_or_default()
+}
+
 fn select<T: Copy>(pass: &Pass, x: &[T], first: usize, out: &mut [T]) {
     for (line, rows, out) in pass.lines(x, first, out) {
         let sources = &pass.taps.sources[rows];
         match pass.width {
+            1 if pass.reverses => {
+                dispatch!(_S => out.iter_mut().zip(line[..=sources[0]].iter().rev()).for_each(|(to, &from)| *to = from));
+            }
+            1 if sources.len() == pass.taps.rows() && pass.unchanged.len() > 8 => {
+                let Range { start, end } = pass.unchanged;
+                copy_run(&mut out[start..end], &line[sources[start]..][..end - start]);
+                (0..start).chain(end..sources.len()).for_each(|at| out[at] = line[sources[at]]);
+            }
             1 => out.iter_mut().zip(sources).for_each(|(to, &source)| *to = line[source]),
             width => {
                 let rows = out.chunks_exact_mut(width).zip(sources);
-                rows.for_each(|(to, &source)| to.copy_from_slice(&line[source * width..][..width]));
+                rows.for_each(|(to, &source)| copy_run(to, &line[source * width..][..width]));
             }
         }
     }

@@ -121,6 +121,12 @@ pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
     /// `self * b + c`: fused where that is one instruction.
     fn mul_add(self, b: Self, c: Self) -> Self;
 
+    /// One term of a matrix product: [`mul_add`](Vector::mul_add), unless the lanes of the factors hold pairs.
+    #[inline(always)]
+    fn add_term(self, b: Self, c: Self) -> Self {
+        self.mul_add(b, c)
+    }
+
     /// The larger of each pair of lanes; `other`'s where either is NaN.
     fn max(self, other: Self) -> Self;
 
@@ -151,6 +157,29 @@ pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
     }
 }
 
+/// Whether the instruction set has products of pairs of `bf16`.
+pub fn has_pair_products() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return Level::current() == Level::Avx512 && is_x86_feature_detected!("avx512bf16");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
+/// Keeps this thread's `f32` multiply-add units as busy as they can be, and returns the number of operations.
+pub fn saturate(rounds: usize) -> usize {
+    const CHAINS: usize = 12;
+    dispatch!(S => {
+        let (mut sums, factor) = std::hint::black_box(([<S as Simd>::F32::zero(); CHAINS], Vector::splat(0.5)));
+        for _ in 0..rounds {
+            for sum in &mut sums {
+                *sum = sum.mul_add(factor, factor);
+            }
+        }
+        std::hint::black_box(sums.into_iter().fold(factor, Add::add));
+        2 * rounds * CHAINS * <S as Simd>::F32::LANES
+    })
+}
+
 /// Asks for the cache line at `address`, which need not be valid.
 #[inline(always)]
 pub(crate) fn prefetch<T>(address: *const T) {
@@ -163,8 +192,15 @@ pub(crate) fn prefetch<T>(address: *const T) {
 }
 
 /// Evaluates `$body` with `$S` naming the current [`Simd`] type and its instructions enabled. The body
-/// becomes a closure, so `return` and `?` leave only the body.
+/// becomes a closure, so `return` and `?` leave only the body. If `paired`, [`Vector::add_term`] takes pairs of `bf16`.
 macro_rules! dispatch {
+    ($S:ident, $T:ty, paired: $paired:expr => $body:expr) => {'chosen: {
+        #[cfg(target_arch = "x86_64")]
+        if const { size_of::<$T>() == 4 } && $paired && $crate::simd::has_pair_products() {
+            break 'chosen $crate::simd::dispatch!(@enter x86::Avx512Pairs, $S => $body);
+        }
+        $crate::simd::dispatch!($S => $body)
+    }};
     ($S:ident => $body:expr) => {
         match $crate::simd::Level::current() {
             #[cfg(target_arch = "x86_64")]

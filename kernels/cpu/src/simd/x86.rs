@@ -18,7 +18,7 @@ pub(super) fn available() -> impl Iterator<Item = Level> {
 }
 
 macro_rules! instruction_set {
-    ($name:ident, $features:literal, $registers:literal, $f32:ty, $f64:ty) => {
+    ($name:ident = $level:ident, $features:literal, $registers:literal, $f32:ty, $f64:ty) => {
         #[derive(Clone, Copy)]
         pub(crate) struct $name;
 
@@ -35,7 +35,7 @@ macro_rules! instruction_set {
         }
 
         impl Simd for $name {
-            const LEVEL: Level = Level::$name;
+            const LEVEL: Level = Level::$level;
             const REGISTERS: usize = $registers;
             type F32 = $f32;
             type F64 = $f64;
@@ -43,8 +43,9 @@ macro_rules! instruction_set {
     };
 }
 
-instruction_set!(Avx512, "avx512f,avx512bw,avx512dq,avx512vl,avx2,fma,f16c", 32, F32x16, F64x8);
-instruction_set!(Avx2, "avx2,fma,f16c", 16, F32x8, F64x4);
+instruction_set!(Avx512 = Avx512, "avx512f,avx512bw,avx512dq,avx512vl,avx2,fma,f16c", 32, F32x16, F64x8);
+instruction_set!(Avx512Pairs = Avx512, "avx512bf16,avx512f,avx512bw,avx512dq,avx512vl,fma", 32, F32x16<true>, F64x8);
+instruction_set!(Avx2 = Avx2, "avx2,fma,f16c", 16, F32x8, F64x4);
 
 macro_rules! vector {
     (
@@ -56,11 +57,13 @@ macro_rules! vector {
         store: |$store_mask:ident, $to:ident, $stored:ident| $store:expr,
         sum: |$summed:ident| $sum:expr,
         interleave: |$a:ident, $b:ident| $interleave:expr,
+        $(pair_term: $pair_term:ident,)?
     ) => {
+        /// If `PAIRED`, each lane of a product's factors holds two `bf16`.
         #[derive(Clone, Copy)]
-        pub(crate) struct $name($register);
+        pub(crate) struct $name<const PAIRED: bool = false>($register);
 
-        $(impl $operator for $name {
+        $(impl<const PAIRED: bool> $operator for $name<PAIRED> {
             type Output = Self;
 
             #[inline(always)]
@@ -70,7 +73,7 @@ macro_rules! vector {
             }
         })*
 
-        impl Vector for $name {
+        impl<const PAIRED: bool> Vector for $name<PAIRED> {
             type Element = $element;
             const LANES: usize = $lanes;
 
@@ -118,6 +121,18 @@ macro_rules! vector {
                 Self(unsafe { $fma(self.0, b.0, c.0) })
             }
 
+            $(#[inline(always)]
+            fn add_term(self, b: Self, c: Self) -> Self {
+                if !PAIRED {
+                    return self.mul_add(b, c);
+                }
+                // SAFETY: see the module's documentation. Any bits are a vector of either type.
+                Self(unsafe {
+                    let [a, b] = std::mem::transmute::<[$register; 2], [__m512bh; 2]>([self.0, b.0]);
+                    $pair_term(c.0, a, b)
+                })
+            })?
+
             #[inline(always)]
             fn max(self, other: Self) -> Self {
                 // SAFETY: see the module's documentation.
@@ -154,6 +169,7 @@ vector! {
         let low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
         (_mm512_permutex2var_ps(a, low, b), _mm512_permutex2var_ps(a, _mm512_add_epi32(low, _mm512_set1_epi32(8)), b))
     },
+    pair_term: _mm512_dpbf16_ps,
 }
 
 vector! {

@@ -86,6 +86,8 @@ fn direct_convolution_is_exact() {
     ];
     for (index, case) in cases.into_iter().enumerate() {
         check(case, [DType::F32, DType::F64][index % 2], 0.0);
+        // The sums are still exact, and are rounded once to eight bits.
+        check(case, DType::BF16, 1.0 / 256.0);
     }
 }
 

@@ -6,7 +6,7 @@ use crate::reduce::scrambled;
 
 #[test]
 fn rows_and_single_elements_match_a_plain_loop() {
-    let (rows, picks, width) = (7, 90, 600);
+    let (rows, picks, width) = (7, 450, 600);
     for (stored, order) in [([picks, 1], [0, 1]), ([picks, width], [0, 1]), ([picks, 1], [1, 0])] {
         let positions: Vec<i64> = scrambled(&stored).to_vec::<i64>().unwrap().iter().map(|i| i.rem_euclid(7)).collect();
         let index = Array::from_slice(&positions, &stored).unwrap();

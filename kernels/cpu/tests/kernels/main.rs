@@ -1,7 +1,9 @@
 //! The kernels against plain reference loops, at sizes that reach their blocked and threaded paths.
 
+mod buffer;
 mod conv;
 mod copy;
+mod elementwise;
 mod fused;
 mod gather;
 mod linalg;

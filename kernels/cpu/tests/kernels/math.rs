@@ -13,15 +13,18 @@ fn samples<T: Real>() -> Vec<T> {
     (0..8000).map(pattern).chain(grid.chain(edges).map(T::of)).chain([T::max_value()]).collect()
 }
 
+fn is_close<T: Real>(y: T, expected: T, ulps: f64) -> bool {
+    let unit = expected.abs().max(T::min_positive_value()) * T::epsilon();
+    let close = y == expected || (expected.is_finite() && (y - expected).abs() <= unit * T::of(ulps));
+    if expected.is_nan() { y.is_nan() } else { close && y.signum() == expected.signum() }
+}
+
 fn check<T: Real>(op: Op, reference: fn(f64) -> f64, ulps: f64) {
     let inputs = samples::<T>();
     let outputs = map(op, T::DTYPE, &[&Array::from_slice(&inputs, &[inputs.len()]).unwrap()]).unwrap();
     for (x, y) in inputs.into_iter().zip(outputs.to_vec::<T>().unwrap()) {
         let expected = T::of(reference(x.to_double()));
-        let unit = expected.abs().max(T::min_positive_value()) * T::epsilon();
-        let close = y == expected || (expected.is_finite() && (y - expected).abs() <= unit * T::of(ulps));
-        let right = if expected.is_nan() { y.is_nan() } else { close && y.signum() == expected.signum() };
-        assert!(right, "{op:?}({x:?}) is {y:?}, not {expected:?}");
+        assert!(is_close(y, expected, ulps), "{op:?}({x:?}) is {y:?}, not {expected:?}");
     }
 }
 
@@ -41,6 +44,50 @@ fn vectorised_functions_are_within_three_units_in_the_last_place() {
     both(Op::Erf, libm::erf);
     both(Op::Sin, f64::sin);
     both(Op::Cos, f64::cos);
+    both(Op::Tan, f64::tan);
+    both(Op::Asin, f64::asin);
+    both(Op::Acos, f64::acos);
+    both(Op::Atan, f64::atan);
+    both(Op::Sinh, f64::sinh);
+    both(Op::Cosh, f64::cosh);
+    both(Op::Asinh, libm::asinh);
+    both(Op::Acosh, |x| if x < 1.0 { f64::NAN } else { libm::acosh(x) });
+    both(Op::Atanh, libm::atanh);
+    both(Op::Log10, f64::log10);
+    both(Op::Erfinv, xsf::erfinv);
+    both(Op::Lgamma, libm::lgamma);
+}
+
+#[test]
+fn erfc_keeps_its_digits_in_the_tail() {
+    check::<f32>(Op::Erfc, libm::erfc, 5.0);
+    check::<f64>(Op::Erfc, libm::erfc, 5.0);
+}
+
+/// Checks `op` on every pair of some of the samples.
+fn check_pairs<T: Real>(op: Op, reference: fn(T, T) -> T, ulps: f64) {
+    let all = samples::<T>();
+    let values: Vec<T> = all.iter().step_by(97).chain(&all[all.len() - 12..]).copied().collect();
+    let [a, b] = [&[values.len(), 1][..], &[values.len()]].map(|shape| Array::from_slice(&values, shape).unwrap());
+    for (index, y) in map(op, T::DTYPE, &[&a, &b]).unwrap().to_vec::<T>().unwrap().into_iter().enumerate() {
+        let (a, b) = (values[index / values.len()], values[index % values.len()]);
+        assert!(is_close(y, reference(a, b), ulps), "{op:?}({a:?}, {b:?}) is {y:?}, not {:?}", reference(a, b));
+    }
+}
+
+#[test]
+fn remainders_are_exact_and_angles_nearly() {
+    check_pairs::<f32>(Op::Fmod, |a, b| a % b, 0.0);
+    check_pairs::<f64>(Op::Fmod, |a, b| a % b, 0.0);
+    check_pairs::<f32>(Op::Atan2, f32::atan2, 3.0);
+    check_pairs::<f64>(Op::Atan2, f64::atan2, 3.0);
+}
+
+#[test]
+fn powers_of_ten_have_whole_logarithms() {
+    let powers = Array::from_slice(&(0..=10).map(|n| 10f32.powi(n)).collect::<Vec<_>>(), &[11]).unwrap();
+    let logarithms = map(Op::Log10, DType::F32, &[&powers]).unwrap().to_vec::<f32>().unwrap();
+    assert_eq!(logarithms, (0..=10u8).map(f32::from).collect::<Vec<_>>());
 }
 
 #[test]
@@ -84,5 +131,14 @@ fn every_half_converts_as_in_the_half_crate() {
                 assert!(same(bf16::narrow(x).to_f32(), bf16::from_f32(x).to_f32()), "{x}");
             }
         }
+    }
+}
+
+#[test]
+fn slices_of_f16_convert_as_single_values_do() {
+    let singles = samples::<f32>();
+    let halves = Array::from_slice(&singles, &[singles.len()]).unwrap().cast(DType::F16).unwrap();
+    for (x, back) in singles.into_iter().zip(halves.to_vec::<f32>().unwrap()) {
+        assert!(is_close(back, f16::from_f32(x).to_f32(), 0.0), "{x}");
     }
 }

@@ -1,5 +1,5 @@
 use num_complex::Complex64;
-use tapegrad_cpu::matmul::matmul;
+use tapegrad_cpu::matmul::{linear, matmul};
 use tapegrad_cpu::{Array, DType, Span};
 
 /// Small integers in no simple pattern, so that sums of their products are exact in every dtype from `f32` up.
@@ -63,6 +63,34 @@ fn every_dtype_multiplies() {
     }
     let i = Array::from_slice(&[Complex64::i()], &[1, 1]).unwrap();
     assert_eq!(matmul(&i, &i, None).unwrap().to_vec::<Complex64>().unwrap(), [Complex64::new(-1.0, 0.0)]);
+}
+
+#[test]
+fn bf16_products_are_rounded_once() {
+    for [m, k, n] in [[1, 70, 9], [7, 1, 5], [13, 33, 70], [40, 900, 131], [300, 64, 1]] {
+        for layouts in [[0, 0], [0, 1], [1, 0], [2, 2]] {
+            let factors = |dtype| [matrix(m, k, dtype, layouts[0]), matrix(k, n, dtype, layouts[1])];
+            let [found, exact] = [DType::BF16, DType::F64].map(|dtype| {
+                let ([a, b], bias) = (factors(dtype), integers(&[n], dtype));
+                matmul(&a, &b, Some(&bias)).unwrap().cast(DType::BF16).unwrap().to_vec::<f32>().unwrap()
+            });
+            assert!(found == exact, "{m} {k} {n} {layouts:?}");
+        }
+    }
+}
+
+#[test]
+fn complex_products_agree_in_both_precisions() {
+    let complex = |shape: &[usize]| {
+        let parts = integers(&[2 * shape.iter().product::<usize>()], DType::F64).to_vec::<f64>().unwrap();
+        Array::from_slice::<Complex64>(bytemuck::cast_slice(&parts), shape).unwrap()
+    };
+    let (a, b, bias) = (complex(&[2, 1, 9, 5]), complex(&[3, 7, 5]), complex(&[7]));
+    let [single, double] = [DType::Complex64, DType::Complex128].map(|dtype| {
+        let [a, b, bias] = [&a, &b, &bias].map(|x| x.cast(dtype).unwrap());
+        linear(&a, &b, Some(&bias)).unwrap().to_vec::<Complex64>().unwrap()
+    });
+    assert_eq!(single, double);
 }
 
 #[test]

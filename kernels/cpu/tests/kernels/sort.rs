@@ -39,3 +39,14 @@ fn nan_sorts_last_wins_extremes_and_zeros_tie() {
     assert_eq!(integers(searchsorted(&sorted, &x, false)), [1, 1, 4, 4, 4, 0]);
     assert_eq!(integers(searchsorted(&sorted, &x, true)), [3, 3, 4, 4, 4, 1]);
 }
+
+#[test]
+fn a_long_sort_is_stable_whatever_the_range() {
+    for scale in [1, i64::MAX / 3] {
+        let values: Vec<i64> = (0..70_001i64).map(|i| (i * i % 7 - 3) * scale).collect();
+        let mut expected: Vec<i64> = (0..70_001).collect();
+        expected.sort_by_key(|&at| std::cmp::Reverse(values[at as usize]));
+        let order = argsort(&Array::from_slice(&values, &[values.len()]).unwrap(), 0, true, 0..values.len()).unwrap();
+        assert!(order.to_vec::<i64>().unwrap() == expected);
+    }
+}

@@ -68,6 +68,7 @@ pub(super) fn rows() -> Vec<Row> {
         op("minimum", |[a, b]| a.minimum(b)).on(([2, 1], [3])),
         op("fmax", |[a, b]| a.fmax(b)).on(([2, 1], [3])),
         op("fmin", |[a, b]| a.fmin(b)).on(([2, 1], [3])),
+        
         op("clamp_min", |[a, b]| a.clamp_min(b)).on(([2, 1], [3])),
         op("clamp_max", |[a, b]| a.clamp_max(b)).on(([2, 1], [3])),
         op("heaviside", |[a, b]| a.heaviside(b)).on(([2, 1], [3])),
@@ -92,7 +93,8 @@ pub(super) fn rows() -> Vec<Row> {
             .within(0.5, 2.0)
             .complex(),
         op("ldexp by integers", |[x]| x.ldexp(ints(x, [-2, 0, 3])?)).on([2, 3]),
-        op("clamp by numbers", |[x]| x.clamp(-1, 0.7)).on([2, 3]),
+        op("clamp_max by a number", |[x]| x.clamp_max(0.7)).on([2, 3]),
+op("clamp by numbers", |[x]| x.clamp(-1, 0.7)).on([2, 3]),
         op("clamp by tensors", |[x, min, max]| x.clamp(min, max)).on(([2, 3], [3], [2, 1])),
         op("bits", |[x]| {
             let (a, b) = (ints(x, [12, -7, 0])?, ints(x, [2, 3, 4])?);

@@ -90,7 +90,7 @@ pub(super) fn widen_all<const N: usize>(op: &'static str, mut operands: [Tensor;
     let dtype = result_type(&operands);
     ensure!(dtype.is_floating_point(), DType, op, "expected floating-point tensors, but they are {dtype}");
     for operand in &mut operands {
-        *operand = operand.to(dtype.promote(DType::F32))?;
+        operand.to_(dtype.promote(DType::F32))?;
     }
     Ok((dtype, operands))
 }

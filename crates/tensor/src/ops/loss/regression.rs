@@ -1,7 +1,9 @@
 //! Losses on the difference between a prediction and its target.
 
+use tapegrad_cpu::elementwise::Op;
+
 use super::{Reduction, ensure_shape, functions, widen_all};
-use crate::ops::promotion::broadcast_shape;
+use crate::ops::promotion::{broadcast_shape, elementwise};
 use crate::seam::OptionalTensor;
 use crate::{DType, Result, Tensor, ensure, options};
 
@@ -56,7 +58,7 @@ functions! {
 #[track_caller]
 fn mse_loss(op: &'static str, operands: [Tensor; 2], options: RegressionLossOptions) -> Result<Tensor> {
     let (dtype, [x, target]) = widen_all(op, operands)?;
-    options.finish(op, &x, error(op, &x, target)?.square()?, dtype)
+    options.finish(op, &x, elementwise(Op::SquaredError, [x.clone(), target])?, dtype)
 }
 
 #[track_caller]

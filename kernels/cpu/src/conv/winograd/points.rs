@@ -172,7 +172,7 @@ impl Points {
         );
         for point in 0..POINTS {
             let (data, starts) = (left.data().wrapping_add(point * left.step), Starts::Every(row_step));
-            let left = Left { data, rows, starts, runs: &[[0, 0]], run, step };
+            let left = Left { data, rows, starts, runs: &[[0, 0]], run, step, paired: false };
             let panel = Panel { data: right.data().wrapping_add(point * right.step), cols, step: right.cols };
             let (data, starts) = (to.wrapping_add(point * self.step), Starts::Every(self.cols));
             // SAFETY: checked above.

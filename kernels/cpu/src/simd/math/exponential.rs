@@ -1,13 +1,10 @@
-//! Transcendental functions without branches or calls, so that a plain loop over them inside `dispatch!` is
-//! vectorised. They are within a few units in the last place, and right at NaN, infinities and subnormals.
-//!
-//! Every `if` here picks between two values that are already computed, or tests a constant. The polynomials are
-//! minimax fits, lowest power first, to the function and interval named above each.
+//! Exponentials, logarithms and the hyperbolic functions.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::f64::consts::{FRAC_1_SQRT_2, LOG10_E};
 
-use super::Simd;
+use super::{ROUNDER_32, ROUNDER_64, by_precision, clamp, is_single, polynomial, round, within};
 use crate::Real;
+use crate::simd::Simd;
 
 /// (eʳ - 1 - r) / r² for |r| ≤ ln(2) / 2.
 const EXP_32: [f64; 5] = [5.000000027e-1, 1.666657687e-1, 4.166637483e-2, 8.363197185e-3, 1.39411513e-3];
@@ -23,70 +20,10 @@ const LOG_64: [f64; 7] = [
     6.66666666666667e-1, 0.39999999999898445, 0.2857142862639633, 0.22222211073426246, 1.8182893172804e-1,
     1.5331598526736513e-1, 1.461785323339431e-1,
 ];
-/// erf(x) / x - 1 in x², for |x| ≤ 1.
-const ERF_32: [f64; 6] =
-    [1.283791286e-1, -3.761235565e-1, 1.128041142e-1, -2.671770281e-2, 4.924784914e-3, -5.660139016e-4];
-/// exp(x²) erfc(x) / t in t = 3 / (3 + x), for 0 ≤ x ≤ 10.1.
-#[rustfmt::skip]
-const ERFCX_32: [f64; 8] = [
-    1.881564682e-1, 1.861638606e-1, 1.938466329e-1, 8.077079509e-2, 3.392367817e-1, -2.661369807e-1, 4.030520385e-1,
-    -1.250897262e-1,
-];
-/// log₂ of the normal tail beyond x, weighted by that tail, for 0 ≤ x ≤ 6. It goes on falling up to 11.
-#[rustfmt::skip]
-const TAIL_32: [f64; 9] = [
-    -9.999997908e-1, -1.151115204, -4.591269404e-1, -5.274348706e-2, 7.423120032e-3, -4.123781276e-4, -7.306944555e-5,
-    1.598023424e-5, -9.335770627e-7,
-];
-/// 2ʳ for |r| ≤ ½.
-#[allow(clippy::approx_constant, reason = "the fit moves it")]
-const EXP2_32: [f64; 6] = [1.0, 6.931472117e-1, 2.402224833e-1, 5.550311979e-2, 9.671239914e-3, 1.340633106e-3];
-/// sin(πr) / r and cos(πr) in r², for |r| ≤ ¼.
-#[allow(clippy::approx_constant, reason = "the fit moves it")]
-const SIN_32: [f64; 4] = [3.141592644, -5.167707829, 2.549767298, -5.890786553e-1];
-const COS_32: [f64; 5] = [1.0, -4.934802163, 4.058707263, -1.335044564, 2.313297159e-1];
-
-/// 1 / 2π in pieces of 29 bits, whose products with an `f32` are exact, and then the rest.
-const INVERSE_TAU: [f64; 5] =
-    [0.15915494272485375, 3.6704158115630214e-10, 5.690025167992954e-19, 1.4703036846932608e-27, 2.586717176154868e-36];
-
-/// 1.5 × 2^(mantissa bits): adding it rounds to an integer, and leaves that integer in the low bits.
-const ROUNDER_32: f64 = (3u64 << 22) as f64;
-const ROUNDER_64: f64 = (3u64 << 51) as f64;
 
 /// ln(2) as a sum whose first part has so few bits that its product with any exponent is exact.
 const LN_2_HIGH: f64 = 0.693145751953125;
 const LN_2_LOW: f64 = 1.4286068203094173e-6;
-
-#[inline(always)]
-const fn is_single<T>() -> bool {
-    size_of::<T>() == 4
-}
-
-#[inline(always)]
-fn by_precision<T: Real>(single: f64, double: f64) -> T {
-    T::of(if is_single::<T>() { single } else { double })
-}
-
-/// The polynomial with these coefficients, lowest power first.
-#[inline(always)]
-pub fn polynomial<S: Simd, T: Real, const N: usize>(x: T, coefficients: [f64; N]) -> T {
-    // Horner's rule on the even and the odd powers side by side, which halves the chain of dependent steps.
-    let (square, mut sums, mut power) = (x * x, [T::zero(); 2], N);
-    while power > 0 {
-        power -= 1;
-        let coefficient = T::of(coefficients[power]);
-        sums[power % 2] = if power + 2 < N { S::mul_add(sums[power % 2], square, coefficient) } else { coefficient };
-    }
-    S::mul_add(sums[1], x, sums[0])
-}
-
-/// `x` limited to `low..=high`. NaN stays NaN.
-#[inline(always)]
-fn clamp<T: Real>(x: T, low: T, high: T) -> T {
-    let x = if x < low { low } else { x };
-    if x > high { high } else { x }
-}
 
 /// eˣ as `(1 + q) * a * b`, where `a` and `b` are powers of two: one could not reach both ends of the range.
 #[inline(always)]
@@ -224,93 +161,42 @@ pub fn sigmoid<S: Simd, T: Real>(x: T) -> T {
     (T::one() + exp::<S, T>(-x)).recip()
 }
 
-/// exp(x²) erfc(x) in single precision, for x ≥ 0.
+/// The logarithm to base 10, exact at powers of ten. Partial: it is for `f32` alone.
 #[inline(always)]
-fn scaled_erfc<S: Simd, T: Real>(x: T) -> T {
-    let t = T::of(3.0) / (T::of(3.0) + x);
-    t * polynomial::<S, T, _>(t, ERFCX_32)
+pub fn log10<S: Simd, T: Real>(x: T) -> T {
+    if is_single::<T>() { T::of(log::<S, f64>(x.to_double()) * LOG10_E) } else { T::nan() }
 }
 
-/// The error function. Only `f32` is vectorised.
+/// The hyperbolic sine. Partial: eˣ must be finite.
 #[inline(always)]
-pub fn erf<S: Simd, T: Real>(x: T) -> T {
-    if !is_single::<T>() {
-        return T::of(libm::erf(x.to_double()));
-    }
-    let near = S::mul_add(x, polynomial::<S, T, _>(x * x, ERF_32), x);
-    let magnitude = clamp(x.abs(), T::one(), T::of(4.0));
-    let far = T::one() - exp::<S, T>(-magnitude * magnitude) * scaled_erfc::<S, T>(magnitude);
-    if x.abs() < T::one() { near } else { far.copysign(x) }
+pub fn sinh<S: Simd, T: Real>(x: T) -> T {
+    let grown = expm1::<S, T>(x.abs());
+    (T::of(0.5) * (grown + grown / (grown + T::one()))).copysign(x)
 }
 
-/// The standard normal distribution function and density, which share one exponential. GELU's derivative is
-/// `cdf + x * pdf`. Only `f32` is vectorised.
+/// The hyperbolic cosine. Partial: eˣ must be finite.
 #[inline(always)]
-pub fn normal_cdf_pdf<S: Simd, T: Real>(x: T) -> (T, T) {
-    let bell = exp::<S, T>(T::of(-0.5) * x * x);
-    let pdf = bell * T::of(0.5 * FRAC_1_SQRT_2 * FRAC_2_SQRT_PI);
-    if !is_single::<T>() {
-        return (T::of(0.5 * libm::erfc(-x.to_double() * FRAC_1_SQRT_2)), pdf);
-    }
-    let tail = T::of(0.5) * bell * scaled_erfc::<S, T>(x.abs() * T::FRAC_1_SQRT_2());
-    (if x < T::zero() { tail } else { T::one() - tail }, pdf)
+pub fn cosh<S: Simd, T: Real>(x: T) -> T {
+    let power = exp::<S, T>(x.abs());
+    within(power < T::infinity(), T::of(0.5) * (power + power.recip()))
 }
 
-/// `x` times the standard normal distribution function. In `f32` it is vectorised, and its error is a few units in
-/// the last place of `x`, not of the result.
+/// The inverse hyperbolic sine. Partial: x² must be finite.
 #[inline(always)]
-pub fn gelu<S: Simd, T: Real>(x: T) -> T {
-    if !is_single::<T>() {
-        return x * normal_cdf_pdf::<S, T>(x).0;
-    }
-    let (x, limit) = (x.to_single(), 11.0);
-    let power = polynomial::<S, f32, _>(if x.abs() < limit { x.abs() } else { limit }, TAIL_32);
-    let shifted = power + (ROUNDER_32 + 127.0) as f32;
-    let fraction = power - (shifted - (ROUNDER_32 + 127.0) as f32);
-    let scale = if x.abs() < limit { x.abs() * f32::from_bits(shifted.to_bits() << 23) } else { 0.0 };
-    T::narrow(S::mul_add(polynomial::<S, f32, _>(fraction, EXP2_32), -scale, if x < 0.0 { -0.0 } else { x }))
+pub fn asinh<S: Simd, T: Real>(x: T) -> T {
+    log1p::<S, T>(x.abs() + x * x / (T::one() + (T::one() + x * x).sqrt())).copysign(x)
 }
 
-/// The nearest whole number; the even one at a half.
+/// The inverse hyperbolic cosine. Partial: x² must be finite.
 #[inline(always)]
-pub fn round<T: Real>(x: T) -> T {
-    if is_single::<T>() { T::narrow(x.to_single().round_ties_even()) } else { T::of(x.to_double().round_ties_even()) }
+pub fn acosh<S: Simd, T: Real>(x: T) -> T {
+    let (above, square) = (x - T::one(), (x - T::one()) * (x + T::one()));
+    within((above >= T::zero()) & (square < T::infinity()), log1p::<S, T>(above + square.sqrt()))
 }
 
-/// The sine and cosine, in single precision, of an angle given as a few whole circles at most.
+/// The inverse hyperbolic tangent.
 #[inline(always)]
-pub fn sin_cos_turns<S: Simd, A: Real>(turns: A) -> (f32, f32) {
-    let quarters = round(turns * A::of(4.0));
-    let r = (turns * A::of(2.0) - quarters * A::of(0.5)).to_single();
-    let (sin, cos) = (r * polynomial::<S, f32, _>(r * r, SIN_32), polynomial::<S, f32, _>(r * r, COS_32));
-    let quadrant = (quarters.to_single() + ROUNDER_32 as f32).to_bits();
-    let (sin, cos) = if quadrant & 1 == 0 { (sin, cos) } else { (cos, -sin) };
-    if quadrant & 2 == 0 { (sin, cos) } else { (-sin, -cos) }
-}
-
-/// An angle that `f32` holds, in circles, less some whole number of them.
-#[inline(always)]
-fn turns(angle: f64) -> f64 {
-    let (mut sum, mut index) = (0.0, 0);
-    while index < INVERSE_TAU.len() {
-        sum += angle * INVERSE_TAU[index] - round(angle * INVERSE_TAU[index]);
-        index += 1;
-    }
-    sum
-}
-
-/// The sine. Only `f32` is vectorised.
-#[inline(always)]
-pub fn sin<S: Simd, T: Real>(x: T) -> T {
-    if !is_single::<T>() {
-        return x.sin();
-    }
-    let value = T::narrow(sin_cos_turns::<S, f64>(turns(x.to_double())).0);
-    if x.abs() < T::of(1e-4) { x } else { value }
-}
-
-/// The cosine. Only `f32` is vectorised.
-#[inline(always)]
-pub fn cos<S: Simd, T: Real>(x: T) -> T {
-    if is_single::<T>() { T::narrow(sin_cos_turns::<S, f64>(turns(x.to_double())).1) } else { x.cos() }
+pub fn atanh<S: Simd, T: Real>(x: T) -> T {
+    let size = x.abs();
+    (T::of(0.5) * log1p::<S, T>((size + size) / (T::one() - size))).copysign(x)
 }

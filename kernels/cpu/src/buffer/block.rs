@@ -1,0 +1,80 @@
+//! Allocations from the system, and each thread's spare small ones.
+
+use std::alloc;
+use std::cell::RefCell;
+use std::ptr::NonNull;
+
+use crate::{Error, Result};
+
+/// A cache line, and the widest vector.
+const ALIGNMENT: usize = 64;
+/// Blocks up to this size stay with the thread that frees them, which takes no lock.
+pub(super) const LARGEST_SMALL: usize = 32 << 10;
+/// How many small blocks of each size a thread keeps: 1 MiB in all.
+const MOST_SPARES: usize = 16;
+const SMALL_SIZES: usize = LARGEST_SMALL.ilog2() as usize + 1;
+
+thread_local! {
+    /// Free small blocks, by the logarithm of their capacity.
+    static SPARES: RefCell<[Vec<Block>; SMALL_SIZES]> = const { RefCell::new([const { Vec::new() }; SMALL_SIZES]) };
+}
+
+/// One allocation, which begins as zeros.
+pub(super) struct Block {
+    base: NonNull<u8>,
+    layout: alloc::Layout,
+}
+
+// SAFETY: a block owns its allocation.
+unsafe impl Send for Block {}
+
+impl Block {
+    pub(super) fn new(capacity: usize) -> Result<Self> {
+        // We align by hand because only a weakly aligned request gets lazily zeroed pages from the system.
+        let layout = alloc::Layout::array::<u8>(capacity.saturating_add(ALIGNMENT)).map_err(|_| Error::SizeOverflow)?;
+        // SAFETY: the layout's size is not zero.
+        let base = NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or(Error::OutOfMemory(capacity))?;
+        Ok(Self { base, layout })
+    }
+
+    /// A small block of at least `len` bytes, and whether it is still zero.
+    #[inline]
+    pub(super) fn small(len: usize) -> Result<(Self, bool)> {
+        let capacity = len.max(ALIGNMENT).next_power_of_two();
+        match SPARES.try_with(|spares| spares.borrow_mut()[capacity.ilog2() as usize].pop()) {
+            Ok(Some(block)) => Ok((block, false)),
+            _ => Ok((Self::new(capacity)?, true)),
+        }
+    }
+
+    /// Keeps a small block for this thread's next request.
+    #[inline]
+    pub(super) fn spare(self) {
+        // A thread that is ending has lost its spares, and the block is freed.
+        let _ = SPARES.try_with(|spares| {
+            let same = &mut spares.borrow_mut()[self.capacity().ilog2() as usize];
+            if same.len() < MOST_SPARES {
+                same.push(self);
+            }
+        });
+    }
+
+    /// The first of [`capacity`](Self::capacity) bytes. At least one more follows them.
+    #[inline]
+    pub(super) fn start(&self) -> NonNull<u8> {
+        // SAFETY: the allocation has `ALIGNMENT` bytes to spare.
+        unsafe { self.base.add(self.base.addr().get().wrapping_neg() % ALIGNMENT) }
+    }
+
+    #[inline]
+    pub(super) fn capacity(&self) -> usize {
+        self.layout.size() - ALIGNMENT
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        // SAFETY: `base` came from the global allocator with this layout.
+        unsafe { alloc::dealloc(self.base.as_ptr(), self.layout) }
+    }
+}

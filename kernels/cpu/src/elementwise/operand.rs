@@ -1,0 +1,70 @@
+//! An operand of an element-wise op, read in the memory order of the result.
+
+use crate::iterate::{Reader, widener};
+use crate::{Array, Buffer, Layout, Result, Wide};
+
+/// Elements per tile. Choosing the op's loop costs as much as running it over a few hundred.
+pub(super) const TILE: usize = 1024;
+/// The longest pattern that is written out once, rather than gathered for each tile.
+const LONGEST_PERIOD: usize = 4 * TILE;
+
+pub(super) enum Operand<'a, W> {
+    /// It lies as the result does, and is of the wide type.
+    Adjacent(&'a [W]),
+    /// It repeats, as a scalar or a bias does. Here is one period, and a tile more.
+    Periodic(Buffer, usize),
+    Gathered(Box<Reader<'a, W>>),
+}
+
+/// Whether `x` has the shape of the dense `layout`, and its elements in the same places.
+#[inline]
+pub(super) fn lies_like(x: &Array, layout: &Layout) -> bool {
+    let same = |((&size, own), other)| size == 1 || own == other;
+    x.layout.shape == layout.shape && layout.shape.iter().zip(&x.layout.strides).zip(&layout.strides).all(same)
+}
+
+impl<'a, W: Wide> Operand<'a, W> {
+    #[inline]
+    pub(super) fn new(x: &'a Array, result: &Layout) -> Result<Self> {
+        if x.dtype == W::DTYPE && lies_like(x, result) { Ok(Self::Adjacent(x.data())) } else { Self::spread(x, result) }
+    }
+
+    fn spread(x: &'a Array, result: &Layout) -> Result<Self> {
+        let count = result.numel();
+        if x.layout.shape.iter().zip(&x.layout.strides).all(|(&size, &step)| size == 1 || step == 0) {
+            let (mut value, mut tile) = ([W::zero()], Buffer::scratch::<W>(count.min(TILE))?);
+            widener::<W>(x.dtype)(
+                &x.buffer.as_slice()[x.layout.offset * x.dtype.size()..][..x.dtype.size()],
+                &mut value,
+            );
+            tile.as_mut_slice().fill(value[0]);
+            return Ok(Self::Periodic(tile, 1));
+        }
+        let layout = x.layout.broadcast(&result.shape).permute(&result.order());
+        let changing = layout.shape.iter().zip(&layout.strides).skip_while(|&(&size, &step)| size == 1 || step == 0);
+        let (period, reader) = (changing.map(|(size, _)| size).product(), Reader::new(x, &layout));
+        if period > LONGEST_PERIOD || period == count {
+            return Ok(Self::Gathered(Box::new(reader)));
+        }
+        let mut values = Buffer::scratch::<W>(count.min(period + TILE))?;
+        reader.fill(0, values.as_mut_slice());
+        Ok(Self::Periodic(values, period))
+    }
+
+    /// How many of `len` elements from position `start` are best read at once.
+    #[inline(always)]
+    pub(super) fn reach(&self, start: usize, len: usize) -> usize {
+        if let Self::Gathered(reader) = self { reader.reach(start, len) } else { len }
+    }
+
+    /// `len` elements from position `start`. Unless they are adjacent, `len` is at most a tile.
+    #[inline(always)]
+    pub(super) fn read<'t>(&'t self, start: usize, len: usize, tile: impl FnOnce() -> &'t mut [W]) -> &'t [W] {
+        match self {
+            Self::Adjacent(values) => &values[start..][..len],
+            Self::Periodic(values, 1) => &values.as_slice()[..len],
+            Self::Periodic(values, period) => &values.as_slice()[start % period..][..len],
+            Self::Gathered(reader) => reader.read(start, tile()),
+        }
+    }
+}
