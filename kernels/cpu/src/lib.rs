@@ -11,6 +11,7 @@
 
 mod array;
 mod buffer;
+pub mod collective;
 mod dtype;
 mod element;
 mod error;

@@ -23,10 +23,18 @@ pub const GRAIN: usize = 1 << 14;
 const SPIN: Duration = Duration::from_micros(200);
 const MOST_THREADS: usize = 1024;
 
-/// The thread count that `TAPEGRAD_THREADS` asks for, or else the number of cores.
+/// How many processes use this one's cores.
+static SHARERS: AtomicUsize = AtomicUsize::new(1);
+
+/// Takes only a share of the cores, as one of `processes`. It has no effect once the pool has started.
+pub fn share_cores(processes: usize) {
+    SHARERS.store(processes.max(1), Relaxed);
+}
+
+/// The thread count that `TAPEGRAD_THREADS` asks for, or else this process's share of the cores.
 pub fn configured() -> Result<usize> {
     let Some(text) = std::env::var_os("TAPEGRAD_THREADS").filter(|text| !text.is_empty()) else {
-        return Ok(thread::available_parallelism().map_or(1, usize::from));
+        return Ok((thread::available_parallelism().map_or(1, usize::from) / SHARERS.load(Relaxed)).max(1));
     };
     let count = text.to_string_lossy().trim().parse().ok().filter(|count| (1..=MOST_THREADS).contains(count));
     count.ok_or_else(|| Error::Device(format!("TAPEGRAD_THREADS is {text:?}, not a number from 1 to {MOST_THREADS}")))
