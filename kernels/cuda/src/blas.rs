@@ -7,6 +7,9 @@ use tapegrad_cpu::{Layout, Result};
 use crate::launch::{Param, Walk, Words};
 use crate::{Array, OnDevice};
 
+/// The batched routines are meant for small matrices, so up to this many are taken one by one.
+pub(crate) const FEW: usize = 8;
+
 /// How BLAS finds the transposes of a stack of matrices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Form {

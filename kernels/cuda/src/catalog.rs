@@ -35,6 +35,7 @@ pub const SOURCES: &[Source] = sources![
     "elementwise.cu",
     "fft.cu",
     "gather.cu",
+    "linalg.cu",
     "lstm.cu",
     "matmul.cu",
     "norm.cu",

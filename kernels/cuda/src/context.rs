@@ -8,6 +8,7 @@ use tapegrad_cpu::{DType, Error, Result};
 
 use crate::catalog::Kernel;
 use crate::gpu::{self, Gpu};
+use crate::lapack::Lapack;
 use crate::launch::{Param, Params, Work};
 
 /// An address in a device's memory.
@@ -25,6 +26,8 @@ pub(crate) trait Machine: Send + Sync {
     fn launch(&self, kernel: Kernel, blocks: usize, params: &Params) -> Result<()>;
     /// The way to NVIDIA's libraries.
     fn gpu(&self) -> Option<&Gpu>;
+    /// What decomposes matrices, if it is installed.
+    fn lapack(&self) -> Option<&dyn Lapack>;
 }
 
 /// One device. It is opened once and lives as long as the process.

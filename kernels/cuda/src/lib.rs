@@ -16,6 +16,7 @@ mod context;
 #[cfg(feature = "emulator")]
 pub mod emulator;
 mod gpu;
+mod lapack;
 mod launch;
 mod library;
 mod map;
@@ -29,6 +30,7 @@ pub mod creation;
 pub mod elementwise;
 pub mod fft;
 pub mod gather;
+pub mod linalg;
 pub mod lstm;
 pub mod matmul;
 pub mod norm;

@@ -99,3 +99,13 @@ fn a_program_goes_on_after_a_bad_index_or_too_large_a_tensor() -> Result<()> {
     assert_eq!(x.sum(..)?.item::<f32>()?, 3.0);
     Ok(())
 }
+
+#[test]
+fn a_singular_matrix_has_the_factors_and_the_error_of_the_cpu() -> Result<()> {
+    let host = Tensor::new([[[2.0f64, 1.0], [1.0, 2.0]], [[1.0, 2.0], [2.0, 4.0]]])?;
+    let a = host.to(Device::from(contexts()[0]))?;
+    assert_eq!(a.inv().unwrap_err().message(), "batch element [1]: the matrix is singular");
+    assert_eq!(a.cholesky().unwrap_err().message(), host.cholesky().unwrap_err().message());
+    assert_eq!((a.det()?.device(), a.det()?.to_vec::<f64>()?), (a.device(), host.det()?.to_vec()?));
+    Ok(())
+}

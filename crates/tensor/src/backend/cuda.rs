@@ -6,7 +6,7 @@ use tapegrad_cuda::{self as kernels, Array, Buffer, Context, OnDevice, Operand, 
 
 use super::arrays::{Memory, array, array_mut, arrays, modify, outputs, result_fits_first, view_or_copy};
 use crate::primitive::bitcast;
-use crate::seam::{Conv, ConvPart, Outputs, Primitive, Source};
+use crate::seam::{Conv, ConvPart, Linalg, Outputs, Primitive, Source};
 use crate::{DType, Device, Result, Tensor, ensure};
 
 pub(super) fn run(context: &'static Context, primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Outputs> {
@@ -100,11 +100,7 @@ pub(super) fn run(context: &'static Context, primitive: &Primitive, inputs: &mut
         }
 
         // Linear algebra and FFT
-        Primitive::Linalg(op) => {
-            // The decompositions are the only primitives that run on the host.
-            let parts = super::linalg::decompose(*op, &x(0).download()?)?;
-            return Ok(outputs(parts.iter().map(|part| context.upload(part)).collect::<Result<Vec<_>, _>>()?));
-        }
+        Primitive::Linalg(op) => return Ok(outputs(decompose(context, *op, x(0))?)),
         Primitive::Fft { transform, len, scale } => kernels::fft::fft(x(0), *transform, *len, *scale)?,
         Primitive::SparseProduct { height } => kernels::sparse::product(x(0), x(1), x(2), x(3), *height)?,
         Primitive::SampledProduct => kernels::sparse::sampled_product(x(0), x(1), x(2), x(3))?,
@@ -163,6 +159,25 @@ fn convolve(conv: &Conv, a: &Array, b: &Array, bias: Option<&Array>) -> tapegrad
         ConvPart::Input => kernels::conv::conv_transpose(a, b, bias, geometry, shape),
         ConvPart::Weight => kernels::conv::conv_weight(a, b, geometry, shape, order),
         ConvPart::Output => kernels::conv::conv(a, b, bias, geometry, shape),
+    }
+}
+
+/// The only primitives that may run on the host: those that cuSOLVER lacks, and whatever the kernels decline.
+fn decompose(context: &'static Context, op: Linalg, a: &Array) -> tapegrad_cpu::Result<Vec<Array>> {
+    use kernels::linalg;
+    let parts = match op {
+        Linalg::Cholesky => linalg::cholesky(a)?.map(Vec::from),
+        Linalg::Lu { pivot, invertible: _ } => linalg::lu(a, pivot)?.map(Vec::from),
+        Linalg::Permutation { rows } => Some(vec![linalg::permutation(a, rows)?]),
+        Linalg::Geqrf => linalg::geqrf(a)?.map(Vec::from),
+        Linalg::Qr { complete } => linalg::qr(a, complete)?.map(Vec::from),
+        Linalg::Svd { columns } => linalg::svd(a, columns)?.map(Vec::from),
+        Linalg::Eigh { vectors } => linalg::eigh(a, vectors)?.map(Vec::from),
+        Linalg::PivotedCholesky { .. } | Linalg::Eig { .. } => None,
+    };
+    match parts {
+        Some(parts) => Ok(parts),
+        None => super::linalg::decompose(op, &a.download()?)?.iter().map(|part| context.upload(part)).collect(),
     }
 }
 

@@ -3,7 +3,9 @@
 //! It checks what a GPU would let pass: that parameters have the sizes that the kernel declares, that all
 //! threads reach each barrier, that loads are aligned and that nothing is written just outside a buffer. New
 //! memory is full of NaNs, as is that around it. It cannot check inline PTX or memory ordering, and where a GPU
-//! would call one of NVIDIA's libraries, our own kernel runs.
+//! would call one of NVIDIA's libraries, our own kernel or a stand-in runs.
+
+mod lapack;
 
 use std::collections::{HashMap, HashSet};
 use std::ffi::c_void;
@@ -20,6 +22,7 @@ use crate::cache::Cache;
 use crate::catalog::{HEADERS, Kernel, Source};
 use crate::context::{Address, Machine};
 use crate::gpu::Gpu;
+use crate::lapack::Lapack;
 use crate::launch::Params;
 
 /// The order in which threads and blocks take their turns. A race shows in only one of the two.
@@ -105,6 +108,18 @@ impl Emulator {
         Ok(loaded.files[&source.text.as_ptr()][&kernel])
     }
 
+    /// Fails if `culprit`, which has just run, wrote beside any buffer.
+    fn check_guards(&self, culprit: impl std::fmt::Display) -> Result<()> {
+        let is_guarded = |block: &tapegrad_cpu::Buffer| {
+            let bytes = block.as_slice::<u8>();
+            bytes.starts_with(&[POISON; GUARD]) && bytes.ends_with(&[POISON; GUARD])
+        };
+        if self.blocks.lock().values().all(is_guarded) {
+            return Ok(());
+        }
+        Err(Error::Device(format!("{culprit} wrote outside a buffer")))
+    }
+
     /// The memory at an address that `allocate` gave, or within it.
     fn bytes<'a>(address: Address, len: usize) -> &'a mut [u8] {
         // SAFETY: as on a GPU, the caller owns that many bytes there.
@@ -152,13 +167,8 @@ impl Machine for Emulator {
         let (blocks, reversed) = (blocks.min(MOST_BLOCKS) as u32, self.order == Order::Reversed);
         // SAFETY: the launcher checks the parameters' sizes before it reads them, and the lock is held.
         let status = unsafe { launcher(values.as_ptr(), sizes.as_ptr(), sizes.len(), blocks, reversed) };
-        let is_guarded = |block: &tapegrad_cpu::Buffer| {
-            let bytes = block.as_slice::<u8>();
-            bytes.starts_with(&[POISON; GUARD]) && bytes.ends_with(&[POISON; GUARD])
-        };
         let fault = match status {
-            0 if self.blocks.lock().values().all(is_guarded) => return Ok(()),
-            0 => "wrote outside a buffer".into(),
+            0 => return self.check_guards(kernel),
             1 => format!("does not take parameters of {sizes:?} bytes"),
             _ => "has a barrier that only some threads reach".into(),
         };
@@ -167,6 +177,10 @@ impl Machine for Emulator {
 
     fn gpu(&self) -> Option<&Gpu> {
         None
+    }
+
+    fn lapack(&self) -> Option<&dyn Lapack> {
+        Some(self)
     }
 }
 

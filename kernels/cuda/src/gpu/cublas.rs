@@ -1,4 +1,4 @@
-//! Calls into cuBLAS. The arguments come ready from `blas.rs`.
+//! Calls into cuBLAS. The arguments come ready from `blas.rs` and `lapack.rs`.
 
 use std::ptr;
 use std::sync::OnceLock;
@@ -8,7 +8,9 @@ use parking_lot::MutexGuard;
 use tapegrad_cpu::{DType, Error, Result};
 
 use super::{Gpu, Handle};
-use crate::blas::{Gemm, Matrices, Trsm};
+use crate::blas::{FEW, Gemm, Matrices, Trsm};
+use crate::context::Address;
+use crate::lapack::Call;
 use crate::library::Library;
 use crate::{Array, OnDevice};
 
@@ -16,14 +18,26 @@ pub(super) static CUBLAS: Library = Library {
     title: "cuBLAS",
     stems: &["cublas"],
     symbols: "cublasCreate_v2 cublasSetStream_v2 cublasSetMathMode cublasGemmStridedBatchedEx cublasStrsm_v2 \
-        cublasDtrsm_v2 cublasZtrsm_v2 cublasStrsmBatched cublasDtrsmBatched cublasZtrsmBatched",
+        cublasDtrsm_v2 cublasZtrsm_v2 cublasStrsmBatched cublasDtrsmBatched cublasZtrsmBatched \
+        cublasSgetrfBatched cublasDgetrfBatched cublasZgetrfBatched cublasSgeqrfBatched cublasDgeqrfBatched \
+        cublasZgeqrfBatched",
     remedy: "install CUDA 12 or 13, or the Python package nvidia-cublas",
     loaded: sys::culib,
     outcome: OnceLock::new(),
 };
 
-/// The batched solver is meant for small matrices, so up to this many are solved one by one.
-const FEW: usize = 8;
+/// Calls one of three routines of the `sys` in scope: that for f32, for f64 or for complex128.
+macro_rules! by_dtype {
+    ($dtype:expr, [$single:ident, $double:ident, $complex:ident] $arguments:tt) => {
+        match $dtype {
+            tapegrad_cpu::DType::F32 => sys::$single $arguments,
+            tapegrad_cpu::DType::F64 => sys::$double $arguments,
+            _ => sys::$complex $arguments,
+        }
+    };
+}
+
+pub(super) use by_dtype;
 
 impl Gpu {
     fn cublas(&self) -> Result<MutexGuard<'_, Handle<sys::cublasContext>>> {
@@ -87,40 +101,97 @@ impl Gpu {
             |first: u64, stride: usize| (0..trsm.count).map(move |k| first + (k * stride * x.dtype.size()) as u64);
         let (all_a, all_x) = (starts(a.array.address(), a.form.stride), starts(x.address(), trsm.m * trsm.n));
         let (one, op, side) = (Factor::new(true, x.dtype), operation(a), CUBLAS_SIDE_RIGHT);
-        macro_rules! solve {
-            ($routines:tt, $a:expr, $x:expr $(, $count:expr)?) => {
-                solve!(@ $routines, (
-                    self.cublas()?.0, side, fill, op, diagonal, m, n, one.pointer(),
-                    $a as _, lda, $x as _, m $(, $count)?
-                ))
-            };
-            (@ [$single:ident, $double:ident, $complex:ident], $arguments:tt) => {
-                check(match x.dtype {
-                    DType::F32 => sys::$single $arguments,
-                    DType::F64 => sys::$double $arguments,
-                    _ => sys::$complex $arguments,
-                })?
-            };
-        }
         if trsm.count <= FEW {
-            for (a, x) in all_a.zip(all_x) {
+            for (from, to) in all_a.zip(all_x) {
                 // SAFETY: the `Form` describes `a`, and `x` is dense.
-                unsafe { solve!([cublasStrsm_v2, cublasDtrsm_v2, cublasZtrsm_v2], a, x) };
+                check(unsafe {
+                    by_dtype!(
+                        x.dtype,
+                        [cublasStrsm_v2, cublasDtrsm_v2, cublasZtrsm_v2](
+                            self.cublas()?.0,
+                            side,
+                            fill,
+                            op,
+                            diagonal,
+                            m,
+                            n,
+                            one.pointer(),
+                            from as _,
+                            lda,
+                            to as _,
+                            m
+                        )
+                    )
+                })?;
             }
         } else {
             let [all_a, all_x] = [all_a, all_x].map(|all| x.context().table(all.map(|address| address as i64)));
             let (all_a, all_x) = (all_a?, all_x?);
             // SAFETY: as above. The tables are freed in the stream's order, so after their use.
-            unsafe {
-                solve!(
-                    [cublasStrsmBatched, cublasDtrsmBatched, cublasZtrsmBatched],
-                    all_a.address(),
-                    all_x.address(),
-                    count
+            check(unsafe {
+                by_dtype!(
+                    x.dtype,
+                    [cublasStrsmBatched, cublasDtrsmBatched, cublasZtrsmBatched](
+                        self.cublas()?.0,
+                        side,
+                        fill,
+                        op,
+                        diagonal,
+                        m,
+                        n,
+                        one.pointer(),
+                        pointer(&all_a),
+                        lda,
+                        pointer(&all_x),
+                        m,
+                        count
+                    )
                 )
-            };
+            })?;
         }
         Ok(true)
+    }
+
+    /// Queues a batched `Routine::Getrf`, which cuSOLVER lacks.
+    pub(super) fn getrf_batched(&self, call: &Call, pivots: Option<Address>, count: i32) -> Result<()> {
+        let &Call { dtype, a, m, n, info, .. } = call;
+        // SAFETY: the `Call` describes its arrays.
+        check(unsafe {
+            by_dtype!(
+                dtype,
+                [cublasSgetrfBatched, cublasDgetrfBatched, cublasZgetrfBatched](
+                    self.cublas()?.0,
+                    n,
+                    a as _,
+                    m,
+                    pivots.unwrap_or(0) as _,
+                    info as _,
+                    count
+                )
+            )
+        })
+    }
+
+    /// Queues a batched `Routine::Geqrf`, which cuSOLVER lacks.
+    pub(super) fn geqrf_batched(&self, call: &Call, tau: Address, count: i32) -> Result<()> {
+        // This `info` is on the host. It tells only of a bad argument, as the status does.
+        let (&Call { dtype, a, m, n, .. }, mut info) = (call, 0);
+        // SAFETY: the `Call` describes its arrays.
+        check(unsafe {
+            by_dtype!(
+                dtype,
+                [cublasSgeqrfBatched, cublasDgeqrfBatched, cublasZgeqrfBatched](
+                    self.cublas()?.0,
+                    m,
+                    n,
+                    a as _,
+                    m,
+                    tau as _,
+                    &mut info,
+                    count
+                )
+            )
+        })
     }
 }
 

@@ -3,6 +3,7 @@
 mod cublas;
 mod cudnn;
 mod cufft;
+mod cusolver;
 mod staging;
 
 use std::collections::HashMap;
@@ -19,6 +20,7 @@ use self::staging::Staging;
 use crate::cache::Cache;
 use crate::catalog::Kernel;
 use crate::context::{Address, Machine};
+use crate::lapack::Lapack;
 use crate::launch::{BLOCK, Params};
 use crate::library::Library;
 use crate::nvrtc;
@@ -59,6 +61,7 @@ pub(crate) struct Gpu {
     cublas: Mutex<Handle<cudarc::cublas::sys::cublasContext>>,
     cudnn: Mutex<Option<cudnn::Cudnn>>,
     cufft: Mutex<cufft::Plans>,
+    cusolver: Mutex<Option<cusolver::Cusolver>>,
 }
 
 pub(crate) fn count() -> Result<usize> {
@@ -115,6 +118,7 @@ impl Gpu {
                 cublas: Mutex::new(Handle(ptr::null_mut())),
                 cudnn: Mutex::new(None),
                 cufft: Mutex::default(),
+                cusolver: Mutex::new(None),
             })
         }
     }
@@ -196,6 +200,10 @@ impl Machine for Gpu {
 
     fn gpu(&self) -> Option<&Gpu> {
         Some(self)
+    }
+
+    fn lapack(&self) -> Option<&dyn Lapack> {
+        cusolver::CUSOLVER.open().is_ok().then_some(self)
     }
 }
 

@@ -61,5 +61,6 @@ int cuLaunchKernel(void*, unsigned blocks, unsigned, unsigned, unsigned threads,
 
 // These have only to exist.
 char cublasCreate_v2, cublasSetStream_v2, cublasSetMathMode, cublasGemmStridedBatchedEx, cublasStrsm_v2, cublasDtrsm_v2,
-    cublasZtrsm_v2, cublasStrsmBatched, cublasDtrsmBatched, cublasZtrsmBatched;
+    cublasZtrsm_v2, cublasStrsmBatched, cublasDtrsmBatched, cublasZtrsmBatched, cublasSgetrfBatched, cublasDgetrfBatched,
+    cublasZgetrfBatched, cublasSgeqrfBatched, cublasDgeqrfBatched, cublasZgeqrfBatched;
 }

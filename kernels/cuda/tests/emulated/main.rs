@@ -27,6 +27,7 @@ mod dense;
 mod faults;
 mod fused;
 mod index;
+mod linalg;
 mod spatial;
 
 /// One dtype for each type that arithmetic is done in, and those with a fast path of their own.
