@@ -1,11 +1,10 @@
 //! Fits a Gaussian process to noisy samples of a curve, by the marginal likelihood, and plots its posterior.
 
 use std::f64::consts::TAU;
-use std::path::PathBuf;
 
 use clap::Parser;
 use tapegrad::prelude::*;
-use tapegrad_examples::{Plot, progress, save_plots};
+use tapegrad_examples::{Plot, Setup, progress, save_plots};
 
 /// The standard deviation of the noise in the samples, which the fit should recover.
 const NOISE: f64 = 0.15;
@@ -22,12 +21,8 @@ struct Arguments {
     /// The learning rate.
     #[arg(long, default_value_t = 0.1)]
     lr: f64,
-    /// The seed of the samples.
-    #[arg(long, default_value_t = 0)]
-    seed: u64,
-    /// Where to write the plot.
-    #[arg(long, default_value = "gp.svg")]
-    plot: PathBuf,
+    #[command(flatten)]
+    setup: Setup,
 }
 
 /// A process with a squared-exponential kernel. Its parameters are logarithms, which keeps them positive.
@@ -87,11 +82,11 @@ fn points(x: &Tensor, y: &Tensor) -> Result<Vec<(f64, f64)>> {
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
-    manual_seed(arguments.seed);
-    let x = Tensor::rand_with(arguments.points, |o| o.dtype(DType::F64))? * 8.0 - 4.0;
+    let (out, device) = (arguments.setup.start("gp")?, &arguments.setup.device);
+    let x = Tensor::rand_with(arguments.points, |o| o.dtype(DType::F64).device(device))? * 8.0 - 4.0;
     let y = curve(&x)? + NOISE * x.randn_like()?;
 
-    let process = Process::new()?;
+    let process = Process::new()?.to(device)?;
     let mut optimizer = optim::Adam::new(process.parameters(), arguments.lr)?;
     let (bar, mut losses) = (progress("fitting", arguments.steps), Vec::new());
     for step in 0..arguments.steps {
@@ -108,7 +103,6 @@ fn main() -> Result<()> {
     let fitted = |log: &Param| log.tensor()?.exp()?.item::<f64>();
     println!("length scale {:.3}", fitted(&process.log_length)?);
     println!("noise {:.3} (true: {NOISE})", fitted(&process.log_noise)?);
-    println!("error {:.3} (root mean square, where there are samples)", error.item::<f64>()?);
 
     let centre = points(&grid, &mean)?;
     let band = centre.iter().zip(deviation.to_vec::<f64>()?).map(|(&(x, y), d)| (x, y - 2.0 * d, y + 2.0 * d));
@@ -117,7 +111,9 @@ fn main() -> Result<()> {
         .line("mean", centre)
         .line("true curve", points(&grid, &curve(&grid)?)?)
         .dots("samples", points(&x, &y)?);
-    save_plots(&arguments.plot, &[posterior, Plot::new("Negative log likelihood", "step").line("per sample", losses)])?;
-    println!("wrote {}", arguments.plot.display());
+    let plot = out.join("posterior.svg");
+    save_plots(&plot, &[posterior, Plot::new("Negative log likelihood", "step").line("per sample", losses)])?;
+    println!("wrote {}", plot.display());
+    println!("among the samples, root mean square error {:.3}", error.item::<f64>()?);
     Ok(())
 }
