@@ -21,7 +21,7 @@ pub(crate) fn damaged(cause: impl Display) -> Error {
 
 /// Says which part of a file an error is about.
 pub(crate) fn in_part(part: &str, error: Error) -> Error {
-    Error::new(error.kind(), "", format!("{part:?}: {}", error.message()))
+    Error::new(error.kind(), "", format!("{:?}: {}", format!("{part:.200}"), error.message()))
 }
 
 /// Returns an error in a file's contents unless a condition holds.

@@ -18,6 +18,7 @@ mod atomic;
 mod fault;
 mod gguf;
 mod input;
+mod json;
 mod load;
 mod mmap;
 mod numpy;

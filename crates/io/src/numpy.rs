@@ -15,6 +15,8 @@ use crate::save::write_elements;
 use crate::{Named, about_file, atomic};
 
 pub(crate) const MAGIC: &[u8; 6] = b"\x93NUMPY";
+/// All that version 1 can hold. Later versions have more only for records.
+const MOST_HEADER_BYTES: u64 = u16::MAX as u64;
 const DTYPES: [(DType, &str); 13] = [
     (DType::Bool, "b1"),
     (DType::U8, "u1"),
@@ -78,6 +80,7 @@ pub(crate) fn read_npy(input: &mut Input<impl Read>) -> Result<Tensor> {
         [2 | 3, _] => input.value::<u32>()?.into(),
         [major, minor] => bail!(Format, "", "it has the unknown version {major}.{minor}"),
     };
+    require!(len <= MOST_HEADER_BYTES, "its header has {len} bytes, and the limit is {MOST_HEADER_BYTES}");
     let header = String::from_utf8_lossy(&input.bytes(len)?).replace('"', "'").replace(char::is_whitespace, "");
     let Some((code, fortran_order, shape)) = parse_header(&header) else {
         bail!(Format, "", "its header is damaged, or describes records: {header:.200}");

@@ -1,6 +1,7 @@
 //! The safetensors format: the length of a JSON header, the header, and the tensors' bytes without gaps.
 //!
-//! The `safetensors` crate checks headers. It would write them in a random order, so they are written here.
+//! The `safetensors` crate describes one tensor. It would read a whole header without a limit on memory, and write
+//! one in a random order, so both are done here.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -8,12 +9,13 @@ use std::io::Write;
 use std::path::Path;
 
 use ::safetensors::Dtype;
-use ::safetensors::tensor::Metadata;
+use ::safetensors::tensor::TensorInfo;
 use serde_json::{Map, json};
 use tapegrad_tensor::{DType, Result, Tree, bail, ensure};
 
 use crate::fault::{damaged, in_part, require};
-use crate::input::{Input, MOST_DEPTH, MOST_HEADER_BYTES};
+use crate::input::{Input, MOST_DEPTH, MOST_HEADER_BYTES, byte_count};
+use crate::json::{MOST_MEMBERS, Members};
 use crate::save::write_elements;
 use crate::{MmapStorage, Named, atomic};
 
@@ -45,26 +47,41 @@ pub(crate) struct Header {
 
 impl Header {
     pub(crate) fn read(input: &mut Input) -> Result<Self> {
-        let len = input.value()?;
-        let header: Metadata = serde_json::from_slice(&input.bytes(len)?)
-            .map_err(|error| damaged(format!("its header is damaged: {error}")))?;
-        input.expect(header.data_len() as u64)?;
-        require!(input.left() == header.data_len() as u64, "more bytes follow the end of its data");
+        let (len, broken) = (input.value()?, |error| damaged(format!("its header is damaged: {error}")));
+        let json = input.bytes(len)?;
+        let mut members = Members::of(&json).map_err(broken)?;
+        let mut metadata: BTreeMap<_, _> =
+            members.take_object(METADATA).map_err(broken)?.into_iter().flat_map(Members::texts).collect();
 
-        let mut metadata: BTreeMap<_, _> = header.metadata().clone().into_iter().flatten().collect();
-        let mut infos: Vec<_> = header.tensors().into_iter().collect();
-        infos.sort_by(|a, b| (a.1.data_offsets, &a.0).cmp(&(b.1.data_offsets, &b.0)));
-        let describe = |(name, info): (String, &::safetensors::tensor::TensorInfo)| {
-            let is_pairs = metadata.remove(&format!("{PAIRS}{name}")).is_some();
-            match (DTYPES.iter().find(|pair| pair.1 == info.dtype), info.shape.as_slice()) {
-                (Some((DType::F64, _)), [shape @ .., 2]) if is_pairs => Ok((name, DType::Complex128, shape.to_vec())),
-                (Some(&(dtype, _)), shape) => Ok((name, dtype, shape.to_vec())),
-                (None, _) => bail!(Format, "", "{name:?} has the dtype {}, which tapegrad lacks", info.dtype),
+        let mut places = Vec::with_capacity(members.0.len());
+        for (name, entry) in members.0 {
+            let describe = || describe(serde_json::from_str(entry.get()).map_err(broken)?);
+            let (place, mut dtype, mut shape) = describe().map_err(|error| in_part(&name, error))?;
+            if metadata.remove(&format!("{PAIRS}{name}")).is_some() && dtype == DType::F64 {
+                dtype = shape.pop_if(|last| *last == 2).map_or(dtype, |_| DType::Complex128);
             }
-        };
-        let tensors = infos.into_iter().map(describe).collect::<Result<_>>()?;
-        Ok(Self { metadata, tensors })
+            places.push((place, (name, dtype, shape)));
+        }
+        places.sort_unstable_by_key(|&(place, _)| place);
+        let mut end = 0;
+        for ((start, next), (name, ..)) in &places {
+            require!(*start == end, "its header is damaged: {name:?} starts at byte {start}, and not at {end}");
+            end = *next;
+        }
+        input.expect(end as u64)?;
+        require!(input.left() == end as u64, "more bytes follow the end of its data");
+        Ok(Self { metadata, tensors: places.into_iter().map(|(_, tensor)| tensor).collect() })
     }
+}
+
+/// Where a tensor's bytes start and end, its dtype and its shape.
+fn describe(info: TensorInfo) -> Result<((usize, usize), DType, Vec<usize>)> {
+    let Some(&(dtype, _)) = DTYPES.iter().find(|pair| pair.1 == info.dtype) else {
+        bail!(Format, "", "it has the dtype {}, which tapegrad lacks", info.dtype);
+    };
+    let (len, (start, end)) = (byte_count(dtype, &info.shape)?, info.data_offsets);
+    require!(end.checked_sub(start) == Some(len), "it takes {len} bytes, but is given those from {start} to {end}");
+    Ok((info.data_offsets, dtype, info.shape))
 }
 
 /// Takes the tensors from `mapped`, the same file, if it is given.
@@ -104,14 +121,15 @@ pub(crate) fn write(path: &Path, tree: &Tree, metadata: &BTreeMap<String, String
     if !metadata.is_empty() {
         header.insert(METADATA.into(), json!(metadata));
     }
+    let members = header.len().max(metadata.len());
     let mut header = serde_json::Value::from(header).to_string().into_bytes();
     header.resize(header.len().next_multiple_of(16) + 8, b' ');
     let len = header.len() as u64;
     ensure!(
-        len <= MOST_HEADER_BYTES,
+        len <= MOST_HEADER_BYTES && members <= MOST_MEMBERS,
         Argument,
         "",
-        "the header would have {len} bytes, over the limit: save in shards"
+        "the header would have {members} entries in {len} bytes, over the limit: save in shards"
     );
     atomic::replace(path, |out| {
         out.write_all(&len.to_le_bytes())?;

@@ -5,53 +5,64 @@ use std::fs;
 use std::io::Write;
 use std::path::{Component, Path};
 
-use serde_json::{Value, json};
-use tapegrad_tensor::{Result, Tensor, Tree, bail};
+use serde_json::json;
+use serde_json::value::RawValue;
+use tapegrad_tensor::{Result, Tensor, Tree, bail, ensure};
 
-use crate::fault::{damaged, in_part, require};
-use crate::input::Input;
+use crate::fault::{damaged, in_part};
+use crate::input::{Input, MOST_HEADER_BYTES};
+use crate::json::{MOST_MEMBERS, Members};
 use crate::load::{Kind, recognise};
 use crate::{Named, atomic, safetensors};
 
 pub(crate) struct Index {
     pub(crate) metadata: BTreeMap<String, String>,
-    /// The names of each file's tensors.
-    shards: BTreeMap<String, BTreeSet<String>>,
+    /// Each tensor's file and name, in order.
+    places: Vec<(String, String)>,
 }
 
 impl Index {
     pub(crate) fn read(input: &mut Input) -> Result<Self> {
-        let index: Value = serde_json::from_slice(&input.bytes(input.len)?)
-            .map_err(|error| damaged(format!("it is a damaged index of shards: {error}")))?;
-        let Some(places) = index["weight_map"].as_object() else {
+        let (json, broken) =
+            (input.bytes(input.len)?, |error| damaged(format!("it is a damaged index of shards: {error}")));
+        let mut index = Members::of(&json).map_err(broken)?;
+        let (places, metadata) = (index.take_object("weight_map"), index.take_object("metadata"));
+        drop(index);
+        let Some(places) = places.map_err(broken)? else {
             bail!(Format, "", "it is JSON without a \"weight_map\", so not an index of shards");
         };
-        let mut shards = BTreeMap::<String, BTreeSet<String>>::new();
-        for (name, file) in places {
-            let is_inside = |file: &&str| {
-                !file.contains('\\')
-                    && Path::new(file).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
-            };
-            let Some(inside) = file.as_str().filter(is_inside) else {
-                bail!(Format, "", "the shard {file} is not a file inside the index's folder");
-            };
-            shards.entry(inside.into()).or_default().insert(name.clone());
-        }
-        let entries = index["metadata"].as_object().into_iter().flatten();
-        let metadata = entries.filter_map(|(key, value)| Some((key.clone(), value.as_str()?.into()))).collect();
-        Ok(Self { metadata, shards })
+        let locate = |(name, file): (String, &RawValue)| match serde_json::from_str(file.get()).ok().and_then(inside) {
+            Some(file) => Ok((file, name)),
+            None => bail!(Format, "", "the shard {:.200} is not a file inside the index's folder", file.get()),
+        };
+        let mut places = places.0.into_iter().map(locate).collect::<Result<Vec<_>>>()?;
+        places.sort_unstable();
+        Ok(Self { metadata: metadata.map_err(broken)?.into_iter().flat_map(Members::texts).collect(), places })
     }
 
     /// The tensors that the index at `path` lists.
     pub(crate) fn gather(self, path: &Path, read: impl Fn(&Path) -> Result<Named>) -> Result<Named> {
         let mut all = Named::new();
-        for (file, mut names) in self.shards {
-            let found = read(&path.with_file_name(&file)).map_err(|error| in_part(&file, error))?;
+        for places in self.places.chunk_by(|a, b| a.0 == b.0) {
+            let (file, mut names) = (&places[0].0, BTreeSet::from_iter(places.iter().map(|(_, name)| name)));
+            let found = read(&path.with_file_name(file)).map_err(|error| in_part(file, error))?;
             all.extend(found.into_iter().filter(|(name, _)| names.remove(name)));
-            require!(names.is_empty(), "the shard {file:?} lacks {names:?}");
+            if let Some(name) = names.first() {
+                bail!(Format, "", "the shard {file:?} lacks {} of its tensors, such as {name:?}", names.len());
+            }
         }
         Ok(all)
     }
+}
+
+/// The one spelling of a relative path that stays inside its folder, so that no shard is read twice.
+fn inside(file: String) -> Option<String> {
+    let mut parts = Path::new(&file).components().filter(|&part| part != Component::CurDir);
+    let path = parts.try_fold(String::new(), |path, part| match part {
+        Component::Normal(name) => Some(path + name.to_str()? + "/"),
+        _ => None,
+    })?;
+    path.strip_suffix('/').filter(|path| !path.contains('\\')).map(String::from)
 }
 
 /// The index is replaced last, and the new shards avoid the names of the old, so the old model is whole until the new one is.
@@ -75,23 +86,26 @@ pub(crate) fn write(path: &Path, tree: &Tree, metadata: &BTreeMap<String, String
         (1..=groups.len()).map(|shard| format!("{stem}-{shard:05}-of-{:05}{mark}.safetensors", groups.len())).collect()
     };
     let old = match recognise(path) {
-        Ok((Kind::Index, mut input)) => Index::read(&mut input).map(|index| index.shards).unwrap_or_default(),
-        _ => BTreeMap::new(),
+        Ok((Kind::Index, mut input)) => Index::read(&mut input).map(|index| index.places).unwrap_or_default(),
+        _ => Vec::new(),
     };
+    let old: BTreeSet<String> = old.into_iter().map(|(file, _)| file).collect();
     let mut files = file_names("");
-    if files.iter().any(|file| old.contains_key(file)) {
+    if files.iter().any(|file| old.contains(file)) {
         files = file_names("-b");
     }
 
-    let mut places = BTreeMap::new();
+    let places = files.iter().zip(&groups).flat_map(|(file, group)| group.paths().map(move |name| (name, file)));
+    let mut index = json!({ "metadata": metadata, "weight_map": BTreeMap::from_iter(places) });
+    index["metadata"]["total_size"] = tree.leaves().map(size).sum::<usize>().into();
+    let (index, count) = (format!("{index:#}\n"), tree.len());
+    let is_readable = index.len() as u64 <= MOST_HEADER_BYTES && count <= MOST_MEMBERS;
+    ensure!(is_readable, Argument, "", "the index would have {count} tensors in {} bytes, over the limit", index.len());
     for (file, group) in files.iter().zip(&groups) {
         safetensors::write(&path.with_file_name(file), group, metadata).map_err(|error| in_part(file, error))?;
-        places.extend(group.paths().map(|name| (name, file)));
     }
-    let mut index = json!({ "metadata": metadata, "weight_map": places });
-    index["metadata"]["total_size"] = tree.leaves().map(size).sum::<usize>().into();
-    atomic::replace(path, |out| Ok(writeln!(out, "{index:#}")?))?;
-    for file in old.keys().filter(|file| file.starts_with(&format!("{stem}-")) && !files.contains(file)) {
+    atomic::replace(path, |out| Ok(out.write_all(index.as_bytes())?))?;
+    for file in old.iter().filter(|file| file.starts_with(&format!("{stem}-")) && !files.contains(file)) {
         // The save has succeeded; a shard that stays behind only takes room.
         _ = fs::remove_file(path.with_file_name(file));
     }

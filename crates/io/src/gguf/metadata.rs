@@ -8,14 +8,48 @@ use crate::input::{Input, MOST_DEPTH};
 /// Twice the other formats' limit, because a vocabulary may be among the metadata.
 const MOST_HEADER_BYTES: u64 = 2 * crate::input::MOST_HEADER_BYTES;
 
-/// Fails unless the file and the limit both leave room for `count` items of at least `size` bytes.
-pub(super) fn expect_in_header(input: &Input, count: u64, size: u64) -> Result<()> {
-    input.expect(count.saturating_mul(size))?;
-    require!(
-        input.position + count * size <= MOST_HEADER_BYTES,
-        "its header is over the limit of {MOST_HEADER_BYTES} bytes"
-    );
-    Ok(())
+/// The most memory that a header's values may take, and what the allocator adds to each.
+const MOST_MEMORY: u64 = 64 << 20;
+const ALLOCATION_BYTES: u64 = 32;
+
+/// A header that is being read, and the memory that its values take so far.
+pub(super) struct Header<'a> {
+    pub(super) input: &'a mut Input,
+    memory: u64,
+}
+
+impl<'a> Header<'a> {
+    pub(super) fn new(input: &'a mut Input) -> Self {
+        Self { input, memory: 0 }
+    }
+
+    /// Fails unless there is room for `count` items, each of at least `stored` bytes in the file and `held` in memory.
+    pub(super) fn reserve(&mut self, count: u64, stored: u64, held: usize) -> Result<()> {
+        self.input.expect(count.saturating_mul(stored))?;
+        let end = self.input.position + count * stored;
+        require!(end <= MOST_HEADER_BYTES, "its header is over the limit of {MOST_HEADER_BYTES} bytes");
+        self.memory = self.memory.saturating_add(count.saturating_mul(held as u64)).saturating_add(ALLOCATION_BYTES);
+        require!(
+            self.memory <= MOST_MEMORY,
+            "its header holds too many values: the limit is {} MiB",
+            MOST_MEMORY >> 20
+        );
+        Ok(())
+    }
+
+    pub(super) fn read<T: Field>(&mut self) -> Result<T> {
+        T::read(self, 0)
+    }
+
+    pub(super) fn list<T: Field>(&mut self, count: u64, depth: usize) -> Result<Vec<T>> {
+        require!(depth < MOST_DEPTH, "its arrays are nested over {MOST_DEPTH} deep");
+        self.reserve(count, T::SIZE, size_of::<T>())?;
+        let mut items = Vec::with_capacity(count as usize);
+        for _ in 0..count {
+            items.push(T::read(self, depth + 1)?);
+        }
+        Ok(items)
+    }
 }
 
 /// What metadata is made of.
@@ -23,7 +57,7 @@ pub(super) trait Field: Sized {
     /// The fewest bytes that one takes.
     const SIZE: u64;
 
-    fn read(input: &mut Input, depth: usize) -> Result<Self>;
+    fn read(header: &mut Header<'_>, depth: usize) -> Result<Self>;
 
     fn write(&self, out: &mut Vec<u8>);
 }
@@ -33,8 +67,8 @@ macro_rules! numbers {
         impl Field for $type {
             const SIZE: u64 = size_of::<Self>() as u64;
 
-            fn read(input: &mut Input, _: usize) -> Result<Self> {
-                input.value()
+            fn read(header: &mut Header<'_>, _: usize) -> Result<Self> {
+                header.input.value()
             }
 
             fn write(&self, out: &mut Vec<u8>) {
@@ -49,8 +83,8 @@ numbers!(u8, i8, u16, i16, u32, i32, u64, i64, f32, f64);
 impl Field for bool {
     const SIZE: u64 = 1;
 
-    fn read(input: &mut Input, _: usize) -> Result<Self> {
-        input.value::<u8>()?.try_into().map_err(|_| damaged("a boolean is neither 0 nor 1"))
+    fn read(header: &mut Header<'_>, _: usize) -> Result<Self> {
+        header.input.value::<u8>()?.try_into().map_err(|_| damaged("a boolean is neither 0 nor 1"))
     }
 
     fn write(&self, out: &mut Vec<u8>) {
@@ -61,24 +95,20 @@ impl Field for bool {
 impl Field for String {
     const SIZE: u64 = 8;
 
-    fn read(input: &mut Input, _: usize) -> Result<Self> {
-        let len = input.value()?;
-        expect_in_header(input, len, 1)?;
-        // Some vocabularies hold pieces of characters.
-        Ok(String::from_utf8_lossy(&input.bytes(len)?).into_owned())
+    fn read(header: &mut Header<'_>, _: usize) -> Result<Self> {
+        let len = header.read()?;
+        header.reserve(len, 1, 1)?;
+        String::from_utf8(header.input.bytes(len)?).or_else(|invalid| {
+            // Some vocabularies hold pieces of characters, and a stray byte is replaced by three.
+            header.reserve(len, 0, 4)?;
+            Ok(String::from_utf8_lossy(invalid.as_bytes()).into_owned())
+        })
     }
 
     fn write(&self, out: &mut Vec<u8>) {
         (self.len() as u64).write(out);
         out.extend(self.as_bytes());
     }
-}
-
-fn read_list<T: Field>(input: &mut Input, depth: usize) -> Result<Vec<T>> {
-    require!(depth < MOST_DEPTH, "its arrays are nested over {MOST_DEPTH} deep");
-    let count = input.value()?;
-    expect_in_header(input, count, T::SIZE)?;
-    (0..count).map(|_| T::read(input, depth + 1)).collect()
 }
 
 macro_rules! values {
@@ -98,9 +128,9 @@ macro_rules! values {
         }
 
         impl GgufValue {
-            pub(super) fn read(input: &mut Input, code: u32) -> Result<Self> {
+            pub(super) fn read(header: &mut Header<'_>, code: u32) -> Result<Self> {
                 match code {
-                    $($code => Field::read(input, 0).map(Self::$variant),)*
+                    $($code => header.read().map(Self::$variant),)*
                     _ => bail!(Format, "", "it has the unknown type {code}"),
                 }
             }
@@ -118,9 +148,10 @@ macro_rules! values {
         impl Field for GgufArray {
             const SIZE: u64 = 12;
 
-            fn read(input: &mut Input, depth: usize) -> Result<Self> {
-                match input.value::<u32>()? {
-                    $($code => read_list(input, depth).map(Self::$variant),)*
+            fn read(header: &mut Header<'_>, depth: usize) -> Result<Self> {
+                let (code, count) = (header.read::<u32>()?, header.read()?);
+                match code {
+                    $($code => header.list(count, depth).map(Self::$variant),)*
                     code => bail!(Format, "", "it is a list of the unknown type {code}"),
                 }
             }

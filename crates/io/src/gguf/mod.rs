@@ -8,7 +8,7 @@ use std::path::Path;
 
 use tapegrad_tensor::{DType, QFormat, QTensor, Result, Tensor, bail, ensure};
 
-use self::metadata::{Field, expect_in_header};
+use self::metadata::{Field, Header};
 pub use self::metadata::{GgufArray, GgufValue};
 use crate::fault::{damaged, in_part, require};
 use crate::input::{Input, MOST_DIMS, byte_count};
@@ -20,6 +20,9 @@ enum Type {
     Blocks(QFormat),
     Plain(DType),
 }
+
+/// The memory that a key or a tensor is counted as, beside its name and its values.
+const ENTRY_BYTES: usize = 640;
 
 /// GGML's numbers for its types.
 const TYPES: [(u32, Type); 20] = [
@@ -85,18 +88,19 @@ impl Gguf {
         let version = input.value::<u32>()?;
         require!(matches!(version, 2 | 3), "it has version {version}; little-endian versions 2 and 3 are read");
         let (mut file, mut entries, [tensors, values]) = (Self::default(), Vec::new(), input.value::<[u64; 2]>()?);
-        expect_in_header(input, values.saturating_add(tensors), 13)?;
+        let header = &mut Header::new(input);
+        header.reserve(values.saturating_add(tensors), 13, ENTRY_BYTES)?;
         for _ in 0..values {
-            let (key, code) = (String::read(input, 0)?, input.value()?);
-            let value = GgufValue::read(input, code).map_err(|error| in_part(&key, error))?;
+            let (key, code) = (header.read::<String>()?, header.read()?);
+            let value = GgufValue::read(header, code).map_err(|error| in_part(&key, error))?;
             file.metadata.insert(key, value);
         }
         for _ in 0..tensors {
-            let (name, rank) = (String::read(input, 0)?, input.value::<u32>()?);
+            let (name, rank) = (header.read::<String>()?, header.read::<u32>()?);
             require!(rank as usize <= MOST_DIMS, "{name:?} has {rank} dimensions, and the limit is {MOST_DIMS}");
-            let size = |_| Ok(input.value::<u64>()?.try_into().unwrap_or(usize::MAX));
-            let shape = (0..rank).map(size).collect::<Result<Vec<usize>>>()?.into_iter().rev().collect();
-            let (code, offset) = (input.value::<u32>()?, input.value::<u64>()?);
+            let sizes = header.list::<u64>(rank.into(), 0)?;
+            let shape = sizes.into_iter().rev().map(|size| size.try_into().unwrap_or(usize::MAX)).collect();
+            let (code, offset) = (header.read::<u32>()?, header.read::<u64>()?);
             entries.push((offset, name, code, shape));
         }
 

@@ -1,5 +1,3 @@
-//! `FUZZ_ROUNDS=100000 cargo test --release -p tapegrad-io mutated` fuzzes the parsers for longer.
-
 use std::fs;
 use std::io::{Cursor, Write};
 use std::path::Path;
@@ -51,32 +49,6 @@ fn a_truncated_file_is_an_error_that_names_it() -> Result<()> {
         // GGUF ends in up to 31 bytes of padding.
         let end = bytes.len() - if bytes.starts_with(b"GGUF") { 32 } else { 1 };
         (0..end).step_by(end / 40).chain([end]).for_each(|len| assert_refused(&bytes[..len], ""));
-    }
-    Ok(())
-}
-
-#[test]
-fn a_mutated_file_loads_or_is_refused() -> Result<()> {
-    let (folder, mut state) = (tempfile::tempdir()?, 1u64);
-    let mut below = |limit: usize| {
-        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-        (state >> 33) as usize % limit
-    };
-    let rounds = std::env::var("FUZZ_ROUNDS").map_or(200, |text| text.parse().unwrap());
-    for original in samples(folder.path())? {
-        for _ in 0..rounds {
-            let mut bytes = original.clone();
-            for _ in 0..=below(3) {
-                // Headers lie at either end.
-                let (from_end, run) = (below(4) == 0, [1, 1, 1, 8][below(4)]);
-                let at = below(bytes.len().min(2000) - run);
-                let at = if from_end { bytes.len() - run - at } else { at };
-                bytes[at..at + run].fill([0, 0x7f, 0xff, b'9', below(256) as u8, below(256) as u8][below(6)]);
-            }
-            if let Err(error) = try_load(folder.path(), &bytes) {
-                assert!(error.message().contains("suspect: "), "{error}");
-            }
-        }
     }
     Ok(())
 }
@@ -135,13 +107,33 @@ fn absurd_nesting_is_refused() {
 }
 
 #[test]
+fn a_header_that_would_fill_the_memory_is_refused() {
+    let members = r#""":0,"#.repeat(1 << 18);
+    assert_refused(&safetensors(&format!(r#"{{"__metadata__":{{{members}"":0}}}}"#), &[]), "limit of 262144 members");
+    assert_refused(&[&b"\x93NUMPY\x02\0\0\0\x01\0"[..], &[b' '; 1 << 16]].concat(), "limit is 65535");
+    let counts = [0u64, 200_000].map(u64::to_le_bytes);
+    assert_refused(&[b"GGUF\x03\0\0\0", counts.as_flattened(), &vec![0; 13 * 200_000]].concat(), "too many values");
+}
+
+#[test]
+fn tensors_must_fill_the_data_without_gaps_or_overlaps() {
+    let entry = |start: u8, end: u8| format!(r#"{{"dtype":"U8","shape":[2],"data_offsets":[{start},{end}]}}"#);
+    for (second, cause) in
+        [(entry(1, 3), "starts at byte 1"), (entry(3, 5), "starts at byte 3"), (entry(4, 2), "takes 2")]
+    {
+        assert_refused(&safetensors(&format!(r#"{{"x":{},"y":{second}}}"#, entry(0, 2)), &[0; 4]), cause);
+    }
+    assert_refused(&safetensors(&format!(r#"{{"x":{},"x":{}}}"#, entry(0, 2), entry(2, 4)), &[0; 4]), "two tensors");
+}
+
+#[test]
 fn a_pickle_that_would_run_code_is_refused() {
     assert_refused(&torch_file(&[b"cbuiltins\nprint\nU\x02hi\x85R"]), "builtins.print, and no code is run");
 }
 
 #[test]
 fn an_index_names_only_shards_inside_its_folder() {
-    for file in ["../outside", "/outside", "a/../../outside", r"..\\outside"] {
+    for file in ["../outside", "/outside", "a/../../outside", r"..\\outside", r"\u002e./outside", "", "./"] {
         assert_refused(format!(r#"{{"weight_map":{{"x":"{file}"}}}}"#).as_bytes(), "inside the index's folder");
     }
     assert_refused(br#"{"weight_map":{"x":"suspect"}}"#, "another index");

@@ -4,14 +4,18 @@ use std::fs;
 use std::io::Cursor;
 use std::path::{Path, PathBuf};
 
-use image::{DynamicImage, ExtendedColorType, ImageDecoder, ImageFormat, ImageReader, ImageResult};
+use image::{DynamicImage, ExtendedColorType, ImageDecoder, ImageFormat, ImageReader, ImageResult, Limits};
 use tapegrad_io::{about_file, write_atomically};
 use tapegrad_tensor::{DType, Device, Error, ErrorKind, Generator, Result, Tensor, bail, ensure};
 
 use super::Dataset;
 use super::dataset::item;
+use super::source::HARMLESS_BYTES;
 
 const MOST_PIXELS: u64 = 1 << 26;
+/// A picture may unpack to this many times the size of its file. A blank photograph stays just below, and a blank
+/// PNG reaches 1000.
+const MOST_EXPANSION: u64 = 200;
 /// Ends a walk through links that lead in a circle.
 const MOST_DEPTH: usize = 16;
 
@@ -25,10 +29,24 @@ pub fn load_image(path: impl AsRef<Path>) -> Result<Tensor> {
 }
 
 fn decode(bytes: &[u8]) -> Result<Tensor> {
-    let mut decoder = understood(ImageReader::new(Cursor::new(bytes)).with_guessed_format()?.into_decoder())?;
+    let mut reader = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?;
+    ensure!(reader.format() != Some(ImageFormat::Jpeg) || has_end_mark(bytes), Format, "", "it is cut short");
+    let (size, mut limits) = (bytes.len() as u64, Limits::no_limits());
+    let room = HARMLESS_BYTES.max(MOST_EXPANSION * size);
+    // This bounds what comes before the pixels, such as a compressed colour profile.
+    limits.max_alloc = Some(room);
+    reader.limits(limits);
+    let mut decoder = understood(reader.into_decoder())?;
     let (width, height) = decoder.dimensions();
     let fits = (1..=MOST_PIXELS).contains(&(u64::from(width) * u64::from(height)));
     ensure!(fits, Format, "", "it has {width} by {height} pixels, and the limit is {MOST_PIXELS} in all");
+    let unpacked = decoder.total_bytes();
+    ensure!(
+        unpacked <= room,
+        Format,
+        "",
+        "its {size} bytes would unpack to {unpacked}, over {MOST_EXPANSION} times as many"
+    );
     let orientation = understood(decoder.orientation())?;
     let mut image = understood(DynamicImage::from_decoder(decoder))?;
     image.apply_orientation(orientation);
@@ -47,6 +65,16 @@ fn decode(bytes: &[u8]) -> Result<Tensor> {
         colours = colours.mul(&alpha)?.add(alpha.neg()?.add(1)?)?;
     }
     colours.expand((3, shape.0, shape.1))
+}
+
+/// Whether a JPEG file goes on to its end. The decoder would fill the rest with grey.
+fn has_end_mark(mut rest: &[u8]) -> bool {
+    // The segments before the first scan are passed over whole, since one may hold a thumbnail with its own end.
+    rest = &rest[2..];
+    while let [0xff, 0xc0..=0xcf | 0xdb..=0xfe, high, low, ..] = *rest {
+        rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
+    }
+    rest.windows(2).any(|pair| pair == [0xff, 0xd9])
 }
 
 fn understood<T>(result: ImageResult<T>) -> Result<T> {
@@ -156,11 +184,17 @@ fn walk(folder: &Path, depth: usize, found: &mut dyn FnMut(PathBuf)) -> Result<(
     for path in entries(folder)? {
         if path.is_dir() {
             walk(&path, depth + 1, found)?;
-        } else if path.is_file() && ImageFormat::from_path(&path).is_ok() {
+        } else if path.is_file() && is_named_as_picture(&path) {
             found(path);
         }
     }
     Ok(())
+}
+
+/// Icons and animations are strays. WebP and TIFF hold samples, so to be unable to read one must be an error.
+fn is_named_as_picture(path: &Path) -> bool {
+    use ImageFormat::*;
+    matches!(ImageFormat::from_path(path), Ok(Png | Jpeg | Bmp | Pnm | WebP | Tiff))
 }
 
 fn entries(folder: &Path) -> Result<Vec<PathBuf>> {

@@ -8,7 +8,7 @@ use flate2::bufread::MultiGzDecoder;
 use tapegrad_tensor::{Error, ErrorKind, Result, ensure};
 
 /// Any file may unpack to this many bytes, and a larger one to `MOST_EXPANSION` times its size.
-const HARMLESS_BYTES: u64 = 64 << 20;
+pub(super) const HARMLESS_BYTES: u64 = 64 << 20;
 const MOST_EXPANSION: u64 = 20;
 
 pub(super) fn read_unpacked(path: &Path) -> Result<Vec<u8>> {

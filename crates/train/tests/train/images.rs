@@ -10,7 +10,7 @@ fn a_folder_copes_with_stray_files_and_any_kind_of_picture() -> Result<()> {
     for folder in ["cat/nested", "dog", "empty", ".hidden"] {
         fs::create_dir_all(path(folder))?;
     }
-    for stray in ["notes.txt", "cat/Thumbs.db", "cat/._grey.png", ".hidden/a.png"] {
+    for stray in ["notes.txt", "cat/Thumbs.db", "cat/._grey.png", "cat/folder.ico", ".hidden/a.png"] {
         fs::write(path(stray), "stray")?;
     }
     save_image(path("cat/nested/grey.PNG"), &Tensor::new([[-1.0f32, 2.0]])?)?;
@@ -27,6 +27,23 @@ fn a_folder_copes_with_stray_files_and_any_kind_of_picture() -> Result<()> {
     }
     assert!(folder.get(3, &Generator::new(0)).unwrap_err().message().contains("torn.png: it is damaged"));
     assert!(ImageFolder::new(path("empty")).is_err());
+    Ok(())
+}
+
+#[test]
+fn a_cut_photograph_and_a_bomb_are_refused() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("photo.jpg");
+    save_image(&path, &Tensor::arange(3 * 32 * 32)?.sin()?.reshape([3, 32, 32])?)?;
+    let mut bytes = fs::read(&path)?;
+    // This segment holds the end of a thumbnail.
+    bytes.splice(2..2, *b"\xff\xe2\0\x04\xff\xd9");
+    let load = |bytes: &[u8]| fs::write(&path, bytes).map_err(Into::into).and_then(|()| load_image(&path));
+    assert_eq!(load(&[&bytes[..], b"trailer"].concat())?.shape(), [3, 32, 32]);
+    assert!(load(&bytes[..bytes.len() - 100]).unwrap_err().message().contains("photo.jpg: it is cut short"));
+    let frame = bytes.windows(2).position(|pair| pair == [0xff, 0xc0]).unwrap();
+    bytes[frame + 5..][..4].copy_from_slice(&[0x1f, 0, 0x1f, 0]);
+    assert!(load(&bytes).unwrap_err().message().contains("over 200 times"));
     Ok(())
 }
 

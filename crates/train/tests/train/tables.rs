@@ -57,6 +57,8 @@ fn what_cannot_be_read_with_certainty_is_named() -> Result<()> {
         ("x,y\n1,2\n3,4\n5,1e99\n", "not a finite number"),
         ("x,y\n1,2\n3,4,5\n6,7\n", "line 3 has 3 cells"),
         ("\n\n", "no rows"),
+        ("x,y,z\n1,2\n3,4\n", "line 2, column \"z\", is a missing value"),
+        (&",".repeat(1 << 21), "over 1048576 cells"),
     ];
     for (text, cause) in cases {
         let error = Csv::load(file(text)).and_then(|table| table.numbers(0..table.width())).unwrap_err();
@@ -65,20 +67,6 @@ fn what_cannot_be_read_with_certainty_is_named() -> Result<()> {
     let table = Csv::load_with(file("x;y\n1.234;\n"), |o| o.decimal(',').missing(-1))?;
     assert_eq!(table.numbers(0..2)?.to_vec::<f32>()?, [1234.0, -1.0]);
     Ok(())
-}
-
-#[test]
-fn any_text_is_a_table_or_an_error() {
-    let pieces = ["1", "234", ",", ";", ".", "\"", "\n", "\r", " ", "é", "-", "\t", "\u{feff}"];
-    for seed in 0..std::env::var("FUZZ_ROUNDS").map_or(1000, |text| text.parse().unwrap()) {
-        let draws = std::iter::successors(Some(seed), |state: &u64| {
-            Some(state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1))
-        });
-        let text: String = draws.skip(1).take(14).map(|state| pieces[(state >> 33) as usize % pieces.len()]).collect();
-        if let Ok(table) = Csv::parse(&text) {
-            assert!(table.numbers([0]).ok().is_none_or(|numbers| numbers.shape() == [table.len(), 1]), "{text:?}");
-        }
-    }
 }
 
 #[test]

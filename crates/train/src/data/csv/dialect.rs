@@ -8,6 +8,8 @@ use tapegrad_tensor::{Result, bail, ensure};
 use super::CsvOptions;
 use super::number::{is_missing, is_number};
 
+/// The comma comes last, because it may be a decimal mark beside any of the others.
+pub(super) const DELIMITERS: [u8; 4] = *b"\t;|,";
 const SAMPLE_ROWS: usize = 200;
 
 /// One line that is not empty, or more if a quoted cell spans them.
@@ -60,12 +62,11 @@ pub(super) struct Dialect {
 impl Dialect {
     pub(super) fn detect(text: &str, options: &CsvOptions) -> Result<Self> {
         let sample = |delimiter| rows(text, delimiter).skip(options.skip_rows).take(SAMPLE_ROWS).collect::<Vec<_>>();
-        // The comma comes last, because it may be a decimal mark beside any of the others.
         let splits_most = |&delimiter: &u8| usual(sample(delimiter).iter().map(|row| row.record.len())) > 1;
         let delimiter = match options.delimiter {
             Some(delimiter) if delimiter.is_ascii() => delimiter as u8,
             Some(delimiter) => bail!(Argument, "", "the delimiter {delimiter:?} is not ASCII"),
-            None => b"\t;|,".iter().copied().find(splits_most).unwrap_or(b';'),
+            None => DELIMITERS.into_iter().find(splits_most).unwrap_or(b';'),
         };
         let rows = sample(delimiter);
         let width = usual(rows.iter().map(Row::width));

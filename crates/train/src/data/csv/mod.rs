@@ -3,15 +3,19 @@
 mod dialect;
 mod number;
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use tapegrad_io::about_file;
 use tapegrad_tensor::seam::kernels::Array;
 use tapegrad_tensor::{DType, Result, Tensor, bail, ensure, options};
 
-use self::dialect::{Dialect, Row, rows};
+use self::dialect::{DELIMITERS, Dialect, Row, rows};
 use self::number::{MARKS, is_missing, parse};
 use super::source::read_unpacked;
+
+/// Each cell of a line takes memory while the line is split, even an empty one.
+const MOST_CELLS: usize = 1 << 20;
 
 options! {
     /// The options of [`Csv::load_with`]. What is not set is told from the file.
@@ -61,20 +65,27 @@ impl Csv {
     #[track_caller]
     pub fn load_with(path: impl AsRef<Path>, options: impl FnOnce(CsvOptions) -> CsvOptions) -> Result<Self> {
         let (path, options) = (path.as_ref(), options(CsvOptions::default()));
-        about_file("Csv::load", path, || Self::new(path, &read_unpacked(path)?, options))
+        about_file("Csv::load", path, || Self::new(path, decode(read_unpacked(path)?), options))
     }
 
     /// Reads a table that is in memory.
     #[track_caller]
     pub fn parse(text: &str) -> Result<Self> {
         let path = Path::new("the text");
-        about_file("Csv::parse", path, || Self::new(path, text.as_bytes(), CsvOptions::default()))
+        about_file("Csv::parse", path, || Self::new(path, decode(text.into()), CsvOptions::default()))
     }
 
-    fn new(path: &Path, bytes: &[u8], options: CsvOptions) -> Result<Self> {
+    fn new(path: &Path, text: String, options: CsvOptions) -> Result<Self> {
         ensure!(options.decimal.is_none_or(|mark| MARKS.contains(&mark)), Argument, "", "`decimal` must be '.' or ','");
-        let text = encoding_rs::UTF_8.decode(bytes).0.into_owned();
+
         ensure!(!text.contains('\0'), Format, "", "it is not text; save it as CSV in UTF-8");
+        let is_crowded = |line: &str| line.bytes().filter(|byte| DELIMITERS.contains(byte)).nth(MOST_CELLS).is_some();
+        ensure!(
+            !text.split(['\n', '\r']).any(|line| line.len() > MOST_CELLS && is_crowded(line)),
+            Format,
+            "",
+            "a line has over {MOST_CELLS} cells"
+        );
         let dialect = Dialect::detect(&text, &options)?;
         let table = Self { path: path.into(), text, dialect, len: 0, options };
         let width = table.width();
@@ -162,6 +173,11 @@ impl Csv {
     fn detect_decimal(&self, columns: &[usize]) -> Result<char> {
         let mut doubt = None;
         for row in self.rows() {
+            // Reading would fail at this row, so the later ones, however many, need not be searched.
+            let width = row.width();
+            if let Some(&absent) = columns.iter().find(|&&column| column >= width && self.options.missing.is_none()) {
+                bail!(Format, "", "{} is a missing value", self.describe(&row, absent));
+            }
             for &column in columns.iter().filter(|&&column| row.cell(column).contains(MARKS)) {
                 match MARKS.map(|mark| parse(row.cell(column), mark)) {
                     [Some(_), None] => return Ok('.'),
@@ -196,5 +212,13 @@ impl Csv {
         let name = self.header().and_then(|names| names.get(column));
         let name = name.map_or_else(|| (column + 1).to_string(), |name| format!("{name:?}"));
         format!("{:?} in line {}, column {name},", format!("{:.40}", row.cell(column)), row.line)
+    }
+}
+
+/// The text of some bytes, which are not copied if they are plain UTF-8.
+fn decode(bytes: Vec<u8>) -> String {
+    match encoding_rs::UTF_8.decode(&bytes).0 {
+        Cow::Borrowed(text) if text.len() == bytes.len() => String::from_utf8(bytes).expect("it has been decoded"),
+        text => text.into_owned(),
     }
 }
