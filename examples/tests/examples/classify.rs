@@ -52,6 +52,7 @@ fn it_learns_from_pictures_and_predicts() -> Result<()> {
         fs::create_dir_all(&class)?;
         save_image(class.join(format!("{index}.png")), &Tensor::from_slice(pixels, [8, 8])?.mul(15)?)?;
     }
+    fs::write(folder.path().join("pictures/class_to_idx.json"), "{}")?;
     assert_learns(folder.path(), "--data pictures --epochs 12 --out run");
     assert!(fs::read_to_string(folder.path().join("run/training.svg"))?.contains("Accuracy"));
     let predictions = output(&mut classify(folder.path(), "--out run --predict pictures/<0>/0.png pictures/<1>/1.png"));
@@ -74,6 +75,19 @@ fn it_learns_from_idx_files_and_names_a_damaged_one() -> Result<()> {
     assert!(complaint("--data .").contains("train-labels-idx1-ubyte: it is cut short"));
     fs::write(folder.path().join("train-labels-idx1-ubyte"), labels)?;
     assert_learns(folder.path(), "--data . --epochs 12");
+    Ok(())
+}
+
+#[test]
+fn labels_that_differ_in_case_need_a_decision() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    fs::write(folder.path().join("pets.csv"), format!("x,label\n{}", "1,cat\n2,Cat\n3,7\n4,7.0\n".repeat(2)))?;
+    let complaint = String::from_utf8(classify(folder.path(), "--data pets.csv").output()?.stderr).unwrap();
+    assert!(complaint.contains("sample 2 is labelled \"Cat\", and an earlier one \"cat\""), "{complaint}");
+    for (choice, classes) in [("ignore", "in 2 classes"), ("keep", "in 3 classes")] {
+        let arguments = format!("--data pets.csv --epochs 1 --label-case {choice}");
+        assert!(output(&mut classify(folder.path(), &arguments)).contains(classes));
+    }
     Ok(())
 }
 

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 use serde::{Deserialize, Serialize};
 use tapegrad::data::{Csv, ImageFolder, load_idx, load_image, transforms};
 use tapegrad::prelude::*;
@@ -26,6 +26,17 @@ pub(crate) struct Table {
     /// The decimal mark of a CSV file that leaves it in doubt
     #[arg(long, value_name = "MARK")]
     decimal: Option<char>,
+    /// What to do with CSV labels that differ only in letter case
+    #[arg(long, value_name = "CHOICE")]
+    label_case: Option<Case>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Case {
+    /// They are one class
+    Ignore,
+    /// They are different classes
+    Keep,
 }
 
 /// What a trained model must be told again to be used.
@@ -50,13 +61,16 @@ pub(crate) struct Data {
 /// Samples as `[count, channels, height, width]`, and the name of each one's class.
 type Labelled = (Tensor, Vec<String>);
 
+/// How each class was first written, by what all its spellings have in common.
+type Spellings = HashMap<String, String>;
+
 impl Data {
     pub(crate) fn load(path: Option<&Path>, table: &Table) -> Result<Self> {
         let Some(path) = path else {
             return Self::new(Path::new("digits"), table.labelled(&Csv::parse(DIGITS)?)?, None);
         };
         if !path.is_dir() {
-            return Self::new(path, table.labelled(&table.load(path)?)?, None);
+            return Self::new(path, table.read(path, &mut Spellings::new())?, None);
         }
         let files = fs::read_dir(path).map_err(|error| unusable(path, error))?.map(|entry| Ok(entry?.path()));
         let mut files = files.collect::<Result<Vec<_>>>()?;
@@ -64,7 +78,7 @@ impl Data {
         let find = |parts: &[&str]| files.iter().find(|file| file.is_file() && is_named(file, parts));
         let (train, test) =
             (path.join("train"), ["test", "val"].map(|name| path.join(name)).into_iter().find(|test| test.is_dir()));
-        if find(&["idx"]).or(find(&["ubyte"])).is_some() {
+        if files.iter().any(|file| file.is_file() && is_idx(file)) {
             let pair = |split: &str| {
                 let lacks =
                     |kind: &str| unusable(path, format!("it lacks an IDX file such as {split}-{kind}-ubyte.gz"));
@@ -76,7 +90,8 @@ impl Data {
                 .find(|split| find(&[split, "images"]).or(find(&[split, "labels"])).is_some());
             Self::new(path, pair("train")?, test.map(pair).transpose()?)
         } else if let Some(train) = find(&["train", ".csv"]).filter(|_| !files.iter().any(|file| file.is_dir())) {
-            let read = |file: &PathBuf| table.labelled(&table.load(file)?);
+            let mut spellings = Spellings::new();
+            let mut read = |file: &PathBuf| table.read(file, &mut spellings);
             Self::new(path, read(train)?, find(&["test", ".csv"]).map(read).transpose()?)
         } else if train.is_dir() && ImageFolder::new(&train).is_ok() {
             let train = read_pictures(&train, None)?;
@@ -93,7 +108,7 @@ impl Data {
             None => hold_out(&all)?,
         };
         let mut classes = train.1.clone();
-        classes.sort_by(|a, b| (a.parse::<i64>().ok(), a).cmp(&(b.parse().ok(), b)));
+        classes.sort_by(|a, b| (whole_number(a), a).cmp(&(whole_number(b), b)));
         classes.dedup();
         let [_, channels, height, width] = train.0.dims()?;
         if classes.len() < 2 || test.1.is_empty() || train.0.is_empty() {
@@ -129,7 +144,7 @@ impl Task {
     /// The samples in a picture, an IDX file or a CSV file, whose labels are passed over if it has any.
     pub(crate) fn read_inputs(&self, path: &Path, table: &Table) -> Result<Tensor> {
         let [channels, height, width] = self.shape;
-        let samples = if is_named(path, &["idx"]) || is_named(path, &["ubyte"]) {
+        let samples = if is_idx(path) {
             load_idx(path)?
         } else if [".csv", ".tsv", ".txt"].iter().any(|extension| is_named(path, &[extension])) {
             let csv = table.load(path)?;
@@ -149,6 +164,29 @@ impl Task {
 impl Table {
     fn load(&self, path: &Path) -> Result<Csv> {
         Csv::load_with(path, |o| o.decimal(self.decimal))
+    }
+
+    /// The samples of a file, with one spelling for each class: `1.0` is `1`, and `Cat` may or may not be `cat`.
+    fn read(&self, path: &Path, spellings: &mut Spellings) -> Result<Labelled> {
+        let (samples, mut labels) = self.labelled(&self.load(path)?)?;
+        for (label, row) in labels.iter_mut().zip(1..) {
+            let key = match (whole_number(label), self.label_case) {
+                _ if label.is_empty() => return Err(unusable(path, format!("sample {row} has no label"))),
+                (Some(number), _) => number.to_string(),
+                (None, Some(Case::Keep)) => label.clone(),
+                (None, _) => label.to_lowercase(),
+            };
+            let first = spellings.entry(key).or_insert_with(|| label.clone());
+            if first != label && whole_number(label).is_none() && self.label_case.is_none() {
+                let remedy = "add `--label-case ignore` if they are one class, or `--label-case keep` if not";
+                return Err(unusable(
+                    path,
+                    format!("sample {row} is labelled {label:?}, and an earlier one {first:?}; {remedy}"),
+                ));
+            }
+            label.clone_from(first);
+        }
+        Ok((samples, labels))
     }
 
     fn label_column(&self, csv: &Csv) -> Result<usize> {
@@ -216,6 +254,17 @@ fn hold_out((samples, labels): &Labelled) -> Result<(Labelled, Labelled)> {
         Ok((samples.index_select(0, Tensor::new(indices)?)?, names))
     };
     Ok((take(train)?, take(test)?))
+}
+
+/// The value of a label such as `7`, or `7.0` as a spreadsheet may write it.
+fn whole_number(label: &str) -> Option<i64> {
+    let (whole, fraction) = label.split_once(['.', ',']).unwrap_or((label, ""));
+    whole.parse().ok().filter(|_| fraction.len() < 3 && fraction.bytes().all(|digit| digit == b'0'))
+}
+
+/// A stray `class_to_idx.json` is not.
+fn is_idx(path: &Path) -> bool {
+    ["ubyte", "-idx1", "-idx3", ".idx"].iter().any(|mark| is_named(path, &[mark]))
 }
 
 /// Whether a visible file's name has all of `parts`, in any letter case.
