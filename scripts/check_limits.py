@@ -147,7 +147,7 @@ HOSTILE: dict[str, Callable[[], bytes]] = {
 
 # Each takes a scale of 1 or 10.
 SOUND: dict[str, Callable[[int], bytes]] = {
-    "large.safetensors": lambda n: safetensors(members(n, bytes_tensor(20 * MIB, str(20 * MIB))), bytes(20 * MIB * n)),
+    "large.safetensors": lambda n: safetensors(members(n, bytes_tensor(80 * MIB, str(80 * MIB))), bytes(80 * MIB * n)),
     "many.safetensors": lambda n: safetensors(members(20_000 * n, bytes_tensor(1, "1")), bytes(20_000 * n)),
     "many.pt": lambda n: torch(
         b"(" + b"".join(torch_tensor(key, 4096) for key in range(3000 * n)) + b"l", [bytes(4096)] * 3000 * n

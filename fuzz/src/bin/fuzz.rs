@@ -17,4 +17,4 @@ fn write_seeds() -> tapegrad::Result<()> {
     seeds.iter().enumerate().try_for_each(|(index, seed)| Ok(fs::write(CORPUS.join(format!("seed-{index}")), seed)?))
 }
 
-libfuzzer_sys::fuzz_target!(init: write_seeds().unwrap(), |bytes: &[u8]| _ = TARGET.check(&FOLDER, bytes));
+libfuzzer_sys::fuzz_target!(init: write_seeds().unwrap(), |bytes: &[u8]| drop(TARGET.check(&FOLDER, bytes)));

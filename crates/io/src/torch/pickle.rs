@@ -9,10 +9,11 @@ use tapegrad_tensor::{Error, Result, bail};
 
 use crate::fault::{damaged, require};
 
-/// The most memory that a pickle's values may take, and what each step and each object is counted as.
+/// The most memory that a pickle's values may take, and what each step, object and note is counted as.
 const MOST_BYTES: usize = 64 << 20;
 const STEP_BYTES: usize = 24;
 const OBJECT_BYTES: usize = 96;
+const MEMO_BYTES: usize = 64;
 const MOST_NAME_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -82,7 +83,7 @@ impl<'a> Machine<'a> {
     /// Runs one opcode, and returns whether more follow.
     fn step(&mut self) -> Result<bool> {
         self.steps += 1;
-        let used = self.steps * STEP_BYTES + (self.objects.len() + self.memo.len() / 2) * OBJECT_BYTES;
+        let used = self.steps * STEP_BYTES + self.objects.len() * OBJECT_BYTES + self.memo.len() * MEMO_BYTES;
         require!(used <= MOST_BYTES, "its pickle holds too many values: the limit is {} MiB", MOST_BYTES >> 20);
         match self.take(1)?[0] {
             b'.' => return Ok(false),

@@ -1,6 +1,7 @@
 //! Telling from a table's first rows how it is laid out.
 
 use std::collections::BTreeMap;
+use std::iter;
 
 use csv::{ReaderBuilder, StringRecord};
 use tapegrad_tensor::{Result, bail, ensure};
@@ -37,18 +38,22 @@ impl Row {
 }
 
 pub(super) fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = Row> {
-    let reader =
+    let mut reader =
         ReaderBuilder::new().has_headers(false).flexible(true).delimiter(delimiter).from_reader(text.as_bytes());
-    // Valid text in memory, with rows of any length, leaves the reader nothing to fail at.
-    let records = reader.into_records().flatten();
-    let with_line = |record: StringRecord| {
+    let mut read = StringRecord::new();
+    let next = move || {
+        // Valid text in memory, with rows of any length, leaves the reader nothing to fail at.
+        reader.read_record(&mut read).ok().filter(|&found| found)?;
+        // A clone would have the size of the widest row so far.
+        let mut record = StringRecord::with_capacity(read.as_slice().len(), read.len());
+        record.extend(&read);
         // A position lies before any empty lines.
-        let (line, byte) = record.position().map_or((1, 0), |position| (position.line(), position.byte() as usize));
+        let (line, byte) = read.position().map_or((1, 0), |position| (position.line(), position.byte() as usize));
         let skipped =
             text.as_bytes()[byte..].iter().take_while(|byte| b"\r\n".contains(byte)).filter(|&&byte| byte == b'\n');
-        Row { line: line + skipped.count() as u64, record }
+        Some(Row { line: line + skipped.count() as u64, record })
     };
-    records.map(with_line).filter(|row| row.width() > 0)
+    iter::from_fn(next).filter(|row| row.width() > 0)
 }
 
 pub(super) struct Dialect {
