@@ -63,7 +63,7 @@ pub mod prelude {
 #[cfg(doctest)]
 mod manual {
     macro_rules! pages {
-        ($($name:ident $path:literal),*) => { $(#[doc = include_str!(concat!("../../../", $path))] mod $name {})* };
+        ($($name:ident $path:literal),*) => { $(#[doc = include_str!(concat!("../", $path))] mod $name {})* };
     }
     pages!(readme "README.md", tutorial "docs/tutorial.md", autograd "docs/autograd.md", trees "docs/trees.md");
     pages!(data "docs/data.md", files "docs/files.md", quantized "docs/quantized.md", random "docs/random.md");
