@@ -12,13 +12,16 @@ use crate::simd::{Simd, Vector, dispatch, prefetch};
 
 /// How many bytes ahead a product asks for blocks. The processor by itself stops at each page.
 const AHEAD: usize = 2048;
+/// How many blocks have their groups' scales decoded ahead of their values, which would otherwise wait for them.
+const BATCH: usize = 8;
 
 /// Writes the values of whole blocks to `out`.
 pub(super) fn decode<const B: usize>(blocks: &[u8], out: &mut [f32]) {
     dispatch!(S => {
         let (format, halves) = (const { &BLOCKS[B] }, &**HALVES);
         for (block, out) in blocks.chunks_exact(format.bytes).zip(out.chunks_exact_mut(format.len)) {
-            for_values::<S>(format, halves, block, #[inline(always)] |start, values| values.store(&mut out[start..]));
+            let groups = Groups::read::<S>(format.scales, halves, block);
+            for_values::<S>(format, &groups, block, #[inline(always)] |start, values| values.store(&mut out[start..]));
         }
     })
 }
@@ -28,17 +31,31 @@ pub(super) fn dot<const B: usize>(blocks: &[u8], x: &[f32]) -> f32 {
     dispatch!(S => {
         let (format, halves) = (const { &BLOCKS[B] }, &**HALVES);
         type V = <S as Simd>::F32;
-        // Two sums take turns, so that an addition need not wait for the one before it.
-        let (mut next, mut last) = (V::zero(), V::zero());
-        for (block, x) in blocks.chunks_exact(format.bytes).zip(x.chunks_exact(format.len)) {
-            for line in 0..format.bytes.div_ceil(64) {
-                prefetch(block.as_ptr().wrapping_add(AHEAD + 64 * line));
+        // Four sums take turns, so that an addition need not wait for those just before it.
+        let [mut a, mut b, mut c, mut d] = [V::zero(); 4];
+        let (grouped, mut ahead) = (format.group < format.len, [Groups::default(); BATCH]);
+        let batch = if grouped { BATCH } else { x.len().max(1) };
+        for (blocks, x) in blocks.chunks(batch * format.bytes).zip(x.chunks(batch * format.len)) {
+            let blocks = blocks.chunks_exact(format.bytes);
+            if grouped {
+                for (groups, block) in ahead.iter_mut().zip(blocks.clone()) {
+                    *groups = Groups::read::<S>(format.scales, halves, block);
+                }
             }
-            for_values::<S>(format, halves, block, #[inline(always)] |start, values| {
-                (next, last) = (last, values.mul_add(V::load(&x[start..]), next));
-            });
+            for (index, (block, x)) in blocks.zip(x.chunks_exact(format.len)).enumerate() {
+                for line in 0..format.bytes.div_ceil(64) {
+                    prefetch(block.as_ptr().wrapping_add(AHEAD + 64 * line));
+                }
+                let groups = match grouped {
+                    true => &ahead[index % BATCH],
+                    false => &Groups::read::<S>(format.scales, halves, block),
+                };
+                for_values::<S>(format, groups, block, #[inline(always)] |start, values| {
+                    [a, b, c, d] = [b, c, d, values.mul_add(V::load(&x[start..]), a)];
+                });
+            }
         }
-        (next + last).sum()
+        (a + b + (c + d)).sum()
     })
 }
 
@@ -54,10 +71,9 @@ pub(super) fn halves(bytes: &[u8], out: &mut [f32]) {
 
 /// Hands over a block's values in order, a vector at a time, each with its position.
 #[inline(always)]
-fn for_values<S: Simd>(format: &Block, halves: &Halves, block: &[u8], mut visit: impl FnMut(usize, S::F32)) {
-    let groups = Groups::read::<S>(format.scales, halves, block);
+fn for_values<S: Simd>(format: &Block, groups: &Groups, block: &[u8], mut visit: impl FnMut(usize, S::F32)) {
     // Left in memory, a scale is spread over a vector by the load; in a register that would take two shuffles.
-    let groups = if format.group < format.len { std::hint::black_box(&groups) } else { &groups };
+    let groups = if format.group < format.len { std::hint::black_box(groups) } else { groups };
     let Integers { low, high, zero } = format.levels;
     let every_level: [f32; CHUNK] = std::array::from_fn(|i| (i % (1 << low.bits)) as f32 - f32::from(zero));
     // The inner loop is short enough to be unrolled, which makes its shifts constants and shares its loads.
@@ -91,7 +107,8 @@ pub(super) static HALVES: LazyLock<Box<Halves>> = LazyLock::new(|| {
 type Halves = [f32; 1 << 16];
 
 /// The scale and the offset of each group of a block.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
+#[repr(align(64))]
 pub(super) struct Groups {
     pub(super) scales: [f32; MOST_GROUPS],
     pub(super) offsets: [f32; MOST_GROUPS],
