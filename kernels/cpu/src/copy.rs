@@ -1,11 +1,12 @@
 //! Copies between layouts and dtypes.
 
-use bytemuck::Pod;
+use bytemuck::{Pod, cast_slice_mut};
 
 use crate::element::{with_bits, with_wide};
 use crate::iterate::{Reader, TILE, Walk, copy_run, narrower};
 use crate::matmul::Matrix;
 use crate::matmul::pack::copy_rows;
+use crate::simd::dispatch;
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Array, Buffer, DType, Element, Layout, Result, Span, Wide};
 
@@ -14,7 +15,7 @@ pub fn copy(x: &Array, dtype: DType, order: &[usize]) -> Result<Array> {
     let mut out = Array::allocate(dtype, Layout::ordered(x.shape(), order), false)?;
     if dtype == x.dtype {
         let whole = out.layout.clone();
-        write(&mut out, &whole, x);
+        write(out.bytes_mut(), &whole, x);
     } else {
         // Values go straight to a dtype that is its own wide type, and to any other by way of their own.
         let through = if with_wide!(dtype, W => W::DTYPE == dtype) { dtype } else { x.dtype };
@@ -28,30 +29,46 @@ pub fn concat(parts: &[&Array], dim: usize) -> Result<Array> {
     let model = parts.iter().rev().max_by_key(|part| part.numel()).expect("at least one part");
     let mut shape = model.layout.shape.clone();
     shape[dim] = parts.iter().map(|part| part.shape()[dim]).sum();
-    let mut out = Array::allocate(model.dtype, Layout::ordered(&shape, &model.layout.order()), false)?;
-    let mut start = 0;
-    for part in parts {
-        let region = out.layout.clone().narrow(dim, Span::new(start, part.shape()[dim]));
-        write(&mut out, &region, part);
-        start += part.shape()[dim];
-    }
+    let order = model.layout.order();
+    let mut out = Array::allocate(model.dtype, Layout::ordered(&shape, &order), false)?;
+    let layout = out.layout.clone();
+    // Parts that interleave in memory are written a band of the result at a time, while that is in the cache.
+    let outer = order.iter().copied().find(|&other| other == dim || shape[other] > 1).unwrap_or(dim);
+    let (step, size) = (layout.strides[outer], model.dtype.size());
+    let banded = outer != dim && step < 256 * parts.len();
+    let band = if banded { (GRAIN.max(512 * parts.len()) / step).max(1) * step * size } else { usize::MAX };
+    threads::for_chunks(out.bytes_mut(), band, |index, bytes| {
+        let mut start = 0;
+        for part in parts {
+            let (mut region, mut source) =
+                (layout.clone().narrow(dim, Span::new(start, part.shape()[dim])), (*part).clone());
+            if banded {
+                let rows = Span::new(index * band / size / step, bytes.len() / size / step);
+                (region.shape[outer], source.layout) = (rows.len, source.layout.narrow(outer, rows));
+            }
+            write(bytes, &region, &source);
+            start += part.shape()[dim];
+        }
+    });
     Ok(out)
 }
 
 /// Overwrites a slice of `target` with `source`, which has the slice's shape and the target's dtype.
 pub fn assign(target: &mut Array, spans: &[Span], source: &Array) -> Result<()> {
     target.make_writable()?;
-    let region = target.layout.slice(spans);
-    write(target, &region, source);
+    let region = Layout { offset: 0, ..target.layout.clone() }.slice(spans);
+    write(target.bytes_mut(), &region, source);
     Ok(())
 }
 
-/// Writes `source` to `region`, a slice of the dense layout of `target`.
-fn write(target: &mut Array, region: &Layout, source: &Array) {
+/// Writes `source` to `region`, which is a slice of a dense layout of `target`.
+fn write(target: &mut [u8], region: &Layout, source: &Array) {
     if region.numel() > 0 {
-        let (order, skip) = (region.order(), region.offset - target.layout.offset);
+        let order = region.order();
         let (to, from) = (region.permute(&order), source.layout.permute(&order));
-        with_bits!(source.dtype, T => move_elements::<T>(&mut target.data_mut()[skip..], &to, source.data(), &from));
+        with_bits!(source.dtype, T => {
+            move_elements::<T>(&mut cast_slice_mut(target)[region.offset..], &to, source.data(), &from);
+        });
     }
 }
 
@@ -73,7 +90,7 @@ fn move_elements<T: Pod + Send + Sync>(target: &mut [T], to: &Layout, source: &[
                 let run = unsafe { target.slice(to, (len - 1) * to_step + 1) };
                 match walk.strides {
                     [1, 1] => copy_run(run, &source[from..][..len]),
-                    [1, 0] => run.fill(source[from]),
+                    [1, 0] => dispatch!(_S => run.fill(source[from])),
                     _ => {
                         let (to, from) = (run.as_mut_ptr(), source[from..=from + (len - 1) * from_step].as_ptr());
                         // SAFETY: both slices end with the last element.

@@ -107,13 +107,13 @@ impl<'a> Plan<'a> {
         let shape = permuted(index.shape(), &order);
         let strides = [&lane_starts(target, dim), &index.layout.strides, &source.layout.strides];
         let strides = strides.map(|strides| permuted(strides, &order));
+        let is_short_row = |dim: usize| {
+            let innermost = shape[dim + 1..].iter().all(|&size| size == 1);
+            innermost && strides.each_ref().map(|strides| strides[dim]) == [1, 0, 1] && (32..4096).contains(&shape[dim])
+        };
         let (cut, share, bands) = match (0..order.len()).find(|&cut| order[cut] != dim && shape[cut] > 1) {
             // Threads that split each row would prefetch each other's halves.
-            Some(cut)
-                if shape[cut + 1..].iter().all(|&size| size == 1)
-                    && strides.each_ref().map(|strides| strides[cut]) == [1, 0, 1]
-                    && (32..4096).contains(&shape[cut]) =>
-            {
+            Some(cut) if is_short_row(cut) => {
                 (cut, shape[cut], (index.numel() / (8 * GRAIN)).clamp(1, shape[cut] / 32).min(8))
             }
             Some(cut) => (cut, GRAIN.div_ceil(index.numel() / shape[cut]).max(STRETCH / strides[0][cut]), 1),

@@ -76,7 +76,7 @@ impl Arena {
             return Ok((start, fresh));
         }
         self.release_unused();
-        // Growing with the total keeps the segments few. Where address space is limited, the bare request may still fit.
+        // Growing with the total keeps the segments few. Where address space is short, the bare request may fit.
         let roomy = SMALLEST_SEGMENT.max(self.segments.values().map(|segment| segment.used).sum::<usize>() / 8);
         let block = Block::new(len.max(roomy)).or_else(|_| Block::new(len))?;
         let start = block.start().addr().get();

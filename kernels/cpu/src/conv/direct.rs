@@ -15,6 +15,8 @@ use crate::{Array, Buffer, Layout, Real, Result};
 const PATCH_BYTES: usize = 192 << 10;
 /// Fewer pixels than this do not repay fetching the weights.
 const FEWEST_PIXELS: usize = 64;
+/// The channels of a depthwise panel. With whole pixels, the result is written in the order of memory.
+const WIDEST_SEPARATE: usize = 512;
 
 /// Enough tasks to keep threads evenly busy, where the work allows as many.
 pub(super) fn task_count(multiply_adds: usize) -> usize {
@@ -31,8 +33,8 @@ struct Panels {
 }
 
 impl Panels {
-    fn new<T: Real>(filter: &Filter<'_, T>) -> Result<Self> {
-        let width = filter.outputs.next_multiple_of(tile::lanes::<T>()).min(tile::panel_width::<T>());
+    fn new<T: Real>(filter: &Filter<'_, T>, widest: usize) -> Result<Self> {
+        let width = filter.outputs.next_multiple_of(tile::lanes::<T>()).min(widest);
         let (count, len) = (filter.outputs.div_ceil(width), filter.taps * filter.inputs * width);
         let mut buffer = Buffer::scratch::<T>(Layout::count(&[filter.groups, count, len])?)?;
         let per_task = threads::GRAIN.div_ceil(len);
@@ -67,7 +69,7 @@ pub(super) fn correlate<T: Real>(
     // Channels that are filtered separately are packed as the outputs of one group.
     let flat = Filter { groups: 1, outputs: filter.groups, steps: [0, filter.group_step], ..filter };
     let packed = if separate { &flat } else { &filter };
-    let panels = Panels::new(packed)?;
+    let panels = Panels::new(packed, if separate { WIDEST_SEPARATE } else { tile::panel_width::<T>() })?;
     phases.iter().try_for_each(|phase| {
         let per_pixel = packed.groups * panels.count * panels.len / phases.len();
         let tasks = task_count(phase.pixels().saturating_mul(if separate { 8 * per_pixel } else { per_pixel }));

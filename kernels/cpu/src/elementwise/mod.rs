@@ -110,8 +110,8 @@ fn run<W: Scalar>(op: Op, dtype: DType, out: &mut Array, in_place: bool, arrays:
         while start < end {
             let len = operands.iter().fold(step.min(end - start), |len, operand| operand.reach(start, len));
             let bytes = rest.split_off_mut(..len * size).unwrap_or_default();
-            let mut tiles = room.iter_mut();
-            let mut tile = || &mut tiles.next().expect("there is a tile for each operand and the result")[..len];
+            let mut tiles = room.iter_mut().map(|tile| &mut tile[..len]);
+            let mut tile = || tiles.next().unwrap_or_default();
             let mut arguments = [&[][..]; MOST_OPERANDS];
             if in_place {
                 let own = tile();
@@ -119,10 +119,7 @@ fn run<W: Scalar>(op: Op, dtype: DType, out: &mut Array, in_place: bool, arrays:
                 arguments[0] = own;
             }
             for (argument, operand) in arguments[first..].iter_mut().zip(operands) {
-                #[allow(clippy::redundant_closure, reason = "it shortens the borrow")]
-                {
-                    *argument = operand.read(start, len, || tile());
-                }
+                *argument = operand.read(start, len, tile());
             }
             if stored == W::DTYPE {
                 W::apply(op, &arguments[..arity], bytemuck::cast_slice_mut(bytes));

@@ -57,14 +57,14 @@ impl<'a, W: Wide> Operand<'a, W> {
         if let Self::Gathered(reader) = self { reader.reach(start, len) } else { len }
     }
 
-    /// `len` elements from position `start`. Unless they are adjacent, `len` is at most a tile.
+    /// `len` elements from position `start`. Unless they are adjacent, `tile` has room for just as many.
     #[inline(always)]
-    pub(super) fn read<'t>(&'t self, start: usize, len: usize, tile: impl FnOnce() -> &'t mut [W]) -> &'t [W] {
+    pub(super) fn read<'t>(&'t self, start: usize, len: usize, tile: &'t mut [W]) -> &'t [W] {
         match self {
             Self::Adjacent(values) => &values[start..][..len],
             Self::Periodic(values, 1) => &values.as_slice()[..len],
             Self::Periodic(values, period) => &values.as_slice()[start % period..][..len],
-            Self::Gathered(reader) => reader.read(start, tile()),
+            Self::Gathered(reader) => reader.read(start, tile),
         }
     }
 }

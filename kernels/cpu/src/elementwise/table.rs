@@ -56,7 +56,11 @@ macro_rules! table {
             /// Whether it can be computed in `dtype`.
             pub fn accepts(self, dtype: DType) -> bool {
                 let [int, real, complex] = match self {
-                    $(Op::$op => [table!(@has $($int)?), table!(@has $($real)?) | table!(@has $($double)?), table!(@has $($complex)?)],)*
+                    $(Op::$op => [
+                        table!(@has $($int)?),
+                        table!(@has $($real)?) | table!(@has $($double)?),
+                        table!(@has $($complex)?),
+                    ],)*
                 };
                 match dtype {
                     DType::Bool => int && self.rule() != Rule::Numeric,

@@ -34,7 +34,8 @@ pub(crate) fn paired(x: &Array, dim: usize) -> Result<Array> {
         (Walk::new(&firsts.shape, [&firsts.strides]), |a: u16, b: u16| u32::from(a) | u32::from(b) << 16);
     threads::for_chunks(out.data_mut::<u32>(), GRAIN, |piece, mut out| {
         dispatch!(_S => walk.for_runs(piece * GRAIN..piece * GRAIN + out.len(), #[inline(always)] |[at], len| {
-            let (run, first, second) = (out.split_off_mut(..len).unwrap_or_default(), &halves[at..], &halves[at + apart..]);
+            let run = out.split_off_mut(..len).unwrap_or_default();
+            let (first, second) = (&halves[at..], &halves[at + apart..]);
             match walk.strides {
                 [1] => run.iter_mut().zip(first).zip(second).for_each(|((to, &a), &b)| *to = join(a, b)),
                 [step] => run.iter_mut().enumerate().for_each(|(i, to)| *to = join(first[i * step], second[i * step])),

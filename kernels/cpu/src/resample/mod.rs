@@ -144,7 +144,8 @@ fn select<T: Copy>(pass: &Pass, x: &[T], first: usize, out: &mut [T]) {
         let sources = &pass.taps.sources[rows];
         match pass.width {
             1 if pass.reverses => {
-                dispatch!(_S => out.iter_mut().zip(line[..=sources[0]].iter().rev()).for_each(|(to, &from)| *to = from));
+                let from = &line[..=sources[0]];
+                dispatch!(_S => out.iter_mut().zip(from.iter().rev()).for_each(|(to, &from)| *to = from));
             }
             1 if sources.len() == pass.taps.rows() && pass.unchanged.len() > 8 => {
                 let Range { start, end } = pass.unchanged;

@@ -63,7 +63,8 @@ slice_conversion! {
 
 slice_conversion! {
     /// Narrows a slice, likewise.
-    narrow_f16: f32 => f16, to_f16, _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>, _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>
+    narrow_f16: f32 => f16, to_f16,
+    _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>, _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>
 }
 
 /// Converts whole vectors `U` of `A` to vectors `V` of as many `B`, and returns how many elements they hold.

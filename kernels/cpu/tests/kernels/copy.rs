@@ -25,3 +25,13 @@ fn assignment_copies_a_shared_buffer_first() {
     assert_eq!(target.to_vec::<i32>().unwrap(), [0, 1, 0, 3, 4, 1]);
     assert_eq!(original.to_vec::<i32>().unwrap(), [0, 1, 2, 3, 4, 5]);
 }
+
+#[test]
+fn narrow_parts_interleave() {
+    let rows = 9000;
+    let (a, b) = (crate::matmul::integers(&[rows, 3], DType::I16), crate::matmul::integers(&[2, rows], DType::I16));
+    let (b, none) = (b.view(b.layout.transpose(0, 1)), Array::zeros(DType::I16, &[rows, 0]).unwrap());
+    let [left, right] = [&a, &b].map(|part| part.to_vec::<i16>().unwrap());
+    let expected: Vec<i16> = left.chunks(3).zip(right.chunks(2)).flat_map(|(a, b)| [a, b].concat()).collect();
+    assert!(copy::concat(&[&a, &none, &b], 1).unwrap().to_vec::<i16>().unwrap() == expected);
+}

@@ -54,7 +54,7 @@ fn values_that_a_block_cannot_hold_are_refused() {
 #[test]
 fn products_match_the_dequantized_matrix() {
     for &format in QFormat::ALL {
-        let (rows, cols) = (if format == QFormat::Q4_0 { 270 } else { 9 }, 256 + format.block_len());
+        let (rows, cols) = (if format == QFormat::Q4_0 { 270 } else { 9 }, 256 + 9 * format.block_len());
         let blocks = quantize(&noise([rows, cols]), format).unwrap();
         let w = dequantize(&blocks, format).unwrap().to_vec::<f32>().unwrap();
         let tall = if format == QFormat::Q8_0 { 260 } else { 6 };
@@ -65,7 +65,7 @@ fn products_match_the_dequantized_matrix() {
             assert_eq!(found.shape(), [height, width]);
             for (i, found) in found.to_vec::<f32>().unwrap().into_iter().enumerate() {
                 let term = |k: usize| x.data::<f32>()[i / width * depth + k] * w[k * steps[0] + i % width * steps[1]];
-                let expected: f32 = (0..depth).map(term).sum();
+                let expected = (0..depth).map(term).map(f64::from).sum::<f64>() as f32;
                 assert!((found - expected).abs() < 1e-3, "{format}, {height} rows: {found} is not {expected}");
             }
         }
