@@ -22,7 +22,5 @@ pub use debug::{detect_anomaly, to_dot};
 pub use gradcheck::{GradcheckOptions, gradcheck, gradcheck_with, gradgradcheck, gradgradcheck_with};
 pub use gradients::Gradients;
 pub use mode::{enable_grad, is_grad_enabled, no_grad};
-#[doc(hidden)]
-pub use param::substitute;
-pub use param::{Buffer, Param};
+pub use param::{Buffer, Param, substitute};
 pub use tensors::Tensors;

@@ -63,6 +63,7 @@ fn substitute_for(id: usize) -> Option<Arc<Slot>> {
 }
 
 /// Runs `body` with other tensors standing in, on this thread, for the parameters and buffers with these ids.
+#[doc(hidden)]
 pub fn substitute<R>(values: Vec<(usize, Tensor)>, body: impl FnOnce() -> R) -> R {
     let mut substitutes = SUBSTITUTES.with_borrow(Clone::clone);
     substitutes.extend(values.into_iter().map(|(id, value)| (id, Arc::new(Slot(ReentrantMutex::new(value.into()))))));

@@ -7,6 +7,7 @@ use tapegrad_tensor::{Error, ErrorKind, Result};
 
 /// Makes a failure of `work` the failure of the function `op` on the file at `path`.
 #[track_caller]
+#[doc(hidden)]
 pub fn about_file<T>(op: &'static str, path: &Path, work: impl FnOnce() -> Result<T>) -> Result<T> {
     match work() {
         Ok(value) => Ok(value),

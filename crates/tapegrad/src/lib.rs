@@ -49,10 +49,15 @@ pub use {tapegrad_autograd as autograd, tapegrad_io as io, tapegrad_nn as nn, ta
 
 /// What nearly every program needs: `use tapegrad::prelude::*`.
 pub mod prelude {
+    #[doc(no_inline)]
     pub use crate::autograd::{CustomOp, gradcheck, gradgradcheck};
+    #[doc(no_inline)]
     pub use crate::data::{Batch, Dataset, Loader};
+    #[doc(no_inline)]
     pub use crate::ops::{InterpolateMode, PadMode, Reduction};
+    #[doc(no_inline)]
     pub use crate::optim::Optimizer;
+    #[doc(no_inline)]
     pub use crate::{
         Apply, Autograd, Buffer, DType, Device, Forward, Generator, Gradients, Keep, Module, Param, Result, Tensor,
         Tree, TreeAutograd, autocast, manual_seed, nn, no_grad, ops, optim, s, tree,
