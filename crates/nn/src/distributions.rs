@@ -2,6 +2,7 @@
 
 use std::f64::consts::TAU;
 
+use tapegrad_tensor::seam::epsilon;
 use tapegrad_tensor::{AsTensor, DType, Keep, Result, Shape, Tensor, bail, ensure};
 
 /// `count`, the shape of the samples of each distribution, in front of the batch's shape.
@@ -80,12 +81,7 @@ impl Normal {
 
 /// Probabilities moved off 0 and 1, as in PyTorch, so that their logarithms are finite.
 fn clamped(probs: &Tensor) -> Result<Tensor> {
-    let eps = match probs.dtype() {
-        DType::F64 => f64::EPSILON,
-        DType::F16 => 2f64.powi(-10),
-        DType::BF16 => 2f64.powi(-7),
-        _ => f32::EPSILON.into(),
-    };
+    let eps = epsilon(probs.dtype());
     probs.clamp(eps, 1.0 - eps)
 }
 

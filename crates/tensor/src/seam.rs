@@ -16,7 +16,7 @@ use tapegrad_cpu::{Array, Layout};
 pub use crate::args::{Axes, IntList, OptionalTensor, Sealed};
 pub use crate::autocast::AutocastPause;
 pub use crate::backend::adam::adam;
-pub use crate::ops::promotion::{elementwise, result_type};
+pub use crate::ops::promotion::{elementwise, epsilon, result_type};
 pub use crate::primitive::*;
 use crate::tensor::Storage;
 use crate::{DType, Device, Result, Tensor, autocast, backend, bail};

@@ -1,6 +1,7 @@
 //! Adafactor.
 
-use tapegrad_tensor::{DType, Keep, Result, Tensor, bf16, ensure, f16, options};
+use tapegrad_tensor::seam::epsilon;
+use tapegrad_tensor::{DType, Keep, Result, Tensor, ensure, options};
 
 use crate::FirstOrder;
 use crate::check::not_negative;
@@ -89,13 +90,4 @@ impl Method for AdafactorOptions {
 #[track_caller]
 fn root_mean_square(x: &Tensor) -> Result<Tensor> {
     x.to(x.dtype().promote(DType::F32))?.square()?.mean(..)?.sqrt()
-}
-
-fn epsilon(dtype: DType) -> f64 {
-    match dtype {
-        DType::F16 => f16::EPSILON.into(),
-        DType::BF16 => bf16::EPSILON.into(),
-        DType::F32 => f32::EPSILON.into(),
-        _ => f64::EPSILON,
-    }
 }

@@ -213,6 +213,7 @@ calls! {
         Ok(cache.append(&x(2)?, &x(2)?)?.0)
     };
 
+    eye: filled(init::eye_);
     kaiming: filled(init::kaiming_uniform_);
     orthogonal: filled(|w| init::orthogonal_with_(w, |o| o.gain(float())));
     trunc_normal: filled(|w| init::trunc_normal_with_(w, |o| o.mean(float()).std(float()).a(float())));

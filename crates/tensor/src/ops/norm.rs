@@ -3,7 +3,7 @@
 use tapegrad_cpu::norm::{Norm, Over};
 
 use crate::autocast::Scope;
-use crate::seam::{OptionalTensor, Outputs, Primitive, apply_many};
+use crate::seam::{OptionalTensor, Outputs, Primitive, apply_many, epsilon};
 use crate::{DType, Int, Keep, Result, Shape, Tensor, bail, ensure, options};
 
 options! {
@@ -105,7 +105,7 @@ impl Tensor {
         options: impl FnOnce(RmsNormOptions) -> RmsNormOptions,
     ) -> Result<Tensor> {
         let (op, RmsNormOptions { weight, eps }) = ("rms_norm", options(Default::default()));
-        let eps = eps.unwrap_or(if self.dtype() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() });
+        let eps = eps.unwrap_or(epsilon(self.dtype().promote(DType::F32)));
         self.norm_trailing(
             op,
             &normalized_shape.to_sizes(op)?,

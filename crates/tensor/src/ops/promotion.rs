@@ -37,6 +37,16 @@ pub(crate) fn inexact(dtype: DType) -> DType {
     if dtype.is_inexact() { dtype } else { DType::F32 }
 }
 
+/// The distance from 1 to the next number of an inexact dtype.
+pub fn epsilon(dtype: DType) -> f64 {
+    match dtype.to_real() {
+        DType::F16 => half::f16::EPSILON.into(),
+        DType::BF16 => half::bf16::EPSILON.into(),
+        DType::F64 => f64::EPSILON,
+        _ => f32::EPSILON.into(),
+    }
+}
+
 impl Tensor {
     /// In f32 if it is f16 or bf16, so that a formula of several steps rounds only once.
     #[track_caller]

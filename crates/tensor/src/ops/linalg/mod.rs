@@ -25,7 +25,7 @@ pub use solve::*;
 pub use spectral::*;
 use tapegrad_cpu::Sizes;
 
-use super::promotion::broadcast_shape;
+use super::promotion::{broadcast_shape, epsilon};
 use crate::autocast::Scope;
 use crate::seam::{Custom, Linalg, Outputs, Primitive, apply, apply_many};
 use crate::{DType, Result, Tensor, bail, ensure};
@@ -106,7 +106,7 @@ impl Tensor {
 
     /// The distance from 1 to the next number of this tensor's precision.
     fn epsilon(&self) -> f64 {
-        if self.dtype().to_real() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() }
+        epsilon(self.dtype())
     }
 }
 
