@@ -70,6 +70,8 @@ mod manual {
     macro_rules! pages {
         ($($name:ident $path:literal),*) => { $(#[doc = include_str!(concat!("../", $path))] mod $name {})* };
     }
+    pages!(pytorch "docs/pytorch.md", optimizers "docs/optimizers.md", linalg "docs/linalg.md");
+    pages!(cuda "docs/cuda.md", performance "docs/performance.md");
     pages!(readme "README.md", tutorial "docs/tutorial.md", autograd "docs/autograd.md", trees "docs/trees.md");
     pages!(data "docs/data.md", files "docs/files.md", quantized "docs/quantized.md", random "docs/random.md");
 }

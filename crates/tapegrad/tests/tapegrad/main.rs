@@ -2,5 +2,6 @@
 
 mod bad_input;
 mod layers;
+mod manual;
 mod modules;
 mod threads;
