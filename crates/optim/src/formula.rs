@@ -13,8 +13,9 @@ pub(crate) use sealed::{Job, Method};
 
 mod sealed {
     use super::{Debug, Result, Tensor};
+    use crate::saved_options::Fields;
 
-    pub trait Method: Clone + Debug + Default + Send + Sync + 'static {
+    pub trait Method: Fields + Debug + Default + Send + Sync + 'static {
         /// The optimizer's name, for messages.
         const NAME: &'static str;
         /// The name of the one number that it carries between steps, besides their count.

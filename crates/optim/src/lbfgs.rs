@@ -4,12 +4,13 @@ use std::borrow::Borrow;
 use std::collections::VecDeque;
 
 use tapegrad_autograd::{Autograd, Param, enable_grad};
-use tapegrad_tensor::{Result, Tensor, Tree, ensure, options};
+use tapegrad_tensor::{Result, Tensor, Tree, ensure};
 
 use crate::check::{distinct, not_negative};
 use crate::line_search::{Probe, strong_wolfe};
 use crate::optimizer::{gradient_of, real};
 use crate::saved::Saved;
+use crate::saved_options::saved_options;
 
 const OP: &str = "LBFGS";
 
@@ -21,7 +22,7 @@ pub enum LineSearch {
     StrongWolfe,
 }
 
-options! {
+saved_options! {
     /// The options of [`LBFGS`].
     LBFGSOptions {
         /// The most moves in one step.
@@ -227,6 +228,7 @@ impl LBFGS {
     pub fn state_dict(&self) -> Result<Tree> {
         let mut saved = Saved::new(OP);
         saved.put_number("lr", self.lr)?;
+        saved.put_options("", &self.options)?;
         for (name, tensor) in ["last_move", "last_grad"].into_iter().zip(self.last.iter().flatten()) {
             saved.put(name, tensor.clone());
         }
@@ -249,9 +251,9 @@ impl LBFGS {
             let [moved, change] = ["move", "change"].map(|name| format!("history.{}.{name}", history.len()));
             history.push_back(Pair::new(saved.take_like(&moved, &model)?, saved.take_like(&change, &model)?)?);
         }
+        let options = saved.take_options("", &self.options)?;
         saved.finish()?;
-        self.set_lr(lr)?;
-        (self.last, self.history) = (last, history);
+        *self = Self { last, history, ..Self::new_with(&self.params, lr, |_| options)? };
         Ok(())
     }
 }

@@ -25,6 +25,7 @@ mod line_search;
 mod optimizer;
 mod plateau;
 mod saved;
+mod saved_options;
 mod scaler;
 mod schedule;
 

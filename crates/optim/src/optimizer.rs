@@ -17,6 +17,9 @@ pub trait Optimizer {
     #[track_caller]
     fn step(&mut self, gradients: &Gradients) -> Result<()>;
 
+    /// The parameters of all groups, in the order in which [`state_dict`](Self::state_dict) numbers them.
+    fn parameters(&self) -> Vec<Param>;
+
     /// The learning rate of the first group.
     fn lr(&self) -> f64;
 
@@ -41,12 +44,13 @@ pub trait Optimizer {
     }
 
     /// Each parameter's state under `state.N`, numbered through all groups and named as in PyTorch, and each group's
-    /// learning rate and momentum under `param_groups.N`. The other options belong to the program, and are not saved.
+    /// learning rate and options under `param_groups.N`.
     #[track_caller]
     fn state_dict(&self) -> Result<Tree>;
 
-    /// Restores a [`state_dict`](Self::state_dict), converting it to the parameters' dtypes and devices. A missing,
-    /// unexpected or misshapen entry is an error, which leaves the optimizer as it was.
+    /// Restores a [`state_dict`](Self::state_dict), converting it to the parameters' dtypes and devices. The saved
+    /// options replace the program's. A missing, unexpected or misshapen entry is an error, which leaves the optimizer
+    /// as it was; only options may be missing.
     #[track_caller]
     fn load_state_dict(&mut self, state: &Tree) -> Result<()>;
 }
@@ -182,6 +186,10 @@ impl<F: Formula> Optimizer for FirstOrder<F> {
         Ok(())
     }
 
+    fn parameters(&self) -> Vec<Param> {
+        self.groups.iter().flat_map(|group| &group.params).cloned().collect()
+    }
+
     fn lr(&self) -> f64 {
         self.groups[0].lr
     }
@@ -215,9 +223,8 @@ impl<F: Formula> Optimizer for FirstOrder<F> {
         for (index, group) in self.groups.iter().enumerate() {
             saved.put_number(format!("param_groups.{index}.lr"), group.lr)?;
             saved.put_count(format!("param_groups.{index}.len"), group.params.len() as u64)?;
-            if let Some(&mut momentum) = group.options.clone().momentum() {
-                saved.put_number(format!("param_groups.{index}.momentum"), momentum)?;
-            }
+            saved.put_number(format!("param_groups.{index}.lr_ratio"), group.ratio)?;
+            saved.put_options(&format!("param_groups.{index}."), &group.options)?;
         }
         Ok(saved.into_tree())
     }
@@ -292,13 +299,17 @@ impl<F: Formula> Group<F> {
     /// This group as it was saved. It has the number `index`, and its parameters are numbered from `first`.
     #[track_caller]
     fn restored(&self, saved: &mut Saved, index: usize, first: usize) -> Result<Self> {
-        let (len, own) = (saved.take_count(&format!("param_groups.{index}.len"))?, self.params.len());
+        let key = |name: &str| format!("param_groups.{index}.{name}");
+        let (len, own) = (saved.take_count(&key("len"))?, self.params.len());
         ensure!(len == own as u64, Shape, F::NAME, "group {index} has {own} parameters, but the saved one has {len}");
-        let (lr, mut options) = (saved.take_number(&format!("param_groups.{index}.lr"))?, self.options.clone());
-        not_negative(F::NAME, &[("the saved learning rate", lr)])?;
-        if options.momentum().is_some() {
-            options = with_momentum(&options, saved.take_number(&format!("param_groups.{index}.momentum"))?)?;
+        let (lr, mut options) = (saved.take_number(&key("lr"))?, saved.take_options(&key(""), &self.options)?);
+        let ratio = if saved.has(&key("lr_ratio")) { saved.take_number(&key("lr_ratio"))? } else { self.ratio };
+        not_negative(F::NAME, &[("the saved learning rate", lr), ("the saved ratio of rates", ratio)])?;
+        // Older states have the first of the betas under this name, and no other option.
+        if saved.has(&key("momentum")) {
+            options = with_momentum(&options, saved.take_number(&key("momentum"))?)?;
         }
+        options.check()?;
         let mut states = Vec::new();
         for (index, param) in (first..).zip(&self.params) {
             let (key, mut state) = (|name: &str| format!("state.{index}.{name}"), State::default());
@@ -314,7 +325,7 @@ impl<F: Formula> Group<F> {
             }
             states.push(state);
         }
-        Ok(Self { params: self.params.clone(), states, lr, ratio: self.ratio, options })
+        Ok(Self { params: self.params.clone(), states, lr, ratio, options })
     }
 }
 

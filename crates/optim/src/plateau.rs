@@ -1,13 +1,14 @@
 //! The one schedule that has state: it follows a metric, not the step.
 
-use tapegrad_tensor::{Result, Tree, options};
+use tapegrad_tensor::{Result, Tree};
 
 use crate::check::{fractions, not_negative};
 use crate::saved::Saved;
+use crate::saved_options::saved_options;
 
 const OP: &str = "ReduceLROnPlateau";
 
-options! {
+saved_options! {
     /// The options of [`ReduceLROnPlateau`].
     PlateauOptions {
         /// Whether a higher metric is better, as an accuracy is: PyTorch's `mode="max"`.
@@ -89,7 +90,7 @@ impl ReduceLROnPlateau {
         self.lr
     }
 
-    /// The rate, the best metric and the counters.
+    /// The rate, the best metric, the counters and the options.
     #[track_caller]
     pub fn state_dict(&self) -> Result<Tree> {
         let mut saved = Saved::new(OP);
@@ -97,6 +98,7 @@ impl ReduceLROnPlateau {
         saved.put_number("best", self.best)?;
         saved.put_count("num_bad_epochs", self.bad)?;
         saved.put_count("cooldown_counter", self.cooling)?;
+        saved.put_options("", &self.options)?;
         Ok(saved.into_tree())
     }
 
@@ -106,8 +108,9 @@ impl ReduceLROnPlateau {
         let mut saved = Saved::from_tree(OP, state);
         let (lr, best) = (saved.take_number("lr")?, saved.take_number("best")?);
         let (bad, cooling) = (saved.take_count("num_bad_epochs")?, saved.take_count("cooldown_counter")?);
+        let options = saved.take_options("", &self.options)?;
         saved.finish()?;
-        (self.lr, self.best, self.bad, self.cooling) = (lr, best, bad, cooling);
+        *self = Self { best, bad, cooling, ..Self::new_with(lr, |_| options)? };
         Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use tapegrad_tensor::{Result, Tensor, Tree, bail, ensure};
 
 pub(crate) struct Saved {
-    op: &'static str,
+    pub(crate) op: &'static str,
     entries: Tree,
 }
 
@@ -38,6 +38,11 @@ impl Saved {
 
     pub(crate) fn has(&self, path: &str) -> bool {
         self.entries.get(path).is_some()
+    }
+
+    /// A tensor of any shape, if there is one.
+    pub(crate) fn take_any(&mut self, path: &str) -> Option<Tensor> {
+        self.entries.remove(path)
     }
 
     #[track_caller]

@@ -22,7 +22,7 @@ options! {
         /// What the scale is multiplied by after an overflow.
         backoff_factor: f64 = 0.5,
         /// How many steps in a row must succeed before the scale grows.
-        growth_interval: i64 = 2000,
+        growth_interval: usize = 2000,
         /// Without it the scaler changes nothing and skips no step, so that one loop serves every dtype.
         enabled: bool = true,
     }
@@ -154,7 +154,7 @@ impl GradScaler {
             init_scale: saved.take_number("scale")?,
             growth_factor: saved.take_number("growth_factor")?,
             backoff_factor: saved.take_number("backoff_factor")?,
-            growth_interval: saved.take_count("growth_interval")? as i64,
+            growth_interval: saved.take_count("growth_interval")? as usize,
             enabled: self.options.enabled,
         })?;
         let successes = saved.take_count("growth_tracker")?;

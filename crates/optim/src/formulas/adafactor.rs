@@ -1,17 +1,18 @@
 //! Adafactor.
 
 use tapegrad_tensor::seam::epsilon;
-use tapegrad_tensor::{DType, Keep, Result, Tensor, ensure, options};
+use tapegrad_tensor::{DType, Keep, Result, Tensor, ensure};
 
 use crate::FirstOrder;
 use crate::check::not_negative;
 use crate::formula::{Job, Method};
+use crate::saved_options::saved_options;
 
 /// Keeps a matrix's average squared gradient as one row and one column, so its state is tiny. Steps are relative to
 /// the parameter's size, and the learning rate caps them.
 pub type Adafactor = FirstOrder<AdafactorOptions>;
 
-options! {
+saved_options! {
     /// The options of [`Adafactor`].
     AdafactorOptions {
         /// At step `t`, the new squared gradient's share of the average is `t` to this power.

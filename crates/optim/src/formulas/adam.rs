@@ -1,18 +1,19 @@
 //! Adam and AdamW, which update a whole group in one fused kernel.
 
 use tapegrad_tensor::seam::kernels::adam::{Coefficients, Update};
-use tapegrad_tensor::{Result, options, seam};
+use tapegrad_tensor::{Result, seam};
 
 use crate::FirstOrder;
 use crate::check::{fractions, not_negative};
 use crate::formula::{Job, Method};
+use crate::saved_options::saved_options;
 
 /// Adam, whose weight decay is an L2 penalty and so is rescaled with the gradient.
 pub type Adam = FirstOrder<AdamOptions>;
 /// Adam with a weight decay that shrinks the parameters directly, by 0.01 of the learning rate unless changed.
 pub type AdamW = FirstOrder<AdamWOptions>;
 
-options! {
+saved_options! {
     /// The options of [`Adam`].
     AdamOptions {
         /// How much of the running averages of the gradient and of its square each step keeps.

@@ -1,11 +1,12 @@
 //! Adam's relatives.
 
-use tapegrad_tensor::{Result, options};
+use tapegrad_tensor::Result;
 
 use super::adam::check;
 use crate::FirstOrder;
 use crate::check::not_negative;
 use crate::formula::{Job, Method, blend};
+use crate::saved_options::saved_options;
 
 /// Adam with Nesterov momentum, which warms up over the first steps.
 pub type NAdam = FirstOrder<NAdamOptions>;
@@ -14,7 +15,7 @@ pub type RAdam = FirstOrder<RAdamOptions>;
 /// Adam with a decaying maximum of the gradient's magnitude in place of its root mean square.
 pub type Adamax = FirstOrder<AdamaxOptions>;
 
-options! {
+saved_options! {
     /// The options of [`NAdam`].
     NAdamOptions {
         /// How much of the running averages of the gradient and of its square each step keeps.

@@ -1,10 +1,11 @@
 //! Optimizers that divide the gradient by the root of its accumulated squares.
 
-use tapegrad_tensor::{Result, Tensor, ensure, options};
+use tapegrad_tensor::{Result, Tensor, ensure};
 
 use crate::FirstOrder;
 use crate::check::not_negative;
 use crate::formula::{Job, Method, blend};
+use crate::saved_options::saved_options;
 
 /// Divides by the root of a running average of the squared gradient.
 pub type RMSprop = FirstOrder<RMSpropOptions>;
@@ -13,7 +14,7 @@ pub type Adagrad = FirstOrder<AdagradOptions>;
 /// Scales each step by the ratio of recent steps to recent gradients. Its usual learning rate is 1.
 pub type Adadelta = FirstOrder<AdadeltaOptions>;
 
-options! {
+saved_options! {
     /// The options of [`RMSprop`].
     RMSpropOptions {
         /// How much of the running averages each step keeps.

@@ -1,10 +1,11 @@
 //! Muon.
 
-use tapegrad_tensor::{DType, Result, Tensor, ensure, options};
+use tapegrad_tensor::{DType, Result, Tensor, ensure};
 
 use crate::FirstOrder;
 use crate::check::not_negative;
 use crate::formula::{Job, Method, blend};
+use crate::saved_options::saved_options;
 
 /// Momentum, made nearly orthogonal before each step. It trains only matrices: give biases, norms and embeddings to
 /// an [`AdamW`](crate::AdamW) beside it.
@@ -22,7 +23,7 @@ pub enum AdjustLr {
     SpectralUnclamped,
 }
 
-options! {
+saved_options! {
     /// The options of [`Muon`].
     MuonOptions {
         /// Each step first multiplies the parameters by `1 - lr × weight_decay`.

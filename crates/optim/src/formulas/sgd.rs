@@ -1,10 +1,11 @@
 //! Optimizers that follow the gradient or its sign as it is.
 
-use tapegrad_tensor::{Result, Tensor, ensure, options};
+use tapegrad_tensor::{Result, Tensor, ensure};
 
 use crate::FirstOrder;
 use crate::check::not_negative;
 use crate::formula::{Job, Method};
+use crate::saved_options::saved_options;
 
 /// Stochastic gradient descent, with momentum if asked.
 pub type SGD = FirstOrder<SGDOptions>;
@@ -13,7 +14,7 @@ pub type ASGD = FirstOrder<ASGDOptions>;
 /// Resilient backpropagation: each element has a step size that grows while its gradient keeps its sign.
 pub type Rprop = FirstOrder<RpropOptions>;
 
-options! {
+saved_options! {
     /// The options of [`SGD`].
     SGDOptions {
         /// How much of the velocity each step keeps.

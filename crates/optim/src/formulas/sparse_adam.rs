@@ -1,16 +1,17 @@
 //! Adam for sparse gradients.
 
-use tapegrad_tensor::{Result, options};
+use tapegrad_tensor::Result;
 
 use super::adam::check;
 use crate::FirstOrder;
 use crate::formula::{Job, Method, blend};
+use crate::saved_options::saved_options;
 
 /// Adam for embeddings with `sparse(true)`: a row and its averages change only in the steps that use it. A dense
 /// gradient uses every row.
 pub type SparseAdam = FirstOrder<SparseAdamOptions>;
 
-options! {
+saved_options! {
     /// The options of [`SparseAdam`].
     SparseAdamOptions {
         /// How much of the running averages of the gradient and of its square each step keeps.

@@ -106,3 +106,34 @@ fn options_without_meaning_are_errors() -> Result<()> {
     assert!(clip_grad_norm_with(&mut grads, 1.0, |o| o.error_if_nonfinite(true)).is_err());
     Ok(())
 }
+
+#[test]
+fn saved_options_replace_the_programs_and_bad_ones_change_nothing() -> Result<()> {
+    let params = [Param::new(Tensor::ones([2, 2])?)?, Param::new(Tensor::ones([2, 2])?)?];
+    let mut saved = AdamW::new_with(&params[..1], 0.1, |o| o.betas((0.5, 0.6)).eps(1e-3).amsgrad(true))?;
+    saved.add_group(&params[1..], 0.3, |o| o.weight_decay(0.7).maximize(true))?;
+    saved.step(&params[0].tensor()?.mul(&params[1])?.sum(..)?.backward()?)?;
+    let mut resumed = AdamW::new(&params[..1], 1.0)?;
+    resumed.add_group(&params[1..], 1.0, |o| o)?;
+    resumed.load_state_dict(&saved.state_dict()?)?;
+    for (option, value) in [("betas", vec![0.5]), ("betas", vec![0.5, 2.0]), ("maximize", vec![0.5])] {
+        let mut damaged = saved.state_dict()?;
+        damaged.insert(format!("param_groups.1.{option}"), Tensor::new(value)?);
+        assert!(resumed.load_state_dict(&damaged).is_err(), "{option}");
+    }
+    assert_eq!(format!("{resumed:?}"), format!("{saved:?}"));
+
+    let (saved, mut resumed) = (
+        Muon::new_with(&params, 0.1, |o| o.adjust_lr_fn(AdjustLr::MatchRmsAdamW).ns_steps(2))?,
+        Muon::new(&params, 0.1)?,
+    );
+    resumed.load_state_dict(&saved.state_dict()?)?;
+    assert_eq!(format!("{resumed:?}"), format!("{saved:?}"));
+    let (saved, mut resumed) = (
+        LBFGS::new(&params, 0.1)?,
+        LBFGS::new_with(&params, 0.1, |o| o.max_eval(3).line_search_fn(LineSearch::StrongWolfe))?,
+    );
+    resumed.load_state_dict(&saved.state_dict()?)?;
+    assert_eq!(format!("{resumed:?}"), format!("{saved:?}"));
+    Ok(())
+}

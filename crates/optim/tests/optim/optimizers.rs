@@ -95,9 +95,9 @@ fn lbfgs_with_and_without_a_line_search() -> Result<()> {
     let searching = plain.clone().max_iter(2).max_eval(9).history_size(3).line_search_fn(LineSearch::StrongWolfe);
     for (name, lr, options) in [("lbfgs", 0.1, plain), ("lbfgs_wolfe", 5.0, searching)] {
         let (params, mut checksums) = (parameters()?, Vec::new());
-        let mut state = LBFGS::new(&params, lr)?.state_dict()?;
+        let mut state = LBFGS::new_with(&params, lr, |_| options)?.state_dict()?;
         for step in 0..STEPS {
-            let mut optimizer = LBFGS::new_with(&params, 1.0, |_| options.clone())?;
+            let mut optimizer = LBFGS::new(&params, 1.0)?;
             optimizer.load_state_dict(&state)?;
             assert_eq!(loss(&params, step)?.item::<f64>()?, optimizer.step(|| loss(&params, step))?.item::<f64>()?);
             state = optimizer.state_dict()?;
