@@ -35,21 +35,11 @@ impl Library {
     fn load(&self) -> std::result::Result<(), String> {
         let Self { title, remedy, .. } = self;
         let names: Vec<String> = self.stems.iter().flat_map(|stem| cudarc::get_lib_name_candidates(stem)).collect();
-        let within = |folders: Vec<PathBuf>| -> Vec<PathBuf> {
-            let files = folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(name)));
-            files.filter(|file| file.is_file()).collect()
-        };
-        let chosen = within(env::var_os(PATH_VARIABLE).map_or(Vec::new(), |list| env::split_paths(&list).collect()));
-        let mut damage = String::new();
-        let mut candidates = chosen.into_iter().chain(names.iter().map(PathBuf::from)).chain(within(usual_folders()));
         // Once a library is loaded by its path, the loader also finds it by its bare name, as `cudarc` asks for it.
-        let found = candidates.find_map(|file| {
-            open(&file).inspect_err(|_| damage.extend(file.is_file().then(|| format!("; {file:?} does not load")))).ok()
-        });
-        let by_name = found.as_ref().and_then(|_| names.iter().find_map(|name| open(Path::new(name)).ok()));
-        if by_name.is_none() {
-            return Err(format!("{title} was not found{damage}: {remedy}, or name its folder in {PATH_VARIABLE}"));
-        }
+        let _found = find(title, &names, remedy)?;
+        let Some(_by_name) = names.iter().find_map(|name| open(Path::new(name)).ok()) else {
+            return Err(not_found(title, "", remedy));
+        };
         // SAFETY: the loader has just found the library under one of the names that `cudarc` tries.
         let library = unsafe { (self.loaded)() };
         // SAFETY: the address is not used.
@@ -59,6 +49,25 @@ impl Library {
             None => Ok(()),
         }
     }
+}
+
+/// Loads the first file with one of `names`: from the user's folders, by the system's loader, or from the usual folders.
+pub(crate) fn find(title: &str, names: &[String], remedy: &str) -> std::result::Result<libloading::Library, String> {
+    let within = |folders: Vec<PathBuf>| -> Vec<PathBuf> {
+        let files = folders.iter().flat_map(|folder| names.iter().map(|name| folder.join(name)));
+        files.filter(|file| file.is_file()).collect()
+    };
+    let chosen = within(env::var_os(PATH_VARIABLE).map_or(Vec::new(), |list| env::split_paths(&list).collect()));
+    let mut damage = String::new();
+    let mut candidates = chosen.into_iter().chain(names.iter().map(PathBuf::from)).chain(within(usual_folders()));
+    let found = candidates.find_map(|file| {
+        open(&file).inspect_err(|_| damage.extend(file.is_file().then(|| format!("; {file:?} does not load")))).ok()
+    });
+    found.ok_or_else(|| not_found(title, &damage, remedy))
+}
+
+fn not_found(title: &str, damage: &str, remedy: &str) -> String {
+    format!("{title} was not found{damage}: {remedy}, or name its folder in {PATH_VARIABLE}")
 }
 
 fn open(file: &Path) -> std::result::Result<libloading::Library, libloading::Error> {
