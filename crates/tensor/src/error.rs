@@ -48,6 +48,8 @@ pub enum ErrorKind {
     Io,
     /// A file's contents are damaged or not understood.
     Format,
+    /// The ranks of a job disagree, or one has failed.
+    Distributed,
 }
 
 impl Error {

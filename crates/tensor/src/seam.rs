@@ -16,6 +16,7 @@ use tapegrad_cpu::{Array, Layout};
 pub use crate::args::{Axes, IntList, OptionalTensor, Sealed};
 pub use crate::autocast::AutocastPause;
 pub use crate::backend::adam::adam;
+pub use crate::backend::nccl::Nccl;
 pub use crate::ops::promotion::{elementwise, epsilon, result_type};
 pub use crate::primitive::*;
 use crate::tensor::Storage;

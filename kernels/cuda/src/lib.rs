@@ -48,4 +48,5 @@ pub mod unfold;
 
 pub use array::{Array, OnDevice};
 pub use context::{Buffer, Context};
+pub use gpu::nccl;
 pub use map::Operand;

@@ -6,6 +6,7 @@ mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod linalg;
+pub(crate) mod nccl;
 
 use tapegrad_cpu::Array;
 

@@ -4,6 +4,7 @@ mod cublas;
 mod cudnn;
 mod cufft;
 mod cusolver;
+pub mod nccl;
 mod staging;
 
 use std::collections::HashMap;
@@ -32,7 +33,7 @@ static DRIVER: Library = Library {
         cuCtxSetCurrent cuStreamCreate cuStreamSynchronize cuDeviceGetDefaultMemPool cuMemPoolSetAttribute \
         cuMemPoolTrimTo cuMemAllocFromPoolAsync cuMemFreeAsync cuMemsetD8Async cuMemHostAlloc cuMemcpyHtoDAsync_v2 \
         cuMemcpyDtoHAsync_v2 cuEventCreate cuEventRecord cuEventSynchronize cuModuleLoadData cuModuleGetFunction \
-        cuLaunchKernel",
+        cuLaunchKernel cuStreamWaitEvent",
     remedy: "install a driver for CUDA 12 or later",
     loaded: sys::culib,
     outcome: OnceLock::new(),

@@ -45,6 +45,7 @@ int cuMemcpyHtoDAsync_v2(void* to, void* from, size_t len) { return later([=] { 
 int cuMemcpyDtoHAsync_v2(void* to, void* from, size_t len) { return later([=] { memcpy(to, from, len); }); }
 int cuEventCreate(size_t** to) { return answer(to, new size_t(0)); }
 int cuEventRecord(size_t* event) { return answer(event, queue.size()); }
+int cuStreamWaitEvent() { return SUCCESS; }
 int cuEventSynchronize(size_t* event) { return wait_for(*event); }
 int cuModuleLoadData(void** to, void* image) {
   return memcmp(image, "\177ELF", 4) ? INVALID_IMAGE : answer(to, &queue);

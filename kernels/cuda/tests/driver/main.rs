@@ -1,6 +1,9 @@
 //! The code that talks to a real GPU, against a stand-in for its driver. It is a program of its own, since a
 //! process can load only one driver.
 
+#[path = "../emulated/nccl.rs"]
+mod nccl;
+
 use std::process::Command;
 use std::{env, thread};
 
@@ -10,10 +13,11 @@ use tapegrad_cuda::{Context, OnDevice};
 #[test]
 fn a_gpu_opens_transfers_and_launches() {
     let folder = tempfile::tempdir().unwrap();
-    for name in ["libcuda.so", "libcublas.so"] {
-        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/driver/driver.cpp");
-        let arguments = ["-shared", "-fPIC", source, "-o", name, &format!("-Wl,-soname,{name}")];
-        assert!(Command::new("g++").current_dir(&folder).args(arguments).status().unwrap().success());
+    let nccl = ("libnccl.so.2", "nccl", &["libcuda.so"][..]);
+    for (name, source, libraries) in [("libcuda.so", "driver", &[][..]), ("libcublas.so", "driver", &[]), nccl] {
+        let source = format!("{}/tests/driver/{source}.cpp", env!("CARGO_MANIFEST_DIR"));
+        let arguments = ["-shared", "-fPIC", &source, "-o", name, &format!("-Wl,-soname,{name}")];
+        assert!(Command::new("g++").current_dir(&folder).args(arguments).args(libraries).status().unwrap().success());
     }
     let others = env::var("TAPEGRAD_CUDA_PATH").unwrap_or_default();
     #[allow(unsafe_code)]
@@ -35,5 +39,6 @@ fn a_gpu_opens_transfers_and_launches() {
     assert!(arrays.iter().zip(&downloaded).all(|(before, after)| before.bytes() == after.bytes()));
 
     drop(tapegrad_cuda::creation::count(gpu, DType::I64, &[1000]).unwrap());
+    nccl::check_collectives();
     assert_eq!((gpu.synchronize(), gpu.live_bytes()), (Ok(()), 0));
 }

@@ -28,12 +28,19 @@ mod faults;
 mod fused;
 mod index;
 mod linalg;
+mod nccl;
 mod spatial;
 
 /// One dtype for each type that arithmetic is done in, and those with a fast path of their own.
 const FLOATS: [DType; 3] = [DType::F32, DType::F64, DType::BF16];
 const REALS: [DType; 4] = [DType::F32, DType::F64, DType::F16, DType::I32];
 const NUMBERS: [DType; 4] = [DType::F32, DType::F64, DType::I64, DType::Complex64];
+
+#[test]
+#[ignore = "it needs a GPU"]
+fn nccl_runs_between_all_gpus() {
+    nccl::check_collectives();
+}
 
 fn devices() -> Vec<&'static Context> {
     emulator::test_devices().unwrap()

@@ -1,0 +1,48 @@
+//! Collectives between GPUs. They are never recorded, so they are no primitives.
+
+use tapegrad_cpu::collective::Collective;
+
+use crate::{Device, Result, Tensor};
+
+/// One GPU's end of NCCL.
+pub struct Nccl(
+    #[cfg(feature = "cuda")] tapegrad_cuda::nccl::Communicator,
+    #[cfg(not(feature = "cuda"))] std::convert::Infallible,
+);
+
+#[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
+impl Nccl {
+    /// Connects `[rank, ranks]` to the other ranks, or gives `None` if `device` is no GPU. `share` broadcasts a host
+    /// tensor from rank 0.
+    pub fn open(device: &Device, place: [usize; 2], share: &dyn Fn(Tensor) -> Result<Tensor>) -> Result<Option<Self>> {
+        match device.0 {
+            crate::device::Kind::Cpu => Ok(None),
+            #[cfg(feature = "cuda")]
+            crate::device::Kind::Cuda(context) => {
+                use tapegrad_cuda::nccl::{Communicator, Id};
+                let share = |Id(mut id)| -> Result<Id> {
+                    let shared = share(Tensor::new(id)?)?.to_vec()?;
+                    id.copy_from_slice(&shared);
+                    Ok(Id(id))
+                };
+                Ok(Communicator::open(context, place, share)?.map(Self))
+            }
+        }
+    }
+
+    /// Queues a collective on a vector that is on a GPU. No op may use the result before [`finish`](Self::finish).
+    pub fn start(&mut self, collective: Collective, input: &Tensor) -> Result<Tensor> {
+        #[cfg(feature = "cuda")]
+        return Ok(super::arrays::outputs([self.0.start(collective, super::arrays::array(input))?]).swap_remove(0));
+        #[cfg(not(feature = "cuda"))]
+        match self.0 {}
+    }
+
+    /// Makes later ops wait for the collectives that have been started.
+    pub fn finish(&mut self) -> Result<()> {
+        #[cfg(feature = "cuda")]
+        return Ok(self.0.finish()?);
+        #[cfg(not(feature = "cuda"))]
+        match self.0 {}
+    }
+}

@@ -1,0 +1,191 @@
+//! Calls into NCCL, which only jobs with several GPUs need.
+//!
+//! The few functions are declared here because `cudarc` does not look for `libnccl.so.2`, which is the only name that
+//! the library has in Python's packages.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ptr;
+use std::sync::LazyLock;
+
+use cudarc::driver::sys::{self, CUevent_st, CUstream, CUstream_st};
+use tapegrad_cpu::collective::Collective;
+use tapegrad_cpu::reduce::Op;
+use tapegrad_cpu::{DType, Error, Result};
+
+use super::{Gpu, Handle, check, output};
+use crate::{Array, Context, OnDevice, library};
+
+const REMEDY: &str = "install NCCL 2, or the Python package nvidia-nccl";
+
+/// What the ranks of a communicator find each other by: an `ncclUniqueId`.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Id(pub [u8; 128]);
+
+type Comm = *mut c_void;
+/// From, to, count and type, and then a reduction or a root.
+type Exchange = unsafe extern "C" fn(*const c_void, *mut c_void, usize, c_int, c_int, Comm, CUstream) -> c_int;
+
+macro_rules! functions {
+    ($($field:ident $symbol:literal: $type:ty,)*) => {
+        struct Nccl {
+            $($field: $type,)*
+            /// Keeps the functions loaded.
+            _library: libloading::Library,
+        }
+
+        static NCCL: LazyLock<Result<Nccl>> = LazyLock::new(|| {
+            let names = ["libnccl.so.2", "libnccl.so"].map(String::from);
+            let library = library::find("NCCL", &names, REMEDY).map_err(Error::Device)?;
+            let lacks = |symbol| Error::Device(format!("this version of NCCL lacks {symbol}: {REMEDY}"));
+            // SAFETY: the types are those of `nccl.h`.
+            unsafe { Ok(Nccl { $($field: *library.get($symbol).map_err(|_| lacks($symbol))?,)* _library: library }) }
+        });
+    };
+}
+
+functions! {
+    error_string "ncclGetErrorString": unsafe extern "C" fn(c_int) -> *const c_char,
+    unique_id "ncclGetUniqueId": unsafe extern "C" fn(*mut Id) -> c_int,
+    init_rank "ncclCommInitRank": unsafe extern "C" fn(*mut Comm, c_int, Id, c_int) -> c_int,
+    destroy "ncclCommDestroy": unsafe extern "C" fn(Comm) -> c_int,
+    broadcast "ncclBroadcast": Exchange,
+    all_reduce "ncclAllReduce": Exchange,
+    reduce_scatter "ncclReduceScatter": Exchange,
+    all_gather "ncclAllGather": unsafe extern "C" fn(*const c_void, *mut c_void, usize, c_int, Comm, CUstream) -> c_int,
+}
+
+impl Nccl {
+    fn get() -> Result<&'static Self> {
+        NCCL.as_ref().map_err(Clone::clone)
+    }
+
+    fn check(&self, status: c_int) -> Result<()> {
+        if status == 0 {
+            return Ok(());
+        }
+        // SAFETY: every status has a static text.
+        let cause = unsafe { CStr::from_ptr((self.error_string)(status)) }.to_string_lossy();
+        Err(Error::Device(format!("NCCL reports: {cause}")))
+    }
+}
+
+/// One GPU's end of a group of GPUs. Its collectives run on a stream of their own, beside the kernels.
+pub struct Communicator {
+    nccl: &'static Nccl,
+    context: &'static Context,
+    gpu: &'static Gpu,
+    ranks: usize,
+    comm: Handle<c_void>,
+    stream: Handle<CUstream_st>,
+    event: Handle<CUevent_st>,
+    /// What the stream may still be using. The pool must not get it back before the kernels have waited for that.
+    in_use: Vec<Array>,
+}
+
+impl Communicator {
+    /// Makes this GPU `rank` of `ranks`, all of which must call this. `share` gives every rank the id that rank 0
+    /// passes to it. An emulated device has no NCCL, and gives `None`.
+    pub fn open<E: From<Error>>(
+        context: &'static Context,
+        [rank, ranks]: [usize; 2],
+        share: impl FnOnce(Id) -> std::result::Result<Id, E>,
+    ) -> std::result::Result<Option<Self>, E> {
+        let Some(gpu) = context.machine.gpu() else { return Ok(None) };
+        let (nccl, mut id, mut comm) = (Nccl::get()?, Id([0; 128]), ptr::null_mut());
+        gpu.enter()?;
+        // SAFETY: this thread points at the GPU, and each pointer leads to what the function writes.
+        unsafe {
+            let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+            let stream = Handle(output("create a stream", ptr::null_mut(), |to| sys::cuStreamCreate(to, flags))?);
+            let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
+            let event = Handle(output("create an event", ptr::null_mut(), |to| sys::cuEventCreate(to, flags))?);
+            if rank == 0 {
+                nccl.check((nccl.unique_id)(&mut id))?;
+            }
+            nccl.check((nccl.init_rank)(&mut comm, ranks as c_int, share(id)?, rank as c_int))?;
+            Ok(Some(Self { nccl, context, gpu, ranks, comm: Handle(comm), stream, event, in_use: Vec::new() }))
+        }
+    }
+
+    /// Queues a collective behind the kernels that are queued so far. No kernel may use the result before
+    /// [`finish`](Self::finish).
+    pub fn start(&mut self, collective: Collective, input: &Array) -> Result<Array> {
+        if input.context() != self.context {
+            let [own, other] = [self.context, input.context()].map(Context::ordinal);
+            return Err(Error::Device(format!(
+                "a rank uses one GPU: this one has used GPU {own}, and now GPU {other}"
+            )));
+        }
+        let (nccl, input) = (self.nccl, input.contiguous()?);
+        let output = self.context.empty(input.dtype, &[collective.output_len(input.numel(), self.ranks)])?;
+        let (from, to) = (input.address() as *const c_void, output.address() as *mut c_void);
+        let (comm, stream, bytes) = (self.comm.0, self.stream.0, input.numel() * input.dtype.size());
+        self.order(self.gpu.enter()?, stream)?;
+        self.in_use.extend([input, output.clone()]);
+        let reduce = |function: Exchange, op| {
+            // SAFETY: both arrays are dense, have the lengths that the collective calls for, and are held.
+            unsafe { function(from, to, output.numel(), data_type(output.dtype), reduction(op), comm, stream) }
+        };
+        nccl.check(match collective {
+            // SAFETY: as above.
+            Collective::Broadcast(root) => unsafe {
+                (nccl.broadcast)(from, to, bytes, BYTE, root as c_int, comm, stream)
+            },
+            // SAFETY: as above.
+            Collective::AllGather => unsafe { (nccl.all_gather)(from, to, bytes, BYTE, comm, stream) },
+            Collective::AllReduce(op) => reduce(nccl.all_reduce, op),
+            Collective::ReduceScatter(op) => reduce(nccl.reduce_scatter, op),
+        })?;
+        Ok(output)
+    }
+
+    /// Makes later kernels wait for the collectives that have been started. The host does not wait.
+    pub fn finish(&mut self) -> Result<()> {
+        self.order(self.stream.0, self.gpu.enter()?)?;
+        self.in_use.clear();
+        Ok(())
+    }
+
+    /// Makes what is queued on `second` from now on wait for what is on `first`.
+    fn order(&self, first: CUstream, second: CUstream) -> Result<()> {
+        // SAFETY: the streams and the event are never destroyed. A wait keeps the record that the event had then.
+        unsafe {
+            check("order its streams", sys::cuEventRecord(self.event.0, first))?;
+            check("order its streams", sys::cuStreamWaitEvent(second, self.event.0, 0))
+        }
+    }
+}
+
+impl Drop for Communicator {
+    fn drop(&mut self) {
+        // This fails only when the device is lost, and then nothing is left to destroy.
+        if self.finish().is_ok() {
+            // SAFETY: the communicator is live, and is not used again.
+            unsafe { (self.nccl.destroy)(self.comm.0) };
+        }
+    }
+}
+
+/// `ncclUint8`.
+const BYTE: c_int = 1;
+
+/// An `ncclDataType_t`.
+fn data_type(dtype: DType) -> c_int {
+    match dtype {
+        DType::I64 => 4,
+        DType::F32 => 7,
+        DType::F64 => 8,
+        other => unreachable!("{other} is widened before it is reduced"),
+    }
+}
+
+/// An `ncclRedOp_t`.
+fn reduction(op: Op) -> c_int {
+    match op {
+        Op::Sum => 0,
+        Op::Prod => 1,
+        Op::Max => 2,
+        Op::Min => 3,
+    }
+}
