@@ -268,7 +268,7 @@ fn keys(op: &'static str, tensors: &[Tensor]) -> Result<Vec<Key>> {
 }
 
 #[track_caller]
-fn seeds(op: &'static str, outputs: &[(Tensor, Tensor)]) -> Result<Vec<(Link, Tensor)>> {
+pub(crate) fn seeds(op: &'static str, outputs: &[(Tensor, Tensor)]) -> Result<Vec<(Link, Tensor)>> {
     ensure!(!is_mapping(), Autograd, op, "it cannot be used under vmap; use the `grad` or `vjp` transform");
     let mut seeds = Vec::new();
     for (output, gradient) in outputs {

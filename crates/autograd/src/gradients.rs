@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use tapegrad_tensor::{AsTensor, Result, SparseTensor, Tensor, bail};
+use tapegrad_tensor::{AsTensor, Result, SparseTensor, Tensor, bail, ensure, seam};
 
 use crate::Tensors;
 use crate::tape::{Gradient, Key, link_of};
@@ -86,6 +86,16 @@ impl Gradients {
         Ok(())
     }
 
+    /// [`insert`](Self::insert) for a gradient that is some rows of a table, as [`get_sparse`](Self::get_sparse) gives.
+    #[track_caller]
+    pub fn insert_sparse(&mut self, tensor: impl AsTensor, grad: &SparseTensor) -> Result<()> {
+        let (op, tensor, rows) = ("insert_sparse", tensor.to_tensor()?, grad.coalesce()?);
+        ensure!(rows.sparse_dim() == 1, Shape, op, "expected whole rows, but {} dims are sparse", rows.sparse_dim());
+        check_fit(op, &seam::absent(rows.shape(), rows.dtype(), rows.device()), &tensor)?;
+        self.0.insert(tracked(op, &tensor)?.key(), Held { values: rows.values().clone(), places: Some(rows) });
+        Ok(())
+    }
+
     /// Takes out the gradient of a tensor or a `Param`, so that an optimizer will skip it.
     pub fn remove(&mut self, tensor: impl AsTensor) -> Option<Tensor> {
         self.0.remove(&key(tensor)?)?.into_dense().ok()
@@ -140,7 +150,7 @@ fn key(tensor: impl AsTensor) -> Option<Key> {
 pub(crate) fn tracked<'a>(op: &'static str, tensor: &'a Tensor) -> Result<&'a crate::tape::Link> {
     match link_of(tensor, 0) {
         Some(link) => Ok(link),
-        None if tapegrad_tensor::seam::trace(tensor).is_some() => {
+        None if seam::trace(tensor).is_some() => {
             bail!(Autograd, op, "it cannot be used inside a function transform; use the `grad` or `vjp` transform")
         }
         None => bail!(

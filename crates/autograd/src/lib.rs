@@ -11,6 +11,7 @@ mod gradcheck;
 mod gradients;
 mod mode;
 mod param;
+mod reporting;
 mod rules;
 mod tape;
 mod tensors;
@@ -23,4 +24,5 @@ pub use gradcheck::{GradcheckOptions, gradcheck, gradcheck_with, gradgradcheck, 
 pub use gradients::Gradients;
 pub use mode::{enable_grad, is_grad_enabled, no_grad};
 pub use param::{Buffer, Param, substitute};
+pub use reporting::ReportingPass;
 pub use tensors::Tensors;
