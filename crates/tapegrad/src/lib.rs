@@ -43,7 +43,7 @@ pub use tapegrad_tensor::{
     Tensor, Tree, ZipOptions, autocast, autocast_dtype, bf16, f16, manual_seed, ops, profile, rand_core, s,
     set_printoptions, tree,
 };
-pub use tapegrad_train::{Checkpoint, State, data};
+pub use tapegrad_train::{Checkpoint, State, data, distributed};
 #[doc(inline)]
 pub use {tapegrad_autograd as autograd, tapegrad_io as io, tapegrad_nn as nn, tapegrad_optim as optim};
 
@@ -73,5 +73,6 @@ mod manual {
     pages!(pytorch "docs/pytorch.md", optimizers "docs/optimizers.md", linalg "docs/linalg.md");
     pages!(cuda "docs/cuda.md", performance "docs/performance.md");
     pages!(readme "README.md", tutorial "docs/tutorial.md", autograd "docs/autograd.md", trees "docs/trees.md");
+    pages!(mixed_precision "docs/mixed-precision.md", distributed "docs/distributed.md");
     pages!(data "docs/data.md", files "docs/files.md", quantized "docs/quantized.md", random "docs/random.md");
 }

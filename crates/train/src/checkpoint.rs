@@ -11,11 +11,13 @@ use tapegrad_tensor::{Error, Generator, Result, Tree, bail, ensure};
 
 use crate::State;
 use crate::data::{Dataset, Loader};
+use crate::distributed::{Generators, World};
 
 const VERSION: &str = "1";
 const VERSION_KEY: &str = "tapegrad.checkpoint";
 const CHECKSUM_KEY: &str = "tapegrad.crc32";
 const GENERATOR: &str = "generator";
+const LOAD: &str = "Checkpoint::load";
 
 /// A list of the named parts of a training run, to save or to load as one.
 ///
@@ -40,11 +42,16 @@ const GENERATOR: &str = "generator";
 pub struct Checkpoint<'a> {
     parts: Vec<(String, Box<dyn State + 'a>)>,
     metadata: BTreeMap<String, String>,
+    world: World,
 }
 
 impl Default for Checkpoint<'_> {
     fn default() -> Self {
-        Self { parts: vec![(GENERATOR.into(), Box::new(Generator::current()))], metadata: BTreeMap::new() }
+        Self {
+            parts: vec![(GENERATOR.into(), Box::new(Generator::current()))],
+            metadata: BTreeMap::new(),
+            world: World::alone(),
+        }
     }
 }
 
@@ -59,7 +66,7 @@ impl<'a> Checkpoint<'a> {
         self.add(name, module)
     }
 
-    /// Adds an optimizer's state and learning rates.
+    /// Adds an optimizer's state, learning rates and options.
     pub fn optimizer(self, name: &str, optimizer: &'a mut dyn Optimizer) -> Self {
         self.add(name, optimizer)
     }
@@ -74,7 +81,17 @@ impl<'a> Checkpoint<'a> {
         self.add(name, state)
     }
 
-    /// Leaves out the default generator, as when each of several ranks keeps a stream of its own.
+    /// Makes it the checkpoint of a whole job, which every rank must save or load together. Rank 0 writes its parts and
+    /// each rank's default generator, and all ranks read the file. If one fails, all get an error. It loads on any
+    /// number of ranks.
+    pub fn world(mut self, world: &World) -> Self {
+        if let Some((_, part)) = self.parts.first_mut().filter(|(name, _)| name == GENERATOR) {
+            *part = Box::new(Generators(world.clone()));
+        }
+        Self { world: world.clone(), ..self }
+    }
+
+    /// Leaves out the default generator.
     pub fn without_generator(mut self) -> Self {
         self.parts.retain(|(name, _)| name != GENERATOR);
         self
@@ -98,8 +115,14 @@ impl<'a> Checkpoint<'a> {
         for ((name, _), state) in self.parts.iter().zip(self.states()?) {
             tree.insert(name, state);
         }
-        let checksum = checksum(&tree)?;
-        io::save_with(path, &tree, |options| {
+        let outcome = if self.world.rank() == 0 { self.write(path.as_ref(), &tree) } else { Ok(()) };
+        self.world.agree("Checkpoint::save", outcome)
+    }
+
+    #[track_caller]
+    fn write(&self, path: &Path, tree: &Tree) -> Result<()> {
+        let checksum = checksum(tree)?;
+        io::save_with(path, tree, |options| {
             let add = |options: SaveOptions, (key, value)| options.metadata(key, value);
             self.metadata.iter().fold(options, add).metadata(VERSION_KEY, VERSION).metadata(CHECKSUM_KEY, checksum)
         })
@@ -109,8 +132,9 @@ impl<'a> Checkpoint<'a> {
     #[track_caller]
     pub fn load(&mut self, path: impl AsRef<Path>) -> Result<()> {
         let (path, before) = (path.as_ref(), self.states()?);
-        let (metadata, tree) = (io::load_metadata(path)?, io::load(path)?);
-        about_file("Checkpoint::load", path, || self.restore(verified(tree, &metadata)?, &before))
+        let (tree, checksum) = self.world.agree(LOAD, read(path))?;
+        self.world.meet(LOAD, &format!("a file with the checksum {checksum}"), 0)?;
+        about_file(LOAD, path, || self.restore(tree, &before))
     }
 
     fn restore(&mut self, mut tree: Tree, before: &[Tree]) -> Result<()> {
@@ -143,14 +167,22 @@ impl<'a> Checkpoint<'a> {
     }
 }
 
-fn verified(tree: Tree, metadata: &BTreeMap<String, String>) -> Result<Tree> {
+/// The contents of a sound checkpoint, and their checksum.
+#[track_caller]
+fn read(path: &Path) -> Result<(Tree, String)> {
+    let (metadata, tree) = (io::load_metadata(path)?, io::load(path)?);
+    about_file(LOAD, path, || verified(tree, &metadata))
+}
+
+fn verified(tree: Tree, metadata: &BTreeMap<String, String>) -> Result<(Tree, String)> {
     match metadata.get(VERSION_KEY) {
         Some(version) if version == VERSION => {}
         Some(version) => bail!(Format, "", "it has format version {version}, but this tapegrad reads {VERSION}"),
         None => bail!(Format, "", "it holds tensors but is no checkpoint; for weights, call the module's `load`"),
     }
-    ensure!(metadata.get(CHECKSUM_KEY) == Some(&checksum(&tree)?), Format, "", "it is damaged: its checksum is wrong");
-    Ok(tree)
+    let checksum = checksum(&tree)?;
+    ensure!(metadata.get(CHECKSUM_KEY) == Some(&checksum), Format, "", "it is damaged: its checksum is wrong");
+    Ok((tree, checksum))
 }
 
 /// The CRC-32 of each leaf's path and elements, in the order of the paths' bytes.

@@ -2,6 +2,7 @@
 
 mod checkpoint;
 pub mod data;
+pub mod distributed;
 mod state;
 
 pub use checkpoint::Checkpoint;

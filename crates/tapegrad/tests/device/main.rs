@@ -1,5 +1,9 @@
 //! Whole programs on a CUDA device: the emulator, or the first GPU if `TAPEGRAD_TEST_DEVICE` is `cuda`.
 
+#[path = "../../../train/tests/train/distributed/threads.rs"]
+mod threads;
+
+use tapegrad::distributed::{DataParallel, World, ZeroRedundancyOptimizer};
 use tapegrad::nn::{Lambda, Linear, Sequential, sequential};
 use tapegrad::prelude::*;
 use tapegrad::{ErrorKind, s};
@@ -69,6 +73,34 @@ fn autocast_follows_pytorchs_lists_for_cuda() -> Result<()> {
     assert_eq!(dtypes, [DType::F16, DType::F32, DType::F32, DType::F32, DType::F32, DType::F32]);
     let (losses, expected) = (autocast(DType::F16, || train(&device))?.to(Device::cpu())?, train(&Device::cpu())?);
     assert!(losses.allclose_with(&expected, |o| o.atol(2e-2))?, "{losses} is not {expected}");
+    Ok(())
+}
+
+/// With several GPUs this goes through NCCL. Emulated devices go through the host.
+#[test]
+fn ranks_on_devices_of_their_own_learn_as_one_cpu_does() -> Result<()> {
+    let train = |world: &World, device: &Device| {
+        manual_seed(0);
+        let net = sequential![Linear::new(3, 4)?, Linear::new(4, 1)?].to(device)?;
+        let x = Tensor::randn([24, 3])?.to(device)?.chunk(world.size(), 0)?.swap_remove(world.rank());
+        let parallel = DataParallel::new_with(world, &net, |o| o.bucket_bytes(16))?;
+        let mut optimizer = ZeroRedundancyOptimizer::new(world, optim::AdamW::new(net.parameters(), 0.01)?)?;
+        for _ in 0..3 {
+            optimizer.step(&parallel.backward(&net.forward(&x)?.mse_loss(1.0)?, x.size(0)?)?)?;
+        }
+        net.state_dict()?.to(Device::cpu())
+    };
+    let gpus = if contexts().len() == 1 { Device::cuda_count().min(4) } else { 0 };
+    let devices = match gpus {
+        0 => contexts().into_iter().map(Device::from).collect(),
+        _ => (0..gpus).map(Device::cuda).collect::<Result<Vec<_>>>()?,
+    };
+    let expected = train(&World::alone(), &Device::cpu())?;
+    for found in threads::job(devices.len(), |world, _| train(&world, &devices[world.rank()])) {
+        for (found, expected) in found?.leaves().zip(expected.leaves()) {
+            assert!(found.allclose_with(expected, |o| o.atol(1e-5))?, "{found} is not {expected}");
+        }
+    }
     Ok(())
 }
 

@@ -10,6 +10,7 @@ use tapegrad_tensor::{Generator, Result, Tensor, Tree, bail, ensure, options};
 
 use super::order::{Order, Steps};
 use super::{Collate, Dataset};
+use crate::distributed::World;
 
 options! {
     /// The options of [`Loader::new_with`].
@@ -24,6 +25,9 @@ options! {
         num_workers: usize = 1usize,
         /// How many finished batches each worker may hold.
         prefetch_factor: usize = 2usize,
+        /// Splits each epoch among the ranks of a job: it sets `rank` and `world_size`, and takes the seed of rank 0.
+        /// Every rank must make the loader.
+        world: Option<World>,
         /// Which of the `world_size` shares of each batch this loader yields.
         rank: usize = 0usize,
         /// How many loaders with the same seed split each epoch, without loss or overlap and in equally many steps.
@@ -78,12 +82,18 @@ impl<D: Dataset<Item: Collate>> Loader<D> {
         batch_size: usize,
         options: impl FnOnce(LoaderOptions) -> LoaderOptions,
     ) -> Result<Self> {
-        let (op, options, len) = ("Loader::new", options(LoaderOptions::default()), dataset.len());
+        let (op, mut options, len) = ("Loader::new", options(LoaderOptions::default()), dataset.len());
+        let mut seed = options.seed.unwrap_or_else(|| Generator::current().next_u64());
+        if let Some(world) = options.world.take() {
+            let LoaderOptions { shuffle, drop_last, .. } = options;
+            let subject = format!("{len} samples in batches of {batch_size}, shuffle {shuffle}, drop_last {drop_last}");
+            seed = world.meet(op, &subject, seed)?.numbers[0];
+            (options.rank, options.world_size) = (world.rank(), world.size());
+        }
         let LoaderOptions { rank, world_size, .. } = options;
         ensure!(batch_size > 0, Argument, op, "the batch size is 0");
         ensure!(rank < world_size, Argument, op, "there is no rank {rank} among {world_size}");
         ensure!(len == 0 || len >= world_size, Argument, op, "{len} samples cannot be split over {world_size} ranks");
-        let seed = options.seed.unwrap_or_else(|| Generator::current().next_u64());
         let position = Arc::new(Mutex::new(Position { seed, epoch: 0, done: 0, is_restored: false }));
         Ok(Self { dataset: Arc::new(dataset), batch_size, options, position })
     }

@@ -1,6 +1,7 @@
-//! Data and checkpoints.
+//! Data, checkpoints and jobs of several ranks.
 
 mod checkpoint;
+mod distributed;
 #[cfg(feature = "images")]
 mod images;
 mod loader;
