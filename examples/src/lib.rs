@@ -2,6 +2,7 @@
 
 mod hub;
 mod plot;
+mod scaling;
 mod setup;
 
 use std::io;
@@ -11,9 +12,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
+use tapegrad::distributed::World;
 
 pub use hub::{model_config, model_file};
 pub use plot::{Plot, save_plots};
+pub use scaling::{Scaling, device_of_rank};
 pub use setup::Setup;
 
 /// A bar for `steps` steps, shown only on a terminal. Print through its `suspend` while it is in use.
@@ -26,8 +29,11 @@ pub fn progress(label: impl Into<String>, steps: usize) -> ProgressBar {
 }
 
 /// Turns the first Ctrl-C, or a request to terminate, into a flag for the training loop. A second Ctrl-C ends the
-/// program at once.
-pub struct Interrupt(Arc<AtomicBool>);
+/// program at once, as does either signal once this is dropped.
+pub struct Interrupt {
+    raised: Arc<AtomicBool>,
+    dropped: Arc<AtomicBool>,
+}
 
 impl Interrupt {
     /// The exit status of a program that Ctrl-C stopped.
@@ -35,15 +41,23 @@ impl Interrupt {
 
     /// Starts listening.
     pub fn listen() -> io::Result<Self> {
-        let raised = Arc::new(AtomicBool::new(false));
+        let (raised, dropped) = (Arc::<AtomicBool>::default(), Arc::<AtomicBool>::default());
         flag::register_conditional_shutdown(SIGINT, Self::STATUS.into(), Arc::clone(&raised))?;
-        flag::register(SIGINT, Arc::clone(&raised))?;
-        flag::register(SIGTERM, Arc::clone(&raised))?;
-        Ok(Self(raised))
+        for signal in [SIGINT, SIGTERM] {
+            flag::register_conditional_shutdown(signal, Self::STATUS.into(), Arc::clone(&dropped))?;
+            flag::register(signal, Arc::clone(&raised))?;
+        }
+        Ok(Self { raised, dropped })
     }
 
-    /// Whether it is time to save and stop.
-    pub fn is_raised(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
+    /// Whether it is time to save and stop. The signal reaches each rank at another moment, so all must ask.
+    pub fn is_raised_in(&self, world: &World) -> tapegrad::Result<bool> {
+        world.all_reduce(self.raised.load(Ordering::Relaxed))?.item()
+    }
+}
+
+impl Drop for Interrupt {
+    fn drop(&mut self) {
+        self.dropped.store(true, Ordering::Relaxed);
     }
 }

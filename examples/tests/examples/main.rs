@@ -2,4 +2,5 @@
 
 mod classify;
 mod gp;
+mod gpt;
 mod plot;

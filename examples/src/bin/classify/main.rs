@@ -4,15 +4,16 @@ mod data;
 mod model;
 
 use std::fs;
-use std::io::{Write, stdout};
+use std::io::{Write, sink, stdout};
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Parser;
+use tapegrad::distributed::{DataParallel, World};
 use tapegrad::prelude::*;
 use tapegrad::{Checkpoint, io};
-use tapegrad_examples::{Interrupt, Plot, progress, save_plots};
+use tapegrad_examples::{Interrupt, Plot, Scaling, device_of_rank, progress, save_plots};
 
 use self::data::{Data, Split, Table, Task, unusable};
 use self::model::Net;
@@ -46,14 +47,19 @@ struct Arguments {
     /// cpu, cuda or cuda:N
     #[arg(long, default_value = "cpu")]
     device: Device,
+    #[command(flatten)]
+    scaling: Scaling,
 }
 
 /// Everything that changes as training goes on.
 struct Run {
+    world: World,
     net: Net,
-    optimizer: optim::AdamW,
+    parallel: DataParallel,
+    optimizer: Box<dyn Optimizer>,
+    scaler: optim::GradScaler,
     loader: Loader<Split>,
-    /// For each step, the loss and the accuracy on its batch.
+    /// For each step, the loss and the accuracy on this rank's batch.
     steps: [Vec<f64>; 2],
     /// For each epoch, the same on the test split.
     tests: [Vec<f64>; 2],
@@ -72,14 +78,17 @@ fn main() -> ExitCode {
 }
 
 fn train(arguments: &Arguments, path: &Path) -> Result<ExitCode> {
+    let world = World::init()?;
+    let (device, is_first) = (&device_of_rank(&arguments.device, &world)?, world.rank() == 0);
+    let mut report: Box<dyn Write> = if is_first { Box::new(stdout()) } else { Box::new(sink()) };
     let data = Data::load(arguments.data.as_deref(), &arguments.table)?;
     fs::create_dir_all(&arguments.out).map_err(|error| unusable(&arguments.out, error))?;
-    let mut run = Run::start(arguments, &data, path)?;
-    let (device, epochs, interrupt) = (&arguments.device, run.epochs, Interrupt::listen()?);
+    let mut run = Run::start(arguments, &data, &world, device, path)?;
+    let (epochs, interrupt) = (run.epochs, Interrupt::listen()?);
     let schedule = optim::Schedule::one_cycle(PEAK_LR, epochs * run.loader.len())?;
     let (samples, held_out, classes) = (data.train.1.numel(), data.test.1.numel(), data.task.classes.len());
     writeln!(
-        stdout(),
+        report,
         "{samples} samples of {:?} in {classes} classes, and {held_out} to test, on {device}",
         data.task.shape
     )?;
@@ -89,16 +98,19 @@ fn train(arguments: &Arguments, path: &Path) -> Result<ExitCode> {
         run.net.train();
         for batch in run.loader.epoch(epoch) {
             let (images, labels) = batch?.to(device)?;
-            let logits = run.net.forward(&images)?;
+            let logits = autocast(arguments.scaling.dtype, || run.net.forward(&images))?.to(DType::F32)?;
             let loss = logits.cross_entropy_with(&labels, |o| o.label_smoothing(0.1))?;
             run.optimizer.follow(&schedule, run.steps[0].len())?;
-            run.optimizer.step(&loss.backward()?)?;
+            let gradients = run.parallel.backward(&run.scaler.scale(&loss)?, labels.numel())?;
+            run.scaler.step(&mut *run.optimizer, gradients)?;
             record(&mut run.steps, score(&logits.detach(), &labels)?);
             bar.inc(1);
-            if interrupt.is_raised() {
+            if interrupt.is_raised_in(&world)? {
                 run.checkpoint().save(path)?;
                 bar.finish_and_clear();
-                eprintln!("stopped and saved {}; add --resume to go on", path.display());
+                if is_first {
+                    eprintln!("stopped and saved {}; add --resume to go on", path.display());
+                }
                 return Ok(Interrupt::STATUS.into());
             }
         }
@@ -106,10 +118,13 @@ fn train(arguments: &Arguments, path: &Path) -> Result<ExitCode> {
         record(&mut run.tests, [loss, accuracy]);
         run.checkpoint().save(path)?;
         bar.suspend(|| {
-            writeln!(stdout(), "epoch {}/{epochs}: held-out loss {loss:.4}, accuracy {accuracy:.4}", epoch + 1)
+            writeln!(report, "epoch {}/{epochs}: held-out loss {loss:.4}, accuracy {accuracy:.4}", epoch + 1)
         })?;
     }
     bar.finish_and_clear();
+    if !is_first {
+        return Ok(ExitCode::SUCCESS);
+    }
 
     let plot = arguments.out.join("training.svg");
     save_plots(&plot, &[run.plot("Loss", 0), run.plot("Accuracy", 1)])?;
@@ -135,16 +150,21 @@ fn predict(arguments: &Arguments, path: &Path) -> Result<ExitCode> {
 }
 
 impl Run {
-    fn start(arguments: &Arguments, data: &Data, path: &Path) -> Result<Self> {
+    fn start(arguments: &Arguments, data: &Data, world: &World, device: &Device, path: &Path) -> Result<Self> {
         manual_seed(arguments.seed);
         let net = Net::new(data.task.shape, data.task.classes.len())?;
         net.fit_scale(&data.train.0)?;
-        let (net, samples) = (net.to(&arguments.device)?, data.train.1.numel());
+        let (net, samples) = (net.to(device)?, data.train.1.numel());
+        let optimizer = optim::AdamW::new_with(net.parameters(), PEAK_LR, |o| o.weight_decay(0.05))?;
+        let share = (BATCH_SIZE.min(samples) / world.size()).max(1);
         let mut run = Self {
-            optimizer: optim::AdamW::new_with(net.parameters(), PEAK_LR, |o| o.weight_decay(0.05))?,
+            world: world.clone(),
+            parallel: DataParallel::new(world, &net)?,
+            optimizer: arguments.scaling.optimizer(world, optimizer)?,
+            scaler: arguments.scaling.scaler()?,
             net,
             // Batch norm learns badly from a last batch of a few samples, and each epoch leaves out other ones.
-            loader: Loader::new_with(data.train.clone(), BATCH_SIZE.min(samples), |o| o.shuffle(true).drop_last(true))?,
+            loader: Loader::new_with(data.train.clone(), share, |o| o.shuffle(true).drop_last(true).world(world))?,
             steps: Default::default(),
             tests: Default::default(),
             task: data.task.clone(),
@@ -157,7 +177,7 @@ impl Run {
             }
             run.checkpoint().load(path)?;
             run.epochs = epochs.get() as usize;
-        } else if arguments.resume {
+        } else if arguments.resume && world.rank() == 0 {
             eprintln!("there is no {} yet, so training starts anew", path.display());
         }
         run.epochs = arguments.epochs.map_or(run.epochs, |epochs| epochs.get() as usize);
@@ -167,8 +187,10 @@ impl Run {
     fn checkpoint(&mut self) -> Checkpoint<'_> {
         let ([loss, accuracy], [test_loss, test_accuracy]) = (&mut self.steps, &mut self.tests);
         Checkpoint::new()
+            .world(&self.world)
             .module("model", &self.net)
-            .optimizer("optimizer", &mut self.optimizer)
+            .optimizer("optimizer", &mut *self.optimizer)
+            .state("scaler", &mut self.scaler)
             .loader("loader", &self.loader)
             .state("loss", loss)
             .state("accuracy", accuracy)

@@ -2,19 +2,24 @@
 
 mod model;
 mod text;
+mod train;
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::process::ExitCode;
 
 use clap::Parser;
 use clap::builder::NonEmptyStringValueParser;
+use tapegrad::distributed::World;
 use tapegrad::ops::QFormat;
 use tapegrad::prelude::*;
 use tapegrad::{Error, ErrorKind, io};
-use tapegrad_examples::{Plot, Setup, progress, save_plots};
+use tapegrad_examples::{Interrupt, Scaling, Setup, device_of_rank, progress};
 
 use self::model::{Config, Gpt};
 use self::text::{Tokenizer, fables};
+use self::train::Run;
 
 const CONTEXT: usize = 64;
 const SMALL: Config =
@@ -36,6 +41,15 @@ struct Arguments {
     /// Training steps [default: 400; 50 with --pretrained and --text; otherwise 0 with --pretrained or --weights]
     #[arg(long)]
     steps: Option<usize>,
+    /// The windows of text in one step, over all ranks [default: 16, or 2 with --pretrained]
+    #[arg(long, value_name = "WINDOWS")]
+    batch_size: Option<NonZeroUsize>,
+    /// How many steps lie between checkpoints. Ctrl-C saves one too
+    #[arg(long, value_name = "STEPS", default_value = "1000")]
+    save_every: NonZeroUsize,
+    /// Go on from the checkpoint in --out, if there is one. Repeat the other flags of that run
+    #[arg(long)]
+    resume: bool,
     /// Keep the matrices in a block format, such as q8_0 or q4_0
     #[arg(long, value_name = "FORMAT")]
     quantize: Option<QFormat>,
@@ -49,12 +63,14 @@ struct Arguments {
     #[arg(long, default_value_t = 0.9)]
     top_p: f64,
     #[command(flatten)]
+    scaling: Scaling,
+    #[command(flatten)]
     setup: Setup,
 }
 
-fn main() -> Result<()> {
-    let arguments = Arguments::parse();
-    let (out, device) = (arguments.setup.start("gpt")?, &arguments.setup.device);
+fn main() -> Result<ExitCode> {
+    let (arguments, world) = (Arguments::parse(), World::init()?);
+    let (out, device) = (arguments.setup.start("gpt")?, &device_of_rank(&arguments.setup.device, &world)?);
     let quantize = |model: &mut Gpt| arguments.quantize.map_or(Ok(()), |format| model.quantize(format));
     let (tokenizer, mut model) = match &arguments.pretrained {
         Some(name) => (Tokenizer::pretrained(name)?, Gpt::pretrained(name)?.to(device)?),
@@ -84,16 +100,21 @@ fn main() -> Result<()> {
         state.extend(io::load(path)?);
         model.load_state_dict(&state).map_err(|error| error.within(path.display()))?;
     }
-    if steps > 0 {
+    if steps > 0 && world.rank() == 0 {
         println!("held-out loss before training {:.4}", no_grad(|| model.loss(&held_out))?.item::<f64>()?);
-        train(&model, &training, steps, if is_pretrained { 2 } else { 16 }, &out)?;
+    }
+    if steps > 0 && !Run::new(&arguments, &world, &model)?.train(&training, steps, &out)? {
+        return Ok(Interrupt::STATUS.into());
+    }
+    if world.rank() > 0 {
+        return Ok(ExitCode::SUCCESS);
     }
     quantize(&mut model)?;
 
-    let sample = no_grad(|| generate(&model, tokenizer.encode(&arguments.prompt)?, &arguments))?;
+    let sample = no_grad(|| generate(&model, tokenizer.encode(&arguments.prompt)?, device, &arguments))?;
     println!("\n{}\n", tokenizer.decode(&sample)?);
     println!("held-out loss {:.4}", no_grad(|| model.loss(&held_out))?.item::<f64>()?);
-    Ok(())
+    Ok(ExitCode::SUCCESS)
 }
 
 /// Every run of `CONTEXT + 1` tokens in the first nine tenths, as a view, and a few runs from the rest.
@@ -108,36 +129,7 @@ fn windows(tokens: &[i64], device: &Device) -> Result<(Tensor, Tensor)> {
     Ok((tokens.slice(0, ..split)?.unfold(0, length, 1)?, held_out))
 }
 
-/// Trains whatever is not frozen, and saves it.
-fn train(model: &Gpt, windows: &Tensor, steps: usize, batch_size: usize, out: &Path) -> Result<()> {
-    let trained: Vec<_> = model.named_parameters().into_iter().filter(|(_, param)| !param.is_frozen()).collect();
-    let (lr, warmup) = (5e-3, steps.div_ceil(10));
-    let mut optimizer = optim::AdamW::new(trained.iter().map(|(_, param)| param), lr)?;
-    let schedule =
-        optim::Schedule::linear(lr / 10.0, lr, warmup)?.then(warmup, optim::Schedule::cosine(lr, steps, 0.0)?);
-
-    let (bar, mut losses) = (progress("training", steps), Vec::new());
-    for step in 0..steps {
-        let picks = Tensor::randint(0, windows.size(0)?, batch_size)?.to(windows.device())?;
-        let loss = model.loss(&windows.index_select(0, picks)?)?;
-        let mut gradients = loss.backward()?;
-        optim::clip_grad_norm(&mut gradients, 1.0)?;
-        optimizer.follow(&schedule, step)?;
-        optimizer.step(&gradients)?;
-        losses.push((step as f64, loss.item()?));
-        bar.set_message(format!("loss {:.3}", losses[step].1));
-        bar.inc(1);
-    }
-    bar.finish_and_clear();
-
-    let weights = trained.iter().map(|(path, param)| Ok((path, param.tensor()?))).collect::<Result<Tree>>()?;
-    io::save(out.join("weights.safetensors"), &weights)?;
-    save_plots(out.join("loss.svg"), &[Plot::new("Loss", "step").line("training", losses)])?;
-    println!("wrote weights.safetensors and loss.svg in {}", out.display());
-    Ok(())
-}
-
-fn generate(model: &Gpt, mut tokens: Vec<i64>, arguments: &Arguments) -> Result<Vec<i64>> {
+fn generate(model: &Gpt, mut tokens: Vec<i64>, device: &Device, arguments: &Arguments) -> Result<Vec<i64>> {
     let Config { n_positions, n_layer, .. } = model.config;
     let mut caches = vec![nn::KvCache::new(); n_layer];
     // The model sees `tokens[first..]`, and the caches hold `tokens[first..cached]`.
@@ -150,7 +142,7 @@ fn generate(model: &Gpt, mut tokens: Vec<i64>, arguments: &Arguments) -> Result<
             cached = first;
             caches.fill(nn::KvCache::new());
         }
-        let new = Tensor::new(&tokens[cached..])?.unsqueeze(0)?.to(&arguments.setup.device)?;
+        let new = Tensor::new(&tokens[cached..])?.unsqueeze(0)?.to(device)?;
         let chances = model.next_logits(&new, &mut caches)?.softmax(-1)?;
         cached = tokens.len();
         tokens.push(chances.top_p_sampling(arguments.top_p)?.indices.item()?);

@@ -1,0 +1,116 @@
+//! The training loop, which runs alone or as one of several ranks.
+
+use std::path::Path;
+use std::time::Instant;
+
+use tapegrad::distributed::{DataParallel, World};
+use tapegrad::prelude::*;
+use tapegrad::{Checkpoint, Error, ErrorKind, io};
+use tapegrad_examples::{Interrupt, Plot, progress, save_plots};
+
+use crate::Arguments;
+use crate::model::Gpt;
+
+const PEAK_LR: f64 = 5e-3;
+
+/// Everything that changes as training goes on.
+pub(crate) struct Run<'a> {
+    arguments: &'a Arguments,
+    world: &'a World,
+    model: &'a Gpt,
+    parallel: DataParallel,
+    /// The parameters that are not frozen.
+    trained: Vec<Param>,
+    optimizer: Box<dyn Optimizer>,
+    scaler: optim::GradScaler,
+    /// Each step's mean loss over all ranks.
+    losses: Vec<f64>,
+}
+
+impl<'a> Run<'a> {
+    pub(crate) fn new(arguments: &'a Arguments, world: &'a World, model: &'a Gpt) -> Result<Self> {
+        let trained: Vec<Param> = model.parameters().into_iter().filter(|param| !param.is_frozen()).collect();
+        let parallel = DataParallel::new(world, model)?;
+        let optimizer = arguments.scaling.optimizer(world, optim::AdamW::new(&trained, PEAK_LR)?)?;
+        let scaler = arguments.scaling.scaler()?;
+        Ok(Self { arguments, world, model, parallel, trained, optimizer, scaler, losses: Vec::new() })
+    }
+
+    /// Trains until there have been `steps` steps, and saves the result. It is false if Ctrl-C came first.
+    pub(crate) fn train(&mut self, windows: &Tensor, steps: usize, out: &Path) -> Result<bool> {
+        let (path, interrupt, is_first) =
+            (out.join("checkpoint.safetensors"), Interrupt::listen()?, self.world.rank() == 0);
+        if self.arguments.resume && path.exists() {
+            self.checkpoint().load(&path)?;
+        }
+        let warmup = steps.div_ceil(10);
+        let schedule = optim::Schedule::linear(PEAK_LR / 10.0, PEAK_LR, warmup)?
+            .then(warmup, optim::Schedule::cosine(PEAK_LR, steps, 0.0)?);
+
+        let (remaining, start) = (self.losses.len()..steps, Instant::now());
+        let bar = progress("training", steps).with_position(remaining.start as u64);
+        for step in remaining.clone() {
+            self.optimizer.follow(&schedule, step)?;
+            let loss = self.step(&self.batch(windows, step)?)?;
+            self.losses.push(loss);
+            bar.set_message(format!("loss {loss:.3}"));
+            bar.inc(1);
+            let is_stopped = interrupt.is_raised_in(self.world)?;
+            if is_stopped || (step + 1) % self.arguments.save_every == 0 || step + 1 == steps {
+                self.checkpoint().save(&path)?;
+            }
+            if is_stopped {
+                bar.finish_and_clear();
+                if is_first {
+                    eprintln!("stopped and saved {}; add --resume to go on", path.display());
+                }
+                return Ok(false);
+            }
+        }
+        bar.finish_and_clear();
+        if is_first {
+            println!("trained {} steps in {:.2} s", remaining.len(), start.elapsed().as_secs_f64());
+            io::save(out.join("weights.safetensors"), &self.model.parameter_tree()?)?;
+            let points = (0..).map(f64::from).zip(self.losses.iter().copied());
+            save_plots(out.join("loss.svg"), &[Plot::new("Loss", "step").line("training", points)])?;
+            println!("wrote weights.safetensors and loss.svg in {}", out.display());
+        }
+        Ok(true)
+    }
+
+    /// This rank's share of a step's windows. They follow from the seed and the step, whatever the number of ranks.
+    fn batch(&self, windows: &Tensor, step: usize) -> Result<Tensor> {
+        let Arguments { batch_size, pretrained, setup, .. } = self.arguments;
+        let (size, ranks) =
+            (batch_size.map_or(if pretrained.is_some() { 2 } else { 16 }, usize::from), self.world.size());
+        if size < ranks {
+            let cause = format!("{ranks} ranks cannot share {size} windows; raise --batch-size");
+            return Err(Error::new(ErrorKind::Argument, "", cause));
+        }
+        let generator = Generator::new(setup.seed).derive(step as u64);
+        let picks = Tensor::randint_with(0, windows.size(0)?, size, |o| o.generator(generator))?;
+        let [start, end] = [0, 1].map(|next| (self.world.rank() + next) * size / ranks);
+        windows.index_select(0, picks.slice(0, start..end)?.to(windows.device())?)
+    }
+
+    /// Learns from all ranks' batches, and returns their mean loss.
+    fn step(&mut self, batch: &Tensor) -> Result<f64> {
+        let (loss, samples) = (autocast(self.arguments.scaling.dtype, || self.model.loss(batch))?, batch.size(0)?);
+        let gradients = self.parallel.backward(&self.scaler.scale(&loss)?, samples)?;
+        if let Some(mut gradients) = self.scaler.unscale(gradients)? {
+            optim::clip_grad_norm(&mut gradients, 1.0)?;
+            self.optimizer.step(&gradients)?;
+        }
+        let sums = self.world.all_reduce(Tensor::new([loss.item::<f64>()?, 1.0])?.mul(samples)?)?.to_vec::<f64>()?;
+        Ok(sums[0] / sums[1])
+    }
+
+    fn checkpoint(&mut self) -> Checkpoint<'_> {
+        Checkpoint::new()
+            .world(self.world)
+            .module("model", &self.trained)
+            .optimizer("optimizer", &mut *self.optimizer)
+            .state("scaler", &mut self.scaler)
+            .state("losses", &mut self.losses)
+    }
+}
