@@ -20,6 +20,5 @@ pub use collectives::{ReduceOp, ReduceOptions};
 pub(crate) use generators::Generators;
 pub use parallel::{DataParallel, DataParallelOptions};
 pub use sharded::ZeroRedundancyOptimizer;
-#[doc(hidden)]
 pub use transport::{Card, Transport};
 pub use world::World;

@@ -5,10 +5,12 @@ use tapegrad_tensor::seam::kernels::Array;
 use tapegrad_tensor::seam::kernels::collective::Collective;
 
 /// What a rank shows the others before each collective.
+#[doc(hidden)]
 pub type Card = [u64; 2];
 
 /// One rank's end of a job. It is called from one thread at a time, and by all ranks in the same order. It is no part
 /// of the public API.
+#[doc(hidden)]
 pub trait Transport: Send + Sync {
     /// This rank's number, and how many there are.
     fn place(&self) -> [usize; 2];
