@@ -25,13 +25,13 @@ impl World {
         let world = Self::over(Box::new(transport), &machine);
 
         // Ranks that cannot find each other would each train alone, and write over each other's files.
-        let launched = SIZE_VARIABLES.iter().find_map(|name| env::var(name).ok()?.parse::<usize>().ok());
-        if let Some(launched @ 2..) = launched.filter(|_| world.size() == 1) {
+        let launched = SIZE_VARIABLES.iter().find_map(|name| Some((name, env::var(name).ok()?.parse::<usize>().ok()?)));
+        if let Some((name, launched @ 2..)) = launched.filter(|_| world.size() == 1) {
             let cause = match cfg!(feature = "mpi") {
                 true => "its MPI library does not see the others: use that library's own launcher, or `srun --mpi`",
                 false => "it was built without the feature `mpi`",
             };
-            bail!(Distributed, OP, "the program was started as one of {launched} ranks, but {cause}");
+            bail!(Distributed, OP, "{name} says that the program runs as one of {launched} ranks, but {cause}");
         }
         // A rank that the launcher has bound to cores of its own keeps them all.
         threads::share_cores(world.ranks_alike(&format!("{machine} {}", allowed_cores())).len());
