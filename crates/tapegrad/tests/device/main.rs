@@ -68,7 +68,9 @@ fn autocast_follows_pytorchs_lists_for_cuda() -> Result<()> {
     let x = Tensor::ones([2, 4])?.to(&device)?;
     let dtypes = autocast(DType::F16, || {
         let y = x.linear(&x)?;
-        Ok([y.relu()?, y.exp()?, y.pow(3)?, y.sum(0)?, y.softmax(1)?, y.layer_norm(2)?].map(|result| result.dtype()))
+        let weight = y.select(0, 0)?;
+        let normed = y.layer_norm_with(2, |o| o.weight(weight))?;
+        Ok([y.relu()?, y.exp()?, y.pow(3)?, y.sum(0)?, y.softmax(1)?, normed].map(|result| result.dtype()))
     })?;
     assert_eq!(dtypes, [DType::F16, DType::F32, DType::F32, DType::F32, DType::F32, DType::F32]);
     let (losses, expected) = (autocast(DType::F16, || train(&device))?.to(Device::cpu())?, train(&Device::cpu())?);

@@ -211,7 +211,7 @@ impl Tensor {
         options: LayerNormOptions,
     ) -> Result<Tensor> {
         if let Some(scope) = Scope::enter(op, [self]) {
-            return scope.cast(self)?.norm_trailing(op, trailing, centred, options);
+            return scope.cast(self)?.norm_trailing(op, trailing, centred, options.cast(&scope)?);
         }
         let shape = self.shape();
         let fits = !trailing.is_empty() && shape.ends_with(trailing);
@@ -226,7 +226,7 @@ impl Tensor {
     #[track_caller]
     fn norm_groups(&self, groups: i64, options: LayerNormOptions) -> Result<Tensor> {
         if let Some(scope) = Scope::enter("group_norm", [self]) {
-            return scope.cast(self)?.norm_groups(groups, options);
+            return scope.cast(self)?.norm_groups(groups, options.cast(&scope)?);
         }
         let op = "group_norm";
         let x = self.by_channel(op)?;
@@ -294,6 +294,14 @@ impl Tensor {
             bail!(Shape, op, "expected at least 2 dimensions, but the shape is {:?}", self.shape());
         };
         self.reshape([*samples, *channels, rest.iter().product()])
+    }
+}
+
+impl LayerNormOptions {
+    #[track_caller]
+    fn cast(self, scope: &Scope) -> Result<Self> {
+        let (weight, bias) = (scope.cast_option(self.weight.get()?)?, scope.cast_option(self.bias.get()?)?);
+        Ok(self.weight(weight).bias(bias))
     }
 }
 
