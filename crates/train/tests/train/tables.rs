@@ -48,6 +48,14 @@ fn a_first_row_of_data_is_not_taken_for_a_header() -> Result<()> {
 }
 
 #[test]
+fn a_header_may_have_numbers() -> Result<()> {
+    for text in ["0,1,2,label\n5,6,7,8\n", "label,1,2\n5,6,7\n", "id,2020\n5,6\n"] {
+        assert_eq!(Csv::parse(text)?.len(), 1, "{text}");
+    }
+    Ok(())
+}
+
+#[test]
 fn what_cannot_be_read_with_certainty_is_named() -> Result<()> {
     let cases = [
         ("x;y\n1.234;2\n", "\"1.234\" in line 2, column \"x\", may have decimals or thousands"),
@@ -57,6 +65,7 @@ fn what_cannot_be_read_with_certainty_is_named() -> Result<()> {
         ("x,y\n1,2\n3,4\n5,1e99\n", "not a finite number"),
         ("x,y\n1,2\n3,4,5\n6,7\n", "line 3 has 3 cells"),
         ("\n\n", "no rows"),
+        ("#DIV/0!,5,7\n1,2,3\n", "line 1 may be a header, or data in which \"#DIV/0!\" is not"),
         ("x,y,z\n1,2\n3,4\n", "line 2, column \"z\", is a missing value"),
         (&",".repeat(1 << 21), "over 1048576 cells"),
     ];

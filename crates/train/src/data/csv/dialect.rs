@@ -79,7 +79,7 @@ impl Dialect {
         let titles = rows.iter().take_while(|row| is_title(row)).count();
         let [first, rest @ ..] = &rows[titles..] else { bail!(Format, "", "it has no rows") };
 
-        let has_header = options.header.unwrap_or_else(|| is_header(first, rest));
+        let has_header = options.header.map_or_else(|| is_header(first, rest), Ok)?;
         let is_plain = has_header || titles == 0 || options.header.is_some() || options.delimiter.is_some();
         ensure!(
             is_plain || (delimiter, width) != (b',', 2),
@@ -97,15 +97,28 @@ impl Dialect {
     }
 }
 
-/// A header has a word above numbers, or no number at all, or counts a long row of columns.
-fn is_header(first: &Row, rest: &[Row]) -> bool {
-    let is_numeric = |column| 2 * rest.iter().filter(|row| is_number(row.cell(column))).count() > rest.len();
-    let names_numbers = |(column, cell)| !is_number(cell) && !is_missing(cell) && is_numeric(column);
+/// A header has a word above numbers, or no number at all, or counts a long row of columns. Among more numbers than
+/// words, such a word could as well be a flaw in the first row of data, unless the numbers count the columns.
+fn is_header(first: &Row, rest: &[Row]) -> Result<bool> {
+    let numbers: Vec<&str> = first.cells().filter(|cell| is_number(cell)).collect();
     let counts_from =
-        |start: usize| first.cells().zip(start..).take_while(|(cell, count)| cell.parse() == Ok(*count)).count();
-    first.cells().enumerate().any(names_numbers)
-        || !first.cells().any(is_number)
-        || counts_from(0).max(counts_from(1)) >= 16
+        |start: usize| numbers.iter().zip(start..).take_while(|(cell, at)| cell.parse() == Ok(*at)).count();
+    let counted = counts_from(0).max(counts_from(1));
+    if numbers.is_empty() || counted >= 16 {
+        return Ok(true);
+    }
+    let is_numeric = |column| 2 * rest.iter().filter(|row| is_number(row.cell(column))).count() > rest.len();
+    let names_numbers = |&(column, cell): &(usize, &str)| !is_number(cell) && !is_missing(cell) && is_numeric(column);
+    let Some((_, word)) = first.cells().enumerate().find(names_numbers) else { return Ok(false) };
+    ensure!(
+        counted == numbers.len() || 2 * numbers.len() <= first.width(),
+        Format,
+        "",
+        "line {} may be a header, or data in which {:?} is not a number; mend it, or set `header`",
+        first.line,
+        format!("{word:.40}")
+    );
+    Ok(true)
 }
 
 /// The commonest value, and of equally common ones the largest.
