@@ -79,13 +79,13 @@ fn it_learns_from_idx_files_and_names_a_damaged_one() -> Result<()> {
 }
 
 #[test]
-fn labels_that_differ_in_case_need_a_decision() -> Result<()> {
+fn similar_labels_need_a_decision() -> Result<()> {
     let folder = tempfile::tempdir()?;
-    fs::write(folder.path().join("pets.csv"), format!("x,label\n{}", "1,cat\n2,Cat\n3,7\n4,7.0\n".repeat(2)))?;
+    fs::write(folder.path().join("pets.csv"), format!("x,label\n{}", "1,cat\n2,Cat\n2,ｃat.\n3,7\n4,7.0\n".repeat(2)))?;
     let complaint = String::from_utf8(classify(folder.path(), "--data pets.csv").output()?.stderr).unwrap();
     assert!(complaint.contains("sample 2 is labelled \"Cat\", and an earlier one \"cat\""), "{complaint}");
-    for (choice, classes) in [("ignore", "in 2 classes"), ("keep", "in 3 classes")] {
-        let arguments = format!("--data pets.csv --epochs 1 --label-case {choice}");
+    for (choice, classes) in [("merge", "in 2 classes"), ("keep", "in 4 classes")] {
+        let arguments = format!("--data pets.csv --epochs 1 --similar-labels {choice}");
         assert!(output(&mut classify(folder.path(), &arguments)).contains(classes));
     }
     Ok(())

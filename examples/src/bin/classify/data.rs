@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use tapegrad::data::{Csv, ImageFolder, load_idx, load_image, transforms};
 use tapegrad::prelude::*;
 use tapegrad::{Error, ErrorKind};
+use unicode_normalization::UnicodeNormalization;
 
 /// UCI's optical digits, by Alpaydin and Kaynak. The README beside the file has the licence.
 const DIGITS: &str = include_str!("digits.csv");
@@ -26,15 +27,18 @@ pub(crate) struct Table {
     /// The decimal mark of a CSV file that leaves it in doubt
     #[arg(long, value_name = "MARK")]
     decimal: Option<char>,
-    /// What to do with CSV labels that differ only in letter case
+    /// Whether a CSV file's first row names the columns, if it leaves that in doubt
+    #[arg(long, value_name = "BOOL")]
+    header: Option<bool>,
+    /// What to do with CSV labels that differ only in letter case, spacing or a final full stop
     #[arg(long, value_name = "CHOICE")]
-    label_case: Option<Case>,
+    similar_labels: Option<Similar>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Case {
+enum Similar {
     /// They are one class
-    Ignore,
+    Merge,
     /// They are different classes
     Keep,
 }
@@ -163,22 +167,22 @@ impl Task {
 
 impl Table {
     fn load(&self, path: &Path) -> Result<Csv> {
-        Csv::load_with(path, |o| o.decimal(self.decimal))
+        Csv::load_with(path, |o| o.decimal(self.decimal).header(self.header))
     }
 
     /// The samples of a file, with one spelling for each class: `1.0` is `1`, and `Cat` may or may not be `cat`.
     fn read(&self, path: &Path, spellings: &mut Spellings) -> Result<Labelled> {
         let (samples, mut labels) = self.labelled(&self.load(path)?)?;
         for (label, row) in labels.iter_mut().zip(1..) {
-            let key = match (whole_number(label), self.label_case) {
+            let key = match (whole_number(label), self.similar_labels) {
                 _ if label.is_empty() => return Err(unusable(path, format!("sample {row} has no label"))),
                 (Some(number), _) => number.to_string(),
-                (None, Some(Case::Keep)) => label.clone(),
-                (None, _) => label.to_lowercase(),
+                (None, Some(Similar::Keep)) => label.clone(),
+                (None, _) => plain(label),
             };
             let first = spellings.entry(key).or_insert_with(|| label.clone());
-            if first != label && whole_number(label).is_none() && self.label_case.is_none() {
-                let remedy = "add `--label-case ignore` if they are one class, or `--label-case keep` if not";
+            if first != label && whole_number(label).is_none() && self.similar_labels.is_none() {
+                let remedy = "add `--similar-labels merge` if they are one class, or `--similar-labels keep` if not";
                 return Err(unusable(
                     path,
                     format!("sample {row} is labelled {label:?}, and an earlier one {first:?}; {remedy}"),
@@ -254,6 +258,11 @@ fn hold_out((samples, labels): &Labelled) -> Result<(Labelled, Labelled)> {
         Ok((samples.index_select(0, Tensor::new(indices)?)?, names))
     };
     Ok((take(train)?, take(test)?))
+}
+
+/// A label without what varies as people type it: case, spacing, a final full stop and the encoding of its letters.
+fn plain(label: &str) -> String {
+    label.trim_end_matches('.').nfkc().filter(|letter| !letter.is_whitespace()).flat_map(char::to_lowercase).collect()
 }
 
 /// The value of a label such as `7`, or `7.0` as a spreadsheet may write it.
