@@ -36,7 +36,7 @@ pub use tapegrad_autograd::{Autograd, Buffer, Gradients, Param, TreeAutograd, no
 #[doc(hidden)]
 pub use tapegrad_nn::__derive;
 pub use tapegrad_nn::{Apply, Forward, Module};
-pub use tapegrad_tensor::ops::{Along, Destination, QFormat, QTensor, SparseTensor};
+pub use tapegrad_tensor::ops::{Along, Destination, ParseQFormatError, QFormat, QTensor, SparseTensor};
 pub use tapegrad_tensor::{
     AsTensor, AsTree, Branch, Complex, DType, Data, Device, Dim, Dims, Element, Ellipsis, Error, ErrorKind, Generator,
     Index, Int, Ints, Join, Keep, NewAxis, PrintOptions, Profile, ProfileRecord, Result, Scalar, Setting, Shape,

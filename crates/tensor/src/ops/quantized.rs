@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-pub use tapegrad_cpu::quantized::QFormat;
+pub use tapegrad_cpu::quantized::{ParseQFormatError, QFormat};
 use tapegrad_cpu::{Layout, Sizes, quantized};
 
 use crate::seam::{Primitive, apply, host_array};
@@ -122,5 +122,12 @@ impl QTensor {
 impl fmt::Debug for QTensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "QTensor({}, {:?}, {})", self.format, self.shape, self.device())
+    }
+}
+
+impl From<ParseQFormatError> for crate::Error {
+    #[track_caller]
+    fn from(error: ParseQFormatError) -> Self {
+        Self::new(crate::ErrorKind::Argument, "", error)
     }
 }

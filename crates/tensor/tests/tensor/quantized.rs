@@ -1,4 +1,4 @@
-use tapegrad_tensor::{ErrorKind, QFormat, QTensor, Result, Tensor};
+use tapegrad_tensor::{Error, ErrorKind, QFormat, QTensor, Result, Tensor};
 
 #[test]
 fn formats_are_named_in_any_case() {
@@ -6,7 +6,7 @@ fn formats_are_named_in_any_case() {
         assert_eq!(format.to_string().to_uppercase().parse(), Ok(format));
     }
     assert_eq!("Q4_K".parse(), Ok(QFormat::Q4K));
-    assert!("q7".parse::<QFormat>().unwrap_err().contains("q8_0"));
+    assert!(Error::from("q7".parse::<QFormat>().unwrap_err()).message().contains("q8_0"));
 }
 
 #[test]

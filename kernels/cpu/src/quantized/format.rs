@@ -69,15 +69,27 @@ impl fmt::Display for QFormat {
 
 /// Takes a name in any letter case. GGML's `Q4_K` is `q4k` too.
 impl FromStr for QFormat {
-    type Err = String;
+    type Err = ParseQFormatError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let names: Vec<String> = Self::ALL.iter().map(Self::to_string).collect();
+    fn from_str(text: &str) -> Result<Self, ParseQFormatError> {
         let wanted = text.to_lowercase().replace("_k", "k");
-        let found = names.iter().position(|name| *name == wanted).map(|index| Self::ALL[index]);
-        found.ok_or_else(|| format!("{text:?} is not a quantized format: choose from {}", names.join(", ")))
+        let found = Self::ALL.iter().find(|format| format.to_string() == wanted);
+        found.copied().ok_or_else(|| ParseQFormatError(text.into()))
     }
 }
+
+/// The error for a name that no [`QFormat`] has.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ParseQFormatError(String);
+
+impl fmt::Display for ParseQFormatError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<String> = QFormat::ALL.iter().map(QFormat::to_string).collect();
+        write!(f, "{:?} is not a quantized format: choose from {}", self.0, names.join(", "))
+    }
+}
+
+impl std::error::Error for ParseQFormatError {}
 
 /// The most values in a block.
 pub(super) const MOST_VALUES: usize = 256;

@@ -9,7 +9,7 @@ mod decode;
 mod encode;
 mod format;
 
-pub use format::{BLOCKS, Block, Integers, Plane, QFormat, Scales};
+pub use format::{BLOCKS, Block, Integers, ParseQFormatError, Plane, QFormat, Scales};
 
 use crate::matmul::{Matrix, add_product};
 use crate::threads::{self, Disjoint, GRAIN};
