@@ -4,7 +4,7 @@
 PyTorch's script takes step names, `--channels-last`, `--compile` and `--device`, and prints a name and its
 milliseconds per line. Times are each side's best round, with how much slower its worst was. The speed-up is over
 the faster of PyTorch's eager modes. The share of the peak counts products and direct convolutions, against a loop of
-nothing but f32 multiply-adds. Memory is a process's peak above that of one that runs `tiny`.
+nothing but f32 multiply-adds. Memory is a process's peak above that of one that only starts, and needs GNU time.
 """
 
 import argparse
@@ -35,26 +35,23 @@ class Side:
     timing_env: dict[str, str] = field(default_factory=dict)
     times: dict[str, list[float]] = field(default_factory=dict)
 
-    def run(self, names: list[str], env: dict[str, str]) -> tuple[str, float]:
-        """What the command prints, and its peak memory in MiB."""
-        with subprocess.Popen(
-            [*self.command, *names], env=os.environ | env, stdout=subprocess.PIPE, text=True
-        ) as child:
-            assert child.stdout
-            output = child.stdout.read()
-            _, status, usage = os.wait4(child.pid, 0)
-        if status:
-            sys.exit(f"error: {' '.join([*self.command, *names])} failed")
-        return output, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    def run(self, arguments: list[str], env: dict[str, str], through: tuple[str, ...] = ()) -> str:
+        command = [*through, *self.command, *arguments]
+        return subprocess.run(command, env=os.environ | env, stdout=subprocess.PIPE, text=True, check=True).stdout
 
     def time(self, names: list[str]) -> None:
-        for line in self.run(names, self.env | self.timing_env)[0].splitlines():
+        for line in self.run(names, self.env | self.timing_env).splitlines():
             name, milliseconds = line.split()
             self.times.setdefault(name, []).append(float(milliseconds))
 
+    def peak_mib(self, *arguments: str) -> float:
+        # A child of this process would start out with this one's peak.
+        output = self.run(list(arguments), self.env, ("time", "--format=%M", "--output=/dev/stdout"))
+        return int(output.split()[-1]) / 1024
+
     def memory(self, names: list[str], *options: str) -> dict[str, float]:
-        peaks = {name: self.run([name, *options], self.env)[1] for name in {"tiny", *names}}
-        return {name: peaks[name] - peaks["tiny"] for name in names}
+        idle = self.peak_mib("--help")
+        return {name: self.peak_mib(name, *options) - idle for name in names}
 
     def cell(self, name: str) -> str:
         times = self.times.get(name)
@@ -130,7 +127,7 @@ def main() -> None:
         for side, steps in [(channels_last, IMAGE_STEPS), *((peer, PEER_STEPS) for peer in peers)]:
             if names := sorted(steps & ours.times.keys()):
                 side.time(names)
-    peak = float(ours.run(["--peak"], env)[0]) if args.device == "cpu" else None
+    peak = float(ours.run(["--peak"], env)) if args.device == "cpu" else None
     memory = {}
     if args.memory:
         memory["tapegrad, MiB"] = ours.memory(list(ours.times), "--seconds", "0")

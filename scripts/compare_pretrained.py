@@ -74,7 +74,7 @@ def run_gpt(folder: Path) -> tuple[Tensors, Tensors]:
 def run_resnet(folder: Path) -> tuple[Tensors, Tensors]:
     """Returns the inputs and the results of fine-tuning every parameter, with batch statistics."""
     torch.manual_seed(0)
-    images = functional.interpolate(torch.randn(STEPS * 4, 3, 28, 28), size=96, mode="bicubic").unflatten(0, (-1, 4))
+    images = functional.interpolate(torch.randn(STEPS * 4, 3, 28, 28), size=96, mode="bicubic").view(-1, 4, 3, 96, 96)
     labels = torch.randint(1000, (STEPS, 4))
     model = timm.create_model("resnet18").eval()
     model.load_state_dict(load_file(folder / "model.safetensors"))
