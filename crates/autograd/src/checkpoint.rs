@@ -9,7 +9,7 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tapegrad_tensor::seam::{self, Call, Custom, Outputs, Primitive, Trace};
+use tapegrad_tensor::seam::{self, Call, Custom, Inputs, Outputs, Primitive, Trace};
 use tapegrad_tensor::{Result, Tensor, bail};
 
 use crate::func::reverse::Tape;
@@ -129,9 +129,9 @@ impl Trace for Staged {
     fn handle(&self, call: &Call<'_>, inputs: &mut [Tensor]) -> Result<Outputs> {
         let stage = &self.stage;
         if !is_recording(stage.level) {
-            return call.run(&mut inputs.iter().map(Tensor::detach).collect::<Outputs>());
+            return call.run(&mut inputs.iter().map(Tensor::detach).collect::<Inputs>());
         }
-        let (mut values, operands): (Outputs, _) =
+        let (mut values, operands): (Inputs, _) =
             inputs.iter().map(|input| stage.unwrap(input)).collect::<Result<_>>()?;
         let outputs = call.run(&mut values)?;
         let step = stage.edit(|draft| {

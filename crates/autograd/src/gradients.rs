@@ -19,12 +19,16 @@ pub struct Gradients(BTreeMap<Key, Held>);
 struct Held {
     values: Tensor,
     /// The distinct places of the values, if they are not the whole. Its own values are out of date.
-    places: Option<SparseTensor>,
+    places: Option<Box<SparseTensor>>,
 }
 
 impl Held {
     fn whole(values: Tensor) -> Self {
         Self { values, places: None }
+    }
+
+    fn rows(rows: SparseTensor) -> Self {
+        Self { values: rows.values().clone(), places: Some(rows.into()) }
     }
 
     fn sparse(&self) -> Result<Option<SparseTensor>> {
@@ -92,7 +96,7 @@ impl Gradients {
         let (op, tensor, rows) = ("insert_sparse", tensor.to_tensor()?, grad.coalesce()?);
         ensure!(rows.sparse_dim() == 1, Shape, op, "expected whole rows, but {} dims are sparse", rows.sparse_dim());
         check_fit(op, &seam::absent(rows.shape(), rows.dtype(), rows.device()), &tensor)?;
-        self.0.insert(tracked(op, &tensor)?.key(), Held { values: rows.values().clone(), places: Some(rows) });
+        self.0.insert(tracked(op, &tensor)?.key(), Held::rows(rows));
         Ok(())
     }
 
@@ -121,12 +125,17 @@ impl Gradients {
         self.0.is_empty()
     }
 
+    /// The gradient of a tensor that is at hand already, as it is held: `None` also if it is sparse.
+    #[doc(hidden)]
+    pub fn dense(&self, tensor: &Tensor) -> Option<&Tensor> {
+        self.0.get(&link_of(tensor, 0)?.key()).filter(|held| held.places.is_none()).map(|held| &held.values)
+    }
+
     pub(crate) fn accumulate(&mut self, key: Key, grad: Gradient) -> Result<()> {
-        let held = |rows: SparseTensor| Held { values: rows.values().clone(), places: Some(rows) };
         let total = match (grad, self.0.remove(&key)) {
-            (Gradient::Sparse(rows), None) => held(*rows),
+            (Gradient::Sparse(rows), None) => Held::rows(*rows),
             (Gradient::Sparse(rows), Some(Held { values, places: Some(places) })) => {
-                held(places.with_values(values)?.add(&rows)?)
+                Held::rows(places.with_values(values)?.add(&rows)?)
             }
             (grad, total) => Held::whole(grad.add_to(total.map(Held::into_dense).transpose()?)?),
         };

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::ReentrantMutex;
-use tapegrad_tensor::seam::{self, Finally, Sealed, Trace};
+use smallvec::SmallVec;
+use tapegrad_tensor::seam::{self, Finally, Sealed, Trace, list};
 use tapegrad_tensor::{AsTensor, Error, ErrorKind, Result, Tensor, bail, ensure};
 
 use crate::func::vmap::is_mapping;
@@ -31,16 +32,22 @@ impl Slot {
     }
 
     #[track_caller]
-    fn update_all<R>(slots: &[&Slot], change: impl FnOnce(&mut [&mut Tensor]) -> Result<R>) -> Result<R> {
-        let locks: Vec<_> = slots.iter().map(|slot| slot.0.lock()).collect();
-        let Ok(mut borrows) = locks.iter().map(|lock| lock.try_borrow_mut()).collect::<Result<Vec<_>, _>>() else {
+    fn update_all<'a, R>(
+        slots: impl IntoIterator<Item = &'a Slot>,
+        change: impl FnOnce(&mut [&mut Tensor]) -> Result<R>,
+    ) -> Result<R> {
+        type Few<T> = SmallVec<[T; 8]>;
+        let locks: Few<_> = list(slots.into_iter().map(|slot| slot.0.lock()));
+        let mut borrows: Few<_> = list(locks.iter().map_while(|lock| lock.try_borrow_mut().ok()));
+        if borrows.len() < locks.len() {
             return Err(Self::busy());
-        };
-        let mut tensors: Vec<&mut Tensor> = borrows.iter_mut().map(|borrow| &mut **borrow).collect();
-        let before: Vec<Tensor> = tensors.iter().filter(|_| is_mapping()).map(|tensor| Tensor::clone(tensor)).collect();
+        }
+        let mut tensors: Few<&mut Tensor> = list(borrows.iter_mut().map(|borrow| &mut **borrow));
+        let before =
+            if is_mapping() { tensors.iter().map(|tensor| Tensor::clone(tensor)).collect() } else { Vec::new() };
         let result = no_grad(|| change(&mut tensors));
         tensors.iter_mut().for_each(|tensor| tensor.detach_());
-        if tensors.iter().any(|tensor| seam::trace(tensor).is_some()) && is_mapping() {
+        if is_mapping() && tensors.iter().any(|tensor| seam::trace(tensor).is_some()) {
             tensors.into_iter().zip(before).for_each(|(tensor, old)| *tensor = old);
             bail!(Autograd, "update", "one Param or Buffer cannot take a value for each item under vmap; try `eval`");
         }
@@ -123,14 +130,14 @@ impl Param {
     /// Changes the value in place, unrecorded: `w.update(|w| w.mul_(0.9))`.
     #[track_caller]
     pub fn update<R>(&self, change: impl FnOnce(&mut Tensor) -> Result<R>) -> Result<R> {
-        Slot::update_all(&[substitute_for(self.id()).as_deref().unwrap_or(&self.0.slot)], |tensors| change(tensors[0]))
+        Slot::update_all([substitute_for(self.id()).as_deref().unwrap_or(&self.0.slot)], |tensors| change(tensors[0]))
     }
 
     /// Changes several distinct parameters at once, for a fused optimizer.
     #[doc(hidden)]
     #[track_caller]
     pub fn update_all<R>(params: &[&Param], change: impl FnOnce(&mut [&mut Tensor]) -> Result<R>) -> Result<R> {
-        Slot::update_all(&params.iter().map(|param| &param.0.slot).collect::<Vec<_>>(), change)
+        Slot::update_all(params.iter().map(|param| &param.0.slot), change)
     }
 
     /// An independent parameter with the same value, frozen if this one is.
@@ -178,7 +185,7 @@ impl Buffer {
     /// Changes the value in place, unrecorded.
     #[track_caller]
     pub fn update<R>(&self, change: impl FnOnce(&mut Tensor) -> Result<R>) -> Result<R> {
-        Slot::update_all(&[substitute_for(self.id()).as_ref().unwrap_or(&self.0)], |tensors| change(tensors[0]))
+        Slot::update_all([substitute_for(self.id()).as_deref().unwrap_or(&self.0)], |tensors| change(tensors[0]))
     }
 
     /// An independent buffer with the same value.

@@ -279,8 +279,10 @@ impl<F: Formula> Group<F> {
             }
         }
         Param::update_all(&params, |tensors| {
-            let mut parts: Vec<Option<Tensor>> =
-                tensors.iter().map(|p| p.is_complex().then(|| p.view_as_real()).transpose()).collect::<Result<_>>()?;
+            let mut parts = Vec::with_capacity(tensors.len());
+            for param in &*tensors {
+                parts.push(if param.is_complex() { Some(param.view_as_real()?) } else { None });
+            }
             let jobs = tensors.iter_mut().zip(&mut parts).zip(work).map(|((param, parts), (grad, state))| {
                 state.steps += 1;
                 let (param, step) = (parts.as_mut().unwrap_or(param), state.steps as f64);
@@ -398,8 +400,8 @@ pub(crate) fn real(tensor: &Tensor) -> Result<Tensor> {
 #[track_caller]
 pub(crate) fn gradient_of(op: &'static str, gradients: &Gradients, param: &Param) -> Result<Option<Tensor>> {
     let value = param.tensor()?;
-    let Some(mut grad) = gradients.get(&value) else { return Ok(None) };
-    let fits = (grad.shape(), grad.dtype(), grad.device()) == (value.shape(), value.dtype(), value.device());
+    let Some(mut grad) = gradients.dense(&value).cloned().or_else(|| gradients.get(&value)) else { return Ok(None) };
+    let fits = grad.is_same_size(&value) && (grad.dtype(), grad.device()) == (value.dtype(), value.device());
     let describe = |tensor: &Tensor| format!("{} {:?} on {}", tensor.dtype(), tensor.shape(), tensor.device());
     ensure!(fits, Autograd, op, "a parameter is {}, but its gradient is {}", describe(&value), describe(&grad));
     grad.detach_();

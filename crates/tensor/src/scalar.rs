@@ -3,6 +3,7 @@
 use half::{bf16, f16};
 use num_complex::Complex;
 use tapegrad_cpu::Array;
+use tapegrad_cpu::creation::single;
 
 use crate::{DType, Result};
 
@@ -33,11 +34,17 @@ impl Scalar {
 
     /// A zero-dim array that holds this number exactly.
     pub(crate) fn to_array(self) -> Result<Array> {
+        let dtype = self.default_dtype();
+        self.to_array_of(if dtype.is_inexact() { dtype.promote(DType::F64) } else { dtype })
+    }
+
+    /// A zero-dim array that holds this number, converted to `dtype`.
+    pub(crate) fn to_array_of(self, dtype: DType) -> Result<Array> {
         Ok(match self {
-            Self::Bool(value) => Array::from_slice(&[tapegrad_cpu::Bool(value.into())], &[]),
-            Self::Int(value) => Array::from_slice(&[value], &[]),
-            Self::Float(value) => Array::from_slice(&[value], &[]),
-            Self::Complex(value) => Array::from_slice(&[value], &[]),
+            Self::Bool(value) => single(dtype, i64::from(value)),
+            Self::Int(value) => single(dtype, value),
+            Self::Float(value) => single(dtype, value),
+            Self::Complex(value) => single(dtype, value),
         }?)
     }
 }

@@ -23,7 +23,9 @@ use crate::tensor::Storage;
 use crate::{DType, Device, Result, Tensor, autocast, backend, bail};
 
 /// The results of a primitive.
-pub type Outputs = SmallVec<[Tensor; 3]>;
+pub type Outputs = SmallVec<[Tensor; 1]>;
+/// The inputs of a primitive, where their number varies.
+pub type Inputs = SmallVec<[Tensor; 3]>;
 
 /// Collects a few items. Unlike `collect` it is inlined, which matters on the path of every op.
 #[inline(always)]
@@ -74,6 +76,12 @@ impl<'a> Call<'a> {
     /// The inputs are given up: on success, one that nothing else shares may have been overwritten. On failure
     /// they are as they were.
     pub fn run(&self, inputs: &mut [Tensor]) -> Result<Outputs> {
+        self.hand_on(inputs).map_err(|error| error.blame(self.name, self.caller))
+    }
+
+    /// [`run`](Self::run), but for naming the call in an error.
+    #[inline(always)]
+    fn hand_on(&self, inputs: &mut [Tensor]) -> Result<Outputs> {
         // The dtypes are settled by now, so the ops that traces and custom ops are written in must keep them.
         let _pause = AutocastPause::start();
         match inputs.iter().filter_map(|input| input.trace.as_ref()).max_by_key(|trace| trace.level()) {
@@ -91,11 +99,26 @@ impl<'a> Call<'a> {
             }
             None => self.run_on_device(inputs),
         }
-        .map_err(|error| error.blame(self.name, self.caller))
     }
 
+    fn run_for_first(&self, inputs: &mut [Tensor]) -> Result<Tensor> {
+        // The list is read where it was written. Moving it first would stall on those writes.
+        match &mut self.hand_on(inputs) {
+            Ok(outputs) => Ok(outputs.swap_remove(0)),
+            Err(error) => Err(error.clone().blame(self.name, self.caller)),
+        }
+    }
+
+    #[inline]
     fn run_on_device(&self, inputs: &mut [Tensor]) -> Result<Outputs> {
-        let Some(observer) = OBSERVER.with_borrow(Clone::clone) else { return backend::run(self.primitive, inputs) };
+        match OBSERVER.with_borrow(Clone::clone) {
+            Some(observer) => self.run_observed(inputs, observer),
+            None => backend::run(self.primitive, inputs),
+        }
+    }
+
+    #[cold]
+    fn run_observed(&self, inputs: &mut [Tensor], observer: Observer) -> Result<Outputs> {
         let start = Instant::now();
         let outputs = backend::run(self.primitive, inputs)?;
         observer(&Event { call: *self, inputs, outputs: &outputs, start });
@@ -103,10 +126,10 @@ impl<'a> Call<'a> {
     }
 }
 
-/// Runs a primitive that has one result.
+/// Runs a primitive, and returns its first result.
 #[track_caller]
 pub fn apply(name: &'static str, primitive: Primitive, mut inputs: impl AsMut<[Tensor]>) -> Result<Tensor> {
-    Ok(Call::new(name, &primitive).run(inputs.as_mut())?.swap_remove(0))
+    Call::new(name, &primitive).run_for_first(inputs.as_mut())
 }
 
 /// Runs a primitive that has `N` results.
@@ -129,7 +152,7 @@ pub fn apply_in_place(
     target: &mut Tensor,
     others: impl IntoIterator<Item = Tensor>,
 ) -> Result<()> {
-    let mut inputs: Outputs = [target.move_out()].into_iter().chain(others).collect();
+    let mut inputs: Inputs = list([target.move_out()].into_iter().chain(others));
     let (tensor, outcome) = match Call::new(name, &primitive).run(&mut inputs) {
         Ok(mut outputs) => (outputs.swap_remove(0), Ok(())),
         Err(error) => (inputs.swap_remove(0), Err(error)),

@@ -118,8 +118,9 @@ impl Tensor {
     }
 
     /// Whether `other` has the same shape.
+    #[inline]
     pub fn is_same_size(&self, other: &Tensor) -> bool {
-        self.shape() == other.shape()
+        self.layout().shape == other.layout().shape
     }
 
     /// The bytes that one element takes.

@@ -45,27 +45,48 @@ pub struct Update<'a, A = Array> {
 /// Applies the updates in place. An array whose buffer is shared is copied first.
 pub fn adam(updates: &mut [Update<'_>]) -> Result<()> {
     run::<f32>(updates)?;
-    if updates.iter().any(|update| update.grad.dtype == DType::F64) { run::<f64>(updates) } else { Ok(()) }
+    if updates.iter().any(|update| update.grad.dtype == DType::F64) {
+        run::<f64>(updates)?;
+    }
+    updates.iter_mut().filter(|update| matches!(update.grad.dtype, DType::F16 | DType::BF16)).try_for_each(update_half)
 }
 
-/// Applies those of the updates that are computed in `T`.
+/// Applies those of the updates whose dtype is `T`.
 fn run<T: Real>(updates: &mut [Update<'_>]) -> Result<()> {
-    let (mut widened, mut ready) = (Vec::new(), Vec::with_capacity(updates.len()));
-    for update in updates.iter_mut().filter(|update| (update.grad.dtype == DType::F64) == (T::DTYPE == DType::F64)) {
-        if update.grad.dtype != T::DTYPE {
-            widened.push(update);
-            continue;
-        }
-        let order = update.state[0].layout.order();
-        for array in &mut update.state {
-            if !(array.is_writable() && array.layout.is_ordered(&order)) {
-                **array = copy::copy(array, T::DTYPE, &order)?;
-            }
-        }
-        ready.push((update.grad.arranged(T::DTYPE, &order)?, update));
+    let mut rearranged = Vec::with_capacity(updates.len());
+    for update in updates.iter_mut().filter(|update| update.grad.dtype == T::DTYPE) {
+        rearranged.push(align(update)?);
     }
-    update_all::<T>(&mut ready);
-    widened.into_iter().try_for_each(update_half)
+    let (mut pieces, mut total) = (Vec::with_capacity(rearranged.len()), 0);
+    for (update, grad) in updates.iter_mut().filter(|update| update.grad.dtype == T::DTYPE).zip(&rearranged) {
+        let len = update.grad.numel();
+        let mut state: [&mut [T]; 4] = Default::default();
+        state.iter_mut().zip(&mut update.state).for_each(|(values, array)| *values = &mut array.data_mut()[..len]);
+        for grad in grad.as_deref().unwrap_or(update.grad).data::<T>()[..len].chunks(GRAIN) {
+            let state = state.each_mut().map(|rest| rest.split_off_mut(..grad.len()).unwrap_or_default());
+            pieces.push(Piece { state, grad, coefficients: &update.coefficients });
+        }
+        total += len;
+    }
+    let together = if total <= GRAIN { pieces.len() } else { 1 };
+    threads::for_chunks(&mut pieces, together, |_, pieces| pieces.iter_mut().for_each(Piece::update));
+    Ok(())
+}
+
+/// Makes the state writable, and dense in the parameter's order. Returns the gradient in that order, unless it is.
+#[inline]
+fn align(Update { state, grad, .. }: &mut Update<'_>) -> Result<Option<Box<Array>>> {
+    let same_steps = |array: &Array| array.layout.strides == grad.layout.strides;
+    if grad.layout.is_dense() && state.iter_mut().all(|array| array.is_unshared() && same_steps(array)) {
+        return Ok(None);
+    }
+    let order = state[0].layout.order();
+    for array in state {
+        if !(array.is_unshared() && array.layout.is_ordered(&order)) {
+            **array = copy::copy(array, grad.dtype, &order)?;
+        }
+    }
+    Ok(Some(grad.arranged(grad.dtype, &order)?.into()))
 }
 
 /// Updates half-precision arrays through `f32` copies, so that each value is rounded once.
@@ -83,34 +104,16 @@ fn update_half(update: &mut Update<'_>) -> Result<()> {
 struct Piece<'a, T> {
     state: [&'a mut [T]; 4],
     grad: &'a [T],
-    coefficients: Coefficients,
-}
-
-fn update_all<T: Real>(updates: &mut [(Array, &mut Update<'_>)]) {
-    let (mut pieces, mut total) = (Vec::with_capacity(updates.len()), 0);
-    for (grad, update) in updates {
-        let (len, coefficients) = (update.grad.numel(), update.coefficients);
-        let mut arrays = update.state.iter_mut();
-        let mut chunks: [_; 4] = std::array::from_fn(|_| {
-            arrays.next().map_or(&mut [][..], |a| &mut a.data_mut::<T>()[..len]).chunks_mut(GRAIN)
-        });
-        for grad in grad.data::<T>()[..len].chunks(GRAIN) {
-            let state = chunks.each_mut().map(|chunks| chunks.next().unwrap_or_default());
-            pieces.push(Piece { state, grad, coefficients });
-        }
-        total += len;
-    }
-    let together = if total <= GRAIN { pieces.len() } else { 1 };
-    threads::for_chunks(&mut pieces, together, |_, pieces| pieces.iter_mut().for_each(Piece::update));
+    coefficients: &'a Coefficients,
 }
 
 impl<T: Real> Piece<'_, T> {
     fn update(&mut self) {
         let [param, m, v, largest] = &mut self.state;
         if largest.is_empty() {
-            dispatch!(S => step::<S, T, false>(&self.coefficients, self.grad, param, m, v, largest));
+            dispatch!(S => step::<S, T, false>(self.coefficients, self.grad, param, m, v, largest));
         } else {
-            dispatch!(S => step::<S, T, true>(&self.coefficients, self.grad, param, m, v, largest));
+            dispatch!(S => step::<S, T, true>(self.coefficients, self.grad, param, m, v, largest));
         }
     }
 }

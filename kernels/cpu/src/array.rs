@@ -5,6 +5,7 @@ use std::sync::atomic::{Ordering, fence};
 
 use bytemuck::Pod;
 
+use crate::element::with_element;
 use crate::{Buffer, DType, Element, Error, Layout, Result, copy};
 
 /// What kernels take and return. Cloning shares the buffer, which is written only while it is not shared.
@@ -31,6 +32,23 @@ impl<B> Array<B> {
         Self { buffer: Arc::clone(&self.buffer), dtype: self.dtype, layout }
     }
 
+    /// A stack of matrices as it is, or with its last two dimensions swapped.
+    pub fn transpose_if(&self, swap: bool) -> Self {
+        let last = self.layout.rank() - 1;
+        self.view(self.layout.transpose(last - usize::from(swap), last))
+    }
+
+    /// Removes the dimensions in the bit mask `dims`, which have size 1.
+    #[inline]
+    pub fn squeeze(mut self, mut dims: u64) -> Self {
+        while let Some(dim) = dims.checked_ilog2() {
+            self.layout.shape.remove(dim as usize);
+            self.layout.strides.remove(dim as usize);
+            dims ^= 1 << dim;
+        }
+        self
+    }
+
     /// The size of each dimension.
     #[inline]
     pub fn shape(&self) -> &[usize] {
@@ -46,7 +64,7 @@ impl<B> Array<B> {
 
 impl Array {
     /// A row-major array of arbitrary values, for a kernel to fill.
-    #[inline]
+    #[inline(always)]
     pub fn empty(dtype: DType, shape: &[usize]) -> Result<Self> {
         Self::allocate(dtype, Layout::contiguous(shape), false)
     }
@@ -57,10 +75,13 @@ impl Array {
     }
 
     /// A new array with a dense layout. Its values are zero if `zeroed` and arbitrary otherwise.
-    #[inline]
+    #[inline(always)]
     pub fn allocate(dtype: DType, layout: Layout, zeroed: bool) -> Result<Self> {
-        let len = Layout::count(&layout.shape)?.checked_mul(dtype.size()).ok_or(Error::SizeOverflow)?;
-        Ok(Self { buffer: Arc::new(Buffer::new(len, zeroed)?), dtype, layout: Layout { offset: 0, ..layout } })
+        fn buffer(dtype: DType, shape: &[usize], zeroed: bool) -> Result<Arc<Buffer>> {
+            let len = Layout::count(shape)?.checked_mul(dtype.size()).ok_or(Error::SizeOverflow)?;
+            Ok(Arc::new(Buffer::new(len, zeroed)?))
+        }
+        Ok(Self { buffer: buffer(dtype, &layout.shape, zeroed)?, dtype, layout: Layout { offset: 0, ..layout } })
     }
 
     /// A row-major copy of `values`, which must be as many as `shape` has elements.
@@ -72,6 +93,9 @@ impl Array {
 
     /// The elements in row-major order, cast to `T`.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        if self.numel() == 1 {
+            return Ok(vec![with_element!(self.dtype, Stored => self.data::<Stored>()[0].cast())]);
+        }
         Ok(self.cast(T::DTYPE)?.contiguous()?.data()[..self.numel()].to_vec())
     }
 
@@ -104,9 +128,16 @@ impl Array {
         &mut buffer.as_mut_slice()[start..][..len]
     }
 
+    /// Whether nothing else can see the buffer.
+    #[inline]
+    pub fn is_unshared(&mut self) -> bool {
+        unshared(&mut self.buffer).is_some_and(|buffer| !buffer.is_foreign())
+    }
+
     /// Whether the layout is dense and nothing else can see the buffer.
+    #[inline]
     pub fn is_writable(&mut self) -> bool {
-        unshared(&mut self.buffer).is_some_and(|buffer| !buffer.is_foreign()) && self.layout.is_dense()
+        self.is_unshared() && self.layout.is_dense()
     }
 
     /// Replaces this array with a dense copy unless it [is writable](Array::is_writable).

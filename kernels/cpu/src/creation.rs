@@ -1,7 +1,15 @@
 //! Arrays made from nothing.
 
+use crate::element::with_element;
 use crate::threads::{self, GRAIN};
-use crate::{Array, DType, Result};
+use crate::{Array, DType, Element, Result, Wide};
+
+/// A zero-dim array of `value`, converted to `dtype`.
+pub fn single<W: Wide>(dtype: DType, value: W) -> Result<Array> {
+    let mut out = Array::empty(dtype, &[])?;
+    with_element!(dtype, T => out.data_mut()[0] = T::narrow(value));
+    Ok(out)
+}
 
 /// A row-major array whose elements are their own positions: 0, 1, 2 and so on.
 pub fn count(dtype: DType, shape: &[usize]) -> Result<Array> {

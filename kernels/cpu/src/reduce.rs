@@ -4,13 +4,15 @@
 //! dimension into one value, and passes repeat until one is left. So rounding error grows with the logarithm of
 //! the length, and the blocks are what threads share.
 
+use std::ops::Range;
+
 use num_complex::Complex64;
 
 use crate::element::with_wide;
 use crate::iterate::{Reader, TILE};
 use crate::simd::dispatch;
 use crate::threads::{self, Disjoint, GRAIN};
-use crate::{Array, Buffer, Layout, Result, Sizes, Wide};
+use crate::{Array, Buffer, Element, Layout, Result, Sizes, Wide};
 
 /// How two values become one. Integers wrap, and NaN wins an extreme. Complex numbers have no extremes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,9 +100,11 @@ impl Op {
         }
     }
 
-    /// Combines each of `totals` with the value in the same place.
+    /// Cuts `values` into rows as long as `totals`, and combines each total with the values in its column.
     pub(crate) fn accumulate<W: Number>(self, totals: &mut [W], values: &[W]) {
-        vectorised!(self, OP => totals.iter_mut().zip(values).for_each(|(to, &from)| *to = OP.apply(*to, from)));
+        vectorised!(self, OP => for row in values.chunks(totals.len().max(1)) {
+            totals.iter_mut().zip(row).for_each(|(to, &from)| *to = OP.apply(*to, from));
+        });
     }
 
     /// Folds each `len` neighbouring values into one of `totals`.
@@ -177,7 +181,37 @@ use vectorised;
 
 /// Reduces the dimensions whose bits are set in `dims` to size 1. The result has the dtype of `x`.
 pub fn reduce(op: Op, x: &Array, dims: u64) -> Result<Array> {
-    with_wide!(x.dtype, W => reduce_as::<W>(op, x, dims))?.into_dtype(x.dtype)
+    with_wide!(x.dtype, W => match few(x, dims).filter(|_| x.dtype == W::DTYPE) {
+        Some(reduced) => at_once::<W>(op, x, reduced),
+        None => reduce_as::<W>(op, x, dims)?.into_dtype(x.dtype),
+    })
+}
+
+/// The reduced dimensions, if they are neighbours in a row-major array that is too small to repay planning.
+#[inline]
+fn few(x: &Array, dims: u64) -> Option<Range<usize>> {
+    let reduced = dims.trailing_zeros() as usize..dims.checked_ilog2()? as usize + 1;
+    let are_neighbours = reduced.len() == dims.count_ones() as usize && reduced.end <= x.layout.rank();
+    if !are_neighbours || !(1..=2 * TILE).contains(&x.numel()) || !x.layout.is_contiguous() {
+        return None;
+    }
+    let is_shallow = reduced.end == x.layout.rank() || x.shape()[reduced.clone()].iter().product::<usize>() <= DEPTH;
+    is_shallow.then_some(reduced)
+}
+
+fn at_once<W: Number>(op: Op, x: &Array, reduced: Range<usize>) -> Result<Array> {
+    let (mut shape, values) = (x.layout.shape.clone(), &x.data::<W>()[..x.numel()]);
+    let inner: usize = shape[reduced.end..].iter().product();
+    let len: usize = shape[reduced].iter_mut().map(|size| std::mem::replace(size, 1)).product();
+    let mut out = Array::empty(W::DTYPE, &shape)?;
+    let totals = out.data_mut::<W>();
+    if inner == 1 {
+        op.fold_rows(totals, values, len);
+    } else {
+        totals.fill(op.identity());
+        totals.chunks_mut(inner).zip(values.chunks(len * inner)).for_each(|(totals, rows)| op.accumulate(totals, rows));
+    }
+    Ok(out)
 }
 
 fn reduce_as<W: Number>(op: Op, x: &Array, dims: u64) -> Result<Array> {

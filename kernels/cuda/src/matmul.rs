@@ -21,11 +21,6 @@ pub fn matmul(a: &Array, b: &Array, bias: Option<&Array>) -> Result<Array> {
     Ok(out)
 }
 
-/// [`matmul`] with the second factor given as `[.., n, k]`.
-pub fn linear(a: &Array, b: &Array, bias: Option<&Array>) -> Result<Array> {
-    matmul(a, &transposed(b), bias)
-}
-
 pub(crate) fn last_two(x: &Array) -> [usize; 2] {
     *x.shape().last_chunk().expect("a matrix has two dimensions")
 }
@@ -44,7 +39,7 @@ pub(crate) fn stacked(x: &Array, batch: &[usize]) -> Array {
 
 /// `x` with its last two dimensions swapped.
 pub(crate) fn transposed(x: &Array) -> Array {
-    x.view(x.layout.transpose(x.layout.rank() - 2, x.layout.rank() - 1))
+    x.transpose_if(true)
 }
 
 /// Overwrites `out`, which must be the caller's own, with `a @ b`, or adds that to it. Its rows are contiguous,

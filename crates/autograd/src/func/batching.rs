@@ -45,8 +45,8 @@ impl Batch<'_> {
                 spans.insert(0, Span::new(0, self.mapping.size));
                 self.expanded()?
             }
-            Reduce { dims, .. } => {
-                *dims <<= 1;
+            Reduce { dims, dropped, .. } => {
+                (*dims, *dropped) = (*dims << 1, *dropped << 1);
                 self.expanded()?
             }
             Concat { dim }

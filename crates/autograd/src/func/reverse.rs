@@ -35,7 +35,7 @@ impl Tape {
 
     /// `tensor` without this tape's trace.
     pub(crate) fn release(self, mut tensor: Tensor) -> Tensor {
-        Recorded::peel(&mut tensor, self.0);
+        Recorded::peel(&mut tensor, self.0, |_| {});
         tensor
     }
 

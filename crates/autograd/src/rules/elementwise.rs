@@ -222,8 +222,13 @@ pub(super) fn rule(mut rule: Rule<'_>, op: Op, dtype: DType) -> Rule<'_> {
         if let Some(Partial { kept, times }) = partial.as_ref().filter(|_| rule.tracks(index)) {
             let shape = Sizes::from_slice(rule.inputs[index].shape());
             rule = rule.input_keeping(index, kept, move |g, kept| {
-                let grad = if dtype.is_complex() { times(g.conj()?, kept)?.conj()? } else { times(g, kept)? };
-                if *grad.shape() == *shape { Ok(grad) } else { grad.sum_to_size(&shape) }
+                let grad = match kept {
+                    // A derivative that keeps nothing is real, and that of a product is the other factor.
+                    _ if !dtype.is_complex() || kept.is_empty() => times(g, kept)?,
+                    [factor] if op == Op::Mul => times(g, &[factor.conj()?])?,
+                    _ => times(g.conj()?, kept)?.conj()?,
+                };
+                if grad.shape().iter().eq(&shape) { Ok(grad) } else { grad.sum_to_size(&shape) }
             });
         }
     }

@@ -1,6 +1,6 @@
 //! The rule of the LSTM's recurrence.
 
-use tapegrad_tensor::seam::{Outputs, Primitive, apply_many};
+use tapegrad_tensor::seam::{Inputs, Primitive, apply_many};
 
 use crate::tape::Kept::{In, Out};
 use crate::tape::Rule;
@@ -10,7 +10,7 @@ pub(super) fn rule(rule: Rule<'_>) -> Rule<'_> {
         let (weight, hidden, h0) = (&kept[3], &kept[4], &kept[5]);
         let grads = [0, 1, 2].map(|output| step.grad(output));
         let primitive = Primitive::LstmBackward { given: grads.each_ref().map(Option::is_some) };
-        let inputs: Outputs = kept[..4].iter().cloned().chain(grads.into_iter().flatten()).collect();
+        let inputs: Inputs = kept[..4].iter().cloned().chain(grads.into_iter().flatten()).collect();
         let [gates, c0] = apply_many("lstm_backward", primitive, inputs)?;
         let first = gates.select(0, 0)?;
         if step.wants(1) {

@@ -46,7 +46,7 @@ pub(crate) fn rule<'a>(primitive: &Primitive, rule: Rule<'a>) -> Rule<'a> {
         Primitive::Assign(spans) => view::assign(rule, spans),
 
         // Reductions and scans
-        Primitive::Reduce { op, dims } => reduce::rule(rule, *op, *dims),
+        Primitive::Reduce { op, dims, dropped, divisor } => reduce::rule(rule, *op, *dims, *dropped, *divisor),
         Primitive::Scan { op, dim } => scan::rule(rule, *op, *dim),
         Primitive::Recurrence { dim, reverse } => scan::recurrence(rule, *dim, *reverse),
 

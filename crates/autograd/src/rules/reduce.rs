@@ -1,22 +1,28 @@
 //! The rules of reductions.
 
-use tapegrad_tensor::seam::Axes;
 use tapegrad_tensor::seam::kernels::Sizes;
 use tapegrad_tensor::seam::kernels::reduce::Op;
+use tapegrad_tensor::seam::{Axes, Primitive, View, apply};
 use tapegrad_tensor::{Result, Tensor};
 
 use crate::tape::Kept::{In, Out};
 use crate::tape::Rule;
 
-pub(super) fn rule(rule: Rule<'_>, op: Op, dims: u64) -> Rule<'_> {
+pub(super) fn rule(rule: Rule<'_>, op: Op, dims: u64, dropped: u64, divisor: Option<usize>) -> Rule<'_> {
     let (shape, axes) = (Sizes::from_slice(rule.inputs[0].shape()), Axes { mask: dims, keep: true });
+    // Broadcasting puts leading dimensions back by itself.
+    let are_leading = dropped.trailing_ones() == dropped.count_ones();
+    let aligned = move |y: Tensor, shape: &[usize]| if are_leading { Ok(y) } else { y.reshape(axes.reduced(shape)) };
     match op {
-        Op::Sum => rule.input(0, [], move |g, []| g.expand(&shape)),
-        Op::Prod => rule.input(0, [In(0)], move |g, [x]| g.mul(product_of_others(x, axes)?.conj()?)),
+        Op::Sum => rule.input(0, [], move |g, []| {
+            let share = if let Some(divisor) = divisor { g.div(divisor)? } else { g };
+            apply("expand", Primitive::View(View::Expand(shape.clone())), [aligned(share, &shape)?])
+        }),
+        Op::Prod => rule.input(0, [In(0)], move |g, [x]| aligned(g, &shape)?.mul(product_of_others(x, axes)?.conj()?)),
         // Tied extremes share the gradient evenly.
         Op::Max | Op::Min => rule.input(0, [In(0), Out(0)], move |g, [x, y]| {
-            let chosen = attains(x, y)?;
-            let share = g.div(chosen.sum(axes)?)?;
+            let chosen = attains(x, &aligned(y.clone(), &shape)?)?;
+            let share = aligned(g, &shape)?.div(chosen.sum(axes)?)?;
             chosen.where_cond(share, 0)
         }),
     }

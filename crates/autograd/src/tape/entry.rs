@@ -4,7 +4,7 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use parking_lot::Mutex;
+use parking_lot::RwLock;
 use smallvec::SmallVec;
 
 use super::rule::Part;
@@ -23,7 +23,7 @@ pub(crate) struct Entry {
     /// Empty for a leaf.
     pub(crate) sources: Sources,
     /// The backward closures, until a replay releases them.
-    pub(crate) parts: Mutex<Option<Arc<[Part]>>>,
+    parts: RwLock<Option<Vec<Part>>>,
 }
 
 /// One output of an entry.
@@ -38,21 +38,26 @@ impl Entry {
         name: &'static str,
         caller: &'static Location<'static>,
         sources: Sources,
-        parts: Option<Arc<[Part]>>,
+        parts: Vec<Part>,
     ) -> Arc<Self> {
         static COUNT: AtomicU64 = AtomicU64::new(0);
-        Arc::new(Self { number: COUNT.fetch_add(1, Ordering::Relaxed), name, caller, sources, parts: parts.into() })
+        let number = COUNT.fetch_add(1, Ordering::Relaxed);
+        Arc::new(Self { number, name, caller, sources, parts: Some(parts).into() })
     }
 
     pub(crate) fn is_leaf(&self) -> bool {
         self.sources.is_empty()
     }
 
-    /// Empties this entry, and adds to `orphans` the entries that nothing else holds.
-    fn give_up_sources(&mut self, orphans: &mut SmallVec<[Entry; 2]>) {
-        // Kept tensors lead only to the sources, which are still held, so dropping them first cannot recurse.
-        *self.parts.get_mut() = None;
-        orphans.extend(self.sources.drain(..).flatten().filter_map(|link| Arc::into_inner(link.entry)));
+    /// Lends `body` the closures, if they are still there. With `release` they then go, unless another pass is using
+    /// them: that may be the one that this was called from, so it cannot be waited for.
+    #[inline]
+    pub(super) fn with_parts<R>(&self, release: bool, body: impl FnOnce(Option<&[Part]>) -> R) -> R {
+        let taken = release.then(|| self.parts.try_write()).flatten().map(|mut parts| parts.take());
+        match taken {
+            Some(parts) => body(parts.as_deref()),
+            None => body(self.parts.read().as_deref()),
+        }
     }
 }
 
@@ -60,7 +65,7 @@ impl Link {
     /// The start of a new history.
     #[track_caller]
     pub(crate) fn leaf() -> Self {
-        Self { entry: Entry::new("leaf", Location::caller(), Sources::new(), None), output: 0 }
+        Self { entry: Entry::new("leaf", Location::caller(), Sources::new(), Vec::new()), output: 0 }
     }
 
     pub(crate) fn key(&self) -> Key {
@@ -71,10 +76,14 @@ impl Link {
 impl Drop for Entry {
     /// Frees a chain of any length in a loop, by emptying each entry that this one owns before dropping it.
     fn drop(&mut self) {
-        let mut orphans = SmallVec::<[Entry; 2]>::new();
-        self.give_up_sources(&mut orphans);
-        while let Some(mut orphan) = orphans.pop() {
-            orphan.give_up_sources(&mut orphans);
+        // A user's closure may hold the inputs. While the sources do too, dropping it cannot recurse.
+        *self.parts.get_mut() = None;
+        while let Some(source) = self.sources.pop() {
+            if let Some(mut orphan) = source.and_then(|link| Arc::into_inner(link.entry)) {
+                while let Some(source) = orphan.sources.pop() {
+                    self.sources.push(source);
+                }
+            }
         }
     }
 }

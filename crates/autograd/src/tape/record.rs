@@ -8,10 +8,10 @@ use tapegrad_tensor::seam::{self, Call, Outputs, Trace};
 use tapegrad_tensor::{Result, Tensor};
 
 use super::entry::{Entry, Sources};
-use super::rule::{Part, Plan};
-use super::{Kept, Link, Rule};
+use super::rule::Plan;
+use super::{Link, Rule};
 use crate::debug::check_for_nan;
-use crate::{mode, rules};
+use crate::mode;
 
 /// The trace of a tracked tensor.
 pub(crate) struct Recorded {
@@ -23,43 +23,53 @@ pub(crate) struct Recorded {
 
 impl Recorded {
     /// The outermost trace of `tensor`, if it is a tape's.
+    #[inline]
     pub(crate) fn of(tensor: &Tensor) -> Option<&Recorded> {
         (&**seam::trace(tensor)? as &dyn Any).downcast_ref()
     }
 
     /// Puts `tensor` on the tape of `level`, over whatever traces it has.
+    #[inline]
     pub(crate) fn attach(tensor: &mut Tensor, link: Link, level: usize) {
         let below = seam::replace_trace(tensor, None);
         seam::replace_trace(tensor, Some(Arc::new(Self { link, level, below })));
     }
 
-    /// Takes `tensor` off the tape of `level`, and returns the trace that it had there.
-    pub(crate) fn peel(tensor: &mut Tensor, level: usize) -> Option<Arc<dyn Trace>> {
-        let below = Self::of(tensor).filter(|own| own.level == level)?.below.clone();
-        seam::replace_trace(tensor, below)
-    }
-
-    /// Runs a call on the levels below, and leaves the inputs' traces as they were.
-    fn run_below(&self, call: &Call<'_>, inputs: &mut [Tensor]) -> Result<Outputs> {
-        let mut lifted = SmallVec::<[_; 3]>::new();
-        for (index, input) in inputs.iter_mut().enumerate() {
-            if let Some(trace) = Self::peel(input, self.level) {
-                lifted.push((index, Some(trace)));
-            }
-        }
-        let outputs = call.run(inputs);
-        for (index, trace) in lifted {
-            seam::replace_trace(&mut inputs[index], trace);
-        }
-        outputs
+    /// Takes `tensor` off the tape of `level`, shows `note` where it was there, and returns the trace that it had.
+    #[inline(always)]
+    pub(crate) fn peel(tensor: &mut Tensor, level: usize, note: impl FnOnce(&Link)) -> Option<Arc<dyn Trace>> {
+        let own = Self::of(tensor).filter(|own| own.level == level)?;
+        note(&own.link);
+        seam::replace_trace(tensor, own.below.clone())
     }
 }
 
-/// Moves the parts to the heap, with one allocation.
-fn shared(parts: SmallVec<[Part; 2]>) -> Arc<[Part]> {
-    let mut parts = parts.into_iter();
-    // The standard library trusts the length of a range.
-    (0..parts.len()).map(|_| parts.next().expect("there are as many")).collect()
+/// A call's inputs as the levels below see them. They get their traces back when this is dropped.
+struct Peeled<'a> {
+    inputs: &'a mut [Tensor],
+    traces: SmallVec<[(usize, Arc<dyn Trace>); 3]>,
+}
+
+impl Peeled<'_> {
+    /// Takes the inputs off the tape of `level`, and shows `note` where each was there.
+    #[inline(always)]
+    fn peel(&mut self, level: usize, mut note: impl FnMut(Option<&Link>)) {
+        for (index, input) in self.inputs.iter_mut().enumerate() {
+            match Recorded::peel(input, level, |link| note(Some(link))) {
+                Some(trace) => self.traces.push((index, trace)),
+                None => note(None),
+            }
+        }
+    }
+}
+
+impl Drop for Peeled<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        while let Some((index, trace)) = self.traces.pop() {
+            seam::replace_trace(&mut self.inputs[index], Some(trace));
+        }
+    }
 }
 
 /// Where `tensor` is on the tape of `level`, if that is its outermost trace.
@@ -73,23 +83,28 @@ impl Trace for Recorded {
     }
 
     fn handle(&self, call: &Call<'_>, inputs: &mut [Tensor]) -> Result<Outputs> {
+        let (mut below, mut sources) = (Peeled { inputs, traces: SmallVec::new() }, Sources::new());
         if !mode::is_recording(self.level) {
-            return self.run_below(call, inputs);
+            below.peel(self.level, |_| {});
+            return call.run(below.inputs);
         }
-        let sources: Sources = seam::list(inputs.iter().map(|input| link_of(input, self.level).cloned()));
-        let mut parts = match rules::rule(call.primitive, Rule::new(inputs, &sources)).plan {
+        below.peel(self.level, |link| sources.push(link.cloned()));
+        let mut parts = match Rule::plan(call.primitive, below.inputs, &sources) {
             Plan::Record(parts) => parts,
-            Plan::Constant => return self.run_below(call, inputs),
-            Plan::Composite => return call.primitive.composite(inputs).expect("the primitive has a composite form"),
-        };
-        let mut outputs = self.run_below(call, inputs)?;
-        outputs.iter().try_for_each(|output| check_for_nan("its result", output))?;
-        for (kept, tensor) in parts.iter_mut().flat_map(|part| &mut part.kept) {
-            if let Kept::Out(index) = *kept {
-                *tensor = Some(outputs[index].clone());
+            Plan::Constant => return call.run(below.inputs),
+            Plan::Composite => {
+                drop(below);
+                return call.primitive.composite(inputs).expect("the primitive has a composite form");
             }
-        }
-        let entry = Entry::new(call.name, call.caller, sources, Some(shared(parts)));
+            Plan::Instead(primitive) => {
+                drop(below);
+                return self.handle(&Call { primitive: &primitive, ..*call }, inputs);
+            }
+        };
+        let mut outputs = call.run(below.inputs)?;
+        outputs.iter().try_for_each(|output| check_for_nan("its result", output))?;
+        parts.iter_mut().for_each(|part| part.keep_outputs(&outputs));
+        let entry = Entry::new(call.name, call.caller, sources, parts);
         for (output, tensor) in outputs.iter_mut().enumerate().filter(|(_, tensor)| tensor.dtype().is_inexact()) {
             Self::attach(tensor, Link { entry: Arc::clone(&entry), output }, self.level);
         }

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, BinaryHeap};
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use tapegrad_tensor::seam::{AutocastPause, list};
+use tapegrad_tensor::seam::AutocastPause;
 use tapegrad_tensor::{Error, Result, SparseTensor, Tensor, bail};
 
 use super::entry::Entry;
@@ -47,6 +47,15 @@ struct Visit {
     rows: Option<Box<SparseTensor>>,
 }
 
+/// The lists that each step of a pass fills anew.
+#[derive(Default)]
+struct Room {
+    /// For each input whose gradient is needed, the position of its visit.
+    positions: Vec<Option<usize>>,
+    /// What the closures gave, and for which input.
+    given: Vec<(usize, Gradient)>,
+}
+
 /// The entries that there is room for from the start.
 const USUAL_LENGTH: usize = 32;
 
@@ -81,16 +90,19 @@ impl Eq for Reached<'_> {}
 struct Visits(Vec<Visit>);
 
 impl Visits {
+    #[inline]
     fn position(&self, link: &Link) -> Option<usize> {
         self.0.binary_search_by_key(&link.entry.number, |visit| visit.number).ok()
     }
 
+    #[inline]
     fn needed(&self, source: &Option<Link>) -> Option<usize> {
         self.position(source.as_ref()?).filter(|&position| self.0[position].needed)
     }
 }
 
 impl Visit {
+    #[inline]
     fn add(&mut self, output: usize, gradient: Gradient) -> Result<()> {
         if let Gradient::Sparse(rows) = &gradient
             && self.entry.is_leaf()
@@ -101,7 +113,8 @@ impl Visit {
         while self.grads.len() <= output {
             self.grads.push(None);
         }
-        self.grads[output] = Some(gradient.add_to(self.grads[output].take())?);
+        let total = &mut self.grads[output];
+        *total = Some(gradient.add_to(total.take())?);
         Ok(())
     }
 }
@@ -115,19 +128,21 @@ impl Replay {
     ) -> Result<()> {
         // Rules compute in the dtypes of the forward pass.
         let _pause = AutocastPause::start();
-        // What was kept is taken off this tape unless the pass is recorded, but a closure may reach for a `Param`.
+        // What was kept is off this tape unless the pass is recorded, but a closure may reach for a `Param`.
         let ambient = if self.level == 0 { self.record } else { mode::is_grad_enabled() };
         mode::with_ambient_tape(ambient, || {
-            let (mut visits, mut given) = (self.plan(&seeds), Vec::new());
+            let (mut visits, mut room) = (self.plan(&seeds), Room::default());
             for (link, seed) in seeds {
                 if let Some(position) = visits.position(&link) {
                     visits.0[position].add(link.output, seed.into())?;
                 }
             }
             while let Some(mut visit) = visits.0.pop() {
-                self.report(&mut visit, finish)?;
+                if self.is_target(&visit.entry, None) {
+                    self.report(&mut visit, finish)?;
+                }
                 if visit.needed && !visit.entry.is_leaf() {
-                    self.step(&mut visit, &mut visits, &mut given, finish)
+                    self.step(&mut visit, &mut visits, &mut room, finish)
                         .map_err(|error| blame(error, &visit.entry))?;
                 }
             }
@@ -135,9 +150,11 @@ impl Replay {
         })
     }
 
+    #[inline]
     fn is_target(&self, entry: &Entry, output: Option<usize>) -> bool {
+        let Targets { leaves, named } = &self.targets;
         let keys = (entry.number, output.unwrap_or(0))..=(entry.number, output.unwrap_or(usize::MAX));
-        (self.targets.leaves && entry.is_leaf()) || self.targets.named.range(keys).next().is_some()
+        (*leaves && entry.is_leaf()) || !named.is_empty() && named.range(keys).next().is_some()
     }
 
     fn plan(&self, seeds: &[(Link, Tensor)]) -> Visits {
@@ -154,10 +171,14 @@ impl Replay {
             }
             entry.sources.iter().flatten().for_each(|link| frontier.push(Reached { entry: &link.entry, links: 1 }));
             let (number, entry, grads) = (entry.number, Arc::clone(entry), SmallVec::new());
-            visits.push(Visit { entry, number, needed: false, waiting: links, grads, rows: None });
+            visits.push(Visit { entry, number, needed: self.targets.leaves, waiting: links, grads, rows: None });
         }
         visits.reverse();
         let mut visits = Visits(visits);
+        if self.targets.leaves {
+            // Every entry has some leaf behind it.
+            return visits;
+        }
         for position in 0..visits.0.len() {
             let entry = &visits.0[position].entry;
             let needed = self.is_target(entry, None) || entry.sources.iter().any(|link| visits.needed(link).is_some());
@@ -166,16 +187,21 @@ impl Replay {
         visits
     }
 
-    /// Hands over those of a finished visit's gradients that are targets.
+    /// Hands over those of a finished visit's gradients that are targets. If it is a leaf's, that is one.
     fn report(&self, visit: &mut Visit, finish: &mut dyn FnMut(Key, Gradient) -> Result<()>) -> Result<()> {
         let entry = &visit.entry;
-        if let Some(rows) = visit.rows.take().map(Gradient::Sparse) {
-            let total = if let Some(dense) = visit.grads.pop() { rows.add_to(dense)?.into() } else { rows };
+        if entry.is_leaf() {
+            let total = match (visit.rows.take(), visit.grads.pop().flatten()) {
+                (None, None) => return Ok(()),
+                (None, Some(dense)) => dense.into(),
+                (Some(rows), None) => Gradient::Sparse(rows),
+                (Some(rows), dense) => Gradient::Sparse(rows).add_to(dense)?.into(),
+            };
             return finish((entry.number, 0), total);
         }
-        for (output, grad) in visit.grads.iter_mut().enumerate().filter(|&(i, _)| self.is_target(entry, Some(i))) {
-            if let Some(grad) = if entry.is_leaf() { grad.take() } else { grad.clone() } {
-                finish((entry.number, output), grad.into())?;
+        for (output, grad) in visit.grads.iter().enumerate().filter(|&(i, _)| self.is_target(entry, Some(i))) {
+            if let Some(grad) = grad {
+                finish((entry.number, output), grad.clone().into())?;
             }
         }
         Ok(())
@@ -186,24 +212,26 @@ impl Replay {
         &self,
         visit: &mut Visit,
         visits: &mut Visits,
-        given: &mut Vec<(usize, Gradient)>,
+        Room { positions, given }: &mut Room,
         finish: &mut dyn FnMut(Key, Gradient) -> Result<()>,
     ) -> Result<()> {
         let Visit { entry, grads, .. } = visit;
-        let positions: SmallVec<[_; 3]> = list(entry.sources.iter().map(|source| visits.needed(source)));
-        let wanted: SmallVec<[bool; 8]> = list(positions.iter().map(Option::is_some));
-        if grads.iter().any(Option::is_some) && wanted.contains(&true) {
-            self.run_closures(entry, grads, &wanted, given)?;
+        let (sources, grads) = (&entry.sources[..], &mut grads[..]);
+        positions.clear();
+        positions.extend(sources.iter().map(|source| visits.needed(source)));
+        if grads.iter().any(Option::is_some) && positions.iter().any(Option::is_some) {
+            let step = Step { grads, is_last: false, wanted: positions, given };
+            entry.with_parts(!self.retain, |parts| self.run_closures(entry, parts, step))?;
             // Whatever the closures left would keep its buffer from being added to in place.
-            grads.clear();
+            grads.fill(None);
             for (index, gradient) in given.drain(..) {
-                if let (Some(position), Some(link)) = (positions[index], &entry.sources[index]) {
+                if let (Some(position), Some(link)) = (positions[index], &sources[index]) {
                     check_for_nan("a gradient", gradient.values())?;
                     visits.0[position].add(link.output, gradient)?;
                 }
             }
         }
-        for source in positions.into_iter().flatten() {
+        for &source in positions.iter().flatten() {
             let source = &mut visits.0[source];
             source.waiting -= 1;
             if source.waiting == 0 && source.entry.is_leaf() {
@@ -213,43 +241,40 @@ impl Replay {
         Ok(())
     }
 
-    fn run_closures(
-        &self,
-        entry: &Arc<Entry>,
-        grads: &mut [Option<Tensor>],
-        wanted: &[bool],
-        given: &mut Vec<(usize, Gradient)>,
-    ) -> Result<()> {
-        let Some(parts) = (if self.retain { entry.parts.lock().clone() } else { entry.parts.lock().take() }) else {
+    fn run_closures(&self, entry: &Arc<Entry>, parts: Option<&[Part]>, mut step: Step<'_>) -> Result<()> {
+        let Some(parts) = parts else {
             bail!(Autograd, "backward", "an earlier pass has released this tape; give that one `retain_graph(true)`");
         };
         let is_served = |index| parts.iter().any(|part| part.serves.is_none_or(|served| served == index));
-        if let Some(index) = (0..wanted.len()).find(|&index| wanted[index] && !is_served(index)) {
+        if let Some(index) = (0..step.wanted.len()).find(|&index| step.wants(index) && !is_served(index)) {
             bail!(Autograd, entry.name, "it has no derivative with respect to input {index}");
         }
 
-        let mut due = parts.iter().filter(|part| part.serves.is_none_or(|index| wanted[index])).peekable();
+        let wanted = step.wanted;
+        let mut due = parts.iter().filter(|part| part.serves.is_none_or(|index| wanted[index].is_some())).peekable();
         while let Some(part) = due.next() {
-            let mut step = Step { grads, is_last: due.peek().is_none(), wanted, given };
-            (part.closure)(&mut step, &self.restore(entry, part))?;
+            step.is_last = due.peek().is_none();
+            match self.record {
+                true => (part.closure)(&mut step, &self.back_on_tape(entry, part))?,
+                false => (part.closure)(&mut step, &part.kept)?,
+            }
         }
         Ok(())
     }
 
-    /// The tensors that a closure kept, with the entry's own outputs back on the tape if this pass is recorded.
-    fn restore(&self, entry: &Arc<Entry>, part: &Part) -> SmallVec<[Tensor; 3]> {
-        let restore = |(kept, tensor): &(Kept, Option<Tensor>)| {
-            let mut tensor = tensor.clone().expect("kept outputs are filled in when the op is recorded");
-            if !self.record {
-                Recorded::peel(&mut tensor, self.level);
-            } else if let Kept::Out(output) = *kept
-                && tensor.dtype().is_inexact()
-            {
-                Recorded::attach(&mut tensor, Link { entry: Arc::clone(entry), output }, self.level);
+    /// The tensors that a closure kept, each where it was on the tape.
+    fn back_on_tape(&self, entry: &Arc<Entry>, part: &Part) -> Vec<Tensor> {
+        let mut kept = part.kept.to_vec();
+        for (tensor, &name) in kept.iter_mut().zip(&part.names) {
+            let link = match name {
+                Kept::In(index) => entry.sources[index].clone(),
+                Kept::Out(output) => tensor.dtype().is_inexact().then(|| Link { entry: Arc::clone(entry), output }),
+            };
+            if let Some(link) = link {
+                Recorded::attach(tensor, link, self.level);
             }
-            tensor
-        };
-        list(part.kept.iter().map(restore))
+        }
+        kept
     }
 }
 

@@ -1,11 +1,12 @@
 //! How a backward rule is stated: closures, each naming the tensors that it keeps.
 
 use smallvec::SmallVec;
-use tapegrad_tensor::seam::list;
+use tapegrad_tensor::seam::Primitive;
 use tapegrad_tensor::{Result, Tensor};
 
 use super::Gradient;
-use super::entry::Sources;
+use super::Link;
+use crate::rules;
 
 /// A tensor that a closure needs again in the backward pass.
 #[derive(Clone, Copy)]
@@ -23,34 +24,52 @@ pub(crate) enum Kept {
 pub(crate) struct Rule<'a> {
     /// The op's inputs, for their shapes and dtypes.
     pub(crate) inputs: &'a [Tensor],
-    sources: &'a Sources,
-    pub(super) plan: Plan,
+    sources: &'a [Option<Link>],
+    plan: &'a mut Plan,
 }
 
-#[allow(clippy::large_enum_variant, reason = "nearly every plan is the large one, and lives on the stack")]
 pub(super) enum Plan {
-    Record(SmallVec<[Part; 2]>),
+    Record(Vec<Part>),
     Constant,
     Composite,
+    Instead(Box<Primitive>),
 }
 
 /// One closure, with what it keeps.
 pub(crate) struct Part {
     /// The input that it gives a gradient for, or `None` for all.
     pub(super) serves: Option<usize>,
-    /// An output is filled in once the op has run, without the trace that would make a cycle.
-    pub(super) kept: SmallVec<[(Kept, Option<Tensor>); 2]>,
+    pub(super) names: SmallVec<[Kept; 2]>,
+    /// The tensors with those names, off this tape: an output's trace would make a cycle, and an input's a chain.
+    pub(super) kept: SmallVec<[Tensor; 2]>,
     pub(super) closure: Box<Closure>,
+}
+
+impl Part {
+    /// Completes `kept`, which has only inputs until the op has run.
+    #[inline]
+    pub(super) fn keep_outputs(&mut self, outputs: &[Tensor]) {
+        for (position, name) in self.names.iter().enumerate() {
+            if let Kept::Out(index) = *name {
+                self.kept.insert(position, outputs[index].clone());
+            }
+        }
+    }
 }
 
 type Closure = dyn Fn(&mut Step<'_>, &[Tensor]) -> Result<()> + Send + Sync;
 
 impl<'a> Rule<'a> {
-    pub(super) fn new(inputs: &'a [Tensor], sources: &'a Sources) -> Self {
-        Self { inputs, sources, plan: Plan::Record(SmallVec::new()) }
+    /// What the rule of `primitive` says, for inputs that are off the tape and came from `sources`.
+    #[inline]
+    pub(super) fn plan(primitive: &Primitive, inputs: &[Tensor], sources: &[Option<Link>]) -> Plan {
+        let mut plan = Plan::Record(Vec::new());
+        rules::rule(primitive, Rule { inputs, sources, plan: &mut plan });
+        plan
     }
 
     /// Whether the op has an input `index`, and it is tracked.
+    #[inline]
     pub(crate) fn tracks(&self, index: usize) -> bool {
         self.sources.get(index).is_some_and(Option::is_some)
     }
@@ -95,21 +114,36 @@ impl<'a> Rule<'a> {
 
     /// Says that the outputs do not depend smoothly on the inputs, and so are not tracked.
     pub(crate) fn constant(self) -> Self {
-        Self { plan: Plan::Constant, ..self }
+        self.follow(Plan::Constant)
     }
 
     /// Records the primitive's composite form in its place.
     pub(crate) fn composite(self) -> Self {
-        Self { plan: Plan::Composite, ..self }
+        self.follow(Plan::Composite)
     }
 
-    fn add(mut self, serves: Option<usize>, kept: &[Kept], closure: Box<Closure>) -> Self {
-        let keep = |&kept: &Kept| match kept {
-            Kept::In(index) => (kept, Some(self.inputs[index].clone())),
-            Kept::Out(_) => (kept, None),
-        };
-        if let Plan::Record(parts) = &mut self.plan {
-            parts.push(Part { serves, kept: list(kept.iter().map(keep)), closure });
+    /// Runs and records another primitive in its place.
+    pub(crate) fn instead(self, primitive: Primitive) -> Self {
+        self.follow(Plan::Instead(Box::new(primitive)))
+    }
+
+    fn follow(self, plan: Plan) -> Self {
+        *self.plan = plan;
+        self
+    }
+
+    #[inline]
+    fn add(self, serves: Option<usize>, names: &[Kept], closure: Box<Closure>) -> Self {
+        let Plan::Record(parts) = self.plan else { return self };
+        if parts.is_empty() {
+            *parts = Vec::with_capacity(if serves.is_some() { self.sources.iter().flatten().count() } else { 1 });
+        }
+        let part = parts.push_mut(Part { serves, names: SmallVec::new(), kept: SmallVec::new(), closure });
+        for &name in names {
+            part.names.push(name);
+            if let Kept::In(index) = name {
+                part.kept.push(self.inputs[index].clone());
+            }
         }
         self
     }
@@ -120,24 +154,28 @@ pub(crate) struct Step<'a> {
     pub(super) grads: &'a mut [Option<Tensor>],
     /// Whether no later closure needs `grads`.
     pub(super) is_last: bool,
-    pub(super) wanted: &'a [bool],
+    /// `Some` for each input whose gradient the pass needs.
+    pub(super) wanted: &'a [Option<usize>],
     pub(super) given: &'a mut Vec<(usize, Gradient)>,
 }
 
 impl Step<'_> {
     /// The gradient of an output, or `None` if the loss does not depend on it. Ask once for each: it is handed over,
     /// so that its buffer can be reused.
+    #[inline]
     pub(crate) fn grad(&mut self, output: usize) -> Option<Tensor> {
         let grad = self.grads.get_mut(output)?;
         if self.is_last { grad.take() } else { grad.clone() }
     }
 
     /// Whether the op has an input `index`, and this pass needs its gradient.
+    #[inline]
     pub(crate) fn wants(&self, index: usize) -> bool {
-        self.wanted.get(index) == Some(&true)
+        self.wanted.get(index).is_some_and(Option::is_some)
     }
 
     /// Hands in the gradient of an input, with its shape and dtype. It is dropped if it is not wanted.
+    #[inline]
     pub(crate) fn give(&mut self, index: usize, gradient: impl Into<Gradient>) {
         if self.wants(index) {
             self.given.push((index, gradient.into()));

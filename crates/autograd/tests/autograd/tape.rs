@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::sync::{Arc, Mutex};
 
 use tapegrad_autograd::{Autograd, Gradients, Param, no_grad};
 use tapegrad_tensor::seam::{self, Event};
@@ -21,7 +22,11 @@ fn a_long_chain_is_replayed_and_dropped_on_a_small_stack() -> Result<()> {
         drop(chain()?);
         assert_eq!(chain()?.backward()?.wrt(&x)?.item::<f64>()?, 200_001.0);
 
-        // These entries also keep tensors, each of which leads to the entry before.
+        // Each of these closures holds a tensor that leads to the entry before.
+        let holding = |x: Tensor, _| x.clone().hook(move |g| g.mul(&x));
+        drop((0..20_000).try_fold(x.clone(), holding)?);
+
+        // These entries keep their inputs.
         let product = (0..20_000).try_fold(x.clone(), |total, _| total.mul(&x))?;
         drop(product);
         let product = (0..20_000).try_fold(x.clone(), |total, _| total.mul(&x))?;
@@ -38,6 +43,19 @@ fn a_released_tape_names_the_option_and_the_forward_line() -> Result<()> {
     let error = y.backward().unwrap_err();
     assert!(error.to_string().contains("retain_graph"), "{error}");
     assert_eq!((error.location().file(), error.location().line()), (file!(), line));
+    Ok(())
+}
+
+#[test]
+fn a_hook_may_run_a_pass_through_its_own_entry() -> Result<()> {
+    let (x, slot) = (leaf(&[3.0])?, Arc::new(Mutex::new(None::<(Tensor, Tensor)>)));
+    let waiting = Arc::clone(&slot);
+    let y = x.square()?.hook(move |g| {
+        let Some((y, x)) = waiting.lock().unwrap().take() else { return Ok(g.clone()) };
+        g.mul(&y.grad_with([x], |o| o.retain_graph(true))?[0])
+    })?;
+    *slot.lock().unwrap() = Some((y.clone(), x.clone()));
+    assert_eq!(y.backward_with(|o| o.retain_graph(true))?.wrt(&x)?.item::<f64>()?, 36.0);
     Ok(())
 }
 

@@ -103,7 +103,7 @@ macro_rules! sequences {
 
         impl<T: Int, $($generics)*> Ints for $type {
             fn to_list(&self) -> IntList {
-                IntList(self.iter().map(|value| value.to_i64()).collect())
+                IntList(crate::seam::list(self.iter().map(|value| value.to_i64())))
             }
         }
     )*};

@@ -30,7 +30,13 @@ pub struct OptionalTensor(Option<Result<Tensor>>);
 impl OptionalTensor {
     /// The tensor, if one was given.
     pub fn get(&self) -> Result<Option<Tensor>> {
-        self.0.clone().transpose()
+        self.clone().take()
+    }
+
+    /// [`get`](Self::get) for options that are given up.
+    #[inline]
+    pub fn take(self) -> Result<Option<Tensor>> {
+        self.0.transpose()
     }
 }
 

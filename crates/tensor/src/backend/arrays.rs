@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use tapegrad_cpu::elementwise::{Op, broadcast};
+use tapegrad_cpu::elementwise::{Op, broadcasts_to};
 use tapegrad_cpu::{self as kernels, Array, Layout, Sizes};
 
 use crate::seam::{Outputs, list};
@@ -21,14 +21,17 @@ pub(super) trait Memory: Sized {
 macro_rules! memory {
     ($variant:ident, $kernels:ident) => {
         impl Memory for $kernels::Buffer {
+            #[inline]
             fn within(storage: &Storage) -> Option<&Array<Self>> {
                 if let Storage::$variant(array) = storage { Some(array) } else { None }
             }
 
+            #[inline]
             fn within_mut(storage: &mut Storage) -> Option<&mut Array<Self>> {
                 if let Storage::$variant(array) = storage { Some(array) } else { None }
             }
 
+            #[inline]
             fn store(array: Array<Self>) -> Storage {
                 Storage::$variant(array)
             }
@@ -83,9 +86,10 @@ pub(super) fn view_or_copy<B: Memory>(x: &Array<B>, view: impl Fn(&Layout) -> Op
 }
 
 /// Whether the first operand has no clone, and has the shape and dtype of the result.
+#[inline]
 pub(super) fn result_fits_first(op: Op, dtype: DType, inputs: &[Tensor]) -> bool {
     let first = &inputs[0];
     Arc::strong_count(&first.value) == 1
         && [first.dtype(), op.output(dtype)] == [dtype; 2]
-        && broadcast(inputs.iter().map(Tensor::shape)).is_some_and(|shape| *shape == *first.shape())
+        && inputs[1..].iter().all(|other| broadcasts_to(other.shape(), first.shape()))
 }

@@ -36,7 +36,14 @@ pub(super) fn run(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Output
         Primitive::Assign(spans) => modify(inputs, |target, others| copy::assign(target, spans, others[0]))?,
 
         // Reductions and scans
-        Primitive::Reduce { op, dims } => kernels::reduce::reduce(*op, x(0), *dims)?,
+        Primitive::Reduce { op, dims, dropped, divisor } => {
+            let mut total = kernels::reduce::reduce(*op, x(0), *dims)?;
+            if let Some(divisor) = divisor {
+                let divisor = Scalar::from(*divisor).to_array_of(total.dtype)?;
+                elementwise::update(elementwise::Op::Div, &mut total, &[&divisor])?;
+            }
+            total.squeeze(*dropped)
+        }
         Primitive::Scan { op, dim } => kernels::scan::scan(*op, x(0), *dim)?,
         Primitive::Recurrence { dim, reverse } => kernels::scan::recurrence(x(0), x(1), *dim, *reverse)?,
 
@@ -53,8 +60,7 @@ pub(super) fn run(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Output
         }
 
         // Products and convolution
-        Primitive::Matmul { transposed: false } => kernels::matmul::matmul(x(0), x(1), maybe(2))?,
-        Primitive::Matmul { transposed: true } => kernels::matmul::linear(x(0), x(1), maybe(2))?,
+        Primitive::Matmul { transposed } => kernels::matmul::matmul_transposed([x(0), x(1)], *transposed, maybe(2))?,
         Primitive::Conv(conv) => conv.run_on_cpu(&arrays(inputs))?,
         Primitive::TriangularSolve(triangle) => kernels::triangular::triangular_solve(x(0), x(1), *triangle)?,
 
@@ -104,9 +110,10 @@ pub(super) fn run(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Output
         // Ops defined elsewhere
         Primitive::Custom(op) => return op.forward(inputs),
     };
-    Ok(outputs([output]))
+    Ok(Outputs::from_buf([output.into()]))
 }
 
+#[inline]
 fn map(op: elementwise::Op, dtype: DType, inputs: &mut [Tensor]) -> Result<Array> {
     if result_fits_first(op, dtype, inputs) && array_mut::<Buffer>(&mut inputs[0]).is_writable() {
         return modify(inputs, |target, others| elementwise::update(op, target, others));
@@ -119,9 +126,9 @@ fn create(source: &Source, shape: &[usize], dtype: DType) -> Result<Array> {
         Source::Count => kernels::creation::count(dtype, shape)?,
         Source::Random(distribution, stream) => kernels::random::fill(*distribution, *stream, dtype, shape)?,
         Source::Fill(Scalar::Int(0)) => Array::zeros(dtype, shape)?,
-        Source::Fill(value) if shape.is_empty() => value.to_array()?.into_dtype(dtype)?,
+        Source::Fill(value) if shape.is_empty() => value.to_array_of(dtype)?,
         Source::Fill(value) => {
-            let value = value.to_array()?.cast(dtype)?;
+            let value = value.to_array_of(dtype)?;
             Buffer::row_major_copy(&value.view(value.layout.broadcast(shape)))?
         }
     })

@@ -7,7 +7,7 @@ use tapegrad_cuda::{self as kernels, Array, Buffer, Context, OnDevice, Operand, 
 use super::arrays::{Memory, array, array_mut, arrays, modify, outputs, result_fits_first, view_or_copy};
 use crate::primitive::bitcast;
 use crate::seam::{Conv, ConvPart, Linalg, Outputs, Primitive, Source};
-use crate::{DType, Device, Result, Tensor, ensure};
+use crate::{DType, Device, Result, Scalar, Tensor, ensure};
 
 pub(super) fn run(context: &'static Context, primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Outputs> {
     gather_inputs(context.into(), primitive, inputs)?;
@@ -34,7 +34,14 @@ pub(super) fn run(context: &'static Context, primitive: &Primitive, inputs: &mut
         Primitive::Assign(spans) => modify(inputs, |target, others| copy::assign(target, spans, others[0]))?,
 
         // Reductions and scans
-        Primitive::Reduce { op, dims } => kernels::reduce::reduce(*op, x(0), *dims)?,
+        Primitive::Reduce { op, dims, dropped, divisor } => {
+            let total = kernels::reduce::reduce(*op, x(0), *dims)?.squeeze(*dropped);
+            if let Some(divisor) = divisor {
+                let divisor = Operand::constant(&Scalar::from(*divisor).to_array()?)?;
+                kernels::elementwise::map_into(Op::Div, total.dtype, &[Operand::Array(&total), divisor], &total)?;
+            }
+            total
+        }
         Primitive::Scan { op, dim } => kernels::scan::scan(*op, x(0), *dim)?,
         Primitive::Recurrence { dim, reverse } => kernels::scan::recurrence(x(0), x(1), *dim, *reverse)?,
 
@@ -51,8 +58,9 @@ pub(super) fn run(context: &'static Context, primitive: &Primitive, inputs: &mut
         }
 
         // Products and convolution
-        Primitive::Matmul { transposed: false } => kernels::matmul::matmul(x(0), x(1), maybe(2))?,
-        Primitive::Matmul { transposed: true } => kernels::matmul::linear(x(0), x(1), maybe(2))?,
+        Primitive::Matmul { transposed: [a, b] } => {
+            kernels::matmul::matmul(&x(0).transpose_if(*a), &x(1).transpose_if(*b), maybe(2))?
+        }
         Primitive::Conv(conv) => convolve(conv, x(0), x(1), maybe(2))?,
         Primitive::TriangularSolve(triangle) => kernels::triangular::triangular_solve(x(0), x(1), *triangle)?,
 
@@ -185,6 +193,6 @@ fn create(context: &'static Context, source: &Source, shape: &[usize], dtype: DT
     Ok(match source {
         Source::Count => kernels::creation::count(context, dtype, shape)?,
         Source::Random(distribution, stream) => kernels::random::fill(context, *distribution, *stream, dtype, shape)?,
-        Source::Fill(value) => kernels::creation::full(context, &value.to_array()?.cast(dtype)?, shape)?,
+        Source::Fill(value) => kernels::creation::full(context, &value.to_array_of(dtype)?, shape)?,
     })
 }

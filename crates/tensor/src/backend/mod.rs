@@ -16,7 +16,13 @@ use crate::tensor::Storage;
 use crate::{Device, Result, Tensor, ensure};
 
 /// Runs a primitive on inputs that carry no trace.
+#[inline]
 pub(crate) fn run(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Outputs> {
+    let on_host = !inputs.is_empty() && inputs.iter().all(|input| matches!(input.value.storage, Storage::Cpu(_)));
+    if on_host { cpu::run(primitive, inputs) } else { run_anywhere(primitive, inputs) }
+}
+
+fn run_anywhere(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Outputs> {
     let present = inputs.iter().all(|input| !matches!(input.value.storage, Storage::Absent(_)));
     ensure!(present, Autograd, "", "a tensor has lost its values, having escaped from vmap");
     let device = match primitive {

@@ -3,7 +3,7 @@
 use tapegrad_cpu::attention::Attention;
 
 use super::promotion::broadcast_shape;
-use crate::seam::{OptionalTensor, Outputs, Primitive, apply};
+use crate::seam::{Inputs, OptionalTensor, Primitive, apply};
 use crate::{AsTensor, DType, Generator, Keep, Result, Tensor, autocast, ensure, options};
 
 const OP: &str = "scaled_dot_product_attention";
@@ -73,7 +73,7 @@ fn attend(mut operands: [Tensor; 3], options: AttentionOptions) -> Result<Tensor
         group = (q.size(-3)? / k.size(-3)?.max(1)).max(1);
     }
     let (len, keys, depth) = (q.size(-2)?, k.size(-2)?, q.size(-1)?);
-    let mut inputs = Outputs::from_buf(match group {
+    let mut inputs = Inputs::from_buf(match group {
         1 => [q, k, v],
         _ => [q.unflatten(-3, (k.size(-3)?, group))?, k.unsqueeze(-3)?, v.unsqueeze(-3)?],
     });

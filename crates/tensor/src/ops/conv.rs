@@ -7,7 +7,7 @@ use tapegrad_cpu::conv::Geometry;
 
 use super::matmul::check_dtypes;
 use crate::autocast::Scope;
-use crate::seam::{Conv, ConvPart, IntList, OptionalTensor, Outputs, Primitive, apply};
+use crate::seam::{Conv, ConvPart, Inputs, IntList, OptionalTensor, Primitive, apply};
 use crate::{AsTensor, DType, Ints, Result, Setting, Tensor, bail, ensure, options};
 
 /// The largest stride, padding or dilation. It keeps offsets far from overflowing.
@@ -250,7 +250,7 @@ impl<'a> Operands<'a> {
         let geometry = Geometry { stride, padding, dilation, groups };
         let conv = Primitive::Conv(Arc::new(Conv { result, shape, order: Sizes::new(), geometry }));
         let y = if x.is_floating_point() {
-            apply(op, conv, [x, weight.clone()].into_iter().chain(self.bias.clone()).collect::<Outputs>())?
+            apply(op, conv, [x, weight.clone()].into_iter().chain(self.bias.clone()).collect::<Inputs>())?
         } else {
             let y = if x.is_complex() { complex(op, &conv, &x, weight)? } else { integer(op, &conv, &x, weight)? };
             match &self.bias {

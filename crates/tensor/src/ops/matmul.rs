@@ -1,7 +1,7 @@
 //! Matrix products.
 
 use tapegrad_cpu::Sizes;
-use tapegrad_cpu::elementwise::broadcast;
+use tapegrad_cpu::elementwise::{broadcast, broadcasts_to};
 
 use crate::autocast::Scope;
 use crate::seam::{OptionalTensor, Primitive, apply};
@@ -71,7 +71,7 @@ impl Tensor {
         weight: impl AsTensor,
         options: impl FnOnce(LinearOptions) -> LinearOptions,
     ) -> Result<Tensor> {
-        linear(self, weight.to_tensor()?, options(Default::default()).bias.get()?)
+        linear(self, weight.to_tensor()?, options(Default::default()).bias.take()?)
     }
 }
 
@@ -100,7 +100,7 @@ fn multiply(op: &'static str, a: &Tensor, b: Tensor) -> Result<Tensor> {
     let (row, column) = (x.len() == 1, y.len() == 1);
     let a = if row { a.unsqueeze(0)? } else { a.clone() };
     let b = if column { b.unsqueeze(1)? } else { b };
-    let product = apply(op, Primitive::Matmul { transposed: false }, [a, b])?;
+    let product = apply(op, Primitive::Matmul { transposed: [false; 2] }, [a, b])?;
     if !row && !column {
         return Ok(product);
     }
@@ -141,16 +141,16 @@ fn linear(x: &Tensor, weight: Tensor, bias: Option<Tensor>) -> Result<Tensor> {
     ensure!(found == expected, Shape, op, "{problem}: it takes {expected} features, not {found}");
     check_dtypes(op, x, [&weight].into_iter().chain(&bias))?;
 
-    let primitive = Primitive::Matmul { transposed: true };
-    let product = match &bias {
+    let primitive = Primitive::Matmul { transposed: [false, true] };
+    let product = match bias {
         _ if shape.len() == 1 => multiply(op, x, weight)?,
         _ if input.len() == 1 => apply(op, primitive, [x.unsqueeze(0)?, weight])?.squeeze(0)?,
-        Some(bias) if bias.shape() == &shape[..1] => return apply(op, primitive, [x.clone(), weight, bias.clone()]),
+        Some(bias) if bias.shape() == [shape[0]] => return apply(op, primitive, [x.clone(), weight, bias]),
         _ => apply(op, primitive, [x.clone(), weight])?,
     };
     let Some(bias) = bias else { return Ok(product) };
     let (own, wanted) = (bias.shape(), product.shape());
-    let fits = broadcast([own, wanted]).is_some_and(|shape| *shape == *wanted);
+    let fits = broadcasts_to(own, wanted);
     ensure!(fits, Shape, op, "the bias {own:?} does not broadcast to the result's shape, {wanted:?}");
     product.add(bias)
 }

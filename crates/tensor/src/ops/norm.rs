@@ -3,7 +3,7 @@
 use tapegrad_cpu::norm::{Norm, Over};
 
 use crate::autocast::Scope;
-use crate::seam::{OptionalTensor, Outputs, Primitive, apply_many, epsilon};
+use crate::seam::{Inputs, OptionalTensor, Primitive, apply_many, epsilon};
 use crate::{DType, Int, Keep, Result, Shape, Tensor, bail, ensure, options};
 
 options! {
@@ -329,7 +329,7 @@ fn per_channel(
 }
 
 /// The weight and the bias, one value for each channel. There is a weight if there is a bias.
-struct Affine(Outputs);
+struct Affine(Inputs);
 
 impl Affine {
     #[track_caller]
@@ -354,7 +354,7 @@ impl Affine {
         if x.is_empty() {
             return Ok([scale_and_shift(x.clone(), &self.0)?.to(x.dtype())?, x.clone(), x]);
         }
-        apply_many(op, Primitive::Norm(norm), [x].into_iter().chain(self.0).collect::<Outputs>())
+        apply_many(op, Primitive::Norm(norm), [x].into_iter().chain(self.0).collect::<Inputs>())
     }
 
     /// Folds given statistics into the weight and the bias, so that the input is read once.

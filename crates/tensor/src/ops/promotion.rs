@@ -3,7 +3,7 @@
 use tapegrad_cpu::elementwise::{Op, Rule, broadcast};
 use tapegrad_cpu::{Layout, Sizes};
 
-use crate::seam::{Primitive, apply, apply_in_place};
+use crate::seam::{Inputs, Primitive, apply, apply_in_place, list};
 use crate::{DType, Result, Tensor, autocast, bail, ensure};
 
 /// The dtype of a result computed from `operands`, as in `torch.result_type`: a zero-dim tensor counts only if it
@@ -85,6 +85,9 @@ pub fn elementwise<const N: usize>(op: Op, mut operands: [Tensor; N]) -> Result<
 #[track_caller]
 fn map(op: Op, operands: &mut [Tensor]) -> Result<Tensor> {
     let _scope = autocast::convert(op.name(), operands)?;
+    if let Some(dtype) = settled(op, operands) {
+        return apply(op.name(), Primitive::Elementwise { op, dtype }, operands);
+    }
     let (dtype, _) = check(op, operands)?;
     convert(op, dtype, operands)?;
     let numbers = operands.iter().all(Tensor::is_number);
@@ -95,7 +98,7 @@ fn map(op: Op, operands: &mut [Tensor]) -> Result<Tensor> {
 /// Applies an element-wise op to `target` and `others`, keeping the target's shape and dtype.
 #[track_caller]
 pub(crate) fn elementwise_in_place(op: Op, target: &mut Tensor, others: &[Tensor]) -> Result<()> {
-    let mut operands: crate::seam::Outputs = [&*target].into_iter().chain(others).cloned().collect();
+    let mut operands: Inputs = list([&*target].into_iter().chain(others).cloned());
     let (dtype, shape) = check(op, &operands)?;
     if *shape != *target.shape() || [dtype, op.output(dtype)] != [target.dtype(); 2] {
         return target.store(op.name(), map(op, &mut operands)?);
@@ -103,6 +106,19 @@ pub(crate) fn elementwise_in_place(op: Op, target: &mut Tensor, others: &[Tensor
     convert(op, dtype, &mut operands)?;
     drop(operands.remove(0));
     apply_in_place(op.name(), Primitive::Elementwise { op, dtype }, target, operands)
+}
+
+/// The dtype of the usual case, in which there is nothing to promote, broadcast or move: floats that are all alike but
+/// for real scalar arguments after the first.
+#[inline]
+fn settled(op: Op, operands: &[Tensor]) -> Option<DType> {
+    let (first, dtype) = (&operands[0], operands[0].dtype());
+    let is_alike = |x: &Tensor| match x.is_number() {
+        true => !x.is_complex(),
+        false => x.dtype() == dtype && x.is_same_size(first) && x.device() == first.device(),
+    };
+    let is_plain = matches!(dtype, DType::F32 | DType::F64) && !first.is_number() && op.rule() != Rule::Select;
+    (is_plain && op.accepts(dtype) && operands[1..].iter().all(is_alike)).then_some(dtype)
 }
 
 /// The dtype that the op is computed in, and the shape of its result.

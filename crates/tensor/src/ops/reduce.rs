@@ -1,6 +1,7 @@
 //! Reductions.
 
 use tapegrad_cpu::Sizes;
+use tapegrad_cpu::elementwise::broadcasts_to;
 use tapegrad_cpu::reduce::Op;
 
 use super::promotion::inexact;
@@ -19,8 +20,7 @@ options! {
 impl Tensor {
     #[track_caller]
     pub(crate) fn reduce(&self, name: &'static str, op: Op, axes: Axes) -> Result<Tensor> {
-        let kept = apply(name, Primitive::Reduce { op, dims: axes.mask }, [self.clone()])?;
-        if axes.keep { Ok(kept) } else { kept.reshaped(name, axes.reduced(self.shape())) }
+        apply(name, axes.primitive(op, None), [self.clone()])
     }
 
     /// The sum over `dims`. Integers and booleans sum to i64; f16 and bf16 accumulate in f32.
@@ -51,15 +51,18 @@ impl Tensor {
     pub fn sum_to_size(&self, shape: impl Shape) -> Result<Tensor> {
         let (op, own) = ("sum_to_size", self.shape());
         let shape = shape.to_sizes(op)?;
-        let fits = shape.iter().rev().zip(own.iter().rev()).all(|(&size, &own)| size == 1 || size == own);
-        ensure!(fits && shape.len() <= own.len(), Shape, op, "{shape:?} does not broadcast to {own:?}");
+        ensure!(broadcasts_to(&shape, own), Shape, op, "{shape:?} does not broadcast to {own:?}");
         let added = own.len() - shape.len();
         let axes = Axes::of((0..own.len()).filter(|&dim| own[dim] != 1 && (dim < added || shape[dim - added] == 1)));
         // Where PyTorch sums, even over one element, integers become i64.
         let is_unchanged = axes.mask == 0 && (self.dtype().is_inexact() || added == 0 && !own.is_empty());
         match () {
             () if is_unchanged => self.reshaped(op, shape),
-            () if self.dtype().is_inexact() => self.reduce(op, Op::Sum, axes.kept())?.reshaped(op, shape),
+            () if self.dtype().is_inexact() => {
+                let dropped = Axes::of(0..added).mask;
+                let sum = Primitive::Reduce { op: Op::Sum, dims: axes.mask | dropped, dropped, divisor: None };
+                apply(op, sum, [self.clone()])
+            }
             () => self.sum(axes.kept())?.reshaped(op, shape),
         }
     }
@@ -88,7 +91,9 @@ impl Tensor {
     pub fn mean_with(&self, dims: impl Dims, options: impl FnOnce(SumOptions) -> SumOptions) -> Result<Tensor> {
         let (dtype, axes) = (options(Default::default()).dtype, dims.to_axes("mean", self.dim())?);
         let dtype = require_inexact("mean", dtype.unwrap_or(self.dtype()))?;
-        self.to(dtype)?.widened()?.reduce("mean", Op::Sum, axes)?.div(axes.count(self.shape()))?.to(dtype)
+        let sum_over_count = axes.primitive(Op::Sum, Some(axes.count(self.shape())));
+        apply("mean", sum_over_count, [self.clone().into_dtype(dtype)?.into_dtype(dtype.promote(DType::F32))?])?
+            .into_dtype(dtype)
     }
 
     /// [`sum`](Self::sum), counting NaN as zero.
@@ -194,6 +199,10 @@ impl Tensor {
 }
 
 impl Axes {
+    fn primitive(self, op: Op, divisor: Option<usize>) -> Primitive {
+        Primitive::Reduce { op, dims: self.mask, dropped: if self.keep { 0 } else { self.mask }, divisor }
+    }
+
     /// The permutation of `rank` dimensions that puts these after the others.
     pub fn moved_last(self, rank: usize) -> Sizes {
         let mut order: Sizes = (0..rank).collect();

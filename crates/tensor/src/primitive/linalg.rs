@@ -1,6 +1,7 @@
 //! The decompositions. Each maps a stack of matrices `[.., m, n]` of one of the four dtypes that LAPACK has.
 
-/// A decomposition, and what it returns. `k` is the smaller of `m` and `n`.
+/// A decomposition, and what it returns. `k` is the smaller of `m` and `n`. A tape may compute vectors that were not
+/// asked for.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs, reason = "a variant's comment covers its fields")]
 pub enum Linalg {

@@ -49,8 +49,9 @@ pub enum Primitive {
     Assign(Spans),
 
     // Reductions and scans
-    /// `[x] -> [y]`: the dimensions in the bit mask `dims` reduced to size 1.
-    Reduce { op: reduce::Op, dims: u64 },
+    /// `[x] -> [y]`: the dimensions in the bit mask `dims` reduced to size 1, and those of them in `dropped` removed.
+    /// A sum of a dtype that is inexact and no narrower than f32 may have a `divisor`.
+    Reduce { op: reduce::Op, dims: u64, dropped: u64, divisor: Option<usize> },
     /// `[x] -> [y]`: the running total, or position of the extreme, along `dim`.
     Scan { op: tapegrad_cpu::scan::Op, dim: usize },
     /// `[a, b] -> [y]`: `y[i] = b[i] + a[i - 1] * y[i - 1]` along `dim`, or in `reverse` `b[i] + a[i] * y[i + 1]`.
@@ -74,9 +75,9 @@ pub enum Primitive {
     Scatter { dim: usize, op: Option<reduce::Op> },
 
     // Products and convolution
-    /// `[a, b, bias?] -> [y]`: `[.., m, k]` times `[.., k, n]`, or `[.., n, k]` if `transposed`, plus a bias `[n]`.
-    /// Leading dimensions broadcast.
-    Matmul { transposed: bool },
+    /// `[a, b, bias?] -> [y]`: `[.., m, k]` times `[.., k, n]`, plus a bias `[n]`. Leading dimensions broadcast.
+    /// A factor that is `transposed` is given with its last two dimensions swapped.
+    Matmul { transposed: [bool; 2] },
     /// `[first, second, bias?] -> [y]`: one part of a real floating-point convolution from its
     /// [operands](ConvPart::operands). An image may get a bias, `[channels]`.
     Conv(Arc<Conv>),

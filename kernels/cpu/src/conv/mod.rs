@@ -109,7 +109,7 @@ fn weight<T: Real>(x: &Array, y: &Array, geometry: &Geometry, shape: &[usize]) -
             let x = channels_last(x, x.dtype)?;
             x.view(x.layout.permute(&order)).reshape(&[x.shape()[1], x.numel() / x.shape()[1]])
         };
-        let product = matmul::linear(&pixels(x)?, &pixels(y)?, None)?;
+        let product = matmul::matmul_transposed([&pixels(x)?, &pixels(y)?], [false, true], None)?;
         return product.view(product.layout.transpose(0, 1)).reshape(shape);
     }
     let mut out = Array::allocate(T::DTYPE, Layout::ordered(shape, &weight_order(shape.len())), empty)?;

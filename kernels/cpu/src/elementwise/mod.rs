@@ -2,8 +2,10 @@
 
 mod complex;
 mod integer;
+mod narrow;
 mod operand;
 mod real;
+mod small;
 mod table;
 
 pub use real::{GELU_CUBIC, GELU_LINEAR};
@@ -60,9 +62,23 @@ pub fn broadcast<'a>(shapes: impl IntoIterator<Item = &'a [usize]>) -> Option<Si
     Some(result)
 }
 
+/// Whether broadcasting takes `shape` to `target`.
+#[inline]
+pub fn broadcasts_to(shape: &[usize], target: &[usize]) -> bool {
+    shape.len() <= target.len()
+        && shape.iter().rev().zip(target.iter().rev()).all(|(&size, &to)| size == 1 || size == to)
+}
+
 /// Applies `op` in `dtype`. Operands broadcast, and those of another dtype are converted as they are read.
 /// The result has the memory order of the first operand that has all of its elements.
 pub fn map(op: Op, dtype: DType, operands: &[&Array]) -> Result<Array> {
+    if [dtype, op.output(dtype)] == [DType::F32; 2]
+        && let Some(model) = small::model(operands)
+    {
+        let mut out = Array::allocate(dtype, model.clone(), false)?;
+        small::run(op, &mut out, false, operands)?;
+        return Ok(out);
+    }
     let shape = broadcast(operands.iter().map(|operand| operand.shape())).expect("the operands broadcast");
     let whole = |layout: &&Layout| layout.shape == shape && !layout.strides.contains(&0);
     let layout = match operands.iter().map(|operand| &operand.layout).find(whole) {
@@ -70,9 +86,14 @@ pub fn map(op: Op, dtype: DType, operands: &[&Array]) -> Result<Array> {
         _ => Layout::contiguous(&shape),
     };
     let mut out = Array::allocate(op.output(dtype), layout, false)?;
+    let alike = || operands.iter().all(|x| x.dtype == dtype && operand::lies_like(x, &out.layout));
     match operands {
-        [a, b] if op.is_bitwise() && [a, b].iter().all(|x| x.dtype == dtype && operand::lies_like(x, &out.layout)) => {
-            integer::bitwise(op, a.bytes(), b.bytes(), out.bytes_mut());
+        [a, b] if op.is_bitwise() && alike() => integer::bitwise(op, a.bytes(), b.bytes(), out.bytes_mut()),
+        [a, ..]
+            if let Some(direct) = narrow::loop_for(op, dtype)
+                && alike() =>
+        {
+            direct(a.bytes(), operands[operands.len() - 1].bytes(), out.bytes_mut());
         }
         _ => with_wide!(dtype, W => run::<W>(op, dtype, &mut out, false, operands))?,
     }
@@ -83,6 +104,9 @@ pub fn map(op: Op, dtype: DType, operands: &[&Array]) -> Result<Array> {
 /// [be writable](Array::is_writable) and have the result's shape and dtype. An error leaves it unchanged.
 pub fn update(op: Op, target: &mut Array, others: &[&Array]) -> Result<()> {
     let dtype = target.dtype;
+    if dtype == DType::F32 && small::suits(&target.layout, others) {
+        return small::run(op, target, true, others);
+    }
     with_wide!(dtype, W => run::<W>(op, dtype, target, true, others))
 }
 

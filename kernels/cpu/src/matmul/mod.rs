@@ -16,7 +16,7 @@ pub use product::{add_product, product, scaled_product};
 use crate::element::with_wide;
 use crate::iterate::Walk;
 use crate::threads::{self, Disjoint, GRAIN};
-use crate::{Array, Buffer, DType, Element, Layout, Result, Sizes, Wide};
+use crate::{Array, Buffer, DType, Element, Layout, Result, Sizes, Wide, elementwise};
 use product::{Output, product_into};
 use tile::{Base, TILE_ROWS};
 
@@ -26,11 +26,46 @@ pub(crate) const TASK: usize = 1 << 19;
 /// `a @ b + bias`, row-major. The factors are `[.., m, k]` and `[.., k, n]`, their leading dimensions broadcast,
 /// and the bias is `[n]`. All have one dtype.
 pub fn matmul(a: &Array, b: &Array, bias: Option<&Array>) -> Result<Array> {
-    if let Some(product) = small(a, b, false, bias) {
-        return product;
+    matmul_transposed([a, b], [false; 2], bias)
+}
+
+/// [`matmul`] where each factor that is `transposed` is given with its last two dimensions swapped.
+pub fn matmul_transposed([a, b]: [&Array; 2], transposed: [bool; 2], bias: Option<&Array>) -> Result<Array> {
+    if a.dtype == DType::F32
+        && bias.is_none_or(|bias| bias.layout.is_contiguous())
+        && let (Some(a), Some(b)) = (single(a, transposed[0]), single(b, transposed[1]))
+        && cost(a.rows, a.cols, b.cols) < TASK
+    {
+        return small(a, b, bias);
     }
+    planned(&a.transpose_if(transposed[0]), &b.transpose_if(transposed[1]), bias)
+}
+
+/// An `f32` array as a matrix, unless it is a stack of them.
+#[inline]
+fn single(x: &Array, transposed: bool) -> Option<Matrix<'_, f32>> {
+    let matrix = Matrix::new(x.data(), x.shape().try_into().ok()?, last_two(&x.layout.strides));
+    Some(if transposed { matrix.t() } else { matrix })
+}
+
+/// A product that is too small for threads. Planning it would take as long as computing it.
+#[inline]
+fn small(a: Matrix<'_, f32>, b: Matrix<'_, f32>, bias: Option<&Array>) -> Result<Array> {
+    let mut out = Array::empty(DType::F32, &[a.rows, b.cols])?;
+    let base = bias.map_or(Base::Zero, |bias| Base::Row(bias.data()[..b.cols].as_ptr()));
+    // SAFETY: `out` has the rows of `a` and the columns of `b`.
+    unsafe { product_into(Output { data: out.data_mut().as_mut_ptr(), step: b.cols, scale: 1.0, base }, a, b) };
+    Ok(out)
+}
+
+fn planned(a: &Array, b: &Array, bias: Option<&Array>) -> Result<Array> {
     if a.dtype == DType::Complex64 && complex::repays(a, b) {
         return complex::matmul(a, b, bias);
+    }
+    // An outer product has no sums to keep wide, so it needs no wide copy of its result either.
+    if matches!(a.dtype, DType::F16 | DType::BF16) && last_two(a.shape())[1] == 1 && bias.is_none() {
+        return elementwise::map(elementwise::Op::Mul, a.dtype, &[&widened::<f32>(a)?, &widened::<f32>(b)?])?
+            .contiguous();
     }
     with_wide!(a.dtype, T => {
         let bias = bias.map(|bias| bias.arranged(T::DTYPE, &[0])).transpose()?;
@@ -42,31 +77,6 @@ pub fn matmul(a: &Array, b: &Array, bias: Option<&Array>) -> Result<Array> {
         } else {
             batched::<T>(&widened::<T>(a)?, &widened::<T>(b)?, bias.as_ref(), false)?.cast(a.dtype)
         }
-    })
-}
-
-/// [`matmul`] with the second factor given as `[.., n, k]`.
-pub fn linear(a: &Array, b: &Array, bias: Option<&Array>) -> Result<Array> {
-    if let Some(product) = small(a, b, true, bias) {
-        return product;
-    }
-    matmul(a, &b.view(b.layout.transpose(b.layout.rank() - 2, b.layout.rank() - 1)), bias)
-}
-
-/// The product of two plain `f32` matrices, if it is too small for threads. Planning would take as long as computing.
-#[inline]
-fn small(a: &Array, b: &Array, transposed: bool, bias: Option<&Array>) -> Option<Result<Array>> {
-    let (&[m, k], &[rows, cols]) = (a.shape(), b.shape()) else { return None };
-    let (n, plain_bias) = (if transposed { rows } else { cols }, bias.is_none_or(|bias| bias.layout.is_contiguous()));
-
-    (a.dtype == DType::F32 && plain_bias && cost(m, k, n) < TASK).then(|| {
-        let mut out = Array::empty(DType::F32, &[m, n])?;
-        let [a, b] = [a, b].map(|x| Matrix::new(x.data::<f32>(), last_two(x.shape()), last_two(&x.layout.strides)));
-        let base = bias.map_or(Base::Zero, |bias| Base::Row(bias.data()[..n].as_ptr()));
-        let output = Output { data: out.data_mut().as_mut_ptr(), step: n, scale: 1.0, base };
-        // SAFETY: `out` has `m` rows of `n`.
-        unsafe { product_into(output, a, if transposed { b.t() } else { b }) };
-        Ok(out)
     })
 }
 

@@ -1,3 +1,4 @@
+use num_complex::Complex32;
 use tapegrad_cpu::elementwise::{Op, map, update};
 use tapegrad_cpu::{Array, DType, Layout, Span};
 
@@ -12,9 +13,39 @@ fn operands(rows: usize, cols: usize, dtype: DType) -> [Array; 6] {
 }
 
 #[test]
+fn narrow_loops_give_the_bits_of_the_wide_ones() {
+    let parts: Vec<f32> = (0..80_000).map(|i| (i as f32).sin() * 1e5).collect();
+    let (all, complex) = ([Op::Add, Op::Sub, Op::Mul, Op::Conj], DType::Complex64);
+    for (dtype, wide, ops) in [(DType::I32, DType::I64, &all[..3]), (complex, DType::Complex128, &all)] {
+        let number = |parts| Array::from_slice::<Complex32>(bytemuck::cast_slice(parts), &[20_000]).unwrap();
+        let operands = [&parts[..40_000], &parts[40_000..]].map(|parts| number(parts).cast(dtype).unwrap());
+        let widened = operands.each_ref().map(|x| x.cast(wide).unwrap());
+        for &op in ops {
+            let expected = map(op, wide, &widened.each_ref()[..op.arity()]).unwrap().cast(dtype).unwrap();
+            let found = map(op, dtype, &operands.each_ref()[..op.arity()]).unwrap();
+            assert!(found.bytes() == expected.bytes(), "{op:?} in {dtype}");
+        }
+    }
+}
+
+#[test]
+fn a_single_value_may_come_first_and_have_more_dimensions() {
+    let (one, row) =
+        (Array::from_slice(&[10.0f64], &[1, 1]).unwrap(), Array::from_slice(&[1.0f32, 2.0], &[2]).unwrap());
+    for (first, shape) in [(one.reshape(&[]).unwrap(), &[2][..]), (one, &[1, 2])] {
+        let found = map(Op::Sub, DType::F32, &[&first, &row]).unwrap();
+        assert_eq!((found.shape(), found.to_vec::<f32>().unwrap()), (shape, vec![9.0, 8.0]));
+    }
+}
+
+#[test]
 fn operands_may_lie_in_any_way() {
     for (rows, cols) in [(2, 3), (7000, 3), (500, 41), (4, 5000)] {
-        for (op, dtype) in [(Op::Sub, DType::F32), (Op::Sub, DType::F16), (Op::BitXor, DType::I32)] {
+        for (op, dtype) in [DType::F32, DType::F16, DType::I32]
+            .map(|dtype| (Op::Sub, dtype))
+            .into_iter()
+            .chain([(Op::BitXor, DType::I32)])
+        {
             let a = integers(&[rows, cols], dtype);
             for b in operands(rows, cols, dtype) {
                 let steps = b.layout.broadcast(a.shape()).strides;

@@ -1,5 +1,5 @@
 use num_complex::Complex64;
-use tapegrad_cpu::matmul::{linear, matmul};
+use tapegrad_cpu::matmul::{matmul, matmul_transposed};
 use tapegrad_cpu::{Array, DType, Span};
 
 /// Small integers in no simple pattern, so that sums of their products are exact in every dtype from `f32` up.
@@ -66,6 +66,16 @@ fn every_dtype_multiplies() {
 }
 
 #[test]
+fn an_outer_product_of_halves_is_row_major() {
+    let (a, b) = (integers(&[5, 2, 1], DType::F16), integers(&[1, 3], DType::F16));
+    let a = a.view(a.layout.transpose(0, 1));
+    let (found, expected) =
+        (matmul(&a, &b, None).unwrap(), reference(&a.to_vec().unwrap(), &b.to_vec().unwrap(), &[0; 3], 10));
+    assert!(found.layout.is_contiguous() && found.shape() == [2, 5, 3]);
+    assert_eq!(found.to_vec::<i64>().unwrap(), expected);
+}
+
+#[test]
 fn bf16_products_are_rounded_once() {
     for [m, k, n] in [[1, 70, 9], [7, 1, 5], [13, 33, 70], [40, 900, 131], [300, 64, 1]] {
         for layouts in [[0, 0], [0, 1], [1, 0], [2, 2]] {
@@ -88,7 +98,7 @@ fn complex_products_agree_in_both_precisions() {
     let (a, b, bias) = (complex(&[2, 1, 9, 5]), complex(&[3, 7, 5]), complex(&[7]));
     let [single, double] = [DType::Complex64, DType::Complex128].map(|dtype| {
         let [a, b, bias] = [&a, &b, &bias].map(|x| x.cast(dtype).unwrap());
-        linear(&a, &b, Some(&bias)).unwrap().to_vec::<Complex64>().unwrap()
+        matmul_transposed([&a, &b], [false, true], Some(&bias)).unwrap().to_vec::<Complex64>().unwrap()
     });
     assert_eq!(single, double);
 }

@@ -9,7 +9,7 @@ pub(crate) fn scrambled(shape: &[usize]) -> Array {
 
 #[test]
 fn every_set_of_dims_matches_a_plain_loop() {
-    for shape in [[3, 70, 530], [9000, 2, 5], [1, 4, 1]] {
+    for shape in [[3, 70, 530], [9000, 2, 5], [1, 4, 1], [4, 5, 6], [2, 100, 3]] {
         for order in [[0, 1, 2], [2, 0, 1]] {
             let x = scrambled(&shape).arranged(DType::F32, &order).unwrap();
             let values = x.to_vec::<f32>().unwrap();

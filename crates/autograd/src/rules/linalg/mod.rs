@@ -5,7 +5,7 @@ mod lu;
 mod qr;
 mod spectral;
 
-use tapegrad_tensor::seam::Linalg;
+use tapegrad_tensor::seam::{Linalg, Primitive};
 use tapegrad_tensor::{Result, Tensor};
 
 use crate::tape::Kept::{In, Out};
@@ -21,15 +21,12 @@ pub(super) fn rule(rule: Rule<'_>, op: Linalg) -> Rule<'_> {
         Linalg::Permutation { .. } => rule.constant(),
         Linalg::Geqrf => of_outputs(rule, [Out(0), Out(1)], qr::packed),
         Linalg::Qr { .. } => of_outputs(rule, [Out(0), Out(1)], qr::gradient),
-        // The vectors that the gradient of the values needs are computed only if it is asked for.
-        Linalg::Svd { columns: [0, 0] } => of_outputs(rule, [In(0)], |[_, g], [a]| {
-            let svd = a.svd_with(|o| o.full_matrices(false))?;
-            spectral::svd([None, g, None], &[svd.u, svd.s, svd.vh.adjoint()?])
-        }),
+        // The gradient of the values needs the vectors, and whoever asks for the values alone ignores them.
+        Linalg::Svd { columns: [0, 0] } if let [.., rows @ (1..), cols @ (1..)] = *rule.inputs[0].shape() => {
+            rule.instead(Primitive::Linalg(Linalg::Svd { columns: [rows.min(cols); 2] }))
+        }
         Linalg::Svd { .. } => of_outputs(rule, [Out(0), Out(1), Out(2)], spectral::svd),
-        Linalg::Eigh { vectors: false } => rule.input(0, [In(0)], |g, [a]| {
-            a.eigh().and_then(|eigen| spectral::eigh([Some(g), None], &[eigen.eigenvalues, eigen.eigenvectors]))
-        }),
+        Linalg::Eigh { vectors: false } => rule.instead(Primitive::Linalg(Linalg::Eigh { vectors: true })),
         Linalg::Eigh { vectors: true } => of_outputs(rule, [Out(0), Out(1)], spectral::eigh),
         Linalg::Eig { vectors } => {
             let dtype = rule.inputs[0].dtype();

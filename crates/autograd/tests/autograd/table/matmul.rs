@@ -11,6 +11,10 @@ pub(super) fn rows() -> Vec<Row> {
             .on(([2, 0], [0, 3]))
             .complex(),
         op("matmul of transposes", |[a, b]| a.t()?.matmul(b.t()?)).on(([3, 2], [2, 3])),
+        op("linear of transposes", |[x, w]| x.matrix_transpose()?.linear(w.t()?))
+            .on(([3, 2], [3, 4]))
+            .on(([2, 3, 2], [3, 4]))
+            .complex(),
         op("mm", |[a, b]| a.mm(b)).on(([1, 3], [3, 2])),
         op("bmm", |[a, b]| a.bmm(b)).on(([2, 1, 3], [2, 3, 2])),
         op("mv", |[a, b]| a.mv(b)).on(([2, 3], [3])),

@@ -5,7 +5,8 @@ use crate::harness::{Row, ints, mask, op};
 pub(super) fn rows() -> Vec<Row> {
     vec![
         op("sum", |[x]| Ok([x.sum(..)?, x.sum(0)?, x.sum(Keep(-1))?])).on([2, 3]).on([]).on([0, 2]).complex(),
-        op("sum_to_size", |[x]| x.sum_to_size([3, 1])).on([2, 3, 2]),
+        op("sum_to_size", |[x]| x.sum_to_size([3, 1])).on([2, 3, 2]).on([1, 3, 2]),
+        op("reductions of a middle dim", |[x]| Ok([x.sum(1)?, x.mean(1)?, x.prod(1)?, x.amax(1)?])).on([2, 2, 2]),
         op("mean", |[x]| Ok([x.mean(..)?, x.mean(Keep(0))?])).on([2, 3]).on([]).complex(),
         op("prod", |[x]| Ok([x.prod(..)?, x.prod(0)?])).on([2, 1, 2]).on([]).on([0, 2]).complex(),
         op("amax, amin", |[x]| Ok([x.amax(..)?, x.amin(0)?, x.aminmax(Keep(-1))?.max])).on([2, 3]).on([]),
