@@ -9,7 +9,7 @@ use crate::iterate::Walk;
 use crate::matmul::{Matrix, add_product, copy_matrix, last_two, product, scaled_product, widened};
 use crate::simd::{Simd, Vector, dispatch, math};
 use crate::threads::{self, Disjoint};
-use crate::vectors::{each_vector, with_real};
+use crate::vectors::{each_vector, largest, sums, with_real};
 use crate::{Array, Buffer, Layout, Real, Result};
 
 /// The most queries in a tile.
@@ -284,6 +284,9 @@ impl<T: Real> Running<T> {
     /// Turns a tile of scores into weights, and rescales the `total` of earlier tiles to the new peaks.
     #[inline(always)]
     fn absorb<S: Simd>(&mut self, tile: &mut [T], count: usize, total: &mut [T]) {
+        if count == 1 {
+            return self.absorb_alone::<S>(tile, total);
+        }
         let mut factors = self.peaks;
         each_vector!(T::Vector<S>, count, |at| {
             let mut peak = at.load(&self.peaks);
@@ -312,6 +315,19 @@ impl<T: Real> Running<T> {
         for (row, &factor) in total.chunks_mut((total.len() / count).max(1)).zip(&factors) {
             each_vector!(T::Vector<S>, row.len(), |at| at.store(row, at.load(row) * Vector::splat(factor)));
         }
+    }
+
+    /// [`absorb`](Self::absorb) for one query, as in decoding. The lanes are keys here, or all but one would be idle.
+    #[inline(always)]
+    fn absorb_alone<S: Simd>(&mut self, scores: &mut [T], total: &mut [T]) {
+        let peak = self.peaks[0].max(largest::<S, T>(scores));
+        let factor = weight::<S, T>(self.peaks[0] - peak);
+        for score in scores.iter_mut() {
+            *score = weight::<S, T>(*score - peak);
+        }
+        let [sum] = sums!(T::Vector<S>, scores.len(), 1, |at| [at.load(scores)]);
+        (self.peaks[0], self.sums[0]) = (peak, self.sums[0] * factor + T::of(sum));
+        total.iter_mut().for_each(|value| *value *= factor);
     }
 }
 

@@ -95,7 +95,8 @@ struct Plan<'a> {
     cut: usize,
     /// How much of dimension `cut` a task takes.
     share: usize,
-    /// Into how many ranges the indexed dimension is cut too. A task skips the rows that go outside its own.
+    /// Into how many ranges the indexed dimension is cut too. A task skips the rows that go outside its own,
+    /// so more ranges than threads would only cost time. Their number does not affect the order of any sum.
     bands: usize,
 }
 
@@ -114,7 +115,7 @@ impl<'a> Plan<'a> {
         let (cut, share, bands) = match (0..order.len()).find(|&cut| order[cut] != dim && shape[cut] > 1) {
             // Threads that split each row would prefetch each other's halves.
             Some(cut) if is_short_row(cut) => {
-                (cut, shape[cut], (index.numel() / (8 * GRAIN)).clamp(1, shape[cut] / 32).min(8))
+                (cut, shape[cut], (index.numel() / (8 * GRAIN)).clamp(1, shape[cut] / 32).min(threads::count()))
             }
             Some(cut) => (cut, GRAIN.div_ceil(index.numel() / shape[cut]).max(STRETCH / strides[0][cut]), 1),
             None => (0, shape[0], 1),

@@ -5,6 +5,7 @@ mod checks;
 mod harness;
 mod indexing;
 mod linalg;
+mod reduce;
 mod table;
 mod tape;
 mod transforms;

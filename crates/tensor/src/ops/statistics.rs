@@ -149,13 +149,21 @@ fn variance(op: &'static str, x: &Tensor, axes: Axes, VarOptions { correction }:
         // Measured from one of the samples, equal samples give exactly zero, and a large mean costs no precision.
         x = x.sub(cropped(op, &x.detach(), &axes.kept().reduced(x.shape()), None)?)?;
     }
-    let mean = x.mean(axes.kept())?;
+    let (mean, count) = (x.mean(axes.kept())?, axes.count(x.shape()));
     let squares = if x.is_complex() {
-        squared_magnitude(&x.sub(mean)?)?
+        squared_magnitude(&x.sub(mean)?)?.sum(axes)?
     } else {
-        elementwise(Op::SquaredError, [x.clone(), mean])?
+        // For any constant c, Σ(x - mean)² is Σ(x - c)² - n (mean - c)². With c at a finite mean the last term is zero,
+        // but it carries the higher derivatives, and spares the backward pass a second gradient as large as `x`.
+        let around_centre = |y: &Tensor| elementwise(Op::SquaredError, [y.clone(), mean.detach()])?.sum(axes);
+        let mut squares = around_centre(&x)?;
+        if mean.trace.is_some() {
+            let shift = around_centre(&mean)?;
+            squares.sub_(shift.masked_fill(shift.isnan()?, 0)?.mul(count)?)?;
+        }
+        squares
     };
-    squares.sum(axes)?.div((axes.count(x.shape()) as f64 - correction).max(0.0))
+    squares.div((count as f64 - correction).max(0.0))
 }
 
 /// A matrix, in f32 at least, and the dtype of the result.

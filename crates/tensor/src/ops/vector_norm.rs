@@ -3,7 +3,7 @@
 use super::in_place::in_place;
 use super::reduce::require_inexact;
 use crate::autocast::Scope;
-use crate::seam::Axes;
+use crate::seam::{Axes, Primitive, apply};
 use crate::{AsTensor, DType, Dim, Dims, Result, Tensor, ensure, options};
 
 options! {
@@ -27,6 +27,20 @@ options! {
 #[track_caller]
 pub(crate) fn squared_magnitude(x: &Tensor) -> Result<Tensor> {
     x.mul(x.conj()?)?.to(x.dtype().to_real())
+}
+
+/// The sum of `|x|²` over `axes`. A CPU multiplies long rows by themselves, which stores no squares.
+#[track_caller]
+fn sum_of_squares(x: &Tensor, axes: Axes) -> Result<Tensor> {
+    const LONG: usize = 512;
+    let are_trailing = (1..x.dim()).all(|dim| axes.contains(dim) || !axes.contains(dim - 1));
+    let has_long_rows = axes.count(x.shape()) >= LONG && are_trailing && x.is_contiguous();
+    if !has_long_rows || x.is_complex() || !x.device().is_cpu() {
+        return squared_magnitude(x)?.sum(axes);
+    }
+    let rows = x.merged_last(axes)?.unsqueeze(-2)?;
+    let products = apply("norm", Primitive::Matmul { transposed: [false, true] }, [rows.clone(), rows])?;
+    products.reshaped("norm", axes.reduced(x.shape()))
 }
 
 /// `x` to a power, for `x >= 0`, with a zero gradient at zero where `pow` may have an infinite one.
@@ -78,7 +92,7 @@ impl Tensor {
         match p {
             0.0 => x.abs()?.sign()?.masked_fill(x.isnan()?, 1)?.sum(axes)?,
             1.0 => x.abs()?.sum(axes)?,
-            2.0 => guarded_pow(&squared_magnitude(&x)?.sum(axes)?, 0.5)?,
+            2.0 => guarded_pow(&sum_of_squares(&x, axes)?, 0.5)?,
             f64::INFINITY => x.abs()?.amax(axes)?,
             f64::NEG_INFINITY => x.abs()?.amin(axes)?,
             _ => guarded_pow(&guarded_pow(&x.abs()?, p)?.sum(axes)?, 1.0 / p)?,

@@ -133,9 +133,13 @@ fn plain_attention(attention: &Attention, inputs: [&Array; 3], mask: &[f64]) -> 
 
 #[test]
 fn attention_over_several_tiles() {
-    for (queries, keys, causal, masked) in
-        [(3, 5, false, true), (70, 140, false, true), (270, 135, true, false), (40, 50, true, true)]
-    {
+    for (queries, keys, causal, masked) in [
+        (3, 5, false, true),
+        (70, 140, false, true),
+        (270, 135, true, false),
+        (40, 50, true, true),
+        (1, 140, false, true),
+    ] {
         let attention = Attention { scale: 0.7, causal };
         let q = noise(&[2, queries, 5], 0).arranged(DType::F64, &[1, 0, 2]).unwrap();
         let (k, v, grad) = (noise(&[2, keys, 5], 1), noise(&[2, keys, 3], 2), noise(&[2, queries, 3], 3));

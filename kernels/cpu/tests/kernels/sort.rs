@@ -42,7 +42,8 @@ fn nan_sorts_last_wins_extremes_and_zeros_tie() {
 
 #[test]
 fn a_long_sort_is_stable_whatever_the_range() {
-    for scale in [1, i64::MAX / 3] {
+    // The keys differ in one to four bytes, or are too wide to be sorted by bytes.
+    for scale in [1, 0x101, 0x1_0101, 0x101_0101, i64::MAX / 3] {
         let values: Vec<i64> = (0..70_001i64).map(|i| (i * i % 7 - 3) * scale).collect();
         let mut expected: Vec<i64> = (0..70_001).collect();
         expected.sort_by_key(|&at| std::cmp::Reverse(values[at as usize]));

@@ -3,10 +3,11 @@
 //! Values are compared through integer keys, in whose order NaN follows infinity and the two zeros are equal.
 //! Complex numbers have no order.
 
+mod entries;
+
 use std::ops::Range;
 
-use bytemuck::Pod;
-
+use self::entries::{Entry, keep_least};
 use crate::element::with_wide;
 use crate::reduce::{Number, Op, reduce};
 use crate::threads::{self, GRAIN};
@@ -42,36 +43,21 @@ fn arg_extreme_as<W: Number>(x: &Array, dim: usize, op: Op) -> Result<Array> {
 /// The positions of the elements that a stable sort along `dim` would put at `ranks`. Only those are sorted,
 /// so a lane of `n` costs `O(n + k log k)` for `k` ranks.
 pub fn argsort(x: &Array, dim: usize, descending: bool, ranks: Range<usize>) -> Result<Array> {
-    // An entry is a key above a position, so equal keys keep their order even in an unstable sort.
     let flip = if descending { u64::MAX } else { 0 };
     let pack = |key: u64, position| u128::from(key ^ flip) << 64 | position as u128;
     match x.dtype {
         DType::F16 | DType::BF16 | DType::F32 if u32::try_from(x.shape()[dim]).is_ok() => {
             let pack = |value, position| (u64::from(single_key(value)) ^ flip) << 32 | position as u64;
-            select(x, dim, ranks, pack, |entry| i64::from(entry as u32))
+            select(x, dim, ranks, pack)
         }
-        dtype if dtype.is_inexact() => select(x, dim, ranks, |value, at| pack(double_key(value), at), |e| e as i64),
+        dtype if dtype.is_inexact() => select(x, dim, ranks, |value, at| pack(double_key(value), at)),
         _ => match narrow_range(x)?.filter(|_| u32::try_from(x.shape()[dim]).is_ok()) {
             Some(least) => {
                 let pack = |value: i64, position| ((value - least) as u64 ^ flip) << 32 | position as u64;
-                select(x, dim, ranks, pack, |entry| i64::from(entry as u32))
+                select(x, dim, ranks, pack)
             }
-            None => select(x, dim, ranks, |value, at| pack(integer_key(value), at), |entry| entry as i64),
+            None => select(x, dim, ranks, |value, at| pack(integer_key(value), at)),
         },
-    }
-}
-
-/// Puts the `count` least of `all`, which are as many as `room` holds, at its start in any order.
-#[inline(always)]
-fn keep_least<Entry: Copy + Ord>(room: &mut [Entry], count: usize, mut all: impl Iterator<Item = Entry>) {
-    // Where few are wanted, most can be passed over for being greater than that many earlier ones.
-    let most = if count < room.len() / 16 { room.len().min(2 * count + 16) } else { room.len() };
-    room[..most].iter_mut().zip(&mut all).for_each(|(to, entry)| *to = entry);
-    let mut kept = most;
-    while kept > count {
-        let bound = *room[..kept].select_nth_unstable(count - 1).1;
-        let better = all.by_ref().filter(|&entry| entry < bound);
-        kept = count + room[count..most].iter_mut().zip(better).map(|(to, entry)| *to = entry).count();
     }
 }
 
@@ -82,42 +68,28 @@ fn narrow_range(x: &Array) -> Result<Option<i64>> {
     Ok((most.abs_diff(least) <= u32::MAX.into()).then_some(least))
 }
 
-/// Sorts a long slice on all threads, if they are free: it is halved at its median until the parts are short.
-fn sort<Entry: Ord + Send>(entries: &mut [Entry]) {
-    let mut size = entries.len();
-    while size > (2 * GRAIN).max(entries.len() / 64) {
-        size = size.div_ceil(2);
-    }
-    let mut whole = size * entries.len().div_ceil(size.max(1)).next_power_of_two();
-    while whole > size {
-        threads::for_chunks(entries, whole, |_, part| {
-            if part.len() > whole / 2 {
-                part.select_nth_unstable(whole / 2);
-            }
-        });
-        whole /= 2;
-    }
-    threads::for_chunks(entries, size, |_, part| part.sort_unstable());
-}
-
-fn select<T: Element, Entry: Pod + Ord + Send>(
+fn select<T: Element, E: Entry>(
     x: &Array,
     dim: usize,
     ranks: Range<usize>,
-    pack: impl Fn(T, usize) -> Entry + Sync,
-    position: impl Fn(Entry) -> i64 + Sync,
+    pack: impl Fn(T, usize) -> E + Sync,
 ) -> Result<Array> {
     let len = x.shape()[dim];
     lanes::map::<T, i64>(x, dim, ranks.len(), |lanes, results| {
-        let mut scratch = Buffer::scratch::<Entry>(len)?;
-        let entries = scratch.as_mut_slice::<Entry>();
+        let mut scratch = Buffer::scratch::<E>(len)?;
+        let entries = scratch.as_mut_slice::<E>();
         for (lane, results) in lanes.chunks(len).zip(results.chunks_mut(ranks.len())) {
             keep_least(entries, ranks.end, lane.iter().enumerate().map(|(at, &value)| pack(value, at)));
             if ranks.start > 0 {
                 entries[..ranks.end].select_nth_unstable(ranks.start);
             }
-            sort(&mut entries[ranks.clone()]);
-            results.iter_mut().zip(&entries[ranks.clone()]).for_each(|(result, &entry)| *result = position(entry));
+            let chosen = &mut entries[ranks.clone()];
+            if chosen.len() == len {
+                E::sort_lane(chosen)?;
+            } else {
+                entries::sort(chosen);
+            }
+            results.iter_mut().zip(chosen).for_each(|(result, entry)| *result = entry.position());
         }
         Ok(())
     })
