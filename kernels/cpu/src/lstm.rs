@@ -15,7 +15,7 @@ use crate::{Array, Buffer, Real, Result};
 
 /// The samples in a task.
 const ROWS: usize = 16;
-/// The most hidden units in a task.
+/// The hidden units in a task. With fewer, the cell's loops would be too short for their vectors.
 const UNITS: usize = 64;
 
 /// Runs the recurrence from the states `h0` and `c0`, both `[batch, hidden]`.
@@ -48,24 +48,25 @@ pub fn lstm_backward(
 struct Plan {
     batch: usize,
     hidden: usize,
-    /// The number of hidden units in a task.
-    units: usize,
+    /// The number of hidden units in a packed panel, which divides [`UNITS`].
+    width: usize,
 }
 
 impl Plan {
     fn new<T: Real>(gates: &Array) -> Self {
-        Self { batch: gates.shape()[1], hidden: gates.shape()[2] / 4, units: panel_width::<T>().min(UNITS) }
+        Self { batch: gates.shape()[1], hidden: gates.shape()[2] / 4, width: panel_width::<T>().min(UNITS) }
     }
 
-    fn units(&self, block: usize) -> Range<usize> {
-        block * self.units..self.hidden.min((block + 1) * self.units)
+    /// `count` units from `first` on, or as many as there are.
+    fn units(&self, first: usize, count: usize) -> Range<usize> {
+        first..self.hidden.min(first + count)
     }
 
     /// For each block of units, its four gates' matrices `part(gate, units)` as dense `[hidden, units]`.
     fn pack<'a, T: Real>(&self, part: impl Fn(usize, Range<usize>) -> Matrix<'a, T> + Sync) -> Result<Buffer> {
         let mut packed = Buffer::scratch::<T>(4 * self.hidden * self.hidden)?;
-        threads::for_chunks(packed.as_mut_slice(), 4 * self.hidden * self.units, |block, panels| {
-            let units = self.units(block);
+        threads::for_chunks(packed.as_mut_slice(), 4 * self.hidden * self.width, |block, panels| {
+            let units = self.units(block * self.width, self.width);
             for (gate, panel) in panels.chunks_mut(self.hidden * units.len()).enumerate() {
                 copy_matrix(panel, units.len(), part(gate, units.clone()));
             }
@@ -73,20 +74,26 @@ impl Plan {
         Ok(packed)
     }
 
-    /// The four packed matrices of some units, one above the other.
-    fn panels<'a, T: Real>(&self, packed: &'a Buffer, units: &Range<usize>) -> Matrix<'a, T> {
-        Matrix::dense(&packed.as_slice()[4 * self.hidden * units.start..], 4 * self.hidden, units.len())
+    /// For each block of a task's units: its place among them, and its four packed matrices, one above the other.
+    fn panels<'a, T: Real>(
+        &self,
+        packed: &'a Buffer,
+        units: &Range<usize>,
+    ) -> impl Iterator<Item = (Range<usize>, Matrix<'a, T>)> {
+        units.clone().step_by(self.width).map(move |first| {
+            let (len, place) = (self.units(first, self.width).len(), first - units.start);
+            (place..place + len, Matrix::dense(&packed.as_slice()[4 * self.hidden * first..], 4 * self.hidden, len))
+        })
     }
 
     /// Runs `task(samples, units)` over one step.
     fn for_tasks(&self, task: impl Fn(Range<usize>, Range<usize>) + Sync) {
-        let (down, across, weights) =
-            (self.batch.div_ceil(ROWS), self.hidden.div_ceil(self.units), 4 * self.hidden.pow(2));
+        let (down, across, weights) = (self.batch.div_ceil(ROWS), self.hidden.div_ceil(UNITS), 4 * self.hidden.pow(2));
         // Neighbouring tasks run on one thread. They share samples if all weights fit in its cache, and else weights.
         let task = |index: usize| {
             let (row, block) =
                 if weights <= 1 << 17 { (index / across, index % across) } else { (index % down, index / down) };
-            task(row * ROWS..self.batch.min((row + 1) * ROWS), self.units(block));
+            task(row * ROWS..self.batch.min((row + 1) * ROWS), self.units(block * UNITS, UNITS));
         };
         if self.batch.max(4) * weights < TASK {
             (0..down * across).for_each(task)
@@ -133,11 +140,13 @@ fn forward<T: Real>(gates: &mut Array, h0: &Array, c0: &Array, weight: &Array) -
     for ((h, c), gates) in each_step.zip(gates.data_mut().chunks_mut(4 * size)) {
         let (h_out, c_out, gates) = (Disjoint::<T>::new(h), Disjoint::<T>::new(c), Disjoint::<T>::new(gates));
         plan.for_tasks(|rows, units| {
-            let (before, panels) = (Matrix::dense(&h_before[rows.start * hidden..], rows.len(), hidden), plan.panels(&packed, &units));
+            let before = Matrix::dense(&h_before[rows.start * hidden..], rows.len(), hidden);
             let mut shares = [[[T::zero(); UNITS]; ROWS]; 4];
-            for (gate, share) in shares.iter_mut().enumerate() {
-                let panel = panels.block(gate * hidden..(gate + 1) * hidden, 0..units.len());
-                product(share.as_flattened_mut(), UNITS, before, panel);
+            for (place, panels) in plan.panels(&packed, &units) {
+                for (gate, share) in shares.iter_mut().enumerate() {
+                    let panel = panels.block(gate * hidden..(gate + 1) * hidden, 0..place.len());
+                    product(&mut share.as_flattened_mut()[place.start..], UNITS, before, panel);
+                }
             }
             dispatch!(S => for (index, row) in rows.enumerate() {
                 let (start, len) = (row * hidden + units.start, units.len());
@@ -195,7 +204,9 @@ fn backward<T: Real>(
             }
             if let Some(later) = later {
                 let later = Matrix::dense(&later[4 * hidden * rows.start..], rows.len(), 4 * hidden);
-                add_product(dh.as_flattened_mut(), UNITS, T::one(), later, plan.panels(&packed, &units));
+                for (place, panels) in plan.panels(&packed, &units) {
+                    add_product(&mut dh.as_flattened_mut()[place.start..], UNITS, T::one(), later, panels);
+                }
             }
             dispatch!(S => for (row, dh) in rows.zip(&dh) {
                 let start = row * hidden + units.start;

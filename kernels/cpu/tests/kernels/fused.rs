@@ -168,7 +168,7 @@ fn attention_over_several_tiles() {
 
 #[test]
 fn lstm_over_several_blocks() {
-    for (steps, batch, hidden) in [(1, 1, 1), (3, 18, 35)] {
+    for (steps, batch, hidden) in [(1, 1, 1), (3, 18, 35), (2, 2, 83)] {
         let (gates, weight) = (noise(&[steps, batch, 4 * hidden], 0), noise(&[4 * hidden, hidden], 1));
         let (h0, c0) = (noise(&[batch, hidden], 2), noise(&[batch, hidden], 3));
         let (x, w, mut h, mut c) = (values(&gates), values(&weight), values(&h0), values(&c0));
