@@ -73,7 +73,8 @@ fn run<T: Real>(updates: &mut [Update<'_>]) -> Result<()> {
     Ok(())
 }
 
-/// Makes the state writable, and dense in the parameter's order. Returns the gradient in that order, unless it is.
+/// Makes the state writable, and dense in the parameter's order. Returns the gradient in that order, or `None` if all
+/// was so already.
 #[inline]
 fn align(Update { state, grad, .. }: &mut Update<'_>) -> Result<Option<Box<Array>>> {
     let same_steps = |array: &Array| array.layout.strides == grad.layout.strides;

@@ -187,7 +187,7 @@ impl Replay {
         visits
     }
 
-    /// Hands over those of a finished visit's gradients that are targets. If it is a leaf's, that is one.
+    /// Hands over those of a finished visit's gradients that are targets. A leaf must be a target.
     fn report(&self, visit: &mut Visit, finish: &mut dyn FnMut(Key, Gradient) -> Result<()>) -> Result<()> {
         let entry = &visit.entry;
         if entry.is_leaf() {

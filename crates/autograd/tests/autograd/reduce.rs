@@ -1,6 +1,6 @@
 //! Reductions of tracked tensors, at sizes and values that the table's rows do not reach.
 
-use tapegrad_autograd::Autograd;
+use tapegrad_autograd::{Autograd, detect_anomaly};
 use tapegrad_tensor::{DType, Result, Tensor};
 
 #[test]
@@ -15,6 +15,6 @@ fn long_rows_have_the_norm_of_the_formula() -> Result<()> {
 #[test]
 fn a_tracked_variance_overflows_to_infinity() -> Result<()> {
     let x = Tensor::new([0.0, f64::MAX, f64::MAX])?.requires_grad()?;
-    assert_eq!(x.var(..)?.item::<f64>()?, f64::INFINITY);
+    assert_eq!(detect_anomaly(|| x.var(..))?.item::<f64>()?, f64::INFINITY);
     Ok(())
 }

@@ -47,15 +47,15 @@ fn a_released_tape_names_the_option_and_the_forward_line() -> Result<()> {
 }
 
 #[test]
-fn a_hook_may_run_a_pass_through_its_own_entry() -> Result<()> {
+fn a_hook_may_run_a_releasing_pass_through_its_own_entry() -> Result<()> {
     let (x, slot) = (leaf(&[3.0])?, Arc::new(Mutex::new(None::<(Tensor, Tensor)>)));
     let waiting = Arc::clone(&slot);
-    let y = x.square()?.hook(move |g| {
+    let y = x.hook(move |g| {
         let Some((y, x)) = waiting.lock().unwrap().take() else { return Ok(g.clone()) };
-        g.mul(&y.grad_with([x], |o| o.retain_graph(true))?[0])
+        g.add(&y.grad([x])?[0])
     })?;
     *slot.lock().unwrap() = Some((y.clone(), x.clone()));
-    assert_eq!(y.backward_with(|o| o.retain_graph(true))?.wrt(&x)?.item::<f64>()?, 36.0);
+    assert_eq!(y.backward_with(|o| o.retain_graph(true))?.wrt(&x)?.item::<f64>()?, 2.0);
     Ok(())
 }
 

@@ -153,13 +153,13 @@ fn variance(op: &'static str, x: &Tensor, axes: Axes, VarOptions { correction }:
     let squares = if x.is_complex() {
         squared_magnitude(&x.sub(mean)?)?.sum(axes)?
     } else {
-        // For any constant c, Σ(x - mean)² is Σ(x - c)² - n (mean - c)². With c at a finite mean the last term is zero,
-        // but it carries the higher derivatives, and spares the backward pass a second gradient as large as `x`.
-        let around_centre = |y: &Tensor| elementwise(Op::SquaredError, [y.clone(), mean.detach()])?.sum(axes);
-        let mut squares = around_centre(&x)?;
-        if mean.trace.is_some() {
-            let shift = around_centre(&mean)?;
-            squares.sub_(shift.masked_fill(shift.isnan()?, 0)?.mul(count)?)?;
+        // For a constant c, Σ(x - mean)² is Σ(x - c)² - n (mean - c)², and c needs no gradient as large as `x`.
+        let squares_around = |x: Tensor, c: &Tensor| elementwise(Op::SquaredError, [x, c.detach()])?.sum(axes);
+        let mut squares = squares_around(x, &mean)?;
+        // With c at the mean, the last term is zero and only carries higher derivatives. An overflow must not make it NaN.
+        if mean.trace.as_ref().is_some_and(|trace| trace.is_tracked()) {
+            let finite = mean.isfinite()?.where_cond(&mean, 0)?;
+            squares.sub_(squares_around(finite.clone(), &finite)?.mul(count)?)?;
         }
         squares
     };

@@ -64,8 +64,9 @@ fn planned(a: &Array, b: &Array, bias: Option<&Array>) -> Result<Array> {
     }
     // An outer product has no sums to keep wide, so it needs no wide copy of its result either.
     if matches!(a.dtype, DType::F16 | DType::BF16) && last_two(a.shape())[1] == 1 && bias.is_none() {
-        return elementwise::map(elementwise::Op::Mul, a.dtype, &[&widened::<f32>(a)?, &widened::<f32>(b)?])?
-            .contiguous();
+        // Like every sum it starts from zero, and so is never -0.
+        let operands = [Array::zeros(DType::F32, &[])?, widened::<f32>(a)?, widened::<f32>(b)?];
+        return elementwise::map(elementwise::Op::AddMul, a.dtype, &operands.each_ref())?.contiguous();
     }
     with_wide!(a.dtype, T => {
         let bias = bias.map(|bias| bias.arranged(T::DTYPE, &[0])).transpose()?;

@@ -66,13 +66,15 @@ fn every_dtype_multiplies() {
 }
 
 #[test]
-fn an_outer_product_of_halves_is_row_major() {
-    let (a, b) = (integers(&[5, 2, 1], DType::F16), integers(&[1, 3], DType::F16));
+fn an_outer_product_of_halves_is_row_major_and_has_no_negative_zero() {
+    let (a, b) =
+        (integers(&[5, 2, 1], DType::F16), Array::from_slice(&[-2, 0, 3], &[1, 3]).unwrap().cast(DType::F16).unwrap());
     let a = a.view(a.layout.transpose(0, 1));
     let (found, expected) =
         (matmul(&a, &b, None).unwrap(), reference(&a.to_vec().unwrap(), &b.to_vec().unwrap(), &[0; 3], 10));
     assert!(found.layout.is_contiguous() && found.shape() == [2, 5, 3]);
-    assert_eq!(found.to_vec::<i64>().unwrap(), expected);
+    let expected = Array::from_slice(&expected, &[30]).unwrap().cast(DType::F16).unwrap();
+    assert_eq!(found.bytes(), expected.bytes());
 }
 
 #[test]

@@ -64,7 +64,8 @@ impl Tensor {
         Ok(Svd { u, s, vh: v.adjoint()? })
     }
 
-    /// The singular values, descending. Their gradient is always finite.
+    /// The singular values, descending. Their gradient is always finite. It needs the vectors, so a recorded call costs
+    /// as much as a thin [`svd`](Self::svd).
     #[track_caller]
     pub fn svdvals(&self) -> Result<Tensor> {
         self.singular_values("svdvals")
@@ -90,7 +91,7 @@ impl Tensor {
         self.eigen("eigh", Linalg::Eigh { vectors: true }, options(Default::default()).upper)
     }
 
-    /// The eigenvalues of [`eigh`](Self::eigh) alone.
+    /// The eigenvalues of [`eigh`](Self::eigh) alone. A recorded call computes the vectors too, for the gradient.
     #[track_caller]
     pub fn eigvalsh(&self) -> Result<Tensor> {
         self.eigvalsh_with(|o| o)
