@@ -9,6 +9,7 @@ use super::matrix::{Matrix, Pieces, extent};
 use super::pack::pack;
 use super::tile::{self, Base, Left, Panel, Starts, TILE_ROWS, Target};
 use crate::simd::{Vector, dispatch};
+use crate::vectors::sums;
 use crate::{DType, Real, Wide};
 
 /// The terms that are summed in registers at once. Summing in such blocks also bounds the rounding error.
@@ -146,6 +147,9 @@ unsafe fn real<T: Real>(out: Output<T>, a: Matrix<'_, T>, b: Matrix<'_, T>) {
     unsafe {
         if a.rows.max(a.cols).max(b.cols) <= 4 && !a.paired {
             plain(out, a, b);
+        } else if [a.rows, a.col_step, b.cols, b.row_step] == [1; 4] && !a.paired {
+            let [sum] = dispatch!(S => sums!(T::Vector<S>, a.cols, 1, |at| [at.load(a.data) * at.load(b.data)]));
+            out.update(0, 0, |base| base + out.scale * T::of(sum));
         } else if a.col_step == 1 && b.row_step == 1 && a.rows.min(b.cols) <= 2 && a.cols >= tile::lanes::<T>() {
             dispatch!(S, T, paired: a.paired => dots::<T, T::Vector<S>>(out, a, b));
         } else if one_column && a.row_step == 1 {

@@ -48,7 +48,9 @@ fn every_tile_shape_is_exact() {
 
 #[test]
 fn blocked_and_threaded_products_are_exact() {
-    for sizes in [[70, 400, 131], [300, 30, 140], [9, 9000, 18], [1, 7000, 3], [900, 500, 1], [1, 70, 300]] {
+    for sizes in
+        [[70, 400, 131], [300, 30, 140], [9, 9000, 18], [1, 7000, 3], [900, 500, 1], [1, 70, 300], [1, 9001, 1]]
+    {
         for layouts in [[0, 1], [1, 0]] {
             check(sizes, DType::F32, layouts);
         }
