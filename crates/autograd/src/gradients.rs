@@ -125,12 +125,6 @@ impl Gradients {
         self.0.is_empty()
     }
 
-    /// The gradient of a tensor that is at hand already, as it is held: `None` also if it is sparse.
-    #[doc(hidden)]
-    pub fn dense(&self, tensor: &Tensor) -> Option<&Tensor> {
-        self.0.get(&link_of(tensor, 0)?.key()).filter(|held| held.places.is_none()).map(|held| &held.values)
-    }
-
     pub(crate) fn accumulate(&mut self, key: Key, grad: Gradient) -> Result<()> {
         let total = match (grad, self.0.remove(&key)) {
             (Gradient::Sparse(rows), None) => Held::rows(*rows),

@@ -63,13 +63,6 @@ impl Tensor {
         Ok(())
     }
 
-    /// [`to`](Self::to) for a tensor that is given up.
-    #[inline]
-    #[track_caller]
-    pub(crate) fn into_dtype(self, dtype: DType) -> Result<Tensor> {
-        if dtype == self.dtype() && !self.is_number() { Ok(self) } else { self.to(dtype) }
-    }
-
     #[track_caller]
     fn convert(&self, device: Option<Device>, dtype: Option<DType>) -> Result<Tensor> {
         // A scalar argument becomes an ordinary tensor even if it has the dtype already.

@@ -215,8 +215,7 @@ impl Tensor {
         let len = rows + columns - 1;
         let trues = diagonal.saturating_add(rows as i64 - 1).clamp(0, len as i64) as usize;
         let run = Tensor::full_with(trues, true, |o| o.device(self.device()))?.pad([0, len - trues])?;
-        // Flipping the windows would copy them twice.
-        run.unfold(0, columns, 1)?.index_select(0, Tensor::arange_with(rows, |o| o.device(self.device()))?.flip(0)?)
+        run.unfold(0, columns, 1)?.flip(0)
     }
 
     /// The rows, above the columns, of the lower triangle of a `rows` by `columns` matrix, in row-major order.

@@ -92,8 +92,7 @@ impl Tensor {
         let (dtype, axes) = (options(Default::default()).dtype, dims.to_axes("mean", self.dim())?);
         let dtype = require_inexact("mean", dtype.unwrap_or(self.dtype()))?;
         let sum_over_count = axes.primitive(Op::Sum, Some(axes.count(self.shape())));
-        apply("mean", sum_over_count, [self.clone().into_dtype(dtype)?.into_dtype(dtype.promote(DType::F32))?])?
-            .into_dtype(dtype)
+        apply("mean", sum_over_count, [self.to(dtype)?.widened()?])?.to(dtype)
     }
 
     /// [`sum`](Self::sum), counting NaN as zero.

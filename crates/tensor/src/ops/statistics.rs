@@ -156,7 +156,8 @@ fn variance(op: &'static str, x: &Tensor, axes: Axes, VarOptions { correction }:
         // For a constant c, Σ(x - mean)² is Σ(x - c)² - n (mean - c)², and c needs no gradient as large as `x`.
         let squares_around = |x: Tensor, c: &Tensor| elementwise(Op::SquaredError, [x, c.detach()])?.sum(axes);
         let mut squares = squares_around(x, &mean)?;
-        // With c at the mean, the last term is zero and only carries higher derivatives. An overflow must not make it NaN.
+        // With c at the mean, the last term is zero and only carries higher derivatives. An overflow must not make
+        // it NaN.
         if mean.trace.as_ref().is_some_and(|trace| trace.is_tracked()) {
             let finite = mean.isfinite()?.where_cond(&mean, 0)?;
             squares.sub_(squares_around(finite.clone(), &finite)?.mul(count)?)?;

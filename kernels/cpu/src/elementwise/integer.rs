@@ -1,20 +1,5 @@
 //! The table's longer functions of integers. They wrap on overflow.
 
-use super::Op;
-use crate::threads::{self, GRAIN};
-
-/// A [bitwise](Op::is_bitwise) op on elements of any size, which spares masks their widening to eight times the bytes.
-pub(super) fn bitwise(op: Op, a: &[u8], b: &[u8], out: &mut [u8]) {
-    threads::for_chunks(out, 8 * GRAIN, |piece, out| {
-        let bytes = out.iter_mut().zip(a[piece * 8 * GRAIN..].iter().zip(&b[piece * 8 * GRAIN..]));
-        match op {
-            Op::BitAnd => bytes.for_each(|(out, (a, b))| *out = a & b),
-            Op::BitOr => bytes.for_each(|(out, (a, b))| *out = a | b),
-            _ => bytes.for_each(|(out, (a, b))| *out = a ^ b),
-        }
-    });
-}
-
 pub(super) fn floor_divide(a: i64, b: i64) -> i64 {
     a.wrapping_div(b) - i64::from(a.wrapping_rem(b) != 0 && (a < 0) != (b < 0))
 }

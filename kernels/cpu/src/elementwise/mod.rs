@@ -87,15 +87,9 @@ pub fn map(op: Op, dtype: DType, operands: &[&Array]) -> Result<Array> {
     };
     let mut out = Array::allocate(op.output(dtype), layout, false)?;
     let alike = || operands.iter().all(|x| x.dtype == dtype && operand::lies_like(x, &out.layout));
-    match operands {
-        [a, b] if op.is_bitwise() && alike() => integer::bitwise(op, a.bytes(), b.bytes(), out.bytes_mut()),
-        [a, ..]
-            if let Some(direct) = narrow::loop_for(op, dtype)
-                && alike() =>
-        {
-            direct(a.bytes(), operands[operands.len() - 1].bytes(), out.bytes_mut());
-        }
-        _ => with_wide!(dtype, W => run::<W>(op, dtype, &mut out, false, operands))?,
+    match narrow::loop_for(op, dtype).filter(|_| alike()) {
+        Some(direct) => direct(operands[0].bytes(), operands[operands.len() - 1].bytes(), out.bytes_mut()),
+        None => with_wide!(dtype, W => run::<W>(op, dtype, &mut out, false, operands))?,
     }
     Ok(out)
 }

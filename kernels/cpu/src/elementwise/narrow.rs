@@ -1,4 +1,4 @@
-//! The cheapest ops on `i32` and complex64, which cost less than the passes that would widen and narrow them.
+//! The cheapest ops on masks, `i32` and complex64, which cost less than the passes that would widen and narrow them.
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use num_complex::{Complex32, Complex64};
@@ -19,6 +19,10 @@ pub(super) fn loop_for(op: Op, dtype: DType) -> Option<Loop> {
         };
     }
     match (dtype, op) {
+        // Each bit of the result depends only on that bit of the operands, so bytes serve for elements of any size.
+        (_, Op::BitAnd) => each!(|a: u8, b| a & b),
+        (_, Op::BitOr) => each!(|a: u8, b| a | b),
+        (_, Op::BitXor) => each!(|a: u8, b| a ^ b),
         (DType::I32, Op::Add) => each!(i32::wrapping_add),
         (DType::I32, Op::Sub) => each!(i32::wrapping_sub),
         (DType::I32, Op::Mul) => each!(i32::wrapping_mul),
@@ -31,9 +35,9 @@ pub(super) fn loop_for(op: Op, dtype: DType) -> Option<Loop> {
 }
 
 fn zip<T: Element>(a: &[u8], b: &[u8], out: &mut [u8], function: impl Fn(T, T) -> T + Sync) {
-    let [a, b] = [a, b].map(cast_slice::<u8, T>);
-    threads::for_chunks(cast_slice_mut::<u8, T>(out), GRAIN, |piece, out| {
-        let pairs = a[piece * GRAIN..].iter().zip(&b[piece * GRAIN..]);
+    let ([a, b], size) = ([a, b].map(cast_slice::<u8, T>), 8 * GRAIN / size_of::<T>());
+    threads::for_chunks(cast_slice_mut::<u8, T>(out), size, |piece, out| {
+        let pairs = a[piece * size..].iter().zip(&b[piece * size..]);
         dispatch!(_S => out.iter_mut().zip(pairs).for_each(|(out, (&a, &b))| *out = function(a, b)));
     });
 }

@@ -23,6 +23,12 @@ pub(super) fn lies_like(x: &Array, layout: &Layout) -> bool {
     x.layout.shape == layout.shape && layout.shape.iter().zip(&x.layout.strides).zip(&layout.strides).all(same)
 }
 
+/// Whether all of `x` is one stored element.
+#[inline]
+pub(super) fn is_single(x: &Array) -> bool {
+    x.layout.shape.iter().zip(&x.layout.strides).all(|(&size, &step)| size == 1 || step == 0)
+}
+
 impl<'a, W: Wide> Operand<'a, W> {
     #[inline]
     pub(super) fn new(x: &'a Array, result: &Layout) -> Result<Self> {
@@ -31,7 +37,7 @@ impl<'a, W: Wide> Operand<'a, W> {
 
     fn spread(x: &'a Array, result: &Layout) -> Result<Self> {
         let count = result.numel();
-        if x.layout.shape.iter().zip(&x.layout.strides).all(|(&size, &step)| size == 1 || step == 0) {
+        if is_single(x) {
             let (mut value, mut tile) = ([W::zero()], Buffer::scratch::<W>(count.min(TILE))?);
             widener::<W>(x.dtype)(
                 &x.buffer.as_slice()[x.layout.offset * x.dtype.size()..][..x.dtype.size()],

@@ -1,6 +1,6 @@
 //! The usual small op in `f32`, which it would take longer to plan than to compute.
 
-use super::operand::{TILE, lies_like};
+use super::operand::{TILE, is_single, lies_like};
 use super::table::Scalar;
 use super::{MOST_OPERANDS, Op, broadcasts_to};
 use crate::element::with_element;
@@ -15,7 +15,6 @@ pub(super) fn model<'a>(operands: &[&'a Array]) -> Option<&'a Layout> {
 /// Whether `result` is one row-major tile, and each operand either lies just so or holds a single value.
 #[inline]
 pub(super) fn suits(result: &Layout, operands: &[&Array]) -> bool {
-    let is_single = |x: &Array| x.layout.strides.iter().zip(x.shape()).all(|(&step, &size)| step == 0 || size == 1);
     (1..=TILE).contains(&result.numel())
         && result.is_contiguous()
         && operands.iter().all(|x| is_alike(x, result) || is_single(x) && broadcasts_to(x.shape(), &result.shape))

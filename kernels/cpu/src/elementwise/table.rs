@@ -265,11 +265,6 @@ table! {
 }
 
 impl Op {
-    /// Whether each bit of the result depends only on that bit of the operands.
-    pub(super) fn is_bitwise(self) -> bool {
-        matches!(self, Op::BitAnd | Op::BitOr | Op::BitXor)
-    }
-
     /// Whether a zero in the last operand is an error for integers.
     pub fn divides(self) -> bool {
         matches!(self, Op::FloorDivide | Op::TruncDivide | Op::Remainder | Op::Fmod)
