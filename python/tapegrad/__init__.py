@@ -1,6 +1,7 @@
 """Tensors, ops and autograd with PyTorch's signatures, computed by the Rust library.
 
-Tensors are values: writing to a view does not change its parent, and `from_numpy` copies.
+Tensors are values: writing to a view does not change its parent, and is an error unless the view is then read.
+`from_numpy` copies.
 """
 
 from . import autograd as autograd

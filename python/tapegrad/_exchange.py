@@ -30,12 +30,17 @@ def tensor(
 ) -> Tensor:
     """A new tensor from a number, nested sequences, an array or a tensor. Python's floats become float32."""
     if isinstance(data, Tensor):
-        result = data.detach()
+        result = data.detach().clone()
     else:
         result = from_numpy(np.asarray(data))
         if dtype is None and not isinstance(data, np.ndarray | np.generic):
             dtype = {_native.float64: _native.float32, _native.complex128: _native.complex64}.get(result.dtype)
     return result.to(device=device, dtype=dtype).requires_grad_(requires_grad)
+
+
+def to_list(self: Tensor) -> Any:
+    """A tensor's elements as nested lists of Python's numbers."""
+    return to_numpy(self.float() if self.dtype == _native.bfloat16 else self).tolist()
 
 
 def to_numpy(self: Tensor) -> NDArray[Any]:

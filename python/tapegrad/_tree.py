@@ -1,6 +1,7 @@
 """Nested dictionaries of tensors."""
 
 from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping
+from functools import partial
 from typing import Any, Literal
 
 from . import _native
@@ -9,7 +10,10 @@ from ._native import Tensor
 
 _Join = Literal["strict", "inner", "left", "outer"]
 # Without a `dim`, these reduce the whole tree to one number.
-_REDUCTIONS = {"sum", "mean", "prod", "var", "std", "norm", "max", "min", "all", "any"}
+_REDUCTIONS = {
+    *"sum nansum mean nanmean prod var std var_mean std_mean norm vector_norm all any count_nonzero".split(),
+    *"max min amax amin aminmax argmax argmin median nanmedian quantile nanquantile".split(),
+}
 _BINARY = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
 
 
@@ -17,14 +21,14 @@ class Tree:
     """A nested dictionary whose children are also attributes. Every op and method of a tensor applies to each leaf.
 
     A reduction without a `dim` covers the whole tree, unless it is given `reduce=False`. `masked_select` takes
-    `reduce=True` to join its leaves into one vector.
+    `reduce=True` to join its leaves into one vector. An op with several results gives a tree for each.
     """
 
     _children: dict[str, Any]
 
     def __init__(self, children: "Mapping[str, Any] | Tree | None" = None, /, **more: Any) -> None:
         object.__setattr__(self, "_children", {})
-        for path, child in (*(children or {}).items(), *more.items()):
+        for path, child in (*({} if children is None else children).items(), *more.items()):
             self[path] = child
 
     def __getitem__(self, key: Any) -> Any:
@@ -64,6 +68,11 @@ class Tree:
 
     def __len__(self) -> int:
         return len(self._children)
+
+    def __bool__(self) -> bool:
+        if self.numel() != 1:
+            raise RuntimeError(f"a tree of {self.numel()} elements is neither true nor false; use any() or all()")
+        return bool(self.ravel())
 
     def keys(self) -> KeysView[str]:
         """The keys of the top level."""
@@ -142,7 +151,7 @@ def _zip(function: Callable[..., Any], values: tuple[Any, ...], join: _Join, fil
     return result
 
 
-def lift(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def lift(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Calls an op leaf by leaf. It is `NotImplemented` if no argument is a tree, or a list that holds one."""
     name, kwargs = getattr(function, "__name__", ""), dict(kwargs)
     whole = kwargs.pop("reduce", None) if name in (*_REDUCTIONS, "dist", "masked_select") else None
@@ -150,18 +159,39 @@ def lift(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, 
     groups = [tuple(value) if isinstance(value, list | tuple) else (value,) for value in values]
     if not any(isinstance(item, Tree) for group in groups for item in group):
         return NotImplemented
-    if whole is not False and name in _REDUCTIONS and len(args) == 1 and "dim" not in kwargs:
-        return function(args[0].ravel(), **kwargs)
-    if whole is not False and name == "dist":
-        return (args[0] - args[1]).ravel().norm(*args[2:], **kwargs)
+    items = tuple(item for group in groups for item in group)
 
-    def call(*leaves: Any) -> Any:
-        supply = iter(leaves)
+    def call(function: Callable[..., Any], *stand_ins: Any) -> Any:
+        """Calls `function` with these in place of the arguments' items."""
+        supply = iter(stand_ins)
         given = [type(v)(next(supply) for _ in v) if isinstance(v, list | tuple) else next(supply) for v in values]
         return function(*given[: len(args)], **dict(zip(kwargs, given[len(args) :], strict=True)))
 
-    result = _zip(call, tuple(item for group in groups for item in group), "strict", None, "")
-    if name in ("split", "chunk", "unbind"):
-        parts = zip(*result.leaves().values(), strict=True)
-        return tuple(Tree(dict(zip(result.leaves(), leaves, strict=True))) for leaves in parts)
-    return result.ravel() if whole and name == "masked_select" else result
+    if whole is not False and name == "dist":
+        # Each pair of leaves broadcasts by itself, so the difference is taken before the leaves are joined.
+        operands = [*args[:2], *(kwargs.pop(key) for key in ("input", "other") if key in kwargs)]
+        return (operands[0] - operands[1]).ravel().norm(*args[2:], **kwargs)
+    if whole is not False and name in _REDUCTIONS:
+        # Only the op's signature tells whether the 1 of `norm(1)` or `max(1)` is a dim.
+        given = call(function._given, *(_native.zeros(1) if isinstance(item, Tree) else item for item in items))
+        if not {"dim", "other"} & set(given):
+            return call(function, *(item.ravel() if isinstance(item, Tree) else item for item in items))
+
+    result = _zip(partial(call, function), items, "strict", None, "")
+    return result.ravel() if whole and name == "masked_select" else _unpacked(name, result)
+
+
+def _unpacked(op: str, result: Tree) -> Any:
+    """A tuple of trees, if each leaf is a tuple of tensors. A named tuple keeps its names."""
+    leaves = result.leaves()
+    if not leaves or not all(_holds_tensors(leaf) for leaf in leaves.values()):
+        return result
+    if len({len(leaf) for leaf in leaves.values()}) > 1:
+        counts = {path: len(leaf) for path, leaf in leaves.items()}
+        raise RuntimeError(f"{op}: the leaves give different numbers of results: {counts}")
+    trees = (Tree(dict(zip(leaves, parts, strict=True))) for parts in zip(*leaves.values(), strict=True))
+    return getattr(next(iter(leaves.values())), "_make", tuple)(trees)
+
+
+def _holds_tensors(value: object) -> bool:
+    return isinstance(value, tuple) and any(isinstance(item, Tensor) for item in value)

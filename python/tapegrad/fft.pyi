@@ -2,7 +2,7 @@
 # fmt: off
 # mypy: ignore-errors
 from builtins import bool as _bool, complex as _complex, float as _float, int as _int
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, TypeAlias, overload
 
 _Number: TypeAlias = _bool | _int | _float | _complex

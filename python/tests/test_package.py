@@ -1,5 +1,7 @@
 """What the bindings add to the Rust ops: Python's conventions, exchange with other libraries, transforms and trees."""
 
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -40,6 +42,8 @@ def test_bad_calls_raise_ordinary_exceptions_that_name_the_cause():
         tg.ones(2)[2]
     with pytest.raises(TypeError, match="dim"):
         tg.ones(2).sum(dim="first")
+    with pytest.raises(TypeError, match="zero-dim"):
+        list(tg.tensor(1.0))
     loop = []
     loop.append(loop)
     with pytest.raises(ValueError, match="nested"):
@@ -62,6 +66,115 @@ def test_export_shares_memory_that_our_writes_then_leave_alone():
     assert array.ctypes.data == x.data_ptr()
     x.add_(1)
     assert array.sum() == 6
+
+
+def test_a_write_through_an_export_reaches_only_the_exported_tensor():
+    parent = tg.ones(2, 2)
+    x, twin, w = parent.detach(), parent.view(-1), tg.ones(2, 2, requires_grad=True)
+    array = np.from_dlpack(x)
+    later = [x[0], x.t(), x.detach(), x.to(tg.float32), tg.tensor(x)]
+    loss = (w * x).sum()
+    array[...] = 7
+    loss.backward()
+    assert x.tolist() == np.from_dlpack(x).tolist() == [[7, 7], [7, 7]]
+    assert all((other == 1).all() for other in (parent, twin, w.grad, *later))
+
+
+def test_an_export_of_an_expanded_tensor_has_a_place_for_each_element():
+    x = tg.zeros(1).expand(3)
+    np.from_dlpack(x)[0] = 5
+    assert x.tolist() == [5, 0, 0]
+
+
+def test_an_import_resolves_a_lazy_conjugation():
+    class Conjugated:
+        """Like PyTorch's, its memory holds the values before conjugation."""
+
+        stored = np.array([1 + 2j])
+        __dlpack__ = stored.__dlpack__
+        __dlpack_device__ = stored.__dlpack_device__
+
+        def resolve_conj(self):
+            return self.stored.conj()
+
+    assert tg.from_dlpack(Conjugated()).tolist() == [1 - 2j]
+
+
+def test_a_new_tensor_has_memory_of_its_own():
+    large = tg.zeros(100)
+    assert not tg.tensor(large[:4]).shares_storage(large)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "x[0][1] = 5",
+        "x[0][1] += 5",
+        "x[0][1].add_(1)",
+        "x[0].mul_(2).add_(1)",
+        "x.diagonal().fill_(1)",
+        "x[x > 0].zero_()",
+        "tg.add(x[1], 1, out=x[0])",
+        "tg.nn.functional.relu(x[0], inplace=True)",
+        "p.detach().sub_(1)",
+        "p.detach().view(-1)[0] = 1",
+        "p.grad[0].zero_()",
+        "list(map(tg.Tensor.zero_, x))",
+    ],
+)
+def test_a_lost_write_fails_the_next_call(write):
+    x, p = tg.ones(2, 2), tg.ones(2, requires_grad=True)
+    p.sum().backward()
+    exec(write, {"tg": tg, "x": x, "p": p})
+    with pytest.raises(RuntimeError, match="was lost"):
+        x.tolist()
+    assert x.tolist() == [[1, 1], [1, 1]]
+
+
+def test_writes_that_are_used_are_not_lost():
+    x, a, b = tg.ones(2, 2), tg.ones(2, requires_grad=True), tg.ones(2, requires_grad=True)
+    x[0] += 1
+    assert x[1].mul_(2).add_(1).tolist() == [3, 3]
+    (a + b).exp().sum().backward()
+    a.grad.zero_()
+    a.grad = None
+    x.clone().add_(1)
+    assert x.tolist() == [[2, 2], [1, 1]]
+
+
+def test_threads_lose_no_update_of_a_gradient():
+    w = tg.zeros(20_000, requires_grad=True)
+    threads = [threading.Thread(target=lambda: [w.sum().backward() for _ in range(100)]) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert (w.grad == 400).all()
+
+
+def test_a_leaf_gets_gradients_only_from_its_present_life():
+    w = tg.ones(1, requires_grad=True)
+    stale = (3 * w).sum()
+    w.requires_grad_(False).requires_grad_()
+    stale.backward()
+    (2 * w).sum().backward()
+    assert w.grad.tolist() == [2]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads and limits the address space as Linux does")
+@pytest.mark.parametrize("call", ["x.tolist()", "x.numpy()", "tg.fft.fft(x)", "x.expand(4, -1).numpy()"])
+def test_running_out_of_memory_is_an_exception(call):
+    program = f"""
+import resource, tapegrad as tg
+x = tg.ones(50_000_000)
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + (100 << 20),) * 2)
+try:
+    {call}
+except MemoryError:
+    print("refused")
+"""
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "refused\n"
 
 
 def test_other_threads_run_while_an_op_computes():
@@ -109,6 +222,33 @@ def test_ops_lift_to_trees():
     assert tg.zeros(tree.shape).b.c.tolist() == [0.0, 0.0]
     tree.requires_grad_().square().backward()
     assert tree.grad.b.c.tolist() == [6.0, 8.0]
+
+
+def test_an_op_with_several_results_gives_a_tree_for_each():
+    tree = tg.tree({"a": [[1.0, 5.0]], "b": [[4.0, 2.0], [0.0, 3.0]]})
+    values, indices = tree.max(1)
+    assert (values.b.tolist(), indices.b.tolist()) == ([4, 3], [0, 1])
+    assert tree.sort(1).values.b.tolist() == [[2, 4], [0, 3]]
+    assert tree.size().a == (1, 2)
+    with pytest.raises(RuntimeError, match="different numbers"):
+        tree.unbind(0)
+
+
+def test_a_reduction_covers_the_tree_however_its_arguments_are_spelled():
+    tree = tg.tree({"a": [1.0, -2.0], "b": [3.0, -6.0]})
+    norms = [tree.norm(1), tree.norm(p=1), tree.norm(1, None), tg.norm(input=tree, p=1), tg.linalg.norm(tree, 1)]
+    assert [norm.item() for norm in norms] == [12] * 5
+    assert tree.var(False).item() == tree.var(unbiased=False).item() == 11.5
+    assert tree.amax().item() == tree.sum(dim=None).item() + 7 == 3
+    assert tree.norm(1, 0).b.item() == 9 and tree.max(-tree).b.tolist() == [3, 6]
+    assert tree.dist(other=-tree, p=1).item() == 24
+
+
+def test_a_tree_is_true_or_false_only_if_it_has_one_element():
+    assert not tg.tree({"a": 0.0}) and tg.tree({"a": 1.0})
+    tree = tg.tree({"a": 1.0, "b": 2.0})
+    with pytest.raises(RuntimeError, match="any()"):
+        bool(tree == -tree)
 
 
 def test_tree_keys_must_match_unless_a_join_is_chosen():

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use tapegrad_tensor::lost_write::{adopt, derived_from, postpone};
 use tapegrad_tensor::{AsTensor, Result, SparseTensor, Tensor, bail, ensure, seam};
 
 use crate::Tensors;
@@ -23,7 +24,8 @@ struct Held {
 }
 
 impl Held {
-    fn whole(values: Tensor) -> Self {
+    fn whole(mut values: Tensor) -> Self {
+        adopt(&mut values);
         Self { values, places: None }
     }
 
@@ -33,6 +35,11 @@ impl Held {
 
     fn sparse(&self) -> Result<Option<SparseTensor>> {
         self.places.as_ref().map(|places| places.with_values(&self.values)).transpose()
+    }
+
+    /// The whole gradient for the user, to whom a write to it would be lost.
+    fn handed_out(&self) -> Result<Tensor> {
+        Ok(derived_from(&self.values, self.clone().into_dense()?))
     }
 
     fn into_dense(self) -> Result<Tensor> {
@@ -52,7 +59,7 @@ impl Gradients {
         let tensor = tensor.to_tensor()?;
         let link = tracked("wrt", &tensor)?;
         match self.0.get(&link.key()) {
-            Some(grad) => grad.clone().into_dense(),
+            Some(grad) => grad.handed_out(),
             None if link.entry.is_leaf() => bail!(Autograd, "wrt", "the loss does not depend on this tensor"),
             None => bail!(Autograd, "wrt", "this result of {} is no leaf: name it in `backward_with`", link.entry.name),
         }
@@ -67,13 +74,13 @@ impl Gradients {
 
     /// The gradient with respect to a tensor or a `Param`, if there is one.
     pub fn get(&self, tensor: impl AsTensor) -> Option<Tensor> {
-        self.0.get(&key(tensor)?)?.clone().into_dense().ok()
+        postpone(|| self.0.get(&key(tensor)?)?.handed_out().ok())
     }
 
     /// The coalesced gradient of a table that was used only in lookups with `sparse(true)`, and otherwise `None`.
     /// [`wrt`](Self::wrt) and [`get`](Self::get) fill in its zeros.
     pub fn get_sparse(&self, tensor: impl AsTensor) -> Option<SparseTensor> {
-        self.0.get(&key(tensor)?)?.sparse().ok()?
+        postpone(|| self.0.get(&key(tensor)?)?.sparse().ok()?)
     }
 
     /// The gradient of a tensor or a `Param`, for changing in place. Of a sparse one, these are its values.
@@ -102,7 +109,7 @@ impl Gradients {
 
     /// Takes out the gradient of a tensor or a `Param`, so that an optimizer will skip it.
     pub fn remove(&mut self, tensor: impl AsTensor) -> Option<Tensor> {
-        self.0.remove(&key(tensor)?)?.into_dense().ok()
+        postpone(|| self.0.remove(&key(tensor)?)?.into_dense().ok())
     }
 
     /// All the gradients, in the order in which their tensors were made. Of a sparse one, these are its values.
@@ -125,6 +132,12 @@ impl Gradients {
         self.0.is_empty()
     }
 
+    /// The [`leaf_number`] of each tensor that has a gradient.
+    #[doc(hidden)]
+    pub fn leaf_numbers(&self) -> impl Iterator<Item = u64> {
+        self.0.keys().map(|&(number, _)| number)
+    }
+
     pub(crate) fn accumulate(&mut self, key: Key, grad: Gradient) -> Result<()> {
         let total = match (grad, self.0.remove(&key)) {
             (Gradient::Sparse(rows), None) => Held::rows(*rows),
@@ -142,6 +155,12 @@ impl fmt::Debug for Gradients {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list().entries(self.values()).finish()
     }
+}
+
+/// A number that names a tracked leaf, by which bindings find their own object for it.
+#[doc(hidden)]
+pub fn leaf_number(leaf: impl AsTensor) -> Option<u64> {
+    key(leaf).map(|(number, _)| number)
 }
 
 fn key(tensor: impl AsTensor) -> Option<Key> {

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::ReentrantMutex;
 use smallvec::SmallVec;
+use tapegrad_tensor::lost_write::{adopt, derived_from};
 use tapegrad_tensor::seam::{self, Finally, Sealed, Trace, list};
 use tapegrad_tensor::{AsTensor, Error, ErrorKind, Result, Tensor, bail, ensure};
 
@@ -20,7 +21,9 @@ struct Slot(ReentrantMutex<RefCell<Tensor>>);
 
 impl Slot {
     fn new(tensor: &Tensor) -> Self {
-        Self(ReentrantMutex::new(RefCell::new(tensor.detach())))
+        let mut tensor = tensor.detach();
+        adopt(&mut tensor);
+        Self(ReentrantMutex::new(RefCell::new(tensor)))
     }
 
     #[track_caller]
@@ -46,7 +49,10 @@ impl Slot {
         let before =
             if is_mapping() { tensors.iter().map(|tensor| Tensor::clone(tensor)).collect() } else { Vec::new() };
         let result = no_grad(|| change(&mut tensors));
-        tensors.iter_mut().for_each(|tensor| tensor.detach_());
+        for tensor in &mut tensors {
+            tensor.detach_();
+            adopt(tensor);
+        }
         if is_mapping() && tensors.iter().any(|tensor| seam::trace(tensor).is_some()) {
             tensors.into_iter().zip(before).for_each(|(tensor, old)| *tensor = old);
             bail!(Autograd, "update", "one Param or Buffer cannot take a value for each item under vmap; try `eval`");
@@ -59,6 +65,11 @@ impl Slot {
         let cause = "a Param or Buffer was used inside its own `update`; use the tensor that the closure is given";
         Error::new(ErrorKind::Autograd, "update", cause)
     }
+}
+
+/// A slot's value for the user, to whom a write to it would be lost.
+fn handed_out(value: Tensor) -> Tensor {
+    derived_from(&value, value.clone())
 }
 
 thread_local! {
@@ -114,9 +125,15 @@ impl Param {
         Ok(Self(Arc::new(Trained { slot: Slot::new(&tensor.to(dtype)?), leaf, frozen: false.into() })))
     }
 
-    /// The current value, which is tracked unless the parameter is frozen. Later updates do not change it.
+    /// The current value, which is tracked unless the parameter is frozen. Later updates do not change it, and
+    /// writing to it does not change the parameter: [`update`](Self::update) does.
     #[track_caller]
     pub fn tensor(&self) -> Result<Tensor> {
+        self.operand().map(handed_out)
+    }
+
+    #[track_caller]
+    fn operand(&self) -> Result<Tensor> {
         if let Some(substitute) = substitute_for(self.id()) {
             return substitute.read();
         }
@@ -176,9 +193,15 @@ impl Buffer {
         Self(Arc::new(Slot::new(&tensor)))
     }
 
-    /// The current value. Later updates do not change it.
+    /// The current value. Later updates do not change it, and writing to it does not change the buffer:
+    /// [`update`](Self::update) does.
     #[track_caller]
     pub fn tensor(&self) -> Result<Tensor> {
+        self.operand().map(handed_out)
+    }
+
+    #[track_caller]
+    fn operand(&self) -> Result<Tensor> {
         substitute_for(self.id()).as_ref().unwrap_or(&self.0).read()
     }
 
@@ -206,7 +229,7 @@ macro_rules! as_tensor {
 
         impl AsTensor for $type {
             fn to_tensor(&self) -> Result<Tensor> {
-                self.tensor()
+                self.operand()
             }
         }
 

@@ -44,6 +44,9 @@ impl Mut {
     }
 }
 
+/// A tensor that the binding only asks about, so that one which is exported need not be copied.
+pub(crate) struct Inspected;
+
 /// Implements [`Argument`]: `Kind => Rust, "annotation", |value| extraction;`.
 macro_rules! arguments {
     ($($kind:ty => $rust:ty, $annotation:expr, |$value:ident| $extract:expr;)*) => {$(
@@ -90,6 +93,7 @@ arguments! {
         Value::Object(object) => object.get().tensor().ok(),
         _ => None,
     };
+    Inspected => Tensor, "Tensor", |value| Mut::extract(value)?.0.get().peek().ok();
     Operand => Tensor, "Tensor | _Number", |value| match value {
         Value::Number(number) => number.to_tensor().ok(),
         _ => Tensor::extract(value),

@@ -1,8 +1,10 @@
 //! Exchange with other libraries through DLPack.
 //!
-//! Export shares memory. Import copies, because the other library could otherwise change a value under us.
+//! Export shares the memory of the exported tensor, and of no other. Import copies, because the other library could otherwise change a value under us.
 
 #![allow(unsafe_code)]
+
+use std::sync::Arc;
 
 use dlpark::ffi::{DLDataType, DLDataTypeCode as Code, DLDevice, DLManagedTensor, DLManagedTensorVersioned};
 use dlpark::metadata::Dynamic;
@@ -11,9 +13,9 @@ use dlpark::{DlpackFlags, Managed, ManagedTensorBase};
 use pyo3::exceptions::PyBufferError;
 use pyo3::prelude::*;
 use tapegrad_autograd::Autograd;
-use tapegrad_tensor::seam::host_array;
 use tapegrad_tensor::{DType, Tensor};
 
+use crate::autograd::check_for_lost_write;
 use crate::tensor::PyTensor;
 use crate::value::raise;
 
@@ -34,20 +36,20 @@ fn describe(dtype: DType) -> DLDataType {
 }
 
 /// A tensor in host memory.
-struct Export(Tensor);
+struct Export(Arc<Tensor>);
 
 impl Export {
     fn managed<M: ManagedTensorBase>(&self) -> PyResult<Managed<M>> {
         let signed = |sizes: &[usize]| sizes.iter().map(|&size| size as i64).collect::<Vec<_>>();
         let prepared =
             Dynamic::new(signed(self.0.shape()), signed(self.0.stride())).prepare_as::<M>().map_err(refuse)?;
-        let mut managed = prepared.initialize(Box::new(self.0.clone()));
+        let mut managed = prepared.initialize(Box::new(Arc::clone(&self.0)));
         managed
             .set_data(self.0.data_ptr().cast_mut().cast())
             .set_dtype(describe(self.0.dtype()))
             .set_device(DLDevice::CPU);
-        // SAFETY: the descriptor is the tensor's own, and the clone in it keeps the memory alive. That clone also makes
-        // the buffer shared, so we never write to it again.
+        // SAFETY: the descriptor is the tensor's own, and the pointer in it keeps the memory alive. That pointer also
+        // makes the buffer shared, so we do not write to it while the export lives.
         Ok(unsafe { managed.finish() })
     }
 }
@@ -74,17 +76,28 @@ impl DlpackExporter for Export {
     }
 }
 
-/// The capsule that `__dlpack__` returns.
-pub(crate) fn export<'py>(py: Python<'py>, tensor: Tensor, request: ExportRequest<'py>) -> PyResult<Py<PyAny>> {
+pub(crate) fn check_exportable(tensor: &Tensor) -> PyResult<()> {
     if tensor.is_tracked() || !tensor.device().is_cpu() {
         return Err(refuse("only an untracked tensor on the CPU can be exported; call detach().cpu() first"));
     }
-    export_dlpack(&Export(host_array("__dlpack__", &tensor).map_err(raise)?.into()), py, request)
+    Ok(())
+}
+
+/// The capsule that `__dlpack__` returns.
+pub(crate) fn export<'py>(py: Python<'py>, tensor: Arc<Tensor>, request: ExportRequest<'py>) -> PyResult<Py<PyAny>> {
+    export_dlpack(&Export(tensor), py, request)
 }
 
 /// A copy of any array on the CPU that has `__dlpack__`.
 #[pyfunction]
-pub(crate) fn from_dlpack(source: Bound<'_, PyAny>) -> PyResult<PyTensor> {
+pub(crate) fn from_dlpack(mut source: Bound<'_, PyAny>) -> PyResult<PyTensor> {
+    check_for_lost_write()?;
+    // PyTorch conjugates and negates lazily, by flags for which DLPack has no place.
+    for resolve in ["resolve_conj", "resolve_neg"] {
+        if source.hasattr(resolve)? {
+            source = source.call_method0(resolve)?;
+        }
+    }
     let imported = dlpark::python::from_dlpack(source.as_borrowed(), None, None)?;
     let foreign = imported.validate().map_err(refuse)?;
     let dtype = DType::ALL.iter().copied().find(|&dtype| describe(dtype).matches(foreign.dtype()));

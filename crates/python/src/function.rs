@@ -6,10 +6,12 @@ use std::sync::LazyLock;
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
+use tapegrad_tensor::lost_write::Write;
 use tapegrad_tensor::{Result, Tensor, bail};
 
 use crate::argument::{Argument, Mut};
 use crate::binding::{Arguments, Binding, Home};
+use crate::outcome::Outcome;
 use crate::value::{Value, raise};
 use crate::{autograd, ops};
 
@@ -67,7 +69,9 @@ impl Function {
         args: &Bound<'py, PyTuple>,
         kwargs: Option<&Bound<'py, PyDict>>,
     ) -> PyResult<Bound<'py, PyAny>> {
-        let (py, function) = (args.py(), this.get());
+        let py = args.py();
+        let function = this.get();
+        autograd::check_for_lost_write()?;
         let (binding, arguments, common) = match function.resolve(args, kwargs) {
             // The arguments may be trees. Failing that, an operator gives the other operand its turn.
             Err(error) if error.is_instance_of::<PyTypeError>(py) => {
@@ -79,6 +83,14 @@ impl Function {
         };
         let result = autograd::compute(py, || function.run(binding, arguments, common.out))?.into_python(py)?;
         if common.requires_grad { result.call_method0("requires_grad_") } else { Ok(result) }
+    }
+
+    /// The names of the parameters to which these arguments give a value.
+    #[pyo3(signature = (*args, **kwargs))]
+    fn _given(&self, args: &Bound<'_, PyTuple>, kwargs: Option<&Bound<'_, PyDict>>) -> PyResult<Vec<&'static str>> {
+        let (binding, arguments, _) = self.resolve(args, kwargs)?;
+        let pairs = binding.parameters.iter().zip(arguments);
+        Ok(pairs.filter(|(_, value)| !matches!(value, None | Some(Value::None))).map(|(one, _)| one.name).collect())
     }
 }
 
@@ -120,8 +132,9 @@ impl Function {
     }
 
     fn run(&self, binding: &Binding, arguments: Arguments, out: Option<Value>) -> Result<Value> {
-        let in_place = matches!(self.home, Home::InPlace | Home::Reshaping);
-        let out = if in_place { arguments[0].clone() } else { out };
+        if matches!(self.home, Home::InPlace | Home::Reshaping) {
+            return self.run_in_place(binding, arguments);
+        }
         let result = (binding.body)(arguments)?;
         match out {
             Some(out) => self.write(&out, result),
@@ -129,16 +142,29 @@ impl Function {
         }
     }
 
+    /// Runs an op that returns a new tensor, and puts that into its first argument.
+    fn run_in_place(&self, binding: &Binding, arguments: Arguments) -> Result<Value> {
+        let Some(object) = arguments[0].as_ref().and_then(Mut::extract) else {
+            bail!(Argument, self.name(), "only a tensor can be changed in place");
+        };
+        let write = Write::begin(&object.0.get().peek()?);
+        let result = Tensor::extract(&(binding.body)(arguments)?).expect("an op with an in-place form gives a tensor");
+        let object = object.update(|target| {
+            if self.home == Home::Reshaping {
+                target.recast_as(result);
+            } else {
+                target.assign(result)?;
+                write.end(binding.name, target);
+            }
+            Ok(())
+        })?;
+        Ok(object.into_value())
+    }
+
     /// Puts each tensor of a result into the matching one of `out`.
     fn write(&self, out: &Value, result: Value) -> Result<Value> {
         if let (Some(target), Some(tensor)) = (Mut::extract(out), Tensor::extract(&result)) {
-            target.update(|target| match self.home {
-                Home::Reshaping => {
-                    *target = tensor;
-                    Ok(())
-                }
-                _ => target.assign(tensor),
-            })?;
+            target.update(|target| target.assign(tensor))?;
         } else if let (Some(targets), Some(items)) = (out.items(), result.items())
             && targets.len() == items.len()
         {

@@ -7,6 +7,7 @@ use pyo3::exceptions::{PyIndexError, PyMemoryError, PyOSError, PyRuntimeError, P
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBool, PyComplex, PyDict, PyFloat, PyInt, PyList, PySlice, PyString, PyTuple};
+use tapegrad_tensor::lost_write::LostWrite;
 use tapegrad_tensor::{Complex, DType, Device, Error, ErrorKind, Generator, Scalar, Tensor};
 
 use crate::generator::PyGenerator;
@@ -146,6 +147,16 @@ fn named_tuple<'py>(py: Python<'py>, names: &[&str]) -> PyResult<Bound<'py, PyAn
         classes.set_item(&key, py.import("collections")?.call_method1("namedtuple", ("Result", &key))?)?;
     }
     classes.as_any().get_item(key)
+}
+
+/// The exception for a lost write, with the remedies as Python spells them.
+pub(crate) fn raise_lost(write: LostWrite) -> PyErr {
+    PyRuntimeError::new_err(format!(
+        "an earlier in-place op ({}) was lost: it changed only a view or a copy, which was then dropped unread. Write \
+         through the tensor itself: `x[0, 1] = 5` to set a part, `x[0] += 1` to update one, and `p -= step` under \
+         no_grad to update a leaf",
+        write.op
+    ))
 }
 
 /// The Python exception for an error. It leaves out the Rust location, which would be a line of the bindings.

@@ -1,6 +1,7 @@
 //! The one error type.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::fmt;
 use std::panic::Location;
 
@@ -50,6 +51,17 @@ pub enum ErrorKind {
     Format,
     /// The ranks of a job disagree, or one has failed.
     Distributed,
+    /// An earlier in-place op changed only a view or a copy, which was then dropped unread.
+    LostWrite,
+}
+
+thread_local! {
+    static ERRORS: Cell<u64> = const { Cell::new(0) };
+}
+
+/// How many errors this thread has made.
+pub(crate) fn errors_on_this_thread() -> u64 {
+    ERRORS.get()
 }
 
 impl Error {
@@ -57,7 +69,9 @@ impl Error {
     #[cold]
     #[track_caller]
     pub fn new(kind: ErrorKind, op: impl Into<Cow<'static, str>>, message: impl fmt::Display) -> Self {
-        let (op, message) = (op.into(), message.to_string());
+        ERRORS.set(ERRORS.get() + 1);
+        let op = op.into();
+        let message = message.to_string();
         Self(Box::new(Report { kind, op, message, within: Vec::new(), caller: Location::caller() }))
     }
 

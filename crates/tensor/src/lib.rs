@@ -8,6 +8,8 @@ mod device;
 mod error;
 mod generator;
 mod index;
+#[doc(hidden)]
+pub mod lost_write;
 pub mod ops;
 mod primitive;
 mod print;

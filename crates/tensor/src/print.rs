@@ -5,6 +5,7 @@ use std::fmt;
 use parking_lot::RwLock;
 use tapegrad_cpu::{Array, Span};
 
+use crate::lost_write::postpone;
 use crate::seam::host_array;
 use crate::{DType, Result, Scalar, Tensor, options};
 
@@ -40,7 +41,7 @@ const MOST_DIGITS: usize = 1100;
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let is_number = f.precision().is_some() && self.dim() == 0 && self.is_floating_point();
-        match is_number.then(|| self.item::<f64>()) {
+        match is_number.then(|| postpone(|| self.item::<f64>())) {
             Some(Ok(number)) => number.fmt(f),
             _ => fmt::Debug::fmt(self, f),
         }
@@ -51,7 +52,7 @@ impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut options = OPTIONS.read().clone().unwrap_or_default();
         options.precision = f.precision().unwrap_or(options.precision).min(MOST_DIGITS);
-        let body = host_array("print", self).and_then(|array| render(&array, &options));
+        let body = postpone(|| render(&host_array("print", self)?, &options));
         write!(f, "{PREFIX}{}", body.as_deref().unwrap_or("..."))?;
         if body.is_err() || (self.is_empty() && self.dim() != 1) {
             write!(f, ", size={:?}", self.shape())?;

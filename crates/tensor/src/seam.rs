@@ -20,7 +20,7 @@ pub use crate::backend::nccl::Nccl;
 pub use crate::ops::promotion::{elementwise, epsilon, result_type};
 pub use crate::primitive::*;
 use crate::tensor::Storage;
-use crate::{DType, Device, Result, Tensor, autocast, backend, bail};
+use crate::{DType, Device, Result, Tensor, autocast, backend, bail, lost_write};
 
 /// The results of a primitive.
 pub type Outputs = SmallVec<[Tensor; 1]>;
@@ -76,6 +76,7 @@ impl<'a> Call<'a> {
     /// The inputs are given up: on success, one that nothing else shares may have been overwritten. On failure
     /// they are as they were.
     pub fn run(&self, inputs: &mut [Tensor]) -> Result<Outputs> {
+        lost_write::check()?;
         self.hand_on(inputs).map_err(|error| error.blame(self.name, self.caller))
     }
 
@@ -102,6 +103,7 @@ impl<'a> Call<'a> {
     }
 
     fn run_for_first(&self, inputs: &mut [Tensor]) -> Result<Tensor> {
+        lost_write::check()?;
         // The list is read where it was written. Moving it first would stall on those writes.
         match &mut self.hand_on(inputs) {
             Ok(outputs) => Ok(outputs.swap_remove(0)),
@@ -111,6 +113,9 @@ impl<'a> Call<'a> {
 
     #[inline]
     fn run_on_device(&self, inputs: &mut [Tensor]) -> Result<Outputs> {
+        for input in &*inputs {
+            input.mark_read();
+        }
         match OBSERVER.with_borrow(Clone::clone) {
             Some(observer) => self.run_observed(inputs, observer),
             None => backend::run(self.primitive, inputs),
@@ -164,6 +169,8 @@ pub fn apply_in_place(
 /// The outermost trace of a tensor.
 #[inline]
 pub fn trace(tensor: &Tensor) -> Option<&Arc<dyn Trace>> {
+    // A tensor that is differentiated or handed to a transform is in use, even if its elements are never read.
+    tensor.mark_read();
     tensor.trace.as_ref()
 }
 
@@ -194,6 +201,8 @@ pub fn absent(shape: &[usize], dtype: DType, device: Device) -> Tensor {
 /// A tensor's elements in host memory, for the op `name` to read.
 #[track_caller]
 pub fn host_array(name: &'static str, tensor: &Tensor) -> Result<Array> {
+    lost_write::check()?;
+    tensor.mark_read();
     match &tensor.value.storage {
         Storage::Cpu(array) => Ok(array.clone()),
         #[cfg(feature = "cuda")]

@@ -1,9 +1,10 @@
 //! The tensor itself, and what can be asked of it without running an op.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, Weak};
 
 use tapegrad_cpu::{Array, Layout};
 
+use crate::lost_write::{UnreadWrite, derived_from};
 use crate::seam::Trace;
 use crate::{DType, Device, Dim, Result, Scalar, bail};
 
@@ -11,6 +12,10 @@ use crate::{DType, Device, Dim, Result, Scalar, bail};
 ///
 /// A tensor is a value. Cloning is cheap and views share memory, but a write copies shared memory first, so
 /// changing one tensor never changes another. Strides never affect a result.
+///
+/// A write to a view therefore never reaches its parent. If a view is written and then dropped unread, as in
+/// `x.diagonal()?.fill_(1)?`, the next op fails. Write through the parent, with [`set`](Self::set) or
+/// [`update_at`](Self::update_at).
 ///
 /// ```
 /// # use tapegrad_tensor::*;
@@ -20,21 +25,38 @@ use crate::{DType, Device, Dim, Result, Scalar, bail};
 /// assert_eq!((&x * 2.0 + &y).sum(0)?.to_vec::<f32>()?, [11.0, 16.0]);
 /// # Ok::<(), Error>(())
 /// ```
-#[derive(Clone)]
 #[must_use = "ops return a new tensor; the in-place forms end in `_`"]
 pub struct Tensor {
     pub(crate) value: Arc<Value>,
     /// The outermost transform that is watching this tensor.
     pub(crate) trace: Option<Arc<dyn Trace>>,
+    /// The value that this is a view of, which a write to it will not reach.
+    pub(crate) parent: Option<Weak<Value>>,
 }
 
-#[derive(Clone)]
+impl Clone for Tensor {
+    /// The clone is a tensor in its own right, and no view: nobody expects a write to it to reach another.
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { value: Arc::clone(&self.value), trace: self.trace.clone(), parent: None }
+    }
+}
+
 pub(crate) struct Value {
     pub(crate) storage: Storage,
     /// Whether this stands for a [`Scalar`] argument, which yields its precision to any tensor.
     pub(crate) is_number: bool,
     /// Whether the last write changed only a small part, so that more such writes are likely.
     pub(crate) is_being_filled: bool,
+    /// The write to a view that made this value.
+    pub(crate) unread_write: Option<Box<UnreadWrite>>,
+}
+
+impl Clone for Value {
+    /// A value is cloned only to be changed, so the note of its last write stays behind.
+    fn clone(&self) -> Self {
+        Self { storage: self.storage.clone(), unread_write: None, ..*self }
+    }
 }
 
 #[derive(Clone)]
@@ -172,6 +194,7 @@ impl Tensor {
 
     /// The address of the first element on its device, for reading only. It is null under `vmap`.
     pub fn data_ptr(&self) -> *const u8 {
+        self.mark_read();
         let skipped = self.storage_offset() * self.element_size();
         match &self.value.storage {
             Storage::Cpu(array) => array.buffer.as_slice::<u8>().as_ptr().wrapping_add(skipped),
@@ -183,17 +206,20 @@ impl Tensor {
 
     /// The same values, cut off from their history: no gradient flows through the result.
     pub fn detach(&self) -> Tensor {
-        match &self.trace {
-            Some(trace) => trace.detach(self),
-            None => self.clone(),
-        }
+        derived_from(self, self.trace.as_ref().map_or_else(|| self.clone(), |trace| trace.detach(self)))
     }
 
     /// Cuts this tensor off from its history.
     pub fn detach_(&mut self) {
-        if self.trace.is_some() {
-            *self = self.detach();
+        if let Some(trace) = &self.trace {
+            self.recast_as(trace.detach(self));
         }
+    }
+
+    /// Ends an in-place op that changes how the values are seen, and not the values. A view stays a view.
+    #[doc(hidden)]
+    pub fn recast_as(&mut self, result: Tensor) {
+        *self = Self { parent: self.parent.take(), ..result };
     }
 
     #[inline]
@@ -203,7 +229,8 @@ impl Tensor {
 
     #[inline]
     pub(crate) fn wrap(storage: Storage) -> Self {
-        Self { value: Arc::new(Value { storage, is_number: false, is_being_filled: false }), trace: None }
+        let value = Value { storage, is_number: false, is_being_filled: false, unread_write: None };
+        Self { value: Arc::new(value), trace: None, parent: None }
     }
 
     /// A scalar argument as a tensor.

@@ -1,5 +1,6 @@
 //! Gradients on their way back, in forms that cost no more than the part of the tensor that was used.
 
+use tapegrad_tensor::lost_write::adopt;
 use tapegrad_tensor::seam::kernels::Sizes;
 use tapegrad_tensor::seam::kernels::elementwise::Op;
 use tapegrad_tensor::seam::{Primitive, Spans, View, apply, elementwise};
@@ -57,7 +58,9 @@ impl Gradient {
 
     /// Adds this to a running total, in place unless the total is shared.
     #[inline]
-    pub(crate) fn add_to(self, total: Option<Tensor>) -> Result<Tensor> {
+    pub(crate) fn add_to(self, mut total: Option<Tensor>) -> Result<Tensor> {
+        // The total may have begun as a view of another gradient.
+        total.iter_mut().for_each(adopt);
         match (self, total) {
             (Self::Dense(grad), None) => Ok(grad),
             (Self::Dense(grad), Some(total)) => elementwise(Op::Add, [total, grad]),

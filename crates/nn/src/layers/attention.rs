@@ -159,8 +159,9 @@ impl MultiheadAttention {
 
         let fused_causal = options.is_causal && !options.need_weights && keys == k.size(2)?;
         let mut mask = self.mask(&q, keys, &options, fused_causal)?;
-        if let Some(mask) = &mut mask {
-            *mask = mask.pad([0, k.size(2)? - keys])?;
+        let added_keys = k.size(2)? - keys;
+        if let Some(mask) = mask.as_mut().filter(|_| added_keys > 0) {
+            *mask = mask.pad([0, added_keys])?;
         }
         let (mixed, mut weights) = if options.need_weights {
             let scores = q.mul((q.size(3)? as f64).sqrt().recip())?.matmul(k.matrix_transpose()?)?;

@@ -21,7 +21,8 @@ fn with_running(
 ) -> Result<Tensor> {
     let [mean, var] =
         objects.each_ref().map(|object| object.as_ref().map(|object| object.0.get().tensor()).transpose());
-    let (mut mean, mut var) = (mean?, var?);
+    // The clones are tensors in their own right. A write that is lost shows when they are written back.
+    let [mut mean, mut var] = [mean?.clone(), var?.clone()];
     let output = norm(mean.as_mut(), var.as_mut())?;
     for (object, value) in objects.into_iter().flatten().zip([mean, var].into_iter().flatten()).filter(|_| updates) {
         object.update(|tensor| tensor.copy_(value))?;

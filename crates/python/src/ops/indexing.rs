@@ -11,7 +11,7 @@ choices!(Combine {
 
 bindings! {
     [Method] {
-        __getitem__(input: Tensor, index: Subscript) => input.at(index);
+        __getitem__(input: Mut, index: Subscript) => input.0.get().view(|x| x.at(index));
         __setitem__(input: Mut, index: Subscript, value: Operand) => input.update(|x| x.set(index, value));
         fill_(input: Mut, value: Operand) => input.update(|x| x.fill_(value));
         zero_(input: Mut) => input.update(Tensor::zero_);

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod layers;
+mod lost_writes;
 mod manual;
 mod modules;
 mod threads;

@@ -108,7 +108,7 @@ pub(super) fn run(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Output
         }
 
         // Ops defined elsewhere
-        Primitive::Custom(op) => return op.forward(inputs),
+        Primitive::Custom(op) => return super::run_custom(op.as_ref(), inputs),
     };
     Ok(Outputs::from_buf([output.into()]))
 }

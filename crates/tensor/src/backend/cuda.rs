@@ -120,7 +120,7 @@ pub(super) fn run(context: &'static Context, primitive: &Primitive, inputs: &mut
         }
 
         // Ops defined elsewhere
-        Primitive::Custom(op) => return op.forward(inputs),
+        Primitive::Custom(op) => return super::run_custom(op.as_ref(), inputs),
     };
     Ok(outputs([output]))
 }

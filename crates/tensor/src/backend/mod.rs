@@ -11,9 +11,9 @@ pub(crate) mod nccl;
 use tapegrad_cpu::Array;
 
 use crate::device::Kind;
-use crate::seam::{Outputs, Primitive};
+use crate::seam::{Custom, Outputs, Primitive};
 use crate::tensor::Storage;
-use crate::{Device, Result, Tensor, ensure};
+use crate::{Device, Result, Tensor, ensure, lost_write};
 
 /// Runs a primitive on inputs that carry no trace.
 #[inline]
@@ -34,6 +34,13 @@ fn run_anywhere(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Outputs>
         #[cfg(feature = "cuda")]
         Kind::Cuda(context) => cuda::run(context, primitive, inputs),
     }
+}
+
+/// Runs the forward function of an op that is defined elsewhere. What that returns is new, however it was made.
+fn run_custom(op: &dyn Custom, inputs: &mut [Tensor]) -> Result<Outputs> {
+    let mut outputs = op.forward(inputs)?;
+    outputs.iter_mut().for_each(lost_write::adopt);
+    Ok(outputs)
 }
 
 /// A tensor on `device` with the values of a host array.

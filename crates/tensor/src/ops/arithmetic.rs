@@ -151,7 +151,7 @@ impl Tensor {
         for tensor in &tensors[1..] {
             sum = elementwise(Op::Add, [sum, tensor.clone()])?;
         }
-        sum.to(result_type(&tensors))
+        sum.to(result_type(&tensors))?.unshared_with(&tensors[0])
     }
 
     /// `x * scale`. It is Paddle's name, and is for the options of [`scale_with`](Self::scale_with).

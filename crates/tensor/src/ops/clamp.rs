@@ -139,7 +139,7 @@ impl Tensor {
             DType::F32 => f32::MAX.into(),
             DType::F64 => f64::MAX,
             _ if self.is_complex() => return self.view_as_real()?.made_finite(options)?.view_as_complex(),
-            _ => return Ok(self.clone()),
+            _ => return self.copy(),
         };
         self.masked_fill(self.isnan()?, options.nan)?
             .masked_fill(self.isposinf()?, options.posinf.unwrap_or(greatest))?

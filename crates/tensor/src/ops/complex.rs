@@ -43,7 +43,7 @@ impl Tensor {
     /// The real part, as a view.
     #[track_caller]
     pub fn real(&self) -> Result<Tensor> {
-        if self.is_complex() { self.view_as_real()?.select(-1, 0) } else { Ok(self.clone()) }
+        if self.is_complex() { self.view_as_real()?.select(-1, 0) } else { Ok(self.alias()) }
     }
 
     /// The imaginary part, as a view. A real tensor is refused.
@@ -57,7 +57,7 @@ impl Tensor {
     #[doc(alias("conj_physical"))]
     #[track_caller]
     pub fn conj(&self) -> Result<Tensor> {
-        if self.is_complex() { elementwise(Op::Conj, [self.clone()]) } else { Ok(self.clone()) }
+        if self.is_complex() { elementwise(Op::Conj, [self.clone()]) } else { Ok(self.alias()) }
     }
 
     /// The absolute value, which is real. Its gradient at zero is zero.

@@ -2,6 +2,7 @@
 
 use crate::args::Sealed;
 use crate::autocast::Scope;
+use crate::lost_write::derived_from;
 use crate::seam::{Primitive, apply};
 use crate::{DType, Device, Result, Tensor, ensure};
 
@@ -58,7 +59,7 @@ impl Tensor {
             || dtype.is_some_and(|to| to != self.dtype())
             || device.as_ref().is_some_and(|to| *to != self.device())
         {
-            *self = self.convert(device, dtype)?;
+            self.recast_as(self.convert(device, dtype)?);
         }
         Ok(())
     }
@@ -68,7 +69,7 @@ impl Tensor {
         // A scalar argument becomes an ordinary tensor even if it has the dtype already.
         let cast = match dtype.filter(|&dtype| dtype != self.dtype() || self.is_number()) {
             Some(dtype) => apply("to", Primitive::Cast(dtype), [self.clone()])?,
-            None => self.clone(),
+            None => self.alias(),
         };
         match device.filter(|device| *device != self.device()) {
             Some(device) => apply("to", Primitive::Transfer(device), [cast]),
@@ -85,10 +86,17 @@ impl Tensor {
         apply("copy", Primitive::Copy, [self.clone()])
     }
 
+    /// This result, or a copy of it if it is still a view of `input`. An op that PyTorch defines as a copy ends with
+    /// this, so that a small result does not keep a large input's memory alive.
+    #[track_caller]
+    pub(crate) fn unshared_with(self, input: &Tensor) -> Result<Tensor> {
+        if self.shares_storage(input) { self.copy() } else { Ok(self) }
+    }
+
     /// This tensor if it [is row-major](Self::is_contiguous), and otherwise a copy that is. No op needs it.
     #[track_caller]
     pub fn contiguous(&self) -> Result<Tensor> {
-        if self.is_contiguous() { Ok(self.clone()) } else { self.copy() }
+        if self.is_contiguous() { Ok(self.alias()) } else { self.copy() }
     }
 
     /// The same bytes read as another dtype: PyTorch's `view(dtype)`. If the element sizes differ, the last
@@ -97,7 +105,7 @@ impl Tensor {
     pub fn view_dtype(&self, dtype: DType) -> Result<Tensor> {
         let (own, shape) = (self.dtype(), self.shape());
         if dtype == own {
-            return Ok(self.clone());
+            return Ok(self.alias());
         }
         let divisible = shape.last().is_some_and(|last| last.wrapping_mul(own.size()).is_multiple_of(dtype.size()));
         let fits = dtype.size() == own.size() || divisible;
@@ -106,7 +114,7 @@ impl Tensor {
             // Kernels rely on a stored boolean being 0 or 1.
             return self.view_dtype(DType::U8)?.to(dtype);
         }
-        apply("view_dtype", Primitive::Bitcast(dtype), [self.clone()])
+        Ok(derived_from(self, apply("view_dtype", Primitive::Bitcast(dtype), [self.clone()])?))
     }
 
     /// A complex tensor as a real one with a last dimension of 2: the real and the imaginary part.

@@ -135,7 +135,7 @@ impl Tensor {
         let offset = options(Default::default()).diagonal;
         match self.shape() {
             [_] => self.diag_embed_with(|o| o.offset(offset)),
-            [_, _] => self.diagonal_with(|o| o.offset(offset)),
+            [_, _] => self.diagonal_with(|o| o.offset(offset))?.copy(),
             shape => bail!(Shape, "diag", "expected a vector or a matrix, but the shape is {shape:?}"),
         }
     }

@@ -8,6 +8,7 @@ use tapegrad_cpu::random::{Distribution, uniform_limit};
 use super::in_place::in_place;
 use super::promotion::{broadcast_shape, inexact, result_type};
 use super::random::whole_numbers;
+use crate::lost_write::writing;
 use crate::{AsTensor, DType, Generator, RandomOptions, Result, Tensor, bail, ensure, options};
 
 options! {
@@ -166,7 +167,7 @@ impl Tensor {
         std: f64,
         options: impl FnOnce(DrawOptions) -> DrawOptions,
     ) -> Result<()> {
-        self.store("normal_", normal(self, mean, std, options(Default::default()))?)
+        writing!("normal_", self, self.store("normal_", normal(self, mean, std, options(Default::default()))?))
     }
 
     /// 1 with the probability that each element gives, and otherwise 0, in this tensor's dtype.
@@ -194,7 +195,8 @@ impl Tensor {
         p: impl AsTensor,
         options: impl FnOnce(DrawOptions) -> DrawOptions,
     ) -> Result<()> {
-        self.store("bernoulli_", bernoulli(self, p.to_tensor()?, options(Default::default()))?)
+        let op = "bernoulli_";
+        writing!(op, self, self.store(op, bernoulli(self, p.to_tensor()?, options(Default::default()))?))
     }
 
     /// Poisson draws whose means are this tensor's elements, in its dtype. They are made on the CPU.

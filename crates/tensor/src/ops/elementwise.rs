@@ -3,6 +3,7 @@
 use tapegrad_cpu::elementwise::Op;
 
 use super::promotion::{elementwise, elementwise_in_place};
+use crate::lost_write::writing;
 use crate::{AsTensor, Result, Tensor};
 
 /// Declares each op's method and its in-place form, on tensors and on trees.
@@ -251,7 +252,7 @@ impl Tensor {
     /// never changes.
     #[track_caller]
     pub fn where_(&mut self, condition: impl AsTensor, other: impl AsTensor) -> Result<()> {
-        self.store("where_", condition.to_tensor()?.where_cond(&*self, other)?)
+        writing!("where_", self, self.store("where_", condition.to_tensor()?.where_cond(&*self, other)?))
     }
 
     /// `value`, converted to this tensor's dtype, where `mask` is true, and this tensor elsewhere.

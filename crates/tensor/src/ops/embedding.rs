@@ -6,6 +6,7 @@ use tapegrad_cpu::Sizes;
 
 use super::gather::{counting, positions, require_in_range};
 use crate::index::resolve_position;
+use crate::lost_write::writing;
 use crate::seam::{Custom, OptionalTensor, Outputs, Primitive, apply};
 use crate::{AsTensor, Combine, Int, Result, Tensor, bail, ensure, options};
 
@@ -72,7 +73,9 @@ impl Tensor {
     #[track_caller]
     pub fn embedding_renorm_(&mut self, ids: impl AsTensor, max_norm: f64, norm_type: f64) -> Result<()> {
         let ids = positions("embedding_renorm_", &ids.to_tensor()?, self)?.unique()?.values;
-        self.index_copy_(0, &ids, self.index_select(0, &ids)?.renorm(norm_type, 0, max_norm)?)
+        writing!("embedding_renorm_", self, {
+            self.index_copy_(0, &ids, self.index_select(0, &ids)?.renorm(norm_type, 0, max_norm)?)
+        })
     }
 
     /// The mean of the rows of `weight` for each row of this matrix of ids.

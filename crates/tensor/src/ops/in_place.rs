@@ -1,5 +1,6 @@
 //! Writing results into an existing tensor.
 
+use crate::lost_write::writing;
 use crate::{AsTensor, Result, Tensor, ensure};
 
 impl Tensor {
@@ -10,17 +11,21 @@ impl Tensor {
     #[doc(alias("out"))]
     #[track_caller]
     pub fn assign(&mut self, result: impl AsTensor) -> Result<()> {
+        let op = "assign";
         let result = result.to_tensor()?;
-        if self.is_empty() { self.replace("assign", result) } else { self.store("assign", result) }
+        writing!(op, self, if self.is_empty() { self.replace(op, result) } else { self.store(op, result) })
     }
 
-    /// Takes the values of `source`, broadcast to this tensor's shape and converted to its dtype and device.
+    /// Takes a copy of the values of `source`, broadcast to this tensor's shape and converted to its dtype and device.
     ///
     /// A view's parent never changes: to write into part of a tensor, use [`set`](Self::set).
     #[track_caller]
     pub fn copy_(&mut self, source: impl AsTensor) -> Result<()> {
-        *self = source.to_tensor()?.to(&*self)?.broadcast_to(self.shape())?.contiguous()?;
-        Ok(())
+        let source = source.to_tensor()?;
+        writing!("copy_", self, {
+            *self = source.to(&*self)?.broadcast_to(self.shape())?.contiguous()?.unshared_with(&source)?;
+            Ok(())
+        })
     }
 
     /// Ends the in-place form of `op`: takes a result that must have this tensor's shape.
@@ -36,7 +41,7 @@ impl Tensor {
     pub(crate) fn replace(&mut self, op: &'static str, result: Tensor) -> Result<()> {
         let (from, to) = (result.dtype(), self.dtype());
         ensure!(from.can_cast(to), DType, op, "cannot write a result of dtype {from} into a tensor of dtype {to}");
-        *self = result.to(&*self)?;
+        self.recast_as(result.to(&*self)?);
         Ok(())
     }
 }
@@ -56,17 +61,22 @@ macro_rules! in_place_doc {
 
 /// Declares the in-place forms of composites. They keep the shape, unless the list starts with `reshaping:`.
 macro_rules! in_place {
-    (reshaping: $($forms:tt)*) => { $crate::ops::in_place::in_place!(@end_with replace $($forms)*); };
-    (@end_with $end:ident $($in_place:ident = $name:ident($($argument:ident: $type:ty),*);)*) => {
+    (reshaping: $($forms:tt)*) => { $crate::ops::in_place::in_place!(@declare reshape $($forms)*); };
+    // A new shape can be put to use without any op, so only a write of values can be found to be lost.
+    (@reshape $op:expr, $target:expr, $result:expr) => { $target.replace($op, $result) };
+    (@write $op:expr, $target:expr, $result:expr) => {
+        $crate::lost_write::writing!($op, $target, $target.store($op, $result))
+    };
+    (@declare $kind:ident $($in_place:ident = $name:ident($($argument:ident: $type:ty),*);)*) => {
         impl $crate::Tensor {$(
             #[doc = $crate::ops::in_place::in_place_doc!($name)]
             #[track_caller]
             pub fn $in_place(&mut self, $($argument: $type),*) -> $crate::Result<()> {
-                self.$end(stringify!($in_place), self.$name($($argument),*)?)
+                $crate::ops::in_place::in_place!(@$kind stringify!($in_place), self, self.$name($($argument),*)?)
             }
         )*}
     };
-    ($($forms:tt)*) => { $crate::ops::in_place::in_place!(@end_with store $($forms)*); };
+    ($($forms:tt)*) => { $crate::ops::in_place::in_place!(@declare write $($forms)*); };
 }
 
 pub(crate) use {in_place, in_place_doc};

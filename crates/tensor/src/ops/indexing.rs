@@ -2,6 +2,7 @@
 
 use super::in_place::in_place_doc;
 use super::selection::Selection;
+use crate::lost_write::{adopt, derived_from, writing};
 use crate::{AsTensor, Index, Result, Tensor, ensure, options};
 
 options! {
@@ -28,7 +29,7 @@ impl Tensor {
     #[doc(alias("index", "__getitem__"))]
     #[track_caller]
     pub fn at(&self, index: impl AsRef<[Index]>) -> Result<Tensor> {
-        Selection::new("at", self, index.as_ref())?.read(self)
+        Ok(derived_from(self, Selection::new("at", self, index.as_ref())?.read(self)?))
     }
 
     /// Overwrites the part that an index names: Python's `x[..] = value`. The value is broadcast, and converted to
@@ -40,12 +41,12 @@ impl Tensor {
     pub fn set(&mut self, index: impl AsRef<[Index]>, value: impl AsTensor) -> Result<()> {
         // Dropping the argument first lets a view of this very tensor, passed by value, let go of its memory.
         let source = { value }.to_tensor()?;
-        self.write(index.as_ref(), source)
+        self.write("set", index.as_ref(), source)
     }
 
     #[track_caller]
-    fn write(&mut self, index: &[Index], source: Tensor) -> Result<()> {
-        Selection::new("set", self, index)?.write(self, source, false)
+    fn write(&mut self, op: &'static str, index: &[Index], source: Tensor) -> Result<()> {
+        writing!(op, self, Selection::new(op, self, index)?.write(self, source, false))
     }
 
     /// This tensor with the part that an index names replaced, as by [`set`](Self::set).
@@ -81,8 +82,10 @@ impl Tensor {
         values: impl AsTensor,
         options: impl FnOnce(IndexPutOptions) -> IndexPutOptions,
     ) -> Result<()> {
-        let (values, accumulate) = (values.to_tensor()?, options(Default::default()).accumulate);
-        Selection::new("index_put", self, index.as_ref())?.write(self, values, accumulate)
+        let values = values.to_tensor()?;
+        let IndexPutOptions { accumulate } = options(Default::default());
+        let selection = Selection::new("index_put", self, index.as_ref())?;
+        writing!("index_put_", self, selection.write(self, values, accumulate))
     }
 
     /// Changes the part that an index names with in-place ops: Python's `x[..] += 1`.
@@ -92,9 +95,12 @@ impl Tensor {
         index: impl AsRef<[Index]>,
         change: impl FnOnce(&mut Tensor) -> Result<()>,
     ) -> Result<()> {
-        let mut part = self.at(index.as_ref())?;
-        change(&mut part)?;
-        self.write(index.as_ref(), part)
+        writing!("update_at", self, {
+            let mut part = self.at(index.as_ref())?;
+            adopt(&mut part);
+            change(&mut part)?;
+            self.write("update_at", index.as_ref(), part)
+        })
     }
 
     /// Sets every element to `value`, which is a number or a zero-dim tensor.
@@ -104,7 +110,7 @@ impl Tensor {
     pub fn fill_(&mut self, value: impl AsTensor) -> Result<()> {
         let value = value.to_tensor()?;
         ensure!(value.dim() == 0, Shape, "fill_", "the value must be zero-dim, but its shape is {:?}", value.shape());
-        self.write(&[], value)
+        self.write("fill_", &[], value)
     }
 
     /// Sets every element to zero.

@@ -1,6 +1,7 @@
 //! A Rust closure applied to each element.
 
 use super::promotion::broadcast_shape;
+use crate::lost_write::writing;
 use crate::{AsTensor, Element, Result, Tensor, ensure, seam};
 
 impl Tensor {
@@ -47,7 +48,7 @@ impl Tensor {
     /// [`map`](Self::map) in place. The results are converted to this tensor's dtype. A view's parent never changes.
     #[track_caller]
     pub fn map_<T: Element>(&mut self, function: impl FnMut(T) -> T) -> Result<()> {
-        self.copy_(self.map(function)?)
+        writing!("map_", self, self.store("map_", self.map(function)?.to(self.dtype())?))
     }
 
     /// [`zip_map`](Self::zip_map) in place. The results are converted to this tensor's dtype. A view's parent never
@@ -58,6 +59,6 @@ impl Tensor {
         others: [impl AsTensor; N],
         function: impl FnMut(T, [T; N]) -> T,
     ) -> Result<()> {
-        self.store("zip_map_", self.zip_map(others, function)?.to(self.dtype())?)
+        writing!("zip_map_", self, self.store("zip_map_", self.zip_map(others, function)?.to(self.dtype())?))
     }
 }

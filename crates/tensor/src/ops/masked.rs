@@ -62,7 +62,8 @@ impl Tensor {
     /// count for each.
     #[track_caller]
     pub fn repeat_interleave(&self, repeats: impl AsTensor, dim: impl Dim) -> Result<Tensor> {
-        repeated(&lifted(self)?, &repeats.to_tensor()?, dim.resolve("repeat_interleave", self.dim())?)
+        repeated(&lifted(self)?, &repeats.to_tensor()?, dim.resolve("repeat_interleave", self.dim())?)?
+            .unshared_with(self)
     }
 }
 

@@ -3,6 +3,7 @@
 use tapegrad_cpu::norm::{Norm, Over};
 
 use crate::autocast::Scope;
+use crate::lost_write::writing;
 use crate::seam::{Inputs, OptionalTensor, Primitive, apply_many, epsilon};
 use crate::{DType, Int, Keep, Result, Shape, Tensor, bail, ensure, options};
 
@@ -280,8 +281,10 @@ impl Tensor {
                 } else {
                     statistic.detach()
                 };
-                let kept = running.detach().widened()?.mul(1.0 - momentum)?;
-                running.store(op, kept.addcmul(statistic, momentum * factor)?)?;
+                writing!(op, running, {
+                    let kept = running.detach().widened()?.mul(1.0 - momentum)?;
+                    running.store(op, kept.addcmul(statistic, momentum * factor)?)
+                })?;
             }
         }
         y.reshape(self.shape())

@@ -48,7 +48,8 @@ macro_rules! binary {
         impl<R: AsTree> ops::$assign_trait<R> for Tree {
             #[track_caller]
             fn $assign_method(&mut self, other: R) {
-                or_panic(self.store(Op::$op.name(), ops::$trait::$method(&*self, other)))
+                let writes = self.begin_writes();
+                or_panic(self.store(Op::$op.name(), writes, ops::$trait::$method(&*self, other)))
             }
         }
 

@@ -51,7 +51,7 @@ impl Tensor {
     /// [`pad`](Self::pad) with another value, or with the tensor's own elements.
     #[track_caller]
     pub fn pad_with(&self, pad: impl Ints, options: impl FnOnce(PadOptions) -> PadOptions) -> Result<Tensor> {
-        options(Default::default()).pad(self, &pad.to_list())
+        options(Default::default()).pad(self, &pad.to_list())?.unshared_with(self)
     }
 }
 

@@ -3,6 +3,7 @@
 use tapegrad_cpu::elementwise::{Op, Rule, broadcast};
 use tapegrad_cpu::{Layout, Sizes};
 
+use crate::lost_write::writing;
 use crate::seam::{Inputs, Primitive, apply, apply_in_place, list};
 use crate::{DType, Result, Tensor, autocast, bail, ensure};
 
@@ -98,6 +99,11 @@ fn map(op: Op, operands: &mut [Tensor]) -> Result<Tensor> {
 /// Applies an element-wise op to `target` and `others`, keeping the target's shape and dtype.
 #[track_caller]
 pub(crate) fn elementwise_in_place(op: Op, target: &mut Tensor, others: &[Tensor]) -> Result<()> {
+    writing!(op.name(), target, update(op, target, others))
+}
+
+#[track_caller]
+fn update(op: Op, target: &mut Tensor, others: &[Tensor]) -> Result<()> {
     let mut operands: Inputs = list([&*target].into_iter().chain(others).cloned());
     let (dtype, shape) = check(op, &operands)?;
     if *shape != *target.shape() || [dtype, op.output(dtype)] != [target.dtype(); 2] {

@@ -34,7 +34,8 @@ impl Tensor {
             let size = *self.shape().get(dim).filter(|&&size| size > 1)?;
             Some(Axis::new(dim, size, size, Filter::Reverse))
         };
-        self.resampled("flip", dims.to_list().dims("flip", self.dim())?.into_iter().filter_map(axis).collect())
+        let axes = dims.to_list().dims("flip", self.dim())?.into_iter().filter_map(axis).collect();
+        self.resampled("flip", axes)?.unshared_with(self)
     }
 
     /// Reverses dimension 1: a matrix's columns.
@@ -53,7 +54,7 @@ impl Tensor {
     /// all elements in row-major order.
     #[track_caller]
     pub fn roll(&self, shifts: impl Ints, dims: impl Ints) -> Result<Tensor> {
-        self.rolled(&shifts.to_list(), &dims.to_list())
+        self.rolled(&shifts.to_list(), &dims.to_list())?.unshared_with(self)
     }
 
     #[track_caller]
@@ -88,7 +89,7 @@ impl Tensor {
             bail!(Argument, "rot90", "a plane has two dims, but got {dims:?}");
         };
         match k.rem_euclid(4) {
-            0 => Ok(self.clone()),
+            0 => self.copy(),
             1 => self.flip(second)?.transpose(first, second),
             2 => self.flip([first, second]),
             _ => self.flip(first)?.transpose(first, second),
@@ -125,7 +126,7 @@ impl Tensor {
             merged.push(count.saturating_mul(size));
         }
         let merged = merged.to_sizes(op)?;
-        self.reshaped(op, single)?.expand(copies)?.reshaped(op, merged)
+        self.reshaped(op, single)?.expand(copies)?.reshaped(op, merged)?.unshared_with(self)
     }
 
     /// Moves channels into space: `[.., c * r * r, h, w]` becomes `[.., c, h * r, w * r]`.
@@ -135,7 +136,8 @@ impl Tensor {
         let ([channels, ..], r) = self.image_and_factor(op, upscale_factor.to_i64())?;
         let area = r.saturating_mul(r);
         ensure!(channels.is_multiple_of(area), Shape, op, "{channels} channels are not a multiple of {r} squared");
-        self.unflatten(-3, [channels / area, r, r])?.movedim([-4, -3], [-3, -1])?.flatten(-2, -1)?.flatten(-3, -2)
+        let blocks = self.unflatten(-3, [channels / area, r, r])?.movedim([-4, -3], [-3, -1])?;
+        blocks.flatten(-2, -1)?.flatten(-3, -2)?.unshared_with(self)
     }
 
     /// Moves space into channels: the inverse of [`pixel_shuffle`](Self::pixel_shuffle).
@@ -146,7 +148,7 @@ impl Tensor {
         let divides = height.is_multiple_of(r) && width.is_multiple_of(r);
         ensure!(divides, Shape, op, "the image size [{height}, {width}] is not a multiple of {r}");
         let blocks = self.unflatten(-2, [height / r, r])?.unflatten(-1, [width / r, r])?;
-        blocks.movedim([-3, -1], [-4, -3])?.flatten(-5, -3)
+        blocks.movedim([-3, -1], [-4, -3])?.flatten(-5, -3)?.unshared_with(self)
     }
 
     #[track_caller]
@@ -165,6 +167,6 @@ impl Tensor {
         ensure!(shape.len() > 2, Shape, op, "expected 3 or more dimensions, but the shape is {shape:?}");
         let divides = groups > 0 && shape[1].is_multiple_of(groups as usize);
         ensure!(divides, Shape, op, "cannot cut {} channels into {groups} groups", shape[1]);
-        self.unflatten(1, (groups, shape[1] / groups as usize))?.transpose(1, 2)?.flatten(1, 2)
+        self.unflatten(1, (groups, shape[1] / groups as usize))?.transpose(1, 2)?.flatten(1, 2)?.unshared_with(self)
     }
 }

@@ -111,7 +111,7 @@ impl Tensor {
             let (later, earlier) = (x.slice(dim, 1..)?, x.slice(dim, ..-1)?);
             x = if x.dtype() == DType::Bool { later.ne(earlier)? } else { later.sub(earlier)? };
         }
-        Ok(x)
+        x.unshared_with(self)
     }
 
     /// The integral along `dim` by the trapezoid rule, for samples that lie 1 apart.

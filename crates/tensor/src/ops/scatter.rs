@@ -166,8 +166,10 @@ macro_rules! writers {
             #[doc = in_place_doc!($name)]
             #[track_caller]
             pub fn $in_place(&mut self, $($argument: $type),*) -> Result<()> {
-                let $target = self;
-                $body
+                #[track_caller]
+                fn write($target: &mut Tensor, $($argument: $type),*) -> Result<()> $body
+
+                $crate::lost_write::writing!(stringify!($in_place), self, write(self, $($argument),*))
             }
         )*}
     };

@@ -151,9 +151,9 @@ impl Selection {
         let index = spread(&self.places(x, dims.clone())?, dims.start, &merged(&shape, &dims))?;
         let source = source.reshape(index.shape())?;
         let scatter = Primitive::Scatter { dim: dims.start, op: accumulate.then_some(Op::Sum) };
-        *x = x.reshaped(op, merged(&shape, &dims))?;
+        x.recast_as(x.reshaped(op, merged(&shape, &dims))?);
         let outcome = apply_in_place(op, scatter, x, [index, source]);
-        *x = x.reshaped(op, shape)?;
+        x.recast_as(x.reshaped(op, shape)?);
         outcome
     }
 

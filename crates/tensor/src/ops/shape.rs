@@ -71,19 +71,19 @@ impl Tensor {
     /// Makes a scalar a vector, and leaves other tensors as they are.
     #[track_caller]
     pub fn atleast_1d(&self) -> Result<Tensor> {
-        if self.dim() < 1 { self.ravel() } else { Ok(self.clone()) }
+        if self.dim() < 1 { self.ravel() } else { Ok(self.alias()) }
     }
 
     /// Makes a scalar or a vector a matrix of one row, and leaves other tensors as they are.
     #[track_caller]
     pub fn atleast_2d(&self) -> Result<Tensor> {
-        if self.dim() < 2 { self.reshape([1, self.numel()]) } else { Ok(self.clone()) }
+        if self.dim() < 2 { self.reshape([1, self.numel()]) } else { Ok(self.alias()) }
     }
 
     /// Makes `[n]` into `[1, n, 1]` and `[m, n]` into `[m, n, 1]`, and leaves larger tensors as they are.
     #[track_caller]
     pub fn atleast_3d(&self) -> Result<Tensor> {
-        if self.dim() < 3 { self.atleast_2d()?.unsqueeze(2) } else { Ok(self.clone()) }
+        if self.dim() < 3 { self.atleast_2d()?.unsqueeze(2) } else { Ok(self.alias()) }
     }
 
     /// Moves each dimension of `source` to its place in `destination`. The others keep their order.
@@ -105,7 +105,7 @@ impl Tensor {
         let fits = source.len() == destination.len();
         ensure!(fits, Argument, "movedim", "the dims {source:?} are not as many as the places {destination:?}");
         if source == destination {
-            return Ok(self.clone());
+            return Ok(self.alias());
         }
         let mut others = (0..self.dim()).filter(|dim| !source.contains(dim));
         let taken = |place| destination.iter().position(|&to| to == place).map(|i| source[i]).or_else(|| others.next());

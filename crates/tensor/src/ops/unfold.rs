@@ -112,11 +112,12 @@ impl Tensor {
         let op = "im2col";
         let sides = options(Default::default()).sides(op, spatial_sizes(op, self, 2)?, &kernel_size.to_list())?;
         let [rows, columns] = sides;
-        let mut patches = self.pad([columns.padding, columns.padding, rows.padding, rows.padding])?;
+        let padding = [columns.padding, columns.padding, rows.padding, rows.padding];
+        let mut patches = if padding == [0; 4] { self.clone() } else { self.pad(padding)? };
         for (dim, side) in (self.dim() - 2..).zip(sides) {
             patches = patches.unfold(dim, side.reach(), side.stride)?.slice_with(-1, .., |o| o.step(side.dilation))?;
         }
-        patches.movedim([-2, -1], [-4, -3])?.flatten(-2, -1)?.flatten(-4, -2)
+        patches.movedim([-2, -1], [-4, -3])?.flatten(-2, -1)?.flatten(-4, -2)?.unshared_with(self)
     }
 
     /// Sums the columns of `[batch, channels * kernel area, patches]` into images of `output_size`, each where

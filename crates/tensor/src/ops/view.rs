@@ -6,6 +6,7 @@ use tapegrad_cpu::{Sizes, Span};
 
 use super::in_place::in_place;
 use crate::index::{Entry, resolve_position, resolve_reversible_range};
+use crate::lost_write::derived_from;
 use crate::seam::{IntList, Primitive, Spans, View, apply};
 use crate::{Dim, Dims, Index, Int, Ints, Result, Shape, Tensor, bail, ensure, options};
 
@@ -43,7 +44,8 @@ impl Tensor {
         let view = apply(op, Primitive::View(view), [self.clone()])?;
         // While a view lives, a write to its parent copies all of that. So a loop that reads one row and writes the
         // next would take quadratic time, were the row not given memory of its own.
-        if self.value.is_being_filled && self.dwarfs(view.numel()) { view.copy() } else { Ok(view) }
+        let needs_own_memory = self.value.is_being_filled && self.dwarfs(view.numel());
+        Ok(derived_from(self, if needs_own_memory { view.copy()? } else { view }))
     }
 
     /// Notes that `count` elements have just been written in place.
@@ -58,7 +60,7 @@ impl Tensor {
     /// A reshape whose sizes are known to be right.
     #[track_caller]
     pub(crate) fn reshaped(&self, op: &'static str, shape: Sizes) -> Result<Tensor> {
-        if *shape == *self.shape() { Ok(self.clone()) } else { self.viewed(op, View::Reshape(shape)) }
+        if *shape == *self.shape() { Ok(self.alias()) } else { self.viewed(op, View::Reshape(shape)) }
     }
 
     /// The spans that take the whole tensor.
@@ -134,7 +136,7 @@ impl Tensor {
     pub fn transpose(&self, dim0: impl Dim, dim1: impl Dim) -> Result<Tensor> {
         let (dim0, dim1) = (dim0.resolve("transpose", self.dim())?, dim1.resolve("transpose", self.dim())?);
         if dim0 == dim1 {
-            return Ok(self.clone());
+            return Ok(self.alias());
         }
         let mut dims: Sizes = (0..self.dim()).collect();
         dims.swap(dim0, dim1);
@@ -185,7 +187,7 @@ impl Tensor {
         let (own, shape) = (self.shape(), wanted.sizes(op)?);
         let fits = own.iter().rev().zip(shape.iter().rev()).all(|(&own, &size)| own == 1 || own == size);
         ensure!(fits && own.len() <= shape.len(), Shape, op, "cannot broadcast {own:?} to {shape:?}");
-        if *own == *shape { Ok(self.clone()) } else { self.viewed(op, View::Expand(shape)) }
+        if *own == *shape { Ok(self.alias()) } else { self.viewed(op, View::Expand(shape)) }
     }
 
     /// The `length` elements of `dim` from `start` on. Unlike a [`slice`](Self::slice), they must all exist.

@@ -5,6 +5,7 @@ use std::panic::Location;
 
 use super::zip::align;
 use super::{AsTree, at_leaf};
+use crate::lost_write::Write;
 use crate::{Dim, Dims, Index, Int, Ints, Result, Shape, Tensor, Tree, ensure};
 
 impl Tree {
@@ -22,14 +23,22 @@ impl Tree {
         leaves.collect::<Result<_>>().map_err(|error| error.blame(op, caller))
     }
 
+    /// Begins an in-place op on each leaf, which [`store`](Self::store) ends.
+    pub(crate) fn begin_writes(&self) -> Vec<Write> {
+        self.leaves().map(Write::begin).collect()
+    }
+
     /// Ends an in-place op. The tree keeps its paths, shapes and dtypes, or else is left as it was.
     #[track_caller]
-    pub(crate) fn store(&mut self, op: &'static str, result: Tree) -> Result<()> {
+    pub(crate) fn store(&mut self, op: &'static str, writes: Vec<Write>, result: Tree) -> Result<()> {
         ensure!(self.paths().eq(result.paths()), Index, op, "in place, a leaf cannot become a subtree");
         *self = self.lift(op, vec![result], &|leaves| {
             let mut leaf = leaves[0].clone();
             leaf.store(op, leaves[1].clone()).map(|()| leaf)
         })?;
+        for (write, (_, leaf)) in writes.into_iter().zip(self.iter_mut()) {
+            write.end(op, leaf);
+        }
         Ok(())
     }
 }
@@ -57,7 +66,8 @@ macro_rules! lift {
         #[doc = concat!("[`", stringify!($name), "`](Self::", stringify!($name), ") in place.")]
         #[track_caller]
         pub fn $in_place(&mut self, $($operand: impl $crate::AsTree),*) -> $crate::Result<()> {
-            self.store(stringify!($in_place), self.$name($($operand),*)?)
+            let writes = self.begin_writes();
+            self.store(stringify!($in_place), writes, self.$name($($operand),*)?)
         }
     };
 }
@@ -98,7 +108,8 @@ macro_rules! per_leaf {
         #[doc = concat!("[`", stringify!($name), "`](Self::", stringify!($name), ") in place.")]
         #[track_caller]
         pub fn $in_place(&mut self, $($argument: impl $bound + Clone),*) -> Result<()> {
-            *self = self.$name($($argument),*)?;
+            let reshaped = self.$name($($argument),*)?;
+            self.iter_mut().zip(reshaped).for_each(|((_, leaf), (_, result))| leaf.recast_as(result));
             Ok(())
         }
     };

@@ -10,6 +10,7 @@ pub(crate) use lift::lift;
 pub use zip::{AsTree, Join, ZipOptions};
 
 use crate::args::Sealed;
+use crate::lost_write::same_handle;
 use crate::{Destination, Result, Tensor, bail, ensure};
 
 /// A nested dictionary of tensors: a state dict, a batch, or one gradient per parameter.
@@ -40,13 +41,13 @@ impl Sealed for Tree {}
 
 impl Branch for Tensor {
     fn graft(&self, path: &str, tree: &mut Tree) {
-        tree.0.insert(path.to_owned(), self.clone());
+        tree.0.insert(path.to_owned(), same_handle(self));
     }
 }
 
 impl Branch for Tree {
     fn graft(&self, path: &str, tree: &mut Tree) {
-        tree.extend(self.iter().map(|(rest, leaf)| (Tree::join(path, rest), leaf.clone())));
+        tree.extend(self.iter().map(|(rest, leaf)| (Tree::join(path, rest), same_handle(leaf))));
     }
 }
 

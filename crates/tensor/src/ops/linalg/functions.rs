@@ -37,7 +37,7 @@ impl Tensor {
                 power = power.matmul(&base)?;
             }
         }
-        Ok(power)
+        power.unshared_with(self)
     }
 
     /// The exponential of square matrices, by scaling and squaring. One with a NaN or an infinity gives NaNs.

@@ -142,7 +142,8 @@ impl Tensor {
     #[doc(alias("spcadd", "spaddcmul"))]
     #[track_caller]
     pub fn add_sparse(&self, sparse: &SparseTensor) -> Result<Tensor> {
-        let mut sum = self.to(self.dtype().promote(sparse.dtype()))?;
+        let mut sum = self.clone();
+        sum.to_(self.dtype().promote(sparse.dtype()))?;
         sum.add_sparse_(sparse)?;
         Ok(sum)
     }
@@ -155,10 +156,12 @@ impl Tensor {
         sparse.check_shape(op, self.shape())?;
         ensure!(given.can_cast(own), DType, op, "{given} values cannot be stored in a tensor of {own}");
         let (places, values) = (sparse.places()?, sparse.values.to(own)?);
-        *self = self.reshape(sparse.flat_shape())?;
-        let outcome = self.index_add_(0, places, values);
-        *self = self.reshape(&sparse.shape)?;
-        outcome
+        crate::lost_write::writing!("add_sparse_", self, {
+            self.reshape_(sparse.flat_shape())?;
+            let outcome = self.index_add_(0, places, values);
+            self.reshape_(&sparse.shape)?;
+            outcome
+        })
     }
 
     /// `self + a @ b` for a sparse matrix `a`. This tensor broadcasts.
