@@ -21,6 +21,8 @@ pub(crate) fn csv_seeds(_: &Path) -> Result<Vec<Vec<u8>>> {
         "name,x,y\né,1.5,-2\nb,1234.5,0\n",
         "\u{feff}name;x;y\r\né;1,5;\u{2212}2\r\n;;\r\n\r\nb;1.234,5;NA",
         "Report,,,\n\n\"Name\", \"X\", \"Y\",\n\"a\nb\",\"1 234,5\",0e0,\n",
+        "# id x y\n1 5.0e-01  2\n2 1.5 -3\n",
+        "sep=|\rtext|x\r\"\"\"Hi\"\"\" |1\r|\rb|2\r",
     ];
     let utf16 = "\u{feff}x\ty\n1\t2\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
     Ok(texts.into_iter().map(Vec::from).chain([utf16]).collect())
