@@ -1,23 +1,30 @@
-//! Picture files, and folders of them.
+//! Reading and writing picture files.
 
 use std::fs;
 use std::io::Cursor;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use image::{DynamicImage, ExtendedColorType, ImageDecoder, ImageFormat, ImageReader, ImageResult, Limits};
 use tapegrad_io::{about_file, write_atomically};
-use tapegrad_tensor::{DType, Device, Error, ErrorKind, Generator, Result, Tensor, bail, ensure};
+use tapegrad_tensor::{DType, Device, Error, ErrorKind, Result, Tensor, bail, ensure, options};
 
-use super::Dataset;
-use super::dataset::item;
 use super::source::HARMLESS_BYTES;
 
-const MOST_PIXELS: u64 = 1 << 26;
-/// A picture may unpack to this many times the size of its file. A blank photograph stays just below, and a blank
-/// PNG reaches 1000.
-const MOST_EXPANSION: u64 = 200;
-/// Ends a walk through links that lead in a circle.
-const MOST_DEPTH: usize = 16;
+/// Room for the photographs of a 64-megapixel camera.
+pub(super) const MAX_PIXELS: usize = 1 << 26;
+/// A blank photograph unpacks to just below this many times the size of its file, and a blank PNG to 1000 times.
+const USUAL_EXPANSION: u64 = 200;
+/// A JPEG file spends at least one bit on each block of 8 by 8 pixels.
+const MOST_JPEG_PIXELS_PER_BYTE: u64 = 8 * 64;
+
+options! {
+    /// The options of [`load_image_with`].
+    ImageOptions {
+        /// The most pixels that a picture may have, which is 2²⁶ by default. A file that unpacks to over 200 times
+        /// its size may also take no more memory than this many pixels of 8-bit RGB.
+        max_pixels: usize = MAX_PIXELS,
+    }
+}
 
 /// Reads a PNG, JPEG, BMP or PNM file as `f32` RGB from 0 to 1, shaped `[3, height, width]`.
 ///
@@ -25,28 +32,27 @@ const MOST_DEPTH: usize = 16;
 #[doc(alias("read_image"))]
 #[track_caller]
 pub fn load_image(path: impl AsRef<Path>) -> Result<Tensor> {
-    about_file("load_image", path.as_ref(), || decode(&fs::read(path.as_ref())?))
+    load_image_with(path, |options| options)
 }
 
-fn decode(bytes: &[u8]) -> Result<Tensor> {
+/// [`load_image`] with options.
+#[track_caller]
+pub fn load_image_with(path: impl AsRef<Path>, options: impl FnOnce(ImageOptions) -> ImageOptions) -> Result<Tensor> {
+    let options = options(ImageOptions::default());
+    about_file("load_image", path.as_ref(), || decode(&fs::read(path.as_ref())?, &options))
+}
+
+fn decode(bytes: &[u8], options: &ImageOptions) -> Result<Tensor> {
+    let file_size = bytes.len() as u64;
     let mut reader = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?;
-    ensure!(reader.format() != Some(ImageFormat::Jpeg) || has_end_mark(bytes), Format, "", "it is cut short");
-    let (size, mut limits) = (bytes.len() as u64, Limits::no_limits());
-    let room = HARMLESS_BYTES.max(MOST_EXPANSION * size);
+    let is_jpeg = reader.format() == Some(ImageFormat::Jpeg);
+    ensure!(!is_jpeg || has_end_mark(bytes), Format, "", "it is cut short");
     // This bounds what comes before the pixels, such as a compressed colour profile.
-    limits.max_alloc = Some(room);
+    let mut limits = Limits::no_limits();
+    limits.max_alloc = Some(HARMLESS_BYTES.max(USUAL_EXPANSION * file_size));
     reader.limits(limits);
     let mut decoder = understood(reader.into_decoder())?;
-    let (width, height) = decoder.dimensions();
-    let fits = (1..=MOST_PIXELS).contains(&(u64::from(width) * u64::from(height)));
-    ensure!(fits, Format, "", "it has {width} by {height} pixels, and the limit is {MOST_PIXELS} in all");
-    let unpacked = decoder.total_bytes();
-    ensure!(
-        unpacked <= room,
-        Format,
-        "",
-        "its {size} bytes would unpack to {unpacked}, over {MOST_EXPANSION} times as many"
-    );
+    check_size(&decoder, file_size, is_jpeg, options)?;
     let orientation = understood(decoder.orientation())?;
     let mut image = understood(DynamicImage::from_decoder(decoder))?;
     image.apply_orientation(orientation);
@@ -65,6 +71,31 @@ fn decode(bytes: &[u8]) -> Result<Tensor> {
         colours = colours.mul(&alpha)?.add(alpha.neg()?.add(1)?)?;
     }
     colours.expand((3, shape.0, shape.1))
+}
+
+/// Refuses a picture by what its header claims, before any pixel is unpacked.
+fn check_size(decoder: &impl ImageDecoder, file_size: u64, is_jpeg: bool, options: &ImageOptions) -> Result<()> {
+    let (width, height) = decoder.dimensions();
+    let pixels = u64::from(width) * u64::from(height);
+    ensure!(pixels > 0, Format, "", "it has {width} by {height} pixels");
+    ensure!(
+        !is_jpeg || pixels <= MOST_JPEG_PIXELS_PER_BYTE * file_size,
+        Format,
+        "",
+        "it is damaged: its {file_size} bytes cannot hold {width} by {height} pixels"
+    );
+    let unpacked = decoder.total_bytes();
+    let is_suspect = unpacked > USUAL_EXPANSION * file_size;
+    let needed = if is_suspect { pixels.max(unpacked.div_ceil(3)) } else { pixels };
+    ensure!(
+        needed <= options.max_pixels as u64,
+        Format,
+        "",
+        "its {width} by {height} pixels would unpack to {unpacked} bytes; if you trust it, raise `max_pixels` from {} \
+         to {needed}",
+        options.max_pixels
+    );
+    Ok(())
 }
 
 /// Whether a JPEG file goes on to its end. The decoder would fill the rest with grey.
@@ -122,84 +153,4 @@ fn grid(batch: &Tensor) -> Result<Tensor> {
     let (across, down) = (count.min(8), count.div_ceil(8));
     let cells = batch.pad([1, 1, 1, 1, 0, 0, 0, across * down - count])?.unflatten(0, (down, across))?;
     cells.permute([2, 0, 3, 1, 4])?.reshape((channels, down * (height + 2), across * (width + 2)))
-}
-
-/// A dataset with one subfolder of pictures per class. A sample is a picture, as [`load_image`] gives it, and the
-/// number of its class.
-///
-/// Classes and files are in the order of their names. Hidden entries, files that are not named as pictures, and
-/// folders without any are passed over.
-#[derive(Clone, Debug)]
-pub struct ImageFolder {
-    classes: Vec<String>,
-    samples: Vec<(PathBuf, i64)>,
-}
-
-impl ImageFolder {
-    /// Lists the pictures under `root`, without reading them.
-    #[track_caller]
-    pub fn new(root: impl AsRef<Path>) -> Result<Self> {
-        about_file("ImageFolder::new", root.as_ref(), || Self::list(root.as_ref()))
-    }
-
-    fn list(root: &Path) -> Result<Self> {
-        let (mut classes, mut samples) = (Vec::new(), Vec::new());
-        for folder in entries(root)?.into_iter().filter(|path| path.is_dir()) {
-            let before = samples.len();
-            walk(&folder, 0, &mut |path| samples.push((path, classes.len() as i64)))?;
-            if samples.len() > before {
-                classes.push(folder.file_name().unwrap_or_default().to_string_lossy().into_owned());
-            }
-        }
-        ensure!(!samples.is_empty(), Format, "", "it has no subfolder with pictures; each class needs one");
-        Ok(Self { classes, samples })
-    }
-
-    /// The subfolders' names. A label is a position in this list.
-    pub fn classes(&self) -> &[String] {
-        &self.classes
-    }
-
-    /// The path and the label of each picture.
-    pub fn samples(&self) -> &[(PathBuf, i64)] {
-        &self.samples
-    }
-}
-
-impl Dataset for ImageFolder {
-    type Item = (Tensor, i64);
-
-    fn len(&self) -> usize {
-        self.samples.len()
-    }
-
-    fn get(&self, index: usize, _: &Generator) -> Result<(Tensor, i64)> {
-        let (path, label) = item(&self.samples, index)?;
-        Ok((load_image(path)?, *label))
-    }
-}
-
-fn walk(folder: &Path, depth: usize, found: &mut dyn FnMut(PathBuf)) -> Result<()> {
-    ensure!(depth < MOST_DEPTH, Format, "", "{} is nested over {MOST_DEPTH} deep", folder.display());
-    for path in entries(folder)? {
-        if path.is_dir() {
-            walk(&path, depth + 1, found)?;
-        } else if path.is_file() && is_named_as_picture(&path) {
-            found(path);
-        }
-    }
-    Ok(())
-}
-
-/// Icons and animations are strays. WebP and TIFF hold samples, so to be unable to read one must be an error.
-fn is_named_as_picture(path: &Path) -> bool {
-    use ImageFormat::*;
-    matches!(ImageFormat::from_path(path), Ok(Png | Jpeg | Bmp | Pnm | WebP | Tiff))
-}
-
-fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut names = fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name())).collect::<Result<Vec<_>>>()?;
-    names.retain(|name| !name.as_encoded_bytes().starts_with(b".") && name != "__MACOSX");
-    names.sort();
-    Ok(names.iter().map(|name| folder.join(name)).collect())
 }

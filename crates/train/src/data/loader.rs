@@ -9,6 +9,7 @@ use tapegrad_tensor::rand_core::Rng;
 use tapegrad_tensor::{Generator, Result, Tensor, Tree, bail, ensure, options};
 
 use super::order::{Order, Steps};
+use super::progress::{PassId, Position, Progress};
 use super::{Collate, Dataset};
 use crate::distributed::World;
 
@@ -55,16 +56,7 @@ pub struct Loader<D> {
     dataset: Arc<D>,
     batch_size: usize,
     options: LoaderOptions,
-    position: Arc<Mutex<Position>>,
-}
-
-#[derive(Clone, Copy)]
-struct Position {
-    seed: u64,
-    epoch: usize,
-    /// The samples that all ranks have been given in this epoch, so that any number of ranks can go on from here.
-    done: usize,
-    is_restored: bool,
+    progress: Arc<Mutex<Progress>>,
 }
 
 impl<D: Dataset<Item: Collate>> Loader<D> {
@@ -94,20 +86,32 @@ impl<D: Dataset<Item: Collate>> Loader<D> {
         ensure!(batch_size > 0, Argument, op, "the batch size is 0");
         ensure!(rank < world_size, Argument, op, "there is no rank {rank} among {world_size}");
         ensure!(len == 0 || len >= world_size, Argument, op, "{len} samples cannot be split over {world_size} ranks");
-        let position = Arc::new(Mutex::new(Position { seed, epoch: 0, done: 0, is_restored: false }));
-        Ok(Self { dataset: Arc::new(dataset), batch_size, options, position })
+        let progress = Arc::new(Mutex::new(Progress::new(seed)));
+        Ok(Self { dataset: Arc::new(dataset), batch_size, options, progress })
     }
 
-    /// The batches of one epoch, whose number decides the shuffle. The first call after a state was
-    /// [loaded](Self::load_state_dict) skips what that epoch had already yielded.
+    /// The batches of one epoch, whose number decides the shuffle. After a state was [loaded](Self::load_state_dict),
+    /// the first call for its epoch skips what that had already yielded.
+    ///
+    /// The loader's position follows this pass, unless another is under way. A pass over an earlier epoch, such as an
+    /// evaluation, gives the position back when it ends.
     ///
     /// A sample that fails makes its batch an error, and a panic in a worker continues in the caller.
     pub fn epoch(&self, epoch: usize) -> Batches<<D::Item as Collate>::Batch> {
-        let (mut position, len) = (self.position.lock(), self.dataset.len());
-        let done = if position.is_restored && position.epoch == epoch { position.done } else { 0 };
-        *position = Position { epoch, done, is_restored: false, ..*position };
-        let steps = Steps::new(done..len, self.batch_size, &self.options);
-        let order = Order::new(steps, position.seed, epoch, self.options.shuffle.then_some(len));
+        let (pass, start) = self.progress.lock().begin(epoch);
+        self.batches(start, Some(pass))
+    }
+
+    /// All the batches of one [`epoch`](Self::epoch), in a pass that neither uses nor moves the loader's position.
+    pub fn untracked_epoch(&self, epoch: usize) -> Batches<<D::Item as Collate>::Batch> {
+        self.batches(Position::start_of(epoch), None)
+    }
+
+    fn batches(&self, position: Position, pass: Option<PassId>) -> Batches<<D::Item as Collate>::Batch> {
+        let len = self.dataset.len();
+        let steps = Steps::new(position.done..len, self.batch_size, &self.options);
+        let seed = self.progress.lock().seed;
+        let order = Order::new(steps, seed, position.epoch, self.options.shuffle.then_some(len));
         let dataset = Arc::clone(&self.dataset);
         let make: Arc<Maker<_>> = Arc::new(move |step| {
             let order = order.as_ref().map_err(Clone::clone)?;
@@ -118,7 +122,7 @@ impl<D: Dataset<Item: Collate>> Loader<D> {
             Worker::start(&make, (first..steps.count).step_by(count), self.options.prefetch_factor.min(steps.count))
         };
         let workers = (0..count).map(start).collect();
-        Batches { make, workers, steps, next: 0, epoch, position: Arc::clone(&self.position) }
+        Batches { make, workers, steps, next: 0, epoch: position.epoch, pass, progress: Arc::clone(&self.progress) }
     }
 }
 
@@ -140,13 +144,14 @@ impl<D: Dataset> Loader<D> {
 
     /// The epoch that is under way, or the next one once its iterator has ended. A resumed run starts from it.
     pub fn current_epoch(&self) -> usize {
-        self.position.lock().epoch
+        self.progress.lock().position().epoch
     }
 
     /// The seed, and the position after the last batch that was yielded. Prefetched batches do not count.
     pub fn state_dict(&self) -> Result<Tree> {
-        let Position { seed, epoch, done, .. } = *self.position.lock();
-        let numbers = [seed as i64, epoch as i64, done as i64, self.dataset.len() as i64];
+        let progress = self.progress.lock();
+        let Position { epoch, done } = progress.position();
+        let numbers = [progress.seed as i64, epoch as i64, done as i64, self.dataset.len() as i64];
         KEYS.into_iter().zip(numbers).map(|(key, number)| Ok((key, Tensor::new(number)?))).collect()
     }
 
@@ -160,7 +165,7 @@ impl<D: Dataset> Loader<D> {
         else {
             bail!(Argument, op, "the loader's saved position is outside its dataset");
         };
-        *self.position.lock() = Position { seed: seed? as u64, epoch, done, is_restored: true };
+        self.progress.lock().restore(seed? as u64, Position { epoch, done });
         Ok(())
     }
 }
@@ -177,7 +182,9 @@ pub struct Batches<B> {
     steps: Steps,
     next: usize,
     epoch: usize,
-    position: Arc<Mutex<Position>>,
+    /// An untracked pass has none, and neither has one that has ended.
+    pass: Option<PassId>,
+    progress: Arc<Mutex<Progress>>,
 }
 
 impl<B> Iterator for Batches<B> {
@@ -186,12 +193,16 @@ impl<B> Iterator for Batches<B> {
     fn next(&mut self) -> Option<Result<B>> {
         let step = self.next;
         if step == self.steps.count {
-            let mut position = self.position.lock();
-            (position.epoch, position.done) = (self.epoch.saturating_add(1), 0);
+            if let Some(pass) = self.pass.take() {
+                self.progress.lock().finish(pass, self.epoch);
+            }
             return None;
         }
         self.next += 1;
-        self.position.lock().done = self.steps.span(step).end;
+        if let Some(pass) = self.pass {
+            let position = Position { epoch: self.epoch, done: self.steps.span(step).end };
+            self.progress.lock().advance(pass, position, self.next == self.steps.count);
+        }
         let worker = step.checked_rem(self.workers.len()).and_then(|turn| Worker::receive(&mut self.workers[turn]));
         Some(worker.unwrap_or_else(|| (self.make)(step)))
     }
@@ -205,6 +216,9 @@ impl<B> ExactSizeIterator for Batches<B> {}
 
 impl<B> Drop for Batches<B> {
     fn drop(&mut self) {
+        if let Some(pass) = self.pass {
+            self.progress.lock().leave(pass);
+        }
         // Hanging up on all of them first lets them finish their batches side by side.
         let threads: Vec<_> = self.workers.drain(..).flatten().map(|worker| worker.thread).collect();
         threads.into_iter().for_each(|thread| _ = thread.join());

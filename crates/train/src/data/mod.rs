@@ -5,9 +5,12 @@ mod csv;
 mod dataset;
 mod idx;
 #[cfg(feature = "images")]
+mod image_folder;
+#[cfg(feature = "images")]
 mod images;
 mod loader;
 mod order;
+mod progress;
 mod source;
 pub mod transforms;
 
@@ -16,5 +19,7 @@ pub use self::csv::{Csv, CsvOptions};
 pub use self::dataset::{Dataset, Subset, Transformed};
 pub use self::idx::load_idx;
 #[cfg(feature = "images")]
-pub use self::images::{ImageFolder, load_image, save_image};
+pub use self::image_folder::{ImageFolder, ImageFolderOptions};
+#[cfg(feature = "images")]
+pub use self::images::{ImageOptions, load_image, load_image_with, save_image};
 pub use self::loader::{Batches, Loader, LoaderOptions};

@@ -67,6 +67,87 @@ fn a_restored_loader_goes_on_after_the_last_batch_that_was_yielded() -> Result<(
     Ok(())
 }
 
+/// The epoch that a checkpoint would hold, and how many of its samples are done.
+fn saved(loader: &Loader<Tensor>) -> [i64; 2] {
+    let state = loader.state_dict().unwrap();
+    ["epoch", "done"].map(|key| state[key].item().unwrap())
+}
+
+#[test]
+fn a_second_pass_within_an_epoch_leaves_the_position_alone() -> Result<()> {
+    for other in [0, 2, 3, 5, 9] {
+        let loader = Loader::new(counting(6), 2)?;
+        loader.epoch(2).for_each(drop);
+        let mut training = loader.epoch(3);
+        for done in [2, 4, 6] {
+            training.next();
+            for _ in loader.epoch(other) {
+                assert_eq!(saved(&loader), [3, done]);
+            }
+            assert_eq!(saved(&loader), [3, done]);
+        }
+        assert!(training.next().is_none());
+        assert_eq!(saved(&loader), [4, 0]);
+    }
+    Ok(())
+}
+
+#[test]
+fn of_two_iterators_at_once_the_first_gives_the_position() -> Result<()> {
+    let loader = Loader::new(counting(6), 2)?;
+    for (_, done) in loader.epoch(3).zip(loader.epoch(4)).zip([2, 4, 6]) {
+        assert_eq!(saved(&loader), [3, done]);
+    }
+    assert_eq!(saved(&loader), [4, 0]);
+    Ok(())
+}
+
+#[test]
+fn an_evaluation_between_epochs_gives_the_position_back() -> Result<()> {
+    let loader = Loader::new(counting(6), 2)?;
+    for epoch in 0..3 {
+        let mut training = loader.epoch(epoch);
+        training.by_ref().for_each(drop);
+        loader.epoch(0).for_each(drop);
+        loader.epoch(epoch).next();
+        loader.untracked_epoch(epoch + 1).for_each(drop);
+        training.next();
+        assert_eq!(saved(&loader), [epoch as i64 + 1, 0]);
+    }
+    loader.epoch(3).next();
+    loader.epoch(0).for_each(drop);
+    assert_eq!(saved(&loader), [3, 2]);
+    Ok(())
+}
+
+#[test]
+fn the_position_follows_a_loop_that_starts_over_or_passes_an_old_iterator() -> Result<()> {
+    let loader = Loader::new(counting(6), 2)?;
+    loader.epoch(7).for_each(drop);
+    let mut again = loader.epoch(0);
+    again.next();
+    assert_eq!(saved(&loader), [0, 2]);
+    (0..2).for_each(|epoch| loader.epoch(epoch).for_each(drop));
+    again.next();
+    drop(again);
+    assert_eq!(saved(&loader), [2, 0]);
+    Ok(())
+}
+
+#[test]
+fn a_loaded_position_outlasts_other_passes() -> Result<()> {
+    let loader = Loader::new(counting(6), 2)?;
+    let mut earlier = loader.epoch(8);
+    let number = |value: i64| Tensor::new(value);
+    loader.load_state_dict(&tree! { seed: number(0)?, epoch: number(3)?, done: number(4)?, len: number(6)? })?;
+    earlier.by_ref().for_each(drop);
+    assert_eq!((listed(loader.epoch(2)).len(), listed(loader.untracked_epoch(3)).len()), (3, 3));
+    assert_eq!(saved(&loader), [3, 4]);
+    assert_eq!(listed(loader.epoch(3)), [[4, 5]]);
+    assert_eq!(saved(&loader), [4, 0]);
+    Ok(())
+}
+
 #[test]
 fn tuples_and_trees_are_collated() -> Result<()> {
     let dataset = (tree! { a: { b: Tensor::zeros([4, 3])? } }, counting(4))
