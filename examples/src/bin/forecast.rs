@@ -5,10 +5,9 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use clap::Parser;
-use tapegrad::data::Csv;
 use tapegrad::prelude::*;
 use tapegrad::{Error, ErrorKind};
-use tapegrad_examples::{Plot, Setup, progress, save_plots};
+use tapegrad_examples::{CsvFlags, Plot, Setup, naming_flags, progress, save_plots};
 
 const PAST: usize = 96;
 const HORIZON: usize = 24;
@@ -26,6 +25,8 @@ struct Arguments {
     /// The column to forecast [default: the last]
     #[arg(long, value_name = "NAME", requires = "data")]
     column: Option<String>,
+    #[command(flatten)]
+    csv: CsvFlags,
     /// Training steps
     #[arg(long, default_value = "600")]
     steps: NonZeroUsize,
@@ -68,9 +69,13 @@ impl Forward for Forecaster {
 }
 
 fn main() -> Result<()> {
-    let Arguments { data, column, steps, setup } = Arguments::parse();
+    let Arguments { data, column, csv, steps, setup } = Arguments::parse();
     let (out, steps, device) = (setup.start("forecast")?, steps.get(), &setup.device);
-    let series = data.map_or_else(hourly_load, |path| read_series(&path, column.as_deref()))?.to(device)?;
+    let series = match data {
+        Some(path) => read_series(&path, column.as_deref(), &csv).map_err(naming_flags::<CsvFlags>)?,
+        None => hourly_load()?,
+    };
+    let series = series.to(device)?;
     // Each row is a view of one past and its future. The held-out futures all lie after the training ones.
     let split = series.numel() * 4 / 5;
     let training = series.slice(0, ..split)?.unfold(0, PAST + HORIZON, 1)?;
@@ -102,14 +107,31 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn read_series(path: &Path, column: Option<&str>) -> Result<Tensor> {
-    let table = Csv::load(path)?;
+fn read_series(path: &Path, column: Option<&str>, flags: &CsvFlags) -> Result<Tensor> {
+    let unusable = |cause: &str| Error::new(ErrorKind::Format, "", format!("{}: {cause}", path.display()));
+    let table = flags.load_series(path)?;
+    let series = match column {
+        Some(name) => table.numbers([table.column(name)?])?,
+        None => table.numbers([table.width() - 1]).map_err(|error| {
+            Error::new(error.kind(), "", format!("{}. Without `--column`, the last column is read", error.message()))
+        })?,
+    };
     let least = (PAST + HORIZON) * 5 / 4;
     if table.len() < least {
-        let cause = format!("{} has {} rows, but at least {least} are needed", path.display(), table.len());
-        return Err(Error::new(ErrorKind::Format, "", cause));
+        return Err(unusable(&format!("it has {} rows, but at least {least} are needed", table.len())));
     }
-    table.numbers([column.map_or(Ok(table.width() - 1), |name| table.column(name))?])?.ravel()
+    if ends_with_total(&series.to_vec()?) {
+        return Err(unusable("its last row is the sum of all the others; remove that total"));
+    }
+    series.ravel()
+}
+
+/// Whether the last value is a spreadsheet's total: the sum of the others, and far beyond any of them.
+fn ends_with_total(series: &[f64]) -> bool {
+    let Some((last, values)) = series.split_last() else { return false };
+    // A total is often rounded to fewer digits than the values have.
+    let is_sum = (values.iter().sum::<f64>() - last).abs() <= 1e-3 * last.abs();
+    is_sum && values.iter().all(|value| 2.0 * value.abs() < last.abs())
 }
 
 /// Half a year of hours, with a daily and a weekly cycle, a trend, and noise whose mean absolute value is 0.08.

@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 use serde::{Deserialize, Serialize};
-use tapegrad::data::{Csv, ImageFolder, load_idx, load_image, transforms};
+use tapegrad::data::{Csv, ImageFolder, load_idx, load_image_with, transforms};
 use tapegrad::prelude::*;
 use tapegrad::{Error, ErrorKind};
+use tapegrad_examples::{CsvFlags, naming_flags};
 use unicode_normalization::UnicodeNormalization;
 
 /// UCI's optical digits, by Alpaydin and Kaynak. The README beside the file has the licence.
@@ -18,21 +19,26 @@ const DIGITS: &str = include_str!("digits.csv");
 const LONGEST_SIDE: usize = 32;
 const LABEL_NAMES: [&str; 6] = ["label", "class", "target", "digit", "category", "species"];
 
-/// How to read a CSV file.
+/// How to read the files of samples.
 #[derive(Args)]
 pub(crate) struct Table {
     /// The CSV column with the classes, by name or by number from 1 [default: label, class, target or the last]
     #[arg(long, value_name = "COLUMN")]
     label: Option<String>,
-    /// The decimal mark of a CSV file that leaves it in doubt
-    #[arg(long, value_name = "MARK")]
-    decimal: Option<char>,
-    /// Whether a CSV file's first row names the columns, if it leaves that in doubt
-    #[arg(long, value_name = "BOOL")]
-    header: Option<bool>,
+    #[command(flatten)]
+    csv: CsvFlags,
     /// What to do with CSV labels that differ only in letter case, spacing or a final full stop
     #[arg(long, value_name = "CHOICE")]
     similar_labels: Option<Similar>,
+    /// Go on without a class whose folder has no pictures
+    #[arg(long)]
+    allow_empty: bool,
+    /// Go on without the pictures in formats that cannot be read, such as GIF
+    #[arg(long)]
+    skip_unsupported: bool,
+    /// The most pixels that a picture may have
+    #[arg(long, value_name = "COUNT", default_value_t = 1 << 26)]
+    max_pixels: usize,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -70,6 +76,10 @@ type Spellings = HashMap<String, String>;
 
 impl Data {
     pub(crate) fn load(path: Option<&Path>, table: &Table) -> Result<Self> {
+        Self::read(path, table).map_err(naming_flags::<Table>)
+    }
+
+    fn read(path: Option<&Path>, table: &Table) -> Result<Self> {
         let Some(path) = path else {
             return Self::new(Path::new("digits"), table.labelled(&Csv::parse(DIGITS)?)?, None);
         };
@@ -80,8 +90,11 @@ impl Data {
         let mut files = files.collect::<Result<Vec<_>>>()?;
         files.sort();
         let find = |parts: &[&str]| files.iter().find(|file| file.is_file() && is_named(file, parts));
-        let (train, test) =
-            (path.join("train"), ["test", "val"].map(|name| path.join(name)).into_iter().find(|test| test.is_dir()));
+        let find_folder = |name: &str| {
+            files
+                .iter()
+                .find(|file| file.is_dir() && file.file_name().is_some_and(|own| own.eq_ignore_ascii_case(name)))
+        };
         if files.iter().any(|file| file.is_file() && is_idx(file)) {
             let pair = |split: &str| {
                 let lacks =
@@ -97,12 +110,13 @@ impl Data {
             let mut spellings = Spellings::new();
             let mut read = |file: &PathBuf| table.read(file, &mut spellings);
             Self::new(path, read(train)?, find(&["test", ".csv"]).map(read).transpose()?)
-        } else if train.is_dir() && ImageFolder::new(&train).is_ok() {
-            let train = read_pictures(&train, None)?;
-            let test = test.map(|test| read_pictures(&test, Some([train.0.size(2)?, train.0.size(3)?]))).transpose()?;
-            Self::new(path, train, test)
+        } else if let Some(train) = find_folder("train").filter(|train| has_subfolders(train)) {
+            let train = table.read_pictures(train, None)?;
+            let size = [train.0.size(2)?, train.0.size(3)?];
+            let test = ["test", "val", "valid", "validation"].into_iter().find_map(find_folder);
+            Self::new(path, train, test.map(|test| table.read_pictures(test, Some(size))).transpose()?)
         } else {
-            Self::new(path, read_pictures(path, None)?, None)
+            Self::new(path, table.read_pictures(path, None)?, None)
         }
     }
 
@@ -147,14 +161,18 @@ impl Data {
 impl Task {
     /// The samples in a picture, an IDX file or a CSV file, whose labels are passed over if it has any.
     pub(crate) fn read_inputs(&self, path: &Path, table: &Table) -> Result<Tensor> {
+        self.read_samples(path, table).map_err(naming_flags::<Table>)
+    }
+
+    fn read_samples(&self, path: &Path, table: &Table) -> Result<Tensor> {
         let [channels, height, width] = self.shape;
         let samples = if is_idx(path) {
             load_idx(path)?
         } else if [".csv", ".tsv", ".txt"].iter().any(|extension| is_named(path, &[extension])) {
-            let csv = table.load(path)?;
+            let csv = table.csv.load_samples(path)?;
             if csv.width() > channels * height * width { table.features(&csv)? } else { csv.numbers(0..csv.width())? }
         } else {
-            let picture = transforms::resize(&load_image(path)?, [height, width])?.mul(self.white)?;
+            let picture = transforms::resize(&table.load_picture(path)?, [height, width])?.mul(self.white)?;
             if channels == 1 { picture.mean(0)? } else { picture }.unsqueeze(0)?
         };
         let count = samples.shape().first().copied().unwrap_or(0);
@@ -166,13 +184,9 @@ impl Task {
 }
 
 impl Table {
-    fn load(&self, path: &Path) -> Result<Csv> {
-        Csv::load_with(path, |o| o.decimal(self.decimal).header(self.header))
-    }
-
     /// The samples of a file, with one spelling for each class: `1.0` is `1`, and `Cat` may or may not be `cat`.
     fn read(&self, path: &Path, spellings: &mut Spellings) -> Result<Labelled> {
-        let (samples, mut labels) = self.labelled(&self.load(path)?)?;
+        let (samples, mut labels) = self.labelled(&self.csv.load_samples(path)?)?;
         for (label, row) in labels.iter_mut().zip(1..) {
             let key = match (whole_number(label), self.similar_labels) {
                 _ if label.is_empty() => return Err(unusable(path, format!("sample {row} has no label"))),
@@ -214,6 +228,30 @@ impl Table {
         let height = Some(width.isqrt()).filter(|&side| side >= 4 && side * side == width).unwrap_or(1);
         Ok((features.reshape([count, 1, height, width / height])?, labels))
     }
+
+    fn load_picture(&self, path: &Path) -> Result<Tensor> {
+        load_image_with(path, |o| o.max_pixels(self.max_pixels))
+    }
+
+    /// Without a `size`, the pictures get that of the largest, up to the limit.
+    fn read_pictures(&self, root: &Path, size: Option<[usize; 2]>) -> Result<Labelled> {
+        let folder =
+            ImageFolder::new_with(root, |o| o.allow_empty(self.allow_empty).skip_unsupported(self.skip_unsupported))?;
+        if let skipped @ [first, ..] = folder.skipped() {
+            eprintln!("entries passed over in {}: {}, such as {}", root.display(), skipped.len(), first.display());
+        }
+        let mut pictures = Vec::new();
+        let mut labels = Vec::new();
+        for (path, label) in folder.samples() {
+            let picture = self.load_picture(path)?;
+            let small = [picture.size(1)?, picture.size(2)?].map(|side| side.min(LONGEST_SIDE));
+            pictures.push(transforms::resize(&picture, size.unwrap_or(small))?);
+            labels.push(folder.classes()[*label as usize].clone());
+        }
+        let size = [1, 2].map(|dim| pictures.iter().map(|picture| picture.shape()[dim]).max().unwrap_or(1));
+        let pictures = pictures.iter().map(|picture| transforms::resize(picture, size)).collect::<Result<Vec<_>>>()?;
+        Ok((Tensor::stack(pictures, 0)?, labels))
+    }
 }
 
 fn read_idx_pair(images: &Path, labels: &Path) -> Result<Labelled> {
@@ -231,18 +269,10 @@ fn read_idx_pair(images: &Path, labels: &Path) -> Result<Labelled> {
     Ok((samples.unsqueeze(1)?, numbers.to_vec::<i64>()?.iter().map(i64::to_string).collect()))
 }
 
-/// Without a `size`, the pictures get that of the largest, up to the limit.
-fn read_pictures(root: &Path, size: Option<[usize; 2]>) -> Result<Labelled> {
-    let (folder, mut pictures, mut labels) = (ImageFolder::new(root)?, Vec::new(), Vec::new());
-    for (path, label) in folder.samples() {
-        let picture = load_image(path)?;
-        let small = [picture.size(1)?, picture.size(2)?].map(|side| side.min(LONGEST_SIDE));
-        pictures.push(transforms::resize(&picture, size.unwrap_or(small))?);
-        labels.push(folder.classes()[*label as usize].clone());
-    }
-    let size = [1, 2].map(|dim| pictures.iter().map(|picture| picture.shape()[dim]).max().unwrap_or(1));
-    let pictures = pictures.iter().map(|picture| transforms::resize(picture, size)).collect::<Result<Vec<_>>>()?;
-    Ok((Tensor::stack(pictures, 0)?, labels))
+/// A folder `train` without any is a class, as among vehicles, and not the training split.
+fn has_subfolders(folder: &Path) -> bool {
+    let mut entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.any(|entry| entry.path().is_dir() && is_named(&entry.path(), &[]))
 }
 
 /// Sets aside every fifth sample of each class, starting with its second. No seed changes which.
