@@ -1,5 +1,6 @@
 #!/usr/bin/env python3
-"""Writes docs/ops.md from the list of ops that tapegrad owes, `ops.tsv`, and from the output of `cargo doc`.
+"""Writes the table of names in docs/ops.md from the list of ops that tapegrad owes, `ops.tsv`, and from the output of
+`cargo doc`. The tables of calls above it are edited by hand, and `other_libraries.rs` tests them.
 
 With `--check` it needs no list: it fails if the page names something that the documentation does not have.
 """
@@ -16,12 +17,11 @@ PAGE = ROOT / "docs" / "ops.md"
 LIST = Path(os.environ.get("TAPEGRAD_SHARED", ROOT.parent / "shared")) / "ops.tsv"
 DOCS = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "doc" / "tapegrad"
 
-HEAD = """\
-# Ops, and their names elsewhere
-
-Each row is an op of tapegrad, with its in-place form where another library has one, and the names that ATen, candle,
-ocaml-torch, Paddle and treetensor use for it. A bare name is a method of `Tensor`. The output form of every op is
-`out.assign(..)`. `scripts/ops_page.py` writes this page; the API documentation has many more ops.
+HEADING = "## Names\n"
+HEAD = """
+Each row is an op of tapegrad, with its in-place form where another library has one, and the names that the other
+libraries use for it. A bare name is a method of `Tensor`. The output form of every op is `out.assign(..)`.
+`scripts/ops_page.py` writes this table; the API documentation has many more ops.
 
 | tapegrad | In place | Elsewhere | Notes |
 |---|---|---|---|
@@ -68,11 +68,32 @@ def qualified(name: str) -> str:
     return name if "::" in name else f"Tensor::{name}"
 
 
+def differing(calls: str) -> dict[str, list[str]]:
+    """For each name in the tables of calls, the libraries in which it differs."""
+    libraries = defaultdict(list)
+    for section in calls.split("\n### ")[1:]:
+        for name in dict.fromkeys(re.findall(r"^\| `(\w+?)_?\(", section, re.MULTILINE)):
+            libraries[name].append(section.partition("\n")[0])
+    return libraries
+
+
+def notes_on(rows: list[dict[str, str]], libraries: dict[str, list[str]]) -> str:
+    """The list's notes, and a link for each name that differs."""
+    notes = [row["note"] for row in rows if row["note"]]
+    for name in (row["name"] for row in rows if row["name"] in libraries):
+        links = " and ".join(f"[{library}](#{library.lower()})" for library in libraries[name])
+        notes.append(f"{name} differs in {links}")
+    return "; ".join(dict.fromkeys(notes)).replace("|", r"\|")
+
+
 def write(known: set[str]) -> None:
+    calls = PAGE.read_text().partition(HEADING)[0]
+    libraries = differing(calls)
     rows = defaultdict(list)
     with LIST.open() as lines:
         for row in csv.DictReader(lines, delimiter="\t"):
-            rows[PROVIDERS.get(row["provided by"], f"`{row['provided by'].split('.')[-1]}`")].append(row)
+            provider = row["provided by"]
+            rows[PROVIDERS.get(provider, f"`{provider.split('.')[-1]}`")].append(row)
     table = ""
     for ours, theirs in sorted(rows.items(), key=lambda item: item[0].strip("`").lower()):
         name = ours.strip("`")
@@ -82,16 +103,16 @@ def write(known: set[str]) -> None:
         if any("in-place" in row["extra forms"] for row in theirs) and not name.endswith("_"):
             in_place = f"`{name}_`" if qualified(name + "_") in known else "Assign the result"
         others = ", ".join(row["name"].replace("__", r"\_\_") for row in theirs if row["name"] != name)
-        notes = "; ".join(dict.fromkeys(row["note"] for row in theirs if row["note"])).replace("|", r"\|")
-        table += f"| {ours} | {in_place} | {others} | {notes} |\n"
-    PAGE.write_text(HEAD + table)
+        table += f"| {ours} | {in_place} | {others} | {notes_on(theirs, libraries)} |\n"
+    PAGE.write_text(calls + HEADING + HEAD + table)
 
 
 def main() -> None:
     known = documented()
     if "--check" not in sys.argv:
         write(known)
-    cells = [cell for line in PAGE.read_text().splitlines() if line.startswith("| ") for cell in line.split("|")[1:3]]
+    lines = PAGE.read_text().partition(HEADING)[2].splitlines()
+    cells = [cell for line in lines if line.startswith("| ") for cell in line.split("|")[1:3]]
     if missing := [name for name in re.findall(r"`(.+?)`", " ".join(cells)) if qualified(name) not in known]:
         sys.exit(f"{PAGE} names what does not exist: {', '.join(missing)}")
 

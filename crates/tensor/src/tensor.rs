@@ -186,7 +186,7 @@ impl Tensor {
     }
 
     /// Whether both tensors look at the same block of memory, as a view and its parent do until one is written.
-    #[doc(alias("is_set_to", "storage"))]
+    #[doc(alias("storage"))]
     pub fn shares_storage(&self, other: &Tensor) -> bool {
         let address = |tensor: &Tensor| with_array!(&tensor.value.storage, array => Arc::as_ptr(&array.buffer).addr());
         address(self) == address(other)

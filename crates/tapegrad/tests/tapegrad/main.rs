@@ -5,4 +5,5 @@ mod layers;
 mod lost_writes;
 mod manual;
 mod modules;
+mod other_libraries;
 mod threads;
