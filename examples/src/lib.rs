@@ -1,5 +1,6 @@
 //! What the examples share: flags, a progress bar, plots, downloads, and stopping cleanly on Ctrl-C.
 
+mod csv_flags;
 mod hub;
 mod plot;
 mod scaling;
@@ -14,6 +15,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 use tapegrad::distributed::World;
 
+pub use csv_flags::{CsvFlags, naming_flags};
 pub use hub::{model_config, model_file};
 pub use plot::{Plot, save_plots};
 pub use scaling::{Scaling, device_of_rank};
