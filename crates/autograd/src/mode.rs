@@ -43,6 +43,21 @@ pub(crate) fn with_ambient_tape<R>(on: bool, body: impl FnOnce() -> R) -> R {
     recording_from(if on { 0 } else { LOWEST_RECORDING.get().max(1) }, body)
 }
 
+/// Which tapes a thread was recording on at some moment.
+#[derive(Clone, Copy)]
+pub(crate) struct GradMode(usize);
+
+impl GradMode {
+    pub(crate) fn current() -> Self {
+        Self(LOWEST_RECORDING.get())
+    }
+
+    /// Runs `body` in this mode.
+    pub(crate) fn scope<R>(self, body: impl FnOnce() -> R) -> R {
+        recording_from(self.0, body)
+    }
+}
+
 fn recording_from<R>(level: usize, body: impl FnOnce() -> R) -> R {
     let outer = LOWEST_RECORDING.replace(level);
     let _restore = Finally::new(|| LOWEST_RECORDING.set(outer));

@@ -15,6 +15,13 @@ pub(crate) type Sources = SmallVec<[Option<Link>; 3]>;
 /// Names a tracked tensor without holding on to anything: its entry's number, and which output it is.
 pub(crate) type Key = (u64, usize);
 
+/// A number larger than all before it, which puts entries and recipes in the order of their making.
+#[inline]
+pub(super) fn next_number() -> u64 {
+    static COUNT: AtomicU64 = AtomicU64::new(0);
+    COUNT.fetch_add(1, Ordering::Relaxed)
+}
+
 pub(crate) struct Entry {
     /// Larger than that of every entry that this one depends on.
     pub(crate) number: u64,
@@ -40,9 +47,7 @@ impl Entry {
         sources: Sources,
         parts: Vec<Part>,
     ) -> Arc<Self> {
-        static COUNT: AtomicU64 = AtomicU64::new(0);
-        let number = COUNT.fetch_add(1, Ordering::Relaxed);
-        Arc::new(Self { number, name, caller, sources, parts: Some(parts).into() })
+        Arc::new(Self { number: next_number(), name, caller, sources, parts: Some(parts).into() })
     }
 
     pub(crate) fn is_leaf(&self) -> bool {

@@ -10,6 +10,7 @@ use tapegrad_tensor::{Result, Tensor};
 use super::entry::{Entry, Sources};
 use super::rule::Plan;
 use super::{Link, Rule};
+use crate::checkpoint::{recipe_for, remember};
 use crate::debug::check_for_nan;
 use crate::mode;
 
@@ -101,10 +102,17 @@ impl Trace for Recorded {
                 return self.handle(&Call { primitive: &primitive, ..*call }, inputs);
             }
         };
+        let recipe = recipe_for(call, below.inputs, &sources, self.level);
         let mut outputs = call.run(below.inputs)?;
         outputs.iter().try_for_each(|output| check_for_nan("its result", output))?;
         parts.iter_mut().for_each(|part| part.keep_outputs(&outputs));
+        if let Some(recipe) = &recipe {
+            parts.iter_mut().for_each(|part| part.trade_for(recipe));
+        }
         let entry = Entry::new(call.name, call.caller, sources, parts);
+        if let Some(recipe) = recipe.filter(|recipe| recipe.is_repeatable()) {
+            remember(entry.number, recipe);
+        }
         for (output, tensor) in outputs.iter_mut().enumerate().filter(|(_, tensor)| tensor.dtype().is_inexact()) {
             Self::attach(tensor, Link { entry: Arc::clone(&entry), output }, self.level);
         }

@@ -9,6 +9,7 @@ use tapegrad_tensor::seam::AutocastPause;
 use tapegrad_tensor::{Error, Result, SparseTensor, Tensor, bail};
 
 use super::entry::Entry;
+use super::recipe::Recomputed;
 use super::rule::{Part, Step};
 use super::{Gradient, Kept, Key, Link, Recorded};
 use crate::debug::check_for_nan;
@@ -47,13 +48,14 @@ struct Visit {
     rows: Option<Box<SparseTensor>>,
 }
 
-/// The lists that each step of a pass fills anew.
+/// What the steps of a pass work in. Each fills the lists anew.
 #[derive(Default)]
 struct Room {
     /// For each input whose gradient is needed, the position of its visit.
     positions: Vec<Option<usize>>,
     /// What the closures gave, and for which input.
     given: Vec<(usize, Gradient)>,
+    recomputed: Recomputed,
 }
 
 /// The entries that there is room for from the start.
@@ -212,16 +214,17 @@ impl Replay {
         &self,
         visit: &mut Visit,
         visits: &mut Visits,
-        Room { positions, given }: &mut Room,
+        Room { positions, given, recomputed }: &mut Room,
         finish: &mut dyn FnMut(Key, Gradient) -> Result<()>,
     ) -> Result<()> {
         let Visit { entry, grads, .. } = visit;
         let (sources, grads) = (&entry.sources[..], &mut grads[..]);
+        recomputed.forget_after(entry.number);
         positions.clear();
         positions.extend(sources.iter().map(|source| visits.needed(source)));
         if grads.iter().any(Option::is_some) && positions.iter().any(Option::is_some) {
             let step = Step { grads, is_last: false, wanted: positions, given };
-            entry.with_parts(!self.retain, |parts| self.run_closures(entry, parts, step))?;
+            entry.with_parts(!self.retain, |parts| self.run_closures(entry, parts, step, recomputed))?;
             // Whatever the closures left would keep its buffer from being added to in place.
             grads.fill(None);
             for (index, gradient) in given.drain(..) {
@@ -241,7 +244,13 @@ impl Replay {
         Ok(())
     }
 
-    fn run_closures(&self, entry: &Arc<Entry>, parts: Option<&[Part]>, mut step: Step<'_>) -> Result<()> {
+    fn run_closures(
+        &self,
+        entry: &Arc<Entry>,
+        parts: Option<&[Part]>,
+        mut step: Step<'_>,
+        recomputed: &mut Recomputed,
+    ) -> Result<()> {
         let Some(parts) = parts else {
             bail!(Autograd, "backward", "an earlier pass has released this tape; give that one `retain_graph(true)`");
         };
@@ -254,17 +263,24 @@ impl Replay {
         let mut due = parts.iter().filter(|part| part.serves.is_none_or(|index| wanted[index].is_some())).peekable();
         while let Some(part) = due.next() {
             step.is_last = due.peek().is_none();
-            match self.record {
-                true => (part.closure)(&mut step, &self.back_on_tape(entry, part))?,
-                false => (part.closure)(&mut step, &part.kept)?,
+            if self.record || !part.saved.is_empty() {
+                (part.closure)(&mut step, &self.restored(entry, part, recomputed)?)?;
+            } else {
+                (part.closure)(&mut step, &part.kept)?;
             }
         }
         Ok(())
     }
 
-    /// The tensors that a closure kept, each where it was on the tape.
-    fn back_on_tape(&self, entry: &Arc<Entry>, part: &Part) -> Vec<Tensor> {
+    /// The tensors that a closure kept or can compute again. If the pass is recorded, each is where it was on the tape.
+    fn restored(&self, entry: &Arc<Entry>, part: &Part, recomputed: &mut Recomputed) -> Result<Vec<Tensor>> {
         let mut kept = part.kept.to_vec();
+        for saved in &part.saved {
+            kept.push(recomputed.restore(saved)?);
+        }
+        if !self.record {
+            return Ok(kept);
+        }
         for (tensor, &name) in kept.iter_mut().zip(&part.names) {
             let link = match name {
                 Kept::In(index) => entry.sources[index].clone(),
@@ -274,7 +290,7 @@ impl Replay {
                 Recorded::attach(tensor, link, self.level);
             }
         }
-        kept
+        Ok(kept)
     }
 }
 

@@ -1,11 +1,12 @@
 //! How a backward rule is stated: closures, each naming the tensors that it keeps.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 use tapegrad_tensor::seam::Primitive;
 use tapegrad_tensor::{Result, Tensor};
 
-use super::Gradient;
-use super::Link;
+use super::{Gradient, Link, Recipe, Saved};
 use crate::rules;
 
 /// A tensor that a closure needs again in the backward pass.
@@ -42,6 +43,8 @@ pub(crate) struct Part {
     pub(super) names: SmallVec<[Kept; 2]>,
     /// The tensors with those names, off this tape: an output's trace would make a cycle, and an input's a chain.
     pub(super) kept: SmallVec<[Tensor; 2]>,
+    /// What stands in for `kept` under a checkpoint. It is empty otherwise.
+    pub(super) saved: Box<[Saved]>,
     pub(super) closure: Box<Closure>,
 }
 
@@ -54,6 +57,16 @@ impl Part {
                 self.kept.insert(position, outputs[index].clone());
             }
         }
+    }
+
+    /// Lets go of the kept tensors that can be computed again, given the recipe of this part's op.
+    pub(super) fn trade_for(&mut self, recipe: &Arc<Recipe>) {
+        let save = |(name, tensor): (&Kept, Tensor)| match *name {
+            Kept::In(index) => recipe.operands[index].clone(),
+            Kept::Out(index) if recipe.is_repeatable() => Saved::Output(Arc::clone(recipe), index),
+            Kept::Out(_) => Saved::Value(tensor),
+        };
+        self.saved = self.names.iter().zip(self.kept.drain(..)).map(save).collect();
     }
 }
 
@@ -138,7 +151,13 @@ impl<'a> Rule<'a> {
         if parts.is_empty() {
             *parts = Vec::with_capacity(if serves.is_some() { self.sources.iter().flatten().count() } else { 1 });
         }
-        let part = parts.push_mut(Part { serves, names: SmallVec::new(), kept: SmallVec::new(), closure });
+        let part = parts.push_mut(Part {
+            serves,
+            names: SmallVec::new(),
+            kept: SmallVec::new(),
+            saved: Box::default(),
+            closure,
+        });
         for &name in names {
             part.names.push(name);
             if let Kept::In(index) = name {
