@@ -7,6 +7,7 @@ use tapegrad_tensor::seam::{self, Custom, Outputs, Primitive};
 use tapegrad_tensor::{AsTensor, Result, Tensor, bail, ensure};
 
 use crate::Autograd;
+use crate::tape::Recorded;
 
 /// An op from `N` tensors to `M`, with a backward closure of your own. Check it with [`gradcheck`](crate::gradcheck).
 ///
@@ -43,8 +44,10 @@ fn exactly<const N: usize>(tensors: &[Tensor]) -> &[Tensor; N] {
 impl<const N: usize, const M: usize> CustomOp<N, M> {
     /// `forward` maps the inputs to the outputs. It is not recorded, so it may read values and compute as it likes.
     ///
-    /// `backward` is given the outputs' gradients, the inputs and the outputs. It returns one gradient per input: a
-    /// tensor, or an `Option` in which `None` is zero. If it uses only tensor ops, the op has higher derivatives too.
+    /// `backward` is given the outputs' gradients, the inputs and the outputs. As in PyTorch, the gradient of an output
+    /// that the loss does not use is zeros. It returns one gradient per input: a tensor, or an `Option`. With `None`
+    /// the input gets no gradient, so an optimizer skips it. If `backward` uses only tensor ops, the op has higher
+    /// derivatives too.
     pub fn new<G: Into<Option<Tensor>>>(
         name: &'static str,
         forward: impl Fn(&[Tensor; N]) -> Result<[Tensor; M]> + Send + Sync + 'static,
@@ -78,8 +81,21 @@ impl<const N: usize, const M: usize> CustomOp<N, M> {
     #[track_caller]
     pub fn call(&self, inputs: [impl AsTensor; N]) -> Result<[Tensor; M]> {
         let inputs: Vec<Tensor> = inputs.iter().map(AsTensor::to_tensor).collect::<Result<_>>()?;
-        seam::apply_many(self.0.name, Primitive::Custom(Arc::new(self.0.clone())), inputs)
+        let outputs = seam::apply_many(self.0.name, Primitive::Custom(Arc::new(self.0.clone())), inputs)?;
+        ensure!(
+            !outputs.iter().any(is_mapped_behind_the_tape),
+            Autograd,
+            self.0.name,
+            "its result differs between the items of a vmap although its inputs do not, so it cannot be recorded; \
+             draw its random numbers outside it, and pass them in"
+        );
+        Ok(outputs)
     }
+}
+
+/// Whether a tape has recorded `output` as one tensor, while a `vmap` within that tape has made it a batch.
+fn is_mapped_behind_the_tape(output: &Tensor) -> bool {
+    Recorded::of(output).is_some_and(|own| own.below.as_ref().is_some_and(|below| below.level() > own.level))
 }
 
 impl<const N: usize, const M: usize> fmt::Debug for CustomOp<N, M> {

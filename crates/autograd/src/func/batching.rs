@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tapegrad_tensor::seam::kernels::random::Stream;
 use tapegrad_tensor::seam::kernels::{Sizes, Span};
-use tapegrad_tensor::seam::{Call, Conv, ConvPart, Custom, Outputs, Primitive, Source, View};
+use tapegrad_tensor::seam::{self, Call, Conv, ConvPart, Custom, Outputs, Primitive, Source, View};
 use tapegrad_tensor::{Result, Shape, Tensor, bail};
 
 use super::Randomness;
@@ -87,7 +87,8 @@ impl Batch<'_> {
             Nonzero => bail!(Autograd, call.name, "the shape of its result depends on values, so vmap cannot batch it"),
             Custom(op) => {
                 *op = Arc::new(Mapped(Arc::clone(op), self.mapping.randomness));
-                self.expanded()?
+                // `Mapped` batches the op's draws, so the `vmap` that is running must not do so again.
+                return seam::hide_draws(|| run(&primitive, self.expanded()?)).map(Some);
             }
         };
         run(&primitive, inputs).map(Some)
@@ -219,11 +220,14 @@ impl Custom for Mapped {
     }
 
     fn backward(&self, grads: &[Tensor], inputs: &[Tensor], outputs: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
-        let grads = self.map([grads, inputs, outputs], |[grads, inputs, outputs]| {
-            let found = self.0.backward(grads, inputs, outputs)?.into_iter().zip(inputs);
-            found.map(|(grad, input)| grad.map_or_else(|| input.zeros_like(), Ok)).collect()
+        let mut are_given = Vec::new();
+        let given = self.map([grads, inputs, outputs], |[grads, inputs, outputs]| {
+            let found = self.0.backward(grads, inputs, outputs)?;
+            are_given.extend(found.iter().map(Option::is_some));
+            Ok(found.into_iter().flatten().collect())
         })?;
-        Ok(grads.into_iter().map(Some).collect())
+        let mut given = given.into_iter();
+        Ok(are_given.into_iter().map(|is_given| if is_given { given.next() } else { None }).collect())
     }
 
     fn tangents(&self, tangents: &[Tensor], inputs: &[Tensor], outputs: &[Tensor]) -> Result<Option<Vec<Tensor>>> {

@@ -16,8 +16,7 @@ pub(super) fn rule<'a>(rule: Rule<'a>, op: &Arc<dyn Custom>) -> Rule<'a> {
         let grad = |(index, output): (usize, &Tensor)| step.grad(index).map_or_else(|| output.zeros_like(), Ok);
         let grads = outputs.iter().enumerate().map(grad).collect::<Result<Vec<_>>>()?;
         for (index, grad) in op.backward(&grads, inputs, outputs)?.into_iter().enumerate() {
-            if step.wants(index) {
-                let grad = grad.map_or_else(|| inputs[index].zeros_like(), Ok)?;
+            if let Some(grad) = grad.filter(|_| step.wants(index)) {
                 check_fit("", &grad, &inputs[index]).map_err(|error| error.within(format_args!("input {index}")))?;
                 step.give(index, grad);
             }
