@@ -15,6 +15,28 @@ fn gradcheck_rejects_a_wrong_rule() -> Result<()> {
 }
 
 #[test]
+fn both_checks_reject_a_backward_pass_that_misuses_its_gradient() -> Result<()> {
+    let x = Tensor::new([0.5, -1.0])?;
+    let misuses: [fn(&Tensor) -> Result<Tensor>; 5] =
+        [Tensor::ones_like, Tensor::abs, Tensor::square, Tensor::sign, |g| g.clamp(-1, 1)];
+    for misuse in misuses {
+        let loss =
+            CustomOp::new("loss", |[x]| Ok([x.exp()?.sum(..)?]), move |[g], [x], _| Ok([x.exp()?.mul(misuse(g)?)?]));
+        for outcome in [gradcheck(|[x]| loss.call([x]), [&x]), gradgradcheck(|[x]| loss.call([x]), [&x])] {
+            let error = outcome.unwrap_err();
+            assert!(error.message().contains("not linear"), "{error}");
+        }
+    }
+    // These are right as long as only one element of one output has a gradient.
+    let largest = CustomOp::new("largest", |[x]| Ok([x.sum(..)?.expand(2)?]), |[g], _, _| Ok([g.amax(..)?.expand(2)?]));
+    assert!(gradcheck(|[x]| largest.call([x]), [&x]).is_err());
+    let either =
+        CustomOp::new("either", |[x]| Ok([x.clone(), x.clone()]), |[g, h], _, _| Ok([g.eq(0)?.where_cond(h, g)?]));
+    assert!(gradcheck(|[x]| either.call([x]), [&x]).is_err());
+    Ok(())
+}
+
+#[test]
 fn gradcheck_rejects_a_dropped_gradient() -> Result<()> {
     assert!(gradcheck(|[x]| x.detach().exp(), [Tensor::new([1.0])?]).is_err());
     Ok(())
