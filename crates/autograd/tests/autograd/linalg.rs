@@ -1,7 +1,8 @@
 //! Gradients of linear algebra that finite differences on small, generic matrices do not reach.
 
+use tapegrad_autograd::func::{grad, hessian, vmap};
 use tapegrad_autograd::{Autograd, gradcheck, gradgradcheck};
-use tapegrad_tensor::{DType, Result, Tensor};
+use tapegrad_tensor::{DType, Result, Tensor, manual_seed};
 
 fn distance(a: &Tensor, b: &Tensor) -> Result<f64> {
     a.sub(b)?.abs()?.amax(..)?.item()
@@ -29,6 +30,55 @@ fn det_is_differentiable_where_it_is_zero() -> Result<()> {
         gradcheck(|[a]| a.det(), [&Tensor::new(a)?])?;
         gradgradcheck(|[a]| a.det(), [&Tensor::new(a)?])?;
     }
+    Ok(())
+}
+
+/// Laplace's expansion along the first row, all of whose derivatives are those of sums and products.
+fn expanded_det(a: &Tensor) -> Result<Tensor> {
+    if a.numel() == 1 {
+        return a.reshape(());
+    }
+    let mut det = a.new_zeros(())?;
+    for column in 0..a.size(1)? {
+        let minor = Tensor::cat([a.slice(1, ..column)?, a.slice(1, column + 1..)?], 1)?.slice(0, 1..)?;
+        let sign = if column % 2 == 0 { 1 } else { -1 };
+        det = det.add(a.select(0, 0)?.select(0, column)?.mul(sign)?.mul(expanded_det(&minor)?)?)?;
+    }
+    Ok(det)
+}
+
+#[test]
+fn the_derivatives_of_det_are_those_of_its_polynomial_at_every_rank() -> Result<()> {
+    manual_seed(0);
+    let mut matrices = vec![Tensor::ones(3)?.diag_embed_with(|o| o.offset(1))?.to(DType::F64)?];
+    for rank in (0..=4).cycle().take(15) {
+        // Small whole numbers, so that many pivots are exactly zero.
+        let factor = |shape: [usize; 2]| Tensor::randint(-1, 2, shape)?.to(DType::F64);
+        matrices.push(factor([4, rank])?.matmul(factor([rank, 4])?)?);
+    }
+    for rank in 1..4 {
+        // Here rounding leaves them tiny.
+        matrices.push(Tensor::randn([4, rank])?.to(DType::F64)?.matmul(Tensor::randn([rank, 4])?.to(DType::F64)?)?);
+    }
+    let batch = Tensor::stack(&matrices, 0)?;
+    let cofactors = vmap(|a| grad(expanded_det, a), &batch)?;
+    assert!(distance(&grad(|a| a.det()?.sum(..), &batch)?, &cofactors)? < 1e-12);
+    assert!(distance(&vmap(|a| grad(Tensor::det, a), &batch)?, &cofactors)? < 1e-12);
+    let second = vmap(|a| hessian(expanded_det, a), &batch)?;
+    assert!(distance(&vmap(|a| hessian(Tensor::det, a), &batch)?, &second)? < 1e-8);
+    for (a, second) in matrices.iter().zip(second.unbind(0)?) {
+        assert!(distance(&hessian(Tensor::det, a)?, &second)? < 1e-8, "{a}");
+    }
+    let complex = matrices[0].mul(tapegrad_tensor::Complex::new(1.0, 2.0))?;
+    gradcheck(|[a]| a.det(), [&complex])?;
+    gradgradcheck(|[a]| a.det(), [&complex])
+}
+
+#[test]
+fn cofactors_are_exact_where_det_vanishes_or_underflows() -> Result<()> {
+    let cofactors = |diagonal: [f32; 4]| grad(Tensor::det, &Tensor::new(diagonal)?.diag_embed()?);
+    assert_eq!(cofactors([1000.0, 1.0, 0.0, 0.0])?.to_vec::<f32>()?, [0.0; 16]);
+    assert_eq!(cofactors([1e-30, 1e-30, 1.0, 1.0])?.diagonal()?.to_vec::<f32>()?, [1e-30, 1e-30, 0.0, 0.0]);
     Ok(())
 }
 

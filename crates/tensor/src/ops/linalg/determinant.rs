@@ -1,10 +1,12 @@
 //! Determinants, from the LU factorization.
 
+use std::f64::consts::PI;
+
 use super::Formula;
 use super::solve::Factored;
 use crate::autocast::Scope;
 use crate::seam::Linalg;
-use crate::{DType, Keep, Result, Tensor};
+use crate::{DType, Result, Tensor};
 
 /// The result of [`Tensor::slogdet`]: the determinant is `sign * exp(logabsdet)`.
 #[derive(Clone, Debug)]
@@ -64,26 +66,106 @@ fn parity(pivots: &Tensor, dtype: DType) -> Result<Tensor> {
 /// From `[a, lu, order, parity]`.
 const DETERMINANT: Formula = Formula {
     value: |inputs| inputs[1].diagonals()?.prod(-1)?.mul(&inputs[3]),
-    gradients: |g, inputs, _| {
-        let [a, lu, order, parity] = std::array::from_fn(|index| inputs[index].clone());
-        let lu = invertible_neighbours(&lu)?;
-        let det = DETERMINANT.apply("det", [a.clone(), lu.clone(), order.clone(), parity])?;
-        let weight = g.mul(det.conj()?)?.div(lu.size(0)? as i64)?.unsqueeze(-1)?.unsqueeze(-1)?;
-        Ok(vec![Factored { a, lu, order }.inverse("det")?.adjoint()?.mul(weight)?])
-    },
+    gradients: |g, inputs, _| Ok(vec![ADJUGATE.apply("det", inputs.to_vec())?.adjoint()?.mul(per_matrix(g)?)?]),
 };
 
-/// The cofactors `det(a) a⁻ᵀ` are polynomials, so they exist where the inverse does not. They are the mean of those of
-/// two matrices whose zero pivots are moved by `±step`: exactly so for one or two zeros, and but for `step²` for more.
-/// This stacks the factors of those matrices along a new first dimension.
-fn invertible_neighbours(lu: &Tensor) -> Result<Tensor> {
-    let diagonal = lu.diagonals()?;
-    let zeros = diagonal.eq(0)?;
+/// The transposed cofactors, from the inputs of [`DETERMINANT`]. They are `det(a) a⁻¹` where the inverse exists, and
+/// being polynomials, they exist everywhere.
+const ADJUGATE: Formula =
+    Formula { value: adjugate, gradients: |g, inputs, _| Ok(vec![adjugate_gradient(g, inputs)?]) };
+
+/// One number for each matrix of a stack, in a shape that broadcasts to it.
+fn per_matrix(numbers: &Tensor) -> Result<Tensor> {
+    numbers.unsqueeze(-1)?.unsqueeze(-1)
+}
+
+fn adjugate(inputs: &[Tensor]) -> Result<Tensor> {
+    let [a, lu, order, parity] = inputs else { unreachable!("the formula has four inputs") };
+    let det = (DETERMINANT.value)(inputs)?;
     // Under vmap the values cannot be read, and the general case serves.
-    if zeros.any(..)?.item::<bool>().is_ok_and(|any| !any) || lu.is_empty() {
-        return lu.unsqueeze(0);
+    if det.ne(0)?.bitwise_and(det.isfinite()?)?.all(..)?.item().unwrap_or(false) {
+        let factored = Factored { a: a.clone(), lu: lu.clone(), order: order.clone() };
+        return factored.inverse("det")?.mul(per_matrix(&det)?);
     }
-    let largest = diagonal.abs()?.amax(Keep(-1))?;
-    let step = largest.masked_fill(largest.eq(0)?, 1)?.mul(lu.epsilon().cbrt())?.mul(zeros)?.diag_embed()?;
-    Tensor::stack([lu.add(&step)?, lu.sub(&step)?], 0)
+    // From `p a = l u` follows `adj(a) = det(p) adj(u) l⁻¹ p`.
+    let columns = Tensor::arange_with(lu.size(-1)? as i64, |o| o.like(order))?;
+    let permutation = order.unsqueeze(-1)?.eq(columns)?.to(lu.dtype())?;
+    let eliminations = lu.solve_triangular_with(permutation, false, |o| o.unitriangular(true))?;
+    upper_adjugate(lu)?.matmul(eliminations)?.mul(per_matrix(parity)?)
+}
+
+/// The adjugate of the upper triangle, without a division. That of the blocks `[[a, b], [0, c]]` is
+/// `[[det(c) adj(a), -adj(a) b adj(c)], [0, det(a) adj(c)]]`.
+fn upper_adjugate(u: &Tensor) -> Result<Tensor> {
+    let half = u.size(-1)? / 2;
+    if half == 0 {
+        return u.ones_like();
+    }
+    let a = u.slice(-2, ..half)?.slice(-1, ..half)?;
+    let b = u.slice(-2, ..half)?.slice(-1, half..)?;
+    let c = u.slice(-2, half..)?.slice(-1, half..)?;
+    let det = |triangle: &Tensor| per_matrix(&triangle.diagonals()?.prod(-1)?);
+    let adjugate_a = upper_adjugate(&a)?;
+    let adjugate_c = upper_adjugate(&c)?;
+    let corner = adjugate_a.matmul(&b)?.matmul(&adjugate_c)?.neg()?;
+    let top = Tensor::cat([adjugate_a.mul(det(&c)?)?, corner], -1)?;
+    let bottom = Tensor::cat([b.transpose(-2, -1)?.zeros_like()?, adjugate_c.mul(det(&a)?)?], -1)?;
+    Tensor::cat([top, bottom], -2)
+}
+
+/// With `h = a⁻ᴴ` the gradient is `conj(det(a)) (tr(h g) h - h g h)`, which is taken at invertible [`Neighbours`].
+fn adjugate_gradient(g: &Tensor, inputs: &[Tensor]) -> Result<Tensor> {
+    let [a, lu, order, parity] = inputs else { unreachable!("the formula has four inputs") };
+    let Neighbours { lu, weights } = Neighbours::of(lu)?;
+    let det = DETERMINANT.apply("det", [a.clone(), lu.clone(), order.clone(), parity.clone()])?;
+    let h = Factored { a: a.clone(), lu, order: order.clone() }.inverse("det")?.adjoint()?;
+    let product = h.matmul(g)?;
+    let trace = per_matrix(&product.diagonals()?.sum(-1)?)?;
+    h.mul(trace)?.sub(product.matmul(&h)?)?.mul(per_matrix(&det.conj()?.mul(weights)?)?)?.sum(0)
+}
+
+/// Invertible matrices near a singular one, whose zero pivots are all moved by one step each. Every derivative of the
+/// determinant is a polynomial in that step, of no higher degree than there are such pivots. So it can be interpolated
+/// at zero, exactly but for rounding, from more steps than that.
+struct Neighbours {
+    /// Their factors, stacked along a new first dimension.
+    lu: Tensor,
+    /// The share of each in the interpolation, in a shape that broadcasts to their determinants.
+    weights: Tensor,
+}
+
+impl Neighbours {
+    fn of(lu: &Tensor) -> Result<Self> {
+        let itself = || Ok(Self { lu: lu.unsqueeze(0)?, weights: lu.new_ones(())? });
+        if lu.is_empty() {
+            return itself();
+        }
+        let side = lu.size(-1)?;
+        let largest = lu.triu()?.abs()?.amax([-2, -1])?.unsqueeze(-1)?;
+        // Rounding leaves a pivot that should be zero at up to a few units in the last place for each elimination.
+        let is_zero = lu.diagonals()?.abs()?.le(largest.mul(4.0 * side as f64 * lu.epsilon())?)?;
+        // Under vmap the values cannot be read, and any pivot may be zero.
+        let degree = is_zero.sum(-1)?.amax(..)?.item::<i64>().map_or(side, |most| most as usize);
+        if degree == 0 {
+            return itself();
+        }
+        let (nodes, weights) = chebyshev_at_zero((degree + 1).next_multiple_of(2));
+        let stacked = |values: &[f64]| {
+            let shape = [&[values.len()], &vec![1; lu.dim() - 2][..]].concat();
+            Tensor::from_slice(values, shape)?.to(lu)
+        };
+        // Powers of the step and of its reciprocal must both cancel, so it is of the size of the matrix's elements.
+        let step = largest.masked_fill(largest.eq(0)?, 1)?;
+        let shifts = step.mul(is_zero)?.diag_embed()?.mul(per_matrix(&stacked(&nodes)?)?)?;
+        Ok(Self { lu: lu.add(shifts)?, weights: stacked(&weights)? })
+    }
+}
+
+/// An even number of Chebyshev nodes, of which none is zero, and the weights of the barycentric formula at zero.
+fn chebyshev_at_zero(count: usize) -> (Vec<f64>, Vec<f64>) {
+    let angles = (0..count).map(|index| PI * (index as f64 + 0.5) / count as f64);
+    let signs = [1.0, -1.0].into_iter().cycle();
+    let weights: Vec<f64> = angles.clone().zip(signs).map(|(angle, sign)| sign * angle.tan()).collect();
+    let total: f64 = weights.iter().sum();
+    (angles.map(f64::cos).collect(), weights.iter().map(|weight| weight / total).collect())
 }
