@@ -1,7 +1,8 @@
 //! Losses that ask for a margin between scores or distances.
 
 use super::classification::pick;
-use super::{LossOptions, Reduction, ensure_shape, functions, widen_all};
+use super::{LossOptions, Reduction, ensure_paired, ensure_shape, functions, widen_all};
+use crate::ops::promotion::broadcast_shape;
 use crate::seam::OptionalTensor;
 use crate::{AsTensor, DType, Keep, Result, Tensor, autocast, ensure, options};
 
@@ -112,6 +113,7 @@ impl Tensor {
 #[track_caller]
 fn soft_margin_loss(op: &'static str, operands: [Tensor; 2], options: LossOptions) -> Result<Tensor> {
     let (dtype, [x, target]) = widen_all(op, operands)?;
+    ensure_paired(op, &[&x, &target])?;
     let losses = x.mul(&target)?.logsigmoid()?.neg()?;
     ensure!(
         losses.is_same_size(&x),
@@ -138,6 +140,7 @@ fn ensure_one_rank(op: &'static str, operands: &[Tensor; 3]) -> Result<()> {
 
 #[track_caller]
 fn margin_ranking_loss(op: &'static str, operands: [Tensor; 3], options: MarginLossOptions) -> Result<Tensor> {
+    ensure_paired(op, &operands.each_ref())?;
     ensure_one_rank(op, &operands)?;
     let (dtype, [x, other, target]) = widen_all(op, operands)?;
     options.reduction.apply(other.sub(x)?.mul(target)?.add(options.margin.unwrap_or(0.0))?.clamp_min(0)?, dtype)
@@ -145,6 +148,7 @@ fn margin_ranking_loss(op: &'static str, operands: [Tensor; 3], options: MarginL
 
 #[track_caller]
 fn hinge_embedding_loss(op: &'static str, [x, target]: [Tensor; 2], options: MarginLossOptions) -> Result<Tensor> {
+    ensure_paired(op, &[&x, &target])?;
     let (dtype, [x]) = widen_all(op, [x])?;
     let apart = target.ne(1)?.where_cond(x.neg()?.add(options.margin.unwrap_or(1.0))?.clamp_min(0)?, 0)?;
     options.reduction.apply(apart.add(target.ne(-1)?.where_cond(x, 0)?)?, dtype)
@@ -155,6 +159,7 @@ fn cosine_embedding_loss(op: &'static str, [a, b, target]: [Tensor; 3], options:
     let shapes = [&a, &b, &target].map(Tensor::shape);
     let fits = target.dim() <= 1 && [a.dim(), b.dim()] == [target.dim() + 1; 2];
     ensure!(fits, Shape, op, "expected [N, D], [N, D] and [N], or [D], [D] and [], but the shapes are {shapes:?}");
+    ensure_paired(op, &[&a, &b])?;
     let (dtype, [a, b]) = widen_all(op, [a, b])?;
     let squares = a.square()?.sum(-1)?.add(1e-12)?.mul(b.square()?.sum(-1)?.add(1e-12)?)?;
     let cosine = a.mul(b)?.sum(-1)?.div(squares.sqrt()?)?;
@@ -179,12 +184,18 @@ fn triplet(
 ) -> Result<Tensor> {
     ensure!(options.margin > 0.0, Argument, op, "the margin must be positive, but is {}", options.margin);
     ensure_one_rank(op, &operands)?;
+    // A distance of the user's own may take operands that do not broadcast at all.
+    if broadcast_shape(op, operands.iter().map(Tensor::shape)).is_ok() {
+        ensure_paired(op, &operands.each_ref())?;
+    }
     let [anchor, positive, negative] = &operands;
     let mut far = distance(anchor, negative)?;
     if options.swap {
         far = far.minimum(distance(positive, negative)?)?;
     }
-    let losses = distance(anchor, positive)?.add(options.margin)?.sub(far)?.clamp_min(0)?;
+    let near = distance(anchor, positive)?;
+    ensure_paired(op, &[&near, &far])?;
+    let losses = near.add(options.margin)?.sub(far)?.clamp_min(0)?;
     options.reduction.apply(losses.clone(), losses.dtype())
 }
 
@@ -245,7 +256,9 @@ fn multilabel_soft_margin_loss(
     operands: [Tensor; 2],
     options: MultilabelSoftMarginLossOptions,
 ) -> Result<Tensor> {
-    let ((dtype, [x, target]), weight) = (widen_all(op, operands)?, options.weight.get()?);
+    let (dtype, [x, target]) = widen_all(op, operands)?;
+    ensure_paired(op, &[&x, &target])?;
+    let weight = options.weight.get()?;
     let terms = x.binary_cross_entropy_with_logits_with(target.broadcast_to(x.shape())?, |o| {
         o.weight(weight).reduction(Reduction::None)
     })?;

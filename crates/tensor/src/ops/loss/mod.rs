@@ -12,7 +12,7 @@ pub use margin::*;
 pub use probability::*;
 pub use regression::*;
 
-use super::promotion::result_type;
+use super::promotion::{broadcast_shape, result_type};
 use crate::{DType, ErrorKind, Result, Tensor, bail, ensure, options};
 
 /// How the losses of single elements or samples become a result.
@@ -99,6 +99,27 @@ pub(super) fn widen_all<const N: usize>(op: &'static str, mut operands: [Tensor;
 fn ensure_shape(op: &'static str, what: &str, tensor: &Tensor, shape: &[usize]) -> Result<()> {
     ensure!(tensor.shape() == shape, Shape, op, "the {what} must be {shape:?}, but is {:?}", tensor.shape());
     Ok(())
+}
+
+/// Checks that the operands broadcast to the shape of one of them. Otherwise each sample would be compared with every
+/// other one, as when predictions `[N, 1]` meet targets `[N]`, and a model would learn only their mean.
+#[track_caller]
+fn ensure_paired(op: &'static str, operands: &[&Tensor]) -> Result<()> {
+    let shapes = operands.iter().map(|operand| operand.shape());
+    let common = broadcast_shape(op, shapes.clone())?;
+    let is_whole =
+        |shape: &[usize]| common.strip_suffix(shape).is_some_and(|added| added.iter().all(|&size| size == 1));
+    if shapes.clone().any(is_whole) {
+        return Ok(());
+    }
+    let shapes: Vec<String> = shapes.map(|shape| format!("{shape:?}")).collect();
+    bail!(
+        Shape,
+        op,
+        "the shapes {} would broadcast to {common:?}, and so compare all pairs; give them one shape with `squeeze` or \
+         `unsqueeze`, or `expand` one of them if all pairs are meant",
+        shapes.join(" and ")
+    )
 }
 
 /// Fails with `rule` and an offending value unless all of `values` are from `low` to `high`.

@@ -2,7 +2,7 @@
 
 use std::f64::consts::TAU;
 
-use super::{Reduction, ensure_shape, ensure_within, functions, widen_all};
+use super::{Reduction, ensure_paired, ensure_shape, ensure_within, functions, widen_all};
 use crate::ops::distance::at_least;
 use crate::ops::promotion::broadcast_shape;
 use crate::seam::OptionalTensor;
@@ -77,6 +77,7 @@ functions! {
 #[track_caller]
 fn weighted(op: &'static str, values: Tensor, weight: &OptionalTensor) -> Result<Tensor> {
     let Some(weight) = weight.get()? else { return Ok(values) };
+    ensure_paired(op, &[&values, &weight])?;
     let (from, to) = (weight.shape(), values.shape());
     let fits = *broadcast_shape(op, [from, to].into_iter())? == *to;
     ensure!(fits, Shape, op, "a weight {from:?} does not broadcast to the input {to:?}");
@@ -87,6 +88,7 @@ fn weighted(op: &'static str, values: Tensor, weight: &OptionalTensor) -> Result
 fn binary_cross_entropy(op: &'static str, operands: [Tensor; 2], options: BinaryCrossEntropyOptions) -> Result<Tensor> {
     const LEAST: f64 = 1e-12;
     let (dtype, [p, target]) = widen_all(op, operands)?;
+    ensure_paired(op, &[&p, &target])?;
     ensure_shape(op, "target", &target, p.shape())?;
     ensure_within(op, "the inputs must be from 0 to 1", &p, [0.0, 1.0])?;
     ensure_within(op, "the targets must be from 0 to 1", &target, [0.0, 1.0])?;
@@ -107,17 +109,19 @@ fn binary_cross_entropy_with_logits(
     options: BinaryCrossEntropyWithLogitsOptions,
 ) -> Result<Tensor> {
     let (dtype, [x, target]) = widen_all(op, operands)?;
+    ensure_paired(op, &[&x, &target])?;
     ensure_shape(op, "target", &target, x.shape())?;
-    let (negative, mut log_p) = (target.neg()?.add(1)?, x.logsigmoid()?);
-    if options.pos_weight.get()?.is_some() {
-        log_p = log_p.mul(weighted(op, target, &options.pos_weight)?.add(&negative)?)?;
-    }
-    options.reduction.apply(weighted(op, negative.mul(x)?.sub(log_p)?, &options.weight)?, dtype)
+    // Each class has a term of its own. Writing ln(1 - p) as ln(p) - x would cancel a confident prediction's gradient.
+    let negative = target.rsub(1)?.mul(x.neg()?.logsigmoid()?)?;
+    let positive = weighted(op, target, &options.pos_weight)?.mul(x.logsigmoid()?)?;
+    let losses = positive.neg()?.sub(negative)?;
+    options.reduction.apply(weighted(op, losses, &options.weight)?, dtype)
 }
 
 #[track_caller]
 fn kl_div(op: &'static str, operands: [Tensor; 2], options: KlDivOptions) -> Result<Tensor> {
     let (dtype, [x, target]) = widen_all(op, operands)?;
+    ensure_paired(op, &[&x, &target])?;
     let terms = if options.log_target {
         target.exp()?.mul(target.sub(x)?)?
     } else {
@@ -129,6 +133,7 @@ fn kl_div(op: &'static str, operands: [Tensor; 2], options: KlDivOptions) -> Res
 #[track_caller]
 fn poisson_nll_loss(op: &'static str, operands: [Tensor; 2], options: PoissonNllLossOptions) -> Result<Tensor> {
     let (dtype, [x, target]) = widen_all(op, operands)?;
+    ensure_paired(op, &[&x, &target])?;
     let (rate, log_rate) = if options.log_input { (x.exp()?, x) } else { (x.clone(), x.add(options.eps)?.log()?) };
     let mut losses = rate.sub(target.mul(log_rate)?)?;
     if options.full {
@@ -143,6 +148,7 @@ fn poisson_nll_loss(op: &'static str, operands: [Tensor; 2], options: PoissonNll
 #[track_caller]
 fn gaussian_nll_loss(op: &'static str, operands: [Tensor; 3], options: GaussianNllLossOptions) -> Result<Tensor> {
     let (dtype, [x, target, mut var]) = widen_all(op, operands)?;
+    ensure_paired(op, &[&x, &target])?;
     ensure_within(op, "the variances must not be negative", &var, [0.0, f64::INFINITY])?;
     let (shape, given) = (x.shape(), var.shape());
     if shape.split_last().is_some_and(|(_, leading)| leading == given) {

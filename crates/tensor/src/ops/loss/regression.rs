@@ -2,8 +2,8 @@
 
 use tapegrad_cpu::elementwise::Op;
 
-use super::{Reduction, ensure_shape, functions, widen_all};
-use crate::ops::promotion::{broadcast_shape, elementwise};
+use super::{Reduction, ensure_paired, ensure_shape, functions, widen_all};
+use crate::ops::promotion::elementwise;
 use crate::seam::OptionalTensor;
 use crate::{DType, Result, Tensor, ensure, options};
 
@@ -36,7 +36,7 @@ options! {
 }
 
 functions! {
-    /// The mean of `(self - target)²`. The two broadcast, so a `[N, 1]` against a `[N]` compares all pairs.
+    /// The mean of `(self - target)²`. One may broadcast to the other, but `[N, 1]` against `[N]` is an error.
     ///
     /// ```
     /// # use tapegrad_tensor::*;
@@ -58,6 +58,7 @@ functions! {
 #[track_caller]
 fn mse_loss(op: &'static str, operands: [Tensor; 2], options: RegressionLossOptions) -> Result<Tensor> {
     let (dtype, [x, target]) = widen_all(op, operands)?;
+    ensure_paired(op, &[&x, &target])?;
     options.finish(op, &x, elementwise(Op::SquaredError, [x.clone(), target])?, dtype)
 }
 
@@ -66,7 +67,7 @@ fn l1_loss(op: &'static str, operands: [Tensor; 2], options: RegressionLossOptio
     if let [x, target] = &operands
         && (x.is_complex() || target.is_complex())
     {
-        return l1_loss(op, [x.sub(target)?.abs()?, Tensor::number(0.into())?], options);
+        return l1_loss(op, [error(op, x, target.clone())?.abs()?, Tensor::number(0.into())?], options);
     }
     let (dtype, [x, target]) = widen_all(op, operands)?;
     options.finish(op, &x, error(op, &x, target)?.abs()?, dtype)
@@ -103,7 +104,7 @@ fn smooth_l1_loss(op: &'static str, operands: [Tensor; 2], options: SmoothL1Loss
 
 #[track_caller]
 fn error(op: &'static str, x: &Tensor, target: Tensor) -> Result<Tensor> {
-    broadcast_shape(op, [x.shape(), target.shape()].into_iter())?;
+    ensure_paired(op, &[x, &target])?;
     x.sub(target)
 }
 
