@@ -65,10 +65,7 @@ pub(crate) fn partials(op: Op) -> &'static [Option<Partial>] {
         Clamp => &[d!(|g, b, c, y| y.gt(b)?.bitwise_and(y.lt(c)?)?.where_cond(g, 0)), None, None],
 
         // Powers and logarithms
-        Pow => &[
-            d!(|g, a, b| g.mul(a.pow(b.sub(1)?)?.mul(b)?)?.masked_fill(b.eq(0)?, 0)),
-            d!(|g, a, b, y| g.mul(y.mul(a.to(y)?.log()?)?.masked_fill(a.eq(0)?.bitwise_and(b.real()?.ge(0)?)?, 0)?)),
-        ],
+        Pow => &[d!(|g, a, b| power_by_base(g, a, b)), d!(|g, a, b, y| g.mul(power_by_exponent(a, b, y)?))],
         Sqrt => &[d!(|g, y| g.div(y.mul(2)?))],
         Rsqrt => &[d!(|g, y| g.mul(-0.5)?.mul(y.pow(3)?))],
         Hypot => &[d!(|g, a, y| g.mul(a.div(y)?)), d!(|g, b, y| g.mul(b.div(y)?))],
@@ -179,6 +176,19 @@ pub(crate) fn partials(op: Op) -> &'static [Option<Partial>] {
 /// `2 g (a - b)`.
 fn twice_the_gap(g: Tensor, a: &Tensor, b: &Tensor) -> Result<Tensor> {
     elementwise(Op::SquaredErrorBackward, [g, a.clone(), b.clone()])
+}
+
+/// `g b aᵇ⁻¹`, and zero where `b` is. The base is replaced there too, or the next derivative would be `0 × ∞`.
+fn power_by_base(g: Tensor, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    let is_constant = b.eq(0)?;
+    let base = is_constant.where_cond(1, a)?;
+    g.mul(base.pow(b.sub(1)?)?.mul(b)?)?.masked_fill(is_constant, 0)
+}
+
+/// `y ln(a)` for `y = aᵇ`. It is zero for a base of zero and an exponent that is not negative.
+fn power_by_exponent(a: &Tensor, b: &Tensor, y: &Tensor) -> Result<Tensor> {
+    let is_flat = a.eq(0)?.bitwise_and(b.real()?.ge(0)?)?;
+    y.mul(is_flat.where_cond(1, a.to(y)?)?.log()?)?.masked_fill(is_flat, 0)
 }
 
 /// `g`, but zero where `a < b` and half where they tie.

@@ -1,7 +1,10 @@
 //! The op table, and tests of the tape's own behaviour.
 
 mod autocast;
+mod checkpoint;
 mod checks;
+mod custom;
+mod edges;
 mod harness;
 mod indexing;
 mod linalg;

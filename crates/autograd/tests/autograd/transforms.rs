@@ -1,10 +1,8 @@
-//! The transforms together, checkpointing, and the debugging aids.
+//! The transforms together, and the debugging aids.
 
 use tapegrad_autograd::func::*;
-use tapegrad_autograd::{
-    Autograd, Buffer, CustomOp, Param, checkpoint, detect_anomaly, gradgradcheck, no_grad, to_dot,
-};
-use tapegrad_tensor::{Result, Tensor, manual_seed, tree};
+use tapegrad_autograd::{Autograd, Buffer, CustomOp, Param, detect_anomaly, no_grad, to_dot};
+use tapegrad_tensor::{DType, Result, Tensor, tree};
 
 use crate::harness::assert_close;
 
@@ -91,6 +89,27 @@ fn draws_that_are_made_on_the_host_follow_the_choice_of_randomness_too() -> Resu
 }
 
 #[test]
+fn draws_from_each_items_own_parameters_are_mapped_and_checked() -> Result<()> {
+    type Draw = fn(&Tensor) -> Result<Tensor>;
+    let certain = Tensor::eye(2)?;
+    let draws: [(Draw, &[i64]); 4] = [
+        (|p| p.multinomial(1), &[0, 1]),
+        (|p| p.multinomial(2), &[0, 1, 1, 0]),
+        (|p| Ok(p.top_p_sampling(0.5)?.indices), &[0, 1]),
+        (|p| p.bernoulli()?.to(DType::I64), &[1, 0, 0, 1]),
+    ];
+    for (draw, expected) in draws {
+        for randomness in [Randomness::Same, Randomness::Different] {
+            let mapped = |p: &Tensor| vmap_with(draw, p, |o| o.randomness(randomness));
+            assert_eq!(mapped(&certain)?.to_vec::<i64>()?, expected);
+            let error = mapped(&Tensor::new([[1.0, 0.0], [-1.0, 1.0]])?).unwrap_err();
+            assert!(error.message().contains("must be"), "{error}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn vmap_refuses_what_has_no_meaning_for_a_batch() -> Result<()> {
     let (x, w, total) = (Tensor::ones([2])?, Param::new(Tensor::ones(())?)?, Buffer::new(Tensor::zeros(())?));
     let refusals = [
@@ -109,39 +128,6 @@ fn a_custom_op_without_a_forward_rule_says_so() -> Result<()> {
     let (double, x) = (CustomOp::new("double", |[x]| Ok([x * 2]), |[g], _, _| Ok([g * 2])), Tensor::ones([1])?);
     let error = jvp(|x| double.call([x]), &x, &x).unwrap_err();
     assert!(error.op() == "double" && error.message().contains("with_jvp"), "{error}");
-    Ok(())
-}
-
-#[test]
-fn a_checkpoint_gives_the_same_gradients_and_repeats_no_side_effect() -> Result<()> {
-    manual_seed(0);
-    let (w, calls) = (Param::new(Tensor::randn([6, 6])?)?, Buffer::new(Tensor::new(0i64)?));
-    let x = Tensor::randn([4, 6])?.requires_grad()?;
-    let block = |x: &Tensor| {
-        calls.update(|calls| calls.add_(1))?;
-        x.matmul(&w)?.dropout(0.5)?.softmax(1)?.matmul(&w)?.add(x)
-    };
-    let gradients = |network: &dyn Fn(&Tensor) -> Result<Tensor>| {
-        manual_seed(1);
-        let grads = network(&x)?.square()?.sum(..)?.backward()?;
-        Tensor::cat([grads.wrt(&w)?, grads.wrt(&x)?], 0)
-    };
-    let plain = gradients(&|x| block(&block(x)?))?;
-    assert_close(&gradients(&|x| checkpoint(block, &checkpoint(block, x)?))?, &plain, 1e-6);
-    assert_close(&gradients(&|x| checkpoint(|x| block(&checkpoint(block, x)?), x))?, &plain, 1e-6);
-    assert_eq!(calls.tensor()?.item::<i64>()?, 6);
-    Ok(())
-}
-
-#[test]
-fn a_checkpoint_composes_with_higher_derivatives_and_transforms() -> Result<()> {
-    let x = Tensor::new([1.0, 2.0])?;
-    gradgradcheck(|[x]| checkpoint(cubes, x), [&x])?;
-    assert_close(&hessian(|x| checkpoint(cubes, x), &x)?, &hessian(cubes, &x)?, 1e-12);
-    assert_close(&vmap(|x| grad(|x| checkpoint(cubes, x), x), &x)?, &Tensor::new([4.0, 13.0])?, 1e-12);
-    let mut escaped = None;
-    let _ = checkpoint(|x| Ok(escaped.insert(x.exp()?).clone()), &x.requires_grad()?)?;
-    assert!(escaped.unwrap().exp().unwrap_err().message().contains("escaped"));
     Ok(())
 }
 

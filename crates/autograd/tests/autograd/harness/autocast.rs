@@ -2,7 +2,7 @@
 
 use tapegrad_tensor::{DType, Result, Tensor, autocast};
 
-use super::{Row, compare, evaluate};
+use super::{BF16_TOLERANCE, Row, compare, evaluate};
 
 pub(super) fn check(row: &Row, inputs: &[Tensor]) -> Result<()> {
     // Values that bf16 holds exactly leave only the op's own rounding.
@@ -10,9 +10,9 @@ pub(super) fn check(row: &Row, inputs: &[Tensor]) -> Result<()> {
     let whole = halves.iter().map(|x| x.to(DType::F32)).collect::<Result<Vec<_>>>()?;
     let (expected, actual) = (evaluate(row, &whole)?, autocast(DType::BF16, || evaluate(row, &whole))?);
     let is_lowered = actual.iter().any(|result| result.dtype() == DType::BF16);
-    compare::all(&actual, &expected, if is_lowered { 1e-1 } else { 0.0 })?;
+    compare::all(&actual, &expected, if is_lowered { BF16_TOLERANCE } else { 0.0 })?;
     if row.halves {
-        compare::all(&autocast(DType::BF16, || evaluate(row, &halves))?, &expected, 1e-1)?;
+        compare::all(&autocast(DType::BF16, || evaluate(row, &halves))?, &expected, BF16_TOLERANCE)?;
     }
     Ok(())
 }

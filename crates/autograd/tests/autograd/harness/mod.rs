@@ -6,11 +6,16 @@ mod device;
 mod row;
 mod transforms;
 
-use tapegrad_autograd::{Autograd, grad_many, gradcheck_with, gradgradcheck_with};
+use tapegrad_autograd::{Autograd, checkpoint, grad_many, gradcheck_with, gradgradcheck_with};
 use tapegrad_tensor::{DType, Result, Tensor, ensure};
 
 pub(crate) use compare::assert_close;
 pub(crate) use row::{Row, ints, mask, op};
+
+/// The error allowed in bf16, against a result's largest element: five times its rounding error of 2⁻⁸.
+const BF16_TOLERANCE: f64 = 2e-2;
+/// The same for f16, which has three more bits.
+const F16_TOLERANCE: f64 = BF16_TOLERANCE / 8.0;
 
 /// Runs all checks on all rows, and fails with a list of what went wrong. If `TAPEGRAD_TEST_DEVICE` is `emulator`
 /// or `cuda`, the check is instead that the device agrees with the CPU.
@@ -35,10 +40,11 @@ fn check_sample(row: &Row, sample: &[Vec<usize>]) -> Result<()> {
         (row.check_derivatives)(row, &inputs).map_err(|error| error.within(dtype))?;
         let expected = evaluate(row, &inputs)?;
         transforms::check(row, &inputs).map_err(|error| error.within(dtype))?;
+        checkpointed(row, &inputs, &expected).map_err(|error| error.within("a checkpoint"))?;
         let strided = inputs.iter().map(scramble).collect::<Result<Vec<_>>>()?;
         compare::all(&evaluate(row, &strided)?, &expected, 1e-9).map_err(|error| error.within("a strided run"))?;
     }
-    let narrow = [(DType::F32, 1e-4), (DType::F16, 2e-2), (DType::BF16, 1e-1)];
+    let narrow = [(DType::F32, 1e-4), (DType::F16, F16_TOLERANCE), (DType::BF16, BF16_TOLERANCE)];
     for (dtype, tolerance) in narrow.into_iter().take(if row.halves { 3 } else { 1 }) {
         check_dtype(row, &row.inputs(sample, dtype)?, dtype, tolerance).map_err(|error| error.within(dtype))?;
     }
@@ -50,6 +56,11 @@ fn check_derivatives<const N: usize>(row: &Row, inputs: &[Tensor]) -> Result<()>
     let inputs: &[Tensor; N] = inputs.try_into().expect("one shape per input");
     gradcheck_with(|inputs| (row.function)(inputs), inputs.each_ref(), |o| o.atol(1e-6).rtol(1e-5))?;
     gradgradcheck_with(|inputs| (row.function)(inputs), inputs.each_ref(), |o| o.atol(1e-6).rtol(1e-5))
+}
+
+/// What a checkpoint computes again must have the same bits.
+fn checkpointed(row: &Row, inputs: &[Tensor], expected: &[Tensor]) -> Result<()> {
+    compare::all(&checkpoint(|inputs| evaluate(row, inputs), &inputs.to_vec())?, expected, 0.0)
 }
 
 /// A narrow dtype must be kept, and give nearly what f64 gives from the same values.
