@@ -131,7 +131,11 @@ impl Categorical {
         // The first of several exponential clocks to ring does so in proportion to its rate.
         let rates = self.probs.detach().to(self.probs.dtype().promote(DType::F32))?;
         let rates = rates.broadcast_to(extended(count, rates.shape())?)?;
-        let times = rates.rand_like()?.log()?.neg()?.div(&rates)?;
+        // A draw of 0 would give an infinite time, which is that of a class that is ruled out. It is moved halfway to
+        // the next draw that there can be.
+        let draws = rates.rand_like()?.clamp_min(epsilon(rates.dtype()) / 4.0)?;
+        // A weight of -0 must not give a time of -∞.
+        let times = draws.log()?.neg()?.div(rates.abs()?)?;
         times.argmin(-1)
     }
 
@@ -185,7 +189,12 @@ impl Bernoulli {
     #[track_caller]
     pub fn log_prob(&self, value: impl AsTensor) -> Result<Tensor> {
         let value = value.to_tensor()?.to(&self.logits)?;
-        value.mul(self.logits.logsigmoid()?)?.add(value.rsub(1)?.mul(self.logits.neg()?.logsigmoid()?)?)
+        // An outcome that is ruled out adds nothing where it does not occur, although its logarithm is -∞.
+        let term = |share: Tensor, logits: Tensor| {
+            let is_void = share.eq(0)?.logical_and(logits.isneginf()?)?;
+            is_void.where_cond(0, logits)?.logsigmoid()?.mul(share)
+        };
+        term(value.rsub(1)?, self.logits.neg()?)?.add(term(value, self.logits.clone())?)
     }
 
     /// The entropy of each distribution.

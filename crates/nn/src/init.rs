@@ -140,12 +140,34 @@ fn uniform(weight: &mut Tensor, std: f64) -> Result<()> {
 
 /// Draws uniformly between the bounds' probabilities, and inverts the normal distribution there.
 fn truncated(weight: &mut Tensor, TruncNormalOptions { mean, std, a, b }: TruncNormalOptions) -> Result<()> {
+    /// In standard deviations. The probability of a tail underflows at 38, and [`far_tail`] is good from about 20 on.
+    const FAR: f64 = 30.0;
     ensure!(std > 0.0 && a < b, Argument, "", "expected std > 0 and a < b, but std is {std}, a is {a} and b is {b}");
-    // Probabilities near 0 are exact where those near 1 are not, so an upper tail is drawn as a lower one.
-    let scale = if a > mean { -std } else { std };
-    let [low, high] = Tensor::new([(a - mean) / scale, (b - mean) / scale])?.ndtr()?.unbind_array(0)?;
     let draws = Tensor::rand_with(weight.shape(), |o| o.dtype(DType::F64))?;
-    weight.copy_(low.lerp(high, draws)?.ndtri()?.mul(scale)?.add(mean)?.clamp(a, b)?)
+    let width = (b - a) / std;
+    let values = if a - mean > FAR * std {
+        far_tail(&draws, (a - mean) / std, width)?.mul(std)?.add(a)?
+    } else if mean - b > FAR * std {
+        far_tail(&draws, (mean - b) / std, width)?.mul(std)?.rsub(b)?
+    } else {
+        // Probabilities near 0 are exact where those near 1 are not, so an upper tail is drawn as a lower one.
+        let scale = if a > mean { -std } else { std };
+        let [low, high] = Tensor::new([(a - mean) / scale, (b - mean) / scale])?.ndtr()?.unbind_array(0)?;
+        low.lerp(high, draws)?.ndtri()?.mul(scale)?.add(mean)?
+    };
+    weight.copy_(values.clamp(a, b)?)
+}
+
+/// How far beyond `start` standard normal values lie, given that it is at most `width`, from uniform `draws`.
+///
+/// The chance of an excess above `t` is `exp(-t (rate + t / 2))`, where `rate = start + 1 / start` is the hazard rate
+/// but for a relative `2 / start⁴`. So the exponent is a truncated exponential draw, and `t` the root of a quadratic.
+fn far_tail(draws: &Tensor, start: f64, width: f64) -> Result<Tensor> {
+    let rate = start + start.recip();
+    let limit = width * (rate + width / 2.0);
+    let exponent = draws.mul((-limit).exp_m1())?.log1p()?.neg()?;
+    let linear = exponent.div(rate)?;
+    linear.mul(2)?.div(linear.mul(2.0 / rate)?.add(1)?.sqrt()?.add(1)?)
 }
 
 fn orthogonal(weight: &mut Tensor, options: GainOptions) -> Result<()> {

@@ -145,7 +145,9 @@ fn gumbel_softmax(
 ) -> Result<Tensor> {
     ensure!(tau > 0.0, Argument, "gumbel_softmax", "tau must be positive, but is {tau}");
     let wide = logits.floating("gumbel_softmax")?.widened()?;
-    let noise = DrawOptions { generator }.units(&wide)?.log()?.neg()?.log()?.to(wide.dtype())?;
+    // A draw of exactly 0 would rule its category out, and might leave none.
+    let units = DrawOptions { generator }.units(&wide)?.clamp_min(f64::MIN_POSITIVE)?;
+    let noise = units.log()?.neg()?.log()?.to(wide.dtype())?;
     let soft = wide.sub(noise)?.div(tau)?.softmax(dim)?.to(logits.dtype())?;
     if !hard {
         return Ok(soft);
