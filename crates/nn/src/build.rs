@@ -57,6 +57,11 @@ pub fn new_buffer(values: Tensor) -> Result<Buffer> {
     Ok(Buffer::new(values.to((device, if values.is_floating_point() { dtype } else { values.dtype() }))?))
 }
 
+/// The dtype of new parameters.
+pub(crate) fn param_dtype() -> DType {
+    OPTIONS.with_borrow(|options| options.dtype)
+}
+
 /// Whether new parameters get their first values.
 pub(crate) fn initialises() -> bool {
     OPTIONS.with_borrow(|options| options.init)

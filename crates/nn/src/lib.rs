@@ -23,5 +23,5 @@ pub use tapegrad_derive::Module;
 pub mod __derive {
     pub use tapegrad_tensor::Result;
 
-    pub use crate::module::{Copies, Module, Walk};
+    pub use crate::module::{Copies, Module, Treatment, Walk, clone};
 }

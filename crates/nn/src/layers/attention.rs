@@ -55,14 +55,14 @@ pub struct AttentionOutput {
     pub weights: Option<Tensor>,
 }
 
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 enum Projections {
     Packed { in_proj_weight: Param },
     Separate { q_proj_weight: Param, k_proj_weight: Param, v_proj_weight: Param },
 }
 
 /// Lets each of `L` queries gather from `S` keys and values, in several heads at once.
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 pub struct MultiheadAttention {
     #[module(flatten)]
     projections: Projections,

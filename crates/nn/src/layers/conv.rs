@@ -96,7 +96,7 @@ impl ConvOptions {
 macro_rules! layers {
     ($options:ident, $what:literal, $weight:literal, $channels:expr; $($name:ident, $dims:literal;)*) => {$(
         #[doc = concat!("A ", $what, " over ", $dims, " spatial dimension(s) of `[N, C, ..]` or `[C, ..]`.")]
-        #[derive(Clone, Debug, Module)]
+        #[derive(Debug, Module)]
         pub struct $name {
             #[doc = $weight]
             pub weight: Param,

@@ -7,7 +7,7 @@ use crate::{Forward, Mode, Module};
 macro_rules! dropouts {
     ($($(#[$doc:meta])* $name:ident = $op:ident;)*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Debug, Module)]
+        #[derive(Debug, Module)]
         pub struct $name {
             p: f64,
             mode: Mode,

@@ -57,7 +57,7 @@ fn limit_norms(table: &Param, ids: &Tensor, max_norm: Option<f64>, norm_type: f6
 }
 
 /// Maps each integer to a learned vector.
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 pub struct Embedding {
     /// `[num_embeddings, embedding_dim]`.
     pub weight: Param,
@@ -95,7 +95,7 @@ impl Forward for Embedding {
 }
 
 /// Maps each bag of integers to the combination of their learned vectors.
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 pub struct EmbeddingBag {
     /// `[num_embeddings, embedding_dim]`.
     pub weight: Param,

@@ -16,7 +16,7 @@ options! {
 }
 
 /// `x @ weight.T + bias`, over the last dimension.
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 #[non_exhaustive]
 pub struct Linear {
     /// `[out_features, in_features]`.
@@ -57,7 +57,7 @@ impl Forward for Linear {
 }
 
 /// One bilinear form of two inputs for each output feature.
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 #[non_exhaustive]
 pub struct Bilinear {
     /// `[out_features, in1_features, in2_features]`.

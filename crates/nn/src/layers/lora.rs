@@ -1,9 +1,10 @@
 //! Low-rank adaptation.
 
 use tapegrad_autograd::no_grad;
-use tapegrad_tensor::{Result, Tensor, ensure, options};
+use tapegrad_tensor::{DType, Result, Tensor, ensure, options};
 
 use super::plain_constructor;
+use crate::build::param_dtype;
 use crate::{Apply, Dropout, Forward, Linear, Module, build_with, new_param};
 
 options! {
@@ -20,16 +21,19 @@ options! {
 ///
 /// The layer's parameters keep their names, so its checkpoints still load, leniently; the adapter's are
 /// `lora_A.weight` and `lora_B.weight`.
-#[derive(Clone, Debug, Module)]
+///
+/// The adapter of an f16 or bf16 layer is f32, and [`Module::to`] makes it no narrower, since its small updates would
+/// be rounded away. The output has the dtype of the layer's.
+#[derive(Debug, Module)]
 pub struct Lora<L = Linear> {
     /// The frozen layer.
     #[module(flatten)]
     pub base: L,
     /// From the input down to the rank.
-    #[module(rename = "lora_A")]
+    #[module(rename = "lora_A", full_precision)]
     pub down: Linear,
     /// From the rank up to the output.
-    #[module(rename = "lora_B")]
+    #[module(rename = "lora_B", full_precision)]
     pub up: Linear,
     dropout: Dropout,
     scale: f64,
@@ -37,7 +41,7 @@ pub struct Lora<L = Linear> {
 
 impl Lora {
     plain_constructor! {
-        /// Freezes a linear layer, and adds an adapter of its dtype and device.
+        /// Freezes a linear layer, and adds an adapter on its device.
         (base: Linear, rank: usize)
     }
 
@@ -57,7 +61,7 @@ impl Lora {
     pub fn merge(&self) -> Result<Linear> {
         let merged = self.base.copy()?;
         let correction = no_grad(|| self.up.weight.tensor()?.matmul(&self.down.weight)?.mul(self.scale))?;
-        merged.weight.update(|weight| weight.add_(correction))?;
+        merged.weight.update(|weight| weight.assign(weight.add(correction)?.to(weight.dtype())?))?;
         merged.unfreeze();
         Ok(merged)
     }
@@ -81,10 +85,14 @@ impl<L: Module> Lora<L> {
     ) -> Result<Self> {
         ensure!(rank > 0, Argument, "Lora", "the rank must be at least 1");
         let options = options(Default::default());
+        let dtype = param_dtype().promote(DType::F32);
         // A checkpoint of the base will not hold the adapter, so it is initialised whatever the caller's setting.
-        let down = build_with(|o| o.init(true), || Linear::new_with(in_features, rank, |o| o.bias(false)))?;
-        let up = Linear::from_params(new_param([out_features, rank], Tensor::zero_)?, None);
-        let (dropout, scale) = (Dropout::new(options.dropout)?, options.alpha.map_or(1.0, |alpha| alpha / rank as f64));
+        let down =
+            build_with(|o| o.dtype(dtype).init(true), || Linear::new_with(in_features, rank, |o| o.bias(false)))?;
+        let up = build_with(|o| o.dtype(dtype), || new_param([out_features, rank], Tensor::zero_))?;
+        let up = Linear::from_params(up, None);
+        let dropout = Dropout::new(options.dropout)?;
+        let scale = options.alpha.map_or(1.0, |alpha| alpha / rank as f64);
         base.freeze();
         Ok(Self { base, down, up, dropout, scale })
     }
@@ -93,6 +101,9 @@ impl<L: Module> Lora<L> {
 impl<L: Forward> Forward for Lora<L> {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        self.base.forward(x)?.add(x.apply(&self.dropout)?.apply(&self.down)?.mul(self.scale)?.apply(&self.up)?)
+        let y = self.base.forward(x)?;
+        let x = x.apply(&self.dropout)?.to(self.down.weight.tensor()?.dtype())?;
+        let correction = x.apply(&self.down)?.mul(self.scale)?.apply(&self.up)?;
+        y.add(correction)?.to(y.dtype())
     }
 }

@@ -48,14 +48,15 @@ options! {
 }
 
 /// The running statistics of a batch or instance norm.
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 #[non_exhaustive]
 pub struct RunningStats {
     /// The mean of each channel.
     pub running_mean: Buffer,
     /// The unbiased variance of each channel.
     pub running_var: Buffer,
-    /// How many batches have been seen, as an i64.
+    /// How many batches have been seen, as an i64. As in PyTorch, a state that lacks it leaves it as it is.
+    #[module(counter)]
     pub num_batches_tracked: Buffer,
 }
 
@@ -79,7 +80,7 @@ impl RunningStats {
 macro_rules! running_norms {
     ($(#[$doc:meta] $name:ident, $ranks:expr, $is_batch:literal;)*) => {$(
         #[$doc]
-        #[derive(Clone, Debug, Module)]
+        #[derive(Debug, Module)]
         pub struct $name {
             /// The scale of each channel.
             pub weight: Option<Param>,
@@ -184,7 +185,7 @@ impl Running<'_> {
 }
 
 /// Normalises each group of channels of each sample of `[N, C, ..]`.
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 pub struct GroupNorm {
     /// The scale of each channel.
     pub weight: Option<Param>,
@@ -223,7 +224,7 @@ impl Forward for GroupNorm {
 }
 
 /// Normalises over the last dimensions.
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 pub struct LayerNorm {
     /// The scale of each element.
     pub weight: Option<Param>,
@@ -260,7 +261,7 @@ impl Forward for LayerNorm {
 }
 
 /// Divides by the root mean square over the last dimensions.
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 pub struct RMSNorm {
     /// The scale of each element.
     pub weight: Option<Param>,

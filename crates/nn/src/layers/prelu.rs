@@ -17,7 +17,7 @@ options! {
 }
 
 /// A leaky ReLU that learns its slope.
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 #[non_exhaustive]
 pub struct PReLU {
     /// The slopes of negative inputs.

@@ -75,7 +75,7 @@ impl Module for Cells {
     }
 }
 
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 struct Stack {
     name: &'static str,
     #[module(flatten)]
@@ -186,7 +186,7 @@ fn run(
 macro_rules! networks {
     ($($(#[$doc:meta])* $name:ident = $kind:expr => $output:ident { $($state:ident $index:literal),* };)*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Debug, Module)]
+        #[derive(Debug, Module)]
         pub struct $name(Stack);
 
         impl $name {

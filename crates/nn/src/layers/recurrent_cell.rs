@@ -160,7 +160,7 @@ impl Module for Cell {
 macro_rules! cells {
     ($($(#[$doc:meta])* $name:ident = $kind:expr;)*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Debug, Module)]
+        #[derive(Debug, Module)]
         pub struct $name(Cell);
 
         impl $name {

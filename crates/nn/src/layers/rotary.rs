@@ -17,7 +17,7 @@ options! {
 
 /// Rotates pairs of features of `[.., T, D]` by angles that grow with the position, so that the product of a query
 /// and a key depends only on their distance.
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 pub struct RotaryEmbedding {
     dim: usize,
     base: f64,

@@ -68,7 +68,7 @@ impl TransformerOptions {
 }
 
 /// What encoder and decoder layers share: the feed-forward network, and the way that a block joins its input.
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 struct Blocks {
     linear1: Linear,
     linear2: Linear,
@@ -117,7 +117,7 @@ fn attend(
 }
 
 /// Self-attention and a feed-forward network, each with a residual connection and a norm.
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 pub struct TransformerEncoderLayer {
     self_attn: MultiheadAttention,
     #[module(flatten)]
@@ -165,7 +165,7 @@ impl Forward for TransformerEncoderLayer {
 }
 
 /// Self-attention, attention to an encoder's output, and a feed-forward network.
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 pub struct TransformerDecoderLayer {
     self_attn: MultiheadAttention,
     multihead_attn: MultiheadAttention,
@@ -227,7 +227,7 @@ impl TransformerDecoderLayer {
 macro_rules! stacks {
     ($($(#[$doc:meta])* $name:ident of $layer:ident;)*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Debug, Module)]
+        #[derive(Debug, Module)]
         #[non_exhaustive]
         pub struct $name {
             /// The layers, in order.
@@ -299,7 +299,7 @@ impl TransformerDecoder {
 }
 
 /// An encoder and a decoder, each ending in a norm. For masks, call their `forward_with`.
-#[derive(Clone, Debug, Module)]
+#[derive(Debug, Module)]
 #[non_exhaustive]
 pub struct Transformer {
     /// The encoder.

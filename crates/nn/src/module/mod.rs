@@ -1,23 +1,28 @@
 //! The parameter tree.
 
 mod containers;
+mod leaves;
 mod state;
 mod summary;
 mod walk;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use tapegrad_autograd::{Buffer, Gradients, Param};
 use tapegrad_tensor::{Destination, Result, Tree};
 
+pub use leaves::{Copies, clone};
 pub use state::{LoadOptions, LoadReport};
-pub use walk::{Copies, Member, Mode, Walk};
+pub use walk::{Member, Mode, Treatment, Walk};
 
 /// A tree of parameters and buffers. Implement it with [`#[derive(Module)]`](macro@crate::Module).
 ///
 /// It says nothing of how a model computes: that is [`Forward`](crate::Forward), or a method of your own.
 /// A `Param` that is reached by several paths is *tied*: it is listed once, under its first path, and stays tied.
+///
+/// Cloning a module [copies](Self::copy) it, so `vec![layer; 3]` is three layers that start out equal, and
+/// `net.clone()` is a snapshot. To use one module in two places, [`share`](Self::share) it.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a `Module`",
     note = "derive `Module` for it, or mark the field `#[module(skip)]`; a `Tensor` belongs in a `Param` or a `Buffer`"
@@ -31,8 +36,8 @@ pub trait Module {
     where
         Self: Sized;
 
-    /// Shows `visitor` each module, parameter, buffer and mode with its dotted path, parents first and in the order
-    /// of declaration. A tied one is shown under each of its paths.
+    /// Shows `visitor` each [`Member`] with its dotted path, parents first and in the order of declaration.
+    /// A tied one is shown under each of its paths.
     fn visit(&self, visitor: &mut dyn FnMut(&str, Member<'_>)) {
         self.walk_members(&mut Walk::new(&mut |path, member, _| visitor(path, member)));
     }
@@ -73,13 +78,14 @@ pub trait Module {
         self.named_parameters().into_iter().filter_map(|(path, param)| Some((path, gradients.get(param)?))).collect()
     }
 
-    /// The current parameters and buffers. Changing the tree does not change the module, nor the reverse.
+    /// The current parameters, buffers and quantized blocks. Changing the tree does not change the module, nor the
+    /// reverse.
     #[track_caller]
     fn state_dict(&self) -> Result<Tree> {
         state::state_dict(state::slots(self))
     }
 
-    /// Takes every parameter and buffer from `state`, converted to the dtype and device that it has here. A missing
+    /// Takes each of its tensors from `state`, converted to the dtype and device that it has here. A missing
     /// or unexpected key, or another shape, is an error, which leaves the module as it was.
     #[track_caller]
     fn load_state_dict(&self, state: &Tree) -> Result<()> {
@@ -125,8 +131,8 @@ pub trait Module {
         self.load_state_dict(&tapegrad_io::load(path)?).map_err(|error| error.within(path.display()))
     }
 
-    /// Moves the parameters and buffers to a device, converts the floating-point ones to a dtype, or both.
-    /// They stay the same `Param`s, so an optimizer that holds them goes on working.
+    /// Moves its tensors to a device, converts the floating-point ones to a dtype, or both. Quantized ones keep their
+    /// format. The parameters stay the same `Param`s, so an optimizer that holds them goes on working.
     #[track_caller]
     fn to(self, destination: impl Destination) -> Result<Self>
     where
@@ -137,13 +143,24 @@ pub trait Module {
         Ok(self)
     }
 
-    /// An independent module with equal parameters, such as a target network. Rust's `clone` would share them.
+    /// An independent module with equal parameters, such as a target network. Weights that are tied within it are tied
+    /// within the copy. It costs no memory until one of the two changes.
     #[doc(alias("deepcopy"))]
     fn copy(&self) -> Result<Self>
     where
         Self: Sized,
     {
-        self.copy_members(&mut Copies::default())
+        self.copy_members(&mut Copies::Independent(HashMap::new()))
+    }
+
+    /// A second handle on this module: the two have the same parameters, buffers and mode, so training or loading one
+    /// changes both.
+    #[must_use]
+    fn share(&self) -> Self
+    where
+        Self: Sized,
+    {
+        self.copy_members(&mut Copies::Shared).expect("sharing reads no tensor, so it cannot fail")
     }
 
     /// Switches dropout and batch statistics on, as they are in a new module.
@@ -175,7 +192,7 @@ pub trait Module {
         self.parameters().iter().for_each(|param| param.set_frozen(false));
     }
 
-    /// A table of the modules and parameters, with their shapes and counts.
+    /// A table of the modules, parameters and quantized weights, with their shapes and counts.
     fn summary(&self) -> Result<String> {
         summary::summary(&|visitor| self.visit(visitor))
     }

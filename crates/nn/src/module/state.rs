@@ -4,9 +4,11 @@ use std::collections::{HashMap, HashSet};
 
 use tapegrad_autograd::{Buffer, Param};
 use tapegrad_tensor::seam::{arranged, order};
-use tapegrad_tensor::{DType, Device, Result, Tensor, Tree, bail, ensure, options};
+use tapegrad_tensor::{DType, Device, QTensor, Result, Tensor, Tree, bail, ensure, options};
 
-use super::{Member, Module, Walk};
+use super::{Member, Module, Treatment, Walk};
+
+const LOAD: &str = "load_state_dict";
 
 options! {
     /// The options of [`Module::load_state_dict_with`].
@@ -26,17 +28,19 @@ pub struct LoadReport {
     pub unexpected_keys: Vec<String>,
 }
 
-/// One parameter or buffer.
+/// One parameter, buffer or quantized tensor.
 pub(super) struct Slot {
     id: usize,
     holder: Holder,
     /// Its keys in a state dict: several if it is tied, and none if it is unsaved.
     keys: Vec<String>,
+    treatments: Vec<Treatment>,
 }
 
 enum Holder {
     Param(Param),
     Buffer(Buffer),
+    Quantized(QTensor),
 }
 
 impl Slot {
@@ -44,36 +48,82 @@ impl Slot {
         match &self.holder {
             Holder::Param(param) => Ok(param.tensor()?.detach()),
             Holder::Buffer(buffer) => buffer.tensor(),
+            Holder::Quantized(weight) => Ok(weight.blocks()),
         }
     }
 
     fn set(&self, value: Tensor) -> Result<()> {
         let replace = |tensor: &mut Tensor| {
-            *tensor = value;
+            *tensor = value.clone();
             Ok(())
         };
         match &self.holder {
             Holder::Param(param) => param.update(replace),
             Holder::Buffer(buffer) => buffer.update(replace),
+            Holder::Quantized(weight) => weight.replace_blocks(value),
         }
+    }
+
+    fn has(&self, treatment: Treatment) -> bool {
+        self.treatments.contains(&treatment)
+    }
+
+    /// `value`, which a state holds under `key`, with the dtype, device and layout of this slot's own tensor.
+    #[track_caller]
+    fn fitted(&self, key: &str, value: &Tensor) -> Result<Tensor> {
+        let own = self.get()?;
+        let mut value = value.detach();
+        ensure!(
+            value.is_same_size(&own),
+            Shape,
+            LOAD,
+            "{key:?} has shape {:?}, but the module's has {:?}",
+            value.shape(),
+            own.shape()
+        );
+        if self.has(Treatment::Counter) && value.is_floating_point() {
+            // Tools that convert or average a whole checkpoint leave a count as a float, and in f16 as infinity.
+            value = value.nan_to_num()?.to(own.dtype())?;
+        }
+        let fits = match self.holder {
+            Holder::Quantized(_) => value.dtype() == own.dtype(),
+            Holder::Param(_) | Holder::Buffer(_) => value.dtype().can_cast(own.dtype()),
+        };
+        ensure!(fits, DType, LOAD, "{key:?} is {}, but the module's is {}", value.dtype(), own.dtype());
+        arranged(&value.to(&own)?, &order(&own))
     }
 }
 
 pub(super) fn slots(module: &(impl Module + ?Sized)) -> Vec<Slot> {
-    let (mut slots, mut positions) = (Vec::<Slot>::new(), HashMap::new());
-    module.walk_members(&mut Walk::new(&mut |path, member, saved| {
+    let mut slots = Vec::<Slot>::new();
+    let mut positions = HashMap::new();
+    module.walk_members(&mut Walk::new(&mut |path, member, treatments| {
         let (id, holder) = match member {
             Member::Param(param) => (param.id(), Holder::Param(param.clone())),
             Member::Buffer(buffer) => (buffer.id(), Holder::Buffer(buffer.clone())),
+            Member::Quantized(weight) => (weight.id(), Holder::Quantized(weight.share_blocks())),
             Member::Module(_) | Member::Mode(_) => return,
         };
         let position = *positions.entry(id).or_insert_with(|| {
-            slots.push(Slot { id, holder, keys: Vec::new() });
+            slots.push(Slot { id, holder, keys: Vec::new(), treatments: Vec::new() });
             slots.len() - 1
         });
-        slots[position].keys.extend(saved.then(|| path.to_owned()));
+        let slot = &mut slots[position];
+        slot.treatments.extend(treatments);
+        if !treatments.contains(&Treatment::Unsaved) {
+            slot.keys.push(key(path, member));
+        }
     }));
     slots
+}
+
+/// A member's key in a state dict. That of quantized blocks ends in their format, since their size does not tell it.
+fn key(path: &str, member: Member<'_>) -> String {
+    match member {
+        Member::Quantized(weight) if path.is_empty() => weight.format().to_string(),
+        Member::Quantized(weight) => format!("{path}.{}", weight.format()),
+        _ => path.to_owned(),
+    }
 }
 
 #[track_caller]
@@ -90,32 +140,28 @@ pub(super) fn state_dict(slots: Vec<Slot>) -> Result<Tree> {
 
 #[track_caller]
 pub(super) fn load(slots: Vec<Slot>, state: &Tree, options: LoadOptions) -> Result<LoadReport> {
-    const OP: &str = "load_state_dict";
     let known: HashSet<&str> = slots.iter().flat_map(|slot| &slot.keys).map(String::as_str).collect();
-    let is_missing = |slot: &&Slot| slot.keys.iter().all(|key| state.get(key).is_none());
+    let is_missing =
+        |slot: &&Slot| !slot.has(Treatment::Counter) && slot.keys.iter().all(|key| state.get(key).is_none());
     let report = LoadReport {
         missing_keys: slots.iter().filter(is_missing).filter_map(|slot| slot.keys.first().cloned()).collect(),
         unexpected_keys: state.paths().filter(|path| !known.contains(path)).map(Into::into).collect(),
     };
     if options.strict && report != LoadReport::default() {
         let (missing, unexpected) = (abridge(&report.missing_keys), abridge(&report.unexpected_keys));
-        bail!(Index, OP, "missing keys: {missing}; unexpected keys: {unexpected}");
+        bail!(Index, LOAD, "missing keys: {missing}; unexpected keys: {unexpected}");
     }
 
     // Everything that can fail comes before the first change.
     let mut changes = Vec::new();
     for slot in &slots {
         let mut given = slot.keys.iter().filter_map(|key| Some((key, state.get(key)?)));
-        let (Some((key, value)), own) = (given.next(), slot.get()?) else { continue };
-        let (found, wanted) = (value.shape(), own.shape());
-        ensure!(found == wanted, Shape, OP, "{key:?} has shape {found:?}, but the module's has {wanted:?}");
-        let (found, wanted) = (value.dtype(), own.dtype());
-        ensure!(found.can_cast(wanted), DType, OP, "{key:?} is {found}, but the module's is {wanted}");
+        let Some((key, value)) = given.next() else { continue };
+        changes.push((slot, slot.fitted(key, value)?));
         for (other_key, other) in given {
             let same = value.is_same_size(other) && value.eq(other)?.logical_or(value.isnan()?)?.all(..)?.item()?;
-            ensure!(same, Argument, OP, "{key:?} and {other_key:?} differ, but the module ties them");
+            ensure!(same, Argument, LOAD, "{key:?} and {other_key:?} differ, but the module ties them");
         }
-        changes.push((slot, arranged(&value.detach().to(&own)?, &order(&own))?));
     }
     changes.into_iter().try_for_each(|(slot, value)| slot.set(value))?;
     Ok(report)
@@ -129,7 +175,12 @@ pub(super) fn substitutes(slots: Vec<Slot>, state: &Tree) -> Result<Vec<(usize, 
     let mut substitutes = Vec::new();
     for (key, value) in state.iter() {
         let Some(slot) = by_key.get(key) else { bail!(Index, "functional_call", "the module has no tensor {key:?}") };
-        substitutes.push((slot.id, value.clone()));
+        if let Holder::Quantized(weight) = &slot.holder {
+            let is_own = weight.blocks().equal(value)?;
+            ensure!(is_own, Argument, "functional_call", "{key:?} is quantized, so nothing else can stand in for it");
+        } else {
+            substitutes.push((slot.id, value.clone()));
+        }
     }
     Ok(substitutes)
 }
@@ -152,6 +203,7 @@ pub(super) fn convert(slots: Vec<Slot>, device: Option<Device>, dtype: Option<DT
     for slot in &slots {
         let value = slot.get()?;
         let dtype = match dtype {
+            Some(dtype) if value.is_floating_point() && slot.has(Treatment::FullPrecision) => dtype.promote(DType::F32),
             Some(dtype) if value.is_complex() => dtype.to_complex(),
             Some(dtype) if value.is_floating_point() => dtype,
             _ => value.dtype(),

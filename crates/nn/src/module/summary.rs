@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use tapegrad_autograd::Param;
-use tapegrad_tensor::Result;
+use tapegrad_tensor::{QTensor, Result};
 
 use super::Member;
 
@@ -12,6 +12,7 @@ type Visitor<'a> = dyn FnMut(&str, Member<'_>) + 'a;
 enum Line {
     Module(&'static str),
     Param(Param),
+    Quantized(QTensor),
 }
 
 pub(super) fn summary(visit: &dyn Fn(&mut Visitor<'_>)) -> Result<String> {
@@ -19,6 +20,7 @@ pub(super) fn summary(visit: &dyn Fn(&mut Visitor<'_>)) -> Result<String> {
     visit(&mut |path, member| match member {
         Member::Module(name) => members.push((path.to_owned(), Line::Module(name))),
         Member::Param(param) => members.push((path.to_owned(), Line::Param(param.clone()))),
+        Member::Quantized(weight) => members.push((path.to_owned(), Line::Quantized(weight.share_blocks()))),
         Member::Buffer(_) | Member::Mode(_) => {}
     });
     let width = members.iter().map(|(path, _)| path.chars().count()).max().unwrap_or(0);
@@ -27,6 +29,11 @@ pub(super) fn summary(visit: &dyn Fn(&mut Visitor<'_>)) -> Result<String> {
         let description = match member {
             Line::Module(type_name) => type_name.to_owned(),
             Line::Param(param) if !seen.insert(param.id()) => "  tied".to_owned(),
+            Line::Quantized(weight) if !seen.insert(weight.id()) => "  tied".to_owned(),
+            Line::Quantized(weight) => {
+                total += weight.shape().iter().product::<usize>();
+                format!("  {} {:?}", weight.format(), weight.shape())
+            }
             Line::Param(param) => {
                 let (tensor, frozen) = (param.tensor()?, param.is_frozen());
                 total += tensor.numel();

@@ -1,12 +1,10 @@
-//! Walking and copying a module's members: the two things that the derive macro writes.
+//! Walking a module's members.
 
-use std::any::Any;
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tapegrad_autograd::{Buffer, Param};
-use tapegrad_tensor::Result;
+use tapegrad_tensor::QTensor;
 
 use super::Module;
 
@@ -20,6 +18,8 @@ pub enum Member<'a> {
     Param(&'a Param),
     /// A buffer.
     Buffer(&'a Buffer),
+    /// Quantized weights.
+    Quantized(&'a QTensor),
     /// A switch between training and evaluation.
     Mode(&'a Mode),
 }
@@ -46,17 +46,30 @@ impl Mode {
     }
 }
 
+/// What the attributes of a field ask for it and for all its members.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Treatment {
+    /// It is left out of the state dict.
+    Unsaved,
+    /// It is converted to nothing narrower than f32.
+    FullPrecision,
+    /// It is a count that a state may lack, or hold in any real dtype.
+    Counter,
+}
+
+type Visitor<'a> = dyn FnMut(&str, Member<'_>, &[Treatment]) + 'a;
+
 /// A walk over a module tree.
 pub struct Walk<'a> {
     path: String,
-    saved: bool,
-    /// Is given the path, the member, and whether that belongs in the state dict.
-    visitor: &'a mut dyn FnMut(&str, Member<'_>, bool),
+    /// Those of all the fields along the path.
+    treatments: Vec<Treatment>,
+    visitor: &'a mut Visitor<'a>,
 }
 
 impl<'a> Walk<'a> {
-    pub(super) fn new(visitor: &'a mut dyn FnMut(&str, Member<'_>, bool)) -> Self {
-        Self { path: String::new(), saved: true, visitor }
+    pub(super) fn new(visitor: &'a mut Visitor<'a>) -> Self {
+        Self { path: String::new(), treatments: Vec::new(), visitor }
     }
 
     /// Reports the module at the current path.
@@ -66,68 +79,23 @@ impl<'a> Walk<'a> {
 
     /// Walks a field. An empty name adds nothing to the path.
     pub fn field<M: Module + ?Sized>(&mut self, name: &str, module: &M) {
+        self.field_with(name, module, &[]);
+    }
+
+    /// Walks a field that has attributes.
+    pub fn field_with<M: Module + ?Sized>(&mut self, name: &str, module: &M, treatments: &[Treatment]) {
         let parent = self.path.len();
         if parent > 0 && !name.is_empty() {
             self.path.push('.');
         }
         self.path.push_str(name);
+        self.treatments.extend(treatments);
         module.walk_members(self);
+        self.treatments.truncate(self.treatments.len() - treatments.len());
         self.path.truncate(parent);
     }
 
-    /// Walks a field that is left out of the state dict.
-    pub fn unsaved_field<M: Module + ?Sized>(&mut self, name: &str, module: &M) {
-        let outer = std::mem::replace(&mut self.saved, false);
-        self.field(name, module);
-        self.saved = outer;
-    }
-
-    fn report(&mut self, member: Member<'_>) {
-        (self.visitor)(&self.path, member, self.saved);
-    }
-}
-
-/// The copies made so far, by the id of their originals, so that what was tied stays tied.
-#[derive(Default)]
-pub struct Copies(HashMap<usize, Box<dyn Any>>);
-
-impl Copies {
-    fn once<T: Clone + 'static>(&mut self, id: usize, copy: impl FnOnce() -> Result<T>) -> Result<T> {
-        if let Some(made) = self.0.get(&id).and_then(|made| made.downcast_ref::<T>()) {
-            return Ok(made.clone());
-        }
-        let made = copy()?;
-        self.0.insert(id, Box::new(made.clone()));
-        Ok(made)
-    }
-}
-
-impl Module for Param {
-    fn walk_members(&self, walk: &mut Walk<'_>) {
-        walk.report(Member::Param(self));
-    }
-
-    fn copy_members(&self, copies: &mut Copies) -> Result<Self> {
-        copies.once(self.id(), || Param::copy(self))
-    }
-}
-
-impl Module for Buffer {
-    fn walk_members(&self, walk: &mut Walk<'_>) {
-        walk.report(Member::Buffer(self));
-    }
-
-    fn copy_members(&self, copies: &mut Copies) -> Result<Self> {
-        copies.once(self.id(), || Buffer::copy(self))
-    }
-}
-
-impl Module for Mode {
-    fn walk_members(&self, walk: &mut Walk<'_>) {
-        walk.report(Member::Mode(self));
-    }
-
-    fn copy_members(&self, _: &mut Copies) -> Result<Self> {
-        Ok(Self { evaluating: Arc::new((!self.is_training()).into()) })
+    pub(super) fn report(&mut self, member: Member<'_>) {
+        (self.visitor)(&self.path, member, &self.treatments);
     }
 }

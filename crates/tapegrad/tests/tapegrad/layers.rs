@@ -186,3 +186,28 @@ fn an_adapter_starts_as_its_base_and_merges_into_it() -> Result<()> {
     assert!(lora.merge()?.forward(&x)?.allclose_with(lora.forward(&x)?, |o| o.atol(1e-5))?);
     Ok(())
 }
+
+#[test]
+fn an_adapter_on_a_half_precision_layer_is_f32() -> Result<()> {
+    manual_seed(0);
+    let half = DType::BF16;
+    let x = Tensor::randn([4, 3])?.to(half)?;
+    for lora in [
+        nn::Lora::new(nn::Linear::new(3, 2)?.to(half)?, 1)?,
+        nn::Lora::new(nn::Linear::new(3, 2)?, 1)?.to(half)?,
+        nn::build_with(|o| o.dtype(half), || nn::Lora::around(nn::Linear::new(3, 2)?, 3, 2, 1))?,
+    ] {
+        // A file may hold the adapter in the layer's dtype.
+        lora.load_state_dict(&lora.state_dict()?.map(|tensor| tensor.add(0.5)?.to(half))?)?;
+        let y = lora.forward(&x)?;
+        let gradients = y.sum(..)?.backward()?;
+        assert_eq!(
+            [gradients.wrt(&lora.down.weight)?.dtype(), gradients.wrt(&lora.up.weight)?.dtype()],
+            [DType::F32; 2]
+        );
+        let merged = lora.merge()?.forward(&x)?;
+        assert_eq!([y.dtype(), merged.dtype()], [half; 2]);
+        assert!(merged.allclose_with(&y, |o| o.atol(0.03).rtol(0.02))?);
+    }
+    Ok(())
+}

@@ -3,6 +3,7 @@
 use tapegrad::autograd::checkpoint;
 use tapegrad::autograd::func::{grad, vmap};
 use tapegrad::prelude::*;
+use tapegrad::{QFormat, QTensor};
 
 #[derive(Module)]
 enum Head {
@@ -66,6 +67,104 @@ fn a_copy_is_equal_independent_and_tied_within_itself() -> Result<()> {
     let dtypes =
         [&copy.table, &copy.named_buffers()[2].1, &original.table].map(|buffer| buffer.tensor().unwrap().dtype());
     assert_eq!(dtypes, [DType::F64, DType::I64, DType::F32]);
+    Ok(())
+}
+
+fn set_parameters(module: &impl Module, value: f64) -> Result<()> {
+    module.parameters().iter().try_for_each(|param| param.update(|tensor| tensor.fill_(value)))
+}
+
+fn is_training(module: &impl Module) -> bool {
+    let mut training = false;
+    module.visit(&mut |_, member| training |= matches!(member, nn::Member::Mode(mode) if mode.is_training()));
+    training
+}
+
+#[test]
+fn a_clone_is_a_snapshot_that_keeps_its_ties() -> Result<()> {
+    assert_eq!(vec![nn::Linear::new(2, 2)?; 3].parameters().len(), 6);
+    assert_eq!(vec![nn::sequential![nn::Linear::new(2, 2)?, nn::ReLU::new()]; 2].parameters().len(), 4);
+    let net = model()?;
+    let before = net.state_dict()?;
+    let best = net.clone();
+    set_parameters(&net, 7.0)?;
+    let _ = net.norm.forward(&Tensor::randn([3, 2])?)?;
+    net.eval();
+    assert!(same(&best.state_dict()?, &before)? && is_training(&best));
+    assert_eq!(best.parameters().len(), net.parameters().len());
+    Ok(())
+}
+
+#[test]
+fn sharing_is_asked_for_by_name() -> Result<()> {
+    let net = model()?;
+    let pair = (net.share(), net);
+    set_parameters(&pair.0, 7.0)?;
+    let _ = pair.0.norm.forward(&Tensor::randn([3, 2])?)?;
+    pair.0.eval();
+    assert!(same(&pair.0.state_dict()?, &pair.1.state_dict()?)? && !is_training(&pair.1));
+    assert_eq!(pair.copy()?.parameters().len(), pair.0.parameters().len());
+    Ok(())
+}
+
+#[test]
+fn a_type_without_state_derives_clone_itself() {
+    #[derive(Clone, Copy, Debug, Module, PartialEq)]
+    enum Pooling {
+        Global,
+        Window([usize; 2], Option<f64>),
+    }
+    let choices = [Pooling::Global, Pooling::Window([2, 2], None)];
+    assert_eq!(choices.copy().unwrap(), choices);
+}
+
+#[derive(Module)]
+struct Quantized {
+    weight: QTensor,
+    bias: Param,
+}
+
+fn quantized(format: QFormat) -> Result<Quantized> {
+    Ok(Quantized { weight: QTensor::quantize(Tensor::randn([2, 256])?, format)?, bias: Param::new(Tensor::randn(2)?)? })
+}
+
+#[test]
+fn quantized_matrices_are_saved_loaded_copied_and_counted() -> Result<()> {
+    let path = format!("{}/quantized.weights", env!("CARGO_TARGET_TMPDIR"));
+    let source = quantized(QFormat::Q4_0)?;
+    source.save(&path)?;
+    assert_eq!(Vec::from_iter(source.state_dict()?.paths()), ["bias", "weight.q4_0"]);
+    assert!(source.summary()?.ends_with("514 parameters, 2 trainable"));
+
+    let target = quantized(QFormat::Q4_0)?.to(DType::F16)?;
+    let shared = target.share();
+    let copy = target.clone();
+    let value = target.weight.clone();
+    target.load(&path)?;
+    let is_loaded = |weight: &QTensor| weight.dequantize()?.equal(source.weight.dequantize()?);
+    assert!(is_loaded(&target.weight)? && is_loaded(&shared.weight)?);
+    assert!(!is_loaded(&copy.weight)? && !is_loaded(&value)?);
+
+    // This format's rows have as many bytes.
+    assert!(quantized(QFormat::Q4K)?.load(&path).unwrap_err().message().contains("weight.q4k"));
+    assert!(source.functional_call(&source.state_dict()?, |_| Ok(())).is_ok());
+    assert!(source.functional_call(&copy.state_dict()?, |_| Ok(())).is_err());
+    Ok(())
+}
+
+#[test]
+fn a_batch_norm_takes_its_count_in_any_dtype_or_not_at_all() -> Result<()> {
+    const COUNT: &str = "num_batches_tracked";
+    let norm = nn::BatchNorm1d::new(2)?;
+    let mut state = norm.state_dict()?;
+    for (count, dtype, expected) in [(3.0, DType::F16, 3), (1e6, DType::F16, 65504), (7.5, DType::F32, 7)] {
+        state.insert(COUNT, Tensor::new(count)?.to(dtype)?);
+        norm.load_state_dict(&state)?;
+        assert!(norm.state_dict()?[COUNT].equal(Tensor::new(i64::from(expected))?)?);
+    }
+    state.remove(COUNT);
+    norm.load_state_dict(&state)?;
+    assert_eq!(norm.state_dict()?[COUNT].item::<i64>()?, 7);
     Ok(())
 }
 

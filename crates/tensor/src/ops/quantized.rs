@@ -1,6 +1,7 @@
 //! Weights stored in a few bits each.
 
 use std::fmt;
+use std::sync::{Arc, PoisonError, RwLock};
 
 pub use tapegrad_cpu::quantized::{ParseQFormatError, QFormat};
 use tapegrad_cpu::{Layout, Sizes, quantized};
@@ -10,7 +11,8 @@ use crate::{AsTensor, DType, Device, Error, Result, Tensor, bail, ensure};
 
 /// A constant tensor stored in one of GGML's block formats, such as a weight matrix from a GGUF file.
 ///
-/// Its last dimension is a whole number of [blocks](QFormat::block_len). Cloning is cheap.
+/// Its last dimension is a whole number of [blocks](QFormat::block_len). Cloning is cheap, and gives an
+/// independent value. As a field of a module it is saved, loaded, counted and moved with that module.
 ///
 /// ```
 /// # use tapegrad_tensor::*;
@@ -19,9 +21,9 @@ use crate::{AsTensor, DType, Device, Error, Result, Tensor, bail, ensure};
 /// assert_eq!((y.shape(), y.to_vec::<f32>()?[0]), (&[3, 10][..], 64.0));
 /// # Ok::<(), Error>(())
 /// ```
-#[derive(Clone)]
 pub struct QTensor {
-    blocks: Tensor,
+    /// Behind a lock, since a module is loaded and moved through a shared reference.
+    blocks: Arc<RwLock<Tensor>>,
     format: QFormat,
     shape: Sizes,
 }
@@ -63,12 +65,12 @@ impl QTensor {
             _ => bail!(Shape, op, "a {format} block has {size} bytes, but the shape is {:?}", blocks.shape()),
         }
         Layout::count(&shape)?;
-        Ok(Self { blocks: blocks.contiguous()?, format, shape })
+        Ok(Self { blocks: Arc::new(blocks.contiguous()?.into()), format, shape })
     }
 
     /// The bytes, as [`from_blocks`](Self::from_blocks) takes them.
-    pub fn blocks(&self) -> &Tensor {
-        &self.blocks
+    pub fn blocks(&self) -> Tensor {
+        self.blocks.read().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     /// How the values are stored.
@@ -84,19 +86,19 @@ impl QTensor {
 
     /// Where the blocks live.
     pub fn device(&self) -> Device {
-        self.blocks.device()
+        self.blocks().device()
     }
 
     /// The same blocks on another device.
     #[track_caller]
     pub fn to(&self, device: &Device) -> Result<QTensor> {
-        Ok(Self { blocks: self.blocks.to(device)?, ..self.clone() })
+        Ok(Self { blocks: Arc::new(self.blocks().to(device)?.into()), ..self.share_blocks() })
     }
 
     /// The stored values, as `f32`.
     #[track_caller]
     pub fn dequantize(&self) -> Result<Tensor> {
-        apply("dequantize", Primitive::Dequantize(self.format), [self.blocks.clone()])
+        apply("dequantize", Primitive::Dequantize(self.format), [self.blocks()])
     }
 
     /// `x @ selfᵀ`, as in a linear layer: `[.., k]` and `[n, k]` give `[.., n]`, in the dtype of `x`.
@@ -115,7 +117,36 @@ impl QTensor {
             "cannot multiply {:?} by the transpose of {shape:?}: they must be [.., k] and [n, k]",
             x.shape()
         );
-        apply(op, Primitive::QuantizedMatmul { format: self.format, transposed: true }, [x, self.blocks.clone()])
+        apply(op, Primitive::QuantizedMatmul { format: self.format, transposed: true }, [x, self.blocks()])
+    }
+}
+
+/// What a module needs of a quantized field. It is no part of the public API.
+#[doc(hidden)]
+impl QTensor {
+    /// Another handle on these blocks, which sees [`replace_blocks`](Self::replace_blocks).
+    pub fn share_blocks(&self) -> Self {
+        Self { blocks: Arc::clone(&self.blocks), format: self.format, shape: self.shape.clone() }
+    }
+
+    /// A number that the handles on these blocks have, and no other living handle.
+    pub fn id(&self) -> usize {
+        Arc::as_ptr(&self.blocks).addr()
+    }
+
+    /// Puts other bytes of the same shape in place of the blocks.
+    #[track_caller]
+    pub fn replace_blocks(&self, blocks: Tensor) -> Result<()> {
+        let other = Self::from_blocks(blocks, self.format)?;
+        ensure!(other.shape == self.shape, Shape, "replace_blocks", "{other:?} cannot stand for {self:?}");
+        *self.blocks.write().unwrap_or_else(PoisonError::into_inner) = other.blocks();
+        Ok(())
+    }
+}
+
+impl Clone for QTensor {
+    fn clone(&self) -> Self {
+        Self { blocks: Arc::new(self.blocks().into()), ..self.share_blocks() }
     }
 }
 
