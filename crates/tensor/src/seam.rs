@@ -4,9 +4,10 @@
 
 use std::any::Any;
 use std::cell::RefCell;
+use std::hash::{Hash, Hasher};
 use std::panic::Location;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use smallvec::SmallVec;
@@ -19,7 +20,7 @@ pub use crate::backend::adam::adam;
 pub use crate::backend::nccl::Nccl;
 pub use crate::ops::promotion::{elementwise, epsilon, result_type};
 pub use crate::primitive::*;
-use crate::tensor::Storage;
+use crate::tensor::{Storage, Value};
 use crate::{DType, Device, Result, Tensor, autocast, backend, bail, lost_write};
 
 /// The results of a primitive.
@@ -180,6 +181,35 @@ pub fn replace_trace(tensor: &mut Tensor, trace: Option<Arc<dyn Trace>>) -> Opti
     std::mem::replace(&mut tensor.trace, trace)
 }
 
+/// Tells a tensor and its clones from all others, without keeping its elements. A write makes it another tensor.
+pub struct Identity(Weak<Value>);
+
+impl Identity {
+    /// The identity of `tensor`, whatever its traces.
+    pub fn of(tensor: &Tensor) -> Self {
+        Self(Arc::downgrade(&tensor.value))
+    }
+
+    /// Whether anything still holds the tensor.
+    pub fn is_alive(&self) -> bool {
+        self.0.strong_count() > 0
+    }
+}
+
+impl PartialEq for Identity {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.ptr_eq(&other.0)
+    }
+}
+
+impl Eq for Identity {}
+
+impl Hash for Identity {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.as_ptr().hash(state);
+    }
+}
+
 /// A tensor's dimensions from outermost to innermost in memory.
 pub fn order(tensor: &Tensor) -> kernels::Sizes {
     tensor.layout().order()
@@ -223,6 +253,13 @@ thread_local! {
 pub fn trace_draws<R>(trace: Arc<dyn Trace>, body: impl FnOnce() -> R) -> R {
     DRAW_TRACES.with_borrow_mut(|traces| traces.push(trace));
     let _restore = Finally::new(|| drop(DRAW_TRACES.with_borrow_mut(Vec::pop)));
+    body()
+}
+
+/// Hides the random draws of `body` from the traces that are watching for them. It may start its own.
+pub fn hide_draws<R>(body: impl FnOnce() -> R) -> R {
+    let outer = DRAW_TRACES.take();
+    let _restore = Finally::new(|| DRAW_TRACES.set(outer));
     body()
 }
 

@@ -138,7 +138,7 @@ impl Gguf {
 
     fn write(&self, out: &mut dyn Write) -> Result<()> {
         let quantized = self.tensors.iter().map(|(name, q)| (name, Type::Blocks(q.format()), q.shape(), q.blocks()));
-        let plain = self.other_tensors.iter().map(|(name, t)| (name, Type::Plain(t.dtype()), t.shape(), t));
+        let plain = self.other_tensors.iter().map(|(name, t)| (name, Type::Plain(t.dtype()), t.shape(), t.clone()));
         let tensors: Vec<_> = quantized.chain(plain).collect();
         let (alignment, mut header, mut offset) = (self.alignment()?, b"GGUF\x03\0\0\0".to_vec(), 0u64);
         header.extend([tensors.len(), self.metadata.len()].map(|count| (count as u64).to_le_bytes()).as_flattened());
@@ -148,7 +148,7 @@ impl Gguf {
         }
         let size = |data: &Tensor| data.numel().saturating_mul(data.element_size()) as u64;
         let padding = |len: u64| len.wrapping_neg() % alignment;
-        for &(name, kind, shape, data) in &tensors {
+        for &(name, kind, shape, ref data) in &tensors {
             let is_twice = self.tensors.contains_key(name) && self.other_tensors.contains_key(name);
             ensure!(!is_twice, Argument, "", "{name:?} is in both `tensors` and `other_tensors`");
             let Some((code, _)) = TYPES.iter().find(|pair| pair.1 == kind) else {
@@ -168,7 +168,7 @@ impl Gguf {
         }
         out.write_all(&header)?;
         io::copy(&mut io::repeat(0).take(padding(header.len() as u64)), out)?;
-        for (.., data) in tensors {
+        for (.., data) in &tensors {
             write_elements(out, data)?;
             io::copy(&mut io::repeat(0).take(padding(size(data))), out)?;
         }

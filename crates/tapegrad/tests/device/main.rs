@@ -63,6 +63,15 @@ fn training_matches_the_cpu_without_waiting_or_leaking() -> Result<()> {
 }
 
 #[test]
+fn a_module_takes_its_quantized_matrices_along() -> Result<()> {
+    let device = Device::from(contexts()[0]);
+    let weight = tapegrad::QTensor::quantize(Tensor::ones([2, 32])?, tapegrad::QFormat::Q8_0)?;
+    let module = vec![weight].to(&device)?;
+    assert_eq!(module[0].device(), device);
+    Ok(())
+}
+
+#[test]
 fn autocast_follows_pytorchs_lists_for_cuda() -> Result<()> {
     let device = Device::from(contexts()[0]);
     let x = Tensor::ones([2, 4])?.to(&device)?;

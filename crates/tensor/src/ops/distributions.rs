@@ -5,11 +5,12 @@ use std::f64::consts::PI;
 use rand_distr::{Binomial, Distribution as _, Poisson};
 use tapegrad_cpu::random::{Distribution, uniform_limit};
 
+use super::gather::require_in_range;
 use super::in_place::in_place;
 use super::promotion::{broadcast_shape, inexact, result_type};
 use super::random::whole_numbers;
 use crate::lost_write::writing;
-use crate::{AsTensor, DType, Generator, RandomOptions, Result, Tensor, bail, ensure, options};
+use crate::{AsTensor, DType, ErrorKind, Generator, RandomOptions, Result, Tensor, bail, ensure, options};
 
 options! {
     /// The options of a draw whose dtype and device are those of a tensor.
@@ -234,8 +235,16 @@ impl Tensor {
     /// Fails, showing the first offender, unless `valid`, which has this tensor's shape, is all true.
     #[track_caller]
     pub(super) fn require(&self, op: &'static str, valid: Tensor, rule: &str) -> Result<()> {
-        if valid.all(..)?.item()? {
-            return Ok(());
+        match valid.all(..)?.item() {
+            Ok(true) => return Ok(()),
+            Ok(false) => {}
+            // Under vmap the values cannot be read, but an index out of range fails for the whole batch.
+            Err(error) if error.kind() == ErrorKind::Autograd => {
+                let index = valid.logical_not()?.any(..)?.to(DType::I64)?.reshape(1)?;
+                ensure!(require_in_range(op, &index, 1).is_ok(), Argument, op, "{rule}, in every item of the vmap");
+                return Ok(());
+            }
+            Err(error) => return Err(error),
         }
         let first = valid.to_vec::<bool>()?.iter().take_while(|&&valid| valid).count();
         bail!(Argument, op, "{rule}, but element {first} is {}", self.reshape(-1)?.select(0, first)?.item::<f64>()?)

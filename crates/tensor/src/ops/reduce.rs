@@ -130,7 +130,8 @@ impl Tensor {
         let (axes, dtype) = (dims.to_axes("logsumexp", self.dim())?, inexact(self.dtype()));
         let x = self.to(dtype)?.widened()?;
         if x.is_empty() {
-            return x.sum(axes)?.log()?.to(dtype);
+            // This is the logarithm of the empty sum, without the division by zero in its derivative.
+            return x.sum(axes)?.sub(f64::INFINITY)?.to(dtype);
         }
         let peak = x.detach().to(x.dtype().to_real())?.amax(axes.kept())?;
         let peak = peak.masked_fill(peak.abs()?.eq(f64::INFINITY)?, 0)?;

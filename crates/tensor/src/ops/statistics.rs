@@ -145,10 +145,12 @@ impl Tensor {
 fn variance(op: &'static str, x: &Tensor, axes: Axes, VarOptions { correction }: VarOptions) -> Result<Tensor> {
     require_inexact(op, x.dtype())?;
     let mut x = x.widened()?;
-    if !x.is_empty() {
-        // Measured from one of the samples, equal samples give exactly zero, and a large mean costs no precision.
-        x = x.sub(cropped(op, &x.detach(), &axes.kept().reduced(x.shape()), None)?)?;
+    if x.is_empty() {
+        // Without samples the result is a constant, whose tangent is zero even if it is NaN.
+        return x.sum(axes)?.real()?.add(0.0 / (-correction).max(0.0));
     }
+    // Measured from one of the samples, equal samples give exactly zero, and a large mean costs no precision.
+    x = x.sub(cropped(op, &x.detach(), &axes.kept().reduced(x.shape()), None)?)?;
     let (mean, count) = (x.mean(axes.kept())?, axes.count(x.shape()));
     let squares = if x.is_complex() {
         squared_magnitude(&x.sub(mean)?)?.sum(axes)?

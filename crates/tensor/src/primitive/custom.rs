@@ -11,7 +11,7 @@ pub trait Custom: Send + Sync {
     /// Computes the outputs from inputs that are not tracked.
     fn forward(&self, inputs: &[Tensor]) -> Result<Outputs>;
 
-    /// Maps one gradient per output to one per input, where `None` means zero.
+    /// Maps one gradient per output to one per input, where `None` means that the input gets none.
     fn backward(&self, grads: &[Tensor], inputs: &[Tensor], outputs: &[Tensor]) -> Result<Vec<Option<Tensor>>>;
 
     /// Maps one tangent per input to one per output. With `None`, forward mode transposes `backward` instead, which

@@ -53,6 +53,42 @@ fn ctc_counts_the_paths_that_spell_the_target() -> Result<()> {
 }
 
 #[test]
+fn no_loss_compares_all_pairs_unasked() -> Result<()> {
+    let column = Tensor::full([4, 1], 0.5)?;
+    let flat = column.squeeze(1)?;
+    let row = column.t()?;
+    for result in [
+        column.mse_loss(&flat),
+        flat.mse_loss(&column),
+        column.l1_loss(&flat),
+        column.to(DType::Complex64)?.l1_loss(&flat),
+        column.huber_loss(&flat),
+        column.smooth_l1_loss(&flat),
+        column.binary_cross_entropy(&flat),
+        column.binary_cross_entropy_with(&column, |o| o.weight(&flat)),
+        column.binary_cross_entropy_with_logits(&flat),
+        column.binary_cross_entropy_with_logits_with(&column, |o| o.pos_weight(&flat)),
+        column.kl_div(&flat),
+        column.poisson_nll_loss(&flat),
+        column.gaussian_nll_loss(&flat, 1.0),
+        column.soft_margin_loss(&flat),
+        column.hinge_embedding_loss(&flat),
+        column.margin_ranking_loss(&column, &row),
+        column.cosine_embedding_loss(&row, &flat),
+        column.multilabel_soft_margin_loss(&flat),
+        column.triplet_margin_loss(&row, &row),
+    ] {
+        let error = result.unwrap_err();
+        assert!(error.message().contains("broadcast to [4, 4]") && error.message().contains("squeeze"), "{error}");
+    }
+    assert!(column.mse_loss_with(&column, |o| o.weight(&flat)).is_err());
+    // One operand may grow, and dimensions of size 1 may be added to both.
+    assert_values(column.expand([4, 4])?.mse_loss(&flat), &[0.0]);
+    assert_values(Tensor::ones([1, 1, 1])?.mse_loss(&flat), &[0.25]);
+    Ok(())
+}
+
+#[test]
 fn errors_name_the_op_and_the_cause() -> Result<()> {
     let x = Tensor::ones([2, 3])?;
     for (result, op, cause) in [

@@ -76,7 +76,7 @@ impl Gpt {
         self.freeze();
         let (width, device) = (self.config.n_embd, self.wte.weight.tensor()?.device());
         for Block { attn, .. } in &mut self.h {
-            let adapted = nn::Lora::around(attn.c_attn.clone(), width, 3 * width, rank)?;
+            let adapted = nn::Lora::around(attn.c_attn.share(), width, 3 * width, rank)?;
             attn.c_attn = Projection::Adapted(Box::new(adapted.to(&device)?));
         }
         Ok(())
@@ -171,14 +171,10 @@ impl Forward for Mlp {
 }
 
 /// A linear layer in any of its forms. All name their parameters alike.
-#[derive(Clone, Module)]
+#[derive(Module)]
 enum Projection {
     Dense(nn::Linear),
-    Quantized {
-        #[module(skip)]
-        weight: QTensor,
-        bias: Option<Param>,
-    },
+    Quantized { weight: QTensor, bias: Option<Param> },
     Adapted(Box<nn::Lora<Projection>>),
 }
 
