@@ -1,7 +1,7 @@
 //! Reading that checks each length against what is left before it allocates.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufReader, Read};
 use std::path::Path;
 
 use bytemuck::Pod;
@@ -9,13 +9,7 @@ use tapegrad_tensor::seam::kernels::{Array, Layout};
 use tapegrad_tensor::{DType, Error, Result, ensure};
 
 use crate::fault::{damaged, require};
-
-/// The most bytes of names, shapes and metadata in one file.
-pub(crate) const MOST_HEADER_BYTES: u64 = 16 << 20;
-/// The most dimensions of a tensor.
-pub(crate) const MOST_DIMS: usize = 64;
-/// The most containers around a tensor.
-pub(crate) const MOST_DEPTH: usize = 64;
+use crate::limits::{MOST_DIMS, MOST_HEADER_BYTES};
 
 /// A stream whose length is known.
 pub(crate) struct Input<R = BufReader<File>> {
@@ -35,7 +29,9 @@ impl Input {
 
     pub(crate) fn seek(&mut self, position: u64) -> Result<()> {
         require!(position <= self.len, "it is cut short: it ends at byte {}, before byte {position}", self.len);
-        self.position = self.reader.seek(SeekFrom::Start(position))?;
+        // Unlike an absolute seek, this keeps what is buffered.
+        self.reader.seek_relative(position as i64 - self.position as i64)?;
+        self.position = position;
         Ok(())
     }
 }
@@ -58,7 +54,8 @@ impl<R: Read> Input<R> {
 
     /// Checks that all has been read, which is also when an archive checks its checksum.
     pub(crate) fn finish(&mut self) -> Result<()> {
-        require!(self.reader.read(&mut [0]).map_err(unreadable)? == 0, "more bytes follow the end of its data");
+        let is_at_end = self.left() == 0 && self.reader.read(&mut [0]).map_err(unreadable)? == 0;
+        require!(is_at_end, "more bytes follow the end of its data");
         Ok(())
     }
 
@@ -83,11 +80,14 @@ impl<R: Read> Input<R> {
         self.expect(byte_count(dtype, shape)? as u64)?;
         let mut array = Array::empty(dtype, shape)?;
         self.fill(array.bytes_mut())?;
-        check_values(&array)?;
+        if dtype == DType::Bool {
+            // NumPy and PyTorch take any byte but 0 for true, and Pillow's masks hold 255. Our kernels need 1.
+            array.bytes_mut().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        }
         Ok(array)
     }
 
-    fn fill(&mut self, bytes: &mut [u8]) -> Result<()> {
+    pub(crate) fn fill(&mut self, bytes: &mut [u8]) -> Result<()> {
         self.expect(bytes.len() as u64)?;
         self.position += bytes.len() as u64;
         self.reader.read_exact(bytes).map_err(unreadable)
@@ -103,18 +103,4 @@ pub(crate) fn byte_count(dtype: DType, shape: &[usize]) -> Result<usize> {
     require!(shape.len() <= MOST_DIMS, "a tensor has {} dimensions, and the limit is {MOST_DIMS}", shape.len());
     let count = Layout::count(shape).ok().and_then(|count| count.checked_mul(dtype.size()));
     count.ok_or_else(|| damaged(format!("the shape {shape:?} is too large")))
-}
-
-/// Every bit pattern is a number, but only two are booleans.
-pub(crate) fn check_values(array: &Array) -> Result<()> {
-    let bytes = if array.dtype == DType::Bool { array.bytes() } else { &[] };
-    match bytes.iter().find(|&&byte| byte > 1) {
-        Some(byte) => Err(damaged(format!("a boolean has the value {byte}"))),
-        None => Ok(()),
-    }
-}
-
-/// Turns big-endian elements into ours.
-pub(crate) fn swap_bytes(array: &mut Array, dtype: DType) {
-    array.bytes_mut().chunks_exact_mut(dtype.to_real().size()).for_each(<[u8]>::reverse);
 }

@@ -6,7 +6,7 @@ use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 /// The most members of one object: tensors, or pieces of metadata.
-pub(crate) const MOST_MEMBERS: usize = 1 << 18;
+pub(crate) const MOST_MEMBERS: usize = 1 << 20;
 
 /// The members of an object in their order, with their values still as text.
 pub(crate) struct Members<'a>(pub(crate) Vec<(String, &'a RawValue)>);
@@ -20,6 +20,12 @@ impl<'a> Members<'a> {
     pub(crate) fn take_object(&mut self, key: &str) -> serde_json::Result<Option<Self>> {
         let found = self.0.extract_if(.., |member| member.0 == key).last();
         found.map_or(Ok(None), |(_, value)| serde_json::from_str(value.get()))
+    }
+
+    /// The value of the member `key`.
+    pub(crate) fn get<T: Deserialize<'a>>(&self, key: &'static str) -> serde_json::Result<T> {
+        let (_, value) = self.0.iter().find(|member| member.0 == key).ok_or_else(|| de::Error::missing_field(key))?;
+        serde_json::from_str(value.get())
     }
 
     /// The members that are strings.

@@ -15,26 +15,30 @@
 
 mod archive;
 mod atomic;
+mod encoding;
+mod entry;
 mod fault;
+mod float8;
 mod gguf;
 mod input;
 mod json;
+mod limits;
 mod load;
 mod mmap;
 mod numpy;
+mod options;
 mod safetensors;
 mod save;
 mod shards;
 mod torch;
 
 pub use atomic::write_atomically;
+pub use entry::Partial;
 #[doc(hidden)]
 pub use fault::about_file;
 pub use gguf::{Gguf, GgufArray, GgufValue};
-pub use load::{LoadOptions, load, load_metadata, load_with};
-pub use mmap::{MmapStorage, load_mapped};
+pub use load::{load, load_metadata, load_partial, load_partial_with, load_with};
+pub use mmap::{MmapStorage, load_mapped, load_mapped_with};
 pub use numpy::{load_npy, save_npy, save_npz};
+pub use options::LoadOptions;
 pub use save::{SaveOptions, save, save_with};
-
-/// Tensors under their dotted paths.
-type Named = Vec<(String, tapegrad_tensor::Tensor)>;

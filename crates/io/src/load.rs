@@ -3,47 +3,28 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use tapegrad_tensor::{Result, Tree, bail, options};
+use tapegrad_tensor::{Result, Tree, bail};
 
 use crate::archive::Archive;
-use crate::fault::require;
-use crate::input::{Input, MOST_DEPTH};
+use crate::entry::Entries;
+use crate::input::Input;
+use crate::limits::Budget;
 use crate::mmap::Mapper;
-use crate::{Named, about_file, numpy, safetensors, shards, torch};
+use crate::{LoadOptions, Partial, about_file, numpy, safetensors, shards, torch};
 
 /// What a model's folder is searched for, in order.
 const USUAL_NAMES: [&str; 4] =
     ["model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"];
-/// Any file may unpack to this many bytes.
-const HARMLESS_BYTES: u64 = 64 << 20;
-
-options! {
-    /// The options of [`load_with`].
-    LoadOptions {
-        /// How many times its own size a file may unpack to, beyond 64 MiB. Raise it for a trusted archive of
-        /// nearly constant arrays.
-        max_expansion: f64 = 20,
-    }
-}
-
-impl LoadOptions {
-    pub(crate) fn check_expansion(&self, unpacked: u64, size: u64) -> Result<()> {
-        require!(
-            unpacked <= HARMLESS_BYTES || unpacked as f64 <= self.max_expansion * size as f64,
-            "its {size} bytes would unpack to {unpacked}, over {} times as many; if you trust it, raise \
-             `max_expansion` in `load_with`",
-            self.max_expansion
-        );
-        Ok(())
-    }
-}
 
 /// Reads the tensors of a file onto the CPU. Dots in their names nest them.
 ///
 /// The file may be safetensors, PyTorch's `.pt`, `.pth` or `.bin`, NumPy's `.npz` or `.npy` (whose array is named
 /// `arr_0`), or the JSON index of a sharded model. For a folder, `model.safetensors`, `pytorch_model.bin` or the
-/// index of either is read. Of a PyTorch file only the tensors are kept: numbers, strings and other objects beside
-/// them are passed over.
+/// index of either is read. Of a PyTorch file the tensors and the NumPy arrays of numbers are kept: Python's numbers,
+/// strings and other values beside them are passed over.
+///
+/// An entry that tapegrad cannot hold, such as a sparse tensor, is an error that names it. [`load_with`] and
+/// [`load_partial`] read the rest of such a file.
 #[doc(alias("load_file", "load_npz"))]
 #[track_caller]
 pub fn load(path: impl AsRef<Path>) -> Result<Tree> {
@@ -51,9 +32,45 @@ pub fn load(path: impl AsRef<Path>) -> Result<Tree> {
 }
 
 /// [`load`] with options.
+///
+/// ```
+/// # use tapegrad_tensor::*;
+/// # use tapegrad_io as io;
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("run.safetensors");
+/// io::save(&path, &tree! { model: { bias: Tensor::zeros([10])? }, momentum: Tensor::zeros([10])? })?;
+/// let model = io::load_with(&path, |o| o.select(["model"]))?;
+/// assert!(model.paths().eq(["model.bias"]));
+/// # Ok::<(), Error>(())
+/// ```
 #[track_caller]
 pub fn load_with(path: impl AsRef<Path>, options: impl FnOnce(LoadOptions) -> LoadOptions) -> Result<Tree> {
-    load_tree("load", path.as_ref(), &options(LoadOptions::default()), None)
+    load_whole("load", path.as_ref(), &options(LoadOptions::default()), None)
+}
+
+/// [`load`] that leaves out the entries that tapegrad cannot hold, and reports them. Damage is still an error.
+///
+/// ```no_run
+/// let file = tapegrad_io::load_partial("dataset.npz")?;
+/// for (name, reason) in &file.left_out {
+///     eprintln!("{name} is left out: {reason}");
+/// }
+/// let images = file.loaded.leaf("images")?;
+/// # Ok::<(), tapegrad_tensor::Error>(())
+/// ```
+#[track_caller]
+pub fn load_partial(path: impl AsRef<Path>) -> Result<Partial<Tree>> {
+    load_partial_with(path, |options| options)
+}
+
+/// [`load_partial`] with options. Entries that the options rule out are not reported.
+#[track_caller]
+pub fn load_partial_with(
+    path: impl AsRef<Path>,
+    options: impl FnOnce(LoadOptions) -> LoadOptions,
+) -> Result<Partial<Tree>> {
+    let path = &find_in_folder(path.as_ref());
+    about_file("load_partial", path, || read_tree(path, &options(LoadOptions::default()), None))
 }
 
 /// The text metadata of a safetensors file or of an index of shards, without reading any tensor.
@@ -68,24 +85,9 @@ pub fn load_metadata(path: impl AsRef<Path>) -> Result<BTreeMap<String, String>>
 }
 
 #[track_caller]
-pub(crate) fn load_tree(op: &'static str, path: &Path, options: &LoadOptions, mapper: Option<Mapper>) -> Result<Tree> {
+pub(crate) fn load_whole(op: &'static str, path: &Path, options: &LoadOptions, mapper: Option<Mapper>) -> Result<Tree> {
     let path = &find_in_folder(path);
-    about_file(op, path, || {
-        let named = match recognise(path)? {
-            (Kind::Index, mut input) => {
-                shards::Index::read(&mut input)?.gather(path, |path| read(path, recognise(path)?, options, mapper))?
-            }
-            opened => read(path, opened, options, mapper)?,
-        };
-        let depth = named.iter().map(|(name, _)| name.matches('.').count()).max().unwrap_or(0);
-        require!(depth <= MOST_DEPTH, "a name is nested {depth} deep, and the limit is {MOST_DEPTH}");
-        let mut tree = Tree::new();
-        for (name, tensor) in named {
-            require!(tree.get(&name).is_none(), "two tensors are named {name:?}");
-            tree.extend([(name, tensor)]);
-        }
-        Ok(tree)
-    })
+    about_file(op, path, || read_tree(path, options, mapper)?.into_whole("load"))
 }
 
 fn find_in_folder(path: &Path) -> PathBuf {
@@ -94,32 +96,52 @@ fn find_in_folder(path: &Path) -> PathBuf {
     usual.unwrap_or(path.into())
 }
 
-fn read(path: &Path, (kind, mut input): (Kind, Input), options: &LoadOptions, mapper: Option<Mapper>) -> Result<Named> {
-    match kind {
-        Kind::Safetensors => {
-            let storage = mapper.map(|map| map(&input, path)).transpose()?;
-            safetensors::read(&mut input, storage.as_ref())
+fn read_tree(path: &Path, options: &LoadOptions, mapper: Option<Mapper>) -> Result<Partial<Tree>> {
+    let mut reader = Reader { options, mapper, budget: Budget::new(options.max_expansion) };
+    let entries = match recognise(path)? {
+        (Kind::Index, mut input) => {
+            shards::Index::read(&mut input)?.gather(path, options, |shard| reader.read(shard, recognise(shard)?))?
         }
-        Kind::Zip => {
-            let (size, mut archive) = (input.len, Archive::open(input, options)?);
-            match archive.names.iter().find_map(|name| name.strip_suffix("data.pkl")).map(String::from) {
-                Some(root) => torch::read_zip(&mut archive, &root, &|bytes| options.check_expansion(bytes, size)),
-                None => numpy::read_npz(&mut archive),
+        opened => reader.read(path, opened)?,
+    };
+    let Partial { loaded, left_out } = Partial::sort_out(entries, options)?;
+    Ok(Partial { loaded: Tree::from_iter(loaded), left_out })
+}
+
+/// Reads one file, or each shard of a model in turn.
+struct Reader<'a> {
+    options: &'a LoadOptions,
+    mapper: Option<Mapper>,
+    budget: Budget,
+}
+
+impl Reader<'_> {
+    fn read(&mut self, path: &Path, (kind, mut input): (Kind, Input)) -> Result<Entries> {
+        self.budget.add_file(input.len);
+        match kind {
+            Kind::Safetensors => {
+                let storage = self.mapper.map(|map| map(&input, path)).transpose()?;
+                safetensors::read(&mut input, storage.as_ref(), self.options)
             }
+            Kind::Zip => {
+                let archive = Archive::open(input)?;
+                match torch::find_root(&archive) {
+                    Some(root) => torch::read_zip(archive, root, self.options, &mut self.budget),
+                    None => numpy::read_npz(archive, self.options, &mut self.budget),
+                }
+            }
+            Kind::LegacyTorch => torch::read_legacy(input, self.options, &mut self.budget),
+            Kind::Npy if self.options.wants("arr_0") => Ok(vec![("arr_0".into(), numpy::read_npy(&mut input)?)]),
+            Kind::Npy => Ok(Vec::new()),
+            Kind::Index => bail!(Format, "", "a shard cannot be another index"),
         }
-        Kind::Pickle => {
-            let size = input.len;
-            torch::read_legacy(&mut input, &|bytes| options.check_expansion(bytes, size))
-        }
-        Kind::Npy => Ok(vec![("arr_0".into(), numpy::read_npy(&mut input)?)]),
-        Kind::Index => bail!(Format, "", "a shard cannot be another index"),
     }
 }
 
 pub(crate) enum Kind {
     Safetensors,
     Zip,
-    Pickle,
+    LegacyTorch,
     Npy,
     Index,
 }
@@ -130,12 +152,17 @@ pub(crate) fn recognise(path: &Path) -> Result<(Kind, Input)> {
     input.seek(0)?;
     let kind = match start.as_slice() {
         [] => bail!(Format, "", "it is empty"),
+        // This format starts with a length, whose low bytes may look like any other's mark.
+        [_, _, _, _, 0, 0, 0, 0, b'{' | b' ' | b'\t' | b'\n' | b'\r', ..] => Kind::Safetensors,
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Kind::Zip,
         [b'G', b'G', b'U', b'F', ..] => bail!(Format, "", "it is a GGUF file: read it with `Gguf::load`"),
         _ if start.starts_with(numpy::MAGIC) => Kind::Npy,
-        // This format starts with a length, whose low bytes may look like any other's mark.
+        _ if torch::is_legacy(&start) => Kind::LegacyTorch,
+        [0x80, 2..=5, ..] => {
+            bail!(Format, "", "it is a pickle that `torch.save` did not write, or its start is damaged")
+        }
+        // A safetensors file that is damaged, for its reader to say how.
         [_, _, _, _, 0, 0, 0, 0, ..] => Kind::Safetensors,
-        [0x80, 2..=5, ..] => Kind::Pickle,
         _ if start.trim_ascii_start().starts_with(b"{") => Kind::Index,
         [_, _, _, _, _, _, _, _, b'{', ..] => Kind::Safetensors,
         _ if start.starts_with(b"version https://git-lfs") => {

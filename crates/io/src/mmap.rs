@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use memmap2::Mmap;
 use tapegrad_tensor::seam::kernels::{Array, Buffer, Layout};
-use tapegrad_tensor::{DType, Result, Tensor};
+use tapegrad_tensor::{DType, Result, Tensor, Tree};
 
-use crate::about_file;
 use crate::fault::require;
-use crate::input::{Input, byte_count, check_values};
+use crate::input::{Input, byte_count};
+use crate::load::load_whole;
+use crate::{LoadOptions, about_file};
 
 /// A file mapped into memory, from which tensors are taken without a copy.
 ///
@@ -52,7 +53,7 @@ impl MmapStorage {
     }
 
     /// The little-endian, row-major tensor that starts `offset` bytes into the file. It is copied only if the
-    /// offset is not a multiple of the element size.
+    /// offset is not a multiple of the element size, or if it has booleans that are stored as neither 0 nor 1.
     #[doc(alias("get_slice"))]
     #[track_caller]
     pub fn tensor(&self, offset: usize, dtype: DType, shape: &[usize]) -> Result<Tensor> {
@@ -63,28 +64,42 @@ impl MmapStorage {
         let (len, size) = (byte_count(dtype, shape)?, self.map.len());
         require!(offset <= size && len <= size - offset, "{len} bytes from byte {offset} pass its end at {size}");
         let bytes = &self.map[offset..][..len];
-        if !offset.is_multiple_of(dtype.size()) || len == 0 {
+        let has_odd_booleans = dtype == DType::Bool && bytes.iter().any(|&byte| byte > 1);
+        if !offset.is_multiple_of(dtype.size()) || len == 0 || has_odd_booleans {
             return Input::new(bytes, len as u64).array(dtype, shape);
         }
         // SAFETY: a mapping starts on a page, so the bytes are aligned. The clone keeps them mapped, and whoever
         // opened the file promised that they do not change.
         let buffer = unsafe { Buffer::foreign(NonNull::from(bytes).cast(), len, Box::new(Arc::clone(&self.map))) };
-        let array = Array { buffer: Arc::new(buffer), dtype, layout: Layout::contiguous(shape) };
-        check_values(&array).map(|()| array)
+        Ok(Array { buffer: Arc::new(buffer), dtype, layout: Layout::contiguous(shape) })
     }
 }
 
 /// [`load`](crate::load) without a copy: the tensors of a safetensors file, or of its shards, are read from disk
-/// when they are first used. Other formats are loaded as usual.
+/// when they are first used. Other formats, and fp8 tensors, are loaded as usual.
 ///
 /// # Safety
 ///
 /// As for [`MmapStorage::open`], for as long as any of the tensors lives.
 #[track_caller]
-pub unsafe fn load_mapped(path: impl AsRef<Path>) -> Result<tapegrad_tensor::Tree> {
+pub unsafe fn load_mapped(path: impl AsRef<Path>) -> Result<Tree> {
+    // SAFETY: the caller's promise.
+    unsafe { load_mapped_with(path, |options| options) }
+}
+
+/// [`load_mapped`] with options.
+///
+/// # Safety
+///
+/// As for [`load_mapped`].
+#[track_caller]
+pub unsafe fn load_mapped_with(
+    path: impl AsRef<Path>,
+    options: impl FnOnce(LoadOptions) -> LoadOptions,
+) -> Result<Tree> {
     // SAFETY: the caller's promise.
     let mapper: Mapper = |input, path| unsafe { MmapStorage::map(input, path) };
-    crate::load::load_tree("load_mapped", path.as_ref(), &crate::LoadOptions::default(), Some(mapper))
+    load_whole("load_mapped", path.as_ref(), &options(LoadOptions::default()), Some(mapper))
 }
 
 /// Maps an open file. Only an `unsafe fn` hands one out.

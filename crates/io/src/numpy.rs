@@ -9,10 +9,13 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};
 
 use crate::archive::{Archive, zip_error};
-use crate::fault::{in_part, require};
-use crate::input::{Input, swap_bytes};
+use crate::encoding::{ByteOrder, Encoding};
+use crate::entry::{Entries, Entry, Unsupported};
+use crate::fault::{damaged, in_part, require};
+use crate::input::Input;
+use crate::limits::Budget;
 use crate::save::write_elements;
-use crate::{Named, about_file, atomic};
+use crate::{LoadOptions, about_file, atomic};
 
 pub(crate) const MAGIC: &[u8; 6] = b"\x93NUMPY";
 /// All that version 1 can hold. Later versions have more only for records.
@@ -36,7 +39,8 @@ const DTYPES: [(DType, &str); 13] = [
 /// Reads a `.npy` file, in either byte order and either memory order. [`load`](crate::load) reads `.npz`.
 #[track_caller]
 pub fn load_npy(path: impl AsRef<Path>) -> Result<Tensor> {
-    about_file("load_npy", path.as_ref(), || read_npy(&mut Input::open(path.as_ref())?))
+    let path = path.as_ref();
+    about_file("load_npy", path, || read_npy(&mut Input::open(path)?)?.map_err(|Unsupported(reason)| damaged(reason)))
 }
 
 /// Writes a `.npy` file, atomically. NumPy has no bf16, so that is an error.
@@ -63,17 +67,32 @@ fn write_npz(path: &Path, tree: &Tree) -> Result<()> {
     })
 }
 
-pub(crate) fn read_npz(archive: &mut Archive) -> Result<Named> {
-    let names = archive.names.clone();
-    let read_one = |entry: String| match entry.strip_suffix(".npy") {
-        #[allow(clippy::redundant_closure, reason = "the function alone is not general over the lifetime")]
-        Some(name) => Ok((name.into(), archive.read(&entry, |input| read_npy(input))?)),
-        None => bail!(Format, "", "it is a zip archive, but neither PyTorch's nor NumPy's: it holds {entry:?}"),
+pub(crate) fn read_npz(mut archive: Archive, options: &LoadOptions, budget: &mut Budget) -> Result<Entries> {
+    if let Some(first) = archive.names().next() {
+        let has_array = archive.names().any(|member| member.ends_with(".npy"));
+        require!(has_array, "it is a zip archive, but neither PyTorch's nor NumPy's: it holds {first:?}");
+    }
+    let name_of = |member: &str| member.strip_suffix(".npy").unwrap_or(member).to_owned();
+    let members: Vec<String> =
+        archive.names().filter(|member| options.wants(&name_of(member))).map(Into::into).collect();
+    // A bomb is refused by its declared sizes, before any of it is unpacked.
+    for member in &members {
+        budget.spend(archive.size(member).unwrap_or(0)).map_err(|error| in_part(member, error))?;
+    }
+    let read_member = |member: String| {
+        if !member.ends_with(".npy") {
+            return Ok((member, Err(Unsupported("it is not an array".into()))));
+        }
+        let entry = archive.read(&member, |input| match read_npy(input)? {
+            Ok(tensor) => input.finish().map(|()| Ok(tensor)),
+            unsupported => Ok(unsupported),
+        });
+        Ok((name_of(&member), entry?))
     };
-    names.into_iter().map(read_one).collect()
+    members.into_iter().map(read_member).collect()
 }
 
-pub(crate) fn read_npy(input: &mut Input<impl Read>) -> Result<Tensor> {
+pub(crate) fn read_npy(input: &mut Input<impl Read>) -> Result<Entry> {
     require!(input.value::<[u8; 6]>()? == *MAGIC, "it is not a .npy file");
     let len = match input.value::<[u8; 2]>()? {
         [1, _] => input.value::<u16>()?.into(),
@@ -82,20 +101,28 @@ pub(crate) fn read_npy(input: &mut Input<impl Read>) -> Result<Tensor> {
     };
     require!(len <= MOST_HEADER_BYTES, "its header has {len} bytes, and the limit is {MOST_HEADER_BYTES}");
     let header = String::from_utf8_lossy(&input.bytes(len)?).replace('"', "'").replace(char::is_whitespace, "");
+    if header.contains("'descr':[") {
+        return Ok(Err(Unsupported("it is an array of records".into())));
+    }
     let Some((code, fortran_order, shape)) = parse_header(&header) else {
-        bail!(Format, "", "its header is damaged, or describes records: {header:.200}");
+        bail!(Format, "", "its header is damaged: {header:.200}");
     };
-    let Some(&(dtype, _)) = DTYPES.iter().find(|pair| pair.1 == code.trim_start_matches(['<', '>', '|', '='])) else {
-        bail!(Format, "", "it has the dtype {code:.20}, which tapegrad lacks");
+    let Some((encoding, byte_order)) = parse_dtype(code) else { return Ok(Err(Unsupported::dtype(code))) };
+    Ok(encoding.read(input, &shape, byte_order)?.map(|mut array| {
+        if fortran_order {
+            array.layout = Layout::ordered(&shape, &(0..shape.len()).rev().collect::<Vec<_>>());
+        }
+        array.into()
+    }))
+}
+
+/// Reads a code such as `<f4`, if it stands for numbers that we can hold.
+pub(crate) fn parse_dtype(code: &str) -> Option<(Encoding, ByteOrder)> {
+    let encoding = match code.trim_start_matches(['<', '>', '|', '=']) {
+        "u8" => Encoding::U64,
+        kind => Encoding::Plain(DTYPES.iter().find(|pair| pair.1 == kind)?.0),
     };
-    let mut array = input.array(dtype, &shape)?;
-    if code.starts_with('>') {
-        swap_bytes(&mut array, dtype);
-    }
-    if fortran_order {
-        array.layout = Layout::ordered(&shape, &(0..shape.len()).rev().collect::<Vec<_>>());
-    }
-    Ok(array.into())
+    Some((encoding, if code.starts_with('>') { ByteOrder::Big } else { ByteOrder::Little }))
 }
 
 /// Takes apart `{'descr':'<f4','fortran_order':False,'shape':(2,3),}`.

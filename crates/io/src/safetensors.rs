@@ -1,23 +1,28 @@
 //! The safetensors format: the length of a JSON header, the header, and the tensors' bytes without gaps.
 //!
-//! The `safetensors` crate describes one tensor. It would read a whole header without a limit on memory, and write
+//! The `safetensors` crate names the dtypes. It would read a whole header without a limit on memory, and write
 //! one in a random order, so both are done here.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::Write;
+use std::ops::Range;
 use std::path::Path;
 
 use ::safetensors::Dtype;
-use ::safetensors::tensor::TensorInfo;
+use serde_json::value::RawValue;
 use serde_json::{Map, json};
-use tapegrad_tensor::{DType, Result, Tree, bail, ensure};
+use tapegrad_tensor::{DType, Error, Result, Tree, bail, ensure};
 
+use crate::encoding::Encoding;
+use crate::entry::{Entries, Entry, Unsupported};
 use crate::fault::{damaged, in_part, require};
-use crate::input::{Input, MOST_DEPTH, MOST_HEADER_BYTES, byte_count};
+use crate::float8::Float8;
+use crate::input::{Input, byte_count};
 use crate::json::{MOST_MEMBERS, Members};
+use crate::limits::{MOST_DEPTH, MOST_HEADER_BYTES};
 use crate::save::write_elements;
-use crate::{MmapStorage, Named, atomic};
+use crate::{LoadOptions, MmapStorage, atomic};
 
 const DTYPES: [(DType, Dtype); 14] = [
     (DType::Bool, Dtype::BOOL),
@@ -38,65 +43,114 @@ const DTYPES: [(DType, Dtype); 14] = [
 const METADATA: &str = "__metadata__";
 /// The format lacks complex128. Such a tensor is stored as pairs of `f64`, with this before its name in the metadata.
 const PAIRS: &str = "tapegrad.complex128.";
+/// The longest description of one tensor, which is far more than the most dimensions need.
+const MOST_DESCRIPTION_BYTES: usize = 1 << 16;
 
 pub(crate) struct Header {
     pub(crate) metadata: BTreeMap<String, String>,
     /// In the order of the data.
-    tensors: Vec<(String, DType, Vec<usize>)>,
+    tensors: Vec<(String, Description)>,
+}
+
+struct Description {
+    /// Counted from the end of the header.
+    bytes: Range<usize>,
+    encoding: Entry<Encoding>,
+    shape: Vec<usize>,
 }
 
 impl Header {
     pub(crate) fn read(input: &mut Input) -> Result<Self> {
-        let (len, broken) = (input.value()?, |error| damaged(format!("its header is damaged: {error}")));
+        let len = input.value()?;
         let json = input.bytes(len)?;
         let mut members = Members::of(&json).map_err(broken)?;
         let mut metadata: BTreeMap<_, _> =
             members.take_object(METADATA).map_err(broken)?.into_iter().flat_map(Members::texts).collect();
 
-        let mut places = Vec::with_capacity(members.0.len());
-        for (name, entry) in members.0 {
-            let describe = || describe(serde_json::from_str(entry.get()).map_err(broken)?);
-            let (place, mut dtype, mut shape) = describe().map_err(|error| in_part(&name, error))?;
-            if metadata.remove(&format!("{PAIRS}{name}")).is_some() && dtype == DType::F64 {
-                dtype = shape.pop_if(|last| *last == 2).map_or(dtype, |_| DType::Complex128);
+        let mut tensors = Vec::new();
+        for (name, json) in members.0 {
+            let mut tensor = Description::parse(json).map_err(|error| in_part(&name, error))?;
+            let has_pairs = metadata.remove(&format!("{PAIRS}{name}")).is_some();
+            if has_pairs && tensor.encoding == Ok(Encoding::Plain(DType::F64)) && tensor.shape.last() == Some(&2) {
+                tensor.shape.pop();
+                tensor.encoding = Ok(Encoding::Plain(DType::Complex128));
             }
-            places.push((place, (name, dtype, shape)));
+            tensors.push((name, tensor));
         }
-        places.sort_unstable_by_key(|&(place, _)| place);
+        tensors.sort_unstable_by_key(|(_, tensor)| (tensor.bytes.start, tensor.bytes.end));
         let mut end = 0;
-        for ((start, next), (name, ..)) in &places {
-            require!(*start == end, "its header is damaged: {name:?} starts at byte {start}, and not at {end}");
-            end = *next;
+        for (name, tensor) in &tensors {
+            let start = tensor.bytes.start;
+            require!(start == end, "its header is damaged: {name:?} starts at byte {start}, and not at {end}");
+            end = tensor.bytes.end;
         }
         input.expect(end as u64)?;
         require!(input.left() == end as u64, "more bytes follow the end of its data");
-        Ok(Self { metadata, tensors: places.into_iter().map(|(_, tensor)| tensor).collect() })
+        Ok(Self { metadata, tensors })
     }
 }
 
-/// Where a tensor's bytes start and end, its dtype and its shape.
-fn describe(info: TensorInfo) -> Result<((usize, usize), DType, Vec<usize>)> {
-    let Some(&(dtype, _)) = DTYPES.iter().find(|pair| pair.1 == info.dtype) else {
-        bail!(Format, "", "it has the dtype {}, which tapegrad lacks", info.dtype);
-    };
-    let (len, (start, end)) = (byte_count(dtype, &info.shape)?, info.data_offsets);
-    require!(end.checked_sub(start) == Some(len), "it takes {len} bytes, but is given those from {start} to {end}");
-    Ok((info.data_offsets, dtype, info.shape))
+impl Description {
+    fn parse(json: &RawValue) -> Result<Self> {
+        let json = json.get().as_bytes();
+        require!(json.len() <= MOST_DESCRIPTION_BYTES, "its description is over {MOST_DESCRIPTION_BYTES} bytes long");
+        let fields = Members::of(json).map_err(broken)?;
+        let dtype: String = fields.get("dtype").map_err(broken)?;
+        let shape: Vec<usize> = fields.get("shape").map_err(broken)?;
+        let (start, end): (usize, usize) = fields.get("data_offsets").map_err(broken)?;
+
+        let encoding = fields.get("dtype").ok().and_then(encoding_of).ok_or_else(|| Unsupported::dtype(&dtype));
+        if let Ok(encoding) = encoding {
+            let len = byte_count(encoding.carrier(), &shape)?;
+            require!(
+                end.checked_sub(start) == Some(len),
+                "it takes {len} bytes, but is given those from {start} to {end}"
+            );
+        }
+        require!(start <= end, "it is given the bytes from {start} to {end}");
+        Ok(Self { bytes: start..end, encoding, shape })
+    }
+
+    /// `data` is where the header ends.
+    fn read(self, input: &mut Input, data: usize, mapped: Option<&MmapStorage>) -> Result<Entry> {
+        let encoding = match self.encoding {
+            Ok(encoding) => encoding,
+            Err(unsupported) => return Ok(Err(unsupported)),
+        };
+        let start = data + self.bytes.start;
+        let stored = match mapped {
+            Some(storage) => storage.array(start, encoding.carrier(), &self.shape)?,
+            None => input.seek(start as u64).and_then(|()| input.array(encoding.carrier(), &self.shape))?,
+        };
+        Ok(encoding.decode(stored)?.map(Into::into))
+    }
+}
+
+fn encoding_of(dtype: Dtype) -> Option<Encoding> {
+    Some(match dtype {
+        Dtype::U64 => Encoding::U64,
+        Dtype::F8_E4M3 => Encoding::Float8(Float8::E4m3fn),
+        Dtype::F8_E4M3FNUZ => Encoding::Float8(Float8::E4m3fnuz),
+        Dtype::F8_E5M2 => Encoding::Float8(Float8::E5m2),
+        Dtype::F8_E5M2FNUZ => Encoding::Float8(Float8::E5m2fnuz),
+        Dtype::F8_E8M0 => Encoding::Float8(Float8::E8m0fnu),
+        _ => Encoding::Plain(DTYPES.iter().find(|pair| pair.1 == dtype)?.0),
+    })
+}
+
+fn broken(error: serde_json::Error) -> Error {
+    damaged(format!("its header is damaged: {error}"))
 }
 
 /// Takes the tensors from `mapped`, the same file, if it is given.
-pub(crate) fn read(input: &mut Input, mapped: Option<&MmapStorage>) -> Result<Named> {
-    let (header, mut offset) = (Header::read(input)?, input.position as usize);
-    let read_one = |(name, dtype, shape): (String, DType, Vec<usize>)| {
-        let array = match mapped {
-            Some(storage) => storage.array(offset, dtype, &shape),
-            None => input.array(dtype, &shape),
-        };
-        let array = array.map_err(|error| in_part(&name, error))?;
-        offset += array.bytes().len();
-        Ok((name, array.into()))
+pub(crate) fn read(input: &mut Input, mapped: Option<&MmapStorage>, options: &LoadOptions) -> Result<Entries> {
+    let header = Header::read(input)?;
+    let data = input.position as usize;
+    let read_one = |(name, tensor): (String, Description)| {
+        let entry = tensor.read(input, data, mapped).map_err(|error| in_part(&name, error))?;
+        Ok((name, entry))
     };
-    header.tensors.into_iter().map(read_one).collect()
+    header.tensors.into_iter().filter(|(name, _)| options.wants(name)).map(read_one).collect()
 }
 
 pub(crate) fn write(path: &Path, tree: &Tree, metadata: &BTreeMap<String, String>) -> Result<()> {

@@ -9,11 +9,13 @@ use serde_json::json;
 use serde_json::value::RawValue;
 use tapegrad_tensor::{Result, Tensor, Tree, bail, ensure};
 
+use crate::entry::Entries;
 use crate::fault::{damaged, in_part};
-use crate::input::{Input, MOST_HEADER_BYTES};
+use crate::input::Input;
 use crate::json::{MOST_MEMBERS, Members};
+use crate::limits::MOST_HEADER_BYTES;
 use crate::load::{Kind, recognise};
-use crate::{Named, atomic, safetensors};
+use crate::{LoadOptions, atomic, safetensors};
 
 pub(crate) struct Index {
     pub(crate) metadata: BTreeMap<String, String>,
@@ -40,13 +42,24 @@ impl Index {
         Ok(Self { metadata: metadata.map_err(broken)?.into_iter().flat_map(Members::texts).collect(), places })
     }
 
-    /// The tensors that the index at `path` lists.
-    pub(crate) fn gather(self, path: &Path, read: impl Fn(&Path) -> Result<Named>) -> Result<Named> {
-        let mut all = Named::new();
+    /// The wanted entries among those that the index at `path` lists. A shard without any is not opened.
+    pub(crate) fn gather(
+        mut self,
+        path: &Path,
+        options: &LoadOptions,
+        mut read: impl FnMut(&Path) -> Result<Entries>,
+    ) -> Result<Entries> {
+        self.places.retain(|(_, name)| options.wants(name));
+        let mut all = Entries::new();
         for places in self.places.chunk_by(|a, b| a.0 == b.0) {
-            let (file, mut names) = (&places[0].0, BTreeSet::from_iter(places.iter().map(|(_, name)| name)));
-            let found = read(&path.with_file_name(file)).map_err(|error| in_part(file, error))?;
-            all.extend(found.into_iter().filter(|(name, _)| names.remove(name)));
+            let file = &places[0].0;
+            let mut names = BTreeSet::from_iter(places.iter().map(|(_, name)| name));
+            let mut found = read(&path.with_file_name(file)).map_err(|error| in_part(file, error))?;
+            found.retain(|(name, _)| names.contains(name));
+            for (name, _) in &found {
+                names.remove(name);
+            }
+            all.extend(found);
             if let Some(name) = names.first() {
                 bail!(Format, "", "the shard {file:?} lacks {} of its tensors, such as {name:?}", names.len());
             }

@@ -3,13 +3,12 @@
 use tapegrad_tensor::{Result, bail};
 
 use crate::fault::{damaged, require};
-use crate::input::{Input, MOST_DEPTH};
+use crate::input::Input;
+use crate::limits::{MOST_DEPTH, MOST_HEADER_BYTES, MOST_VALUE_BYTES};
 
-/// Twice the other formats' limit, because a vocabulary may be among the metadata.
-const MOST_HEADER_BYTES: u64 = 2 * crate::input::MOST_HEADER_BYTES;
-
-/// The most memory that a header's values may take, and what the allocator adds to each.
-const MOST_MEMORY: u64 = 64 << 20;
+/// GGUF's number for a string. It promises UTF-8, but some vocabularies hold pieces of characters.
+const STRING: u32 = 8;
+/// What the allocator adds to each value.
 const ALLOCATION_BYTES: u64 = 32;
 
 /// A header that is being read, and the memory that its values take so far.
@@ -30,9 +29,9 @@ impl<'a> Header<'a> {
         require!(end <= MOST_HEADER_BYTES, "its header is over the limit of {MOST_HEADER_BYTES} bytes");
         self.memory = self.memory.saturating_add(count.saturating_mul(held as u64)).saturating_add(ALLOCATION_BYTES);
         require!(
-            self.memory <= MOST_MEMORY,
+            self.memory <= MOST_VALUE_BYTES,
             "its header holds too many values: the limit is {} MiB",
-            MOST_MEMORY >> 20
+            MOST_VALUE_BYTES >> 20
         );
         Ok(())
     }
@@ -92,56 +91,70 @@ impl Field for bool {
     }
 }
 
-impl Field for String {
+impl Field for Vec<u8> {
     const SIZE: u64 = 8;
 
     fn read(header: &mut Header<'_>, _: usize) -> Result<Self> {
         let len = header.read()?;
         header.reserve(len, 1, 1)?;
-        String::from_utf8(header.input.bytes(len)?).or_else(|invalid| {
-            // Some vocabularies hold pieces of characters, and a stray byte is replaced by three.
-            header.reserve(len, 0, 4)?;
-            Ok(String::from_utf8_lossy(invalid.as_bytes()).into_owned())
-        })
+        header.input.bytes(len)
     }
 
     fn write(&self, out: &mut Vec<u8>) {
-        (self.len() as u64).write(out);
-        out.extend(self.as_bytes());
+        write_string(self, out);
     }
 }
 
+pub(super) fn write_string(bytes: &[u8], out: &mut Vec<u8>) {
+    (bytes.len() as u64).write(out);
+    out.extend(bytes);
+}
+
+fn write_list<T>(code: u32, items: &[T], out: &mut Vec<u8>, write: impl Fn(&T, &mut Vec<u8>)) {
+    code.write(out);
+    (items.len() as u64).write(out);
+    items.iter().for_each(|item| write(item, out));
+}
+
 macro_rules! values {
-    ($($code:literal $variant:ident($type:ty),)*) => {
+    ($($code:tt $variant:ident($type:ty) $(= $doc:literal)?,)*) => {
         /// One value of a GGUF file's metadata.
         #[derive(Clone, Debug, PartialEq)]
         #[non_exhaustive]
         pub enum GgufValue {
-            $(#[doc = concat!("One `", stringify!($type), "`.")] $variant($type),)*
+            $(#[doc = concat!("One `", stringify!($type), "`.", $(" ", $doc)?)] $variant($type),)*
+            /// One `String`.
+            String(String),
         }
 
         /// A list of values of one type, in a GGUF file's metadata.
         #[derive(Clone, Debug, PartialEq)]
         #[non_exhaustive]
         pub enum GgufArray {
-            $(#[doc = concat!("A list of `", stringify!($type), "`.")] $variant(Vec<$type>),)*
+            $(#[doc = concat!("A list of `", stringify!($type), "`.", $(" ", $doc)?)] $variant(Vec<$type>),)*
+            /// A list of `String`.
+            String(Vec<String>),
         }
 
         impl GgufValue {
             pub(super) fn read(header: &mut Header<'_>, code: u32) -> Result<Self> {
                 match code {
-                    $($code => header.read().map(Self::$variant),)*
+                    $($code => header.read().map(Self::$variant).map(Self::decode_text),)*
                     _ => bail!(Format, "", "it has the unknown type {code}"),
                 }
             }
 
             pub(super) fn write(&self, out: &mut Vec<u8>) {
-                match self {$(
-                    Self::$variant(value) => {
+                match self {
+                    $(Self::$variant(value) => {
                         u32::write(&$code, out);
                         value.write(out);
+                    })*
+                    Self::String(text) => {
+                        STRING.write(out);
+                        write_string(text.as_bytes(), out);
                     }
-                )*}
+                }
             }
         }
 
@@ -149,21 +162,19 @@ macro_rules! values {
             const SIZE: u64 = 12;
 
             fn read(header: &mut Header<'_>, depth: usize) -> Result<Self> {
-                let (code, count) = (header.read::<u32>()?, header.read()?);
+                let code = header.read::<u32>()?;
+                let count = header.read()?;
                 match code {
-                    $($code => header.list(count, depth).map(Self::$variant),)*
-                    code => bail!(Format, "", "it is a list of the unknown type {code}"),
+                    $($code => header.list(count, depth).map(Self::$variant).map(Self::decode_text),)*
+                    _ => bail!(Format, "", "it is a list of the unknown type {code}"),
                 }
             }
 
             fn write(&self, out: &mut Vec<u8>) {
-                match self {$(
-                    Self::$variant(items) => {
-                        u32::write(&$code, out);
-                        (items.len() as u64).write(out);
-                        items.iter().for_each(|item| item.write(out));
-                    }
-                )*}
+                match self {
+                    $(Self::$variant(items) => write_list($code, items, out, Field::write),)*
+                    Self::String(items) => write_list(STRING, items, out, |text, out| write_string(text.as_bytes(), out)),
+                }
             }
         }
     };
@@ -178,9 +189,42 @@ values! {
     5 I32(i32),
     6 F32(f32),
     7 Bool(bool),
-    8 String(String),
+    STRING Bytes(Vec<u8>) = "It stands for `String` where the file's text is not all UTF-8, and is saved as text.",
     9 Array(GgufArray),
     10 U64(u64),
     11 I64(i64),
     12 F64(f64),
+}
+
+impl GgufValue {
+    fn decode_text(self) -> Self {
+        let Self::Bytes(bytes) = self else { return self };
+        String::from_utf8(bytes).map_or_else(|invalid| Self::Bytes(invalid.into_bytes()), Self::String)
+    }
+
+    /// A count of any integer type.
+    pub(super) fn count(&self) -> Option<u64> {
+        match *self {
+            Self::U8(number) => Some(number.into()),
+            Self::U16(number) => Some(number.into()),
+            Self::U32(number) => Some(number.into()),
+            Self::U64(number) => Some(number),
+            Self::I8(number) => number.try_into().ok(),
+            Self::I16(number) => number.try_into().ok(),
+            Self::I32(number) => number.try_into().ok(),
+            Self::I64(number) => number.try_into().ok(),
+            _ => None,
+        }
+    }
+}
+
+impl GgufArray {
+    fn decode_text(self) -> Self {
+        match self {
+            Self::Bytes(items) if items.iter().all(|item| str::from_utf8(item).is_ok()) => {
+                Self::String(items.into_iter().filter_map(|item| String::from_utf8(item).ok()).collect())
+            }
+            other => other,
+        }
+    }
 }

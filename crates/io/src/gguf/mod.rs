@@ -1,6 +1,8 @@
 //! GGUF: typed metadata, a list of tensors, and then their aligned bytes.
 
 mod metadata;
+mod part;
+mod split;
 
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
@@ -8,12 +10,12 @@ use std::path::Path;
 
 use tapegrad_tensor::{DType, QFormat, QTensor, Result, Tensor, bail, ensure};
 
-use self::metadata::{Field, Header};
+use self::metadata::{Field, write_string};
 pub use self::metadata::{GgufArray, GgufValue};
-use crate::fault::{damaged, in_part, require};
-use crate::input::{Input, MOST_DIMS, byte_count};
+use self::part::Stored;
+use crate::fault::damaged;
 use crate::save::write_elements;
-use crate::{about_file, atomic};
+use crate::{LoadOptions, Partial, about_file, atomic};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Type {
@@ -21,8 +23,8 @@ enum Type {
     Plain(DType),
 }
 
-/// The memory that a key or a tensor is counted as, beside its name and its values.
-const ENTRY_BYTES: usize = 640;
+const ALIGNMENT: &str = "general.alignment";
+const DEFAULT_ALIGNMENT: u64 = 32;
 
 /// GGML's numbers for its types.
 const TYPES: [(u32, Type); 20] = [
@@ -64,9 +66,28 @@ pub struct Gguf {
 
 impl Gguf {
     /// Reads a little-endian file of version 2 or 3.
+    ///
+    /// For a model that is split into files, give the first, such as `model-00001-of-00003.gguf`. The result holds
+    /// the tensors of them all, and none of the `split.` keys.
+    ///
+    /// A tensor in a format that tapegrad lacks is an error that names it. [`load_with`](Self::load_with) and
+    /// [`load_partial`](Self::load_partial) read the rest of such a file.
     #[track_caller]
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        about_file("Gguf::load", path.as_ref(), || Self::read(&mut Input::open(path.as_ref())?))
+        Self::load_with(path, |options| options)
+    }
+
+    /// [`load`](Self::load) with options, which choose among the tensors. The metadata is always read.
+    #[track_caller]
+    pub fn load_with(path: impl AsRef<Path>, options: impl FnOnce(LoadOptions) -> LoadOptions) -> Result<Self> {
+        let path = path.as_ref();
+        about_file("Gguf::load", path, || Self::read(path, &options(LoadOptions::default()))?.into_whole("Gguf::load"))
+    }
+
+    /// [`load`](Self::load) that leaves out the entries that tapegrad cannot hold, and reports them.
+    #[track_caller]
+    pub fn load_partial(path: impl AsRef<Path>) -> Result<Partial<Self>> {
+        about_file("Gguf::load_partial", path.as_ref(), || Self::read(path.as_ref(), &LoadOptions::default()))
     }
 
     /// Writes a file of version 3, atomically.
@@ -75,75 +96,29 @@ impl Gguf {
         about_file("Gguf::save", path.as_ref(), || atomic::replace(path.as_ref(), |out| self.write(out)))
     }
 
-    fn alignment(&self) -> Result<u64> {
-        match self.metadata.get("general.alignment") {
-            None => Ok(32),
-            Some(&GgufValue::U32(alignment)) if alignment.is_power_of_two() => Ok(alignment.into()),
-            Some(_) => Err(damaged("general.alignment is not a u32 that is a power of two")),
-        }
-    }
-
-    fn read(input: &mut Input) -> Result<Self> {
-        require!(input.value::<[u8; 4]>()? == *b"GGUF", "it is not a GGUF file");
-        let version = input.value::<u32>()?;
-        require!(matches!(version, 2 | 3), "it has version {version}; little-endian versions 2 and 3 are read");
-        let (mut file, mut entries, [tensors, values]) = (Self::default(), Vec::new(), input.value::<[u64; 2]>()?);
-        let header = &mut Header::new(input);
-        header.reserve(values.saturating_add(tensors), 13, ENTRY_BYTES)?;
-        for _ in 0..values {
-            let (key, code) = (header.read::<String>()?, header.read()?);
-            let value = GgufValue::read(header, code).map_err(|error| in_part(&key, error))?;
-            file.metadata.insert(key, value);
-        }
-        for _ in 0..tensors {
-            let (name, rank) = (header.read::<String>()?, header.read::<u32>()?);
-            require!(rank as usize <= MOST_DIMS, "{name:?} has {rank} dimensions, and the limit is {MOST_DIMS}");
-            let sizes = header.list::<u64>(rank.into(), 0)?;
-            let shape = sizes.into_iter().rev().map(|size| size.try_into().unwrap_or(usize::MAX)).collect();
-            let (code, offset) = (header.read::<u32>()?, header.read::<u64>()?);
-            entries.push((offset, name, code, shape));
-        }
-
-        let start = input.position.next_multiple_of(file.alignment()?);
-        entries.sort_by_key(|(offset, _, _, shape): &(_, _, _, Vec<usize>)| (*offset, !shape.contains(&0)));
-        for (offset, name, code, shape) in entries {
-            // Otherwise a small file could name the same bytes without end.
-            require!(start.saturating_add(offset) >= input.position, "{name:?} overlaps another tensor");
-            require!(
-                !file.tensors.contains_key(&name) && !file.other_tensors.contains_key(&name),
-                "{name:?} is listed twice"
-            );
-            let added =
-                input.seek(start.saturating_add(offset)).and_then(|()| file.read_tensor(input, &name, code, shape));
-            added.map_err(|error| in_part(&name, error))?;
-        }
-        Ok(file)
-    }
-
-    fn read_tensor(&mut self, input: &mut Input, name: &str, code: u32, mut shape: Vec<usize>) -> Result<()> {
-        match TYPES.iter().find(|pair| pair.0 == code).map(|pair| pair.1) {
-            Some(Type::Plain(dtype)) => _ = self.other_tensors.insert(name.into(), input.array(dtype, &shape)?.into()),
-            Some(Type::Blocks(format)) => {
-                byte_count(DType::F32, &shape)?;
-                let last = shape.pop().unwrap_or(1);
-                require!(last.is_multiple_of(format.block_len()), "its rows of {last} are not whole {format} blocks");
-                shape.push((last / format.block_len()).saturating_mul(format.block_bytes()));
-                let blocks = Tensor::from(input.array(DType::U8, &shape)?);
-                self.tensors.insert(name.into(), QTensor::from_blocks(blocks, format)?);
+    fn read(path: &Path, options: &LoadOptions) -> Result<Partial<Self>> {
+        let whole = split::read_all_parts(path, options)?;
+        let Partial { loaded, left_out } = Partial::sort_out(whole.entries, options)?;
+        let mut file = Self { metadata: whole.metadata, ..Self::default() };
+        for (name, tensor) in loaded {
+            match tensor {
+                Stored::Blocks(tensor) => _ = file.tensors.insert(name, tensor),
+                Stored::Plain(tensor) => _ = file.other_tensors.insert(name, tensor),
             }
-            None => bail!(Format, "", "it has GGML's type {code}, which tapegrad lacks"),
         }
-        Ok(())
+        Ok(Partial { loaded: file, left_out })
     }
 
     fn write(&self, out: &mut dyn Write) -> Result<()> {
         let quantized = self.tensors.iter().map(|(name, q)| (name, Type::Blocks(q.format()), q.shape(), q.blocks()));
         let plain = self.other_tensors.iter().map(|(name, t)| (name, Type::Plain(t.dtype()), t.shape(), t.clone()));
         let tensors: Vec<_> = quantized.chain(plain).collect();
-        let (alignment, mut header, mut offset) = (self.alignment()?, b"GGUF\x03\0\0\0".to_vec(), 0u64);
+        let alignment = stated_alignment(&self.metadata)?.unwrap_or(DEFAULT_ALIGNMENT);
+        let mut header = b"GGUF\x03\0\0\0".to_vec();
+        let mut offset = 0u64;
         header.extend([tensors.len(), self.metadata.len()].map(|count| (count as u64).to_le_bytes()).as_flattened());
         for (key, value) in &self.metadata {
-            key.write(&mut header);
+            write_string(key.as_bytes(), &mut header);
             value.write(&mut header);
         }
         let size = |data: &Tensor| data.numel().saturating_mul(data.element_size()) as u64;
@@ -159,7 +134,7 @@ impl Gguf {
                     data.dtype()
                 );
             };
-            name.write(&mut header);
+            write_string(name.as_bytes(), &mut header);
             (shape.len() as u32).write(&mut header);
             shape.iter().rev().for_each(|&size| (size as u64).write(&mut header));
             code.write(&mut header);
@@ -173,5 +148,13 @@ impl Gguf {
             io::copy(&mut io::repeat(0).take(padding(size(data))), out)?;
         }
         Ok(())
+    }
+}
+
+fn stated_alignment(metadata: &BTreeMap<String, GgufValue>) -> Result<Option<u64>> {
+    match metadata.get(ALIGNMENT) {
+        None => Ok(None),
+        Some(&GgufValue::U32(alignment)) if alignment.is_power_of_two() => Ok(Some(alignment.into())),
+        Some(_) => Err(damaged(format!("{ALIGNMENT} is not a u32 that is a power of two"))),
     }
 }

@@ -1,97 +1,132 @@
 //! The files of `torch.save`: a pickle whose tensors are views of storages that lie beside it.
 
+mod ndarray;
 mod pickle;
+mod rebuild;
 mod search;
+mod unpickler;
+mod view;
 
 use std::collections::HashMap;
-use std::io::Read;
 
-use tapegrad_tensor::seam::kernels::{Array, Layout};
-use tapegrad_tensor::{DType, Result, bail};
+use tapegrad_tensor::seam::kernels::Array;
+use tapegrad_tensor::{Result, bail};
 
-use self::pickle::Pickle;
-use self::search::{Found, find_tensors};
-use crate::Named;
+use self::pickle::{Pickle, Value};
+use self::rebuild::StorageId;
+use self::search::find_tensors;
+use self::unpickler::unpickle;
+use self::view::{Storages, read_storage, read_views};
+use crate::LoadOptions;
 use crate::archive::Archive;
-use crate::fault::{damaged, in_part, require};
-use crate::input::{Input, MOST_HEADER_BYTES, byte_count, swap_bytes};
+use crate::encoding::{ByteOrder, Encoding};
+use crate::entry::{Entries, Entry};
+use crate::fault::{damaged, require};
+use crate::input::Input;
+use crate::limits::Budget;
 
-/// Fails if a tensor of this many bytes is out of proportion to the file.
-type SizeCheck<'a> = &'a dyn Fn(u64) -> Result<()>;
+/// The folder of an archive that holds the pickle, with its slash.
+pub(crate) fn find_root(archive: &Archive) -> Option<String> {
+    let mut roots = archive.names().filter_map(|name| name.strip_suffix("data.pkl"));
+    roots.find(|root| root.is_empty() || root.ends_with('/')).map(String::from)
+}
 
-/// The format since PyTorch 1.6. `root` is the archive's one folder.
-pub(crate) fn read_zip(archive: &mut Archive, root: &str, check_size: SizeCheck<'_>) -> Result<Named> {
-    let has = |name: &str| archive.names.contains(&format!("{root}{name}"));
-    require!(!has("constants.pkl"), "it is a TorchScript program; save its state dict instead");
-    let states_order = has("byteorder");
-    let mut entry = |name: &str| archive.read(&format!("{root}{name}"), |input| input.bytes(input.len));
-    let is_big_endian = states_order && entry("byteorder")? == b"big";
-    let bytes = entry("data.pkl")?;
-    let tensors = find_tensors(&Pickle::read(&mut &bytes[..])?)?;
+/// The format since PyTorch 1.6.
+pub(crate) fn read_zip(
+    mut archive: Archive,
+    root: String,
+    options: &LoadOptions,
+    budget: &mut Budget,
+) -> Result<Entries> {
+    let is_program = archive.size(&format!("{root}constants.pkl")).is_some();
+    require!(!is_program, "it is a TorchScript program; save its state dict instead");
+    let order = read_byte_order(&mut archive, &format!("{root}byteorder"))?;
+    let pickle = archive.read(&format!("{root}data.pkl"), |input| {
+        let pickle = unpickle(input, budget.for_pickle())?;
+        input.finish().map(|()| pickle)
+    })?;
+    read_views(find_tensors(&pickle, options)?, &mut ZipStorages { archive, root, order }, budget)
+}
 
-    let mut storages = HashMap::new();
-    for Found { storage, dtype, .. } in &tensors {
-        if !storages.contains_key(storage.key) {
-            let read = |input: &mut Input<&mut dyn Read>| input.array(*dtype, &[input.len as usize / dtype.size()]);
-            let mut array = archive.read(&format!("{root}data/{}", storage.key), read)?;
-            if is_big_endian {
-                swap_bytes(&mut array, *dtype);
-            }
-            storages.insert(storage.key, array);
-        }
+fn read_byte_order(archive: &mut Archive, member: &str) -> Result<ByteOrder> {
+    if archive.size(member).is_none() {
+        return Ok(ByteOrder::Little);
     }
-    take_views(tensors, &storages, check_size)
+    archive.read(member, |input| match &input.bytes(input.len)?[..] {
+        b"little" => Ok(ByteOrder::Little),
+        b"big" => Ok(ByteOrder::Big),
+        _ => bail!(Format, "", "it is neither \"little\" nor \"big\""),
+    })
+}
+
+struct ZipStorages {
+    archive: Archive,
+    root: String,
+    order: ByteOrder,
+}
+
+impl Storages for ZipStorages {
+    fn size(&self, key: &str) -> Option<u64> {
+        self.archive.size(&format!("{}data/{key}", self.root))
+    }
+
+    fn read(&mut self, key: &str, encoding: Encoding) -> Result<Entry<Array>> {
+        self.archive
+            .read(&format!("{}data/{key}", self.root), |input| read_storage(input, input.len, encoding, self.order))
+    }
+}
+
+/// Whether a file starts with the pickled number that marks the older format.
+pub(crate) fn is_legacy(start: &[u8]) -> bool {
+    const IN_BINARY: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+    /// Protocol 1 writes long integers in decimal.
+    const IN_DECIMAL: &[u8] = b"L119547037146038801333356L";
+    start.starts_with(IN_DECIMAL) || start.windows(IN_BINARY.len()).any(|window| window == IN_BINARY)
 }
 
 /// The older format: pickles of a mark, a version, the machine, the object and the storages' keys, and then each
-/// storage after its length.
-pub(crate) fn read_legacy(input: &mut Input, check_size: SizeCheck<'_>) -> Result<Named> {
-    const MARK: [u8; 12] = *b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
-    let bytes = input.bytes(input.len.min(MOST_HEADER_BYTES))?;
-    let is_marked = bytes.windows(MARK.len()).take(16).any(|window| window == MARK);
-    require!(is_marked, "it is a pickle that `torch.save` did not write, or its start is damaged");
-    let mut rest = &bytes[..];
-    for _ in 0..3 {
-        Pickle::read(&mut rest)?;
+/// storage after its number of elements.
+pub(crate) fn read_legacy(mut input: Input, options: &LoadOptions, budget: &mut Budget) -> Result<Entries> {
+    for _ in ["mark", "version", "machine"] {
+        unpickle(&mut input, budget.for_pickle())?;
     }
-    let tensors = find_tensors(&Pickle::read(&mut rest)?)?;
-    let keys = Pickle::read(&mut rest)?;
-    input.seek((bytes.len() - rest.len()) as u64)?;
-
-    let dtypes: HashMap<&str, [DType; 2]> =
-        tensors.iter().map(|found| (found.storage.key, [found.storage.dtype, found.dtype])).collect();
-    let mut storages = HashMap::new();
-    for &key in keys.list(keys.root).unwrap_or_default() {
-        let Some((&key, &[counted, dtype])) = keys.text(key).and_then(|key| dtypes.get_key_value(key)) else {
-            bail!(Format, "", "it lists a storage that no tensor uses");
-        };
-        let bytes = byte_count(counted, &[input.value::<u64>()?.try_into().unwrap_or(usize::MAX)])?;
-        storages.insert(key, input.array(dtype, &[bytes / dtype.size()])?);
-    }
-    take_views(tensors, &storages, check_size)
+    let pickle = unpickle(&mut input, budget.for_pickle())?;
+    let keys = unpickle(&mut input, budget.for_pickle())?;
+    let mut storages = LegacyStorages::locate(input, &pickle, &keys)?;
+    read_views(find_tensors(&pickle, options)?, &mut storages, budget)
 }
 
-fn take_views(tensors: Vec<Found<'_>>, storages: &HashMap<&str, Array>, check_size: SizeCheck<'_>) -> Result<Named> {
-    let view = |found: &Found<'_>| {
-        let (Layout { shape, strides, offset }, dtype) = (&found.layout, found.dtype);
-        let storage = storages.get(found.storage.key).filter(|storage| storage.dtype == dtype);
-        let storage = storage.ok_or_else(|| damaged("its storage is missing, or has another dtype"))?;
-        // A zero stride lets a small storage stand for any size.
-        check_size(byte_count(dtype, shape)? as u64)?;
-        if shape.contains(&0) {
-            return Ok(Array::empty(dtype, shape)?);
+struct LegacyStorages<'a> {
+    input: Input,
+    /// Where each storage starts, and its size in bytes.
+    extents: HashMap<&'a str, (u64, u64)>,
+}
+
+impl<'a> LegacyStorages<'a> {
+    /// Steps over the storages, which start at the input's position. Only the pickle tells their element sizes.
+    fn locate(mut input: Input, pickle: &Pickle, keys: &'a Pickle) -> Result<Self> {
+        let ids = (0..pickle.objects.len()).filter_map(|index| StorageId::of(pickle, Value::Object(index)));
+        let element_sizes: HashMap<&str, u64> = ids.filter_map(|id| Some((id.key, id.element_size()?))).collect();
+        let mut extents = HashMap::new();
+        for &key in keys.list(keys.root).unwrap_or_default() {
+            let key = keys.name(key).unwrap_or_default();
+            let element_size = element_sizes.get(key).ok_or_else(|| damaged("it lists a storage of no known type"))?;
+            let size = input.value::<u64>()?.saturating_mul(*element_size);
+            extents.insert(key, (input.position, size));
+            input.seek(input.position.saturating_add(size))?;
         }
-        // The stride of a dimension of size 1 may be anything, even enough to overflow a kernel's sums.
-        let strides = shape.iter().zip(strides).map(|(&size, &stride)| if size == 1 { 1 } else { stride }).collect();
-        let layout = Layout { shape: shape.clone(), strides, offset: *offset };
-        let reach = shape.iter().zip(&layout.strides).map(|(size, &stride)| (size - 1).saturating_mul(stride));
-        let (last, len) = (reach.fold(*offset, usize::saturating_add), storage.numel());
-        require!(last < len, "it reaches element {last} of a storage of {len}");
-        Ok(storage.view(layout))
-    };
-    let name_view = |found: Found<'_>| match view(&found) {
-        Ok(array) => Ok((found.name, array.into())),
-        Err(error) => Err(in_part(&found.name, error)),
-    };
-    tensors.into_iter().map(name_view).collect()
+        Ok(Self { input, extents })
+    }
+}
+
+impl Storages for LegacyStorages<'_> {
+    fn size(&self, key: &str) -> Option<u64> {
+        self.extents.get(key).map(|&(_, size)| size)
+    }
+
+    fn read(&mut self, key: &str, encoding: Encoding) -> Result<Entry<Array>> {
+        let (start, size) = self.extents[key];
+        self.input.seek(start)?;
+        read_storage(&mut self.input, size, encoding, ByteOrder::Little)
+    }
 }

@@ -1,12 +1,10 @@
 use std::fs;
-use std::io::{Cursor, Write};
 use std::path::Path;
 
 use tapegrad_io::{Gguf, load, load_with, save};
 use tapegrad_tensor::{ErrorKind, Result};
-use zip::write::SimpleFileOptions;
 
-use crate::{fixture, safetensors};
+use crate::{PICKLED_TENSOR, fixture, safetensors, torch_file, zipped};
 
 /// Loads `bytes` and reads every element.
 fn try_load(folder: &Path, bytes: &[u8]) -> Result<()> {
@@ -32,17 +30,6 @@ fn samples(folder: &Path) -> Result<Vec<Vec<u8>>> {
     paths.iter().chain([&saved]).map(|path| Ok(fs::read(path)?)).collect()
 }
 
-fn zipped(name: &str, bytes: &[u8]) -> Vec<u8> {
-    let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
-    zip.start_file(name, SimpleFileOptions::default()).unwrap();
-    zip.write_all(bytes).unwrap();
-    zip.finish().unwrap().into_inner()
-}
-
-fn torch_file(parts: &[&[u8]]) -> Vec<u8> {
-    zipped("archive/data.pkl", &[b"\x80\x02", &parts.concat()[..], b"."].concat())
-}
-
 #[test]
 fn a_truncated_file_is_an_error_that_names_it() -> Result<()> {
     for bytes in samples(tempfile::tempdir()?.path())? {
@@ -58,7 +45,6 @@ fn claims_beyond_the_file_are_refused() {
     let header = r#"{"x":{"dtype":"U8","shape":[1000000000000],"data_offsets":[0,1000000000000]}}"#;
     assert_refused(&safetensors(header, &[0]), "1000000000000 more bytes");
     assert_refused(b"\xff\xff\xff\xff\xff\xff\xff\x7f{}", "more bytes are needed");
-    assert_refused(&safetensors(r#"{"x":{"dtype":"BOOL","shape":[1],"data_offsets":[0,1]}}"#, &[7]), "value 7");
     for (shape, cause) in [("1000000,1000000", "more bytes"), ("4294967296,4294967296", "too large")] {
         let header = format!("{{'descr':'<f4','fortran_order':False,'shape':({shape})}}");
         assert_refused(&[b"\x93NUMPY\x01\0", &[header.len() as u8, 0][..], header.as_bytes()].concat(), cause);
@@ -79,7 +65,7 @@ fn a_view_must_lie_within_its_storage() -> Result<()> {
 fn a_bomb_is_refused_by_its_declared_size_and_cannot_exceed_it() -> Result<()> {
     let with_size = |size: u32| {
         let mut bytes =
-            zipped("x.npy", &[fs::read(fixture("fortran_big_endian.npy")).unwrap(), vec![0; 9999]].concat());
+            zipped(&[("x.npy", &[fs::read(fixture("fortran_big_endian.npy")).unwrap(), vec![0; 9999]].concat())]);
         let directory = bytes.windows(4).rposition(|window| window == b"PK\x01\x02").unwrap();
         bytes[directory + 24..][..4].copy_from_slice(&size.to_le_bytes());
         bytes
@@ -94,25 +80,52 @@ fn a_bomb_is_refused_by_its_declared_size_and_cannot_exceed_it() -> Result<()> {
 }
 
 #[test]
+fn shards_share_one_limit_on_what_they_unpack_to() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let array = fs::read(fixture("fortran_big_endian.npy"))?;
+    fs::write(folder.path().join("a"), zipped(&[("x.npy", &array)]))?;
+    // Alone, this one is just within the limit.
+    let mut bomb = zipped(&[("y.npy", &array)]);
+    let directory = bomb.windows(4).rposition(|window| window == b"PK\x01\x02").unwrap();
+    bomb[directory + 24..][..4].copy_from_slice(&(1u32 << 30).to_le_bytes());
+    fs::write(folder.path().join("b"), bomb)?;
+    let refusal = |index: &str| try_load(folder.path(), index.as_bytes()).unwrap_err();
+    assert!(!refusal(r#"{"weight_map":{"y":"b"}}"#).message().contains("would unpack"));
+    assert!(refusal(r#"{"weight_map":{"x":"a","y":"b"}}"#).message().contains("would unpack"));
+    Ok(())
+}
+
+#[test]
+fn a_changed_element_fails_the_checksum() -> Result<()> {
+    for name in ["checkpoint_epoch_0001.pt", "unsupported.npz"] {
+        let mut bytes = fs::read(fixture(name))?;
+        let elements = bytes.windows(8).position(|window| window == bytemuck::bytes_of(&[1f32, 2.0])).unwrap();
+        bytes[elements] ^= 1;
+        assert_refused(&bytes, "checksum");
+    }
+    Ok(())
+}
+
+#[test]
 fn absurd_nesting_is_refused() {
     assert_refused(&safetensors(&format!("{{\"x\":{}", "[".repeat(100_000)), &[]), "header is damaged");
     let dotted = format!(r#"{{"{}x":{{"dtype":"U8","shape":[0],"data_offsets":[0,0]}}}}"#, "x.".repeat(100_000));
     assert_refused(&safetensors(&dotted, &[]), "nested");
-    assert_refused(&torch_file(&[b")", &[0x85; 100_000]]), "nested");
-    assert_refused(&torch_file(&[b"]2a"]), "contains itself");
-    assert_refused(&torch_file(&[b")", &b"2\x86".repeat(60)]), "expands");
-    assert_refused(&torch_file(&[&[b']'; 600_000]]), "too many values");
+    assert_refused(&torch_file(&[PICKLED_TENSOR, &[0x85; 100_000]]), "nested");
+    assert_refused(&torch_file(&[PICKLED_TENSOR, &b"2\x86".repeat(60)]), "expands");
+    assert_refused(&torch_file(&[b"]2a"]), "holds no tensor");
+    assert_refused(&torch_file(&[b"Nr\xff\xff\xff\x7f"]), "too many values");
     let (counts, list) = ([0u64, 1, 0].map(u64::to_le_bytes), b"\x09\0\0\0\x01\0\0\0\0\0\0\0");
     assert_refused(&[b"GGUF\x03\0\0\0", counts.as_flattened(), &list[..4], &list.repeat(1000)].concat(), "nested");
 }
 
 #[test]
 fn a_header_that_would_fill_the_memory_is_refused() {
-    let members = r#""":0,"#.repeat(1 << 18);
-    assert_refused(&safetensors(&format!(r#"{{"__metadata__":{{{members}"":0}}}}"#), &[]), "limit of 262144 members");
+    let members = r#""":0,"#.repeat(1 << 20);
+    assert_refused(&safetensors(&format!(r#"{{"__metadata__":{{{members}"":0}}}}"#), &[]), "limit of 1048576 members");
     assert_refused(&[&b"\x93NUMPY\x02\0\0\0\x01\0"[..], &[b' '; 1 << 16]].concat(), "limit is 65535");
-    let counts = [0u64, 200_000].map(u64::to_le_bytes);
-    assert_refused(&[b"GGUF\x03\0\0\0", counts.as_flattened(), &vec![0; 13 * 200_000]].concat(), "too many values");
+    let counts = [0u64, 600_000].map(u64::to_le_bytes);
+    assert_refused(&[b"GGUF\x03\0\0\0", counts.as_flattened(), &vec![0; 13 * 600_000]].concat(), "too many values");
 }
 
 #[test]

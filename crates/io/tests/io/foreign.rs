@@ -1,7 +1,7 @@
 use std::fs;
 
 use tapegrad_io::{load, load_mapped, load_npy};
-use tapegrad_tensor::{Complex, DType, Result};
+use tapegrad_tensor::{Complex, DType, Result, Tensor};
 
 use crate::{assert_leaf, fixture, safetensors};
 
@@ -37,12 +37,7 @@ fn every_pytorch_dtype_loads() -> Result<()> {
 
 #[test]
 fn what_cannot_be_represented_is_refused_by_name() {
-    let cases = [
-        ("module.pt", "torch.nn.modules.linear.Linear"),
-        ("sparse.pt", "sparse"),
-        ("objects.npy", "|O"),
-        ("blocks.gguf", "Gguf::load"),
-    ];
+    let cases = [("sparse.pt", "sparse"), ("objects.npy", "|O"), ("blocks.gguf", "Gguf::load")];
     for (name, cause) in cases {
         let error = load(fixture(name)).unwrap_err();
         assert!(error.message().split_once(name).unwrap().1.contains(cause), "{error}");
@@ -59,6 +54,39 @@ fn numpy_arrays_load_in_any_order_of_bytes_and_elements() -> Result<()> {
     }
     assert_eq!(tree.leaf("complex")?.to_vec::<Complex<f64>>()?, COUNTING.map(|value| Complex::new(0.0, value)));
     assert_leaf(&tree, "scalar", &[], &[1.0])
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn any_byte_but_zero_is_true() -> Result<()> {
+    let file = tempfile::NamedTempFile::new()?;
+    fs::write(&file, safetensors(r#"{"mask":{"dtype":"BOOL","shape":[4],"data_offsets":[0,4]}}"#, &[255, 0, 0, 2]))?;
+    // SAFETY: nothing else knows the file.
+    let mapped = unsafe { load_mapped(&file) }?;
+    for tree in [load(&file)?, mapped, load(fixture("arrays.npz"))?, load(fixture("objects/zip2.pt"))?] {
+        let mask = tree.leaf("mask")?;
+        assert_eq!((mask.dtype(), mask.view_dtype(DType::U8)?.to_vec::<u8>()?), (DType::Bool, vec![1, 0, 0, 1]));
+    }
+    Ok(())
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn dtypes_that_we_lack_are_converted_to_exactly_pytorchs_values() -> Result<()> {
+    let pickled = load(fixture("widened.pt"))?;
+    let path = fixture("widened.safetensors");
+    // SAFETY: nothing writes to the fixtures.
+    let mapped = unsafe { load_mapped(&path) }?;
+    for (tree, count) in [(pickled.subtree("stored")?, 9), (load(&path)?, 6), (mapped, 6)] {
+        assert_eq!(tree.len(), count);
+        for (name, tensor) in tree {
+            let expected = pickled.leaf(&format!("values.{name}"))?;
+            // As text, NaNs are equal and the two zeros differ.
+            let exactly = |tensor: &Tensor| tensor.to_scalars().map(|values| format!("{values:?}"));
+            assert_eq!((tensor.dtype(), exactly(&tensor)?), (expected.dtype(), exactly(expected)?), "{name}");
+        }
+    }
+    Ok(())
 }
 
 #[test]

@@ -1,3 +1,6 @@
+use std::fs;
+use std::path::Path;
+
 use tapegrad_io::{Gguf, GgufArray, GgufValue};
 use tapegrad_tensor::{DType, QFormat, QTensor, Result, Tensor};
 
@@ -40,5 +43,85 @@ fn every_format_and_kind_of_metadata_round_trips() -> Result<()> {
     }
     assert_eq!(back.other_tensors["brain"].to_vec::<f32>()?, file.other_tensors["brain"].to_vec::<f32>()?);
     assert_eq!(back.other_tensors["empty"].shape(), [0, 4]);
+    Ok(())
+}
+
+fn values(file: &Gguf) -> Result<Vec<Vec<f32>>> {
+    file.tensors.values().map(|tensor| tensor.dequantize()?.to_vec()).collect()
+}
+
+#[test]
+fn a_split_model_loads_whole_and_is_saved_as_one_file() -> Result<()> {
+    let saved = tempfile::NamedTempFile::new()?;
+    for name in ["split-00001-of-00003.gguf", "aligned-00001-of-00003.gguf"] {
+        let file = Gguf::load(fixture(name))?;
+        assert_eq!(values(&file)?, [[1.0; 2], [2.0; 2], [3.0; 2]]);
+        assert!(!file.metadata.keys().any(|key| key.starts_with("split.")));
+        file.save(&saved)?;
+        assert_eq!(values(&Gguf::load(&saved)?)?, values(&file)?);
+        assert_eq!(values(&Gguf::load_with(fixture(name), |o| o.select(["c"]))?)?, [[3.0; 2]]);
+    }
+    Ok(())
+}
+
+#[test]
+fn later_parts_may_have_the_default_alignment_though_the_first_has_another() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let part = |number: u8| folder.path().join(format!("model-0000{number}-of-00003.gguf"));
+    fs::copy(fixture("aligned-00001-of-00003.gguf"), part(1))?;
+    fs::copy(fixture("split-00002-of-00003.gguf"), part(2))?;
+    fs::copy(fixture("split-00003-of-00003.gguf"), part(3))?;
+    assert_eq!(values(&Gguf::load(part(1))?)?, [[1.0; 2], [2.0; 2], [3.0; 2]]);
+    Ok(())
+}
+
+#[test]
+fn some_of_the_parts_never_pass_for_the_model() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let name = |number: u8| format!("split-0000{number}-of-00003.gguf");
+    let part = |number: u8| folder.path().join(name(number));
+    let assert_refused = |path: &Path, cause: &str| {
+        let error = Gguf::load_partial(path).unwrap_err();
+        assert!(error.message().contains(cause), "{error}");
+    };
+    fs::copy(fixture(&name(1)), part(1))?;
+    fs::copy(fixture(&name(2)), part(2))?;
+    assert_refused(&part(1), "\"split-00003-of-00003.gguf\", is missing");
+    assert_refused(&part(2), "only part 2 of 3: load \"split-00001-of-00003.gguf\"");
+    fs::copy(part(2), part(3))?;
+    assert_refused(&part(1), "it is not part 3");
+
+    let mut emptied = Gguf::default();
+    let keys = [("split.no", 2), ("split.count", 3), ("split.tensors.count", 3)];
+    emptied.metadata.extend(keys.map(|(key, value)| (key.into(), GgufValue::U16(value))));
+    emptied.save(part(3))?;
+    assert_refused(&part(1), "hold 2 tensors, but should hold 3");
+
+    let renamed = folder.path().join("model.gguf");
+    fs::rename(part(1), &renamed)?;
+    assert_refused(&renamed, "-00001-of-00003.gguf");
+    Ok(())
+}
+
+#[test]
+fn a_joined_file_may_keep_the_keys_of_its_first_part() -> Result<()> {
+    let path = tempfile::NamedTempFile::new()?;
+    let mut file = Gguf::load(fixture("split-00001-of-00003.gguf"))?;
+    let keys = [("split.no", 0), ("split.count", 3), ("split.tensors.count", 3)];
+    file.metadata.extend(keys.map(|(key, value)| (key.into(), GgufValue::U16(value))));
+    file.save(&path)?;
+    assert_eq!(values(&Gguf::load(&path)?)?, values(&file)?);
+    Ok(())
+}
+
+#[test]
+fn text_that_is_not_utf8_keeps_its_bytes() -> Result<()> {
+    let mut file = Gguf::load(fixture("split-00001-of-00003.gguf"))?;
+    let tokens = GgufArray::Bytes(vec![b"a".into(), b"\xe2\x80".into(), b"\xe2\x81".into()]);
+    assert_eq!(file.metadata["tokenizer.ggml.tokens"], GgufValue::Array(tokens));
+    file.metadata.insert("one".into(), GgufValue::Bytes(vec![0xff]));
+    let path = tempfile::NamedTempFile::new()?;
+    file.save(&path)?;
+    assert_eq!(Gguf::load(&path)?.metadata, file.metadata);
     Ok(())
 }
