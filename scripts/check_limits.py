@@ -3,8 +3,8 @@
 
     cargo build --release --example read && scripts/check_limits.py target/release/examples/read
 
-It fails unless each hostile file is refused by name within a second of CPU time and 100 MiB, and unless ten times the
-size takes at most ten times the memory and, with a half to spare for noise, the time. It needs Linux.
+It fails unless each hostile file is refused by name within its allowance of CPU time and memory, and unless ten times
+the size takes at most ten times the memory and, with a half to spare for noise, the time. It needs Linux.
 """
 
 import gzip
@@ -21,7 +21,13 @@ from pathlib import Path
 
 MIB = 1 << 20
 # The longest header that is read at all, less some room.
-HEADER = 16 * MIB - 100
+HEADER = 100_000_000 - 100
+# More opcodes than a pickle may have, unless its file is larger still.
+OPCODES = 17 * MIB
+# The seconds and MiB that a refusal may take. Weight files get more, as their headers may hold whole vocabularies.
+WEIGHT_FILES = (".safetensors", ".json", ".npy", ".npz", ".pt", ".gguf")
+WEIGHT_ALLOWANCE = (3, 600)
+DATA_ALLOWANCE = (1, 100)
 
 
 def safetensors(header: bytes, data: bytes = b"") -> bytes:
@@ -49,9 +55,9 @@ def zipped(entries: Iterable[tuple[str, bytes]], method: int = zipfile.ZIP_DEFLA
     return out.getvalue()
 
 
-def torch(pickle: bytes, storages: Iterable[bytes] = ()) -> bytes:
+def torch(pickle: bytes, storages: Iterable[bytes] = (), method: int = zipfile.ZIP_DEFLATED) -> bytes:
     entries = [(f"a/data/{key}", data) for key, data in enumerate(storages)]
-    return zipped([("a/data.pkl", b"\x80\2" + pickle + b"."), *entries], zipfile.ZIP_STORED)
+    return zipped([("a/data.pkl", b"\x80\2" + pickle + b"."), *entries], method)
 
 
 def torch_tensor(key: int, size: int) -> bytes:
@@ -105,31 +111,32 @@ def jpeg(side: int) -> bytes:
 
 HOSTILE: dict[str, Callable[[], bytes]] = {
     "claim.safetensors": lambda: safetensors(members(1, bytes_tensor(1 << 40, str(1 << 40)))),
-    "claim-many.safetensors": lambda: safetensors(members(250_000, bytes_tensor(1, "1"))),
-    "claim-ranks.safetensors": lambda: safetensors(members(85_000, bytes_tensor(1, "1," * 63 + "1"))),
+    "claim-many.safetensors": lambda: safetensors(members(1_000_000, bytes_tensor(1, "1"))),
+    "claim-ranks.safetensors": lambda: safetensors(members(500_000, bytes_tensor(1, "1," * 63 + "1"))),
     "rank.safetensors": lambda: safetensors(members(1, bytes_tensor(1, "1," * (HEADER // 2) + "1"))),
     "metadata.safetensors": lambda: safetensors(b'{"__metadata__":' + members(1_400_000, lambda _: '""') + b"}"),
     "nested.safetensors": lambda: safetensors(b'{"x":' + b"[" * HEADER),
     "values.json": lambda: b'{"x":[' + b'{"":0},' * (HEADER // 7) + b"0]}",
     "nested.json": lambda: b'{"weight_map":' + b"[" * (HEADER // 2) + b"]" * (HEADER // 2) + b"}",
-    "shards.json": lambda: b'{"weight_map":' + members(250_000, lambda index: f'"{index:040}"') + b"}",
+    "shards.json": lambda: b'{"weight_map":' + members(1_000_000, lambda index: f'"{index:040}"') + b"}",
     "claim.npy": lambda: npy(b"1000000,1000000"),
     "rank.npy": lambda: npy(b"1," * (HEADER // 2)),
-    "bomb.npz": lambda: zipped([("x.npy", npy(b"%d," % (256 * MIB), bytes(256 * MIB)))]),
+    "bomb.npz": lambda: zipped([("x.npy", npy(b"%d," % (1024 * MIB), bytes(1024 * MIB)))]),
     "claim.npz": lambda: zipped([("x.npy", npy(b"%d," % (60 * MIB), bytes(63 * MIB)))]),
-    "claim.pt": lambda: torch(torch_tensor(0, 1 << 30), [b"0"]),
-    "nested.pt": lambda: torch(b")" + b"\x85" * HEADER),
-    "values.pt": lambda: torch(b"N" * HEADER),
-    "memo.pt": lambda: torch(b"N" + b"\x94" * HEADER),
-    "doubling.pt": lambda: torch(b")" + b"2\x86" * 60),
+    "claim.pt": lambda: torch(torch_tensor(0, 1 << 29), [b"0"]),
+    "nested.pt": lambda: torch(torch_tensor(0, 1) + b"\x85" * 3 * MIB, [b"0"]),
+    "values.pt": lambda: torch(b"N" * OPCODES),
+    "memo.pt": lambda: torch(b"N" + b"\x94" * OPCODES),
+    "links.pt": lambda: torch(b"((]" + b"2" * 15 * MIB + b"tt"),
+    "doubling.pt": lambda: torch(b"(" + torch_tensor(0, 1) + b"N" * MIB + b"t" + b"2\x86" * 60, [b"0"]),
     "tensors.pt": lambda: torch(torch_tensor(0, 1) + b"2\x86" * 20, [b"0"]),
     "claim.gguf": lambda: gguf(1 << 60, 1 << 60, b""),
     "nested.gguf": lambda: gguf(0, 1, text(b"k") + b"\x09\0\0\0" + struct.pack("<IQ", 9, 1) * MIB),
-    "strings.gguf": lambda: gguf_list(8, 3_000_000, text(b"a")),
-    "vocabulary.gguf": lambda: gguf_list(8, 1_000_000, text(b"12345678")),
-    "bytes.gguf": lambda: gguf_list(0, 30 * MIB, b"\0"),
-    "not-text.gguf": lambda: gguf_list(8, 2, text(b"\xff" * 15 * MIB)),
-    "tensors.gguf": lambda: gguf_tensors(80_000, 32)[:-1],
+    "strings.gguf": lambda: gguf_list(8, 10_000_000, text(b"a")),
+    "vocabulary.gguf": lambda: gguf_list(8, 4_000_000, text(b"12345678")),
+    "bytes.gguf": lambda: gguf_list(0, 95 * MIB, b"\0"),
+    "not-text.gguf": lambda: gguf_list(8, 2, text(b"\xff" * 45 * MIB)),
+    "tensors.gguf": lambda: gguf_tensors(400_000, 32)[:-1],
     "claim.idx": lambda: b"\0\0\x08\2" + b"\xff" * 8,
     "bomb.idx": lambda: gzipped(b"\0\0\x08\1\xff\0\0\0", b"\0", 4080),
     "bomb.csv": lambda: gzipped(b"x,y\n", b"0,0\n", 4096),
@@ -150,7 +157,9 @@ SOUND: dict[str, Callable[[int], bytes]] = {
     "large.safetensors": lambda n: safetensors(members(n, bytes_tensor(80 * MIB, str(80 * MIB))), bytes(80 * MIB * n)),
     "many.safetensors": lambda n: safetensors(members(20_000 * n, bytes_tensor(1, "1")), bytes(20_000 * n)),
     "many.pt": lambda n: torch(
-        b"(" + b"".join(torch_tensor(key, 4096) for key in range(3000 * n)) + b"l", [bytes(4096)] * 3000 * n
+        b"(" + b"".join(torch_tensor(key, 4096) for key in range(3000 * n)) + b"l",
+        [bytes(4096)] * 3000 * n,
+        zipfile.ZIP_STORED,
     ),
     "many.npz": lambda n: zipped((f"{key}.npy", npy(b"1,", b"0")) for key in range(5000 * n)),
     "many.gguf": lambda n: gguf_tensors(8000 * n, 1024),
@@ -188,7 +197,8 @@ def main(program: str, folder: Path) -> bool:
     for name, hostile in HOSTILE.items():
         seconds, mebibytes, message = measure(program, write(folder / name, hostile))
         _, named, cause = message.partition(f"{name}: ")
-        passed = bool(named) and seconds < 1 and mebibytes < 100
+        most_seconds, most_mebibytes = WEIGHT_ALLOWANCE if name.endswith(WEIGHT_FILES) else DATA_ALLOWANCE
+        passed = bool(named) and seconds < most_seconds and mebibytes < most_mebibytes
         report(passed, f"{name:24} {seconds:5.2f} s {mebibytes:4.0f} MiB  {cause[:80] or message}")
     for name, sound in SOUND.items():
         paths = (write(folder / name, sound, scale) for scale in (1, 10))

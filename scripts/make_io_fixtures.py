@@ -124,8 +124,9 @@ def write_widened() -> None:
         values[name] = torch.tensor([1.5 - 2j, 3j])
         stored[name] = values[name].to(getattr(torch, name))
     torch.save({"stored": stored, "values": values}, FIXTURES / "widened.pt")
-    in_safetensors = stored.keys() - {"float8_e5m3fnu", "complex32", "bcomplex32"}
-    safetensors.torch.save_file({name: stored[name].clone() for name in in_safetensors}, FIXTURES / "widened.safetensors")
+    pytorch_only = {"float8_e5m3fnu", "complex32", "bcomplex32"}
+    tensors = {name: tensor.clone() for name, tensor in stored.items() if name not in pytorch_only}
+    safetensors.torch.save_file(tensors, FIXTURES / "widened.safetensors")
 
 
 def write_unsupported() -> None:
