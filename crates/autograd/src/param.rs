@@ -6,7 +6,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use parking_lot::ReentrantMutex;
+use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
 use smallvec::SmallVec;
 use tapegrad_tensor::lost_write::{adopt, derived_from};
 use tapegrad_tensor::seam::{self, Finally, Sealed, Trace, list};
@@ -15,6 +15,8 @@ use tapegrad_tensor::{AsTensor, Error, ErrorKind, Result, Tensor, bail, ensure};
 use crate::func::vmap::is_mapping;
 use crate::no_grad;
 use crate::tape::{Link, Recorded};
+
+type Few<T> = SmallVec<[T; 8]>;
 
 /// A tensor behind a lock. The lock lets its holder in again, so that misuse is an error and not a deadlock.
 struct Slot(ReentrantMutex<RefCell<Tensor>>);
@@ -34,13 +36,23 @@ impl Slot {
         }
     }
 
+    /// Locks all the slots. It holds none of them while it waits for another, so it cannot deadlock with a thread that
+    /// takes the same ones in another order, or that reads one of them inside its `update` of another.
+    fn lock_all<'a>(slots: impl Iterator<Item = &'a Slot> + Clone) -> Few<ReentrantMutexGuard<'a, RefCell<Tensor>>> {
+        loop {
+            match slots.clone().map(|slot| slot.0.try_lock().ok_or(slot)).collect() {
+                Ok(locks) => return locks,
+                Err(contended) => drop(contended.0.lock()),
+            }
+        }
+    }
+
     #[track_caller]
     fn update_all<'a, R>(
-        slots: impl IntoIterator<Item = &'a Slot>,
+        slots: impl IntoIterator<Item = &'a Slot, IntoIter: Clone>,
         change: impl FnOnce(&mut [&mut Tensor]) -> Result<R>,
     ) -> Result<R> {
-        type Few<T> = SmallVec<[T; 8]>;
-        let locks: Few<_> = list(slots.into_iter().map(|slot| slot.0.lock()));
+        let locks = Self::lock_all(slots.into_iter());
         let mut borrows: Few<_> = list(locks.iter().map_while(|lock| lock.try_borrow_mut().ok()));
         if borrows.len() < locks.len() {
             return Err(Self::busy());

@@ -53,3 +53,28 @@ fn eight_threads_share_a_model_for_inference_while_another_trains_its_own() -> R
         Ok(())
     })
 }
+
+#[test]
+fn threads_that_take_the_same_parameters_in_any_order_do_not_deadlock() -> Result<()> {
+    const STEPS: usize = 2000;
+    let params = (0..16).map(|_| Param::new(Tensor::zeros(())?)).collect::<Result<Vec<_>>>()?;
+    let gradients = Tensor::stack(&params, 0)?.sum(..)?.backward()?;
+    let start = Barrier::new(3);
+    let train = |order: Vec<&Param>| {
+        let mut optimizer = optim::SGD::new(order, 1.0)?;
+        start.wait();
+        (0..STEPS).try_for_each(|_| optimizer.step(&gradients))
+    };
+    std::thread::scope(|scope| {
+        let forward = scope.spawn(|| train(params.iter().collect()));
+        let backward = scope.spawn(|| train(params.iter().rev().collect()));
+        start.wait();
+        // As an average of weights does, this reads one parameter while it holds another.
+        for _ in 0..STEPS {
+            params[15].update(|last| last.lerp_(&params[0], 0.0))?;
+        }
+        forward.join().unwrap().and(backward.join().unwrap())
+    })?;
+    assert!(Tensor::stack(&params, 0)?.allclose(-2.0 * STEPS as f64)?);
+    Ok(())
+}
