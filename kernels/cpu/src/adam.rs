@@ -32,7 +32,8 @@ pub struct Coefficients {
     pub eps: f64,
 }
 
-/// One parameter's update. The arrays have one shape and a real floating-point dtype, and any layouts.
+/// One parameter's update. The arrays have one shape and any layouts. Their dtype is f32 or f64, but beside f32 moments
+/// the parameter and its gradient may be f16 or bf16.
 pub struct Update<'a, A = Array> {
     /// The parameter, then `m` and `v`, then for AMSGrad the largest `v` so far, which replaces `v` under the root.
     pub state: SmallVec<[&'a mut A; 4]>,
@@ -90,13 +91,17 @@ fn align(Update { state, grad, .. }: &mut Update<'_>) -> Result<Option<Box<Array
     Ok(Some(grad.arranged(grad.dtype, &order)?.into()))
 }
 
-/// Updates half-precision arrays through `f32` copies, so that each value is rounded once.
+/// Updates half-precision arrays through `f32` copies, so that each value is rounded once. Those that are `f32` already
+/// are updated where they lie.
 fn update_half(update: &mut Update<'_>) -> Result<()> {
-    let mut state = update.state.iter().map(|array| array.cast(DType::F32)).collect::<Result<Vec<_>>>()?;
-    let grad = &update.grad.cast(DType::F32)?;
-    adam(&mut [Update { state: state.iter_mut().collect(), grad, coefficients: update.coefficients }])?;
-    for (array, wide) in update.state.iter_mut().zip(state) {
-        **array = wide.cast(array.dtype)?;
+    let widen = |array: &Array| (array.dtype != DType::F32).then(|| array.cast(DType::F32)).transpose();
+    let mut copies = update.state.iter().map(|array| widen(array)).collect::<Result<Vec<_>>>()?;
+    let state = update.state.iter_mut().zip(&mut copies).map(|(array, copy)| copy.as_mut().unwrap_or(array)).collect();
+    run::<f32>(&mut [Update { state, grad: &update.grad.cast(DType::F32)?, coefficients: update.coefficients }])?;
+    for (array, copy) in update.state.iter_mut().zip(copies) {
+        if let Some(copy) = copy {
+            **array = copy.cast(array.dtype)?;
+        }
     }
     Ok(())
 }
@@ -119,6 +124,17 @@ impl<T: Real> Piece<'_, T> {
     }
 }
 
+/// The magnitude below which moments, and squares of gradients, are taken as zero.
+///
+/// The moments of a parameter that gets no gradient decay into the subnormals and stay there, where arithmetic is many
+/// times slower. So they are flushed, unless `eps` is so small that they still count beside it.
+fn flush_threshold<T: Real>(c: &Coefficients) -> T {
+    let least_normal = T::min_positive_value();
+    // Each step adds 1 - β₂ of a square to `v`, so the flush can keep a steady gradient of this size out of it.
+    let largest_lost = (least_normal / T::of(1.0 - c.betas[1])).sqrt();
+    if largest_lost <= T::of(c.eps) * T::epsilon() { least_normal } else { T::zero() }
+}
+
 #[inline(always)]
 fn step<S: Simd, T: Real, const AMSGRAD: bool>(
     c: &Coefficients,
@@ -131,9 +147,8 @@ fn step<S: Simd, T: Real, const AMSGRAD: bool>(
     let [grad_scale, decay, shrink, step_size, root_scale, eps] =
         [c.grad_scale, c.coupled_decay, c.shrink, c.step_size, c.root_scale, c.eps].map(T::of);
     let ([beta1, beta2], [rest1, rest2]) = (c.betas.map(T::of), c.betas.map(|beta| T::of(1.0 - beta)));
-    // The moments of a parameter that gets no gradient decay into the subnormals and stay there, where arithmetic is
-    // many times slower. They are flushed to zero instead, as is a gradient whose square would be subnormal.
-    let (tiny, tiny_root) = (T::min_positive_value(), T::min_positive_value().sqrt());
+    let tiny = flush_threshold::<T>(c);
+    let tiny_root = tiny.sqrt();
     let flush = |value: T, below: T| if value.abs() < below { T::zero() } else { value };
     let len = grad.len();
     let (param, m, v) = (&mut param[..len], &mut m[..len], &mut v[..len]);

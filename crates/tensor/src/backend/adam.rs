@@ -8,7 +8,8 @@ use crate::device::Kind;
 use crate::seam::list;
 use crate::{Result, Tensor};
 
-/// Applies updates whose tensors are real, carry no trace, and agree in shape, dtype and device.
+/// Applies updates whose tensors are real, carry no trace, and agree in shape and device. [`Update`] gives their
+/// dtypes.
 pub fn adam(updates: &mut [Update<'_, Tensor>]) -> Result<()> {
     for run in updates.chunk_by_mut(|a, b| a.grad.device() == b.grad.device()) {
         match run[0].grad.device().0 {
