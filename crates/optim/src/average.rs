@@ -3,9 +3,10 @@
 use std::borrow::Borrow;
 
 use tapegrad_autograd::Param;
-use tapegrad_tensor::{DType, Result, Tensor, Tree, ensure};
+use tapegrad_tensor::{Result, Tensor, Tree, ensure};
 
-use crate::check::distinct;
+use crate::check::some_distinct;
+use crate::precision::working_dtype;
 use crate::saved::Saved;
 
 const OP: &str = "WeightAverage";
@@ -25,7 +26,7 @@ impl WeightAverage {
     /// An average in which every [`update`](Self::update) counts equally, as in stochastic weight averaging.
     #[track_caller]
     pub fn new(params: impl IntoIterator<Item = impl Borrow<Param>>) -> Result<Self> {
-        let params = distinct(OP, params)?;
+        let params = some_distinct(OP, params)?;
         let averages = params.iter().map(widened).collect::<Result<_>>()?;
         Ok(Self { params, averages, decay: None, updates: 0 })
     }
@@ -56,7 +57,7 @@ impl WeightAverage {
     /// Batch norm's running statistics are not parameters, so run some batches in training mode afterwards.
     #[track_caller]
     pub fn copy_to(&self, params: impl IntoIterator<Item = impl Borrow<Param>>) -> Result<()> {
-        let params = distinct(OP, params)?;
+        let params = some_distinct(OP, params)?;
         ensure!(
             params.len() == self.params.len(),
             Shape,
@@ -105,5 +106,5 @@ impl WeightAverage {
 
 fn widened(param: &Param) -> Result<Tensor> {
     let value = param.tensor()?.detach();
-    value.to(value.dtype().promote(DType::F32))
+    value.to(working_dtype(value.dtype()))
 }

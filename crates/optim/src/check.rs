@@ -29,12 +29,19 @@ pub(crate) fn fractions(op: &'static str, values: &[(&str, f64)]) -> Result<()> 
     Ok(())
 }
 
-/// The parameters, a tied one only once. There must be some.
-#[track_caller]
-pub(crate) fn distinct(op: &'static str, params: impl IntoIterator<Item = impl Borrow<Param>>) -> Result<Vec<Param>> {
+/// The parameters, a tied one only once.
+pub(crate) fn distinct(params: impl IntoIterator<Item = impl Borrow<Param>>) -> Vec<Param> {
     let mut seen = HashSet::new();
-    let params: Vec<Param> =
-        params.into_iter().map(|param| param.borrow().clone()).filter(|param| seen.insert(param.id())).collect();
+    params.into_iter().map(|param| param.borrow().clone()).filter(|param| seen.insert(param.id())).collect()
+}
+
+/// The [`distinct`] parameters, of which there must be some.
+#[track_caller]
+pub(crate) fn some_distinct(
+    op: &'static str,
+    params: impl IntoIterator<Item = impl Borrow<Param>>,
+) -> Result<Vec<Param>> {
+    let params = distinct(params);
     ensure!(!params.is_empty(), Argument, op, "the list of parameters is empty");
     Ok(params)
 }

@@ -1,9 +1,12 @@
 //! Gradient clipping.
 
-use tapegrad_autograd::{Gradients, Param};
-use tapegrad_tensor::{DType, Result, Tensor, ensure, options};
+use std::collections::HashSet;
+use std::ptr;
 
-use crate::check::distinct;
+use tapegrad_autograd::Gradients;
+use tapegrad_tensor::{AsTensor, Result, Tensor, ensure, options};
+
+use crate::precision::working_dtype;
 
 options! {
     /// The options of [`clip_grad_norm_with`].
@@ -12,8 +15,6 @@ options! {
         norm_type: f64 = 2.0,
         /// Whether a norm that is NaN or infinite is an error, which leaves the gradients as they were.
         error_if_nonfinite: bool = false,
-        /// Clips only these parameters' gradients, as one vector.
-        parameters: Option<Vec<Param>>,
     }
 }
 
@@ -25,33 +26,54 @@ pub struct Clipped {
     pub total_norm: Tensor,
 }
 
-/// Scales all gradients alike, so that their joint L2 norm is at most `max_norm`.
+/// Scales the gradients of `params` alike, so that their joint L2 norm is at most `max_norm`. Other gradients, such as
+/// those of a tracked input or of a second model, neither count nor change.
+///
+/// ```
+/// # use {tapegrad_autograd::*, tapegrad_optim::*, tapegrad_tensor::*};
+/// let weight = Param::new(Tensor::new(100f32)?)?;
+/// let input = Tensor::new(4f32)?.requires_grad()?;
+/// let mut gradients = input.mul(&weight)?.backward()?;
+/// let clipped = clip_grad_norm(&mut gradients, [&weight], 1.0)?;
+/// assert!(clipped.total_norm.allclose(4)? && gradients.wrt(&weight)?.allclose(1)?);
+/// # Ok::<(), Error>(())
+/// ```
 #[doc(alias("clip_grad_norm_"))]
 #[track_caller]
-pub fn clip_grad_norm(gradients: &mut Gradients, max_norm: f64) -> Result<Clipped> {
-    clip_grad_norm_with(gradients, max_norm, |o| o)
+pub fn clip_grad_norm(
+    gradients: &mut Gradients,
+    params: impl IntoIterator<Item = impl AsTensor>,
+    max_norm: f64,
+) -> Result<Clipped> {
+    clip_grad_norm_with(gradients, params, max_norm, |o| o)
 }
 
-/// [`clip_grad_norm`] with another norm, or for some parameters only.
+/// [`clip_grad_norm`] with options.
 #[track_caller]
 pub fn clip_grad_norm_with(
     gradients: &mut Gradients,
+    params: impl IntoIterator<Item = impl AsTensor>,
     max_norm: f64,
     options: impl FnOnce(ClipGradNormOptions) -> ClipGradNormOptions,
 ) -> Result<Clipped> {
-    clip(gradients, max_norm, options(Default::default()))
+    clip_norm(gradients, &tensors("clip_grad_norm", params)?, max_norm, options(Default::default()))
 }
 
 #[track_caller]
-fn clip(gradients: &mut Gradients, max_norm: f64, options: ClipGradNormOptions) -> Result<Clipped> {
-    let (op, order) = ("clip_grad_norm", options.norm_type);
+fn clip_norm(
+    gradients: &mut Gradients,
+    params: &[Tensor],
+    max_norm: f64,
+    options: ClipGradNormOptions,
+) -> Result<Clipped> {
+    let op = "clip_grad_norm";
+    let order = options.norm_type;
     ensure!(max_norm >= 0.0, Argument, op, "max_norm must not be negative, but is {max_norm}");
     ensure!(order > 0.0, Argument, op, "norm_type must be positive, but is {order}");
-    let chosen = options.parameters.map(|params| distinct(op, params)).transpose()?;
 
     let mut norms: Vec<Tensor> = Vec::new();
-    for_each(gradients, &chosen, |grad| {
-        let norm = grad.detach().to(grad.dtype().promote(DType::F32))?.norm_with(.., |o| o.p(order))?;
+    for_each(gradients, params, |grad| {
+        let norm = grad.detach().to(working_dtype(grad.dtype()))?.norm_with(.., |o| o.p(order))?;
         norms.push(norm.to(norms.first().unwrap_or(&norm).device())?);
         Ok(())
     })?;
@@ -64,30 +86,44 @@ fn clip(gradients: &mut Gradients, max_norm: f64, options: ClipGradNormOptions) 
         ensure!(value.is_finite(), Numerical, op, "the gradients' norm of order {order} is {value}");
     }
     let scale = total_norm.add(1e-6)?.reciprocal()?.mul(max_norm)?.clamp_max(1)?;
-    for_each(gradients, &chosen, |grad| grad.mul_(scale.to(grad.device())?))?;
+    for_each(gradients, params, |grad| grad.mul_(scale.to(grad.device())?))?;
     Ok(Clipped { total_norm })
 }
 
-/// Visits the gradients that have elements: those of the `chosen` parameters, or else all. Sparse ones stay sparse.
-fn for_each(
-    gradients: &mut Gradients,
-    chosen: &Option<Vec<Param>>,
-    mut visit: impl FnMut(&mut Tensor) -> Result<()>,
-) -> Result<()> {
-    let mut visit = |grad: &mut Tensor| if grad.is_empty() { Ok(()) } else { visit(grad) };
-    match chosen {
-        Some(params) => params.iter().try_for_each(|param| gradients.get_mut(param).map_or(Ok(()), &mut visit)),
-        None => gradients.values_mut().try_for_each(visit),
-    }
-}
-
-/// Limits each element of each gradient to `±clip_value`.
+/// Limits each element of the gradients of `params` to `±clip_value`. Other gradients do not change.
 #[doc(alias("clip_grad_value_"))]
 #[track_caller]
-pub fn clip_grad_value(gradients: &mut Gradients, clip_value: f64) -> Result<()> {
-    ensure!(clip_value >= 0.0, Argument, "clip_grad_value", "the limit must not be negative, but is {clip_value}");
-    for grad in gradients.values_mut() {
-        grad.clamp_(-clip_value, clip_value)?;
+pub fn clip_grad_value(
+    gradients: &mut Gradients,
+    params: impl IntoIterator<Item = impl AsTensor>,
+    clip_value: f64,
+) -> Result<()> {
+    let op = "clip_grad_value";
+    ensure!(clip_value >= 0.0, Argument, op, "the limit must not be negative, but is {clip_value}");
+    for_each(gradients, &tensors(op, params)?, |grad| grad.clamp_(-clip_value, clip_value))
+}
+
+#[track_caller]
+fn tensors(op: &'static str, params: impl IntoIterator<Item = impl AsTensor>) -> Result<Vec<Tensor>> {
+    let tensors = params.into_iter().map(|param| param.to_tensor()).collect::<Result<Vec<_>>>()?;
+    ensure!(!tensors.is_empty(), Argument, op, "the list of parameters is empty");
+    Ok(tensors)
+}
+
+/// Visits those gradients of `params` that have elements, and a tied parameter's only once. Sparse ones stay sparse.
+fn for_each(
+    gradients: &mut Gradients,
+    params: &[Tensor],
+    mut visit: impl FnMut(&mut Tensor) -> Result<()>,
+) -> Result<()> {
+    let mut visited = HashSet::with_capacity(params.len());
+    for param in params {
+        if let Some(grad) = gradients.get_mut(param)
+            && !grad.is_empty()
+            && visited.insert(ptr::from_mut(grad))
+        {
+            visit(grad)?;
+        }
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use tapegrad_tensor::{Result, Tensor};
+use tapegrad_tensor::{Result, Tensor, bail};
 
 /// The options of a [`FirstOrder`](crate::FirstOrder) optimizer, which also select its formula. It is sealed.
 pub trait Formula: Method {}
@@ -13,6 +13,7 @@ pub(crate) use sealed::{Job, Method};
 
 mod sealed {
     use super::{Debug, Result, Tensor};
+    use crate::saved::Saved;
     use crate::saved_options::Fields;
 
     pub trait Method: Fields + Debug + Default + Send + Sync + 'static {
@@ -22,6 +23,10 @@ mod sealed {
         const CARRIED: Option<&'static str> = None;
         /// Whether its state may have a size of 1 where the parameter has another.
         const FACTORED: bool = false;
+        /// The names of the tensors that it keeps only with some options.
+        const OPTIONAL: &'static [&'static str] = &[];
+        /// Whether its update takes f16 and bf16 parameters as they are, and widens them itself.
+        const WIDENS: bool = false;
 
         /// Checks the options.
         #[track_caller]
@@ -55,15 +60,24 @@ mod sealed {
         /// Updates all parameters of a group that have a gradient.
         #[track_caller]
         fn update(&self, jobs: &mut [Job<'_>], lr: f64) -> Result<()>;
+
+        /// These options, with those that were saved after `prefix` in their place.
+        #[track_caller]
+        fn restored(&self, saved: &mut Saved, prefix: &str) -> Result<Self> {
+            saved.take_options(prefix, self)
+        }
     }
 
-    /// One parameter's update. Its tensors are real, untracked, and alike in dtype and device.
+    /// One parameter's update. Its tensors are real, untracked and on one device. All are f32 or all f64, except that a
+    /// formula which [widens](Method::WIDENS) may get a parameter and a gradient of half precision.
     pub struct Job<'a> {
         pub param: &'a mut Tensor,
         pub grad: Tensor,
         /// The number of this step for this parameter, from 1.
         pub step: f64,
         pub state: &'a mut [Tensor],
+        /// Whether a tensor of the state was made for this step.
+        pub is_state_new: bool,
         pub carried: &'a mut f64,
     }
 }
@@ -84,6 +98,16 @@ impl Job<'_> {
         }
         self.gradient(maximize, if decoupled { 0.0 } else { weight_decay })
     }
+}
+
+/// `options` with another momentum, or another first beta.
+#[track_caller]
+pub(crate) fn with_momentum<F: Formula>(options: &F, value: f64) -> Result<F> {
+    let mut options = options.clone();
+    let Some(momentum) = options.momentum() else { bail!(Argument, F::NAME, "it has no momentum to set to {value}") };
+    *momentum = value;
+    options.check()?;
+    Ok(options)
 }
 
 /// `average = beta × average + (1 - beta) × value`.

@@ -4,11 +4,13 @@ use std::borrow::Borrow;
 use std::collections::VecDeque;
 
 use tapegrad_autograd::{Autograd, Param, enable_grad};
+use tapegrad_tensor::seam::AutocastPause;
 use tapegrad_tensor::{Result, Tensor, Tree, ensure};
 
-use crate::check::{distinct, not_negative};
+use crate::check::{not_negative, some_distinct};
+use crate::group::gradient_of;
 use crate::line_search::{Probe, strong_wolfe};
-use crate::optimizer::{gradient_of, real};
+use crate::precision::{from_working, real, to_working};
 use crate::saved::Saved;
 use crate::saved_options::saved_options;
 
@@ -95,7 +97,7 @@ impl LBFGS {
             ensure!(count > 0, Argument, OP, "{name} must be at least 1, but is {count}");
         }
         let mut optimizer =
-            Self { params: distinct(OP, params)?, lr, options: o, last: None, history: VecDeque::new() };
+            Self { params: some_distinct(OP, params)?, lr, options: o, last: None, history: VecDeque::new() };
         optimizer.set_lr(lr)?;
         Ok(optimizer)
     }
@@ -196,7 +198,8 @@ impl LBFGS {
         for param in &self.params {
             let grad = gradient_of(OP, &gradients, param)?;
             found |= grad.is_some();
-            parts.push(if let Some(grad) = grad { grad } else { real(&param.tensor()?.zeros_like()?)? }.reshape(-1)?);
+            let grad = if let Some(grad) = grad { grad } else { param.tensor()?.zeros_like()? };
+            parts.push(to_working(&grad)?.reshape(-1)?);
         }
         ensure!(found, Autograd, OP, "the loss depends on none of its {} parameters", parts.len());
         let (value, grad) = (loss.item::<f64>()?, Tensor::cat(parts, 0)?);
@@ -205,7 +208,7 @@ impl LBFGS {
 
     #[track_caller]
     fn position(&self) -> Result<Tensor> {
-        let parts = self.params.iter().map(|param| real(&param.tensor()?.detach())?.reshape(-1));
+        let parts = self.params.iter().map(|param| to_working(&param.tensor()?)?.reshape(-1));
         Tensor::cat(parts.collect::<Result<Vec<_>>>()?, 0)
     }
 
@@ -215,9 +218,9 @@ impl LBFGS {
         for param in &self.params {
             param.update(|param| {
                 let model = real(param)?;
-                let part = position.narrow(0, start, model.numel())?.reshape(model.shape())?.to(&model)?;
+                let part = position.narrow(0, start, model.numel())?.reshape(model.shape())?;
                 start += model.numel();
-                param.copy_(if param.is_complex() { part.view_as_complex()? } else { part })
+                param.copy_(from_working(&part, param.dtype())?)
             })?;
         }
         Ok(())
@@ -267,6 +270,7 @@ impl Pair {
 
 #[track_caller]
 fn dot(a: &Tensor, b: &Tensor) -> Result<f64> {
+    let _pause = AutocastPause::start();
     a.dot(b)?.item()
 }
 

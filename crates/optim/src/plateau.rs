@@ -2,6 +2,7 @@
 
 use tapegrad_tensor::{Result, Tree};
 
+use crate::Optimizer;
 use crate::check::{fractions, not_negative};
 use crate::saved::Saved;
 use crate::saved_options::saved_options;
@@ -23,14 +24,25 @@ saved_options! {
         relative: bool = true,
         /// How many reports after a reduction are not held against the metric.
         cooldown: usize = 0,
-        /// The least rate.
+        /// The least rate of any group.
         min_lr: f64 = 0.0,
         /// The least reduction that is made.
         eps: f64 = 1e-8,
     }
 }
 
-/// Lowers the learning rate when a metric stops improving: `optimizer.set_lr(plateau.step(validation_loss))?`.
+/// Lowers the learning rates when a metric stops improving.
+///
+/// ```
+/// # use {tapegrad_autograd::*, tapegrad_optim::*, tapegrad_tensor::*};
+/// let mut optimizer = SGD::new([Param::new(Tensor::zeros(2)?)?], 1.0)?;
+/// let mut plateau = ReduceLROnPlateau::new_with(1.0, |o| o.factor(0.5).patience(0))?;
+/// for validation_loss in [0.9, 0.7, 0.8] {
+///     plateau.adjust(&mut optimizer, validation_loss)?;
+/// }
+/// assert_eq!(optimizer.lr(), 0.5);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct ReduceLROnPlateau {
     options: PlateauOptions,
@@ -67,27 +79,51 @@ impl ReduceLROnPlateau {
         self.lr
     }
 
-    /// Reports the metric, and returns the rate to go on with. NaN is no improvement.
+    /// Reports the metric, and on a plateau lowers the rate of each group of `optimizer`, but none below `min_lr`. NaN
+    /// is no improvement.
+    #[track_caller]
+    pub fn adjust(&mut self, optimizer: &mut dyn Optimizer, metric: f64) -> Result<()> {
+        if self.report(metric) { optimizer.map_lrs(&|lr| self.lowered(lr)) } else { Ok(()) }
+    }
+
+    /// [`adjust`](Self::adjust) for a single rate, such as that of [`LBFGS`](crate::LBFGS). It returns the rate to go
+    /// on with.
     pub fn step(&mut self, metric: f64) -> f64 {
-        let o = &self.options;
-        let margin = if o.maximize { o.threshold } else { -o.threshold };
-        let bar = if o.relative { self.best * (1.0 + margin) } else { self.best + margin };
-        if if o.maximize { metric > bar } else { metric < bar } {
-            (self.best, self.bad) = (metric, 0);
+        self.report(metric);
+        self.lr
+    }
+
+    /// Takes in a metric, and says whether it calls for lower rates.
+    fn report(&mut self, metric: f64) -> bool {
+        if self.is_improvement(metric) {
+            self.best = metric;
+            self.bad = 0;
         } else {
             self.bad += 1;
         }
         if self.cooling > 0 {
-            (self.cooling, self.bad) = (self.cooling - 1, 0);
+            self.cooling -= 1;
+            self.bad = 0;
         }
-        if self.bad > o.patience as u64 {
-            let lower = (self.lr * o.factor).max(o.min_lr);
-            if self.lr - lower > o.eps {
-                self.lr = lower;
-            }
-            (self.cooling, self.bad) = (o.cooldown as u64, 0);
+        let is_plateau = self.bad > self.options.patience as u64;
+        if is_plateau {
+            self.lr = self.lowered(self.lr);
+            self.cooling = self.options.cooldown as u64;
+            self.bad = 0;
         }
-        self.lr
+        is_plateau
+    }
+
+    fn is_improvement(&self, metric: f64) -> bool {
+        let PlateauOptions { maximize, threshold, relative, .. } = self.options;
+        let margin = if maximize { threshold } else { -threshold };
+        let bar = if relative { self.best * (1.0 + margin) } else { self.best + margin };
+        if maximize { metric > bar } else { metric < bar }
+    }
+
+    fn lowered(&self, lr: f64) -> f64 {
+        let lower = (lr * self.options.factor).max(self.options.min_lr);
+        if lr - lower > self.options.eps { lower } else { lr }
     }
 
     /// The rate, the best metric, the counters and the options.

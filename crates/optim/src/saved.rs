@@ -2,7 +2,8 @@
 
 use tapegrad_tensor::{Result, Tensor, Tree, bail, ensure};
 
-pub(crate) struct Saved {
+/// It is public only because the sealed trait of formulas names it.
+pub struct Saved {
     pub(crate) op: &'static str,
     entries: Tree,
 }
@@ -32,7 +33,7 @@ impl Saved {
 
     #[track_caller]
     pub(crate) fn put_count(&mut self, path: impl AsRef<str>, count: u64) -> Result<()> {
-        self.put(path, Tensor::from_slice(&[count as i64], ())?);
+        self.put(path, Tensor::from_slice(&[i64::try_from(count).unwrap_or(i64::MAX)], ())?);
         Ok(())
     }
 
@@ -70,10 +71,15 @@ impl Saved {
     }
 
     #[track_caller]
+    pub(crate) fn take_optional_number(&mut self, path: &str) -> Result<Option<f64>> {
+        if self.has(path) { self.take_number(path).map(Some) } else { Ok(None) }
+    }
+
+    #[track_caller]
     pub(crate) fn take_count(&mut self, path: &str) -> Result<u64> {
         let count = self.take_number(path)?;
         ensure!(
-            (0.0..1e18).contains(&count) && count.fract() == 0.0,
+            (0.0..=i64::MAX as f64).contains(&count) && count.fract() == 0.0,
             Format,
             self.op,
             "the saved `{path}` is {count}, which is no count"

@@ -45,7 +45,7 @@ impl Saved {
         Ok(())
     }
 
-    /// `options` with those that were saved. Any that the state lacks, as an older one does, stay as they are.
+    /// `options` with those that were saved. Any that the state lacks stay as they are.
     #[track_caller]
     pub(crate) fn take_options<T: Fields>(&mut self, prefix: &str, options: &T) -> Result<T> {
         let mut options = options.clone();

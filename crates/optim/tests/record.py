@@ -71,6 +71,14 @@ SCHEDULES: dict[str, Schedule] = {
     ),
 }
 
+GROUP_SCHEDULES: dict[str, Schedule] = {
+    **{name: SCHEDULES[name] for name in ("step", "linear", "polynomial", "cosine", "warm_restarts", "lambda", "swa")},
+    **{name: SCHEDULES[name] for name in ("multi_step", "sequential", "chained")},
+    "one_cycle": partial(schedules.OneCycleLR, max_lr=[0.5, 0.15], total_steps=STEPS),
+    "cyclic": partial(schedules.CyclicLR, base_lr=[0.1, 0.03], max_lr=[0.5, 0.15], step_size_up=3),
+    "plateau": partial(schedules.ReduceLROnPlateau, factor=0.5, patience=2, min_lr=0.01),
+}
+
 
 def parameters() -> list[Tensor]:
     return [
@@ -112,6 +120,36 @@ def follow(make: Schedule, key: str) -> Iterable[float]:
         schedule.step()
 
 
+def follow_in_groups(make: Schedule) -> Iterable[float]:
+    """The rates of a second group, which starts at 0.03 beside the first one's 0.1."""
+    first, second = parameters()
+    optimizer = optim.SGD([{"params": [first]}, {"params": [second], "lr": 0.03}], lr=0.1, momentum=0.9)
+    schedule = make(optimizer)
+    for step in range(STEPS):
+        yield optimizer.param_groups[1]["lr"]
+        optimizer.step()
+        if isinstance(schedule, schedules.ReduceLROnPlateau):
+            schedule.step(step)
+        else:
+            schedule.step()
+
+
+def switch_momentum(make: Optimizer) -> Iterable[float]:
+    """Trains with a momentum of 0 in the first two of every five steps."""
+    params = parameters()
+    optimizer = make(params)
+    for step in range(STEPS):
+        optimizer.param_groups[0]["momentum"] = 0.0 if step % 5 < 2 else 0.8
+        if "alpha" in optimizer.defaults and step > 0:
+            # RMSprop makes its velocity only at its first step.
+            for param in params:
+                optimizer.state[param].setdefault("momentum_buffer", torch.zeros_like(param))
+        optimizer.zero_grad()
+        loss(params, step).backward()
+        optimizer.step()
+        yield checksum(params)
+
+
 def plateau(**options: object) -> Iterable[float]:
     optimizer = optim.SGD(parameters(), lr=0.1)
     schedule = schedules.ReduceLROnPlateau(optimizer, **options)
@@ -151,6 +189,10 @@ def main() -> None:
     }
     for name, clip in clips.items():
         show(name, map(checksum, train(OPTIMIZERS["sgd"], clip)))
+    for name, schedule in GROUP_SCHEDULES.items():
+        show(f"group_{name}", follow_in_groups(schedule))
+    show("sgd_switched", switch_momentum(partial(optim.SGD, lr=0.05, dampening=0.5)))
+    show("rmsprop_switched", switch_momentum(partial(optim.RMSprop, lr=0.01)))
 
 
 if __name__ == "__main__":

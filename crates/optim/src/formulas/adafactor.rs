@@ -1,7 +1,7 @@
 //! Adafactor.
 
 use tapegrad_tensor::seam::epsilon;
-use tapegrad_tensor::{DType, Keep, Result, Tensor, ensure};
+use tapegrad_tensor::{Keep, Result, Tensor, ensure};
 
 use crate::FirstOrder;
 use crate::check::not_negative;
@@ -17,7 +17,7 @@ saved_options! {
     AdafactorOptions {
         /// At step `t`, the new squared gradient's share of the average is `t` to this power.
         beta2_decay: f64 = -0.8,
-        /// The least root mean square that a gradient is divided by. By default it is the dtype's machine epsilon.
+        /// The least root mean square that a gradient is divided by. By default it is the machine epsilon of the state.
         eps1: Option<f64>,
         /// The least root mean square that a parameter is taken to have.
         eps2: f64 = 1e-3,
@@ -90,5 +90,5 @@ impl Method for AdafactorOptions {
 
 #[track_caller]
 fn root_mean_square(x: &Tensor) -> Result<Tensor> {
-    x.to(x.dtype().promote(DType::F32))?.square()?.mean(..)?.sqrt()
+    x.square()?.mean(..)?.sqrt()
 }

@@ -1,11 +1,12 @@
 //! Adam and AdamW, which update a whole group in one fused kernel.
 
 use tapegrad_tensor::seam::kernels::adam::{Coefficients, Update};
-use tapegrad_tensor::{Result, seam};
+use tapegrad_tensor::{Result, ensure, seam};
 
 use crate::FirstOrder;
 use crate::check::{fractions, not_negative};
 use crate::formula::{Job, Method};
+use crate::saved::Saved;
 use crate::saved_options::saved_options;
 
 /// Adam, whose weight decay is an L2 penalty and so is rescaled with the gradient.
@@ -54,6 +55,8 @@ pub(super) fn check(op: &'static str, betas: (f64, f64), eps: f64, weight_decay:
 
 impl Method for AdamOptions {
     const NAME: &str = "Adam";
+    const OPTIONAL: &[&str] = &["max_exp_avg_sq"];
+    const WIDENS: bool = true;
 
     fn check(&self) -> Result<()> {
         check(Self::NAME, self.betas, self.eps, self.weight_decay)
@@ -90,6 +93,17 @@ impl Method for AdamOptions {
         });
         seam::adam(&mut updates.collect::<Vec<_>>())
     }
+
+    fn restored(&self, saved: &mut Saved, prefix: &str) -> Result<Self> {
+        let mut options = self.clone();
+        // A state that has a weight decay but not its kind is AdamW's. Adam's always has both.
+        options.decoupled_weight_decay |= saved.has(&format!("{prefix}weight_decay"));
+        // The first checkpoints of format version 1 hold one option: the first beta, under this name.
+        if let Some(beta) = saved.take_optional_number(&format!("{prefix}momentum"))? {
+            options.betas.0 = beta;
+        }
+        saved.take_options(prefix, &options)
+    }
 }
 
 impl AdamWOptions {
@@ -101,6 +115,8 @@ impl AdamWOptions {
 
 impl Method for AdamWOptions {
     const NAME: &str = "AdamW";
+    const OPTIONAL: &[&str] = AdamOptions::OPTIONAL;
+    const WIDENS: bool = AdamOptions::WIDENS;
 
     fn check(&self) -> Result<()> {
         check(Self::NAME, self.betas, self.eps, self.weight_decay)
@@ -116,5 +132,17 @@ impl Method for AdamWOptions {
 
     fn update(&self, jobs: &mut [Job<'_>], lr: f64) -> Result<()> {
         self.as_adam().update(jobs, lr)
+    }
+
+    fn restored(&self, saved: &mut Saved, prefix: &str) -> Result<Self> {
+        let AdamOptions { betas, eps, weight_decay, amsgrad, maximize, decoupled_weight_decay } =
+            self.as_adam().restored(saved, prefix)?;
+        ensure!(
+            decoupled_weight_decay || weight_decay == 0.0,
+            Argument,
+            Self::NAME,
+            "the saved weight decay of {weight_decay} is an L2 penalty, which only Adam has"
+        );
+        Ok(Self { betas, eps, weight_decay, amsgrad, maximize })
     }
 }

@@ -60,6 +60,7 @@ saved_options! {
 
 impl Method for RMSpropOptions {
     const NAME: &str = "RMSprop";
+    const OPTIONAL: &[&str] = &["grad_avg", "momentum_buffer"];
 
     fn check(&self) -> Result<()> {
         not_negative(

@@ -56,6 +56,7 @@ saved_options! {
 
 impl Method for SGDOptions {
     const NAME: &str = "SGD";
+    const OPTIONAL: &[&str] = &["momentum_buffer"];
 
     fn check(&self) -> Result<()> {
         let Self { momentum, dampening, weight_decay, nesterov, .. } = *self;
@@ -87,7 +88,7 @@ impl Method for SGDOptions {
             let mut grad = job.gradient(self.maximize, self.weight_decay)?;
             if let [velocity] = job.state {
                 velocity.mul_(self.momentum)?;
-                velocity.addcmul_(&grad, if job.step == 1.0 { 1.0 } else { 1.0 - self.dampening })?;
+                velocity.addcmul_(&grad, if job.is_state_new { 1.0 } else { 1.0 - self.dampening })?;
                 grad = if self.nesterov { grad.addcmul(&*velocity, self.momentum)? } else { velocity.clone() };
             }
             job.param.addcmul_(grad, -lr)?;

@@ -61,21 +61,6 @@ fn a_tied_parameter_is_stepped_once() -> Result<()> {
 }
 
 #[test]
-fn a_schedule_keeps_the_groups_in_proportion() -> Result<()> {
-    let params = parameters()?;
-    let mut optimizer = SGD::new(&params[..1], 1.0)?;
-    optimizer.add_group(&params[1..], 0.25, |o| o)?;
-    let warm_up = Schedule::linear(0.0, 2.0, 4)?;
-    optimizer.follow(&warm_up, 0)?;
-    optimizer.follow(&warm_up, 1)?;
-    assert_eq!(optimizer.group_lrs(), [0.5, 0.125]);
-    optimizer.follow(&Schedule::one_cycle(1.0, 10)?, 0)?;
-    assert_eq!(optimizer.state_dict()?["param_groups.1.momentum"].item::<f64>()?, 0.95);
-    assert!(Adagrad::new(&params, 0.1)?.follow(&Schedule::one_cycle(1.0, 10)?, 0).is_err());
-    Ok(())
-}
-
-#[test]
 fn complex_and_half_parameters_train_as_real_ones() -> Result<()> {
     let start = parameters()?[0].tensor()?.detach();
     let after = |start: Tensor| {
@@ -103,7 +88,7 @@ fn options_without_meaning_are_errors() -> Result<()> {
     assert!(Adam::new(&params, 0.1)?.set_lr(f64::NAN).is_err());
     assert!(Muon::new(&params, 0.1).unwrap_err().message().contains("[2]"));
     let mut grads = params[1].tensor()?.mul(f64::INFINITY)?.sum(..)?.backward()?;
-    assert!(clip_grad_norm_with(&mut grads, 1.0, |o| o.error_if_nonfinite(true)).is_err());
+    assert!(clip_grad_norm_with(&mut grads, &params, 1.0, |o| o.error_if_nonfinite(true)).is_err());
     Ok(())
 }
 

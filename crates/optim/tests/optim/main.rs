@@ -1,7 +1,10 @@
 //! The optimizers and schedules against values that `record.py` took from PyTorch.
 
 mod behaviour;
+mod groups;
 mod optimizers;
+mod precision;
+mod saving;
 mod scaler;
 mod schedules;
 mod sparse;

@@ -1,6 +1,6 @@
 use tapegrad_autograd::{Autograd, Gradients, Param};
 use tapegrad_optim::*;
-use tapegrad_tensor::Result;
+use tapegrad_tensor::{Result, Tensor};
 
 use crate::{STEPS, assert_recorded, checksum, loss, parameters};
 
@@ -112,11 +112,11 @@ fn lbfgs_with_and_without_a_line_search() -> Result<()> {
 fn clipping() -> Result<()> {
     type Clip = fn(&mut Gradients, &[Param]) -> Result<()>;
     let clips: [(_, Clip); 3] = [
-        ("clip_norm", |grads, _| clip_grad_norm(grads, 3.0).map(drop)),
+        ("clip_norm", |grads, p| clip_grad_norm(grads, p, 3.0).map(drop)),
         ("clip_max_norm", |grads, p| {
-            clip_grad_norm_with(grads, 1.5, |o| o.norm_type(f64::INFINITY).parameters(p[..1].to_vec())).map(drop)
+            clip_grad_norm_with(grads, &p[..1], 1.5, |o| o.norm_type(f64::INFINITY)).map(drop)
         }),
-        ("clip_value", |grads, _| clip_grad_value(grads, 0.7)),
+        ("clip_value", |grads, p| clip_grad_value(grads, p, 0.7)),
     ];
     for (name, clip) in clips {
         let (params, mut checksums) = (parameters()?, Vec::new());
@@ -129,6 +129,23 @@ fn clipping() -> Result<()> {
         }
         assert_recorded(name, &checksums);
     }
+    Ok(())
+}
+
+#[test]
+fn clipping_neither_counts_nor_changes_other_gradients() -> Result<()> {
+    let weight = Param::new(Tensor::new(100f32)?)?;
+    let other_model = Param::new(Tensor::new(1f32)?)?;
+    let input = Tensor::new(2f32)?.requires_grad()?;
+    let mut gradients = input.mul(&weight)?.mul(&other_model)?.backward()?;
+    assert!(clip_grad_norm(&mut gradients, [&weight], 1.0)?.total_norm.allclose(2)?);
+    assert!(gradients.wrt(&weight)?.allclose(1)?);
+    clip_grad_value(&mut gradients, [&weight], 0.5)?;
+    assert!(gradients.wrt(&weight)?.allclose(0.5)?);
+    assert!(gradients.wrt(&input)?.allclose(100)? && gradients.wrt(&other_model)?.allclose(200)?);
+
+    clip_grad_norm(&mut gradients, [&input], 3.0)?;
+    assert!(gradients.wrt(&input)?.allclose(3)?);
     Ok(())
 }
 

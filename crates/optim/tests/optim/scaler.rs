@@ -1,7 +1,7 @@
 //! Loss scaling.
 
 use tapegrad_autograd::{Autograd, Gradients, Param};
-use tapegrad_optim::{GradScaler, SGD};
+use tapegrad_optim::{GradScaler, SGD, clip_grad_norm};
 use tapegrad_tensor::{DType, ErrorKind, Result, Tensor, autocast};
 
 /// The scaled gradients of `slope × weight`, by way of f16.
@@ -15,7 +15,7 @@ fn a_gradient_below_the_range_of_f16_survives() -> Result<()> {
     let (weight, slope) = (Param::new(Tensor::ones([1, 1])?)?, 0.5f64.powi(30));
     for (enabled, expected) in [(false, 0.0), (true, slope)] {
         let mut scaler = GradScaler::new_with(|o| o.enabled(enabled))?;
-        let unscaled = scaler.unscale(gradients(&scaler, &weight, slope)?)?.unwrap();
+        let unscaled = scaler.unscale(gradients(&scaler, &weight, slope)?, [&weight])?.unwrap();
         assert_eq!(unscaled.wrt(&weight)?.item::<f64>()?, expected);
     }
     Ok(())
@@ -51,6 +51,88 @@ fn bad_options_and_f16_parameters_are_refused() -> Result<()> {
         GradScaler::new_with(|o| o.init_scale(0)).is_err() && GradScaler::new_with(|o| o.backoff_factor(1)).is_err()
     );
     let (weight, mut scaler) = (Param::new(Tensor::ones([1, 1])?.to(DType::F16)?)?, GradScaler::new());
-    assert_eq!(scaler.unscale(gradients(&scaler, &weight, 1e-3)?).unwrap_err().kind(), ErrorKind::DType);
+    assert_eq!(scaler.unscale(gradients(&scaler, &weight, 1e-3)?, [&weight]).unwrap_err().kind(), ErrorKind::DType);
+    Ok(())
+}
+
+fn zero() -> Result<Param> {
+    Param::new(Tensor::zeros([1, 1])?)
+}
+
+/// Steps `weight` at a rate of 1, and gives its new value.
+fn step(scaler: &mut GradScaler, weight: &Param, gradients: Gradients) -> Result<f32> {
+    scaler.step(&mut SGD::new([weight], 1.0)?, gradients)?;
+    weight.tensor()?.item()
+}
+
+#[test]
+fn only_the_stepped_parameters_can_overflow() -> Result<()> {
+    let [weight, other_model] = [zero()?, zero()?];
+    let input = Tensor::zeros([1, 1])?.to(DType::F16)?.requires_grad()?;
+    let mut scaler = GradScaler::new();
+    let loss = other_model.tensor()?.mul(f64::INFINITY)?.add(&input)?.add(&weight)?.sum(..)?;
+    let gradients = scaler.scale(&loss)?.backward()?;
+    assert_eq!(step(&mut scaler, &weight, gradients.clone())?, -1.0);
+    assert_eq!(scaler.current_scale(), 65536.0);
+    assert_eq!(step(&mut scaler, &other_model, gradients)?, 0.0);
+    assert_eq!(scaler.current_scale(), 32768.0);
+    Ok(())
+}
+
+#[test]
+fn several_optimizers_adapt_the_scale_once_between_them() -> Result<()> {
+    let weights = [zero()?, zero()?];
+    let mut scaler = GradScaler::new_with(|o| o.init_scale(8).growth_interval(2))?;
+    let nan = f64::NAN;
+    let mut history = Vec::new();
+    for slopes in [[nan, 1.0], [nan, nan], [1.0, 1.0], [1.0, nan], [1.0, 1.0], [1.0, 1.0]] {
+        let first = gradients(&scaler, &weights[0], slopes[0])?;
+        let second = gradients(&scaler, &weights[1], slopes[1])?;
+        let values = [step(&mut scaler, &weights[0], first)?, step(&mut scaler, &weights[1], second)?];
+        history.push((values, scaler.current_scale()));
+    }
+    let expected = [
+        ([0.0, -1.0], 4.0),
+        ([0.0, -1.0], 2.0),
+        ([-1.0, -2.0], 2.0),
+        ([-2.0, -2.0], 1.0),
+        ([-3.0, -3.0], 1.0),
+        ([-4.0, -4.0], 2.0),
+    ];
+    assert_eq!(history, expected);
+    Ok(())
+}
+
+#[test]
+fn gradients_that_wait_keep_the_scale_of_their_loss() -> Result<()> {
+    let [slow, fast] = [zero()?, zero()?];
+    let mut scaler = GradScaler::new_with(|o| o.init_scale(64))?;
+    let mut waiting = gradients(&scaler, &slow, 1.0)?;
+    scaler.scale(&slow.tensor()?.sum(..)?)?.backward_into(&mut waiting)?;
+    for _ in 0..3 {
+        let overflowing = gradients(&scaler, &fast, f64::INFINITY)?;
+        step(&mut scaler, &fast, overflowing)?;
+    }
+    assert_eq!(step(&mut scaler, &slow, waiting.clone())?, -2.0);
+    assert_eq!(scaler.current_scale(), 8.0);
+
+    // No one number unscales a sum over two scales.
+    scaler.scale(&slow.tensor()?.sum(..)?)?.backward_into(&mut waiting)?;
+    assert_eq!(step(&mut scaler, &slow, waiting)?, -2.0);
+    assert_eq!(scaler.current_scale(), 8.0);
+    Ok(())
+}
+
+#[test]
+fn a_step_after_unscaling_and_clipping_does_not_unscale_again() -> Result<()> {
+    let weight = zero()?;
+    let mut scaler = GradScaler::new_with(|o| o.init_scale(64).growth_interval(2))?;
+    let mut unscaled = scaler.unscale(gradients(&scaler, &weight, 4.0)?, [&weight])?.unwrap();
+    assert!(clip_grad_norm(&mut unscaled, [&weight], 0.5)?.total_norm.allclose(4)?);
+    assert!((step(&mut scaler, &weight, unscaled.clone())? + 0.5).abs() < 1e-6);
+    assert_eq!(scaler.current_scale(), 64.0);
+
+    scaler.scale(&weight.tensor()?.sum(..)?)?.backward_into(&mut unscaled)?;
+    assert!(scaler.unscale(unscaled, [&weight]).unwrap_err().message().contains("accumulate first"));
     Ok(())
 }

@@ -19,7 +19,7 @@ fn gradients(table: &Param, last: i64, sparse: bool) -> Result<Gradients> {
     let look_up = |ids: [i64; 3]| Tensor::new(ids)?.embedding_with(table, |o| o.sparse(sparse))?.square()?.sum(..);
     let mut gradients = look_up([7, 3, 7])?.add(look_up([3, 0, 1])?)?.backward()?;
     look_up([last, 7, 3])?.backward_into(&mut gradients)?;
-    clip_grad_norm(&mut gradients, 1.0)?;
+    clip_grad_norm(&mut gradients, [table], 1.0)?;
     Ok(gradients)
 }
 
@@ -85,10 +85,10 @@ fn a_dense_use_makes_the_gradient_dense() -> Result<()> {
 }
 
 #[test]
-fn clipping_chosen_parameters_keeps_their_gradients_sparse() -> Result<()> {
+fn clipping_keeps_a_gradient_sparse_and_counts_a_tied_parameter_once() -> Result<()> {
     let table = table()?;
     let mut gradients = gradients(&table, 9, true)?;
-    let clipped = clip_grad_norm_with(&mut gradients, 0.5, |o| o.parameters(vec![table.clone(); 2]))?;
+    let clipped = clip_grad_norm(&mut gradients, [&table, &table], 0.5)?;
     let rows = gradients.get_sparse(&table).expect("it is still sparse");
     assert!(clipped.total_norm.allclose(1)? && rows.values().norm(..)?.allclose(0.5)?);
     Ok(())
