@@ -41,11 +41,30 @@ fn train(device: &Device) -> Result<Tensor> {
     for _ in 0..4 {
         let loss = net.forward(&tokens.to(device)?)?.cross_entropy(Tensor::new([0i64, 2, 1, 2])?.to(device)?)?;
         let mut grads = loss.backward()?;
-        optim::clip_grad_norm(&mut grads, 1.0)?;
+        optim::clip_grad_norm(&mut grads, net.parameters(), 1.0)?;
         optimizer.step(&grads)?;
         losses.push(loss.detach());
     }
     Tensor::stack(losses, 0)
+}
+
+#[test]
+fn half_parameters_with_f32_moments_match_the_cpu() -> Result<()> {
+    let train = |device: Device, dtype: DType| {
+        let weight = Param::new(Tensor::new([1f32, 0.5, -0.25])?.to((device, dtype))?)?;
+        let mut optimizer = optim::AdamW::new([&weight], 0.01)?;
+        for _ in 0..4 {
+            optimizer.step(&weight.tensor()?.to(DType::F32)?.mul(1e-4)?.sum(..)?.backward()?)?;
+        }
+        let squares = optimizer.state_dict()?["state.0.exp_avg_sq"].mul(1e10)?;
+        Tensor::cat([weight.tensor()?.detach().to(DType::F32)?, squares], 0)?.to(Device::cpu())
+    };
+    for context in contexts() {
+        for dtype in [DType::F16, DType::BF16] {
+            assert!(train(context.into(), dtype)?.allclose(train(Device::cpu(), dtype)?)?);
+        }
+    }
+    Ok(())
 }
 
 #[test]

@@ -116,7 +116,7 @@ fn stepped<O: Optimizer>(build: impl FnOnce([&Param; 1], f64) -> Result<O>) -> R
     let mut optimizer = build([&param], float())?;
     for _ in 0..2 {
         let mut gradients = param.tensor()?.abs()?.sum(..)?.backward()?;
-        optim::clip_grad_norm_with(&mut gradients, float(), |o| o.norm_type(float()))?;
+        optim::clip_grad_norm_with(&mut gradients, [&param], float(), |o| o.norm_type(float()))?;
         optimizer.step(&gradients)?;
     }
     param.tensor()

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use tapegrad_autograd::{Gradients, Param};
-use tapegrad_optim::Optimizer;
+use tapegrad_optim::{Optimizer, Schedule};
 use tapegrad_tensor::{DType, Device, Error, ErrorKind, Result, Tensor, Tree, ensure};
 
 use super::World;
@@ -66,6 +66,14 @@ impl<O: Optimizer> Optimizer for ZeroRedundancyOptimizer<O> {
 
     fn set_lr(&mut self, lr: f64) -> Result<()> {
         self.inner.set_lr(lr)
+    }
+
+    fn map_lrs(&mut self, change: &dyn Fn(f64) -> f64) -> Result<()> {
+        self.inner.map_lrs(change)
+    }
+
+    fn follow(&mut self, schedule: &Schedule, step: usize) -> Result<()> {
+        self.inner.follow(schedule, step)
     }
 
     fn set_momentum(&mut self, momentum: f64) -> Result<()> {

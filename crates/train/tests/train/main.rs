@@ -5,5 +5,6 @@ mod distributed;
 #[cfg(feature = "images")]
 mod images;
 mod loader;
+mod migration;
 mod tables;
 mod transforms;

@@ -117,7 +117,7 @@ fn main() -> Result<()> {
         for _ in 0..EPOCHS {
             for rows in Tensor::randperm(GAMES * ROLLOUT_STEPS)?.to(&setup.device)?.split(BATCH_SIZE, 0)? {
                 let mut gradients = agent.loss(&rollout.index_select(0, rows)?)?.backward()?;
-                optim::clip_grad_norm(&mut gradients, 0.5)?;
+                optim::clip_grad_norm(&mut gradients, optimizer.parameters(), 0.5)?;
                 optimizer.step(&gradients)?;
             }
         }

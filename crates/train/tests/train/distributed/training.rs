@@ -1,8 +1,8 @@
 use std::path::Path;
 
 use tapegrad_nn::{self as nn, Forward, Linear, Module, Sequential};
-use tapegrad_optim::{AdamW, Optimizer};
-use tapegrad_tensor::{Result, Tensor, manual_seed};
+use tapegrad_optim::{AdamW, GradScaler, Optimizer, Schedule};
+use tapegrad_tensor::{DType, Result, Tensor, manual_seed};
 use tapegrad_train::Checkpoint;
 use tapegrad_train::data::Loader;
 use tapegrad_train::distributed::{DataParallel, World, ZeroRedundancyOptimizer};
@@ -117,6 +117,48 @@ fn each_rank_keeps_only_its_share_of_the_state() -> Result<()> {
         Ok(moments.leaves().map(Tensor::numel).sum())
     });
     assert_eq!(kept.into_iter().collect::<Result<Vec<usize>>>()?, [40; 3]);
+    Ok(())
+}
+
+#[test]
+fn a_sharded_optimizer_keeps_base_rates_and_the_f32_state_of_half_parameters() -> Result<()> {
+    let outcomes = threads::job(2, |world, _| {
+        let net = Linear::new(4, 4)?.to(DType::F16)?;
+        let parallel = DataParallel::new(&world, &net)?;
+        let mut optimizer = AdamW::new([&net.weight], 0.5)?;
+        optimizer.add_group(&net.bias, 0.25, |o| o)?;
+        let mut optimizer = ZeroRedundancyOptimizer::new(&world, optimizer)?;
+        optimizer.map_lrs(&|lr| lr.min(0.375))?;
+        optimizer.follow(&Schedule::cosine(0.5, 4, 0.125)?, 0)?;
+        assert_eq!(optimizer.inner().group_lrs(), [0.375, 0.25]);
+        optimizer.follow(&Schedule::cosine(0.5, 4, 0.125)?, 4)?;
+        assert_eq!(optimizer.inner().group_lrs(), [0.125, 0.125]);
+
+        let loss = net.forward(&Tensor::ones(4)?.to(DType::F16)?)?.sum(..)?.mul(1e-4)?;
+        optimizer.step(&parallel.backward(&loss, 1)?)?;
+        let squares = optimizer.state_dict()?.filter(|path, _| path.ends_with("exp_avg_sq")).ravel()?;
+        assert_eq!((squares.dtype(), squares.numel()), (DType::F32, 20));
+        squares.gt(0)?.all(..)?.item::<bool>()
+    });
+    assert_eq!(outcomes.into_iter().collect::<Result<Vec<_>>>()?, [true; 2]);
+    Ok(())
+}
+
+#[test]
+fn a_rank_without_samples_unscales_like_the_others() -> Result<()> {
+    let outcomes = threads::job(2, |world, _| {
+        let net = Linear::new(1, 1)?;
+        let parallel = DataParallel::new(&world, &net)?;
+        let mut scaler = GradScaler::new_with(|o| o.init_scale(8).growth_interval(1))?;
+        let mut slopes = Vec::new();
+        for _ in 0..3 {
+            let loss = scaler.scale(&net.forward(&Tensor::full(1, 3f32)?)?.sum(..)?)?;
+            let gradients = scaler.unscale(parallel.backward(&loss, world.rank())?, net.parameters())?;
+            slopes.push(gradients.expect("nothing overflows").wrt(&net.weight)?.item::<f32>()?);
+        }
+        Ok((slopes, scaler.current_scale()))
+    });
+    assert_eq!(outcomes.into_iter().collect::<Result<Vec<_>>>()?, vec![(vec![3.0; 3], 64.0); 2]);
     Ok(())
 }
 
