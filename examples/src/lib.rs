@@ -1,8 +1,10 @@
-//! What the examples share: flags, a progress bar, plots, downloads, and stopping cleanly on Ctrl-C.
+//! What the examples share: flags, output folders, a progress bar, plots, downloads, and stopping cleanly on Ctrl-C.
 
 mod csv_flags;
+mod fingerprint;
 mod hub;
 mod plot;
+mod run_folder;
 mod scaling;
 mod setup;
 
@@ -16,8 +18,10 @@ use signal_hook::flag;
 use tapegrad::distributed::World;
 
 pub use csv_flags::{CsvFlags, naming_flags};
+pub use fingerprint::Fingerprint;
 pub use hub::{model_config, model_file};
 pub use plot::{Plot, save_plots};
+pub use run_folder::{CHECKPOINT, RunFolder};
 pub use scaling::{Scaling, device_of_rank};
 pub use setup::Setup;
 

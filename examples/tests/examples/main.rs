@@ -5,3 +5,4 @@ mod data_files;
 mod gp;
 mod gpt;
 mod plot;
+mod runs;

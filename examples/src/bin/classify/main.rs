@@ -3,7 +3,6 @@
 mod data;
 mod model;
 
-use std::fs;
 use std::io::{Write, sink, stdout};
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
@@ -13,11 +12,14 @@ use clap::Parser;
 use tapegrad::distributed::{DataParallel, World};
 use tapegrad::prelude::*;
 use tapegrad::{Checkpoint, io};
-use tapegrad_examples::{Interrupt, Plot, Scaling, device_of_rank, progress, save_plots};
+use tapegrad_examples::{
+    CHECKPOINT, Fingerprint, Interrupt, Plot, RunFolder, Scaling, device_of_rank, progress, save_plots,
+};
 
 use self::data::{Data, Split, Table, Task, unusable};
 use self::model::Net;
 
+const PROGRAM: &str = "classify";
 const BATCH_SIZE: usize = 64;
 const PEAK_LR: f64 = 5e-3;
 
@@ -35,13 +37,13 @@ struct Arguments {
     /// Decides the first weights, the order of the samples and dropout
     #[arg(long, default_value_t = 0)]
     seed: u64,
-    /// The folder for the checkpoint and the plot
-    #[arg(long, value_name = "DIR", default_value = "runs/classify")]
-    out: PathBuf,
-    /// Go on from the checkpoint in --out, if there is one
+    /// The folder for the checkpoint and the plot [default: runs/classify, then runs/classify-2 and so on]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Go on from the checkpoint in --out, or of the last run, if there is one
     #[arg(long)]
     resume: bool,
-    /// Do not train, but classify pictures, CSV rows or IDX files with the checkpoint in --out
+    /// Do not train, but classify pictures, CSV rows or IDX files with the checkpoint in --out, or the last one
     #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = ["resume", "epochs"])]
     predict: Vec<PathBuf>,
     /// cpu, cuda or cuda:N
@@ -64,25 +66,26 @@ struct Run {
     /// For each epoch, the same on the test split.
     tests: [Vec<f64>; 2],
     task: Task,
+    fingerprint: Fingerprint,
     epochs: usize,
 }
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let path = arguments.out.join("checkpoint.safetensors");
-    let outcome = if arguments.predict.is_empty() { train(&arguments, &path) } else { predict(&arguments, &path) };
+    let outcome = if arguments.predict.is_empty() { train(&arguments) } else { predict(&arguments) };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {}", error.message());
         ExitCode::FAILURE
     })
 }
 
-fn train(arguments: &Arguments, path: &Path) -> Result<ExitCode> {
+fn train(arguments: &Arguments) -> Result<ExitCode> {
     let world = World::init()?;
     let (device, is_first) = (&device_of_rank(&arguments.device, &world)?, world.rank() == 0);
     let mut report: Box<dyn Write> = if is_first { Box::new(stdout()) } else { Box::new(sink()) };
     let data = Data::load(arguments.data.as_deref(), &arguments.table)?;
-    fs::create_dir_all(&arguments.out).map_err(|error| unusable(&arguments.out, error))?;
+    let out = RunFolder::open(PROGRAM, arguments.out.as_deref(), arguments.resume, &world)?;
+    let path = &out.join(CHECKPOINT);
     let mut run = Run::start(arguments, &data, &world, device, path)?;
     let (epochs, interrupt) = (run.epochs, Interrupt::listen()?);
     let schedule = optim::Schedule::one_cycle(PEAK_LR, epochs * run.loader.len())?;
@@ -126,14 +129,18 @@ fn train(arguments: &Arguments, path: &Path) -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
 
-    let plot = arguments.out.join("training.svg");
+    let plot = out.join("training.svg");
     save_plots(&plot, &[run.plot("Loss", 0), run.plot("Accuracy", 1)])?;
     writeln!(stdout(), "wrote {} and {}", path.display(), plot.display())?;
     writeln!(stdout(), "test accuracy {:.4}", evaluate(&run.net, &data.test, device)?[1])?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn predict(arguments: &Arguments, path: &Path) -> Result<ExitCode> {
+fn predict(arguments: &Arguments) -> Result<ExitCode> {
+    let path = &RunFolder::find_checkpoint(PROGRAM, arguments.out.as_deref());
+    if arguments.out.is_none() && path.exists() {
+        eprintln!("predicting with {}", path.display());
+    }
     let (task, _) = read_settings(path)?;
     let net = Net::new(task.shape, task.classes.len())?.to(&arguments.device)?;
     Checkpoint::new().module("model", &net).load(path)?;
@@ -168,6 +175,7 @@ impl Run {
             steps: Default::default(),
             tests: Default::default(),
             task: data.task.clone(),
+            fingerprint: Fingerprint::of([&data.train.0, &data.train.1, &data.test.0, &data.test.1])?,
             epochs: if samples > 10_000 { 5 } else { 30 },
         };
         if arguments.resume && path.exists() {
@@ -175,6 +183,7 @@ impl Run {
             if task != run.task {
                 return Err(unusable(path, "it was trained on other data; give the same --data as then"));
             }
+            run.fingerprint.check(path, "--data")?;
             run.checkpoint().load(path)?;
             run.epochs = epochs.get() as usize;
         } else if arguments.resume && world.rank() == 0 {
@@ -186,7 +195,8 @@ impl Run {
 
     fn checkpoint(&mut self) -> Checkpoint<'_> {
         let ([loss, accuracy], [test_loss, test_accuracy]) = (&mut self.steps, &mut self.tests);
-        Checkpoint::new()
+        self.fingerprint
+            .add_to(Checkpoint::new())
             .world(&self.world)
             .module("model", &self.net)
             .optimizer("optimizer", &mut *self.optimizer)

@@ -15,7 +15,7 @@ use tapegrad::distributed::World;
 use tapegrad::ops::QFormat;
 use tapegrad::prelude::*;
 use tapegrad::{Error, ErrorKind, io};
-use tapegrad_examples::{Interrupt, Scaling, Setup, device_of_rank, progress};
+use tapegrad_examples::{Fingerprint, Interrupt, RunFolder, Scaling, Setup, device_of_rank, progress};
 
 use self::model::{Config, Gpt};
 use self::text::{Tokenizer, fables};
@@ -47,7 +47,7 @@ struct Arguments {
     /// How many steps lie between checkpoints. Ctrl-C saves one too
     #[arg(long, value_name = "STEPS", default_value = "1000")]
     save_every: NonZeroUsize,
-    /// Go on from the checkpoint in --out, if there is one. Repeat the other flags of that run
+    /// Go on from the checkpoint in --out, or of the last run, if there is one. Repeat the other flags of that run
     #[arg(long)]
     resume: bool,
     /// Keep the matrices in a block format, such as q8_0 or q4_0
@@ -69,8 +69,10 @@ struct Arguments {
 }
 
 fn main() -> Result<ExitCode> {
-    let (arguments, world) = (Arguments::parse(), World::init()?);
-    let (out, device) = (arguments.setup.start("gpt")?, &device_of_rank(&arguments.setup.device, &world)?);
+    let arguments = Arguments::parse();
+    let world = World::init()?;
+    let device = &device_of_rank(&arguments.setup.device, &world)?;
+    manual_seed(arguments.setup.seed);
     let quantize = |model: &mut Gpt| arguments.quantize.map_or(Ok(()), |format| model.quantize(format));
     let (tokenizer, mut model) = match &arguments.pretrained {
         Some(name) => (Tokenizer::pretrained(name)?, Gpt::pretrained(name)?.to(device)?),
@@ -80,7 +82,8 @@ fn main() -> Result<ExitCode> {
         Some(path) => fs::read_to_string(path).map_err(|error| Error::from(error).within(path.display()))?,
         None => fables()?,
     };
-    let (training, held_out) = windows(&tokenizer.encode(&text)?, device)?;
+    let tokens = Tensor::new(tokenizer.encode(&text)?)?;
+    let (training, held_out) = windows(&tokens.to(device)?)?;
 
     let is_pretrained = arguments.pretrained.is_some();
     let steps = arguments.steps.unwrap_or(match (is_pretrained, &arguments.text, &arguments.weights) {
@@ -100,11 +103,15 @@ fn main() -> Result<ExitCode> {
         state.extend(io::load(path)?);
         model.load_state_dict(&state).map_err(|error| error.within(path.display()))?;
     }
-    if steps > 0 && world.rank() == 0 {
-        println!("held-out loss before training {:.4}", no_grad(|| model.loss(&held_out))?.item::<f64>()?);
-    }
-    if steps > 0 && !Run::new(&arguments, &world, &model)?.train(&training, steps, &out)? {
-        return Ok(Interrupt::STATUS.into());
+    if steps > 0 {
+        let out = RunFolder::open("gpt", arguments.setup.out.as_deref(), arguments.resume, &world)?;
+        if world.rank() == 0 {
+            println!("held-out loss before training {:.4}", no_grad(|| model.loss(&held_out))?.item::<f64>()?);
+        }
+        let mut run = Run::new(&arguments, &world, &model, Fingerprint::of([&tokens])?)?;
+        if !run.train(&training, steps, &out)? {
+            return Ok(Interrupt::STATUS.into());
+        }
     }
     if world.rank() > 0 {
         return Ok(ExitCode::SUCCESS);
@@ -118,13 +125,14 @@ fn main() -> Result<ExitCode> {
 }
 
 /// Every run of `CONTEXT + 1` tokens in the first nine tenths, as a view, and a few runs from the rest.
-fn windows(tokens: &[i64], device: &Device) -> Result<(Tensor, Tensor)> {
-    let (count, length) = (tokens.len(), CONTEXT + 1);
+fn windows(tokens: &Tensor) -> Result<(Tensor, Tensor)> {
+    let count = tokens.numel();
+    let length = CONTEXT + 1;
     if count < 2 * length {
         let cause = format!("the text has {count} tokens, but at least {} are needed", 2 * length);
         return Err(Error::new(ErrorKind::Argument, "", cause));
     }
-    let (tokens, split) = (Tensor::new(tokens)?.to(device)?, count - length.max(count / 10));
+    let split = count - length.max(count / 10);
     let held_out = tokens.slice(0, split..)?.unfold(0, length, length)?.slice(0, ..8)?;
     Ok((tokens.slice(0, ..split)?.unfold(0, length, 1)?, held_out))
 }

@@ -6,7 +6,7 @@ use std::time::Instant;
 use tapegrad::distributed::{DataParallel, World};
 use tapegrad::prelude::*;
 use tapegrad::{Checkpoint, Error, ErrorKind, io};
-use tapegrad_examples::{Interrupt, Plot, progress, save_plots};
+use tapegrad_examples::{CHECKPOINT, Fingerprint, Interrupt, Plot, progress, save_plots};
 
 use crate::Arguments;
 use crate::model::Gpt;
@@ -18,6 +18,8 @@ pub(crate) struct Run<'a> {
     arguments: &'a Arguments,
     world: &'a World,
     model: &'a Gpt,
+    /// That of the text's tokens.
+    fingerprint: Fingerprint,
     parallel: DataParallel,
     /// The parameters that are not frozen.
     trained: Vec<Param>,
@@ -28,19 +30,26 @@ pub(crate) struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    pub(crate) fn new(arguments: &'a Arguments, world: &'a World, model: &'a Gpt) -> Result<Self> {
+    pub(crate) fn new(
+        arguments: &'a Arguments,
+        world: &'a World,
+        model: &'a Gpt,
+        fingerprint: Fingerprint,
+    ) -> Result<Self> {
         let trained: Vec<Param> = model.parameters().into_iter().filter(|param| !param.is_frozen()).collect();
         let parallel = DataParallel::new(world, model)?;
         let optimizer = arguments.scaling.optimizer(world, optim::AdamW::new(&trained, PEAK_LR)?)?;
         let scaler = arguments.scaling.scaler()?;
-        Ok(Self { arguments, world, model, parallel, trained, optimizer, scaler, losses: Vec::new() })
+        Ok(Self { arguments, world, model, fingerprint, parallel, trained, optimizer, scaler, losses: Vec::new() })
     }
 
     /// Trains until there have been `steps` steps, and saves the result. It is false if Ctrl-C came first.
     pub(crate) fn train(&mut self, windows: &Tensor, steps: usize, out: &Path) -> Result<bool> {
-        let (path, interrupt, is_first) =
-            (out.join("checkpoint.safetensors"), Interrupt::listen()?, self.world.rank() == 0);
+        let path = out.join(CHECKPOINT);
+        let interrupt = Interrupt::listen()?;
+        let is_first = self.world.rank() == 0;
         if self.arguments.resume && path.exists() {
+            self.fingerprint.check(&path, "--text")?;
             self.checkpoint().load(&path)?;
         }
         let warmup = steps.div_ceil(10);
@@ -97,8 +106,8 @@ impl<'a> Run<'a> {
     fn step(&mut self, batch: &Tensor) -> Result<f64> {
         let (loss, samples) = (autocast(self.arguments.scaling.dtype, || self.model.loss(batch))?, batch.size(0)?);
         let gradients = self.parallel.backward(&self.scaler.scale(&loss)?, samples)?;
-        if let Some(mut gradients) = self.scaler.unscale(gradients)? {
-            optim::clip_grad_norm(&mut gradients, 1.0)?;
+        if let Some(mut gradients) = self.scaler.unscale(gradients, &self.trained)? {
+            optim::clip_grad_norm(&mut gradients, &self.trained, 1.0)?;
             self.optimizer.step(&gradients)?;
         }
         let sums = self.world.all_reduce(Tensor::new([loss.item::<f64>()?, 1.0])?.mul(samples)?)?.to_vec::<f64>()?;
@@ -106,7 +115,8 @@ impl<'a> Run<'a> {
     }
 
     fn checkpoint(&mut self) -> Checkpoint<'_> {
-        Checkpoint::new()
+        self.fingerprint
+            .add_to(Checkpoint::new())
             .world(self.world)
             .module("model", &self.trained)
             .optimizer("optimizer", &mut *self.optimizer)
