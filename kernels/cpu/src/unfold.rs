@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use crate::element::with_wide;
 use crate::iterate::Walk;
+use crate::reduce::Number;
 use crate::simd::dispatch;
 use crate::threads::{self, GRAIN};
-use crate::{Array, Element, Layout, Result, Sizes, Wide};
+use crate::{Array, Element, Layout, Result, Sizes};
 
 /// Below this many elements, a loop is too short to be the innermost.
 const SHORT: usize = 8;
@@ -58,7 +59,7 @@ struct Line {
 }
 
 impl Line {
-    fn sum_all<T: Wide>(&self, grad: &[T], outer: &Walk<1>, out: &mut [T]) {
+    fn sum_all<T: Number>(&self, grad: &[T], outer: &Walk<1>, out: &mut [T]) {
         let rows = GRAIN.div_ceil(self.inner.len);
         threads::for_chunks(out, rows * self.inner.len, |piece, mut out| {
             out.fill(T::zero());
@@ -77,7 +78,7 @@ impl Line {
 
     /// Adds to `out`, which holds `positions`, all that the windows have for them.
     #[inline(always)]
-    fn sum<T: Wide>(&self, grad: &[T], positions: Range<usize>, out: &mut [T]) {
+    fn sum<T: Number>(&self, grad: &[T], positions: Range<usize>, out: &mut [T]) {
         let (&Self { step, windows, window, inner, .. }, Range { start, end }) = (self, positions);
         // The windows whose element `k` is at or past a position.
         let reaching = |position: usize, k: usize| position.saturating_sub(k).div_ceil(step).min(windows.len);
@@ -110,10 +111,10 @@ impl Line {
 
 /// Adds the elements `run` of `from` to every `step`th of `to`.
 #[inline(always)]
-fn add<T: Wide>(to: &mut [T], step: usize, from: &[T], run: Run) {
+fn add<T: Number>(to: &mut [T], step: usize, from: &[T], run: Run) {
     if (step, run.stride) == (1, 1) {
-        to[..run.len].iter_mut().zip(&from[..run.len]).for_each(|(to, &from)| *to += from);
+        to[..run.len].iter_mut().zip(&from[..run.len]).for_each(|(to, &from)| *to = to.plus(from));
     } else {
-        (0..run.len).for_each(|i| to[i * step] += from[i * run.stride]);
+        (0..run.len).for_each(|i| to[i * step] = to[i * step].plus(from[i * run.stride]));
     }
 }
