@@ -3,7 +3,7 @@
 use std::borrow::Borrow;
 
 use tapegrad_autograd::Param;
-use tapegrad_tensor::{Result, Tensor, Tree, ensure};
+use tapegrad_tensor::{Result, Tensor, Tree, ensure, lost_write};
 
 use crate::check::some_distinct;
 use crate::precision::working_dtype;
@@ -46,6 +46,7 @@ impl WeightAverage {
             if self.updates == 0 {
                 *average = widened(param)?;
             } else {
+                lost_write::adopt(average);
                 average.lerp_(param.tensor()?.detach().to(&*average)?, share)?;
             }
         }

@@ -4,7 +4,7 @@ use std::borrow::Borrow;
 
 use tapegrad_autograd::{Gradients, Param};
 use tapegrad_tensor::seam::AutocastPause;
-use tapegrad_tensor::{Result, Tree, ensure};
+use tapegrad_tensor::{Result, Tree, ensure, lost_write};
 
 use crate::check::{distinct, some_distinct};
 use crate::formula::{Formula, with_momentum};
@@ -90,6 +90,8 @@ impl<F: Formula> FirstOrder<F> {
 impl<F: Formula> Optimizer for FirstOrder<F> {
     fn step(&mut self, gradients: &Gradients) -> Result<()> {
         let _pause = AutocastPause::start();
+        // It may have been meant for one of these gradients.
+        lost_write::check()?;
         // Every gradient is checked before any parameter changes.
         let mut grads = Vec::with_capacity(self.groups.len());
         for group in &self.groups {

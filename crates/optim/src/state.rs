@@ -1,6 +1,6 @@
 //! What an optimizer remembers of one parameter.
 
-use tapegrad_tensor::{Result, SparseTensor, Tensor, ensure};
+use tapegrad_tensor::{Result, SparseTensor, Tensor, ensure, lost_write};
 
 use crate::formula::{Formula, Job};
 use crate::precision::{from_working, real, to_working, working_dtype};
@@ -95,6 +95,8 @@ impl State {
         }
         for tensor in &mut self.tensors {
             tensor.to_((param.device(), working_dtype(param.dtype())))?;
+            // It may have begun as a view of the parameter, or of a saved state.
+            lost_write::adopt(tensor);
         }
         Ok(lacks_some)
     }

@@ -66,7 +66,7 @@ fn put(write: LostWrite) {
 
 /// Fails if this thread has lost a write since its last op.
 #[inline]
-pub(crate) fn check() -> Result<()> {
+pub fn check() -> Result<()> {
     take().map_or(Ok(()), |write| Err(write.into()))
 }
 

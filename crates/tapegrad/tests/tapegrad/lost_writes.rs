@@ -204,6 +204,33 @@ fn programs_that_use_what_they_wrote_keep_working() -> Result<()> {
 }
 
 #[test]
+fn a_step_that_follows_a_lost_write_changes_nothing() -> Result<()> {
+    let weight = Param::new(Tensor::ones(2)?)?;
+    let mut optimizer = optim::Adam::new([&weight], 0.1)?;
+    let gradients = weight.tensor()?.sum(..)?.backward()?;
+    gradients.wrt(&weight)?.zero_()?;
+    assert_eq!(optimizer.step(&gradients).unwrap_err().kind(), ErrorKind::LostWrite);
+    assert!(weight.tensor()?.equal(Tensor::ones(2)?)? && optimizer.state_dict()?.get("state.0.step").is_none());
+    Ok(())
+}
+
+#[test]
+fn an_average_that_is_never_used_is_no_lost_write() -> Result<()> {
+    let weight = Param::new(Tensor::ones(2)?)?;
+    let gradients = weight.tensor()?.sum(..)?.backward()?;
+    let mut optimizer = optim::ASGD::new_with([&weight], 0.1, |o| o.t0(0))?;
+    (0..3).try_for_each(|_| optimizer.step(&gradients))?;
+    let saved = optimizer.state_dict()?;
+    optimizer.load_state_dict(&saved)?;
+    optimizer.step(&gradients)?;
+    let mut average = optim::WeightAverage::new([&weight])?;
+    (0..2).try_for_each(|_| average.update())?;
+    drop((optimizer, average));
+    assert!(lost_write().is_none());
+    Ok(())
+}
+
+#[test]
 fn a_copy_does_not_keep_its_source_alive() -> Result<()> {
     let copies: &[(&str, View)] = &[
         ("copy_", |x| x.zeros_like().and_then(|mut target| target.copy_(x).map(|()| target))),
