@@ -1,6 +1,7 @@
 //! Where a tensor's elements live.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 #[cfg(feature = "cuda")]
@@ -50,6 +51,27 @@ impl Device {
             return count;
         }
         0
+    }
+
+    /// Which of NVIDIA's libraries a GPU is used through, as text to print: the version and the files of each, or why
+    /// it cannot be used. This loads all that are installed, and needs no GPU.
+    ///
+    /// ```
+    /// println!("{}", tapegrad_tensor::Device::cuda_libraries());
+    /// ```
+    pub fn cuda_libraries() -> String {
+        #[cfg(feature = "cuda")]
+        return tapegrad_cuda::libraries();
+        #[cfg(not(feature = "cuda"))]
+        return "tapegrad was built without its feature `cuda`".into();
+    }
+
+    /// Has NVIDIA's libraries looked for in `folder`: after the folders in `TAPEGRAD_CUDA_PATH` and those added before,
+    /// but ahead of the system's. Each library is looked for only once, so call this before the first use of a GPU.
+    #[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
+    pub fn add_cuda_folder(folder: impl Into<PathBuf>) {
+        #[cfg(feature = "cuda")]
+        tapegrad_cuda::add_folder(folder.into());
     }
 
     /// The first GPU if [`cuda`](Self::cuda) can open it, and otherwise the CPU.

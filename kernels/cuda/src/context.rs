@@ -88,6 +88,12 @@ impl Context {
         self.tf32.load(Relaxed)
     }
 
+    /// What cuDNN knows of this GPU, as JSON, if it is installed and can tell. With that, cuDNN can plan for this GPU
+    /// on a machine that has none.
+    pub fn cudnn_description(&self) -> Result<Option<String>> {
+        self.machine.gpu().map_or(Ok(None), Gpu::cudnn_description)
+    }
+
     /// The bytes that arrays hold on this device.
     pub fn live_bytes(&self) -> usize {
         self.live_bytes.load(Relaxed)

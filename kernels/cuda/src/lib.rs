@@ -21,6 +21,7 @@ mod launch;
 mod library;
 mod map;
 pub mod nvrtc;
+pub mod replacements;
 
 pub mod adam;
 pub mod attention;
@@ -48,5 +49,6 @@ pub mod unfold;
 
 pub use array::{Array, OnDevice};
 pub use context::{Buffer, Context};
-pub use gpu::nccl;
+pub use gpu::{libraries, nccl};
+pub use library::add_folder;
 pub use map::Operand;

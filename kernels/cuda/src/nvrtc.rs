@@ -9,15 +9,18 @@ use tapegrad_cpu::{Error, Result};
 
 use crate::cache::Cache;
 use crate::catalog::{HEADERS, Kernel, Source};
-use crate::library::Library;
+use crate::library::{Library, call, version};
+use crate::replacements;
 
-static NVRTC: Library = Library {
-    title: "NVRTC, the CUDA compiler library,",
+pub(crate) static NVRTC: Library = Library {
+    title: "NVRTC",
     stems: &["nvrtc"],
+    parts: &["nvrtc-builtins"],
+    dependencies: &[],
     symbols: "nvrtcVersion nvrtcCreateProgram nvrtcDestroyProgram nvrtcAddNameExpression nvrtcCompileProgram \
         nvrtcGetProgramLogSize nvrtcGetProgramLog nvrtcGetLoweredName nvrtcGetCUBINSize nvrtcGetCUBIN",
+    version: version::of_nvrtc,
     remedy: "install CUDA 12 or 13, or the Python package nvidia-cuda-nvrtc",
-    loaded: sys::culib,
     outcome: OnceLock::new(),
 };
 
@@ -36,14 +39,14 @@ pub fn version() -> Result<(i32, i32)> {
     NVRTC.open()?;
     let (mut major, mut minor) = (0, 0);
     // SAFETY: the library is open, and both pointers are to integers.
-    check(unsafe { sys::nvrtcVersion(&mut major, &mut minor) })?;
+    check(unsafe { call!(NVRTC, nvrtcVersion(&mut major, &mut minor)) })?;
     Ok((major, minor))
 }
 
 /// The symbol and the machine code of one kernel, from the cache if they are there.
 pub fn cached(cache: &Cache, kernel: Kernel, architecture: u32) -> Result<(CString, Vec<u8>)> {
-    let source = kernel.source()?;
-    let headers: String = HEADERS.iter().map(|header| header.text).collect();
+    let source = replacements::current(kernel.source()?)?;
+    let headers: String = headers()?.iter().map(|header| header.text).collect();
     let key = format!("{:?} {:?} {kernel} {headers} {}", version()?, options(architecture), source.text);
     let entry = cache.get_or_make(&key, || {
         let compiled = compile(source, &[kernel], architecture)?;
@@ -53,8 +56,13 @@ pub fn cached(cache: &Cache, kernel: Kernel, architecture: u32) -> Result<(CStri
     Ok((symbol.to_owned(), entry[symbol.count_bytes() + 1..].to_vec()))
 }
 
-fn options(architecture: u32) -> [String; 2] {
-    ["--std=c++17".into(), format!("--gpu-architecture=sm_{architecture}")]
+fn headers() -> Result<Vec<Source>> {
+    HEADERS.iter().copied().map(replacements::current).collect()
+}
+
+fn options(architecture: u32) -> [String; 3] {
+    // Without `-default-device`, NVRTC 12.8 to 13.1 take a generic lambda for host code, and refuse it.
+    ["--std=c++17".into(), "-default-device".into(), format!("--gpu-architecture=sm_{architecture}")]
 }
 
 /// Compiles some of a file's kernels. The architecture is the compute capability without its point: 90 for 9.0.
@@ -66,60 +74,65 @@ pub fn compile(source: Source, kernels: &[Kernel], architecture: u32) -> Result<
     // SAFETY: the program is live, the strings outlive the calls, and each buffer has the size that NVRTC asked for.
     unsafe {
         for &expression in &expressions.pointers {
-            check(sys::nvrtcAddNameExpression(program.0, expression))?;
+            check(call!(NVRTC, nvrtcAddNameExpression(program.0, expression)))?;
         }
-        let outcome = sys::nvrtcCompileProgram(program.0, options.pointers.len() as i32, options.pointers.as_ptr());
-        let log = program.read(sys::nvrtcGetProgramLogSize, sys::nvrtcGetProgramLog)?;
+        let outcome = call!(NVRTC, nvrtcCompileProgram(program.0, options.pointers.len() as i32, options.as_ptr()));
+        let log = read(
+            |len| call!(NVRTC, nvrtcGetProgramLogSize(program.0, len)),
+            |to| call!(NVRTC, nvrtcGetProgramLog(program.0, to)),
+        )?;
         let log = String::from_utf8_lossy(&log).trim_end_matches('\0').to_owned();
         check(outcome).map_err(|cause| {
             Error::Device(format!("cannot compile {} for sm_{architecture}: {cause}\n{log}", source.name))
         })?;
         let symbols = expressions.pointers.iter().map(|&expression| {
             let mut symbol = ptr::null();
-            check(sys::nvrtcGetLoweredName(program.0, expression, &mut symbol))?;
+            check(call!(NVRTC, nvrtcGetLoweredName(program.0, expression, &mut symbol)))?;
             Ok(CStr::from_ptr(symbol).to_owned())
         });
-        let image = program.read(sys::nvrtcGetCUBINSize, sys::nvrtcGetCUBIN)?;
+        let image = read(
+            |len| call!(NVRTC, nvrtcGetCUBINSize(program.0, len)),
+            |to| call!(NVRTC, nvrtcGetCUBIN(program.0, to)),
+        )?;
         Ok(Compiled { symbols: symbols.collect::<Result<_>>()?, image, log })
     }
 }
 
-struct Program(sys::nvrtcProgram);
+/// The bytes that `fill` writes into as much room as `measure` asks for.
+fn read(
+    measure: impl FnOnce(&mut usize) -> sys::nvrtcResult,
+    fill: impl FnOnce(*mut c_char) -> sys::nvrtcResult,
+) -> Result<Vec<u8>> {
+    let mut len = 0;
+    check(measure(&mut len))?;
+    let mut bytes = vec![0u8; len];
+    check(fill(bytes.as_mut_ptr().cast()))?;
+    Ok(bytes)
+}
 
-type Getter<T> = unsafe fn(sys::nvrtcProgram, *mut T) -> sys::nvrtcResult;
+struct Program(sys::nvrtcProgram);
 
 impl Program {
     fn new(source: Source) -> Result<Self> {
         let main = Strings::new([source.text, source.name]);
-        let texts = Strings::new(HEADERS.iter().map(|header| header.text));
-        let names = Strings::new(HEADERS.iter().map(|header| header.name));
-        let (mut program, count) = (ptr::null_mut(), HEADERS.len() as i32);
+        let headers = headers()?;
+        let texts = Strings::new(headers.iter().map(|header| header.text));
+        let names = Strings::new(headers.iter().map(|header| header.name));
+        let mut program = ptr::null_mut();
+        let count = headers.len() as i32;
         let (text, name) = (main.pointers[0], main.pointers[1]);
         // SAFETY: the library is open, and both lists hold `count` strings, which it copies.
         check(unsafe {
-            sys::nvrtcCreateProgram(&mut program, text, name, count, texts.pointers.as_ptr(), names.pointers.as_ptr())
+            call!(NVRTC, nvrtcCreateProgram(&mut program, text, name, count, texts.as_ptr(), names.as_ptr()))
         })?;
         Ok(Self(program))
-    }
-
-    /// # Safety
-    ///
-    /// `fill` must write no more bytes than `measure` reports.
-    unsafe fn read(&self, measure: Getter<usize>, fill: Getter<c_char>) -> Result<Vec<u8>> {
-        let mut len = 0;
-        // SAFETY: the program is live.
-        check(unsafe { measure(self.0, &mut len) })?;
-        let mut bytes = vec![0u8; len];
-        // SAFETY: the caller's promise.
-        check(unsafe { fill(self.0, bytes.as_mut_ptr().cast()) })?;
-        Ok(bytes)
     }
 }
 
 impl Drop for Program {
     fn drop(&mut self) {
         // SAFETY: the program is live, and is not used again.
-        unsafe { sys::nvrtcDestroyProgram(&mut self.0) };
+        unsafe { call!(NVRTC, nvrtcDestroyProgram(&mut self.0)) };
     }
 }
 
@@ -133,6 +146,10 @@ impl Strings {
     fn new(texts: impl IntoIterator<Item = impl Into<Vec<u8>>>) -> Self {
         let owned: Vec<_> = texts.into_iter().map(|text| CString::new(text).expect("sources hold no NUL")).collect();
         Self { pointers: owned.iter().map(|text| text.as_ptr()).collect(), _owned: owned }
+    }
+
+    fn as_ptr(&self) -> *const *const c_char {
+        self.pointers.as_ptr()
     }
 }
 

@@ -11,28 +11,30 @@ use super::{Gpu, Handle};
 use crate::blas::{FEW, Gemm, Matrices, Trsm};
 use crate::context::Address;
 use crate::lapack::Call;
-use crate::library::Library;
+use crate::library::{Library, call, version};
 use crate::{Array, OnDevice};
 
 pub(super) static CUBLAS: Library = Library {
     title: "cuBLAS",
     stems: &["cublas"],
+    parts: &["cublasLt"],
+    dependencies: &[],
     symbols: "cublasCreate_v2 cublasSetStream_v2 cublasSetMathMode cublasGemmStridedBatchedEx cublasStrsm_v2 \
         cublasDtrsm_v2 cublasZtrsm_v2 cublasStrsmBatched cublasDtrsmBatched cublasZtrsmBatched \
         cublasSgetrfBatched cublasDgetrfBatched cublasZgetrfBatched cublasSgeqrfBatched cublasDgeqrfBatched \
         cublasZgeqrfBatched",
+    version: |library| version::by_properties(library, "cublasGetProperty"),
     remedy: "install CUDA 12 or 13, or the Python package nvidia-cublas",
-    loaded: sys::culib,
     outcome: OnceLock::new(),
 };
 
-/// Calls one of three routines of the `sys` in scope: that for f32, for f64 or for complex128.
+/// Calls one of three routines of a library: that for f32, for f64 or for complex128.
 macro_rules! by_dtype {
-    ($dtype:expr, [$single:ident, $double:ident, $complex:ident] $arguments:tt) => {
+    ($library:ident, $dtype:expr, [$single:ident, $double:ident, $complex:ident] $arguments:tt) => {
         match $dtype {
-            tapegrad_cpu::DType::F32 => sys::$single $arguments,
-            tapegrad_cpu::DType::F64 => sys::$double $arguments,
-            _ => sys::$complex $arguments,
+            tapegrad_cpu::DType::F32 => call!($library, $single $arguments),
+            tapegrad_cpu::DType::F64 => call!($library, $double $arguments),
+            _ => call!($library, $complex $arguments),
         }
     };
 }
@@ -46,12 +48,12 @@ impl Gpu {
             let mut new = ptr::null_mut();
             // SAFETY: opening the GPU opened the library, and the handle is used after it is made.
             unsafe {
-                check(sys::cublasCreate_v2(&mut new))?;
-                check(sys::cublasSetStream_v2(new, stream.cast()))?;
+                check(call!(CUBLAS, cublasCreate_v2(&mut new)))?;
+                check(call!(CUBLAS, cublasSetStream_v2(new, stream.cast())))?;
                 // Otherwise the partial sums of a split product may be added in half precision.
-                check(sys::cublasSetMathMode(
-                    new,
-                    sys::cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION,
+                check(call!(
+                    CUBLAS,
+                    cublasSetMathMode(new, sys::cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION,)
                 ))?;
             }
             handle.0 = new;
@@ -79,13 +81,13 @@ impl Gpu {
         // SAFETY: each `Form` describes its array, and the factors have the compute type.
         #[rustfmt::skip]
         check(unsafe {
-            sys::cublasGemmStridedBatchedEx(
+            call!(CUBLAS, cublasGemmStridedBatchedEx(
                 handle.0, operation(a), operation(b), m, n, k, alpha.pointer(),
                 pointer(&a.array), data, lda, stride(a),
                 pointer(&b.array), data, ldb, stride(b), beta.pointer(),
                 pointer(&c.array), data, ldc, stride(c),
                 count, compute, sys::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
-            )
+            ))
         })?;
         Ok(true)
     }
@@ -106,6 +108,7 @@ impl Gpu {
                 // SAFETY: the `Form` describes `a`, and `x` is dense.
                 check(unsafe {
                     by_dtype!(
+                        CUBLAS,
                         x.dtype,
                         [cublasStrsm_v2, cublasDtrsm_v2, cublasZtrsm_v2](
                             self.cublas()?.0,
@@ -130,6 +133,7 @@ impl Gpu {
             // SAFETY: as above. The tables are freed in the stream's order, so after their use.
             check(unsafe {
                 by_dtype!(
+                    CUBLAS,
                     x.dtype,
                     [cublasStrsmBatched, cublasDtrsmBatched, cublasZtrsmBatched](
                         self.cublas()?.0,
@@ -158,6 +162,7 @@ impl Gpu {
         // SAFETY: the `Call` describes its arrays.
         check(unsafe {
             by_dtype!(
+                CUBLAS,
                 dtype,
                 [cublasSgetrfBatched, cublasDgetrfBatched, cublasZgetrfBatched](
                     self.cublas()?.0,
@@ -179,6 +184,7 @@ impl Gpu {
         // SAFETY: the `Call` describes its arrays.
         check(unsafe {
             by_dtype!(
+                CUBLAS,
                 dtype,
                 [cublasSgeqrfBatched, cublasDgeqrfBatched, cublasZgeqrfBatched](
                     self.cublas()?.0,

@@ -10,14 +10,16 @@ use tapegrad_cpu::{DType, Error, Result};
 use super::Gpu;
 use super::cublas::pointer;
 use crate::Array;
-use crate::library::Library;
+use crate::library::{Dependency, Library, call, version};
 
-static CUFFT: Library = Library {
+pub(super) static CUFFT: Library = Library {
     title: "cuFFT",
     stems: &["cufft"],
+    parts: &[],
+    dependencies: &[Dependency { stem: "nvJitLink", package: "nvjitlink" }],
     symbols: "cufftPlan1d cufftSetStream cufftExecC2C cufftExecZ2Z cufftDestroy",
+    version: |library| version::by_properties(library, "cufftGetProperty"),
     remedy: "install CUDA 12 or 13, or the Python package nvidia-cufft",
-    loaded: sys::culib,
     outcome: OnceLock::new(),
 };
 
@@ -41,21 +43,21 @@ impl Gpu {
         // the array.
         unsafe {
             if plans.len() >= MOST_PLANS {
-                super::check("finish its work", cudarc::driver::sys::cuStreamSynchronize(stream))?;
-                plans.drain().try_for_each(|(_, plan)| check(sys::cufftDestroy(plan)))?;
+                self.wait()?;
+                plans.drain().try_for_each(|(_, plan)| check(call!(CUFFT, cufftDestroy(plan))))?;
             }
             let plan = match plans.entry((signals.dtype, len, rows)) {
                 Entry::Occupied(known) => *known.get(),
                 Entry::Vacant(room) => {
                     let (mut plan, kind) = (0, if single { cufftType::CUFFT_C2C } else { cufftType::CUFFT_Z2Z });
-                    check(sys::cufftPlan1d(&mut plan, len, kind, rows))?;
-                    check(sys::cufftSetStream(plan, stream.cast()))?;
+                    check(call!(CUFFT, cufftPlan1d(&mut plan, len, kind, rows)))?;
+                    check(call!(CUFFT, cufftSetStream(plan, stream.cast())))?;
                     *room.insert(plan)
                 }
             };
             check(match single {
-                true => sys::cufftExecC2C(plan, pointer(signals), pointer(signals), direction),
-                false => sys::cufftExecZ2Z(plan, pointer(signals), pointer(signals), direction),
+                true => call!(CUFFT, cufftExecC2C(plan, pointer(signals), pointer(signals), direction)),
+                false => call!(CUFFT, cufftExecZ2Z(plan, pointer(signals), pointer(signals), direction)),
             })?;
         }
         Ok(true)

@@ -11,11 +11,18 @@ use tapegrad_cpu::{Error, Result};
 use super::cublas::{by_dtype, pointer};
 use super::{Gpu, Handle};
 use crate::lapack::{Call, Lapack, Routine};
-use crate::library::Library;
+use crate::library::{Dependency, Library, call, version};
 
 pub(super) static CUSOLVER: Library = Library {
     title: "cuSOLVER",
     stems: &["cusolver"],
+    parts: &[],
+    dependencies: &[
+        Dependency { stem: "nvJitLink", package: "nvjitlink" },
+        Dependency { stem: "cusparse", package: "cusparse" },
+        Dependency { stem: "cublasLt", package: "cublas" },
+        Dependency { stem: "cublas", package: "cublas" },
+    ],
     symbols: "cusolverDnCreate cusolverDnSetStream cusolverDnCreateSyevjInfo cusolverDnCreateGesvdjInfo \
         cusolverDnSpotrf_bufferSize cusolverDnDpotrf_bufferSize cusolverDnZpotrf_bufferSize cusolverDnSpotrf \
         cusolverDnDpotrf cusolverDnZpotrf cusolverDnSpotrfBatched cusolverDnDpotrfBatched cusolverDnZpotrfBatched \
@@ -30,8 +37,8 @@ pub(super) static CUSOLVER: Library = Library {
         cusolverDnDgesvdj cusolverDnZgesvdj cusolverDnSgesvdjBatched_bufferSize cusolverDnDgesvdjBatched_bufferSize \
         cusolverDnZgesvdjBatched_bufferSize cusolverDnSgesvdjBatched cusolverDnDgesvdjBatched \
         cusolverDnZgesvdjBatched",
+    version: |library| version::by_properties(library, "cusolverGetProperty"),
     remedy: "install CUDA 12 or 13, or the Python package nvidia-cusolver",
-    loaded: sys::culib,
     outcome: OnceLock::new(),
 };
 
@@ -49,10 +56,10 @@ impl Gpu {
             let (mut handle, mut syevj, mut gesvdj) = (null_mut(), null_mut(), null_mut());
             // SAFETY: `Machine::lapack` opened the library, and the handle is used after it is made.
             unsafe {
-                check(sys::cusolverDnCreate(&mut handle))?;
-                check(sys::cusolverDnSetStream(handle, stream.cast()))?;
-                check(sys::cusolverDnCreateSyevjInfo(&mut syevj))?;
-                check(sys::cusolverDnCreateGesvdjInfo(&mut gesvdj))?;
+                check(call!(CUSOLVER, cusolverDnCreate(&mut handle)))?;
+                check(call!(CUSOLVER, cusolverDnSetStream(handle, stream.cast())))?;
+                check(call!(CUSOLVER, cusolverDnCreateSyevjInfo(&mut syevj)))?;
+                check(call!(CUSOLVER, cusolverDnCreateGesvdjInfo(&mut gesvdj)))?;
             }
             *solver = Some(Cusolver { handle: Handle(handle), syevj: Handle(syevj), gesvdj: Handle(gesvdj) });
         }
@@ -72,7 +79,7 @@ impl Lapack for Gpu {
         macro_rules! solve {
             ($routines:tt $arguments:tt) => {
                 // SAFETY: the `Call` describes its arrays, and the workspace has the size that was asked for.
-                check(unsafe { by_dtype!(dtype, $routines $arguments) })
+                check(unsafe { by_dtype!(CUSOLVER, dtype, $routines $arguments) })
             };
         }
         match (call.routine, call.count) {

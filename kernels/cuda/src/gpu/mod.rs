@@ -23,19 +23,21 @@ use crate::catalog::Kernel;
 use crate::context::{Address, Machine};
 use crate::lapack::Lapack;
 use crate::launch::{BLOCK, Params};
-use crate::library::Library;
+use crate::library::{Library, call, version};
 use crate::nvrtc;
 
 static DRIVER: Library = Library {
     title: "the NVIDIA driver (libcuda)",
     stems: &["cuda", "nvcuda"],
+    parts: &[],
+    dependencies: &[],
     symbols: "cuInit cuDriverGetVersion cuDeviceGetCount cuDeviceGet cuDeviceGetAttribute cuDevicePrimaryCtxRetain \
         cuCtxSetCurrent cuStreamCreate cuStreamSynchronize cuDeviceGetDefaultMemPool cuMemPoolSetAttribute \
         cuMemPoolTrimTo cuMemAllocFromPoolAsync cuMemFreeAsync cuMemsetD8Async cuMemHostAlloc cuMemcpyHtoDAsync_v2 \
         cuMemcpyDtoHAsync_v2 cuEventCreate cuEventRecord cuEventSynchronize cuModuleLoadData cuModuleGetFunction \
         cuLaunchKernel cuStreamWaitEvent",
+    version: version::of_driver,
     remedy: "install a driver for CUDA 12 or later",
-    loaded: sys::culib,
     outcome: OnceLock::new(),
 };
 
@@ -65,15 +67,24 @@ pub(crate) struct Gpu {
     cusolver: Mutex<Option<cusolver::Cusolver>>,
 }
 
+/// The version and the files of each of NVIDIA's libraries, or why it cannot be used. This loads them all, and needs
+/// no GPU.
+pub fn libraries() -> String {
+    // cuBLAS is loaded before cuSOLVER, as it is when a GPU is used, or cuSOLVER would bring its own.
+    let all =
+        [&DRIVER, &nvrtc::NVRTC, &cublas::CUBLAS, &cudnn::CUDNN, &cufft::CUFFT, &cusolver::CUSOLVER, &nccl::LIBRARY];
+    all.map(ToString::to_string).join("\n")
+}
+
 pub(crate) fn count() -> Result<usize> {
     DRIVER.open()?;
     // SAFETY: the driver is open.
-    match unsafe { sys::cuInit(0) } {
+    match unsafe { call!(DRIVER, cuInit(0)) } {
         CUresult::CUDA_ERROR_NO_DEVICE => return Ok(0),
         status => check("start", status)?,
     }
     // SAFETY: the driver is initialised.
-    Ok(output("count the GPUs", 0, |count| unsafe { sys::cuDeviceGetCount(count) })? as usize)
+    Ok(output("count the GPUs", 0, |count| unsafe { call!(DRIVER, cuDeviceGetCount(count)) })? as usize)
 }
 
 impl Gpu {
@@ -87,28 +98,31 @@ impl Gpu {
         // SAFETY: the driver is initialised, each handle is used after the call that made it, and the threshold is
         // the `u64` that its attribute calls for.
         unsafe {
-            let driver = output("read its version", 0, |version| sys::cuDriverGetVersion(version))? / 1000;
+            let driver = output("read its version", 0, |version| call!(DRIVER, cuDriverGetVersion(version)))? / 1000;
             if driver < compiler {
                 return Err(Error::Device(format!(
                     "the NVIDIA driver supports CUDA {driver}, but NVRTC is from CUDA {compiler}: \
                      update the driver, or install the libraries of CUDA {driver}"
                 )));
             }
-            let device = output("find the GPU", 0, |device| sys::cuDeviceGet(device, ordinal as i32))?;
-            let attribute = |name| output("describe the GPU", 0, |to| sys::cuDeviceGetAttribute(to, name, device));
+            let device = output("find the GPU", 0, |device| call!(DRIVER, cuDeviceGet(device, ordinal as i32)))?;
+            let attribute =
+                |name| output("describe the GPU", 0, |to| call!(DRIVER, cuDeviceGetAttribute(to, name, device)));
             let major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
             let minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
             if major < 7 {
                 return Err(Error::Device(format!("GPU {ordinal} has compute capability {major}.{minor}, below 7.0")));
             }
-            let context = output("open the GPU", ptr::null_mut(), |to| sys::cuDevicePrimaryCtxRetain(to, device))?;
-            check("open the GPU", sys::cuCtxSetCurrent(context))?;
+            let context =
+                output("open the GPU", ptr::null_mut(), |to| call!(DRIVER, cuDevicePrimaryCtxRetain(to, device)))?;
+            check("open the GPU", call!(DRIVER, cuCtxSetCurrent(context)))?;
             let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
-            let stream = output("create a stream", ptr::null_mut(), |to| sys::cuStreamCreate(to, flags))?;
-            let pool = output("pool memory", ptr::null_mut(), |to| sys::cuDeviceGetDefaultMemPool(to, device))?;
+            let stream = output("create a stream", ptr::null_mut(), |to| call!(DRIVER, cuStreamCreate(to, flags)))?;
+            let pool =
+                output("pool memory", ptr::null_mut(), |to| call!(DRIVER, cuDeviceGetDefaultMemPool(to, device)))?;
             // By default the pool hands its memory back at every wait, and each step would have to map it anew.
             let (name, mut keep) = (sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, u64::MAX);
-            check("pool memory", sys::cuMemPoolSetAttribute(pool, name, (&raw mut keep).cast()))?;
+            check("pool memory", call!(DRIVER, cuMemPoolSetAttribute(pool, name, (&raw mut keep).cast())))?;
             Ok(Self {
                 context: Handle(context),
                 stream: Handle(stream),
@@ -127,8 +141,14 @@ impl Gpu {
     /// Points the calling thread at this GPU, and returns the stream. Every call to NVIDIA's code needs both.
     fn enter(&self) -> Result<sys::CUstream> {
         // SAFETY: the context is never released.
-        check("switch to the GPU", unsafe { sys::cuCtxSetCurrent(self.context.0) })?;
+        check("switch to the GPU", unsafe { call!(DRIVER, cuCtxSetCurrent(self.context.0)) })?;
         Ok(self.stream.0)
+    }
+
+    /// Waits for all work on the stream.
+    fn wait(&self) -> Result<()> {
+        // SAFETY: the stream is never destroyed.
+        check("finish its work", unsafe { call!(DRIVER, cuStreamSynchronize(self.enter()?)) })
     }
 
     fn function(&self, kernel: Kernel) -> Result<sys::CUfunction> {
@@ -139,9 +159,10 @@ impl Gpu {
         let null = ptr::null_mut();
         // SAFETY: the image is a whole CUBIN, which its checksum vouches for. Modules are never unloaded.
         let function = unsafe {
-            let module =
-                output("load a kernel", ptr::null_mut(), |to| sys::cuModuleLoadData(to, image.as_ptr().cast()))?;
-            output("load a kernel", null, |to| sys::cuModuleGetFunction(to, module, symbol.as_ptr()))?
+            let module = output("load a kernel", ptr::null_mut(), |to| {
+                call!(DRIVER, cuModuleLoadData(to, image.as_ptr().cast()))
+            })?;
+            output("load a kernel", null, |to| call!(DRIVER, cuModuleGetFunction(to, module, symbol.as_ptr())))?
         };
         self.functions.write().insert(kernel, Handle(function));
         Ok(function)
@@ -153,15 +174,14 @@ impl Machine for Gpu {
         let (stream, mut address) = (self.enter()?, 0);
         for _attempt in 0..2 {
             // SAFETY: the pool and the stream are live.
-            match unsafe { sys::cuMemAllocFromPoolAsync(&mut address, len, self.pool.0, stream) } {
+            match unsafe { call!(DRIVER, cuMemAllocFromPoolAsync(&mut address, len, self.pool.0, stream)) } {
                 CUresult::CUDA_ERROR_OUT_OF_MEMORY => {}
                 status => return check("allocate", status).map(|()| address),
             }
-            // SAFETY: as above. Once queued frees are done, the pool can give up its scattered blocks.
-            unsafe {
-                check("finish its work", sys::cuStreamSynchronize(stream))?;
-                check("release memory", sys::cuMemPoolTrimTo(self.pool.0, 0))?;
-            }
+            // Once queued frees are done, the pool can give up its scattered blocks.
+            self.wait()?;
+            // SAFETY: as above.
+            check("release memory", unsafe { call!(DRIVER, cuMemPoolTrimTo(self.pool.0, 0)) })?;
         }
         Err(Error::OutOfMemory(len))
     }
@@ -170,13 +190,13 @@ impl Machine for Gpu {
         // This fails only when the device is lost or the process is ending, and then nothing is left to free.
         if let Ok(stream) = self.enter() {
             // SAFETY: the address came from `allocate`, and all its uses are queued on this stream already.
-            unsafe { sys::cuMemFreeAsync(address, stream) };
+            unsafe { call!(DRIVER, cuMemFreeAsync(address, stream)) };
         }
     }
 
     fn zero(&self, address: Address, len: usize) -> Result<()> {
         // SAFETY: the caller owns `len` bytes at the address.
-        check("clear memory", unsafe { sys::cuMemsetD8Async(address, 0, len, self.enter()?) })
+        check("clear memory", unsafe { call!(DRIVER, cuMemsetD8Async(address, 0, len, self.enter()?)) })
     }
 
     fn upload(&self, address: Address, bytes: &[u8]) -> Result<()> {
@@ -194,7 +214,10 @@ impl Machine for Gpu {
         // SAFETY: the driver copies the parameters before it returns. That they match the kernel's, and that the
         // kernel stays within its arrays, is what the emulator checks.
         let status = unsafe {
-            sys::cuLaunchKernel(function, grid, 1, 1, BLOCK as u32, 1, 1, 0, stream, pointers, ptr::null_mut())
+            call!(
+                DRIVER,
+                cuLaunchKernel(function, grid, 1, 1, BLOCK as u32, 1, 1, 0, stream, pointers, ptr::null_mut())
+            )
         };
         check(kernel.name, status)
     }

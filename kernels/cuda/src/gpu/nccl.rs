@@ -1,21 +1,19 @@
 //! Calls into NCCL, which only jobs with several GPUs need.
 //!
-//! The few functions are declared here because `cudarc` does not look for `libnccl.so.2`, which is the only name that
-//! the library has in Python's packages.
+//! The few functions are declared here rather than through `cudarc`, whose bindings to NCCL we do not build.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ptr;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use cudarc::driver::sys::{self, CUevent_st, CUstream, CUstream_st};
 use tapegrad_cpu::collective::Collective;
 use tapegrad_cpu::reduce::Op;
 use tapegrad_cpu::{DType, Error, Result};
 
-use super::{Gpu, Handle, check, output};
-use crate::{Array, Context, OnDevice, library};
-
-const REMEDY: &str = "install NCCL 2, or the Python package nvidia-nccl";
+use super::{DRIVER, Gpu, Handle, check, output};
+use crate::library::{Library, call, version};
+use crate::{Array, Context, OnDevice};
 
 /// What the ranks of a communicator find each other by: an `ncclUniqueId`.
 #[derive(Clone, Copy)]
@@ -28,18 +26,25 @@ type Exchange = unsafe extern "C" fn(*const c_void, *mut c_void, usize, c_int, c
 
 macro_rules! functions {
     ($($field:ident $symbol:literal: $type:ty,)*) => {
+        pub(super) static LIBRARY: Library = Library {
+            title: "NCCL",
+            stems: &["nccl"],
+            parts: &[],
+            dependencies: &[],
+            symbols: concat!($($symbol, " "),*),
+            version: version::of_nccl,
+            remedy: "install NCCL 2, or the Python package nvidia-nccl-cu13",
+            outcome: OnceLock::new(),
+        };
+
         struct Nccl {
             $($field: $type,)*
-            /// Keeps the functions loaded.
-            _library: libloading::Library,
         }
 
         static NCCL: LazyLock<Result<Nccl>> = LazyLock::new(|| {
-            let names = ["libnccl.so.2", "libnccl.so"].map(String::from);
-            let library = library::find("NCCL", &names, REMEDY).map_err(Error::Device)?;
-            let lacks = |symbol| Error::Device(format!("this version of NCCL lacks {symbol}: {REMEDY}"));
+            let loaded = LIBRARY.open()?;
             // SAFETY: the types are those of `nccl.h`.
-            unsafe { Ok(Nccl { $($field: *library.get($symbol).map_err(|_| lacks($symbol))?,)* _library: library }) }
+            unsafe { Ok(Nccl { $($field: loaded.get($symbol).expect("opening the library checks its symbols"),)* }) }
         });
     };
 }
@@ -97,9 +102,11 @@ impl Communicator {
         // SAFETY: this thread points at the GPU, and each pointer leads to what the function writes.
         unsafe {
             let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
-            let stream = Handle(output("create a stream", ptr::null_mut(), |to| sys::cuStreamCreate(to, flags))?);
+            let stream =
+                Handle(output("create a stream", ptr::null_mut(), |to| call!(DRIVER, cuStreamCreate(to, flags)))?);
             let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
-            let event = Handle(output("create an event", ptr::null_mut(), |to| sys::cuEventCreate(to, flags))?);
+            let event =
+                Handle(output("create an event", ptr::null_mut(), |to| call!(DRIVER, cuEventCreate(to, flags)))?);
             if rank == 0 {
                 nccl.check((nccl.unique_id)(&mut id))?;
             }
@@ -151,8 +158,8 @@ impl Communicator {
     fn order(&self, first: CUstream, second: CUstream) -> Result<()> {
         // SAFETY: the streams and the event are never destroyed. A wait keeps the record that the event had then.
         unsafe {
-            check("order its streams", sys::cuEventRecord(self.event.0, first))?;
-            check("order its streams", sys::cuStreamWaitEvent(second, self.event.0, 0))
+            check("order its streams", call!(DRIVER, cuEventRecord(self.event.0, first)))?;
+            check("order its streams", call!(DRIVER, cuStreamWaitEvent(second, self.event.0, 0)))
         }
     }
 }

@@ -8,8 +8,9 @@ use std::ptr;
 use cudarc::driver::sys;
 use tapegrad_cpu::Result;
 
-use super::{Handle, check, output};
+use super::{DRIVER, Handle, check, output};
 use crate::context::Address;
+use crate::library::call;
 
 const SLOTS: usize = 8;
 const SLOT_BYTES: usize = 4 << 20;
@@ -26,10 +27,11 @@ impl Staging {
     pub(super) fn new() -> Result<Self> {
         let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
         // SAFETY: a context is current.
-        let event = |_| output("create an event", ptr::null_mut(), |to| unsafe { sys::cuEventCreate(to, flags) });
+        let event =
+            |_| output("create an event", ptr::null_mut(), |to| unsafe { call!(DRIVER, cuEventCreate(to, flags)) });
         let events = (0..SLOTS).map(event).map(|event| event.map(Handle)).collect::<Result<_>>()?;
         // SAFETY: as above.
-        let pin = |to: &mut _| unsafe { sys::cuMemHostAlloc(to, SLOTS * SLOT_BYTES, 0) };
+        let pin = |to: &mut _| unsafe { call!(DRIVER, cuMemHostAlloc(to, SLOTS * SLOT_BYTES, 0)) };
         Ok(Self { memory: Handle(output("pin memory", ptr::null_mut(), pin)?.cast()), events, slot: 0, used: 0 })
     }
 
@@ -39,8 +41,8 @@ impl Staging {
             let next = (self.slot + 1) % SLOTS;
             // SAFETY: the events and the stream are live. An event that was never recorded has fired.
             unsafe {
-                check("record an event", sys::cuEventRecord(self.events[self.slot].0, stream))?;
-                check("finish its work", sys::cuEventSynchronize(self.events[next].0))?;
+                check("record an event", call!(DRIVER, cuEventRecord(self.events[self.slot].0, stream)))?;
+                check("finish its work", call!(DRIVER, cuEventSynchronize(self.events[next].0)))?;
             }
             (self.slot, self.used) = (next, 0);
         }
@@ -55,7 +57,7 @@ impl Staging {
             // SAFETY: the piece fits both in what was taken and in the caller's device memory.
             unsafe {
                 pinned.copy_from_nonoverlapping(piece.as_ptr(), piece.len());
-                check("copy to the GPU", sys::cuMemcpyHtoDAsync_v2(to, pinned.cast(), piece.len(), stream))?;
+                check("copy to the GPU", call!(DRIVER, cuMemcpyHtoDAsync_v2(to, pinned.cast(), piece.len(), stream)))?;
             }
         }
         Ok(())
@@ -73,7 +75,9 @@ impl Staging {
                 let len = SLOT_BYTES.min(len - start);
                 let (pinned, from) = (self.take(stream, len)?, address + start as u64);
                 // SAFETY: the piece fits both in what was taken and in the caller's device memory.
-                check("copy from the GPU", unsafe { sys::cuMemcpyDtoHAsync_v2(pinned.cast(), from, len, stream) })?;
+                check("copy from the GPU", unsafe {
+                    call!(DRIVER, cuMemcpyDtoHAsync_v2(pinned.cast(), from, len, stream))
+                })?;
                 queued.push(Piece { pinned, host: host.wrapping_add(start), len });
             }
         }
@@ -90,7 +94,7 @@ struct Piece {
 
 fn deliver(stream: sys::CUstream, queued: &mut Vec<Piece>) -> Result<()> {
     // SAFETY: the stream is live.
-    check("finish its work", unsafe { sys::cuStreamSynchronize(stream) })?;
+    check("finish its work", unsafe { call!(DRIVER, cuStreamSynchronize(stream)) })?;
     for piece in queued.drain(..) {
         // SAFETY: the GPU has filled the pinned bytes, and `download` holds the only borrow of the host's.
         unsafe { piece.host.copy_from_nonoverlapping(piece.pinned, piece.len) };

@@ -1,5 +1,5 @@
-// A stand-in for libcuda and libcublas. Its memory is the host's, and like a busy GPU it does queued work only
-// when it is waited for. It loads kernels but cannot run them.
+// A stand-in for libcuda. Its memory is the host's, and like a busy GPU it does queued work only when it is
+// waited for. It loads kernels but cannot run them.
 #include <stdlib.h>
 #include <string.h>
 
@@ -59,9 +59,4 @@ int cuLaunchKernel(void*, unsigned blocks, unsigned, unsigned, unsigned threads,
   size_t count = params[0][0], team = params[0][1];
   return blocks == (count * team + threads - 1) / threads ? later([] {}) : INVALID_VALUE;
 }
-
-// These have only to exist.
-char cublasCreate_v2, cublasSetStream_v2, cublasSetMathMode, cublasGemmStridedBatchedEx, cublasStrsm_v2, cublasDtrsm_v2,
-    cublasZtrsm_v2, cublasStrsmBatched, cublasDtrsmBatched, cublasZtrsmBatched, cublasSgetrfBatched, cublasDgetrfBatched,
-    cublasZgetrfBatched, cublasSgeqrfBatched, cublasDgeqrfBatched, cublasZgeqrfBatched;
 }
