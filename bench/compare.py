@@ -35,12 +35,21 @@ class Side:
     timing_env: dict[str, str] = field(default_factory=dict)
     times: dict[str, list[float]] = field(default_factory=dict)
 
-    def run(self, arguments: list[str], env: dict[str, str], through: tuple[str, ...] = ()) -> str:
+    def run(self, arguments: list[str], env: dict[str, str], through: tuple[str, ...] = (), echo: bool = False) -> str:
         command = [*through, *self.command, *arguments]
-        return subprocess.run(command, env=os.environ | env, stdout=subprocess.PIPE, text=True, check=True).stdout
+        lines = []
+        with subprocess.Popen(command, env=os.environ | env, stdout=subprocess.PIPE, text=True) as process:
+            # Each figure is shown at once, so that those taken before a failure or a time limit are not lost.
+            for line in process.stdout or ():
+                lines.append(line)
+                if echo:
+                    print(f"{self.title}: {line}", end="", file=sys.stderr)
+        if process.returncode:
+            raise subprocess.CalledProcessError(process.returncode, command)
+        return "".join(lines)
 
     def time(self, names: list[str]) -> None:
-        for line in self.run(names, self.env | self.timing_env).splitlines():
+        for line in self.run(names, self.env | self.timing_env, echo=True).splitlines():
             name, milliseconds = line.split()
             self.times.setdefault(name, []).append(float(milliseconds))
 
@@ -111,7 +120,7 @@ def main() -> None:
     env = {"TAPEGRAD_SIMD": "avx2"} | TORCH_AVX2 if args.avx2 else {}
     if args.threads:
         env |= dict.fromkeys(["TAPEGRAD_THREADS", "OMP_NUM_THREADS", "RAYON_NUM_THREADS"], str(args.threads))
-    autocast = [str(ROOT / "bench" / "torch_autocast.py"), TORCH_DTYPES[args.dtype]] if args.dtype else []
+    autocast = [str(Path(__file__).with_name("torch_autocast.py")), TORCH_DTYPES[args.dtype]] if args.dtype else []
     torch = [sys.executable, *autocast, str(args.script), "--device", args.device]
     ours = Side("tapegrad", [args.binary or build(), "--device", args.device, "--dtype", args.dtype or "f32"], env)
     default = Side("PyTorch", torch, env, KEEP_MEMORY)
@@ -122,8 +131,10 @@ def main() -> None:
 
     for turn in range(args.rounds):
         print(f"round {turn + 1} of {args.rounds}", file=sys.stderr)
-        for side in [ours, default, *others]:
-            side.time(args.names)
+        ours.time(args.names)
+        # PyTorch's script may have steps that we lack.
+        for side in [default, *others]:
+            side.time(list(ours.times))
         for side, steps in [(channels_last, IMAGE_STEPS), *((peer, PEER_STEPS) for peer in peers)]:
             if names := sorted(steps & ours.times.keys()):
                 side.time(names)
