@@ -18,7 +18,7 @@ use crate::{Array, OnDevice};
 pub(super) static CUDNN: Library = Library {
     title: "cuDNN",
     stems: &["cudnn"],
-    parts: &["cudnn_graph", "cudnn_ops", "cudnn_cnn", "cudnn_heuristic", "cudnn_engines_*"],
+    parts: &["cudnn_graph", "cudnn_ops", "cudnn_cnn", "cudnn_heuristic", "cudnn_ext", "cudnn_engines_*"],
     dependencies: &[],
     symbols: "cudnnCreate cudnnSetStream cudnnCreateTensorDescriptor cudnnSetTensorNdDescriptor \
         cudnnCreateFilterDescriptor cudnnSetFilterNdDescriptor cudnnCreateConvolutionDescriptor \
