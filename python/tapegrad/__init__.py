@@ -4,6 +4,7 @@ Tensors are values: writing to a view does not change its parent, and is an erro
 `from_numpy` copies.
 """
 
+from . import _cuda
 from . import autograd as autograd
 from . import fft as fft
 from . import func as func
@@ -18,3 +19,5 @@ from ._tree import Tree as Tree
 from ._tree import tree as tree
 from .autograd import enable_grad as enable_grad
 from .autograd import no_grad as no_grad
+
+_cuda.add_own_libraries()

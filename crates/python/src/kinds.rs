@@ -27,10 +27,23 @@ pub(crate) const DTYPES: [(DType, &[&str]); 14] = [
 pub(crate) fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<PyDType>()?;
     module.add_class::<PyDevice>()?;
+    module.add_function(wrap_pyfunction!(cuda_libraries, module)?)?;
+    module.setattr("_add_cuda_folder", wrap_pyfunction!(_add_cuda_folder, module)?)?;
     for (dtype, names) in DTYPES {
         names.iter().try_for_each(|&name| module.add(name, PyDType::object(module.py(), dtype)?))?;
     }
     Ok(())
+}
+
+/// Which of NVIDIA's libraries a GPU is used through: the version and the files of each, or why it cannot be used.
+#[pyfunction]
+fn cuda_libraries(py: Python<'_>) -> String {
+    py.detach(Device::cuda_libraries)
+}
+
+#[pyfunction]
+fn _add_cuda_folder(folder: std::path::PathBuf) {
+    Device::add_cuda_folder(folder);
 }
 
 /// There is one object per dtype, so that `is` compares them too.
