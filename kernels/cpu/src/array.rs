@@ -6,7 +6,7 @@ use std::sync::atomic::{Ordering, fence};
 use bytemuck::Pod;
 
 use crate::element::with_element;
-use crate::{Buffer, DType, Element, Error, Layout, Result, copy};
+use crate::{Buffer, DType, Element, Error, Layout, Result, copy, try_with_capacity};
 
 /// What kernels take and return. Cloning shares the buffer, which is written only while it is not shared.
 /// Other back ends put their own memory in `B`.
@@ -96,7 +96,10 @@ impl Array {
         if self.numel() == 1 {
             return Ok(vec![with_element!(self.dtype, Stored => self.data::<Stored>()[0].cast())]);
         }
-        Ok(self.cast(T::DTYPE)?.contiguous()?.data()[..self.numel()].to_vec())
+        let row_major = self.cast(T::DTYPE)?.contiguous()?;
+        let mut values = try_with_capacity(self.numel())?;
+        values.extend_from_slice(&row_major.data()[..self.numel()]);
+        Ok(values)
     }
 
     /// The buffer from the first element on. It may go on past the last.

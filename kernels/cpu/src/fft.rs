@@ -1,11 +1,13 @@
 //! Fourier transforms along the last dimension, computed in double precision.
 
+use std::hint::black_box;
+
 use num_complex::Complex64;
 use tapegrad_numerics::fft::Plan;
 
 use crate::iterate::{Reader, narrower};
 use crate::threads::{self, Disjoint, GRAIN};
-use crate::{Array, Buffer, Result, Transform, Wide};
+use crate::{Array, Buffer, Result, Transform, Wide, try_with_capacity};
 
 /// The transform of signals of `len` values, at least one, times `scale`. The last dimension of `x` has that size,
 /// or `len / 2 + 1` for [`Transform::RealInverse`]. `x` is real for [`Transform::RealForward`] and otherwise complex.
@@ -21,7 +23,8 @@ pub fn fft(x: &Array, transform: Transform, len: usize, scale: f64) -> Result<Ar
         // A blocked transposition is much kinder to the cache than gathering one signal at a time.
         let x = if x.layout.strides[last] > 1 { x.contiguous()? } else { x.clone() };
         let run = if x.dtype.is_complex() { transform_rows::<Complex64> } else { transform_rows::<f64> };
-        run(&x, &Plan::new(transform, len), scale, &mut out)?;
+        let ensure_room = |bytes| try_with_capacity::<u8>(bytes).map(|room| drop(black_box(room)));
+        run(&x, &Plan::new(transform, len, ensure_room)?, scale, &mut out)?;
     }
     Ok(out)
 }

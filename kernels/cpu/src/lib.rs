@@ -50,7 +50,7 @@ pub mod unfold;
 pub mod fft;
 
 pub use array::Array;
-pub use buffer::Buffer;
+pub use buffer::{Buffer, try_collect, try_reserve, try_with_capacity};
 pub use dtype::DType;
 pub use element::{Bool, Element, Real, Wide};
 pub use error::{Error, Result};

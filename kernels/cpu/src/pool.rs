@@ -8,7 +8,7 @@ use std::hint::select_unpredictable;
 
 use crate::simd::dispatch;
 use crate::threads::{self, Disjoint, GRAIN};
-use crate::{Array, DType, Layout, Result, Sizes, Span, Wide};
+use crate::{Array, DType, Layout, Result, Sizes, Span, Wide, try_collect, try_with_capacity};
 
 /// Where the windows of one dimension lie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,7 +58,7 @@ pub fn max_pool(x: &Array, windows: &[Windows], outputs: &[usize]) -> Result<(Ar
             DType::F32 => pool.run(source.data(), f32::NEG_INFINITY, values.data_mut(), indices.data_mut()),
             DType::F64 => pool.run(source.data(), f64::NEG_INFINITY, values.data_mut(), indices.data_mut()),
             _ => pool.run(source.data(), lowest, values.data_mut(), indices.data_mut()),
-        }
+        }?;
     }
     Ok((values.cast(x.dtype)?, indices))
 }
@@ -132,7 +132,7 @@ struct Pool<'a> {
 }
 
 impl Pool<'_> {
-    fn run<T: Wide + PartialOrd>(&self, x: &[T], lowest: T, values: &mut [T], indices: &mut [i64]) {
+    fn run<T: Wide + PartialOrd>(&self, x: &[T], lowest: T, values: &mut [T], indices: &mut [i64]) -> Result<()> {
         let (last, inner) = (self.windows.len() - 1, self.inner);
         let (plane, pooled): (usize, usize) = (self.inputs.iter().product(), self.outputs.iter().product());
         let (outer, columns) = (values.len() / (pooled * inner), self.outputs[last]);
@@ -140,18 +140,18 @@ impl Pool<'_> {
         let cost = inner * plane.div_ceil(pooled);
         let (planes, length) = (GRAIN.div_ceil(cost * pooled), GRAIN.div_ceil(cost).next_multiple_of(LANES));
         let (values, indices, pieces) = (Disjoint::new(values), Disjoint::new(indices), pooled.div_ceil(length));
-        threads::for_each(outer.div_ceil(planes) * pieces, |task| {
+        threads::try_for_each(outer.div_ceil(planes) * pieces, |task| {
             let (first, start) = (task / pieces * planes, task % pieces * length);
             let (blocks, end) = (first..outer.min(first + planes), pooled.min(start + length));
             let listed = if start / columns == (end - 1) / columns { start..end } else { 0..columns };
             let span = |at| self.windows[last].span(at % columns, self.inputs[last], columns);
-            let spans: Vec<Span> = listed.clone().map(span).collect();
+            let spans = try_collect(listed.clone().map(span))?;
             let describe = |row: usize| {
                 let outputs = start.max(row * columns)..end.min((row + 1) * columns);
                 let spans = &spans[outputs.start % columns - listed.start % columns..][..outputs.len()];
-                (outputs.start, self.lines(row), spans)
+                Ok((outputs.start, self.lines(row)?, spans))
             };
-            let rows: Vec<_> = (start / columns..end.div_ceil(columns)).map(describe).collect();
+            let rows = (start / columns..end.div_ceil(columns)).map(describe).collect::<Result<Vec<_>>>()?;
             dispatch!(S => for block in blocks {
                 for (start, lines, spans) in &rows {
                     let (to, len) = ((block * pooled + start) * inner, spans.len() * inner);
@@ -161,20 +161,24 @@ impl Pool<'_> {
                     if inner == 1 { row.pool_line(spans, out) } else { row.pool_channels(spans, inner, out) }
                 }
             });
-        });
+            Ok(())
+        })
     }
 
     /// Where the lines begin that the windows of one row of outputs cover, in row-major order.
-    fn lines(&self, mut row: usize) -> Sizes {
-        let (mut lines, mut stride): (Sizes, _) = (Sizes::from_elem(0, 1), 1);
+    fn lines(&self, mut row: usize) -> Result<Vec<usize>> {
+        let mut lines = vec![0];
+        let mut stride = 1;
         for dim in (0..self.windows.len() - 1).rev() {
             stride *= self.inputs[dim + 1];
             let span = self.windows[dim].span(row % self.outputs[dim], self.inputs[dim], self.outputs[dim]);
             let starts = (0..span.len).map(|k| (span.start + k * span.step) * stride);
-            lines = starts.flat_map(|start| lines.iter().map(move |line| start + line)).collect();
+            let mut covered = try_with_capacity(span.len * lines.len())?;
+            starts.for_each(|start| covered.extend(lines.iter().map(|line| start + line)));
+            lines = covered;
             row /= self.outputs[dim];
         }
-        lines
+        Ok(lines)
     }
 }
 

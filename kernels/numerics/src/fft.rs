@@ -1,6 +1,7 @@
 //! Unscaled one-dimensional Fourier transforms of any length.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use bytemuck::cast_slice_mut;
 use num_complex::Complex64;
@@ -12,6 +13,36 @@ use crate::Transform;
 
 /// How many plans are kept. Each holds twiddle factors in proportion to its length.
 const MOST_PLANS: usize = 16;
+
+/// The plans that are kept, least recently used first.
+static PLANS: Mutex<Vec<Kept>> = Mutex::new(Vec::new());
+
+struct Kept {
+    transform: Transform,
+    len: usize,
+    plan: Plan,
+    last_used: Instant,
+}
+
+/// Drops the plans that nothing has asked for in `age`. Returns whether others remain.
+pub fn drop_plans_unused_for(age: Duration) -> bool {
+    let Some(mut plans) = PLANS.try_lock() else { return true };
+    plans.retain(|kept| kept.last_used.elapsed() < age);
+    !plans.is_empty()
+}
+
+/// A bound on the bytes that planning a transform of `len` values allocates at once.
+fn planning_bytes(len: usize) -> usize {
+    let mut rest = len;
+    for radix in [2, 3, 5, 7, 11] {
+        while rest.is_multiple_of(radix) {
+            rest /= radix;
+        }
+    }
+    // Small factors need only their twiddle factors. What remains may take Bluestein's algorithm, which plans and runs
+    // a transform up to four times as long.
+    len.saturating_mul(3).saturating_add(rest.saturating_mul(16)).saturating_mul(size_of::<Complex64>())
+}
 
 /// A transform, prepared for one length.
 #[derive(Clone)]
@@ -26,24 +57,31 @@ enum Algorithm {
 
 impl Plan {
     /// The plan for signals of `len` values, which must not be zero. Recent plans are reused.
-    pub fn new(transform: Transform, len: usize) -> Self {
-        // Least recently used first.
-        static PLANS: Mutex<Vec<((Transform, usize), Plan)>> = Mutex::new(Vec::new());
+    ///
+    /// The planner aborts the process if memory runs out, so `ensure_room` is first asked for the bytes that it may need.
+    pub fn new<E>(
+        transform: Transform,
+        len: usize,
+        ensure_room: impl FnOnce(usize) -> Result<(), E>,
+    ) -> Result<Self, E> {
         let mut plans = PLANS.lock();
-        let plan = match plans.iter().position(|(key, _)| *key == (transform, len)) {
-            Some(index) => plans.remove(index).1,
-            None => Self(match transform {
-                Transform::Forward => Algorithm::Complex(FftPlanner::new().plan_fft_forward(len)),
-                Transform::Inverse => Algorithm::Complex(FftPlanner::new().plan_fft_inverse(len)),
-                Transform::RealForward => Algorithm::FromReal(RealFftPlanner::new().plan_fft_forward(len)),
-                Transform::RealInverse => Algorithm::ToReal(RealFftPlanner::new().plan_fft_inverse(len)),
-            }),
+        let plan = match plans.iter().position(|kept| kept.transform == transform && kept.len == len) {
+            Some(index) => plans.remove(index).plan,
+            None => {
+                ensure_room(planning_bytes(len))?;
+                Self(match transform {
+                    Transform::Forward => Algorithm::Complex(FftPlanner::new().plan_fft_forward(len)),
+                    Transform::Inverse => Algorithm::Complex(FftPlanner::new().plan_fft_inverse(len)),
+                    Transform::RealForward => Algorithm::FromReal(RealFftPlanner::new().plan_fft_forward(len)),
+                    Transform::RealInverse => Algorithm::ToReal(RealFftPlanner::new().plan_fft_inverse(len)),
+                })
+            }
         };
         if plans.len() == MOST_PLANS {
             plans.remove(0);
         }
-        plans.push(((transform, len), plan.clone()));
-        plan
+        plans.push(Kept { transform, len, plan: plan.clone(), last_used: Instant::now() });
+        Ok(plan)
     }
 
     /// How much scratch space [`Plan::run`] needs.

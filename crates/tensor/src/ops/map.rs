@@ -1,5 +1,7 @@
 //! A Rust closure applied to each element.
 
+use tapegrad_cpu::try_collect;
+
 use super::promotion::broadcast_shape;
 use crate::lost_write::writing;
 use crate::{AsTensor, Element, Result, Tensor, ensure, seam};
@@ -42,7 +44,7 @@ impl Tensor {
             columns.push(operand.broadcast_to(&shape)?.to_vec::<T>()?);
         }
         let row = |(i, &value)| function(value, std::array::from_fn(|k| columns[k + 1][i]));
-        Tensor::from_slice(&columns[0].iter().enumerate().map(row).collect::<Vec<U>>(), shape)?.to(self.device())
+        Tensor::from_slice(&try_collect(columns[0].iter().enumerate().map(row))?, shape)?.to(self.device())
     }
 
     /// [`map`](Self::map) in place. The results are converted to this tensor's dtype. A view's parent never changes.

@@ -3,11 +3,15 @@
 //! A freed run joins its free neighbours, so the memory of activations serves the gradients of weights next, whatever
 //! their sizes. The system commits a segment's pages only when they are first written, and those that have been are
 //! always used first. So a program's resident memory stays close to the most that it has had in use at once.
+//!
+//! Free pages that have lain unused for a while go back to the system. Those that a training step needs again are never
+//! unused for longer than a step, so the arena learns to wait that long.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ptr::NonNull;
+use std::time::{Duration, Instant};
 
-use super::block::Block;
+use super::segment::Segment;
 use crate::{Error, Result};
 
 /// Runs are multiples of this, which keeps slivers from piling up.
@@ -15,6 +19,14 @@ const UNIT: usize = 1 << 10;
 const SMALLEST_SEGMENT: usize = 256 << 20;
 /// With more free memory than this, unused segments go back to the system.
 const MOST_FREE: usize = 2 << 30;
+/// Less free memory than this is not worth a thread to give it back.
+const LEAST_SWEPT: usize = 4 << 20;
+/// How long free pages are kept at first.
+const LEAST_PATIENCE: Duration = Duration::from_secs(1);
+/// Beside a step that takes this long, faulting its pages in again costs next to nothing.
+const MOST_PATIENCE: Duration = Duration::from_secs(60);
+/// A program that has freed nothing for this long has stopped computing, and keeps no free pages.
+pub(super) const IDLE: Duration = Duration::from_secs(2);
 
 /// Addresses stand for places in segments, but pointers are always derived from a segment's own.
 pub(super) struct Arena {
@@ -25,17 +37,21 @@ pub(super) struct Arena {
     /// The same runs as lengths and addresses.
     by_length: BTreeSet<(usize, usize)>,
     free_bytes: usize,
-}
-
-struct Segment {
-    block: Block,
-    /// How many bytes have ever been handed out. The rest are zero.
-    used: usize,
+    /// How long free pages are kept while the program is busy.
+    patience: Duration,
+    last_freed: Option<Instant>,
 }
 
 impl Arena {
     pub(super) const fn new() -> Self {
-        Self { segments: BTreeMap::new(), free: BTreeMap::new(), by_length: BTreeSet::new(), free_bytes: 0 }
+        Self {
+            segments: BTreeMap::new(),
+            free: BTreeMap::new(),
+            by_length: BTreeSet::new(),
+            free_bytes: 0,
+            patience: LEAST_PATIENCE,
+            last_freed: None,
+        }
     }
 
     /// The start of `len` bytes, and whether they are still zero.
@@ -49,20 +65,67 @@ impl Arena {
             }
             None => self.grow(len)?,
         };
-        let (base, segment) = self.segments.range(..=start).next_back().expect("a run lies in a segment");
+        let (segment, offset) = self.locate(start);
         // SAFETY: the run lies within this segment's block.
-        Ok((unsafe { segment.block.start().add(start - base) }, fresh))
+        let pointer = unsafe { segment.block.start().add(offset) };
+        if let Some(freed) = segment.note_taken(offset..offset + len) {
+            self.learn_patience(freed.elapsed());
+        }
+        Ok((pointer, fresh))
     }
 
-    /// Frees what [`take`](Self::take) gave for `len`.
-    pub(super) fn give_back(&mut self, start: NonNull<u8>, len: usize) {
-        let (start, len) = (start.addr().get(), len.next_multiple_of(UNIT));
+    /// Frees what [`take`](Self::take) gave for `len`. Returns whether enough is free to call for a [sweep](Self::sweep).
+    pub(super) fn give_back(&mut self, start: NonNull<u8>, len: usize) -> bool {
+        let start = start.addr().get();
+        let len = len.next_multiple_of(UNIT);
+        let now = Instant::now();
+        let (segment, offset) = self.locate(start);
+        segment.note_freed(offset..offset + len, now);
+        self.last_freed = Some(now);
+
         let before = self.free_before(start);
         let joined = self.unlist(before) + len + self.unlist(start + len);
         self.list(before, joined);
+        let is_worth_sweeping = self.free_bytes >= LEAST_SWEPT;
         if self.free_bytes > MOST_FREE {
-            self.release_unused();
+            self.release_unused_segments();
         }
+        is_worth_sweeping
+    }
+
+    /// How long memory must have lain unused to go back to the system.
+    pub(super) fn expiry_age(&self, now: Instant) -> Duration {
+        let is_idle = self.last_freed.is_none_or(|freed| now - freed >= IDLE);
+        if is_idle { self.patience.min(IDLE) } else { self.patience }
+    }
+
+    /// Gives back the free pages that have lain unused for `age`. Returns whether younger ones remain.
+    pub(super) fn sweep(&mut self, age: Duration, now: Instant) -> bool {
+        for (&base, segment) in &mut self.segments {
+            segment.expire(age, now, |block, zone| {
+                let runs = self.free.range(base..base + zone.end.min(block.capacity())).rev();
+                let runs = runs.map(|(start, len)| start - base..start - base + len);
+                for run in runs.take_while(|run| run.end > zone.start) {
+                    // SAFETY: the run is free, and stays so while the arena is borrowed.
+                    unsafe { block.discard(run.start.max(zone.start)..run.end.min(zone.end)) };
+                }
+            });
+        }
+        self.release_segments(|segment| !segment.is_waiting());
+        self.segments.values().any(Segment::is_waiting)
+    }
+
+    /// Pages that were given back are wanted again, after they lay unused for `gap`. The next gap may be a little longer.
+    fn learn_patience(&mut self, gap: Duration) {
+        if gap < MOST_PATIENCE {
+            self.patience = self.patience.max(2 * gap).min(MOST_PATIENCE);
+        }
+    }
+
+    /// The segment that holds an address, and the offset in it.
+    fn locate(&mut self, address: usize) -> (&mut Segment, usize) {
+        let (base, segment) = self.segments.range_mut(..=address).next_back().expect("a run lies in a segment");
+        (segment, address - base)
     }
 
     /// Finds room that has not been used yet, next to as much as possible that has.
@@ -75,17 +138,27 @@ impl Arena {
             self.segments.entry(base).and_modify(|segment| segment.used = start + len - base);
             return Ok((start, fresh));
         }
-        self.release_unused();
+        self.release_unused_segments();
         // Growing with the total keeps the segments few. Where address space is short, the bare request may fit.
         let roomy = SMALLEST_SEGMENT.max(self.segments.values().map(|segment| segment.used).sum::<usize>() / 8);
-        let block = Block::new(len.max(roomy)).or_else(|_| Block::new(len))?;
-        let start = block.start().addr().get();
-        self.segments.insert(start, Segment { block, used: len });
+        let mut segment = Segment::new(len.max(roomy)).or_else(|_| Segment::new(len))?;
+        segment.used = len;
+        let start = segment.block.start().addr().get();
+        self.segments.insert(start, segment);
         Ok((start, true))
     }
 
-    fn release_unused(&mut self) {
-        let unused = self.segments.iter().filter(|(base, segment)| self.free.get(base) == Some(&segment.used));
+    /// Frees the segments in which nothing is in use.
+    pub(super) fn release_unused_segments(&mut self) {
+        self.release_segments(|_| true);
+    }
+
+    /// Frees the segments in which nothing is in use, if they are `chosen`.
+    fn release_segments(&mut self, chosen: impl Fn(&Segment) -> bool) {
+        let unused = self
+            .segments
+            .iter()
+            .filter(|(base, segment)| self.free.get(base) == Some(&segment.used) && chosen(segment));
         for base in unused.map(|(&base, _)| base).collect::<Vec<_>>() {
             self.unlist(base);
             self.segments.remove(&base);

@@ -2,8 +2,10 @@
 
 use std::alloc;
 use std::cell::RefCell;
+use std::ops::Range;
 use std::ptr::NonNull;
 
+use super::heap;
 use crate::{Error, Result};
 
 /// A cache line, and the widest vector.
@@ -34,6 +36,9 @@ impl Block {
         let layout = alloc::Layout::array::<u8>(capacity.saturating_add(ALIGNMENT)).map_err(|_| Error::SizeOverflow)?;
         // SAFETY: the layout's size is not zero.
         let base = NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or(Error::OutOfMemory(capacity))?;
+        if capacity <= LARGEST_SMALL {
+            heap::note_allocated(capacity);
+        }
         Ok(Self { base, layout })
     }
 
@@ -70,11 +75,34 @@ impl Block {
     pub(super) fn capacity(&self) -> usize {
         self.layout.size() - ALIGNMENT
     }
+
+    /// Lets the system take the whole pages among `bytes`. They stay usable, and their contents become arbitrary.
+    ///
+    /// # Safety
+    ///
+    /// Nothing may be using those bytes.
+    pub(super) unsafe fn discard(&self, bytes: Range<usize>) {
+        assert!(bytes.end <= self.capacity());
+        #[cfg(unix)]
+        // SAFETY: the pages lie within this allocation, and the caller vouches that they are unused.
+        unsafe {
+            let page = libc::sysconf(libc::_SC_PAGESIZE) as usize;
+            let start = self.start().as_ptr();
+            let first = (start.addr() + bytes.start).next_multiple_of(page);
+            let end = (start.addr() + bytes.end) / page * page;
+            if first < end {
+                libc::madvise(start.with_addr(first).cast(), end - first, libc::MADV_DONTNEED);
+            }
+        }
+    }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
         // SAFETY: `base` came from the global allocator with this layout.
-        unsafe { alloc::dealloc(self.base.as_ptr(), self.layout) }
+        unsafe { alloc::dealloc(self.base.as_ptr(), self.layout) };
+        if self.capacity() <= LARGEST_SMALL {
+            heap::note_freed(self.capacity());
+        }
     }
 }

@@ -2,9 +2,16 @@
 //!
 //! A training step frees and requests the same amounts again and again. The system allocator would hand large
 //! blocks back to the kernel each time, and every page would fault anew. Small ones would have to be zeroed again.
+//! Memory that is not requested again goes back to the system after a second or two.
 
 mod arena;
 mod block;
+mod heap;
+mod segment;
+mod sweeper;
+mod vec;
+
+pub use vec::{try_collect, try_reserve, try_with_capacity};
 
 use std::any::Any;
 use std::ptr::NonNull;
@@ -97,7 +104,12 @@ impl Drop for Buffer {
     fn drop(&mut self) {
         match &mut self.owner {
             Owner::Small(block) => block.take().map_or((), Block::spare),
-            Owner::Arena => ARENA.lock().give_back(self.start, self.len),
+            Owner::Arena => {
+                let is_worth_sweeping = ARENA.lock().give_back(self.start, self.len);
+                if is_worth_sweeping {
+                    sweeper::start();
+                }
+            }
             Owner::Foreign { .. } => {}
         }
     }

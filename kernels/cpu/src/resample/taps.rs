@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Filter;
-use crate::{DType, Error, Result};
+use crate::{DType, Error, Result, try_with_capacity};
 
 /// How one dimension is resampled.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -131,8 +131,7 @@ impl Taps {
 
 /// `vec![value; len]`, with an error in place of an abort.
 fn filled<T: Clone>(len: usize, value: T) -> Result<Vec<T>> {
-    let mut values = Vec::new();
-    values.try_reserve_exact(len).map_err(|_| Error::OutOfMemory(len.saturating_mul(size_of::<T>())))?;
+    let mut values = try_with_capacity(len)?;
     values.resize(len, value);
     Ok(values)
 }
