@@ -9,7 +9,7 @@ use super::views::{Correlation, Filter, Image, dot, lift};
 use crate::matmul::tile::{self, Base, Left, Panel, Starts, Target};
 use crate::matmul::{DEPTH, Pieces, TASK};
 use crate::threads::{self, Disjoint};
-use crate::{Array, Buffer, Layout, Real, Result};
+use crate::{Array, Buffer, Layout, Real, Result, try_collect};
 
 /// The bytes of a patch that stay in the second-level cache beside the weights.
 const PATCH_BYTES: usize = 192 << 10;
@@ -25,15 +25,15 @@ pub(super) fn task_count(multiply_adds: usize) -> usize {
 }
 
 /// A filter as panels for the micro-kernel: `[groups, panels, taps, inputs, width]`.
-struct Panels {
+pub(super) struct Panels {
     buffer: Buffer,
     count: usize,
-    width: usize,
+    pub width: usize,
     len: usize,
 }
 
 impl Panels {
-    fn new<T: Real>(filter: &Filter<'_, T>, widest: usize) -> Result<Self> {
+    pub(super) fn new<T: Real>(filter: &Filter<'_, T>, widest: usize) -> Result<Self> {
         let width = filter.outputs.next_multiple_of(tile::lanes::<T>()).min(widest);
         let (count, len) = (filter.outputs.div_ceil(width), filter.taps * filter.inputs * width);
         let mut buffer = Buffer::scratch::<T>(Layout::count(&[filter.groups, count, len])?)?;
@@ -45,6 +45,11 @@ impl Panels {
             }
         });
         Ok(Self { buffer, count, width, len })
+    }
+
+    /// One panel: `[taps, inputs, width]`.
+    pub(super) fn get<T: Real>(&self, index: usize) -> &[T] {
+        &self.buffer.as_slice()[index * self.len..][..self.len]
     }
 }
 
@@ -83,11 +88,7 @@ pub(super) fn correlate<T: Real>(
             for index in columns {
                 let (group, col) = (index / panels.count, index % panels.count * panels.width);
                 let cols = panels.width.min(packed.outputs - col);
-                let panel = Panel {
-                    data: panels.buffer.as_slice::<T>()[index * panels.len..].as_ptr(),
-                    cols,
-                    step: panels.width,
-                };
+                let panel = Panel { data: panels.get::<T>(index).as_ptr(), cols, step: panels.width };
                 let target = sums.target(job).right(group * packed.outputs + col);
                 // SAFETY: the patch holds every window of the block, the panel every tap, and each task has its own
                 // pixels or channels of the target.
@@ -121,7 +122,7 @@ impl<'a, T: Real> Sums<'a, T> {
         let corner = array::from_fn(|axis| phase.0[axis].place + block[axis].start * phase.0[axis].place_step);
         Ok(Self {
             windows: pixels(block, patch.steps),
-            runs: phase.terms(patch.tap_steps).map(|(offset, tap)| [offset, tap * inputs * panels.width]).collect(),
+            runs: try_collect(phase.terms(patch.tap_steps).map(|(offset, tap)| [offset, tap * inputs * panels.width]))?,
             corner: dot(corner, job.steps),
             places: pixels(block, array::from_fn(|axis| job.steps[axis].wrapping_mul(phase.0[axis].place_step))),
             patch,

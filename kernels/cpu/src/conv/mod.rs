@@ -81,14 +81,16 @@ fn image<T: Real>(
     let (kernel, groups) = (&weight.shape()[2..], geometry.groups);
     let phases = match transposed {
         false => vec![Correlation::forward(geometry, kernel, shape)],
-        true => Correlation::phases(geometry, kernel, shape),
+        true => Correlation::phases(geometry, kernel, shape)?,
     };
     let weight = weight.reshape(&[weight.shape()[0], weight.shape()[1], kernel.iter().product()])?;
     let inputs = source.shape()[1] / groups;
     if groups == 1 && phases.len() == 1 && winograd::wins(T::DTYPE, inputs, shape[1], &phases[0]) {
-        let (source, weight) = (channels_last(source, T::DTYPE)?, weight.cast(T::DTYPE)?);
-        let (filter, bias) = (Filter::new(&weight, 1, transposed), bias.map(bytemuck::cast_slice));
-        if winograd::correlate(&source, filter, bias, &phases[0], &mut out)? {
+        let weight = weight.cast(T::DTYPE)?;
+        let filter = Filter::new(&weight, 1, transposed);
+        if !winograd::is_sparse(&filter) {
+            let source = channels_last(source, T::DTYPE)?;
+            winograd::correlate(&source, filter, bias.map(bytemuck::cast_slice), &phases[0], &mut out)?;
             return Ok(out);
         }
     }
@@ -119,7 +121,7 @@ fn weight<T: Real>(x: &Array, y: &Array, geometry: &Geometry, shape: &[usize]) -
     let whole = Correlation::forward(geometry, &shape[2..], y.shape());
     if geometry.groups == 1
         && winograd::wins(T::DTYPE, shape[1], shape[0], &whole)
-        && winograd::weight(&channels_last(x, T::DTYPE)?, &channels_last(y, T::DTYPE)?, &whole, out.data_mut())?
+        && winograd::gradient(&channels_last(x, T::DTYPE)?, &channels_last(y, T::DTYPE)?, &whole, out.data_mut())?
     {
         return Ok(out);
     }

@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::Geometry;
 use crate::matmul::Matrix;
 use crate::matmul::pack::pack;
-use crate::{Array, Real};
+use crate::{Array, Real, Result, try_collect};
 
 /// The values of an image's batch and spatial dimensions, with `missing` for the spatial ones that it lacks.
 pub(super) fn lift(values: &[usize], missing: usize) -> [usize; 4] {
@@ -161,10 +161,10 @@ impl Correlation {
     }
 
     /// The transposed convolution whose result has `shape`, split so that no zeros between strides are multiplied.
-    pub(super) fn phases(geometry: &Geometry, kernel: &[usize], shape: &[usize]) -> Vec<Self> {
+    pub(super) fn phases(geometry: &Geometry, kernel: &[usize], shape: &[usize]) -> Result<Vec<Self>> {
         let forward = Self::forward(geometry, kernel, shape).0;
         let places = forward.map(|axis| 0..axis.stride.min(axis.count));
-        grid(&places).map(|places| Self(array::from_fn(|axis| Axis::phase(forward[axis], places[axis])))).collect()
+        try_collect(grid(&places).map(|places| Self(array::from_fn(|axis| Axis::phase(forward[axis], places[axis])))))
     }
 
     pub(super) fn pixels(&self) -> usize {

@@ -9,7 +9,7 @@ use super::views::{Axis, Correlation, Image};
 use crate::matmul::tile::{self, Base, Left, Panel, Starts, Target};
 use crate::matmul::{DEPTH, Pieces, add_parts};
 use crate::threads::{self, Disjoint};
-use crate::{Buffer, Layout, Real, Result};
+use crate::{Buffer, Layout, Real, Result, try_with_capacity};
 
 /// Fills `out`, which is `[taps, inputs, groups * outputs]`, with the sum over all pixels of windows of `x` times `y`.
 pub(super) fn gradient<T: Real>(
@@ -37,13 +37,15 @@ pub(super) fn gradient<T: Real>(
         let (sources, results) = (span(&rows, inputs), span(&cols, outputs));
         let (count, cols) = if separate { (1, results.len()) } else { (bundle.len(), cols.len()) };
         let row_of = |tap| rows.clone().map(move |row| (tap * inputs + row) * y.channels);
-        let places: Vec<usize> = (0..taps).flat_map(row_of).collect();
+        let mut places = try_with_capacity(taps * rows.len())?;
+        places.extend((0..taps).flat_map(row_of));
         let target = Target { data: to, starts: Starts::At(&places), scale: T::one(), base: Base::Zero };
         for (index, block) in parts.get(part).map(|index| blocks.get(index)).enumerate() {
             let readable = results.len() - cols + cols.next_multiple_of(lanes);
             let right = Patch::new(&y, &own, &block, results.clone(), [readable, 2 * width])?;
             let patch = Patch::new(&x, whole, &block, sources.clone(), [sources.len(), 2 * width])?;
-            let terms: Vec<_> = whole.terms(patch.tap_steps).flat_map(|(at, _)| at..at + rows.len()).collect();
+            let mut terms = try_with_capacity(places.len())?;
+            whole.terms(patch.tap_steps).for_each(|(at, _)| terms.extend(at..at + rows.len()));
             let ((runs, run), step) = (runs(&block, patch.steps, right.steps), patch.steps[3]);
             for group in 0..count {
                 let (data, starts) = (patch.data()[group * inputs..].as_ptr(), Starts::At(&terms));

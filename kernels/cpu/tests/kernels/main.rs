@@ -8,7 +8,10 @@ mod fused;
 mod gather;
 mod linalg;
 mod matmul;
+#[cfg(target_os = "linux")]
+mod memory;
 mod pool;
+mod process;
 mod quantized;
 mod random;
 mod reduce;
@@ -16,6 +19,7 @@ mod resample;
 mod sort;
 mod sparse;
 mod unfold;
+mod winograd;
 
 mod math;
 mod triangular;

@@ -1,153 +1,117 @@
-//! Tiles of images, and their values at the 36 points as matrices.
+//! Values at the 36 points, as one matrix per point.
 
+use std::array;
 use std::ops::Range;
 
+use super::tiles::{SIDE, Tiled};
 use super::transforms::{Lanes, Taps, Transform};
-use super::{MOST_CHANNELS, POINTS, UNIT};
-use crate::conv::views::{Correlation, Filter, Image};
+use super::{CHANNEL_UNIT, MOST_CHANNELS, POINTS, WIDEST_PANEL};
+use crate::conv::views::Filter;
 use crate::matmul::tile::{self, Base, Left, Panel, Starts, Target};
 use crate::simd::{Simd, Vector, dispatch, prefetch};
-use crate::{Array, Buffer, Result};
+use crate::{Buffer, Result};
 
-/// The results, cut into squares of 4 by 4.
-#[derive(Clone, Copy)]
-pub(super) struct Tiles {
-    pub count: usize,
-    high: usize,
-    wide: usize,
-}
+/// The values in a cache line.
+const LINE: usize = 16;
 
-impl Tiles {
-    pub(super) fn new(Correlation([batch, _, rows, cols]): &Correlation) -> Self {
-        let (high, wide) = (rows.count.div_ceil(4), cols.count.div_ceil(4));
-        Self { count: batch.count * high * wide, high, wide }
-    }
-
-    /// The offsets of `N` by `N` pixels from `shift` after a tile's corner on; `None` for those out of bounds.
-    #[inline(always)]
-    pub(super) fn pixels<const N: usize>(
-        &self,
-        tile: usize,
-        shift: [isize; 2],
-        sizes: [usize; 2],
-        steps: [usize; 4],
-    ) -> Square<N> {
-        let (image, row, col) = (tile / self.wide / self.high, tile / self.wide % self.high, tile % self.wide);
-        let along = |axis: usize, corner: usize, base: usize| {
-            std::array::from_fn(|i| {
-                let at = (4 * corner + i).wrapping_add_signed(shift[axis]);
-                (at < sizes[axis]).then(|| base + at * steps[2 + axis])
-            })
-        };
-        Square([along(0, row, image * steps[0]), along(1, col, 0)])
-    }
-}
-
-pub(super) struct Square<const N: usize>([[Option<usize>; N]; 2]);
-
-impl<const N: usize> Square<N> {
-    /// Where each pixel's channels lie, with `outside` for those that do not exist.
-    #[inline(always)]
-    pub(super) fn addresses(&self, data: *const f32, outside: *const f32) -> [[*const f32; N]; N] {
-        let mut addresses = [[outside; N]; N];
-        for (line, row) in addresses.iter_mut().zip(self.0[0]) {
-            for (address, col) in line.iter_mut().zip(self.0[1]) {
-                if let (Some(row), Some(col)) = (row, col) {
-                    *address = data.wrapping_add(row + col);
-                }
-            }
-        }
-        addresses
-    }
-}
-
-/// Reads a vector, and asks for the one `ahead` further on: the processor does not follow so many streams.
-#[inline(always)]
-unsafe fn fetch<V: Lanes>(from: *const f32, ahead: usize) -> V {
-    prefetch(from.wrapping_add(ahead));
-    // SAFETY: the caller vouches for the vector.
-    unsafe { V::read(from) }
-}
-
-/// One matrix per point: `[POINTS, rows, cols]`.
+/// `[POINTS, rows, cols]`, of which each use may fill fewer rows and columns.
 pub(super) struct Points {
     buffer: Buffer,
+    rows: usize,
     cols: usize,
     /// An odd number of cache lines, so that one element's points fall into different cache sets.
-    step: usize,
+    point_stride: usize,
+}
+
+/// One matrix product per point: `[rows, terms]` by `[terms, cols]`.
+pub(super) struct Product<'a> {
+    pub left: &'a Points,
+    /// Whether `left` is stored as `[terms, rows]`.
+    pub left_is_transposed: bool,
+    pub right: &'a Points,
+    pub rows: usize,
+    pub terms: usize,
+    pub cols: usize,
 }
 
 impl Points {
     pub(super) fn new(rows: usize, cols: usize) -> Result<Self> {
-        let step = ((rows * cols / UNIT) | 1) * UNIT;
-        Ok(Self { buffer: Buffer::scratch::<f32>(POINTS * step)?, cols, step })
+        let point_stride = ((rows * cols).div_ceil(LINE) | 1) * LINE;
+        Ok(Self { buffer: Buffer::scratch::<f32>(POINTS * point_stride)?, rows, cols, point_stride })
     }
 
-    fn data(&self) -> *const f32 {
+    /// The first element, for reading `rows` by `cols` of each matrix.
+    #[inline(always)]
+    fn corner(&self, rows: usize, cols: usize) -> *const f32 {
+        assert!(rows <= self.rows && cols <= self.cols);
         self.buffer.as_slice().as_ptr()
     }
 
     /// The first element, for writing `rows` by `cols` of each matrix.
-    fn room(&mut self, rows: usize, cols: usize) -> *mut f32 {
-        assert!(cols <= self.cols && rows * self.cols <= self.step);
+    fn corner_mut(&mut self, rows: usize, cols: usize) -> *mut f32 {
+        assert!(rows <= self.rows && cols <= self.cols);
         self.buffer.as_mut_slice().as_mut_ptr()
     }
 
-    /// Fills row `i` with the transform of `channels` of tile `tiles.start + i`.
+    /// Fills one row for each of `tiles` with the transform of its `channels`.
     pub(super) fn set_tiles<const N: usize, F: Transform<N, 6>>(
         &mut self,
-        from: &Tiled<'_>,
+        image: &Tiled<'_>,
         tiles: Range<usize>,
         channels: Range<usize>,
     ) {
-        static ZEROS: [f32; MOST_CHANNELS] = [0.0; MOST_CHANNELS];
-        let Tiled { image, shift, grid } = from;
-        assert!(channels.len() <= MOST_CHANNELS && channels.end <= image.channels && tiles.end <= grid.count);
-        let (to, step, width) = (self.room(tiles.len(), channels.len()), self.step, self.cols);
+        static PADDING: [f32; MOST_CHANNELS] = [0.0; MOST_CHANNELS];
+        assert!(channels.len() <= MOST_CHANNELS && channels.end <= image.channels && tiles.end <= image.grid.count);
+        let points = self.corner_mut(tiles.len(), channels.len());
+        let Self { cols: row_stride, point_stride, .. } = *self;
+        let data = image.data[channels.start..].as_ptr();
+        let next_tile = SIDE * image.frame.col_stride;
         dispatch!(S => for (row, tile) in tiles.clone().enumerate() {
             type V = <S as Simd>::F32;
-            let square = grid.pixels::<N>(tile, *shift, [image.sizes[2], image.sizes[3]], image.steps);
-            let pixels = square.addresses(image.data[channels.start..].as_ptr(), ZEROS.as_ptr());
+            let pixels = image.frame.addresses::<N>(image.grid.corner(tile), data, PADDING.as_ptr());
             for col in (0..channels.len()).step_by(V::LANES) {
-                // SAFETY: each address has these channels, and `room` checked the target.
+                // SAFETY: each pixel has these channels, and `corner_mut` checked the target.
                 unsafe {
-                    let to = to.add(row * width + col);
+                    let to = points.add(row * row_stride + col);
                     F::square(
-                        #[inline(always)] |i, j| fetch::<V>(pixels[i][j].add(col), 4 * image.steps[3]),
-                        #[inline(always)] |i, j, value: V| value.write(to.add((6 * i + j) * step)),
+                        #[inline(always)] |i, j| read_and_prefetch::<V>(pixels[i][j].add(col), next_tile),
+                        #[inline(always)] |i, j, value: V| value.write(to.add((6 * i + j) * point_stride)),
                     );
                 }
             }
         });
     }
 
-    /// Fills the matrices with the transform of part of a filter, whose taps may be reversed.
+    /// Fills one row for each of `inputs` with the transform of its weights for `outputs`.
     pub(super) fn set_filter(
         &mut self,
         filter: &Filter<'_, f32>,
-        reversed: bool,
+        taps: [usize; 9],
         inputs: Range<usize>,
         outputs: Range<usize>,
     ) {
-        let (to, step, width) = (self.room(inputs.len(), outputs.len()), self.step, self.cols);
-        let mut copy = [0.0; 9 * UNIT * 64];
-        for first in inputs.clone().step_by(UNIT) {
-            let (from, tap_step, row_step) = if filter.steps[1] == 1 {
-                (filter.data[first * filter.steps[0] + outputs.start..].as_ptr(), filter.tap_step, filter.steps[0])
+        let points = self.corner_mut(inputs.len(), outputs.len());
+        let Self { cols: row_stride, point_stride, .. } = *self;
+        let mut packed = [0.0; 9 * CHANNEL_UNIT * WIDEST_PANEL];
+        for first in inputs.clone().step_by(CHANNEL_UNIT) {
+            // Vectors run along the output channels, so a filter in which those are not adjacent is packed first.
+            let (weights, tap_stride, input_stride) = if filter.steps[1] == 1 {
+                (&filter.data[first * filter.steps[0] + outputs.start..], filter.tap_step, filter.steps[0])
             } else {
-                filter.pack(&mut copy, width, 0, first..first + UNIT, outputs.clone());
-                (copy.as_ptr(), UNIT * width, width)
+                filter.pack(&mut packed, row_stride, 0, first..first + CHANNEL_UNIT, outputs.clone());
+                (&packed[..], CHANNEL_UNIT * row_stride, row_stride)
             };
-            let taps: [_; 9] = std::array::from_fn(|t| from.wrapping_add(if reversed { 8 - t } else { t } * tap_step));
-            dispatch!(S => for row in 0..UNIT {
+            let taps = taps.map(|tap| weights[tap * tap_stride..].as_ptr());
+            dispatch!(S => for input in 0..CHANNEL_UNIT {
                 type V = <S as Simd>::F32;
                 for col in (0..outputs.len()).step_by(V::LANES) {
-                    // SAFETY: the filter or its copy has these channels, and `room` checked the target.
+                    let offset = input * input_stride + col;
+                    // SAFETY: the weights have these channels, and `corner_mut` checked the target.
                     unsafe {
-                        let to = to.add((first - inputs.start + row) * width + col);
+                        let to = points.add((first - inputs.start + input) * row_stride + col);
                         <Taps as Transform<3, 6>>::square(
-                            #[inline(always)] |i, j| fetch::<V>(taps[3 * i + j].add(row * row_step + col), 2 * row_step),
-                            #[inline(always)] |i, j, value: V| value.write(to.add((6 * i + j) * step)),
+                            #[inline(always)] |i, j| read_and_prefetch::<V>(taps[3 * i + j].add(offset), 2 * input_stride),
+                            #[inline(always)] |i, j, value: V| value.write(to.add((6 * i + j) * point_stride)),
                         );
                     }
                 }
@@ -155,54 +119,60 @@ impl Points {
         }
     }
 
-    /// Sets or adds to each matrix the product of `left`'s, which may be transposed, and `right`'s.
-    pub(super) fn multiply(
-        &mut self,
-        left: &Self,
-        transposed: bool,
-        right: &Self,
-        [rows, run, cols]: [usize; 3],
-        first: bool,
-    ) {
-        let (to, (row_step, step)) = (self.room(rows, cols), if transposed { (1, left.cols) } else { (left.cols, 1) });
-        assert!(
-            (rows - 1) * row_step + (run - 1) * step < left.step
-                && run * right.cols <= right.step
-                && cols <= right.cols
-        );
+    /// Adds one term to a sum of products. The first term overwrites what is here.
+    pub(super) fn accumulate(&mut self, product: Product<'_>, is_first: bool) {
+        let Product { left, left_is_transposed, right, rows, terms, cols } = product;
+        let lefts = if left_is_transposed { left.corner(terms, rows) } else { left.corner(rows, terms) };
+        let [row_stride, term_stride] = if left_is_transposed { [1, left.cols] } else { [left.cols, 1] };
+        let rights = right.corner(terms, cols);
+        let sums = self.corner_mut(rows, cols);
         for point in 0..POINTS {
-            let (data, starts) = (left.data().wrapping_add(point * left.step), Starts::Every(row_step));
-            let left = Left { data, rows, starts, runs: &[[0, 0]], run, step, paired: false };
-            let panel = Panel { data: right.data().wrapping_add(point * right.step), cols, step: right.cols };
-            let (data, starts) = (to.wrapping_add(point * self.step), Starts::Every(self.cols));
-            // SAFETY: checked above.
-            unsafe { tile::multiply(&left, panel, &Target { data, starts, scale: 1.0, base: Base::Zero }.term(first)) };
+            let left = Left {
+                data: lefts.wrapping_add(point * left.point_stride),
+                rows,
+                starts: Starts::Every(row_stride),
+                runs: &[[0, 0]],
+                run: terms,
+                step: term_stride,
+                paired: false,
+            };
+            let panel = Panel { data: rights.wrapping_add(point * right.point_stride), cols, step: right.cols };
+            let target = Target {
+                data: sums.wrapping_add(point * self.point_stride),
+                starts: Starts::Every(self.cols),
+                scale: 1.0,
+                base: Base::Zero,
+            };
+            // SAFETY: `corner` and `corner_mut` checked all three matrices.
+            unsafe { tile::multiply(&left, panel, &target.term(is_first)) };
         }
     }
 
-    /// Writes the transform of `cols` columns of a row, plus `bias`, to `to`. Returns zeros if all of it is finite.
-    /// The next row is expected to go `ahead` further on.
+    /// Transforms one row back, for as many columns as `bias` has, adds that and writes the results to `to`. The next
+    /// row is expected to go `ahead` further on. Returns whether the transform was finite.
     ///
     /// # Safety
     ///
     /// Those columns must be writable at each address.
     #[inline(always)]
-    pub(super) unsafe fn get<V: Lanes, const N: usize, F: Transform<6, N>>(
+    pub(super) unsafe fn write_row<V: Lanes, const N: usize, F: Transform<6, N>>(
         &self,
         row: usize,
         bias: &[f32],
         to: [[*mut f32; N]; N],
         ahead: usize,
-    ) -> V {
-        let (from, mut total) =
-            (self.buffer.as_slice::<f32>()[row * self.cols..self.step][..bias.len()].as_ptr(), V::zero());
+    ) -> bool {
+        let points = self.corner(row + 1, bias.len()).wrapping_add(row * self.cols);
+        // Zero times a sum is NaN if any of its terms is not finite.
+        let mut zero_if_finite = V::zero();
         for col in (0..bias.len()).step_by(V::LANES) {
-            let (bias, mut sum) = (V::load(&bias[col..]), V::zero());
-            // SAFETY: the slicing checked the source, and the caller vouches for the target.
+            let bias = V::load(&bias[col..]);
+            let mut sum = V::zero();
+            // SAFETY: `corner` checked the source, and the caller vouches for the target.
             unsafe {
                 F::square(
                     #[inline(always)]
-                    |i, j| V::read(from.add((6 * i + j) * self.step + col)),
+                    |i, j| V::read(points.add((6 * i + j) * self.point_stride + col)),
                     #[inline(always)]
                     |i, j, value: V| {
                         sum = sum + value;
@@ -211,21 +181,21 @@ impl Points {
                     },
                 );
             }
-            total = total.plus(0.0, sum);
+            zero_if_finite = zero_if_finite.plus(0.0, sum);
         }
-        total
+        zero_if_finite.sum() == 0.0
     }
 }
 
-/// A channels-last image, seen as tiles that start `shift` after those of the results.
-pub(super) struct Tiled<'a> {
-    pub image: Image<'a, f32>,
-    pub shift: [isize; 2],
-    pub grid: Tiles,
+/// The filter's tap for each pixel of a window. A transposed convolution meets them in reverse.
+pub(super) fn tap_order(is_reversed: bool) -> [usize; 9] {
+    array::from_fn(|pixel| if is_reversed { 8 - pixel } else { pixel })
 }
 
-impl<'a> Tiled<'a> {
-    pub(super) fn new(x: &'a Array, whole: &Correlation) -> Self {
-        Self { image: Image::new(x), shift: [whole.0[2].first, whole.0[3].first], grid: Tiles::new(whole) }
-    }
+/// Reads a vector, and asks for the one `ahead` further on: the processor does not follow so many streams by itself.
+#[inline(always)]
+unsafe fn read_and_prefetch<V: Lanes>(from: *const f32, ahead: usize) -> V {
+    prefetch(from.wrapping_add(ahead));
+    // SAFETY: the caller vouches for the vector.
+    unsafe { V::read(from) }
 }

@@ -1,0 +1,208 @@
+//! A convolution, or the gradient of its input, which is one with the taps reversed.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::accuracy::Magnitudes;
+use super::points::{Points, Product, tap_order};
+use super::recompute::recompute;
+use super::tiles::{Output, SIDE, Tiled};
+use super::transforms::{Results, Source};
+use super::{MOST_CHANNELS, MOST_TILES, POINTS, WIDEST_PANEL};
+use crate::conv::direct::task_count;
+use crate::conv::views::{Correlation, Filter};
+use crate::matmul::{Pieces, tile};
+use crate::simd::{Simd, dispatch};
+use crate::{Array, Result, threads, try_collect};
+
+/// Fills the channels-last `out`.
+pub(in crate::conv) fn correlate(
+    source: &Array,
+    filter: Filter<'_, f32>,
+    bias: Option<&[f32]>,
+    whole: &Correlation,
+    out: &mut Array,
+) -> Result<()> {
+    let [.., cols] = &whole.0;
+    let operands = Operands {
+        source: Tiled::input(source, whole),
+        filter,
+        taps: tap_order(cols.tap_step < 0),
+        bias,
+        output: Output::new(out),
+    };
+    let tiles = operands.source.grid.count;
+    let blocking = Blocking::choose(tiles, filter.inputs, filter.outputs);
+    let job = Job {
+        operands: &operands,
+        shared_filter: if blocking.shares_filter { transform_filter(&operands, &blocking)? } else { Vec::new() },
+        magnitudes: Magnitudes::new(&operands.source)?,
+        is_rejected: try_collect((0..tiles).map(|_| AtomicBool::new(false)))?,
+        blocking,
+    };
+    threads::try_for_each(job.blocking.tasks(), |task| job.run(task))?;
+    recompute(&operands, (0..tiles).filter(|&tile| job.is_rejected[tile].load(Relaxed)))
+}
+
+/// What a convolution reads and writes.
+pub(super) struct Operands<'a> {
+    pub source: Tiled<'a>,
+    pub filter: Filter<'a, f32>,
+    /// The filter's tap for each pixel of a window.
+    pub taps: [usize; 9],
+    pub bias: Option<&'a [f32]>,
+    pub output: Output<'a>,
+}
+
+/// How a convolution is cut into tasks. A task has one block of tiles and some panels of output channels. For each panel
+/// it sums over the bands of input channels.
+struct Blocking {
+    /// Whether the filter is transformed once for all tiles, or again by each task.
+    shares_filter: bool,
+    blocks: Pieces,
+    panel_groups: Pieces,
+    inputs: usize,
+    outputs: usize,
+    band_depth: usize,
+    panel_width: usize,
+}
+
+impl Blocking {
+    /// A filter with this many pairs of channels takes 36 MiB at the points. A larger one would come from main memory,
+    /// which is slower than transforming it again.
+    const MOST_SHARED_PAIRS: usize = 1 << 18;
+
+    fn choose(tiles: usize, inputs: usize, outputs: usize) -> Self {
+        let channel_pairs = inputs * outputs;
+        let shares_filter = tiles > MOST_TILES && channel_pairs <= Self::MOST_SHARED_PAIRS;
+        // Small blocks stay in the cache, but each fetches the whole of a shared filter. So they grow with the filter,
+        // from 16 tiles at 128 by 128 channels to 48 at about 220 by 220.
+        let tiles_per_block = if shares_filter { (channel_pairs / 1024).clamp(16, 48) } else { MOST_TILES };
+        let blocks = Pieces::new(tiles, tiles_per_block, 2);
+
+        let panel_width = outputs.min(tile::panel_width::<f32>());
+        let panels = outputs.div_ceil(panel_width);
+        let tasks = task_count(tiles.saturating_mul(POINTS * channel_pairs));
+        let panel_groups =
+            Pieces::counted(panels, if shares_filter { tasks.div_ceil(blocks.count) } else { panels }, 1);
+
+        // A single band is transformed once for all of a task's panels. Several are not, and do better to be small.
+        let band_depth = if inputs <= MOST_CHANNELS { inputs } else { MOST_CHANNELS / 2 };
+        Self { shares_filter, blocks, panel_groups, inputs, outputs, band_depth, panel_width }
+    }
+
+    fn tasks(&self) -> usize {
+        self.blocks.count * self.panel_groups.count
+    }
+
+    fn tiles_of(&self, task: usize) -> Range<usize> {
+        self.blocks.get(task / self.panel_groups.count)
+    }
+
+    fn panels_of(&self, task: usize) -> Range<usize> {
+        self.panel_groups.get(task % self.panel_groups.count)
+    }
+
+    fn bands(&self) -> usize {
+        self.inputs.div_ceil(self.band_depth)
+    }
+
+    fn inputs_of(&self, band: usize) -> Range<usize> {
+        band * self.band_depth..self.inputs.min((band + 1) * self.band_depth)
+    }
+
+    fn outputs_of(&self, panel: usize) -> Range<usize> {
+        panel * self.panel_width..self.outputs.min((panel + 1) * self.panel_width)
+    }
+
+    /// Room for one band of one panel of the filter.
+    fn filter_points(&self) -> Result<Points> {
+        Points::new(self.band_depth, self.panel_width)
+    }
+}
+
+/// The whole filter at the points, as `[panels, bands]`.
+fn transform_filter(operands: &Operands<'_>, blocking: &Blocking) -> Result<Vec<Points>> {
+    let bands = blocking.bands();
+    let panels = blocking.outputs.div_ceil(blocking.panel_width);
+    let mut parts = (0..panels * bands).map(|_| blocking.filter_points()).collect::<Result<Vec<_>>>()?;
+    threads::for_chunks(&mut parts, 1, |index, part| {
+        let inputs = blocking.inputs_of(index % bands);
+        let outputs = blocking.outputs_of(index / bands);
+        part[0].set_filter(&operands.filter, operands.taps, inputs, outputs);
+    });
+    Ok(parts)
+}
+
+/// What all tasks share.
+struct Job<'a> {
+    operands: &'a Operands<'a>,
+    blocking: Blocking,
+    /// Empty if each task transforms its own part.
+    shared_filter: Vec<Points>,
+    magnitudes: Magnitudes,
+    /// For each tile, whether it must be computed directly.
+    is_rejected: Vec<AtomicBool>,
+}
+
+impl Job<'_> {
+    fn run(&self, task: usize) -> Result<()> {
+        let Self { operands, blocking, .. } = self;
+        let tiles = blocking.tiles_of(task);
+        let panels = blocking.panels_of(task);
+        let bands = blocking.bands();
+        let mut source = Points::new(tiles.len(), blocking.band_depth)?;
+        let mut sums = Points::new(tiles.len(), blocking.panel_width)?;
+        let mut own_filter = (!blocking.shares_filter).then(|| blocking.filter_points()).transpose()?;
+        for panel in panels.clone() {
+            let outputs = blocking.outputs_of(panel);
+            for band in 0..bands {
+                let inputs = blocking.inputs_of(band);
+                if bands > 1 || panel == panels.start {
+                    source.set_tiles::<6, Source>(&operands.source, tiles.clone(), inputs.clone());
+                }
+                let filter = match &mut own_filter {
+                    Some(own) => {
+                        own.set_filter(&operands.filter, operands.taps, inputs.clone(), outputs.clone());
+                        &*own
+                    }
+                    None => &self.shared_filter[panel * bands + band],
+                };
+                let product = Product {
+                    left: &source,
+                    left_is_transposed: false,
+                    right: filter,
+                    rows: tiles.len(),
+                    terms: inputs.len(),
+                    cols: outputs.len(),
+                };
+                sums.accumulate(product, band == 0);
+            }
+            self.write(&sums, tiles.clone(), outputs);
+        }
+        Ok(())
+    }
+
+    /// Transforms `sums` to some channels of some tiles of the output, and notes the tiles that cannot be kept.
+    fn write(&self, sums: &Points, tiles: Range<usize>, channels: Range<usize>) {
+        let Operands { source, bias, output, .. } = self.operands;
+        let bias = bias.map_or(&[0.0; WIDEST_PANEL][..channels.len()], |bias| &bias[channels.clone()]);
+        let data = output.data.as_ptr().wrapping_add(channels.start);
+        let mut overhang = [0.0; WIDEST_PANEL];
+        let overhang = overhang.as_mut_ptr();
+        let next_tile = SIDE * output.frame.col_stride;
+        dispatch!(S => for (row, tile) in tiles.clone().enumerate() {
+            let corner = source.grid.corner(tile);
+            let pixels = output.frame.addresses::<SIDE>(corner, data, overhang);
+            let pixels = pixels.map(|line| line.map(<*const f32>::cast_mut));
+            // SAFETY: each task has its own tiles or channels of the output.
+            let is_finite = unsafe { sums.write_row::<<S as Simd>::F32, SIDE, Results>(row, bias, pixels, next_tile) };
+            // Magnitudes are the same for all panels, so only the first one looks at them.
+            let is_uneven = channels.start == 0 && !self.magnitudes.is_even(corner, output.frame.sizes);
+            // The transforms spread an infinity or a NaN over the tile, and may overflow where a sum would not.
+            if is_uneven || !is_finite {
+                self.is_rejected[tile].store(true, Relaxed);
+            }
+        });
+    }
+}
