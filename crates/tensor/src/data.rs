@@ -1,11 +1,14 @@
 //! Moving values between Rust and tensors.
 
+use std::panic::Location;
+
 use half::{bf16, f16};
 use num_complex::Complex;
-use tapegrad_cpu::{Array, Bool, Sizes};
+use tapegrad_cpu::{Array, Bool, Sizes, try_collect, try_reserve, try_with_capacity};
 
 use crate::args::Sealed;
 use crate::seam::host_array;
+use crate::tensor::Storage;
 use crate::{CreationOptions, DType, Result, Scalar, Shape, Tensor, ensure};
 
 /// A Rust type that matches a [`DType`].
@@ -31,7 +34,7 @@ pub trait Data: Sealed {
 
     /// Appends the values. The first list at each depth sets that size of `shape`; returns whether all agree.
     #[doc(hidden)]
-    fn flatten_into(&self, values: &mut Vec<Self::Element>, shape: &mut Sizes, depth: usize) -> bool;
+    fn flatten_into(&self, values: &mut Vec<Self::Element>, shape: &mut Sizes, depth: usize) -> Result<bool>;
 }
 
 macro_rules! elements {
@@ -60,7 +63,8 @@ impl Element for bool {
     }
 
     fn load(array: &Array) -> Result<Vec<Self>> {
-        Ok(array.to_vec::<Bool>()?.into_iter().map(|value| value.0 != 0).collect())
+        let bytes = array.cast(DType::Bool)?.contiguous()?;
+        Ok(try_collect(bytes.bytes().iter().map(|&byte| byte != 0))?)
     }
 }
 
@@ -68,9 +72,10 @@ impl<T: Element> Data for T {
     type Element = T;
     const RANK: usize = 0;
 
-    fn flatten_into(&self, values: &mut Vec<T>, _: &mut Sizes, _: usize) -> bool {
+    fn flatten_into(&self, values: &mut Vec<T>, _: &mut Sizes, _: usize) -> Result<bool> {
+        try_reserve(values, 1)?;
         values.push(*self);
-        true
+        Ok(true)
     }
 }
 
@@ -80,11 +85,16 @@ macro_rules! lists {
             type Element = T::Element;
             const RANK: usize = T::RANK + 1;
 
-            fn flatten_into(&self, values: &mut Vec<T::Element>, shape: &mut Sizes, depth: usize) -> bool {
+            fn flatten_into(&self, values: &mut Vec<T::Element>, shape: &mut Sizes, depth: usize) -> Result<bool> {
                 if shape.len() == depth {
                     shape.push(self.len());
                 }
-                shape[depth] == self.len() && self.iter().all(|item| item.flatten_into(values, shape, depth + 1))
+                for item in self.iter() {
+                    if !item.flatten_into(values, shape, depth + 1)? {
+                        return Ok(false);
+                    }
+                }
+                Ok(shape[depth] == self.len())
             }
         }
     )*};
@@ -107,17 +117,25 @@ impl Tensor {
     #[track_caller]
     pub fn new<D: Data>(data: D) -> Result<Tensor> {
         let (mut values, mut shape) = (Vec::new(), Sizes::new());
-        let regular = data.flatten_into(&mut values, &mut shape, 0);
+        let regular = data.flatten_into(&mut values, &mut shape, 0)?;
         ensure!(regular, Shape, "new", "the rows differ in length; the first ones give the shape {shape:?}");
         shape.resize(D::RANK, 0);
         Self::from_slice(&values, shape)
     }
 
-    /// [`new`](Self::new), converted to a dtype or placed on a device.
+    /// [`new`](Self::new), converted to a dtype or placed on a device. A value that overflows an integer dtype is an
+    /// error.
     #[track_caller]
     pub fn new_with(data: impl Data, options: impl FnOnce(CreationOptions) -> CreationOptions) -> Result<Tensor> {
-        let (tensor, options) = (Self::new(data)?, options(CreationOptions::default()));
-        tensor.to(options.dtype.unwrap_or(tensor.dtype()))?.to(options.device.unwrap_or_default())
+        let caller = Location::caller();
+        let tensor = Self::new(data)?;
+        let options = options(CreationOptions::default());
+        let dtype = options.dtype.unwrap_or(tensor.dtype());
+        if dtype.is_integer() && dtype != tensor.dtype() {
+            visit_scalars(&host_array("new", &tensor)?, |value| value.require_fits("new", dtype))
+                .map_err(|error| error.blame("new", caller))?;
+        }
+        tensor.to(dtype)?.to(options.device.unwrap_or_default())
     }
 
     /// A copy of `values`, in row-major order under `shape`. One size may be -1.
@@ -129,7 +147,8 @@ impl Tensor {
 
     /// The elements in row-major order.
     ///
-    /// They are converted to `T`, unless that would drop a fraction or an imaginary part, which is an error.
+    /// They are converted to `T`, unless that would drop a fraction or an imaginary part, or a value lies outside the
+    /// range of `T`. Those are errors: convert with [`to`](Self::to) first to truncate or wrap.
     #[doc(alias("tolist", "values"))]
     #[track_caller]
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
@@ -146,21 +165,54 @@ impl Tensor {
     /// The elements in row-major order, each as the kind of number that the dtype holds.
     #[track_caller]
     pub fn to_scalars(&self) -> Result<Vec<Scalar>> {
-        fn convert<T: Into<Scalar>>(values: Vec<T>) -> Vec<Scalar> {
-            values.into_iter().map(Into::into).collect()
-        }
-        Ok(match self.dtype() {
-            DType::Bool => convert(self.to_vec::<bool>()?),
-            dtype if dtype.is_integer() => convert(self.to_vec::<i64>()?),
-            dtype if dtype.is_complex() => convert(self.to_vec::<Complex<f64>>()?),
-            _ => convert(self.to_vec::<f64>()?),
-        })
+        let array = host_array("to_scalars", self)?;
+        let mut scalars = try_with_capacity(array.numel())?;
+        visit_scalars(&array, |value| {
+            scalars.push(value);
+            Ok(())
+        })?;
+        Ok(scalars)
+    }
+
+    /// The elements, if they can be read without waiting for a GPU and are not a batch under `vmap`.
+    pub(crate) fn host_values(&self) -> Option<&Array> {
+        if let Storage::Cpu(array) = &self.value.storage { Some(array) } else { None }
     }
 
     #[track_caller]
     fn readable_as(&self, op: &'static str, dtype: DType) -> Result<Array> {
         let own = self.dtype();
         ensure!(own.can_cast(dtype), DType, op, "cannot read {own} values as {dtype}; convert them with `to` first");
-        host_array(op, self)
+        let array = host_array(op, self)?;
+        let holds_every_value = own.promote(dtype) == dtype && !(own.is_integer() && dtype == DType::F16);
+        if !holds_every_value {
+            let caller = Location::caller();
+            let require_within = |value: Scalar| {
+                ensure!(
+                    value.is_within(dtype),
+                    Numerical,
+                    op,
+                    "the {own} value {} does not fit in {dtype}",
+                    value.text()
+                );
+                Ok(())
+            };
+            visit_scalars(&array, require_within).map_err(|error| error.blame(op, caller))?;
+        }
+        Ok(array)
+    }
+}
+
+/// Calls `visit` with each element in row-major order, until it fails.
+fn visit_scalars(array: &Array, mut visit: impl FnMut(Scalar) -> Result<()>) -> Result<()> {
+    fn visit_as<T: tapegrad_cpu::Element>(array: &Array, visit: impl FnMut(&T) -> Result<()>) -> Result<()> {
+        array.cast(T::DTYPE)?.contiguous()?.data()[..array.numel()].iter().try_for_each(visit)
+    }
+    match array.dtype {
+        _ if array.numel() == 0 => Ok(()),
+        DType::Bool => visit_as(array, |value: &Bool| visit(Scalar::Bool(value.0 != 0))),
+        dtype if dtype.is_integer() => visit_as(array, |&value| visit(Scalar::Int(value))),
+        dtype if dtype.is_complex() => visit_as(array, |&value| visit(Scalar::Complex(value))),
+        _ => visit_as(array, |&value| visit(Scalar::Float(value))),
     }
 }

@@ -1,11 +1,13 @@
 //! A single number of any kind.
 
+use std::ops::Range;
+
 use half::{bf16, f16};
 use num_complex::Complex;
 use tapegrad_cpu::Array;
 use tapegrad_cpu::creation::single;
 
-use crate::{DType, Result};
+use crate::{DType, Result, Tensor, ensure};
 
 /// A number as Python has them: it has a kind, but takes its precision from the tensor that it meets.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,6 +34,46 @@ impl Scalar {
         }
     }
 
+    /// Refuses a fill value that would overflow `dtype`. As in PyTorch, a negative integer may stand for the bits of an
+    /// unsigned one, so that -1 fills a u8 tensor with 255.
+    #[track_caller]
+    pub(crate) fn require_fits(self, op: &'static str, dtype: DType) -> Result<()> {
+        let fits = match self {
+            Self::Int(value) if !dtype.is_signed() => Self::Int(value.saturating_abs()).is_within(dtype),
+            _ => self.is_within(dtype),
+        };
+        ensure!(fits, Argument, op, "the value {} cannot be converted to {dtype} without overflow", self.text());
+        Ok(())
+    }
+
+    /// Whether this number lies in the range of `dtype`, so that converting it at most rounds it.
+    #[inline]
+    pub(crate) fn is_within(self, dtype: DType) -> bool {
+        let part_is_within = |part: f64| !part.is_finite() || part.abs() <= greatest_float(dtype);
+        match self {
+            _ if dtype == DType::Bool => true,
+            Self::Bool(_) => true,
+            Self::Int(value) if dtype.is_integer() => integer_range(dtype).contains(&value.into()),
+            Self::Float(value) if dtype.is_integer() => {
+                !value.is_nan() && integer_range(dtype).contains(&(value as i128))
+            }
+            Self::Int(value) => part_is_within(value as f64),
+            Self::Float(value) => part_is_within(value),
+            Self::Complex(value) if dtype.is_complex() => part_is_within(value.re) && part_is_within(value.im),
+            Self::Complex(value) => value.im == 0.0 && Self::Float(value.re).is_within(dtype),
+        }
+    }
+
+    /// The number as a message shows it.
+    pub(crate) fn text(self) -> String {
+        match self {
+            Self::Bool(value) => value.to_string(),
+            Self::Int(value) => value.to_string(),
+            Self::Float(value) => format!("{value:?}"),
+            Self::Complex(value) => format!("{:?}{:+?}i", value.re, value.im),
+        }
+    }
+
     /// A zero-dim array that holds this number exactly.
     pub(crate) fn to_array(self) -> Result<Array> {
         let dtype = self.default_dtype();
@@ -47,6 +89,35 @@ impl Scalar {
             Self::Complex(value) => single(dtype, value),
         }?)
     }
+}
+
+impl Tensor {
+    /// [`Scalar::require_fits`] for a number or a zero-dim tensor. A value that is on a GPU or under `vmap` is not read.
+    #[track_caller]
+    pub(crate) fn require_fits(&self, op: &'static str, dtype: DType) -> Result<()> {
+        if self.dim() == 0 && self.dtype() != dtype && self.host_values().is_some() {
+            self.to_scalars()?[0].require_fits(op, dtype)?;
+        }
+        Ok(())
+    }
+}
+
+/// The largest finite value of an inexact dtype, or of its parts.
+#[inline]
+pub(crate) fn greatest_float(dtype: DType) -> f64 {
+    match dtype.to_real() {
+        DType::F16 => f16::MAX.to_f64_const(),
+        DType::BF16 => bf16::MAX.to_f64_const(),
+        DType::F32 => f32::MAX.into(),
+        _ => f64::MAX,
+    }
+}
+
+/// The values of an integer dtype.
+#[inline]
+fn integer_range(dtype: DType) -> Range<i128> {
+    let count = 1 << (8 * dtype.size());
+    if dtype.is_signed() { -count / 2..count / 2 } else { 0..count }
 }
 
 /// Calls `$each!` with the Rust types that are scalars.

@@ -57,9 +57,6 @@ FN c128 sigmoid(c128 z) { return z.re < 0 ? exp(z) / (exp(z) + 1) : c128(1) / (e
 template <class W> FN W normal_cdf(W x) { return erfc(x * W(-0.7071067811865476)) / 2; }
 template <class W> FN W normal_pdf(W x) { return exp(x * x / -2) * W(0.3989422804014327); }
 
-// At minus infinity the CPU gives the limit in single precision, and the product's NaN in double.
-template <class W> FN W gelu(W x) { return is<W, f32> && x == -INF ? W(-0.0) : x * normal_cdf(x); }
-
 // The approximate GELU is x sigmoid(u), where u = LINEAR x + CUBIC x^3.
 constexpr f64 LINEAR = 1.5957691216057308, CUBIC = 0.044715 * LINEAR;
 template <class W> FN W gelu_gate(W x) { return sigmoid(x * (W(LINEAR) + W(CUBIC) * x * x)); }
@@ -135,7 +132,7 @@ BINARY(Elu, floating, a > 0 ? a : b * expm1(a))
 UNARY(Sigmoid, inexact, sigmoid(x))
 UNARY(Silu, floating, x / (1 + exp(-x)))
 UNARY(Softplus, floating, fmax(x, W(0)) + log1p(exp(-fabs(x))))
-UNARY(Gelu, floating, gelu(x))
+UNARY(Gelu, floating, x * normal_cdf(x))
 UNARY(GeluTanh, floating, x * gelu_gate(x))
 
 // Derivatives in one pass, from the gradient `a` and the op's input or output `b`

@@ -8,6 +8,7 @@ mod edges;
 mod harness;
 mod indexing;
 mod linalg;
+mod range;
 mod reduce;
 mod table;
 mod tape;

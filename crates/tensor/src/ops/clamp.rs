@@ -1,13 +1,13 @@
 //! Keeping values within bounds, or finite.
 
-use half::{bf16, f16};
 use tapegrad_cpu::elementwise::Op;
 
 use super::in_place::in_place;
 use super::promotion::{elementwise, result_type};
 use super::random::whole_numbers;
+use crate::scalar::greatest_float;
 use crate::seam::OptionalTensor;
-use crate::{AsTensor, DType, Result, Tensor, bail, ensure, options};
+use crate::{AsTensor, Result, Tensor, bail, ensure, options};
 
 options! {
     /// The options of [`Tensor::clamp_with`]. At least one must be given.
@@ -133,17 +133,16 @@ impl Tensor {
 
     #[track_caller]
     fn made_finite(&self, options: NanToNumOptions) -> Result<Tensor> {
-        let greatest = match self.dtype() {
-            DType::F16 => f16::MAX.into(),
-            DType::BF16 => bf16::MAX.into(),
-            DType::F32 => f32::MAX.into(),
-            DType::F64 => f64::MAX,
-            _ if self.is_complex() => return self.view_as_real()?.made_finite(options)?.view_as_complex(),
-            _ => return self.copy(),
-        };
-        self.masked_fill(self.isnan()?, options.nan)?
-            .masked_fill(self.isposinf()?, options.posinf.unwrap_or(greatest))?
-            .masked_fill(self.isneginf()?, options.neginf.unwrap_or(-greatest))
+        if self.is_complex() {
+            return self.view_as_real()?.made_finite(options)?.view_as_complex();
+        }
+        if !self.is_floating_point() {
+            return self.copy();
+        }
+        let greatest = greatest_float(self.dtype());
+        let x = self.isnan()?.where_cond(options.nan, self)?;
+        let x = self.isposinf()?.where_cond(options.posinf.unwrap_or(greatest), x)?;
+        self.isneginf()?.where_cond(options.neginf.unwrap_or(-greatest), x)
     }
 }
 

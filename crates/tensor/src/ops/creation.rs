@@ -106,7 +106,7 @@ impl Tensor {
         Self::full_with(shape, value, |o| o)
     }
 
-    /// [`full`](Self::full) of a given dtype or device.
+    /// [`full`](Self::full) of a given dtype or device. A value that overflows the dtype is an error.
     #[track_caller]
     pub fn full_with(
         shape: impl Shape,
@@ -114,7 +114,10 @@ impl Tensor {
         options: impl FnOnce(CreationOptions) -> CreationOptions,
     ) -> Result<Tensor> {
         let value = value.into();
-        options(Default::default()).create("full", Source::Fill(value), shape, value.default_dtype())
+        let options = options(Default::default());
+        let dtype = options.dtype.unwrap_or(value.default_dtype());
+        value.require_fits("full", dtype)?;
+        options.create("full", Source::Fill(value), shape, dtype)
     }
 
     /// One value throughout another shape, with this tensor's dtype and device.

@@ -255,10 +255,13 @@ impl Tensor {
         writing!("where_", self, self.store("where_", condition.to_tensor()?.where_cond(&*self, other)?))
     }
 
-    /// `value`, converted to this tensor's dtype, where `mask` is true, and this tensor elsewhere.
+    /// `value`, converted to this tensor's dtype, where `mask` is true, and this tensor elsewhere. A number that
+    /// overflows the dtype, as -1e9 does f16, is an error.
     #[track_caller]
     pub fn masked_fill(&self, mask: impl AsTensor, value: impl AsTensor) -> Result<Tensor> {
-        mask.to_tensor()?.where_cond(value.to_tensor()?.to(self.dtype())?, self)
+        let value = value.to_tensor()?;
+        value.require_fits("masked_fill", self.dtype())?;
+        mask.to_tensor()?.where_cond(value.to(self.dtype())?, self)
     }
 }
 

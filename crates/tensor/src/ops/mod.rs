@@ -47,6 +47,7 @@ mod rearrange;
 mod reduce;
 mod resample;
 mod sampling;
+mod scaling;
 mod scan;
 mod scatter;
 mod search;

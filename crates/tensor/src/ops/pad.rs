@@ -115,6 +115,7 @@ fn fill_around(x: Tensor, pad: &IntList, shape: &[usize], value: Scalar) -> Resu
     if x.shape() == shape {
         return Ok(x);
     }
+    value.require_fits(OP, x.dtype())?;
     let (mut spans, order) = (x.whole(), x.layout().order());
     spans.iter_mut().rev().zip(pad.iter().step_by(2)).for_each(|(span, &before)| span.start = before.max(0) as usize);
     let stored: Sizes = order.iter().map(|&dim| shape[dim]).collect();

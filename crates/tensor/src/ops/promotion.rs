@@ -90,6 +90,9 @@ fn map(op: Op, operands: &mut [Tensor]) -> Result<Tensor> {
         return apply(op.name(), Primitive::Elementwise { op, dtype }, operands);
     }
     let (dtype, _) = check(op, operands)?;
+    if needs_single_precision(op, dtype, operands) {
+        return map_in_single_precision(op, operands)?.to(dtype);
+    }
     convert(op, dtype, operands)?;
     let numbers = operands.iter().all(Tensor::is_number);
     let result = apply(op.name(), Primitive::Elementwise { op, dtype }, operands)?;
@@ -106,7 +109,8 @@ pub(crate) fn elementwise_in_place(op: Op, target: &mut Tensor, others: &[Tensor
 fn update(op: Op, target: &mut Tensor, others: &[Tensor]) -> Result<()> {
     let mut operands: Inputs = list([&*target].into_iter().chain(others).cloned());
     let (dtype, shape) = check(op, &operands)?;
-    if *shape != *target.shape() || [dtype, op.output(dtype)] != [target.dtype(); 2] {
+    let fits_target = *shape == *target.shape() && [dtype, op.output(dtype)] == [target.dtype(); 2];
+    if !fits_target || needs_single_precision(op, dtype, &operands) {
         return target.store(op.name(), map(op, &mut operands)?);
     }
     convert(op, dtype, &mut operands)?;
@@ -146,6 +150,32 @@ fn check(op: Op, operands: &[Tensor]) -> Result<(DType, Sizes)> {
     Ok((dtype, broadcast_shape(op.name(), operands.iter().map(Tensor::shape))?))
 }
 
+/// Whether `operand` is a zero-dim tensor that must not be rounded to the f16 or bf16 of the result: a count of 70,000 is
+/// infinite in f16, though a sum divided by it is not. To be compared with such values, it is rounded as they were.
+fn stays_unrounded(op: Op, dtype: DType, operand: &Tensor) -> bool {
+    matches!(dtype, DType::F16 | DType::BF16)
+        && !matches!(op.rule(), Rule::Test | Rule::Select)
+        && operand.dim() == 0
+        && operand.dtype() != dtype
+}
+
+/// Whether an operand that [stays unrounded](stays_unrounded) is traced, so that it cannot be passed as a number. Its
+/// gradient is a sum over the whole result, which needs the range of f32 too.
+fn needs_single_precision(op: Op, dtype: DType, operands: &[Tensor]) -> bool {
+    operands.iter().any(|operand| operand.trace.is_some() && stays_unrounded(op, dtype, operand))
+}
+
+#[track_caller]
+fn map_in_single_precision(op: Op, operands: &[Tensor]) -> Result<Tensor> {
+    let mut widened = Inputs::new();
+    for operand in operands {
+        widened.push(if operand.is_number() { operand.clone() } else { operand.to(DType::F32)? });
+    }
+    convert(op, DType::F32, &mut widened)?;
+    apply(op.name(), Primitive::Elementwise { op, dtype: DType::F32 }, widened)
+}
+
+/// Brings the operands to the `dtype` that the op is computed in, but for the numbers that kernels read as they are.
 #[track_caller]
 fn convert(op: Op, dtype: DType, operands: &mut [Tensor]) -> Result<()> {
     // Kernels read a scalar at their own precision, so `half * 1e-6` is not rounded twice. But to be compared with
@@ -159,8 +189,15 @@ fn convert(op: Op, dtype: DType, operands: &mut [Tensor]) -> Result<()> {
             *operand = operand.to(&device)?;
         }
     }
-    for operand in &mut operands[usize::from(op.rule() == Rule::Select)..] {
-        if operand.dtype() != dtype && (round_numbers || wrap_numbers || !operand.is_number()) {
+    let selects = op.rule() == Rule::Select;
+    for operand in operands[usize::from(selects)..].iter_mut().filter(|operand| operand.dtype() != dtype) {
+        if !operand.is_number() {
+            let is_unrounded = stays_unrounded(op, dtype, operand);
+            *operand = if is_unrounded { operand.to(DType::F64)?.into_number() } else { operand.to(dtype)? };
+        } else if round_numbers || wrap_numbers {
+            if selects {
+                operand.require_fits(op.name(), dtype)?;
+            }
             *operand = operand.to(dtype)?;
         }
     }

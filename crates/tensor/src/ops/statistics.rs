@@ -5,6 +5,7 @@ use tapegrad_cpu::elementwise::Op;
 use super::gather::cropped;
 use super::promotion::{elementwise, inexact};
 use super::reduce::require_inexact;
+use super::scaling::{balancing_scale, least_accurate_sum, scaled, try_unscaled};
 use super::vector_norm::{guarded_pow, squared_magnitude};
 use crate::autocast::Scope;
 use crate::seam::{Axes, OptionalTensor};
@@ -68,7 +69,7 @@ impl Tensor {
     #[doc(alias("var_correction"))]
     #[track_caller]
     pub fn var_with(&self, dims: impl Dims, options: impl FnOnce(VarOptions) -> VarOptions) -> Result<Tensor> {
-        variance("var", self, dims.to_axes("var", self.dim())?, options(Default::default()))?.to(self.dtype().to_real())
+        variance(self, dims.to_axes("var", self.dim())?, options(Default::default()))?.to(self.dtype().to_real())
     }
 
     /// The square root of [`var`](Self::var). Where it is zero, so is its gradient.
@@ -80,8 +81,7 @@ impl Tensor {
     /// [`std`](Self::std) with another divisor.
     #[track_caller]
     pub fn std_with(&self, dims: impl Dims, options: impl FnOnce(VarOptions) -> VarOptions) -> Result<Tensor> {
-        let var = variance("std", self, dims.to_axes("std", self.dim())?, options(Default::default()))?;
-        guarded_pow(&var, 0.5)?.to(self.dtype().to_real())
+        deviation(self, dims.to_axes("std", self.dim())?, options(Default::default()))?.to(self.dtype().to_real())
     }
 
     /// Both [`var`](Self::var) and [`mean`](Self::mean).
@@ -129,7 +129,12 @@ impl Tensor {
     /// Pearson's correlation coefficients of the variables in the rows, as in [`cov`](Self::cov).
     #[track_caller]
     pub fn corrcoef(&self) -> Result<Tensor> {
-        let (cov, dtype) = covariance("corrcoef", self, Default::default())?;
+        // The coefficients do not depend on the units of the variables, so those are chosen to keep products in range.
+        let is_scalable =
+            matches!(self.dtype().to_real(), DType::F32 | DType::F64) && self.dim() > 0 && !self.is_empty();
+        let x =
+            if is_scalable { scaled(self, &balancing_scale(self, Axes::of([self.dim() - 1]))?)? } else { self.clone() };
+        let (cov, dtype) = covariance("corrcoef", &x, Default::default())?;
         if cov.numel() == 1 {
             return cov.div(&cov)?.squeeze(..)?.to(dtype);
         }
@@ -140,17 +145,45 @@ impl Tensor {
     }
 }
 
-/// In f32 at least.
+/// The variance, in f32 at least.
 #[track_caller]
-fn variance(op: &'static str, x: &Tensor, axes: Axes, VarOptions { correction }: VarOptions) -> Result<Tensor> {
-    require_inexact(op, x.dtype())?;
-    let mut x = x.widened()?;
+fn variance(x: &Tensor, axes: Axes, VarOptions { correction }: VarOptions) -> Result<Tensor> {
+    require_inexact("var", x.dtype())?;
+    let x = x.widened()?;
+    if let Some(variance) = try_unscaled(&x, 0.0, || unscaled_variance("var", &x, axes, correction))? {
+        return Ok(variance);
+    }
+    // At this scale the sums overflow only if the result does. A smaller one would make gradients overflow on their way.
+    let least_scale = 0.5 / axes.count(x.shape()).next_power_of_two() as f64;
+    // Small values are left as they are: where their squares underflow, so does the result.
+    let scale = balancing_scale(&x, axes)?.clamp(least_scale, 1)?;
+    let variance = unscaled_variance("var", &scaled(&x, &scale)?, axes, correction)?;
+    variance.div(scale.square()?.reshape(variance.shape())?)
+}
+
+/// The standard deviation, in f32 at least.
+#[track_caller]
+fn deviation(x: &Tensor, axes: Axes, VarOptions { correction }: VarOptions) -> Result<Tensor> {
+    require_inexact("std", x.dtype())?;
+    let x = x.widened()?;
+    let least = least_accurate_sum(x.dtype().to_real());
+    if let Some(variance) = try_unscaled(&x, least, || unscaled_variance("std", &x, axes, correction))? {
+        return guarded_pow(&variance, 0.5);
+    }
+    let scale = balancing_scale(&x, axes)?;
+    let deviation = guarded_pow(&unscaled_variance("std", &scaled(&x, &scale)?, axes, correction)?, 0.5)?;
+    deviation.div(scale.reshape(deviation.shape())?)
+}
+
+/// The variance of values whose squares neither overflow nor underflow.
+#[track_caller]
+fn unscaled_variance(op: &'static str, x: &Tensor, axes: Axes, correction: f64) -> Result<Tensor> {
     if x.is_empty() {
         // Without samples the result is a constant, whose tangent is zero even if it is NaN.
         return x.sum(axes)?.real()?.add(0.0 / (-correction).max(0.0));
     }
     // Measured from one of the samples, equal samples give exactly zero, and a large mean costs no precision.
-    x = x.sub(cropped(op, &x.detach(), &axes.kept().reduced(x.shape()), None)?)?;
+    let x = x.sub(cropped(op, &x.detach(), &axes.kept().reduced(x.shape()), None)?)?;
     let (mean, count) = (x.mean(axes.kept())?, axes.count(x.shape()));
     let squares = if x.is_complex() {
         squared_magnitude(&x.sub(mean)?)?.sum(axes)?

@@ -2,6 +2,7 @@
 
 use super::in_place::in_place;
 use super::reduce::require_inexact;
+use super::scaling::{as_divisor, balancing_scale, least_accurate_sum, scaled, try_unscaled};
 use crate::autocast::Scope;
 use crate::seam::{Axes, Primitive, apply};
 use crate::{AsTensor, DType, Dim, Dims, Result, Tensor, ensure, options};
@@ -51,6 +52,31 @@ pub(crate) fn guarded_pow(x: &Tensor, exponent: f64) -> Result<Tensor> {
     if exponent == 0.5 { base.sqrt()? } else { base.pow(exponent)? }.masked_fill(is_zero, 0f64.powf(exponent))
 }
 
+#[track_caller]
+fn euclidean_norm(x: &Tensor, axes: Axes) -> Result<Tensor> {
+    if let Some(squares) = try_unscaled(x, least_accurate_sum(x.dtype().to_real()), || sum_of_squares(x, axes))? {
+        return guarded_pow(&squares, 0.5);
+    }
+    let scale = balancing_scale(x, axes)?;
+    let norm = guarded_pow(&sum_of_squares(&scaled(x, &scale)?, axes)?, 0.5)?;
+    norm.div(scale.reshape(norm.shape())?)
+}
+
+/// The norm of any finite order but zero.
+#[track_caller]
+fn general_norm(magnitudes: &Tensor, p: f64, axes: Axes) -> Result<Tensor> {
+    let sum_of_powers = |x: &Tensor| guarded_pow(x, p)?.sum(axes);
+    // Powers up to the first are no further from 1 than their bases.
+    if p.abs() <= 1.0 || magnitudes.is_empty() {
+        return guarded_pow(&sum_of_powers(magnitudes)?, 1.0 / p);
+    }
+    // In units of the element that has the largest power, every power is at most 1.
+    let detached = magnitudes.detach();
+    let unit = as_divisor(&if p > 0.0 { detached.amax(axes.kept())? } else { detached.amin(axes.kept())? })?;
+    let norm = guarded_pow(&sum_of_powers(&magnitudes.div(&unit)?)?, 1.0 / p)?;
+    norm.mul(unit.reshape(norm.shape())?)
+}
+
 impl Tensor {
     /// The Euclidean norm over `dims`, taken together as one vector.
     ///
@@ -92,10 +118,10 @@ impl Tensor {
         match p {
             0.0 => x.abs()?.sign()?.masked_fill(x.isnan()?, 1)?.sum(axes)?,
             1.0 => x.abs()?.sum(axes)?,
-            2.0 => guarded_pow(&sum_of_squares(&x, axes)?, 0.5)?,
+            2.0 => euclidean_norm(&x, axes)?,
             f64::INFINITY => x.abs()?.amax(axes)?,
             f64::NEG_INFINITY => x.abs()?.amin(axes)?,
-            _ => guarded_pow(&guarded_pow(&x.abs()?, p)?.sum(axes)?, 1.0 / p)?,
+            _ => general_norm(&x.abs()?, p, axes)?,
         }
         .to(dtype.to_real())
     }

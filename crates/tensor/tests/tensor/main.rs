@@ -14,6 +14,7 @@ mod print;
 mod product;
 mod quantized;
 mod random;
+mod range;
 mod reduce;
 mod resample;
 mod shape;

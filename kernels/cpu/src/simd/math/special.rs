@@ -136,5 +136,7 @@ pub fn gelu<S: Simd, T: Real>(x: T) -> T {
     let shifted = power + (ROUNDER_32 + 127.0) as f32;
     let fraction = power - (shifted - (ROUNDER_32 + 127.0) as f32);
     let scale = if x.abs() < limit { x.abs() * f32::from_bits(shifted.to_bits() << 23) } else { 0.0 };
-    T::narrow(S::mul_add(polynomial::<S, f32, _>(fraction, EXP2_32), -scale, if x < 0.0 { -0.0 } else { x }))
+    // The product is NaN at minus infinity, as in `f64` and in PyTorch.
+    let rectified = if x < 0.0 { x * 0.0 } else { x };
+    T::narrow(S::mul_add(polynomial::<S, f32, _>(fraction, EXP2_32), -scale, rectified))
 }
