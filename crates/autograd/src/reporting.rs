@@ -27,7 +27,9 @@ impl ReportingPass {
         for (position, leaf) in leaves.iter().enumerate() {
             positions.insert(tracked(op, leaf)?.key(), position);
         }
-        Ok(Self { seeds: seeds(op, &[(loss.clone(), loss.full_like(factor)?)])?, positions })
+        // A factor that overflows an f16 loss is no error: its infinite gradients tell a scaler to back off.
+        let seed = loss.ones_like()?.mul(factor)?;
+        Ok(Self { seeds: seeds(op, &[(loss.clone(), seed)])?, positions })
     }
 
     /// Adds to `gradients`, and calls `report` with the position of each watched leaf as soon as its total is there.

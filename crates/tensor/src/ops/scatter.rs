@@ -58,7 +58,12 @@ impl Update {
             return Self::of_elements(op, target, dim, index, scope.cast(&source)?);
         }
         let (dim, index) = (dim.resolve(op, target.dim())?, lifted(&positions(op, &index, target)?)?);
-        let source = if source.is_number() { source.to(target)?.expand(index.shape())? } else { lifted(&source)? };
+        let source = if source.is_number() {
+            source.require_fits(op, target.dtype())?;
+            source.to(target)?.expand(index.shape())?
+        } else {
+            lifted(&source)?
+        };
         require_same_dtype(op, target, &source)?;
         if index.is_empty() {
             let none = spread(&index, dim, lifted(target)?.shape())?;
@@ -268,6 +273,7 @@ fn fill_slices(x: &mut Tensor, dim: usize, index: &Tensor, value: &Tensor) -> Re
     let (op, shape) = ("index_fill", lifted(x)?.shape().to_vec());
     ensure!(index.dim() <= 1, Shape, op, "the index must be a vector, but its shape is {:?}", index.shape());
     ensure!(value.dim() == 0, Shape, op, "the value must be zero-dim, but its shape is {:?}", value.shape());
+    value.require_fits(op, x.dtype())?;
     let mut index = wrapped(&positions(op, index, x)?, shape[dim])?;
     if crate::seam::trace(value).is_some() {
         // The value's gradient would count a repeated position twice.

@@ -166,6 +166,9 @@ impl Selection {
         while source.dim() > self.shape.len() && source.shape()[0] == 1 {
             source = source.squeeze(0)?;
         }
+        if source.is_number() {
+            source.require_fits(self.op, x.dtype())?;
+        }
         source = source.to(x)?;
         source = if self.is_split {
             let order = self.picks_first();

@@ -2,7 +2,7 @@
 
 use half::f16;
 use num_complex::Complex;
-use tapegrad_tensor::{DType, ErrorKind, Result, Scalar, Tensor};
+use tapegrad_tensor::{DType, ErrorKind, Result, Scalar, Tensor, s};
 
 fn ones(dtype: DType) -> Result<Tensor> {
     Tensor::ones_with(2, |o| o.dtype(dtype))
@@ -64,12 +64,18 @@ const OVERFLOWING: [(DType, Scalar); 12] = [
 #[test]
 fn a_fill_value_that_overflows_is_refused() -> Result<()> {
     let mask = Tensor::new([true, false])?;
+    let first = Tensor::new([0i64])?;
     for (dtype, value) in OVERFLOWING {
         let x = ones(dtype)?;
         let outcomes = [
             ("full", x.full_like(value)),
             ("masked_fill", x.masked_fill(&mask, value)),
             ("pad", x.pad_with([1, 1], |o| o.value(value))),
+            ("index_fill", x.index_fill(0, &first, value)),
+            ("scatter", x.scatter(0, &first, value)),
+            ("index_put", x.index_put(s![&first], value)),
+            ("set", x.clone().set(s![..], value).map(|()| x.clone())),
+            ("set", x.clone().fill_(value).map(|()| x.clone())),
         ];
         for (op, outcome) in outcomes {
             let error = outcome.expect_err(&format!("{op} of {dtype} with {value:?}"));
