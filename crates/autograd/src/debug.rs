@@ -1,30 +1,23 @@
 //! Looking into the tape: where a NaN began, and a picture of it.
 
-use std::cell::Cell;
 use std::collections::BTreeMap;
 
-use tapegrad_tensor::seam::Finally;
+use tapegrad_tensor::seam::Modes;
 use tapegrad_tensor::{Result, Tensor, bail};
 
 use crate::gradients::tracked;
 
-thread_local! {
-    static DETECTING: Cell<bool> = const { Cell::new(false) };
-}
-
 /// Runs `body` so that the first NaN in a recorded op's result, or in a gradient, is an error that names the line of
 /// the forward call. It reads every such tensor, so it is slow.
 pub fn detect_anomaly<R>(body: impl FnOnce() -> R) -> R {
-    let outer = DETECTING.replace(true);
-    let _restore = Finally::new(|| DETECTING.set(outer));
-    body()
+    Modes::changed(|modes| modes.detects_anomaly = true, body)
 }
 
 /// Under [`detect_anomaly`], fails if `tensor`, which is `what` of the current op, holds a NaN.
 #[inline]
 pub(crate) fn check_for_nan(what: &str, tensor: &Tensor) -> Result<()> {
     // Under `vmap` there are no values to read.
-    if DETECTING.get() && tensor.detach().isnan()?.any(..)?.item().unwrap_or(false) {
+    if Modes::read(|modes| modes.detects_anomaly) && tensor.detach().isnan()?.any(..)?.item().unwrap_or(false) {
         bail!(Numerical, "", "{what} holds NaN");
     }
     Ok(())

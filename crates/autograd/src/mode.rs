@@ -1,17 +1,11 @@
 //! Levels of transforms, and which of their tapes this thread records on.
 
-use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use tapegrad_tensor::seam::Finally;
+use tapegrad_tensor::seam::Modes;
 
 /// The ambient tape is level 0. Levels are never reused, so a tensor that outlives its transform meets no stranger.
 static NEXT_LEVEL: AtomicUsize = AtomicUsize::new(1);
-
-thread_local! {
-    /// The tapes below this level are paused.
-    static LOWEST_RECORDING: Cell<usize> = const { Cell::new(0) };
-}
 
 /// Runs `body` without recording: its results are not tracked, and nothing is kept for a backward pass.
 /// It affects this thread only. Forward mode, and a function transform that starts inside it, work as usual.
@@ -35,12 +29,12 @@ pub(crate) fn new_level() -> usize {
 }
 
 pub(crate) fn is_recording(level: usize) -> bool {
-    level >= LOWEST_RECORDING.get()
+    level >= lowest_recording()
 }
 
 /// Runs `body` with the ambient tape on or off.
 pub(crate) fn with_ambient_tape<R>(on: bool, body: impl FnOnce() -> R) -> R {
-    recording_from(if on { 0 } else { LOWEST_RECORDING.get().max(1) }, body)
+    recording_from(if on { 0 } else { lowest_recording().max(1) }, body)
 }
 
 /// Which tapes a thread was recording on at some moment.
@@ -49,7 +43,7 @@ pub(crate) struct GradMode(usize);
 
 impl GradMode {
     pub(crate) fn current() -> Self {
-        Self(LOWEST_RECORDING.get())
+        Self(lowest_recording())
     }
 
     /// Runs `body` in this mode.
@@ -59,7 +53,10 @@ impl GradMode {
 }
 
 fn recording_from<R>(level: usize, body: impl FnOnce() -> R) -> R {
-    let outer = LOWEST_RECORDING.replace(level);
-    let _restore = Finally::new(|| LOWEST_RECORDING.set(outer));
-    body()
+    Modes::changed(|modes| modes.lowest_recording = level, body)
+}
+
+#[inline]
+fn lowest_recording() -> usize {
+    Modes::read(|modes| modes.lowest_recording)
 }

@@ -2,7 +2,8 @@
 
 use std::io::Read;
 
-use tapegrad_tensor::seam::kernels::{Array, Layout};
+use tapegrad_tensor::seam::core::Layout;
+use tapegrad_tensor::seam::kernels::Array;
 use tapegrad_tensor::{DType, Result};
 
 use crate::entry::{Entry, Unsupported};

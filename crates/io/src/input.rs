@@ -5,7 +5,8 @@ use std::io::{self, BufReader, Read};
 use std::path::Path;
 
 use bytemuck::Pod;
-use tapegrad_tensor::seam::kernels::{Array, Layout};
+use tapegrad_tensor::seam::core::Layout;
+use tapegrad_tensor::seam::kernels::Array;
 use tapegrad_tensor::{DType, Error, Result, ensure};
 
 use crate::fault::{damaged, require};

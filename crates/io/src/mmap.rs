@@ -7,7 +7,8 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use memmap2::Mmap;
-use tapegrad_tensor::seam::kernels::{Array, Buffer, Layout};
+use tapegrad_tensor::seam::core::Layout;
+use tapegrad_tensor::seam::kernels::{Array, Buffer};
 use tapegrad_tensor::{DType, Result, Tensor, Tree};
 
 use crate::fault::require;

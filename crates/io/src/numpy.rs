@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::path::Path;
 
-use tapegrad_tensor::seam::kernels::Layout;
+use tapegrad_tensor::seam::core::Layout;
 use tapegrad_tensor::{DType, Result, Tensor, Tree, bail};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipWriter};

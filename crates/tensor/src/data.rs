@@ -4,11 +4,12 @@ use std::panic::Location;
 
 use half::{bf16, f16};
 use num_complex::Complex;
-use tapegrad_cpu::{Array, Bool, Sizes, try_collect, try_reserve, try_with_capacity};
+use tapegrad_core::{Bool, Sizes};
+use tapegrad_cpu::{Array, try_collect, try_reserve, try_with_capacity};
 
 use crate::args::Sealed;
-use crate::seam::host_array;
-use crate::tensor::Storage;
+use crate::call::host_array;
+use crate::storage::Storage;
 use crate::{CreationOptions, DType, Result, Scalar, Shape, Tensor, ensure};
 
 /// A Rust type that matches a [`DType`].
@@ -40,7 +41,7 @@ pub trait Data: Sealed {
 macro_rules! elements {
     ($($type:ty),*) => {$(
         impl Element for $type {
-            const DTYPE: DType = <$type as tapegrad_cpu::Element>::DTYPE;
+            const DTYPE: DType = <$type as tapegrad_core::Element>::DTYPE;
 
             fn store(values: &[Self], shape: &[usize]) -> Result<Array> {
                 Ok(Array::from_slice(values, shape)?)
@@ -205,7 +206,7 @@ impl Tensor {
 
 /// Calls `visit` with each element in row-major order, until it fails.
 fn visit_scalars(array: &Array, mut visit: impl FnMut(Scalar) -> Result<()>) -> Result<()> {
-    fn visit_as<T: tapegrad_cpu::Element>(array: &Array, visit: impl FnMut(&T) -> Result<()>) -> Result<()> {
+    fn visit_as<T: tapegrad_core::Element>(array: &Array, visit: impl FnMut(&T) -> Result<()>) -> Result<()> {
         array.cast(T::DTYPE)?.contiguous()?.data()[..array.numel()].iter().try_for_each(visit)
     }
     match array.dtype {

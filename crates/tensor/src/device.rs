@@ -11,7 +11,7 @@ use crate::{Error, ErrorKind, Result};
 
 /// The processor that holds a tensor and runs the ops on it. The default is the CPU.
 ///
-/// It parses from `cpu`, `cuda`, `cuda:1` and `best`. Ops on a GPU are queued and return at once, so a fault
+/// It parses from `cpu`, `cuda`, `cuda:1`, `meta` and `best`. Ops on a GPU are queued and return at once, so a fault
 /// that depends on the data, such as an index out of range, is reported by whatever next reads a value.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Device(pub(crate) Kind);
@@ -22,12 +22,28 @@ pub(crate) enum Kind {
     Cpu,
     #[cfg(feature = "cuda")]
     Cuda(&'static Context),
+    Meta,
 }
 
 impl Device {
     /// The host's processor.
     pub const fn cpu() -> Self {
         Self(Kind::Cpu)
+    }
+
+    /// The device whose tensors have a shape and a dtype, but no values. An op there only works out the shape and the
+    /// dtype of its result, so a model of any size can be built and traced without memory or arithmetic. Reading a
+    /// value is an error, and so is an op whose shape depends on values, such as `nonzero`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let x = Tensor::zeros_with([1 << 20, 1 << 20], |o| o.device(Device::meta()))?;
+    /// assert_eq!(x.matmul(&x)?.sum(0)?.shape(), [1 << 20]);
+    /// assert!(x.sum(..)?.item::<f32>().is_err());
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub const fn meta() -> Self {
+        Self(Kind::Meta)
     }
 
     /// An NVIDIA GPU, counting from 0. The error says what is missing: the GPU, its driver or a library.
@@ -86,7 +102,12 @@ impl Device {
 
     /// Whether this is an NVIDIA GPU.
     pub fn is_cuda(&self) -> bool {
-        !self.is_cpu()
+        !self.is_cpu() && !self.is_meta()
+    }
+
+    /// Whether this is the [meta](Self::meta) device.
+    pub fn is_meta(&self) -> bool {
+        self.0 == Kind::Meta
     }
 
     /// Waits for all ops queued on this device, and reports the first fault among them. Reading a value does the
@@ -94,7 +115,7 @@ impl Device {
     #[track_caller]
     pub fn synchronize(&self) -> Result<()> {
         match self.0 {
-            Kind::Cpu => Ok(()),
+            Kind::Cpu | Kind::Meta => Ok(()),
             #[cfg(feature = "cuda")]
             Kind::Cuda(context) => Ok(context.synchronize()?),
         }
@@ -127,10 +148,11 @@ impl FromStr for Device {
     fn from_str(text: &str) -> Result<Self> {
         match (text, text.strip_prefix("cuda:").map(str::parse)) {
             ("cpu", _) => Ok(Self::cpu()),
+            ("meta", _) => Ok(Self::meta()),
             ("best", _) => Ok(Self::best()),
             ("cuda", _) => Self::cuda(0),
             (_, Some(Ok(index))) => Self::cuda(index),
-            _ => crate::bail!(Argument, "", "{text:?} is not a device: write cpu, cuda, cuda:INDEX or best"),
+            _ => crate::bail!(Argument, "", "{text:?} is not a device: write cpu, cuda, cuda:INDEX, meta or best"),
         }
     }
 }
@@ -139,6 +161,7 @@ impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.0 {
             Kind::Cpu => f.write_str("cpu"),
+            Kind::Meta => f.write_str("meta"),
             #[cfg(feature = "cuda")]
             Kind::Cuda(context) => write!(f, "cuda:{}", context.ordinal()),
         }

@@ -142,9 +142,9 @@ impl From<std::io::Error> for Error {
 }
 
 #[doc(hidden)]
-impl From<tapegrad_cpu::Error> for Error {
+impl From<tapegrad_core::Error> for Error {
     #[track_caller]
-    fn from(error: tapegrad_cpu::Error) -> Self {
+    fn from(error: tapegrad_core::Error) -> Self {
         use tapegrad_cpu::Error as Kernel;
         let kind = match error {
             Kernel::OutOfMemory(_) => ErrorKind::OutOfMemory,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rand_core::TryRng;
-use tapegrad_cpu::random::Stream;
+use tapegrad_core::ops::random::Stream;
 
 use crate::Setting;
 

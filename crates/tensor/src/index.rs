@@ -2,7 +2,7 @@
 
 use std::ops::{Range, RangeFrom, RangeFull, RangeInclusive, RangeTo, RangeToInclusive};
 
-use tapegrad_cpu::Span;
+use tapegrad_core::Span;
 
 use crate::{Int, Result, Tensor, ensure};
 

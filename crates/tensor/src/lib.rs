@@ -3,6 +3,8 @@
 mod args;
 mod autocast;
 mod backend;
+mod call;
+mod cast_cache;
 mod data;
 mod device;
 mod error;
@@ -10,6 +12,7 @@ mod generator;
 mod index;
 #[doc(hidden)]
 pub mod lost_write;
+mod modes;
 pub mod ops;
 mod primitive;
 mod print;
@@ -17,13 +20,15 @@ mod profile;
 mod scalar;
 #[doc(hidden)]
 pub mod seam;
+mod storage;
 mod tensor;
+mod trace;
 mod tree;
 
 pub use half::{bf16, f16};
 pub use num_complex::Complex;
 pub use rand_core;
-pub use tapegrad_cpu::DType;
+pub use tapegrad_core::DType;
 
 pub use args::{AsTensor, Dim, Dims, Int, Ints, Keep, Setting, Shape};
 pub use autocast::{autocast, autocast_dtype};

@@ -3,10 +3,11 @@
 use std::fmt;
 
 use parking_lot::RwLock;
-use tapegrad_cpu::{Array, Span};
+use tapegrad_core::Span;
+use tapegrad_cpu::Array;
 
+use crate::call::host_array;
 use crate::lost_write::postpone;
-use crate::seam::host_array;
 use crate::{DType, Result, Scalar, Tensor, options};
 
 options! {

@@ -7,7 +7,7 @@ use std::panic::Location;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use crate::seam::{Event, observe};
+use crate::modes::{Event, observe};
 
 /// Runs `body`, and records each kernel that it starts from this thread. Print the profile for a table.
 ///

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use half::{bf16, f16};
 use num_complex::Complex;
+use tapegrad_core::Constant;
 use tapegrad_cpu::Array;
 use tapegrad_cpu::creation::single;
 
@@ -78,6 +79,11 @@ impl Scalar {
     pub(crate) fn to_array(self) -> Result<Array> {
         let dtype = self.default_dtype();
         self.to_array_of(if dtype.is_inexact() { dtype.promote(DType::F64) } else { dtype })
+    }
+
+    /// This number as a kernel takes it, rounded to `dtype`.
+    pub(crate) fn to_constant_of(self, dtype: DType) -> Result<Constant> {
+        Ok(Constant::of(&self.to_array_of(dtype)?))
     }
 
     /// A zero-dim array that holds this number, converted to `dtype`.

@@ -2,10 +2,12 @@
 
 use std::sync::{Arc, LazyLock, Weak};
 
-use tapegrad_cpu::{Array, Layout};
+use tapegrad_core::Layout;
+use tapegrad_cpu::Array;
 
 use crate::lost_write::{UnreadWrite, derived_from};
-use crate::seam::Trace;
+use crate::storage::Storage;
+use crate::trace::Trace;
 use crate::{DType, Device, Dim, Result, Scalar, bail};
 
 /// An n-dimensional array whose dtype, shape and device are known at run time.
@@ -59,44 +61,18 @@ impl Clone for Value {
     }
 }
 
-#[derive(Clone)]
-pub(crate) enum Storage {
-    Cpu(Array),
-    #[cfg(feature = "cuda")]
-    Cuda(tapegrad_cuda::Array),
-    /// A shape, dtype and device without elements: under `vmap`, the trace holds those of the whole batch.
-    Absent(Array<Device>),
-}
-
-/// Evaluates `$body` with the array of a storage, whatever its kind of buffer.
-macro_rules! with_array {
-    ($storage:expr, $array:ident => $body:expr) => {
-        match $storage {
-            Storage::Cpu($array) => $body,
-            #[cfg(feature = "cuda")]
-            Storage::Cuda($array) => $body,
-            Storage::Absent($array) => $body,
-        }
-    };
-}
-
 impl Tensor {
     /// The type of the elements.
     #[inline]
     pub fn dtype(&self) -> DType {
-        with_array!(&self.value.storage, array => array.dtype)
+        self.value.storage.dtype()
     }
 
     /// Where the elements live.
     #[doc(alias("get_device"))]
     #[inline]
     pub fn device(&self) -> Device {
-        match &self.value.storage {
-            Storage::Cpu(_) => Device::cpu(),
-            #[cfg(feature = "cuda")]
-            Storage::Cuda(array) => tapegrad_cuda::OnDevice::context(array).into(),
-            Storage::Absent(array) => Device::clone(&array.buffer),
-        }
+        self.value.storage.device()
     }
 
     /// The size of each dimension.
@@ -188,20 +164,13 @@ impl Tensor {
     /// Whether both tensors look at the same block of memory, as a view and its parent do until one is written.
     #[doc(alias("storage"))]
     pub fn shares_storage(&self, other: &Tensor) -> bool {
-        let address = |tensor: &Tensor| with_array!(&tensor.value.storage, array => Arc::as_ptr(&array.buffer).addr());
-        address(self) == address(other)
+        self.value.storage.block() == other.value.storage.block()
     }
 
-    /// The address of the first element on its device, for reading only. It is null under `vmap`.
+    /// The address of the first element on its device, for reading only. It is null under `vmap` and on the meta device.
     pub fn data_ptr(&self) -> *const u8 {
         self.mark_read();
-        let skipped = self.storage_offset() * self.element_size();
-        match &self.value.storage {
-            Storage::Cpu(array) => array.buffer.as_slice::<u8>().as_ptr().wrapping_add(skipped),
-            #[cfg(feature = "cuda")]
-            Storage::Cuda(array) => tapegrad_cuda::OnDevice::address(array) as *const u8,
-            Storage::Absent(_) => std::ptr::null(),
-        }
+        self.value.storage.address()
     }
 
     /// The same values, cut off from their history: no gradient flows through the result.
@@ -224,13 +193,24 @@ impl Tensor {
 
     #[inline]
     pub(crate) fn layout(&self) -> &Layout {
-        with_array!(&self.value.storage, array => &array.layout)
+        self.value.storage.layout()
     }
 
     #[inline]
     pub(crate) fn wrap(storage: Storage) -> Self {
         let value = Value { storage, is_number: false, is_being_filled: false, unread_write: None };
         Self { value: Arc::new(value), trace: None, parent: None }
+    }
+
+    /// The storage, for a kernel to change. This tensor's clones stay as they are.
+    #[inline]
+    pub(crate) fn storage_mut(&mut self) -> &mut Storage {
+        &mut Arc::make_mut(&mut self.value).storage
+    }
+
+    #[inline]
+    pub(crate) fn has_no_clone(&self) -> bool {
+        Arc::strong_count(&self.value) == 1
     }
 
     /// A scalar argument as a tensor.
@@ -250,10 +230,16 @@ impl Tensor {
     }
 
     /// Moves the tensor out, so that an op can reuse its buffer, and leaves a placeholder.
-    pub(crate) fn move_out(&mut self) -> Tensor {
-        static PLACEHOLDER: LazyLock<Tensor> = LazyLock::new(|| crate::seam::absent(&[0], DType::F32, Device::cpu()));
+    #[doc(hidden)]
+    pub fn move_out(&mut self) -> Tensor {
+        static PLACEHOLDER: LazyLock<Tensor> = LazyLock::new(|| absent(&[0], DType::F32, Device::cpu()));
         std::mem::replace(self, PLACEHOLDER.clone())
     }
+}
+
+/// A tensor without elements, for a trace that keeps them itself.
+pub fn absent(shape: &[usize], dtype: DType, device: Device) -> Tensor {
+    Tensor::wrap(Storage::absent(shape, dtype, device))
 }
 
 #[doc(hidden)]

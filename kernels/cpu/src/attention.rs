@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use tapegrad_core::ops::attention::Attention;
+
 use crate::iterate::Walk;
 use crate::matmul::{Matrix, add_product, copy_matrix, last_two, product, scaled_product, widened};
 use crate::simd::{Simd, Vector, dispatch, math};
@@ -17,35 +19,21 @@ const QUERIES: usize = 64;
 /// The most keys in a tile.
 const KEYS: usize = 128;
 
-/// `softmax(scale × q kᵀ + mask) v`. A query that may see no key gives zeros.
-///
-/// The inputs are `q: [.., L, E]`, `k: [.., S, E]`, `v: [.., S, F]` and `mask: [.., L, S]`, with equal leading
-/// dimensions, one dtype and no size of zero.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Attention {
-    /// The factor of the dot products.
-    pub scale: f64,
-    /// Whether query `i` sees only the keys up to `i`.
-    pub causal: bool,
+/// The output, in the memory order of `q`, and the `[.., L, 2]` statistics that backward needs: each query's
+/// largest score and the inverse of its softmax's denominator. They are `f32` for half-precision input.
+pub fn forward(options: &Attention, inputs: [&Array; 3], mask: Option<&Array>) -> Result<[Array; 2]> {
+    with_real!(inputs[0].dtype, T => Problem::new::<T>(options, inputs, mask)?.forward::<T>(inputs[0]))
 }
 
-impl Attention {
-    /// The output, in the memory order of `q`, and the `[.., L, 2]` statistics that backward needs: each query's
-    /// largest score and the inverse of its softmax's denominator. They are `f32` for half-precision input.
-    pub fn forward(&self, inputs: [&Array; 3], mask: Option<&Array>) -> Result<[Array; 2]> {
-        with_real!(inputs[0].dtype, T => Problem::new::<T>(self, inputs, mask)?.forward::<T>(inputs[0]))
-    }
-
-    /// The gradients of `q`, `k` and `v`, given the `outputs` of [`Attention::forward`].
-    pub fn backward(
-        &self,
-        grad: &Array,
-        inputs: [&Array; 3],
-        mask: Option<&Array>,
-        outputs: [&Array; 2],
-    ) -> Result<[Array; 3]> {
-        with_real!(grad.dtype, T => Problem::new::<T>(self, inputs, mask)?.backward::<T>(grad, inputs, outputs))
-    }
+/// The gradients of `q`, `k` and `v`, given the `outputs` of [`forward`].
+pub fn backward(
+    options: &Attention,
+    grad: &Array,
+    inputs: [&Array; 3],
+    mask: Option<&Array>,
+    outputs: [&Array; 2],
+) -> Result<[Array; 3]> {
+    with_real!(grad.dtype, T => Problem::new::<T>(options, inputs, mask)?.backward::<T>(grad, inputs, outputs))
 }
 
 /// Finds the matrices of an array by their row-major index over its leading dimensions.

@@ -3,11 +3,12 @@
 use std::hint::black_box;
 
 use num_complex::Complex64;
+use tapegrad_core::ops::fft::Transform;
 use tapegrad_numerics::fft::Plan;
 
 use crate::iterate::{Reader, narrower};
 use crate::threads::{self, Disjoint, GRAIN};
-use crate::{Array, Buffer, Result, Transform, Wide, try_with_capacity};
+use crate::{Array, Buffer, Result, Wide, try_with_capacity};
 
 /// The transform of signals of `len` values, at least one, times `scale`. The last dimension of `x` has that size,
 /// or `len / 2 + 1` for [`Transform::RealInverse`]. `x` is real for [`Transform::RealForward`] and otherwise complex.

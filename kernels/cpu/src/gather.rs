@@ -7,10 +7,11 @@ use bytemuck::Pod;
 
 use crate::element::{with_bits, with_element};
 use crate::iterate::Walk;
-use crate::reduce::{Number, Op};
+use crate::reduce::{Combine, Number};
 use crate::simd::dispatch;
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Array, DType, Element, Error, Layout, Result, Sizes};
+use tapegrad_core::ops::reduce::Op;
 
 /// `out[i, j] = x[index[i, j], j]`, for `dim` 0. A negative index is out of range.
 pub fn gather(x: &Array, dim: usize, index: &Array) -> Result<Array> {

@@ -1,8 +1,8 @@
 //! The CPU kernels of tapegrad. This crate is an implementation detail: depend on `tapegrad`.
 //!
 //! A kernel is a plain, non-generic function from [`Array`]s to new ones. It takes any strides and empty
-//! arrays, and may return the layout that suits it. Shapes and dtypes are checked by the caller; a kernel
-//! reports only what depends on the data or the machine.
+//! arrays, and may return the layout that suits it. Its arguments must have passed the primitive's shape rule; a
+//! kernel reports only what depends on the data or the machine.
 //!
 //! Work is cut into pieces by problem size and never by thread count, so results have the same bits on any
 //! number of threads.
@@ -10,16 +10,12 @@
 #![allow(unsafe_code)]
 
 mod array;
+mod backend;
 mod buffer;
-pub mod collective;
-mod dtype;
 mod element;
-mod error;
 pub mod iterate;
 mod lanes;
-mod layout;
 pub mod simd;
-mod sizes;
 pub mod threads;
 mod vectors;
 
@@ -50,10 +46,7 @@ pub mod unfold;
 pub mod fft;
 
 pub use array::Array;
+pub use backend::Cpu;
 pub use buffer::{Buffer, try_collect, try_reserve, try_with_capacity};
-pub use dtype::DType;
-pub use element::{Bool, Element, Real, Wide};
-pub use error::{Error, Result};
-pub use layout::{Layout, Span};
-pub use sizes::Sizes;
-pub use tapegrad_numerics::Transform;
+pub use element::Real;
+pub use tapegrad_core::{Bool, DType, Element, Error, Layout, Result, Sizes, Span, Wide};

@@ -7,25 +7,13 @@
 use std::ops::Range;
 
 use num_complex::Complex64;
+use tapegrad_core::ops::reduce::Op;
 
 use crate::element::with_wide;
 use crate::iterate::{Reader, TILE};
 use crate::simd::dispatch;
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Array, Buffer, Element, Layout, Result, Sizes, Wide};
-
-/// How two values become one. Integers wrap, and NaN wins an extreme. Complex numbers have no extremes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Op {
-    /// `a + b`.
-    Sum,
-    /// `a * b`.
-    Prod,
-    /// The larger.
-    Max,
-    /// The smaller.
-    Min,
-}
 
 /// A wide type with the arithmetic of [`Op`].
 pub(crate) trait Number: Wide {
@@ -78,9 +66,24 @@ numbers! {
         |a, b| a + b, a * b, a.re > b.re;
 }
 
-impl Op {
+/// The arithmetic of an [`Op`], on single values and on slices.
+pub(crate) trait Combine: Copy {
     /// The result for no values.
-    pub(crate) fn identity<W: Number>(self) -> W {
+    fn identity<W: Number>(self) -> W;
+
+    fn apply<W: Number>(self, a: W, b: W) -> W;
+
+    /// Cuts `values` into rows as long as `totals`, and combines each total with the values in its column.
+    fn accumulate<W: Number>(self, totals: &mut [W], values: &[W]);
+
+    /// Folds each `len` neighbouring values into one of `totals`.
+    fn fold_rows<W: Number>(self, totals: &mut [W], values: &[W], len: usize);
+
+    fn fold<W: Number>(self, values: &[W]) -> W;
+}
+
+impl Combine for Op {
+    fn identity<W: Number>(self) -> W {
         match self {
             Self::Sum => W::zero(),
             Self::Prod => W::one(),
@@ -90,7 +93,7 @@ impl Op {
     }
 
     #[inline(always)]
-    pub(crate) fn apply<W: Number>(self, a: W, b: W) -> W {
+    fn apply<W: Number>(self, a: W, b: W) -> W {
         match self {
             Self::Sum => a.plus(b),
             Self::Prod => a.times(b),
@@ -100,15 +103,13 @@ impl Op {
         }
     }
 
-    /// Cuts `values` into rows as long as `totals`, and combines each total with the values in its column.
-    pub(crate) fn accumulate<W: Number>(self, totals: &mut [W], values: &[W]) {
+    fn accumulate<W: Number>(self, totals: &mut [W], values: &[W]) {
         vectorised!(self, OP => for row in values.chunks(totals.len().max(1)) {
             totals.iter_mut().zip(row).for_each(|(to, &from)| *to = OP.apply(*to, from));
         });
     }
 
-    /// Folds each `len` neighbouring values into one of `totals`.
-    pub(crate) fn fold_rows<W: Number>(self, totals: &mut [W], values: &[W], len: usize) {
+    fn fold_rows<W: Number>(self, totals: &mut [W], values: &[W], len: usize) {
         vectorised!(self, OP => for (total, row) in totals.iter_mut().zip(values.chunks(len)) {
             *total = OP.fold(row);
         });

@@ -1,25 +1,11 @@
 //! Running totals and extremes along one dimension.
 
 use num_complex::Complex64;
+use tapegrad_core::ops::scan::Op;
 
 use crate::element::with_wide;
 use crate::reduce::Number;
 use crate::{Array, DType, Element, Result, copy, lanes};
-
-/// What each position holds of the elements up to and including it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Op {
-    /// Their sum.
-    Sum,
-    /// Their product.
-    Prod,
-    /// The logarithm of the sum of their exponentials. Not for integers.
-    LogSumExp,
-    /// The position of the largest, as `i64`: the last of equals, and NaN beats every number.
-    ArgMax,
-    /// The position of the smallest, likewise.
-    ArgMin,
-}
 
 /// Scans along `dim`. Totals have the dtype of `x`; inexact ones are carried in double precision.
 pub fn scan(op: Op, x: &Array, dim: usize) -> Result<Array> {

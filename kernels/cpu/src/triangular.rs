@@ -1,6 +1,7 @@
 //! Solves triangular systems by halving them, so that nearly all the arithmetic is matrix products.
 
 use num_complex::Complex64;
+use tapegrad_core::ops::triangular::Triangle;
 
 use crate::matmul::{Matrix, Pieces, TASK, add_product, last_two, pair_up, widened};
 use crate::simd::dispatch;
@@ -11,15 +12,6 @@ use crate::{Array, Buffer, DType, Result, Wide};
 const SMALLEST: usize = 8;
 /// The columns that one task solves for.
 const COLUMNS: usize = 64;
-
-/// Which part of a matrix counts. The rest is never read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Triangle {
-    /// The part above the diagonal, rather than below.
-    pub upper: bool,
-    /// Whether the diagonal is taken to be ones.
-    pub unit: bool,
-}
 
 /// The row-major `x` with `a @ x == b`. `a` is `[.., n, n]` and `b` is `[.., n, k]`, their leading dimensions
 /// broadcast, and they have one inexact dtype. A zero on the diagonal gives infinities or NaNs.

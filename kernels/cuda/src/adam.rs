@@ -1,7 +1,7 @@
 //! Adam and AdamW: one launch for all parameters, which a table describes.
 
-use tapegrad_cpu::adam::Update;
-use tapegrad_cpu::{DType, Result};
+use tapegrad_core::ops::adam::Update;
+use tapegrad_core::{DType, Result};
 
 use crate::catalog::wide;
 use crate::launch::{Param, Words, Work};

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use tapegrad_cpu::{DType, Element, Error, Layout, Result, Sizes};
+use tapegrad_core::{DType, Element, Error, Layout, Memory, Result};
 
 use crate::{Buffer, Context, copy};
 
 /// What CUDA kernels take and return.
-pub type Array = tapegrad_cpu::Array<Buffer>;
+pub type Array = tapegrad_core::Array<Buffer>;
 
 impl Context {
     /// A row-major array of arbitrary values, for a kernel to fill.
@@ -56,7 +56,7 @@ pub(crate) fn without_repeats(layout: &Layout) -> Layout {
     }
 }
 
-/// The methods of a host array, for one on a device.
+/// What only an array on a GPU can do.
 pub trait OnDevice: Sized {
     /// The device.
     fn context(&self) -> &'static Context;
@@ -66,18 +66,6 @@ pub trait OnDevice: Sized {
     fn download(&self) -> Result<tapegrad_cpu::Array>;
     /// A dense array of arbitrary values with this one's shape and memory order.
     fn like(&self, dtype: DType) -> Result<Self>;
-    /// Whether the layout is dense and nothing else can see the buffer.
-    fn is_writable(&mut self) -> bool;
-    /// Replaces this array with a dense copy unless it is writable.
-    fn make_writable(&mut self) -> Result<()>;
-    /// This array if it is row-major, and otherwise a copy that is.
-    fn contiguous(&self) -> Result<Self>;
-    /// This array if it has `dtype` and is dense with its dimensions nested in `order`, and otherwise such a copy.
-    fn arranged(&self, dtype: DType, order: &[usize]) -> Result<Self>;
-    /// This array if it has `dtype`, and otherwise a dense converted copy in the same order.
-    fn cast(&self, dtype: DType) -> Result<Self>;
-    /// The same elements under another shape: a view where strides allow it, and otherwise a copy.
-    fn reshape(&self, shape: &[usize]) -> Result<Self>;
 }
 
 impl OnDevice for Array {
@@ -99,38 +87,10 @@ impl OnDevice for Array {
     fn like(&self, dtype: DType) -> Result<Self> {
         self.context().allocate(dtype, Layout::ordered(self.shape(), &self.layout.order()))
     }
+}
 
-    fn is_writable(&mut self) -> bool {
-        Arc::get_mut(&mut self.buffer).is_some() && self.layout.is_dense()
-    }
-
-    fn make_writable(&mut self) -> Result<()> {
-        if !self.is_writable() {
-            *self = copy::copy(self, self.dtype, &self.layout.order())?;
-        }
-        Ok(())
-    }
-
-    fn contiguous(&self) -> Result<Self> {
-        self.arranged(self.dtype, &(0..self.layout.rank()).collect::<Sizes>())
-    }
-
-    fn arranged(&self, dtype: DType, order: &[usize]) -> Result<Self> {
-        if dtype == self.dtype && self.layout.is_ordered(order) {
-            Ok(self.clone())
-        } else {
-            copy::copy(self, dtype, order)
-        }
-    }
-
-    fn cast(&self, dtype: DType) -> Result<Self> {
-        if dtype == self.dtype { Ok(self.clone()) } else { copy::copy(self, dtype, &self.layout.order()) }
-    }
-
-    fn reshape(&self, shape: &[usize]) -> Result<Self> {
-        match self.layout.reshape(shape) {
-            Some(layout) => Ok(self.view(layout)),
-            None => self.contiguous()?.reshape(shape),
-        }
+impl Memory for Buffer {
+    fn copy(x: &Array, dtype: DType, order: &[usize]) -> Result<Array> {
+        copy::copy(x, dtype, order)
     }
 }

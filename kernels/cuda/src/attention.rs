@@ -1,7 +1,7 @@
 //! Scaled dot-product attention that never stores the scores of all queries and keys.
 
-use tapegrad_cpu::attention::Attention;
-use tapegrad_cpu::{Layout, Result};
+use tapegrad_core::ops::attention::Attention;
+use tapegrad_core::{Layout, Result};
 
 use crate::array::without_repeats;
 use crate::catalog::wide;

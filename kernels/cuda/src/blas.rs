@@ -2,10 +2,10 @@
 //!
 //! A row-major matrix is its own transpose to BLAS. So `c = a b` is asked for as `cᵀ = bᵀ aᵀ`, and nothing moves.
 
-use tapegrad_cpu::{Layout, Result};
+use tapegrad_core::{Layout, Result};
 
+use crate::Array;
 use crate::launch::{Param, Walk, Words};
-use crate::{Array, OnDevice};
 
 /// The batched routines are meant for small matrices, so up to this many are taken one by one.
 pub(crate) const FEW: usize = 8;

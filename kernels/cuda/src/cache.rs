@@ -7,7 +7,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::{env, fs, io};
 
-use tapegrad_cpu::Result;
+use tapegrad_core::Result;
 use xxhash_rust::xxh3::xxh3_128;
 
 /// A folder of entries, each named by a hash of everything that went into it.

@@ -6,7 +6,7 @@
 
 use std::fmt;
 
-use tapegrad_cpu::{DType, Error, Result};
+use tapegrad_core::{DType, Error, Result};
 
 /// A file of the `cu` folder.
 #[derive(Clone, Copy, Debug)]

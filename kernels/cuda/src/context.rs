@@ -4,7 +4,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
-use tapegrad_cpu::{DType, Error, Result};
+use tapegrad_core::{DType, Error, Result};
 
 use crate::catalog::Kernel;
 use crate::gpu::{self, Gpu};

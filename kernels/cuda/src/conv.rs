@@ -2,8 +2,8 @@
 //! otherwise as matrix products on the windows of a few samples at a time. The arguments are the CPU's.
 
 use smallvec::SmallVec;
-use tapegrad_cpu::conv::Geometry;
-use tapegrad_cpu::{DType, Layout, Result, Sizes, Span};
+use tapegrad_core::ops::conv::Geometry;
+use tapegrad_core::{DType, Layout, Result, Sizes, Span};
 
 use crate::catalog::wide;
 use crate::launch::{Param, Words, Work};

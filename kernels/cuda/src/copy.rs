@@ -1,6 +1,6 @@
 //! Copies between layouts and dtypes.
 
-use tapegrad_cpu::{DType, Layout, Result, Span};
+use tapegrad_core::{Constant, DType, Layout, Result, Span};
 
 use crate::launch::{Walk, Work};
 use crate::map::{Operand, map};
@@ -40,7 +40,8 @@ pub fn assign(target: &mut Array, spans: &[Span], source: &Array) -> Result<()> 
 
 /// Sets every element of `target`, which must be the caller's own, to `value`.
 pub(crate) fn fill(target: &Array, value: i64) -> Result<()> {
-    map::<2>("convert", target.dtype, &[Operand::Constant { number: [value as f64, 0.0], integer: value }], target)
+    let constant = Constant { number: (value as f64).into(), integer: value };
+    map::<2>("convert", target.dtype, &[Operand::Constant(constant)], target)
 }
 
 /// Overwrites `target`, which must be the caller's own, with `source` broadcast and cast.

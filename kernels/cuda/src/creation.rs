@@ -1,6 +1,6 @@
 //! Arrays made from nothing.
 
-use tapegrad_cpu::{DType, Result};
+use tapegrad_core::{Constant, DType, Result};
 
 use crate::launch::Work;
 use crate::{Array, Context, Operand};
@@ -12,9 +12,9 @@ pub fn count(context: &'static Context, dtype: DType, shape: &[usize]) -> Result
     Ok(out)
 }
 
-/// A row-major array with the only element of the host's `value` everywhere.
-pub fn full(context: &'static Context, value: &tapegrad_cpu::Array, shape: &[usize]) -> Result<Array> {
-    let out = context.empty(value.dtype, shape)?;
-    crate::map::map::<2>("convert", out.dtype, &[Operand::constant(value)?], &out)?;
+/// A row-major array with `value` everywhere.
+pub fn full(context: &'static Context, value: Constant, dtype: DType, shape: &[usize]) -> Result<Array> {
+    let out = context.empty(dtype, shape)?;
+    crate::map::map::<2>("convert", out.dtype, &[Operand::Constant(value)], &out)?;
     Ok(out)
 }

@@ -1,9 +1,9 @@
-//! Element-wise ops: one kernel for each line of the CPU's table.
+//! Element-wise ops: one kernel for each op of the shared table.
 
 use std::sync::LazyLock;
 
-use tapegrad_cpu::elementwise::{Op, broadcast};
-use tapegrad_cpu::{DType, Layout, Result};
+use tapegrad_core::ops::elementwise::Op;
+use tapegrad_core::{DType, Layout, Result, broadcast};
 
 use crate::{Array, Context, Operand};
 

@@ -1,7 +1,8 @@
 //! Fourier transforms along the last dimension. All are done as complex ones: by cuFFT where it is installed, and
 //! otherwise by one launch for each prime factor of the length, which is slow if a factor is large.
 
-use tapegrad_cpu::{Result, Span, Transform};
+use tapegrad_core::ops::fft::Transform;
+use tapegrad_core::{Result, Span};
 
 use crate::launch::{Walk, Work};
 use crate::{Array, OnDevice};

@@ -2,8 +2,8 @@
 //!
 //! An index out of range is reported when the host next waits for the device.
 
-use tapegrad_cpu::reduce::Op;
-use tapegrad_cpu::{DType, Layout, Result};
+use tapegrad_core::ops::reduce::Op;
+use tapegrad_core::{DType, Layout, Result};
 
 use crate::array::without_repeats;
 use crate::launch::{Walk, Work, counter, line_starts};

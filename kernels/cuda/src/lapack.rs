@@ -2,7 +2,7 @@
 //!
 //! Every address and size of a call is worked out here, where the emulator checks it.
 
-use tapegrad_cpu::{DType, Result};
+use tapegrad_core::{DType, Result};
 
 use crate::blas::FEW;
 use crate::context::Address;

@@ -4,7 +4,7 @@
 //! C++ side is in `types.cuh` and `work.cuh`.
 
 use smallvec::SmallVec;
-use tapegrad_cpu::{Error, Layout, Result, Sizes};
+use tapegrad_core::{Error, Layout, Result, Sizes};
 
 use crate::{Array, OnDevice};
 

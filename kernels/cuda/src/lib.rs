@@ -9,6 +9,7 @@
 #![allow(unsafe_code)]
 
 mod array;
+mod backend;
 pub mod blas;
 pub mod cache;
 pub mod catalog;

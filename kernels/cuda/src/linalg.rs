@@ -4,7 +4,7 @@
 //! empty or too large for it, if an element is not finite, or if a routine fails on any matrix. So singular matrices
 //! get the same factors on every device, and errors the same words.
 
-use tapegrad_cpu::{DType, Layout, Result, Sizes, Span};
+use tapegrad_core::{DType, Layout, Result, Sizes, Span};
 
 use crate::catalog::wide;
 use crate::lapack::{Lapack, Routine, all_zero, in_range, is_jacobi_batch};

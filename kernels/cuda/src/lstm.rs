@@ -1,6 +1,6 @@
 //! The recurrence of an LSTM: a product and one fused kernel for each step.
 
-use tapegrad_cpu::{Layout, Result};
+use tapegrad_core::{Layout, Result};
 
 use crate::catalog::wide;
 use crate::launch::Work;

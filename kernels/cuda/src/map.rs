@@ -1,46 +1,25 @@
 //! Launches element-wise kernels: the Rust side of `map.cuh`.
 
-use tapegrad_cpu::{DType, Layout, Result, Sizes};
+use tapegrad_core::{Constant, DType, Layout, Result, Sizes};
 
 use crate::catalog::wide;
 use crate::launch::{Param, Walk, Words, Work};
-use crate::{Array, OnDevice};
+use crate::{Array, Buffer, OnDevice};
 
 /// Elements in a pack.
 const PACK: usize = 4;
 
-/// An input of an element-wise kernel.
-#[derive(Clone, Copy)]
-pub enum Operand<'a> {
-    /// An array, which is broadcast to the output's shape.
-    Array(&'a Array),
-    /// One value, which travels with the launch. It is given in each form that a kernel may want.
-    Constant {
-        /// The real and the imaginary part.
-        number: [f64; 2],
-        /// The value as an integer.
-        integer: i64,
-    },
-}
-
-impl Operand<'_> {
-    /// The only element of a host array.
-    pub fn constant(host: &tapegrad_cpu::Array) -> Result<Self> {
-        let number = host.to_vec::<num_complex::Complex64>()?[0];
-        Ok(Self::Constant { number: [number.re, number.im], integer: host.to_vec()?[0] })
-    }
-
-    pub(crate) fn array(&self) -> Option<&Array> {
-        if let Self::Array(array) = self { Some(array) } else { None }
-    }
-}
+/// An input of an element-wise kernel. A constant travels with the launch.
+pub type Operand<'a> = tapegrad_core::Operand<'a, Buffer>;
 
 impl Param for Operand<'_> {
     fn write(&self, words: &mut Words) {
         self.array().write(words);
         match *self {
             Self::Array(_) => words.extend([0; 3]),
-            Self::Constant { number: [re, im], integer } => words.extend([re.to_bits(), im.to_bits(), integer as u64]),
+            Self::Constant(Constant { number, integer }) => {
+                words.extend([number.re.to_bits(), number.im.to_bits(), integer as u64])
+            }
         }
     }
 }

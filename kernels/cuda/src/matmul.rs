@@ -1,6 +1,6 @@
 //! Matrix products: by cuBLAS, or by our own kernel where it has no routine.
 
-use tapegrad_cpu::{Result, Sizes};
+use tapegrad_core::{Result, Sizes};
 
 use crate::blas::{Form, Gemm, Matrices};
 use crate::launch::Work;
@@ -55,7 +55,7 @@ pub(crate) fn multiply(out: &Array, a: &Array, b: &Array, accumulate: bool) -> R
         && (0..batch.len()).all(|dim| batch[dim] == 1 || b.layout.strides[dim] == 0)
         && let Some(tall) = out.layout.reshape(&[count * rows, columns])
     {
-        let only = tapegrad_cpu::Layout {
+        let only = tapegrad_core::Layout {
             shape: b.shape()[batch.len()..].into(),
             strides: b.layout.strides[batch.len()..].into(),
             offset: b.layout.offset,

@@ -1,8 +1,8 @@
 //! Batch, instance, group, layer and RMS normalisation, on `[samples, channels, positions]`.
 
-use tapegrad_cpu::norm::{Norm, Over};
-use tapegrad_cpu::reduce::Op;
-use tapegrad_cpu::{Layout, Result, Sizes, Span};
+use tapegrad_core::ops::norm::{Norm, Over};
+use tapegrad_core::ops::reduce::Op;
+use tapegrad_core::{Layout, Result, Sizes, Span};
 
 use crate::catalog::wide;
 use crate::launch::Param;

@@ -5,7 +5,7 @@ use std::ptr;
 use std::sync::OnceLock;
 
 use cudarc::nvrtc::sys;
-use tapegrad_cpu::{Error, Result};
+use tapegrad_core::{Error, Result};
 
 use crate::cache::Cache;
 use crate::catalog::{HEADERS, Kernel, Source};

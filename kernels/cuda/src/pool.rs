@@ -1,7 +1,7 @@
 //! Max pooling over the last dimensions, and its backward pass.
 
-use tapegrad_cpu::pool::Windows;
-use tapegrad_cpu::{DType, Error, Layout, Result, Sizes};
+use tapegrad_core::ops::pool::Windows;
+use tapegrad_core::{DType, Error, Layout, Result, Sizes};
 
 use crate::launch::{Walk, Work};
 use crate::{Array, OnDevice};

@@ -1,7 +1,7 @@
 //! Values of, and products with, tensors in GGML's block formats.
 
-use tapegrad_cpu::quantized::{BLOCKS, Integers, Plane, QFormat, Scales};
-use tapegrad_cpu::{DType, Result};
+use tapegrad_core::ops::quantized::{BLOCKS, Integers, Plane, QFormat, Scales};
+use tapegrad_core::{DType, Result};
 
 use crate::launch::{Param, Words, Work};
 use crate::matmul::{TILE, last_two};

@@ -1,7 +1,7 @@
 //! Random arrays, from the same words as on the CPU.
 
-use tapegrad_cpu::random::{Distribution, Stream, uniform_limit};
-use tapegrad_cpu::{DType, Result};
+use tapegrad_core::ops::random::{Distribution, Stream, uniform_limit};
+use tapegrad_core::{DType, Result};
 
 use crate::launch::{Param, Words, Work};
 use crate::{Array, Context};

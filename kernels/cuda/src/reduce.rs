@@ -3,8 +3,8 @@
 //! When there are too few results to keep the GPU busy, each is computed in chunks, which a second launch folds.
 //! No atomics are involved, so the bits repeat.
 
-use tapegrad_cpu::reduce::Op;
-use tapegrad_cpu::{DType, Layout, Result, Sizes};
+use tapegrad_core::ops::reduce::Op;
+use tapegrad_core::{DType, Layout, Result, Sizes};
 
 use crate::catalog::wide;
 use crate::launch::{BUSY, Param, WARP, Walk, Words, Work};

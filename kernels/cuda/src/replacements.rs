@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 use std::{env, fs, io};
 
-use tapegrad_cpu::{Error, Result};
+use tapegrad_core::{Error, Result};
 
 use crate::catalog::{HEADERS, SOURCES, Source};
 

@@ -1,7 +1,7 @@
 //! Separable resampling: one launch for each dimension, with the CPU's table of taps.
 
-use tapegrad_cpu::resample::Axis;
-use tapegrad_cpu::{DType, Layout, Result};
+use tapegrad_core::ops::resample::Axis;
+use tapegrad_core::{DType, Layout, Result};
 
 use crate::catalog::wide;
 use crate::launch::{Work, gathering};

@@ -1,7 +1,7 @@
 //! Running totals and extremes along one dimension.
 
-use tapegrad_cpu::scan::Op;
-use tapegrad_cpu::{DType, Result};
+use tapegrad_core::ops::scan::Op;
+use tapegrad_core::{DType, Result};
 
 use crate::launch::{BUSY, Lines, WARP, Work};
 use crate::{Array, OnDevice};

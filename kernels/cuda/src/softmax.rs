@@ -1,6 +1,6 @@
 //! Softmax and log-softmax along one dimension, and their gradients.
 
-use tapegrad_cpu::Result;
+use tapegrad_core::Result;
 
 use crate::launch::Lines;
 use crate::{Array, OnDevice};

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use tapegrad_cpu::{DType, Layout, Result, Sizes, Span, scan::Op};
+use tapegrad_core::ops::scan::Op;
+use tapegrad_core::{DType, Layout, Result, Sizes, Span};
 
 use crate::catalog::wide;
 use crate::launch::{Lines, Work, counter};

@@ -1,6 +1,6 @@
 //! Products with a sparse matrix, which is given as i64 vectors of `rows` and `columns` in any order.
 
-use tapegrad_cpu::Result;
+use tapegrad_core::Result;
 
 use crate::launch::Work;
 use crate::matmul::last_two;

@@ -1,7 +1,7 @@
 //! Triangular systems, by cuBLAS.
 
-use tapegrad_cpu::Result;
-use tapegrad_cpu::triangular::Triangle;
+use tapegrad_core::Result;
+use tapegrad_core::ops::triangular::Triangle;
 
 use crate::blas::{Matrices, Trsm};
 use crate::catalog::wide;

@@ -1,6 +1,6 @@
 //! The backward pass of `unfold`, whose forward pass is a view.
 
-use tapegrad_cpu::{Result, Sizes};
+use tapegrad_core::{Result, Sizes};
 
 use crate::launch::{Work, gathering};
 use crate::{Array, OnDevice};

@@ -8,8 +8,7 @@ use num_complex::Complex64;
 use parking_lot::Mutex;
 use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
 use rustfft::{Fft, FftPlanner};
-
-use crate::Transform;
+use tapegrad_core::ops::fft::Transform;
 
 /// How many plans are kept. Each holds twiddle factors in proportion to its length.
 const MOST_PLANS: usize = 16;

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use tapegrad_tensor::seam::kernels::random::Stream;
-use tapegrad_tensor::seam::kernels::{Sizes, Span};
+use tapegrad_tensor::seam::core::ops::random::Stream;
+use tapegrad_tensor::seam::core::{Sizes, Span};
 use tapegrad_tensor::seam::{self, Call, Conv, ConvPart, Custom, Outputs, Primitive, Source, View};
 use tapegrad_tensor::{Result, Shape, Tensor, bail};
 
@@ -85,6 +85,7 @@ impl Batch<'_> {
                 bail!(Autograd, call.name, "quantized blocks cannot be mapped over")
             }
             Nonzero => bail!(Autograd, call.name, "the shape of its result depends on values, so vmap cannot batch it"),
+            Adam(_) => bail!(Autograd, "", "an optimizer cannot step under vmap"),
             Custom(op) => {
                 *op = Arc::new(Mapped(Arc::clone(op), self.mapping.randomness));
                 // `Mapped` batches the op's draws, so the `vmap` that is running must not do so again.

@@ -4,7 +4,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use tapegrad_tensor::seam::kernels::reduce;
+use tapegrad_tensor::seam::core::ops::reduce;
 use tapegrad_tensor::seam::{self, Call, Outputs, Primitive, Trace};
 use tapegrad_tensor::{Result, Tensor, bail, ensure};
 

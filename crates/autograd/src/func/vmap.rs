@@ -1,10 +1,9 @@
 //! Mapping a function over a batch without a loop.
 
 use std::any::Any;
-use std::cell::Cell;
 use std::sync::Arc;
 
-use tapegrad_tensor::seam::{self, Call, Finally, IntList, Outputs, Trace};
+use tapegrad_tensor::seam::{self, Call, IntList, Modes, Outputs, Trace};
 use tapegrad_tensor::{Dim, Result, Tensor, bail, ensure, options};
 
 use super::batching::Batch;
@@ -73,23 +72,20 @@ fn move_batch(mut tensors: Vec<Tensor>, dims: &IntList, to_front: bool) -> Resul
     Ok(tensors)
 }
 
-thread_local! {
-    static MAPPING: Cell<bool> = const { Cell::new(false) };
-}
-
 /// Whether this thread is inside a `vmap`.
 pub(crate) fn is_mapping() -> bool {
-    MAPPING.get()
+    Modes::read(|modes| modes.is_mapping)
 }
 
 /// Maps over the first dimension of one or more inputs.
 pub(crate) fn map(function: Flat<'_>, inputs: Vec<Tensor>, randomness: Randomness) -> Result<Vec<Tensor>> {
     let mapping = Mapping { level: new_level(), size: inputs[0].shape()[0], randomness };
-    let outer = MAPPING.replace(true);
-    let _restore = Finally::new(|| MAPPING.set(outer));
     let items = inputs.into_iter().map(|input| mapping.wrap(input)).collect();
-    let outputs = seam::trace_draws(Arc::new(Batched { mapping, whole: None }), || function(items))?;
-    mapping.batch(&outputs).expanded()
+    let run = || {
+        let outputs = seam::trace_draws(Arc::new(Batched { mapping, whole: None }), || function(items))?;
+        mapping.batch(&outputs).expanded()
+    };
+    Modes::changed(|modes| modes.is_mapping = true, run)
 }
 
 /// One use of `vmap`.

@@ -1,6 +1,6 @@
 //! The rule of attention.
 
-use tapegrad_tensor::seam::kernels::attention::Attention;
+use tapegrad_tensor::seam::core::ops::attention::Attention;
 use tapegrad_tensor::seam::{Call, Inputs, Primitive};
 
 use crate::tape::Kept::{In, Out};

@@ -2,9 +2,10 @@
 
 use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10, TAU};
 
+use tapegrad_tensor::seam::core::Sizes;
+use tapegrad_tensor::seam::core::ops::elementwise::Op;
 use tapegrad_tensor::seam::elementwise;
-use tapegrad_tensor::seam::kernels::Sizes;
-use tapegrad_tensor::seam::kernels::elementwise::{GELU_CUBIC, GELU_LINEAR, Op};
+use tapegrad_tensor::seam::kernels::elementwise::{GELU_CUBIC, GELU_LINEAR};
 use tapegrad_tensor::{DType, Result, Tensor};
 
 use crate::tape::{Kept, Rule};

@@ -1,6 +1,6 @@
 //! The rule of the Fourier transforms. They are linear, and each one's adjoint is the transform the other way.
 
-use tapegrad_tensor::seam::kernels::Transform;
+use tapegrad_tensor::seam::core::ops::fft::Transform;
 use tapegrad_tensor::seam::{Primitive, apply};
 use tapegrad_tensor::{Result, Tensor, s};
 

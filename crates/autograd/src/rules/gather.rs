@@ -1,7 +1,7 @@
 //! The rules of gathering and scattering, each of which is the other's adjoint.
 
-use tapegrad_tensor::seam::kernels::Sizes;
-use tapegrad_tensor::seam::kernels::reduce::Op;
+use tapegrad_tensor::seam::core::Sizes;
+use tapegrad_tensor::seam::core::ops::reduce::Op;
 use tapegrad_tensor::{Combine, Result, Selected, Tensor};
 
 use super::reduce::attains;

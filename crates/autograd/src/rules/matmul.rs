@@ -1,6 +1,6 @@
 //! The rule of the matrix product.
 
-use tapegrad_tensor::seam::kernels::Sizes;
+use tapegrad_tensor::seam::core::Sizes;
 use tapegrad_tensor::seam::{Primitive, apply};
 use tapegrad_tensor::{Result, Tensor};
 

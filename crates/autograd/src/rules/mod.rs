@@ -89,6 +89,7 @@ pub(crate) fn rule<'a>(primitive: &Primitive, rule: Rule<'a>) -> Rule<'a> {
         Primitive::QuantizedMatmul { format, transposed } => quantized::matmul(rule, *format, *transposed),
 
         // Ops defined elsewhere
+        Primitive::Adam(_) => unreachable!("an optimizer takes its tensors off the tape"),
         Primitive::Custom(op) => custom::rule(rule, op),
     }
 }

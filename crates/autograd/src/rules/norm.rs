@@ -1,6 +1,6 @@
 //! The rule of the norms.
 
-use tapegrad_tensor::seam::kernels::norm::Norm;
+use tapegrad_tensor::seam::core::ops::norm::Norm;
 use tapegrad_tensor::seam::{Inputs, Primitive, apply_many};
 
 use crate::tape::Kept::{In, Out};

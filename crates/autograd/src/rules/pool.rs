@@ -1,6 +1,6 @@
 //! The rules of max pooling.
 
-use tapegrad_tensor::seam::kernels::pool::Windows;
+use tapegrad_tensor::seam::core::ops::pool::Windows;
 use tapegrad_tensor::seam::{Primitive, apply};
 
 use crate::tape::Kept::{In, Out};

@@ -1,7 +1,7 @@
 //! The rules of reductions.
 
-use tapegrad_tensor::seam::kernels::Sizes;
-use tapegrad_tensor::seam::kernels::reduce::Op;
+use tapegrad_tensor::seam::core::Sizes;
+use tapegrad_tensor::seam::core::ops::reduce::Op;
 use tapegrad_tensor::seam::{Axes, Primitive, View, apply};
 use tapegrad_tensor::{Result, Tensor};
 

@@ -1,6 +1,6 @@
 //! The rule of the resampler, which is linear: its gradient is the same map, transposed.
 
-use tapegrad_tensor::seam::kernels::resample::Axis;
+use tapegrad_tensor::seam::core::ops::resample::Axis;
 use tapegrad_tensor::seam::{Primitive, apply};
 
 use crate::tape::Rule;

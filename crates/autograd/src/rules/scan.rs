@@ -1,6 +1,6 @@
 //! The rules of scans. Each gradient obeys a linear recurrence that runs the other way, and so do that one's own.
 
-use tapegrad_tensor::seam::kernels::scan::Op;
+use tapegrad_tensor::seam::core::ops::scan::Op;
 use tapegrad_tensor::seam::{Primitive, apply};
 use tapegrad_tensor::{Result, Tensor};
 

@@ -1,7 +1,7 @@
 //! The rule of the triangular solve.
 
-use tapegrad_tensor::seam::kernels::Sizes;
-use tapegrad_tensor::seam::kernels::triangular::Triangle;
+use tapegrad_tensor::seam::core::Sizes;
+use tapegrad_tensor::seam::core::ops::triangular::Triangle;
 
 use super::matmul::Factor;
 use crate::tape::Kept::{In, Out};

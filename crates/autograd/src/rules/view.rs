@@ -1,6 +1,6 @@
 //! The rules of views, and of writing into a slice.
 
-use tapegrad_tensor::seam::kernels::Sizes;
+use tapegrad_tensor::seam::core::Sizes;
 use tapegrad_tensor::seam::{Primitive, Spans, View, apply};
 use tapegrad_tensor::{Result, Tensor};
 

@@ -1,8 +1,8 @@
 //! Gradients on their way back, in forms that cost no more than the part of the tensor that was used.
 
 use tapegrad_tensor::lost_write::adopt;
-use tapegrad_tensor::seam::kernels::Sizes;
-use tapegrad_tensor::seam::kernels::elementwise::Op;
+use tapegrad_tensor::seam::core::Sizes;
+use tapegrad_tensor::seam::core::ops::elementwise::Op;
 use tapegrad_tensor::seam::{Primitive, Spans, View, apply, elementwise};
 use tapegrad_tensor::{Result, SparseTensor, Tensor};
 

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 
 use tapegrad_tensor::Result;
-use tapegrad_tensor::seam::kernels::{Array, Layout};
+use tapegrad_tensor::seam::core::Layout;
+use tapegrad_tensor::seam::kernels::Array;
 
 use super::pickle::{Call, Pickle, Value};
 use super::rebuild::sizes;

@@ -1,7 +1,7 @@
 //! What the calls by which PyTorch rebuilds its tensors would return.
 
 use tapegrad_tensor::DType;
-use tapegrad_tensor::seam::kernels::{Layout, Sizes};
+use tapegrad_tensor::seam::core::{Layout, Sizes};
 
 use super::ndarray;
 use super::pickle::{Class, Object, Pickle, Value};

@@ -4,8 +4,9 @@ use std::collections::hash_map::Entry::{Occupied, Vacant};
 use std::collections::{HashMap, HashSet};
 use std::io::Read;
 
+use tapegrad_tensor::seam::core::Layout;
 use tapegrad_tensor::seam::host_array;
-use tapegrad_tensor::seam::kernels::{Array, Layout};
+use tapegrad_tensor::seam::kernels::Array;
 use tapegrad_tensor::{Result, Tensor};
 
 use super::ndarray::Inline;

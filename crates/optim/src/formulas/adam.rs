@@ -1,7 +1,8 @@
 //! Adam and AdamW, which update a whole group in one fused kernel.
 
-use tapegrad_tensor::seam::kernels::adam::{Coefficients, Update};
-use tapegrad_tensor::{Result, ensure, seam};
+use tapegrad_tensor::seam::core::ops::adam::Coefficients;
+use tapegrad_tensor::seam::{AdamStep, Call, Primitive};
+use tapegrad_tensor::{Result, Tensor, ensure};
 
 use crate::FirstOrder;
 use crate::check::{fractions, not_negative};
@@ -84,14 +85,22 @@ impl Method for AdamOptions {
         };
         // Nearly always, all parameters have taken as many steps.
         let usual = jobs.first().map(|job| (job.step, coefficients(job.step)));
-        let updates = jobs.iter_mut().map(|job| Update {
-            state: seam::list([&mut *job.param].into_iter().chain(job.state.iter_mut())),
-            grad: &job.grad,
+        let steps = jobs.iter().map(|job| AdamStep {
             coefficients: usual
                 .filter(|usual| usual.0 == job.step)
                 .map_or_else(|| coefficients(job.step), |usual| usual.1),
+            state_len: 1 + job.state.len(),
         });
-        seam::adam(&mut updates.collect::<Vec<_>>())
+        let primitive = Primitive::Adam(steps.collect());
+        let mut inputs = Vec::with_capacity(jobs.iter().map(|job| 2 + job.state.len()).sum());
+        inputs.extend(jobs.iter().map(|job| job.grad.clone()));
+        // The states are moved, since the kernel would have to copy a tensor that had a clone.
+        inputs.extend(states(jobs).map(Tensor::move_out));
+        let outcome = Call::new(Self::NAME, &primitive).run(&mut inputs);
+        for (updated, state) in inputs.drain(jobs.len()..).zip(states(jobs)) {
+            *state = updated;
+        }
+        outcome.map(drop)
     }
 
     fn restored(&self, saved: &mut Saved, prefix: &str) -> Result<Self> {
@@ -145,4 +154,9 @@ impl Method for AdamWOptions {
         );
         Ok(Self { betas, eps, weight_decay, amsgrad, maximize })
     }
+}
+
+/// Each job's parameter, followed by its moments.
+fn states<'a>(jobs: &'a mut [Job<'_>]) -> impl Iterator<Item = &'a mut Tensor> {
+    jobs.iter_mut().flat_map(|job| [&mut *job.param].into_iter().chain(job.state.iter_mut()))
 }

@@ -2,7 +2,7 @@
 
 use std::ops::RangeFull;
 
-use tapegrad_cpu::Sizes;
+use tapegrad_core::Sizes;
 
 use super::{Int, IntList, Ints, Sealed};
 use crate::{Result, ensure};

@@ -1,7 +1,7 @@
 //! Lists of integers: shapes, and options that have one value per dimension.
 
 use smallvec::SmallVec;
-use tapegrad_cpu::{Layout, Sizes};
+use tapegrad_core::{Layout, Sizes};
 
 use super::Sealed;
 use crate::{Result, bail, ensure};
@@ -103,7 +103,7 @@ macro_rules! sequences {
 
         impl<T: Int, $($generics)*> Ints for $type {
             fn to_list(&self) -> IntList {
-                IntList(crate::seam::list(self.iter().map(|value| value.to_i64())))
+                IntList(crate::primitive::list(self.iter().map(|value| value.to_i64())))
             }
         }
     )*};

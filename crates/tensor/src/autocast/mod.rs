@@ -1,22 +1,17 @@
 //! Mixed precision: a scope in which each op computes in the float dtype that suits it.
 //!
-//! An op that has a [policy] begins by asking for a [`Scope`]. If it gets one, it converts its operands and
+//! An op that has a [`Policy`] begins by asking for a [`Scope`]. If it gets one, it converts its operands and
 //! calls itself again. Autocast is paused meanwhile, so the steps of a composite are not converted a second time.
 
-mod casts;
 mod policy;
 
-use std::cell::Cell;
-
-use self::policy::Policy;
-pub(crate) use casts::{CAST, cast_once};
-
-use crate::seam::{Finally, Primitive, apply};
+pub(crate) use self::policy::Policy;
+use self::policy::Precision;
+use crate::call::apply;
+use crate::cast_cache::{self, CAST};
+use crate::modes::{AutocastPause, Modes};
+use crate::primitive::Primitive;
 use crate::{DType, Result, Tensor, ensure};
-
-thread_local! {
-    static LOWER: Cell<Option<DType>> = const { Cell::new(None) };
-}
 
 /// Runs `body` in mixed precision, with PyTorch's policy: products, convolutions and attention compute in `dtype`,
 /// which is bf16 or f16, and losses and decompositions in f32. Parameters and their gradients stay as they are.
@@ -36,40 +31,19 @@ thread_local! {
 #[track_caller]
 pub fn autocast<R>(dtype: DType, body: impl FnOnce() -> Result<R>) -> Result<R> {
     ensure!(is_eligible(dtype), DType, "autocast", "the dtype must be bf16, f16 or f32, but is {dtype}");
-    let outer = LOWER.replace(Some(dtype).filter(|&dtype| dtype != DType::F32));
-    let _restore = Finally::new(|| LOWER.set(outer));
-    casts::keep(body)
+    let lower = Some(dtype).filter(|&dtype| dtype != DType::F32);
+    Modes::changed(|modes| modes.autocast = lower, || cast_cache::keep(body))
 }
 
 /// The dtype that [`autocast`] has products compute in, if this thread is inside it.
 #[doc(alias("is_autocast_enabled", "get_autocast_dtype"))]
+#[inline]
 pub fn autocast_dtype() -> Option<DType> {
-    LOWER.get()
+    Modes::read(|modes| modes.autocast)
 }
 
 fn is_eligible(dtype: DType) -> bool {
     matches!(dtype, DType::BF16 | DType::F16 | DType::F32)
-}
-
-/// Turns autocast off on this thread until it is dropped.
-#[must_use]
-pub struct AutocastPause(Option<DType>);
-
-impl AutocastPause {
-    /// Starts the pause.
-    #[inline]
-    pub fn start() -> Self {
-        Self(LOWER.take())
-    }
-}
-
-impl Drop for AutocastPause {
-    #[inline]
-    fn drop(&mut self) {
-        if self.0.is_some() {
-            LOWER.set(self.0);
-        }
-    }
 }
 
 /// One op under autocast, which is paused for as long as this lives.
@@ -80,15 +54,15 @@ pub(crate) struct Scope {
 }
 
 impl Scope {
-    /// `None` outside autocast, and if `op` has no policy on the operands' device.
+    /// `None` outside autocast, and if the policy has no precision for the operands' device.
     #[inline]
-    pub(crate) fn enter<'a>(op: &str, operands: impl IntoIterator<Item = &'a Tensor> + Clone) -> Option<Self> {
-        let lower = LOWER.get()?;
+    pub(crate) fn enter<'a>(policy: Policy, operands: impl IntoIterator<Item = &'a Tensor> + Clone) -> Option<Self> {
+        let lower = autocast_dtype()?;
         let on_cpu = operands.clone().into_iter().all(|operand| operand.device().is_cpu());
-        let dtype = match Policy::of(op, on_cpu)? {
-            Policy::Lower => lower,
-            Policy::Full => DType::F32,
-            Policy::Widest => {
+        let dtype = match if on_cpu { policy.cpu } else { policy.cuda }? {
+            Precision::Lower => lower,
+            Precision::Full => DType::F32,
+            Precision::Widest => {
                 let dtypes = operands.into_iter().map(Tensor::dtype).filter(|&dtype| is_eligible(dtype));
                 dtypes.reduce(DType::promote).unwrap_or(DType::F32)
             }
@@ -113,11 +87,11 @@ impl Scope {
     }
 }
 
-/// Converts the operands of `op` where they lie. The op runs for as long as the result is held.
+/// Converts an op's operands where they lie. The op runs for as long as the result is held.
 #[inline]
 #[track_caller]
-pub(crate) fn convert(op: &str, operands: &mut [Tensor]) -> Result<Option<Scope>> {
-    let Some(scope) = Scope::enter(op, &*operands) else { return Ok(None) };
+pub(crate) fn convert(policy: Policy, operands: &mut [Tensor]) -> Result<Option<Scope>> {
+    let Some(scope) = Scope::enter(policy, &*operands) else { return Ok(None) };
     for operand in operands {
         *operand = scope.cast(operand)?;
     }
@@ -125,11 +99,11 @@ pub(crate) fn convert(op: &str, operands: &mut [Tensor]) -> Result<Option<Scope>
 }
 
 impl Tensor {
-    /// This tensor as autocast has it enter `op`, which has no other operand and no steps that have a policy.
+    /// This tensor as autocast has it enter an op that has no other operand and no steps that have a policy.
     #[inline]
     #[track_caller]
-    pub(crate) fn autocast_for(&self, op: &str) -> Result<Tensor> {
-        match Scope::enter(op, [self]) {
+    pub(crate) fn autocast_for(&self, policy: Policy) -> Result<Tensor> {
+        match Scope::enter(policy, [self]) {
             Some(scope) => scope.cast(self),
             None => Ok(self.clone()),
         }

@@ -1,7 +1,9 @@
-//! Which dtype each op computes in under autocast. The lists are PyTorch's, which differ by device.
+//! Which dtype an op computes in under autocast. The policies are PyTorch's, which differ by device.
+
+use tapegrad_core::ops::elementwise::Op;
 
 #[derive(Clone, Copy)]
-pub(super) enum Policy {
+pub(super) enum Precision {
     /// The scope's dtype.
     Lower,
     /// f32.
@@ -10,33 +12,43 @@ pub(super) enum Policy {
     Widest,
 }
 
+/// The precision of an op on each kind of device. With `None`, it takes its operands as they are.
+#[derive(Clone, Copy)]
+pub(crate) struct Policy {
+    pub(super) cpu: Option<Precision>,
+    pub(super) cuda: Option<Precision>,
+}
+
 impl Policy {
-    /// The policy of an op, or of a family of ops that share their body. Any other op takes what it is given.
-    #[rustfmt::skip]
-    pub(super) fn of(op: &str, on_cpu: bool) -> Option<Self> {
-        use Policy::{Full, Lower, Widest};
-        let [cpu, cuda] = match op {
-            "matmul" | "mm" | "bmm" | "linear" | "addmm" | "baddbmm" | "addbmm" | "einsum" | "tensordot" | "vecdot"
-            | "conv" | "scaled_dot_product_attention" | "lstm_layer" | "prelu" => [Some(Lower); 2],
-            "mv" | "addmv" => [Some(Widest), Some(Lower)],
-            "addr" => [None, Some(Lower)],
+    pub(crate) const NONE: Self = Self { cpu: None, cuda: None };
+    /// Products, convolutions and attention.
+    pub(crate) const LOWER: Self = Self { cpu: Some(Precision::Lower), cuda: Some(Precision::Lower) };
+    /// Losses, decompositions and Fourier transforms.
+    pub(crate) const FULL: Self = Self { cpu: Some(Precision::Full), cuda: Some(Precision::Full) };
+    pub(crate) const WIDEST: Self = Self::NONE.or_widest();
+    pub(crate) const LOWER_ON_CUDA: Self = Self { cpu: None, ..Self::LOWER };
+    pub(crate) const FULL_ON_CPU: Self = Self { cuda: None, ..Self::FULL };
+    /// Sums, norms, and functions whose results easily leave the range of f16.
+    pub(crate) const FULL_ON_CUDA: Self = Self { cpu: None, ..Self::FULL };
 
-            "cross_entropy" | "nll_loss" | "mse_loss" | "l1_loss" | "huber_loss" | "smooth_l1_loss" | "kl_div"
-            | "binary_cross_entropy" | "binary_cross_entropy_with_logits" | "poisson_nll_loss" | "gaussian_nll_loss"
-            | "soft_margin_loss" | "margin_ranking_loss" | "hinge_embedding_loss" | "cosine_embedding_loss"
-            | "triplet_margin_loss" | "multi_margin_loss" | "multilabel_margin_loss" | "multilabel_soft_margin_loss"
-            | "ctc_loss" | "linalg" | "fft" | "polar" | "view_as_complex" | "cdist" | "prod" => [Some(Full); 2],
-            "trace" | "quantile" => [Some(Full), None],
-            "grid_sample" => [Some(Full), Some(Widest)],
-            "acos" | "asin" | "cosh" | "sinh" | "tan" | "erfinv" | "exp" | "expm1" | "log" | "log2" | "log10"
-            | "log1p" | "reciprocal" | "rsqrt" | "pow" | "softplus" | "softmax" | "logsumexp" | "sum" | "cumsum"
-            | "cumprod" | "norm" | "normalize" | "renorm" | "layer_norm" | "group_norm" | "upsample"
-            | "cosine_similarity" | "pairwise_distance" => [None, Some(Full)],
-            "pdist" => [Some(Widest), Some(Full)],
+    /// This policy where it has a precision, and the widest dtype among the operands on other devices.
+    pub(crate) const fn or_widest(self) -> Self {
+        let widest = Some(Precision::Widest);
+        Self {
+            cpu: if self.cpu.is_some() { self.cpu } else { widest },
+            cuda: if self.cuda.is_some() { self.cuda } else { widest },
+        }
+    }
 
-            "dot" | "scatter" | "bilinear" | "matrix_exp" | "cov" | "affine_grid" => [Some(Widest); 2],
-            _ => [None; 2],
-        };
-        if on_cpu { cpu } else { cuda }
+    /// The policy of an element-wise primitive.
+    #[inline]
+    pub(crate) fn of(op: Op) -> Self {
+        use Op::*;
+        match op {
+            SquaredError => Self::FULL,
+            Acos | Asin | Cosh | Sinh | Tan | Erfinv | Rsqrt | Pow | Softplus => Self::FULL_ON_CUDA,
+            Exp | Expm1 | Log | Log2 | Log10 | Log1p => Self::FULL_ON_CUDA,
+            _ => Self::NONE,
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Collectives between GPUs. They are never recorded, so they are no primitives.
 
-use tapegrad_cpu::collective::Collective;
+use tapegrad_core::ops::collective::Collective;
 
 use crate::{Device, Result, Tensor};
 
@@ -16,7 +16,7 @@ impl Nccl {
     /// tensor from rank 0.
     pub fn open(device: &Device, place: [usize; 2], share: &dyn Fn(Tensor) -> Result<Tensor>) -> Result<Option<Self>> {
         match device.0 {
-            crate::device::Kind::Cpu => Ok(None),
+            crate::device::Kind::Cpu | crate::device::Kind::Meta => Ok(None),
             #[cfg(feature = "cuda")]
             crate::device::Kind::Cuda(context) => {
                 use tapegrad_cuda::nccl::{Communicator, Id};
@@ -33,7 +33,9 @@ impl Nccl {
     /// Queues a collective on a vector that is on a GPU. No op may use the result before [`finish`](Self::finish).
     pub fn start(&mut self, collective: Collective, input: &Tensor) -> Result<Tensor> {
         #[cfg(feature = "cuda")]
-        return Ok(super::arrays::outputs([self.0.start(collective, super::arrays::array(input))?]).swap_remove(0));
+        return Ok(Tensor::wrap(crate::storage::Storage::Cuda(
+            self.0.start(collective, super::dispatch::array(input))?,
+        )));
         #[cfg(not(feature = "cuda"))]
         match self.0 {}
     }

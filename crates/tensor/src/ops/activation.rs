@@ -1,10 +1,10 @@
 //! The activations of `torch.nn.functional` that have options or are composites.
 
-use tapegrad_cpu::elementwise::Op;
+use tapegrad_core::ops::elementwise::Op;
 
 use super::in_place::in_place;
 use super::promotion::{elementwise, inexact};
-use crate::autocast::Scope;
+use crate::autocast::{Policy, Scope};
 use crate::{AsTensor, DType, Dim, Generator, Result, Tensor, ensure, options};
 
 /// How [`Tensor::gelu_with`] computes the normal distribution function.
@@ -149,7 +149,7 @@ impl Tensor {
     /// [`leaky_relu`](Self::leaky_relu) with learned slopes: one, or one for each channel of dimension 1.
     #[track_caller]
     pub fn prelu(&self, weight: impl AsTensor) -> Result<Tensor> {
-        if let Some(scope) = Scope::enter("prelu", [self]) {
+        if let Some(scope) = Scope::enter(Policy::LOWER, [self]) {
             return scope.cast(self)?.prelu(scope.cast(&weight.to_tensor()?)?);
         }
         let (weight, shape) = (weight.to_tensor()?, self.floating("prelu")?.shape());
@@ -197,7 +197,7 @@ impl Tensor {
     /// [`softplus`](Self::softplus) with another sharpness or threshold.
     #[track_caller]
     pub fn softplus_with(&self, options: impl FnOnce(SoftplusOptions) -> SoftplusOptions) -> Result<Tensor> {
-        if let Some(scope) = Scope::enter("softplus", [self]) {
+        if let Some(scope) = Scope::enter(Policy::FULL_ON_CUDA, [self]) {
             return scope.cast(self)?.softplus_with(options);
         }
         let SoftplusOptions { beta, threshold } = options(Default::default());

@@ -2,11 +2,12 @@
 
 use std::f64::consts::PI;
 
-use tapegrad_cpu::elementwise::Op;
+use tapegrad_core::ops::elementwise::Op;
 
 use super::in_place::{in_place, in_place_doc};
 use super::join::tensor_list;
 use super::promotion::{elementwise, elementwise_in_place, inexact, result_type};
+use crate::autocast::Policy;
 use crate::{AsTensor, DType, Result, Scalar, Tensor, ensure, options};
 
 /// How [`Tensor::div_with`] rounds a quotient.
@@ -182,14 +183,14 @@ impl Tensor {
     #[doc(alias("recip"))]
     #[track_caller]
     pub fn reciprocal(&self) -> Result<Tensor> {
-        1.to_tensor()?.div(self.autocast_for("reciprocal")?)
+        1.to_tensor()?.div(self.autocast_for(Policy::FULL_ON_CUDA)?)
     }
 
     /// `x * x`.
     #[doc(alias("sqr"))]
     #[track_caller]
     pub fn square(&self) -> Result<Tensor> {
-        let x = self.autocast_for("pow")?;
+        let x = self.autocast_for(Policy::FULL_ON_CUDA)?;
         if x.dtype() == DType::Bool { x.to(DType::I64) } else { x.mul(&x) }
     }
 
@@ -197,7 +198,7 @@ impl Tensor {
     #[doc(alias("powf"))]
     #[track_caller]
     pub fn pow(&self, exponent: impl AsTensor) -> Result<Tensor> {
-        self.autocast_for("pow")?.power(exponent.to_tensor()?)
+        self.autocast_for(Policy::FULL_ON_CUDA)?.power(exponent.to_tensor()?)
     }
 
     #[track_caller]

@@ -1,9 +1,12 @@
 //! Scaled dot-product attention.
 
-use tapegrad_cpu::attention::Attention;
+use tapegrad_core::ops::attention::Attention;
 
 use super::promotion::broadcast_shape;
-use crate::seam::{Inputs, OptionalTensor, Primitive, apply};
+use crate::args::OptionalTensor;
+use crate::autocast::Policy;
+use crate::call::apply;
+use crate::primitive::{Inputs, Primitive};
 use crate::{AsTensor, DType, Generator, Keep, Result, Tensor, autocast, ensure, options};
 
 const OP: &str = "scaled_dot_product_attention";
@@ -61,7 +64,7 @@ impl Tensor {
 
 #[track_caller]
 fn attend(mut operands: [Tensor; 3], options: AttentionOptions) -> Result<Tensor> {
-    let _scope = autocast::convert(OP, &mut operands)?;
+    let _scope = autocast::convert(Policy::LOWER, &mut operands)?;
     let [q, mut k, mut v] = operands;
     check([&q, &k, &v], &options)?;
     let mut group = 1;

@@ -1,12 +1,12 @@
 //! Keeping values within bounds, or finite.
 
-use tapegrad_cpu::elementwise::Op;
+use tapegrad_core::ops::elementwise::Op;
 
 use super::in_place::in_place;
 use super::promotion::{elementwise, result_type};
 use super::random::whole_numbers;
+use crate::args::OptionalTensor;
 use crate::scalar::greatest_float;
-use crate::seam::OptionalTensor;
 use crate::{AsTensor, Result, Tensor, bail, ensure, options};
 
 options! {

@@ -2,10 +2,11 @@
 //!
 //! Gradients follow PyTorch: that of a complex `z = x + iy` is `∂L/∂x + i ∂L/∂y`, so a step against it descends.
 
-use tapegrad_cpu::elementwise::Op;
+use tapegrad_core::ops::elementwise::Op;
 
 use super::in_place::{in_place, in_place_doc};
 use super::promotion::{broadcast_shape, elementwise, elementwise_in_place, result_type};
+use crate::autocast::Policy;
 use crate::{AsTensor, DType, Result, Tensor, ensure};
 
 impl Tensor {
@@ -36,7 +37,8 @@ impl Tensor {
     /// `abs * exp(i * angle)`, from f32 or f64 tensors that broadcast.
     #[track_caller]
     pub fn polar(abs: impl AsTensor, angle: impl AsTensor) -> Result<Tensor> {
-        let (abs, angle) = (abs.to_tensor()?.autocast_for("polar")?, angle.to_tensor()?.autocast_for("polar")?);
+        let (abs, angle) =
+            (abs.to_tensor()?.autocast_for(Policy::FULL)?, angle.to_tensor()?.autocast_for(Policy::FULL)?);
         Tensor::complex(abs.mul(angle.cos()?)?, abs.mul(angle.sin()?)?)
     }
 

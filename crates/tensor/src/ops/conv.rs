@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use tapegrad_cpu::Sizes;
-use tapegrad_cpu::conv::Geometry;
+use tapegrad_core::Sizes;
+use tapegrad_core::ops::conv::Geometry;
 
 use super::matmul::check_dtypes;
-use crate::autocast::Scope;
-use crate::seam::{Conv, ConvPart, Inputs, IntList, OptionalTensor, Primitive, apply};
+use crate::args::{IntList, OptionalTensor};
+use crate::autocast::{Policy, Scope};
+use crate::call::apply;
+use crate::primitive::{Conv, ConvPart, Inputs, Primitive};
 use crate::{AsTensor, DType, Ints, Result, Setting, Tensor, bail, ensure, options};
 
 /// The largest stride, padding or dilation. It keeps offsets far from overflowing.
@@ -115,7 +117,7 @@ methods! {
 
 #[track_caller]
 fn forward(op: &'static str, dims: usize, x: &Tensor, weight: &Tensor, options: ConvOptions) -> Result<Tensor> {
-    if let Some(scope) = Scope::enter("conv", [x]) {
+    if let Some(scope) = Scope::enter(Policy::LOWER, [x]) {
         let bias = scope.cast_option(options.bias.get()?)?;
         return forward(op, dims, &scope.cast(x)?, &scope.cast(weight)?, options.bias(bias));
     }
@@ -154,7 +156,7 @@ fn transposed(
     weight: &Tensor,
     options: ConvTransposeOptions,
 ) -> Result<Tensor> {
-    if let Some(scope) = Scope::enter("conv", [x]) {
+    if let Some(scope) = Scope::enter(Policy::LOWER, [x]) {
         let bias = scope.cast_option(options.bias.get()?)?;
         return transposed(op, dims, &scope.cast(x)?, &scope.cast(weight)?, options.bias(bias));
     }

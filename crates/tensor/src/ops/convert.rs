@@ -1,9 +1,12 @@
 //! Changes of dtype, device and memory layout.
 
+use tapegrad_core::Sizes;
+
 use crate::args::Sealed;
-use crate::autocast::Scope;
+use crate::autocast::{Policy, Scope};
+use crate::call::apply;
 use crate::lost_write::derived_from;
-use crate::seam::{Primitive, apply};
+use crate::primitive::Primitive;
 use crate::{DType, Device, Result, Tensor, ensure};
 
 /// What [`Tensor::to`] converts to: a [`DType`], a [`Device`], both as `(device, dtype)`, or a tensor to match.
@@ -129,7 +132,7 @@ impl Tensor {
     #[doc(alias("as_complex"))]
     #[track_caller]
     pub fn view_as_complex(&self) -> Result<Tensor> {
-        if let Some(scope) = Scope::enter("view_as_complex", [self]) {
+        if let Some(scope) = Scope::enter(Policy::FULL, [self]) {
             return scope.cast(self)?.view_as_complex();
         }
         let (op, dtype, shape) = ("view_as_complex", self.dtype(), self.shape());
@@ -137,4 +140,17 @@ impl Tensor {
         ensure!(shape.last() == Some(&2), Shape, op, "the last dimension must have size 2, but the shape is {shape:?}");
         self.view_dtype(dtype.to_complex())?.squeeze(-1)
     }
+}
+
+/// A tensor's dimensions from outermost to innermost in memory.
+pub fn order(tensor: &Tensor) -> Sizes {
+    tensor.layout().order()
+}
+
+/// The same values without gaps, and with the dimensions nested in `order`, outermost first.
+#[track_caller]
+pub fn arranged(tensor: &Tensor, order: &[usize]) -> Result<Tensor> {
+    let mut inverse: Sizes = (0..order.len()).collect();
+    inverse.sort_by_key(|&position| order[position]);
+    tensor.permute(order)?.contiguous()?.permute(inverse)
 }

@@ -1,6 +1,7 @@
 //! New tensors.
 
-use crate::seam::{Primitive, Source, apply};
+use crate::call::apply;
+use crate::primitive::{Primitive, Source};
 use crate::{DType, Device, Result, Scalar, Shape, Tensor, options};
 
 options! {

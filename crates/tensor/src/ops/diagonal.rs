@@ -1,11 +1,13 @@
 //! The diagonals and triangles of matrices.
 
-use tapegrad_cpu::{Array, Sizes, Span};
+use tapegrad_core::{Sizes, Span};
+use tapegrad_cpu::Array;
 
 use super::in_place::in_place;
 use super::join::tensor_list;
 use super::promotion::result_type;
-use crate::seam::View;
+use crate::autocast::Policy;
+use crate::primitive::View;
 use crate::{AsTensor, DType, Device, Dim, Int, Result, Shape, Tensor, bail, ensure, options, s};
 
 options! {
@@ -156,7 +158,7 @@ impl Tensor {
     #[track_caller]
     pub fn trace(&self) -> Result<Tensor> {
         ensure!(self.dim() == 2, Shape, "trace", "expected a matrix, but the shape is {:?}", self.shape());
-        self.diagonal()?.autocast_for("trace")?.sum(..)
+        self.diagonal()?.autocast_for(Policy::FULL_ON_CPU)?.sum(..)
     }
 
     /// One matrix with the given ones along its diagonal, and zeros elsewhere. A vector counts as a row.

@@ -2,7 +2,7 @@
 
 use super::loss::{functions, widen_all};
 use super::promotion::broadcast_shape;
-use crate::seam::IntList;
+use crate::args::IntList;
 use crate::{Dim, Keep, Result, Tensor, ensure, options};
 
 /// How many differences are computed at once.

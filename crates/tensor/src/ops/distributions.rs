@@ -3,7 +3,7 @@
 use std::f64::consts::PI;
 
 use rand_distr::{Binomial, Distribution as _, Poisson};
-use tapegrad_cpu::random::{Distribution, uniform_limit};
+use tapegrad_core::ops::random::{Distribution, uniform_limit};
 
 use super::gather::require_in_range;
 use super::in_place::in_place;

@@ -1,7 +1,7 @@
 //! Dropout, of elements and of whole channels.
 
-use tapegrad_cpu::Sizes;
-use tapegrad_cpu::random::Distribution;
+use tapegrad_core::Sizes;
+use tapegrad_core::ops::random::Distribution;
 
 use super::activation::{SELU_ALPHA, SELU_SCALE};
 use super::in_place::in_place;

@@ -1,10 +1,10 @@
 //! Sums of products over named dimensions, reduced to batched matrix products.
 
-use tapegrad_cpu::Sizes;
+use tapegrad_core::Sizes;
 
 use super::join::tensor_list;
-use crate::autocast::Scope;
-use crate::seam::{Axes, IntList};
+use crate::args::{Axes, IntList};
+use crate::autocast::{Policy, Scope};
 use crate::{AsTensor, Result, Shape, Tensor, bail, ensure, options};
 
 options! {
@@ -103,7 +103,7 @@ fn describe(label: usize) -> String {
 fn contract(op: &'static str, mut given: Vec<Term>, output: &[usize]) -> Result<Tensor> {
     // As in PyTorch, it is the summed products that are lowered.
     let is_summed = |label: &usize| !output.contains(label) && given.iter().filter(|term| term.has(*label)).count() > 1;
-    if let Some(scope) = Scope::enter(op, [&given[0].tensor])
+    if let Some(scope) = Scope::enter(Policy::LOWER, [&given[0].tensor])
         && given.iter().flat_map(|term| &term.labels).any(is_summed)
     {
         for term in &mut given {
@@ -250,7 +250,7 @@ impl Tensor {
 
 #[track_caller]
 fn bilinear(x1: &Tensor, x2: &Tensor, weight: &Tensor, bias: Option<Tensor>) -> Result<Tensor> {
-    if let Some(scope) = Scope::enter("bilinear", [x1, x2, weight]) {
+    if let Some(scope) = Scope::enter(Policy::WIDEST, [x1, x2, weight]) {
         return bilinear(&scope.cast(x1)?, &scope.cast(x2)?, &scope.cast(weight)?, scope.cast_option(bias)?);
     }
     let (op, [a, b, w]) = ("bilinear", [x1, x2, weight].map(Tensor::shape));

@@ -1,6 +1,6 @@
 //! The public faces of the element-wise primitives. Operands broadcast, and dtypes promote, as in PyTorch.
 
-use tapegrad_cpu::elementwise::Op;
+use tapegrad_core::ops::elementwise::Op;
 
 use super::promotion::{elementwise, elementwise_in_place};
 use crate::lost_write::writing;

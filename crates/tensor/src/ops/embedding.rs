@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use tapegrad_cpu::Sizes;
+use tapegrad_core::Sizes;
 
 use super::gather::{counting, positions, require_in_range};
+use crate::args::OptionalTensor;
+use crate::call::apply;
 use crate::index::resolve_position;
 use crate::lost_write::writing;
-use crate::seam::{Custom, OptionalTensor, Outputs, Primitive, apply};
+use crate::primitive::{Custom, Outputs, Primitive};
 use crate::{AsTensor, Combine, Int, Result, Tensor, bail, ensure, options};
 
 options! {

@@ -1,10 +1,13 @@
 //! Discrete Fourier transforms of any length, over any dimensions.
 
-use tapegrad_cpu::{Sizes, Transform};
+use tapegrad_core::Sizes;
+use tapegrad_core::ops::fft::Transform;
 
 use super::promotion::inexact;
-use crate::autocast::Scope;
-use crate::seam::{IntList, Primitive, apply};
+use crate::args::IntList;
+use crate::autocast::{Policy, Scope};
+use crate::call::apply;
+use crate::primitive::Primitive;
 use crate::{DType, Device, Dim, Int, Ints, Result, Tensor, bail, ensure, options};
 
 options! {
@@ -196,7 +199,7 @@ impl Tensor {
 
     #[track_caller]
     fn fourier(&self, op: &'static str, domain: Domain, inverse: bool, options: FftnOptions) -> Result<Tensor> {
-        if let Some(scope) = Scope::enter("fft", [self]) {
+        if let Some(scope) = Scope::enter(Policy::FULL, [self]) {
             return scope.cast(self)?.fourier(op, domain, inverse, options);
         }
         let dtype = inexact(self.dtype());

@@ -1,6 +1,6 @@
 //! Ops on the mantissa and the exponent of a float.
 
-use tapegrad_cpu::elementwise::Op;
+use tapegrad_core::ops::elementwise::Op;
 
 use super::in_place::in_place;
 use super::promotion::{elementwise, result_type};

@@ -1,9 +1,10 @@
 //! Reading elements at the positions that an index tensor gives.
 
-use tapegrad_cpu::{Sizes, Span};
+use tapegrad_core::{Sizes, Span};
 
 use super::promotion::broadcast_shape;
-use crate::seam::{Primitive, apply};
+use crate::call::apply;
+use crate::primitive::Primitive;
 use crate::{AsTensor, DType, Dim, Result, Tensor, ensure};
 
 /// A zero-dim tensor as a vector, which is how ops along a dimension treat it. Any other stays as it is.

@@ -1,6 +1,7 @@
 //! Tensors that list every combination of some values.
 
-use tapegrad_cpu::{Array, Sizes};
+use tapegrad_core::Sizes;
+use tapegrad_cpu::Array;
 
 use super::join::tensor_list;
 use crate::{AsTensor, DType, Result, Shape, Tensor, ensure, options};

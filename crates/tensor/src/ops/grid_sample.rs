@@ -1,8 +1,8 @@
 //! Reading images and volumes at arbitrary positions.
 
-use tapegrad_cpu::Sizes;
+use tapegrad_core::Sizes;
 
-use crate::autocast::Scope;
+use crate::autocast::{Policy, Scope};
 use crate::{AsTensor, DType, Result, Shape, Tensor, ensure, options};
 
 /// How [`Tensor::grid_sample_with`] reads between pixels.
@@ -94,7 +94,7 @@ impl Tensor {
 impl AffineGridOptions {
     #[track_caller]
     fn grid(self, theta: &Tensor, size: &[usize]) -> Result<Tensor> {
-        if let Some(scope) = Scope::enter("affine_grid", [theta]) {
+        if let Some(scope) = Scope::enter(Policy::WIDEST, [theta]) {
             return self.grid(&scope.cast(theta)?, size);
         }
         let (op, shape, spatial) = ("affine_grid", theta.shape(), size.len().saturating_sub(2));
@@ -125,7 +125,7 @@ impl GridSampleOptions {
     /// Each neighbour is a row of one table of pixels, whose last row holds the zeros that lie outside.
     #[track_caller]
     fn sample(&self, x: &Tensor, grid: &Tensor) -> Result<Tensor> {
-        if let Some(scope) = Scope::enter("grid_sample", [x, grid]) {
+        if let Some(scope) = Scope::enter(Policy::FULL_ON_CPU.or_widest(), [x, grid]) {
             return self.sample(&scope.cast(x)?, &scope.cast(grid)?);
         }
         let (op, shape, points) = ("grid_sample", x.shape(), grid.shape());

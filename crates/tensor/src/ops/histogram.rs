@@ -1,12 +1,12 @@
 //! Counting elements by value.
 
-use tapegrad_cpu::Sizes;
+use tapegrad_core::Sizes;
 
 use super::gather::{aligned, positions};
 use super::join::tensor_list;
 use super::promotion::inexact;
 use super::reduce::require_ordered;
-use crate::seam::OptionalTensor;
+use crate::args::OptionalTensor;
 use crate::{AsTensor, DType, Result, Shape, Tensor, bail, ensure, options};
 
 options! {

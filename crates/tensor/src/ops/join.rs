@@ -1,7 +1,8 @@
 //! Joining tensors along a dimension.
 
 use super::promotion::result_type;
-use crate::seam::{Primitive, apply};
+use crate::call::apply;
+use crate::primitive::Primitive;
 use crate::{AsTensor, Dim, Result, Shape, Tensor, ensure};
 
 /// The tensors of a list argument, of which there must be one at least.

@@ -1,8 +1,10 @@
 //! One layer and direction of an LSTM.
 
 use super::Lengths;
-use crate::autocast::Scope;
-use crate::seam::{OptionalTensor, Primitive, apply_many};
+use crate::args::OptionalTensor;
+use crate::autocast::{Policy, Scope};
+use crate::call::apply_many;
+use crate::primitive::Primitive;
 use crate::{AsTensor, DType, Result, Setting, Tensor, bail, ensure, options};
 
 const OP: &str = "lstm_layer";
@@ -68,7 +70,7 @@ impl Tensor {
 
 #[track_caller]
 fn layer(x: &Tensor, weight_ih: Tensor, weight_hh: Tensor, options: LstmOptions) -> Result<LstmOutput> {
-    if let Some(scope) = Scope::enter(OP, [x]) {
+    if let Some(scope) = Scope::enter(Policy::LOWER, [x]) {
         let mut options = options;
         let LstmOptions { bias_ih, bias_hh, weight_hr, h0, c0, .. } = &mut options;
         for operand in [bias_ih, bias_hh, weight_hr, h0, c0] {
@@ -178,12 +180,6 @@ pub(crate) fn forward(
         activated.push(Tensor::cat([i, f, g, o], 1)?);
     }
     Ok([Tensor::stack(hs, 0)?, Tensor::stack(cs, 0)?, Tensor::stack(activated, 0)?])
-}
-
-/// Puts the `grads` in the places that are `given`.
-pub(crate) fn spread(given: [bool; 3], grads: &[Tensor]) -> [Option<&Tensor>; 3] {
-    let mut grads = grads.iter();
-    given.map(|given| given.then(|| grads.next()).flatten())
 }
 
 /// The composite form of [`Primitive::LstmBackward`], given the gradients of the forward pass's three results.

@@ -4,7 +4,7 @@ use tapegrad_cpu::try_collect;
 
 use super::promotion::broadcast_shape;
 use crate::lost_write::writing;
-use crate::{AsTensor, Element, Result, Tensor, ensure, seam};
+use crate::{AsTensor, Element, Result, Tensor, ensure};
 
 impl Tensor {
     /// Applies `function` to each element, read as a `T`, in row-major order. The result has the dtype of `U`.
@@ -36,7 +36,7 @@ impl Tensor {
         for other in others {
             operands.push(other.to_tensor()?);
         }
-        let plain = operands.iter().all(|operand| seam::trace(operand).is_none());
+        let plain = operands.iter().all(|operand| crate::trace::trace(operand).is_none());
         ensure!(plain, Autograd, "map", "a closure has no derivative, so detach the tensor or write a custom op");
         let shape = broadcast_shape("map", operands.iter().map(Tensor::shape))?;
         let mut columns = Vec::new();

@@ -1,10 +1,12 @@
 //! Matrix products.
 
-use tapegrad_cpu::Sizes;
-use tapegrad_cpu::elementwise::{broadcast, broadcasts_to};
+use tapegrad_core::Sizes;
+use tapegrad_core::{broadcast, broadcasts_to};
 
-use crate::autocast::Scope;
-use crate::seam::{OptionalTensor, Primitive, apply};
+use crate::args::OptionalTensor;
+use crate::autocast::{Policy, Scope};
+use crate::call::apply;
+use crate::primitive::Primitive;
 use crate::{AsTensor, DType, Result, Tensor, ensure, options};
 
 options! {
@@ -31,31 +33,31 @@ impl Tensor {
     #[doc(alias("broadcast_matmul"))]
     #[track_caller]
     pub fn matmul(&self, other: impl AsTensor) -> Result<Tensor> {
-        multiply("matmul", self, other.to_tensor()?)
+        multiply("matmul", Policy::LOWER, self, other.to_tensor()?)
     }
 
     /// The product of two matrices.
     #[track_caller]
     pub fn mm(&self, other: impl AsTensor) -> Result<Tensor> {
-        multiply_ranks("mm", self, other.to_tensor()?, [2, 2])
+        multiply_ranks("mm", Policy::LOWER, self, other.to_tensor()?, [2, 2])
     }
 
     /// The products of two equally long batches of matrices: `[b, m, k]` by `[b, k, n]`.
     #[track_caller]
     pub fn bmm(&self, other: impl AsTensor) -> Result<Tensor> {
-        multiply_ranks("bmm", self, other.to_tensor()?, [3, 3])
+        multiply_ranks("bmm", Policy::LOWER, self, other.to_tensor()?, [3, 3])
     }
 
     /// The product of a matrix and a vector.
     #[track_caller]
     pub fn mv(&self, vector: impl AsTensor) -> Result<Tensor> {
-        multiply_ranks("mv", self, vector.to_tensor()?, [2, 1])
+        multiply_ranks("mv", Policy::LOWER_ON_CUDA.or_widest(), self, vector.to_tensor()?, [2, 1])
     }
 
     /// The sum of the products of two vectors' elements. Nothing is conjugated.
     #[track_caller]
     pub fn dot(&self, other: impl AsTensor) -> Result<Tensor> {
-        multiply_ranks("dot", self, other.to_tensor()?, [1, 1])
+        multiply_ranks("dot", Policy::WIDEST, self, other.to_tensor()?, [1, 1])
     }
 
     /// `self @ weight.T`, for an input `[.., in]` and a weight `[out, in]` or `[in]`.
@@ -76,17 +78,23 @@ impl Tensor {
 }
 
 #[track_caller]
-fn multiply_ranks(op: &'static str, a: &Tensor, b: Tensor, ranks @ [left, right]: [usize; 2]) -> Result<Tensor> {
+fn multiply_ranks(
+    op: &'static str,
+    policy: Policy,
+    a: &Tensor,
+    b: Tensor,
+    ranks @ [left, right]: [usize; 2],
+) -> Result<Tensor> {
     let (x, y) = (a.shape(), b.shape());
     ensure!([x.len(), y.len()] == ranks, Shape, op, "it takes {left} and {right} dimensions, but got {x:?} and {y:?}");
     ensure!(left < 3 || x[0] == y[0], Shape, op, "the batch sizes of {x:?} and {y:?} differ");
-    multiply(op, a, b)
+    multiply(op, policy, a, b)
 }
 
 #[track_caller]
-fn multiply(op: &'static str, a: &Tensor, b: Tensor) -> Result<Tensor> {
-    if let Some(scope) = Scope::enter(op, [a, &b]) {
-        return multiply(op, &scope.cast(a)?, scope.cast(&b)?);
+fn multiply(op: &'static str, policy: Policy, a: &Tensor, b: Tensor) -> Result<Tensor> {
+    if let Some(scope) = Scope::enter(policy, [a, &b]) {
+        return multiply(op, policy, &scope.cast(a)?, scope.cast(&b)?);
     }
     let (x, y) = (a.shape(), b.shape());
     let problem = format_args!("cannot multiply {x:?} by {y:?}");
@@ -130,7 +138,7 @@ pub(super) fn check_dtypes<'a>(
 
 #[track_caller]
 fn linear(x: &Tensor, weight: Tensor, bias: Option<Tensor>) -> Result<Tensor> {
-    if let Some(scope) = Scope::enter("linear", [x]) {
+    if let Some(scope) = Scope::enter(Policy::LOWER, [x]) {
         return linear(&scope.cast(x)?, scope.cast(&weight)?, scope.cast_option(bias)?);
     }
     let (op, input, shape) = ("linear", x.shape(), weight.shape());
@@ -143,7 +151,7 @@ fn linear(x: &Tensor, weight: Tensor, bias: Option<Tensor>) -> Result<Tensor> {
 
     let primitive = Primitive::Matmul { transposed: [false, true] };
     let product = match bias {
-        _ if shape.len() == 1 => multiply(op, x, weight)?,
+        _ if shape.len() == 1 => multiply(op, Policy::LOWER, x, weight)?,
         _ if input.len() == 1 => apply(op, primitive, [x.unsqueeze(0)?, weight])?.squeeze(0)?,
         Some(bias) if bias.shape() == [shape[0]] => return apply(op, primitive, [x.clone(), weight, bias]),
         _ => apply(op, primitive, [x.clone(), weight])?,

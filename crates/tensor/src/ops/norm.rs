@@ -1,10 +1,13 @@
 //! Normalisation layers as functions. All but local response norm are one primitive.
 
-use tapegrad_cpu::norm::{Norm, Over};
+use tapegrad_core::ops::norm::{Norm, Over};
 
-use crate::autocast::Scope;
+use super::promotion::epsilon;
+use crate::args::OptionalTensor;
+use crate::autocast::{Policy, Scope};
+use crate::call::apply_many;
 use crate::lost_write::writing;
-use crate::seam::{Inputs, OptionalTensor, Primitive, apply_many, epsilon};
+use crate::primitive::{Inputs, Primitive};
 use crate::{DType, Int, Keep, Result, Shape, Tensor, bail, ensure, options};
 
 options! {
@@ -211,7 +214,9 @@ impl Tensor {
         centred: bool,
         options: LayerNormOptions,
     ) -> Result<Tensor> {
-        if let Some(scope) = Scope::enter(op, [self]) {
+        // As in PyTorch, layer norm has a policy and RMS norm has none.
+        let policy = if centred { Policy::FULL_ON_CUDA } else { Policy::NONE };
+        if let Some(scope) = Scope::enter(policy, [self]) {
             return scope.cast(self)?.norm_trailing(op, trailing, centred, options.cast(&scope)?);
         }
         let shape = self.shape();
@@ -226,7 +231,7 @@ impl Tensor {
 
     #[track_caller]
     fn norm_groups(&self, groups: i64, options: LayerNormOptions) -> Result<Tensor> {
-        if let Some(scope) = Scope::enter("group_norm", [self]) {
+        if let Some(scope) = Scope::enter(Policy::FULL_ON_CUDA, [self]) {
             return scope.cast(self)?.norm_groups(groups, options.cast(&scope)?);
         }
         let op = "group_norm";

@@ -2,7 +2,7 @@
 
 use std::ops;
 
-use tapegrad_cpu::elementwise::Op;
+use tapegrad_core::ops::elementwise::Op;
 
 use super::promotion::{elementwise, elementwise_in_place};
 use crate::{AsTensor, AsTree, Result, Tensor, Tree};

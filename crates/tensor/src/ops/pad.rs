@@ -1,10 +1,12 @@
 //! Extending or cropping a tensor at its edges.
 
-use tapegrad_cpu::resample::{Axis, Border, Filter};
-use tapegrad_cpu::{Sizes, Span};
+use tapegrad_core::ops::resample::{Axis, Border, Filter};
+use tapegrad_core::{Sizes, Span};
 
 use super::pool::spatial_sizes;
-use crate::seam::{IntList, Primitive, View, apply};
+use crate::args::IntList;
+use crate::call::apply;
+use crate::primitive::{Primitive, View};
 use crate::{Ints, Result, Scalar, Tensor, ensure, options};
 
 /// What [`Tensor::pad_with`] puts past the edges. The examples pad `a b c` by two on the left.

@@ -1,10 +1,12 @@
 //! Pooling over the last one, two or three dimensions of `[batch, channels, ..]` or `[channels, ..]`.
 
-use tapegrad_cpu::Sizes;
-use tapegrad_cpu::pool::Windows;
-use tapegrad_cpu::resample::{Axis, Divisor, Filter};
+use tapegrad_core::Sizes;
+use tapegrad_core::ops::pool::Windows;
+use tapegrad_core::ops::resample::{Axis, Divisor, Filter};
 
-use crate::seam::{Axes, IntList, Primitive, apply_many};
+use crate::args::{Axes, IntList};
+use crate::call::apply_many;
+use crate::primitive::Primitive;
 use crate::{AsTensor, DType, Ints, Result, RoundingMode, Selected, Shape, Tensor, bail, ensure, options};
 
 options! {

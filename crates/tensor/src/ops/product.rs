@@ -1,8 +1,9 @@
 //! Products of vectors and matrices that are composites of `matmul` and `mul`.
 
-use tapegrad_cpu::Sizes;
+use tapegrad_core::Sizes;
 
 use super::in_place::in_place;
+use crate::autocast::Policy;
 use crate::{AsTensor, DType, Dim, Result, Scalar, Shape, Tensor, autocast, bail, ensure, options};
 
 options! {
@@ -48,7 +49,7 @@ impl AddProductOptions {
 
 /// Declares an op that adds a product to a tensor, with its options and its in-place forms.
 macro_rules! added_products {
-    ($($(#[$doc:meta])* $name:ident, $with:ident, $in_place:ident, $with_in_place:ident =
+    ($($(#[$doc:meta])* $name:ident, $with:ident, $in_place:ident, $with_in_place:ident [$policy:expr] =
         |$a:ident: $a_rank:literal, $b:ident: $b_rank:literal| $product:expr;)*) => {
         impl Tensor {$(
             $(#[$doc])*
@@ -66,7 +67,7 @@ macro_rules! added_products {
                 options: impl FnOnce(AddProductOptions) -> AddProductOptions,
             ) -> Result<Tensor> {
                 let mut operands = [self.clone(), $a.to_tensor()?, $b.to_tensor()?];
-                let _scope = autocast::convert(stringify!($name), &mut operands)?;
+                let _scope = autocast::convert($policy, &mut operands)?;
                 let [x, $a, $b] = &operands;
                 check_ranks(stringify!($name), [$a, $b], [$a_rank, $b_rank])?;
                 options(Default::default()).add(stringify!($name), x, $product?)
@@ -86,15 +87,15 @@ macro_rules! added_products {
 
 added_products! {
     /// `self + mat1 @ mat2`, for two matrices. In this op and its kin, `self` is broadcast to the product.
-    addmm, addmm_with, addmm_, addmm_with_ = |mat1: 2, mat2: 2| mat1.mm(mat2);
+    addmm, addmm_with, addmm_, addmm_with_ [Policy::LOWER] = |mat1: 2, mat2: 2| mat1.mm(mat2);
     /// `self + mat @ vec`, for a matrix and a vector.
-    addmv, addmv_with, addmv_, addmv_with_ = |mat: 2, vec: 1| mat.mv(vec);
+    addmv, addmv_with, addmv_, addmv_with_ [Policy::LOWER_ON_CUDA.or_widest()] = |mat: 2, vec: 1| mat.mv(vec);
     /// `self` plus the [`outer`](Self::outer) product of two vectors.
-    addr, addr_with, addr_, addr_with_ = |vec1: 1, vec2: 1| vec1.outer(vec2);
+    addr, addr_with, addr_, addr_with_ [Policy::LOWER_ON_CUDA] = |vec1: 1, vec2: 1| vec1.outer(vec2);
     /// `self + batch1 @ batch2`, for two equally long batches of matrices.
-    baddbmm, baddbmm_with, baddbmm_, baddbmm_with_ = |batch1: 3, batch2: 3| batch1.bmm(batch2);
+    baddbmm, baddbmm_with, baddbmm_, baddbmm_with_ [Policy::LOWER] = |batch1: 3, batch2: 3| batch1.bmm(batch2);
     /// `self` plus the sum of the products of two equally long batches of matrices.
-    addbmm, addbmm_with, addbmm_, addbmm_with_ = |batch1: 3, batch2: 3| summed_products(batch1, batch2);
+    addbmm, addbmm_with, addbmm_, addbmm_with_ [Policy::LOWER] = |batch1: 3, batch2: 3| summed_products(batch1, batch2);
 }
 
 #[track_caller]

@@ -1,10 +1,13 @@
 //! Broadcasting and dtype promotion: the checks in front of every element-wise primitive.
 
-use tapegrad_cpu::elementwise::{Op, Rule, broadcast};
-use tapegrad_cpu::{Layout, Sizes};
+use tapegrad_core::broadcast;
+use tapegrad_core::ops::elementwise::{Op, Rule};
+use tapegrad_core::{Layout, Sizes};
 
+use crate::autocast::Policy;
+use crate::call::{apply, apply_in_place};
 use crate::lost_write::writing;
-use crate::seam::{Inputs, Primitive, apply, apply_in_place, list};
+use crate::primitive::{Inputs, Primitive, list};
 use crate::{DType, Result, Tensor, autocast, bail, ensure};
 
 /// The dtype of a result computed from `operands`, as in `torch.result_type`: a zero-dim tensor counts only if it
@@ -85,7 +88,7 @@ pub fn elementwise<const N: usize>(op: Op, mut operands: [Tensor; N]) -> Result<
 
 #[track_caller]
 fn map(op: Op, operands: &mut [Tensor]) -> Result<Tensor> {
-    let _scope = autocast::convert(op.name(), operands)?;
+    let _scope = autocast::convert(Policy::of(op), operands)?;
     if let Some(dtype) = settled(op, operands) {
         return apply(op.name(), Primitive::Elementwise { op, dtype }, operands);
     }

@@ -2,8 +2,8 @@
 
 use super::reduce::require_candidates;
 use super::sort::ranked;
-use crate::autocast::Scope;
-use crate::seam::Axes;
+use crate::args::Axes;
+use crate::autocast::{Policy, Scope};
 use crate::{Along, AsTensor, DType, Dims, Keep, Result, Selected, Tensor, bail, ensure, options};
 
 /// The value of a quantile that falls between two elements.
@@ -138,7 +138,7 @@ fn quantiles(
     skip_nan: bool,
     method: QuantileMethod,
 ) -> Result<Tensor> {
-    if let Some(scope) = Scope::enter("quantile", [x]) {
+    if let Some(scope) = Scope::enter(Policy::FULL_ON_CPU, [x]) {
         return quantiles(op, &scope.cast(x)?, &scope.cast(q)?, axes, skip_nan, method);
     }
     ensure!(x.is_floating_point(), DType, op, "expected a floating-point tensor, but it is {}", x.dtype());

@@ -3,10 +3,12 @@
 use std::fmt;
 use std::sync::{Arc, PoisonError, RwLock};
 
-pub use tapegrad_cpu::quantized::{ParseQFormatError, QFormat};
-use tapegrad_cpu::{Layout, Sizes, quantized};
+pub use tapegrad_core::ops::quantized::{ParseQFormatError, QFormat};
+use tapegrad_core::{Layout, Sizes};
+use tapegrad_cpu::quantized;
 
-use crate::seam::{Primitive, apply, host_array};
+use crate::call::{apply, host_array};
+use crate::primitive::Primitive;
 use crate::{AsTensor, DType, Device, Error, Result, Tensor, bail, ensure};
 
 /// A constant tensor stored in one of GGML's block formats, such as a weight matrix from a GGUF file.

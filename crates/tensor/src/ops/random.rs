@@ -2,11 +2,12 @@
 
 use std::f64::consts::FRAC_1_SQRT_2;
 
-use tapegrad_cpu::random::Distribution;
-use tapegrad_cpu::{Array, Sizes};
+use tapegrad_core::Sizes;
+use tapegrad_core::ops::random::Distribution;
+use tapegrad_cpu::Array;
 
-use crate::seam::Source;
-use crate::tensor::Storage;
+use crate::primitive::Source;
+use crate::storage::Storage;
 use crate::{CreationOptions, DType, Device, Generator, Int, Result, Shape, Tensor, bail, ensure, options};
 
 options! {

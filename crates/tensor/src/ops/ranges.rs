@@ -1,7 +1,7 @@
 //! New tensors of evenly spaced values, and the identity matrix.
 
 use super::promotion::result_type;
-use crate::seam::Source;
+use crate::primitive::Source;
 use crate::{AsTensor, CreationOptions, DType, Device, Int, Result, Scalar, Tensor, bail, ensure, options};
 
 options! {

@@ -1,9 +1,9 @@
 //! Composites that reorder or repeat elements.
 
-use tapegrad_cpu::Sizes;
-use tapegrad_cpu::resample::{Axis, Filter};
+use tapegrad_core::Sizes;
+use tapegrad_core::ops::resample::{Axis, Filter};
 
-use crate::seam::IntList;
+use crate::args::IntList;
 use crate::{Dim, Int, Ints, Result, Shape, Tensor, bail, ensure, options};
 
 options! {

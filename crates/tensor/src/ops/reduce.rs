@@ -1,12 +1,14 @@
 //! Reductions.
 
-use tapegrad_cpu::Sizes;
-use tapegrad_cpu::elementwise::broadcasts_to;
-use tapegrad_cpu::reduce::Op;
+use tapegrad_core::Sizes;
+use tapegrad_core::broadcasts_to;
+use tapegrad_core::ops::reduce::Op;
 
 use super::promotion::inexact;
-use crate::autocast::Scope;
-use crate::seam::{Axes, Primitive, apply};
+use crate::args::Axes;
+use crate::autocast::{Policy, Scope};
+use crate::call::apply;
+use crate::primitive::Primitive;
 use crate::{DType, Dims, Result, Shape, Tensor, ensure, options};
 
 options! {
@@ -42,7 +44,11 @@ impl Tensor {
     /// [`sum`](Self::sum) in a given dtype.
     #[track_caller]
     pub fn sum_with(&self, dims: impl Dims, options: impl FnOnce(SumOptions) -> SumOptions) -> Result<Tensor> {
-        options(Default::default()).convert("sum", self)?.reduce("sum", Op::Sum, dims.to_axes("sum", self.dim())?)
+        options(Default::default()).convert(Policy::FULL_ON_CUDA, self)?.reduce(
+            "sum",
+            Op::Sum,
+            dims.to_axes("sum", self.dim())?,
+        )
     }
 
     /// Sums away what broadcasting from `shape` would have added: the adjoint of [`expand`](Self::expand).
@@ -76,7 +82,11 @@ impl Tensor {
     /// [`prod`](Self::prod) in a given dtype.
     #[track_caller]
     pub fn prod_with(&self, dims: impl Dims, options: impl FnOnce(SumOptions) -> SumOptions) -> Result<Tensor> {
-        options(Default::default()).convert("prod", self)?.reduce("prod", Op::Prod, dims.to_axes("prod", self.dim())?)
+        options(Default::default()).convert(Policy::FULL, self)?.reduce(
+            "prod",
+            Op::Prod,
+            dims.to_axes("prod", self.dim())?,
+        )
     }
 
     /// The mean over `dims`, which is NaN for no elements. Integers need [`mean_with`](Self::mean_with) and a dtype.
@@ -124,7 +134,7 @@ impl Tensor {
     /// `log(sum(exp(x)))` over `dims`, without overflow.
     #[track_caller]
     pub fn logsumexp(&self, dims: impl Dims) -> Result<Tensor> {
-        if let Some(scope) = Scope::enter("logsumexp", [self]) {
+        if let Some(scope) = Scope::enter(Policy::FULL_ON_CUDA, [self]) {
             return scope.cast(self)?.logsumexp(dims);
         }
         let (axes, dtype) = (dims.to_axes("logsumexp", self.dim())?, inexact(self.dtype()));
@@ -214,9 +224,9 @@ impl Axes {
 impl SumOptions {
     /// `x` in the dtype of the result.
     #[track_caller]
-    pub(crate) fn convert(self, op: &str, x: &Tensor) -> Result<Tensor> {
+    pub(crate) fn convert(self, policy: Policy, x: &Tensor) -> Result<Tensor> {
         match self.dtype {
-            None if x.dtype().is_inexact() => x.autocast_for(op),
+            None if x.dtype().is_inexact() => x.autocast_for(policy),
             dtype => x.to(dtype.unwrap_or(DType::I64)),
         }
     }

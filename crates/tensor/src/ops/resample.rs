@@ -1,11 +1,13 @@
 //! Changing the size of signals, images and volumes: the upsamplers, their backward passes, and `interpolate`.
 
-use tapegrad_cpu::Sizes;
-use tapegrad_cpu::pool::Windows;
-use tapegrad_cpu::resample::{Axis, Curve, Divisor, Filter};
+use tapegrad_core::Sizes;
+use tapegrad_core::ops::pool::Windows;
+use tapegrad_core::ops::resample::{Axis, Curve, Divisor, Filter};
 
-use crate::autocast::Scope;
-use crate::seam::{IntList, Primitive, apply};
+use crate::args::IntList;
+use crate::autocast::{Policy, Scope};
+use crate::call::apply;
+use crate::primitive::Primitive;
 use crate::{DType, Ints, Result, Setting, Shape, Tensor, bail, ensure, options};
 
 /// How [`Tensor::interpolate`] makes new values from old.
@@ -169,7 +171,7 @@ impl Resize {
 
     #[track_caller]
     fn forward(&self, x: &Tensor, size: &IntList) -> Result<Tensor> {
-        if let Some(scope) = Scope::enter("upsample", [x]) {
+        if let Some(scope) = Scope::enter(Policy::FULL_ON_CUDA, [x]) {
             return self.forward(&scope.cast(x)?, size);
         }
         let (op, dtype) = (self.op, x.dtype());

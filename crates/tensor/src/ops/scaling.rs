@@ -1,11 +1,12 @@
 //! Keeps sums of powers within the range of floats. The square of 1e20 overflows f32 and that of 1e-23 vanishes, though
 //! a norm or a standard deviation of such values is an ordinary number.
 
-use tapegrad_cpu::reduce::{Op, reduce};
+use tapegrad_core::ops::reduce::Op;
+use tapegrad_cpu::reduce::reduce;
 
 use super::promotion::epsilon;
+use crate::args::Axes;
 use crate::scalar::greatest_float;
-use crate::seam::Axes;
 use crate::{DType, Result, Tensor};
 
 /// Magnitudes from the reciprocal of this up to this are left as they are, and others are brought to the nearer of the

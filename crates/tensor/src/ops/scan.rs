@@ -1,12 +1,15 @@
 //! Running totals, differences and integrals along one dimension.
 
-use tapegrad_cpu::scan::Op;
+use tapegrad_core::ops::scan::Op;
 
 use super::gather::{aligned, lifted};
 use super::in_place::in_place;
 use super::promotion::inexact;
 use super::reduce::require_ordered;
-use crate::seam::{OptionalTensor, Primitive, apply};
+use crate::args::OptionalTensor;
+use crate::autocast::Policy;
+use crate::call::apply;
+use crate::primitive::Primitive;
 use crate::{DType, Dim, Result, Selected, SumOptions, Tensor, ensure, options};
 
 options! {
@@ -53,7 +56,7 @@ impl Tensor {
     /// [`cumsum`](Self::cumsum) in a given dtype.
     #[track_caller]
     pub fn cumsum_with(&self, dim: impl Dim, options: impl FnOnce(SumOptions) -> SumOptions) -> Result<Tensor> {
-        options(Default::default()).convert("cumsum", self)?.scan("cumsum", Op::Sum, dim)
+        options(Default::default()).convert(Policy::FULL_ON_CUDA, self)?.scan("cumsum", Op::Sum, dim)
     }
 
     /// The running product along `dim`. Integers and booleans give i64. Its derivatives hold at zeros too.
@@ -65,7 +68,7 @@ impl Tensor {
     /// [`cumprod`](Self::cumprod) in a given dtype.
     #[track_caller]
     pub fn cumprod_with(&self, dim: impl Dim, options: impl FnOnce(SumOptions) -> SumOptions) -> Result<Tensor> {
-        options(Default::default()).convert("cumprod", self)?.scan("cumprod", Op::Prod, dim)
+        options(Default::default()).convert(Policy::FULL_ON_CUDA, self)?.scan("cumprod", Op::Prod, dim)
     }
 
     /// `log(cumsum(exp(x)))` along `dim`, without overflow.

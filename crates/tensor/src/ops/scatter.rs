@@ -2,14 +2,15 @@
 //!
 //! Each op is written once, in place. Its other form applies that to a clone, whose memory the kernel then copies.
 
-use tapegrad_cpu::Span;
-use tapegrad_cpu::reduce::Op;
+use tapegrad_core::Span;
+use tapegrad_core::ops::reduce::Op;
 
 use super::gather::{cropped, lifted, positions, require_within, spread, wrapped};
 use super::in_place::in_place_doc;
 use super::reduce::require_ordered;
-use crate::autocast::Scope;
-use crate::seam::{Primitive, apply_in_place};
+use crate::autocast::{Policy, Scope};
+use crate::call::apply_in_place;
+use crate::primitive::Primitive;
 use crate::{AsTensor, Dim, Result, Scalar, Tensor, ensure, options};
 
 /// How [`Tensor::scatter_reduce`] and [`Tensor::index_reduce`] combine the values that meet at one position.
@@ -54,7 +55,7 @@ impl Update {
     /// One position for each element. The source may be a number.
     #[track_caller]
     fn of_elements(op: &'static str, target: &Tensor, dim: i64, index: Tensor, source: Tensor) -> Result<Self> {
-        if let Some(scope) = Scope::enter("scatter", [target, &source]) {
+        if let Some(scope) = Scope::enter(Policy::WIDEST, [target, &source]) {
             return Self::of_elements(op, target, dim, index, scope.cast(&source)?);
         }
         let (dim, index) = (dim.resolve(op, target.dim())?, lifted(&positions(op, &index, target)?)?);
@@ -78,7 +79,7 @@ impl Update {
     /// One position for each slice of `dim`.
     #[track_caller]
     fn of_slices(op: &'static str, target: &Tensor, dim: i64, index: Tensor, source: Tensor) -> Result<Self> {
-        if let Some(scope) = Scope::enter("scatter", [target, &source]) {
+        if let Some(scope) = Scope::enter(Policy::WIDEST, [target, &source]) {
             return Self::of_slices(op, target, dim, index, scope.cast(&source)?);
         }
         let (dim, given) = (dim.resolve(op, target.dim())?, index.shape());
@@ -275,7 +276,7 @@ fn fill_slices(x: &mut Tensor, dim: usize, index: &Tensor, value: &Tensor) -> Re
     ensure!(value.dim() == 0, Shape, op, "the value must be zero-dim, but its shape is {:?}", value.shape());
     value.require_fits(op, x.dtype())?;
     let mut index = wrapped(&positions(op, index, x)?, shape[dim])?;
-    if crate::seam::trace(value).is_some() {
+    if crate::trace::trace(value).is_some() {
         // The value's gradient would count a repeated position twice.
         index = index.unique()?.values;
     }

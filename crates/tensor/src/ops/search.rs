@@ -3,7 +3,9 @@
 use super::gather::{positions, require_in_range};
 use super::promotion::result_type;
 use super::reduce::require_ordered;
-use crate::seam::{OptionalTensor, Primitive, apply};
+use crate::args::OptionalTensor;
+use crate::call::apply;
+use crate::primitive::Primitive;
 use crate::{AsTensor, DType, Result, Shape, Tensor, ensure, options};
 
 options! {

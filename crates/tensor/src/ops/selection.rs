@@ -5,13 +5,14 @@
 
 use std::ops::Range;
 
-use tapegrad_cpu::reduce::Op;
-use tapegrad_cpu::{Sizes, Span};
+use tapegrad_core::ops::reduce::Op;
+use tapegrad_core::{Sizes, Span};
 
 use super::gather::{aligned, counting, positions, require_in_range, spread, wrapped};
 use super::promotion::broadcast_shape;
+use crate::call::apply_in_place;
 use crate::index::{Entry, resolve_position, resolve_reversible_range};
-use crate::seam::{Primitive, Spans, View, apply_in_place};
+use crate::primitive::{Primitive, Spans, View};
 use crate::{DType, Index, Result, Shape, Tensor, bail, ensure};
 
 /// The part of a tensor that an index names.

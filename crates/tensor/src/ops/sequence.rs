@@ -2,7 +2,7 @@
 
 use super::join::tensor_list;
 use super::promotion::result_type;
-use crate::seam::OptionalTensor;
+use crate::args::OptionalTensor;
 use crate::{AsTensor, DType, Ints, Result, Scalar, Setting, Tensor, ensure, options};
 
 /// Which end of a short sequence [`Tensor::pad_sequence_with`] fills.

@@ -1,12 +1,13 @@
 //! Composites that give a tensor another shape, or write into a copy of it.
 
-use tapegrad_cpu::{Sizes, Span};
+use tapegrad_core::{Sizes, Span};
 
 use super::in_place::in_place;
 use super::join::tensor_list;
 use super::promotion::broadcast_shape;
+use crate::call::apply;
 use crate::index::{Entry, resolve_position, resolve_reversible_range};
-use crate::seam::{Primitive, View, apply};
+use crate::primitive::{Primitive, View};
 use crate::{AsTensor, Dim, Index, Int, Ints, Result, Shape, Tensor, bail, ensure};
 
 /// The shape that tensors of these shapes broadcast to.

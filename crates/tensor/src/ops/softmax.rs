@@ -1,6 +1,8 @@
 //! Softmax and its relatives.
 
-use crate::seam::{Primitive, apply};
+use crate::autocast::Policy;
+use crate::call::apply;
+use crate::primitive::Primitive;
 use crate::{DType, Dim, Keep, Result, Tensor, options};
 
 options! {
@@ -84,7 +86,7 @@ impl SoftmaxOptions {
     fn convert(self, x: &Tensor) -> Result<Tensor> {
         match self.dtype {
             Some(dtype) => x.to(dtype),
-            None => x.autocast_for("softmax"),
+            None => x.autocast_for(Policy::FULL_ON_CUDA),
         }
     }
 }

@@ -2,11 +2,13 @@
 
 use std::ops::{Range, RangeFull};
 
-use tapegrad_cpu::reduce::Op;
+use tapegrad_core::ops::reduce::Op;
 
 use super::gather::lifted;
 use super::reduce::{require_candidates, require_ordered};
-use crate::seam::{Axes, Primitive, apply};
+use crate::args::Axes;
+use crate::call::apply;
+use crate::primitive::Primitive;
 use crate::{AsTensor, DType, Dim, Dims, Int, Keep, Result, Shape, Tensor, ensure, options};
 
 options! {

@@ -2,7 +2,7 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, PI};
 
-use tapegrad_cpu::elementwise::Op;
+use tapegrad_core::ops::elementwise::Op;
 
 use super::in_place::in_place;
 use super::promotion::{elementwise, inexact, result_type};

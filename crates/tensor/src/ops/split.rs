@@ -1,6 +1,6 @@
 //! Cutting a tensor into views along one dimension.
 
-use tapegrad_cpu::Span;
+use tapegrad_core::Span;
 
 use super::join::tensor_list;
 use crate::index::resolve_range;

@@ -1,14 +1,14 @@
 //! Variance, covariance and correlation.
 
-use tapegrad_cpu::elementwise::Op;
+use tapegrad_core::ops::elementwise::Op;
 
 use super::gather::cropped;
 use super::promotion::{elementwise, inexact};
 use super::reduce::require_inexact;
 use super::scaling::{balancing_scale, least_accurate_sum, scaled, try_unscaled};
 use super::vector_norm::{guarded_pow, squared_magnitude};
-use crate::autocast::Scope;
-use crate::seam::{Axes, OptionalTensor};
+use crate::args::{Axes, OptionalTensor};
+use crate::autocast::{Policy, Scope};
 use crate::{DType, Dims, Keep, Result, Tensor, ensure, options};
 
 options! {
@@ -205,7 +205,7 @@ fn unscaled_variance(op: &'static str, x: &Tensor, axes: Axes, correction: f64) 
 /// A matrix, in f32 at least, and the dtype of the result.
 #[track_caller]
 fn covariance(op: &'static str, x: &Tensor, options: CovOptions) -> Result<(Tensor, DType)> {
-    if let Some(scope) = Scope::enter("cov", [x]) {
+    if let Some(scope) = Scope::enter(Policy::WIDEST, [x]) {
         return covariance(op, &scope.cast(x)?, options);
     }
     ensure!(x.dim() <= 2, Shape, op, "expected at most 2 dimensions, but the shape is {:?}", x.shape());

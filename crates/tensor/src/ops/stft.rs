@@ -1,7 +1,7 @@
 //! The short-time Fourier transform and its inverse.
 
-use crate::autocast::Scope;
-use crate::seam::OptionalTensor;
+use crate::args::OptionalTensor;
+use crate::autocast::{Policy, Scope};
 use crate::{FftNorm, Int, PadMode, Result, Tensor, ensure, options};
 
 options! {
@@ -77,7 +77,7 @@ impl Tensor {
 
     #[track_caller]
     fn spectra(&self, n_fft: i64, options: StftOptions) -> Result<Tensor> {
-        if let Some(scope) = Scope::enter("fft", [self]) {
+        if let Some(scope) = Scope::enter(Policy::FULL, [self]) {
             return scope.cast(self)?.spectra(n_fft, options);
         }
         let (op, shape, dtype) = ("stft", self.shape(), self.dtype());

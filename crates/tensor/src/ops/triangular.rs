@@ -1,11 +1,12 @@
 //! Triangular systems of equations.
 
-use tapegrad_cpu::elementwise::broadcast;
-use tapegrad_cpu::triangular::Triangle;
+use tapegrad_core::broadcast;
+use tapegrad_core::ops::triangular::Triangle;
 
 use super::matmul::check_dtypes;
-use crate::autocast::Scope;
-use crate::seam::{Primitive, apply};
+use crate::autocast::{Policy, Scope};
+use crate::call::apply;
+use crate::primitive::Primitive;
 use crate::{AsTensor, Result, Tensor, ensure, options};
 
 options! {
@@ -81,7 +82,7 @@ impl Tensor {
 /// Solves for `x`, after transposing `a`, and both `b` and `x`, as the flags say.
 #[track_caller]
 fn solve(op: &'static str, a: &Tensor, b: &Tensor, triangle: Triangle, [flip_a, flip_b]: [bool; 2]) -> Result<Tensor> {
-    if let Some(scope) = Scope::enter("linalg", [a]) {
+    if let Some(scope) = Scope::enter(Policy::FULL, [a]) {
         return solve(op, &scope.cast(a)?, &scope.cast(b)?, triangle, [flip_a, flip_b]);
     }
     let (matrix, sides) = (a.shape(), b.shape());

@@ -1,9 +1,11 @@
 //! Sliding windows: views of them, their sums back into place, and the ops that are made of the two.
 
-use tapegrad_cpu::{Sizes, Span};
+use tapegrad_core::{Sizes, Span};
 
 use super::pool::spatial_sizes;
-use crate::seam::{IntList, Primitive, View, apply};
+use crate::args::IntList;
+use crate::call::apply;
+use crate::primitive::{Primitive, View};
 use crate::{Dim, Int, Ints, Result, Shape, Tensor, ensure, options};
 
 options! {

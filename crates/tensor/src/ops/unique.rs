@@ -1,10 +1,10 @@
 //! The distinct elements or slices of a tensor.
 
-use tapegrad_cpu::Sizes;
+use tapegrad_core::Sizes;
 
 use super::gather::counting;
 use super::reduce::require_ordered;
-use crate::seam::Axes;
+use crate::args::Axes;
 use crate::{DType, Dim, Result, Tensor, options};
 
 options! {

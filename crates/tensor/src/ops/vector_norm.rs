@@ -3,8 +3,10 @@
 use super::in_place::in_place;
 use super::reduce::require_inexact;
 use super::scaling::{as_divisor, balancing_scale, least_accurate_sum, scaled, try_unscaled};
-use crate::autocast::Scope;
-use crate::seam::{Axes, Primitive, apply};
+use crate::args::Axes;
+use crate::autocast::{Policy, Scope};
+use crate::call::apply;
+use crate::primitive::Primitive;
 use crate::{AsTensor, DType, Dim, Dims, Result, Tensor, ensure, options};
 
 options! {
@@ -101,7 +103,7 @@ impl Tensor {
 
     #[track_caller]
     fn p_norm(&self, axes: Axes, NormOptions { p, dtype }: NormOptions) -> Result<Tensor> {
-        if let Some(scope) = Scope::enter("norm", [self]) {
+        if let Some(scope) = Scope::enter(Policy::FULL_ON_CUDA, [self]) {
             return scope.cast(self)?.p_norm(axes, NormOptions { p, dtype });
         }
         let (own, shape) = (require_inexact("norm", self.dtype())?, self.shape());
@@ -141,7 +143,7 @@ impl Tensor {
     /// Scales down each slice of `dim` whose norm of order `p` exceeds `maxnorm`.
     #[track_caller]
     pub fn renorm(&self, p: f64, dim: impl Dim, maxnorm: f64) -> Result<Tensor> {
-        if let Some(scope) = Scope::enter("renorm", [self]) {
+        if let Some(scope) = Scope::enter(Policy::FULL_ON_CUDA, [self]) {
             return scope.cast(self)?.renorm(p, dim, maxnorm);
         }
         let (op, shape) = ("renorm", self.shape());

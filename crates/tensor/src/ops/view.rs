@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use tapegrad_cpu::{Sizes, Span};
+use tapegrad_core::{Sizes, Span};
 
 use super::in_place::in_place;
+use crate::args::IntList;
+use crate::call::apply;
 use crate::index::{Entry, resolve_position, resolve_reversible_range};
 use crate::lost_write::derived_from;
-use crate::seam::{IntList, Primitive, Spans, View, apply};
+use crate::primitive::{Primitive, Spans, View};
 use crate::{Dim, Dims, Index, Int, Ints, Result, Shape, Tensor, bail, ensure, options};
 
 options! {

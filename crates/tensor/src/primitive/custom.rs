@@ -1,6 +1,8 @@
 //! Ops that are defined outside the primitive enum.
 
-use crate::seam::Outputs;
+use std::{fmt, ptr};
+
+use super::Outputs;
 use crate::{Result, Tensor};
 
 /// An op given as functions of tensors.
@@ -18,5 +20,18 @@ pub trait Custom: Send + Sync {
     /// must then be written in ops.
     fn tangents(&self, _tangents: &[Tensor], _inputs: &[Tensor], _outputs: &[Tensor]) -> Result<Option<Vec<Tensor>>> {
         Ok(None)
+    }
+}
+
+impl fmt::Debug for dyn Custom {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:p}", ptr::from_ref(self).cast::<()>())
+    }
+}
+
+/// Functions cannot be compared, so an op equals only itself.
+impl PartialEq for dyn Custom {
+    fn eq(&self, other: &Self) -> bool {
+        ptr::addr_eq(self, other)
     }
 }

@@ -1,27 +1,40 @@
 //! The closed set of ops that have kernels. Every other op is a composite of these.
 //!
-//! The public op that builds a primitive checks its shapes and dtypes, so back ends and rules may rely on them.
+//! The public op that builds a primitive checks its arguments, with a message for the user. Its shape rule checks
+//! them again for the kernels.
 
-mod composite;
-mod conv;
 mod custom;
-mod linalg;
+mod operands;
+mod shape;
 mod view;
 
 use std::sync::Arc;
 
-use tapegrad_cpu::{Sizes, elementwise, reduce};
+use tapegrad_core::Sizes;
+use tapegrad_core::ops::adam::Coefficients;
+use tapegrad_core::ops::attention::Attention;
+pub use tapegrad_core::ops::conv::{Conv, ConvPart};
+use tapegrad_core::ops::fft::Transform;
+pub use tapegrad_core::ops::linalg::Linalg;
+use tapegrad_core::ops::norm::Norm;
+use tapegrad_core::ops::pool::Windows;
+use tapegrad_core::ops::quantized::QFormat;
+use tapegrad_core::ops::random::{Distribution, Stream};
+use tapegrad_core::ops::resample::Axis;
+use tapegrad_core::ops::triangular::Triangle;
+use tapegrad_core::ops::{elementwise, reduce, scan};
 
-pub use conv::{Conv, ConvPart};
 pub use custom::Custom;
-pub use linalg::Linalg;
+pub use operands::{Inputs, Outputs, list};
+pub(crate) use operands::{given_gradients, named};
+pub use shape::{Signature, Signatures};
 pub(crate) use view::bitcast;
 pub use view::{Spans, View};
 
 use crate::{DType, Device, Scalar};
 
 /// An op that back ends and transforms implement. Each variant's comment gives its inputs and outputs.
-#[derive(Clone, strum::IntoStaticStr, strum::VariantNames)]
+#[derive(Clone, Debug, PartialEq, strum::IntoStaticStr, strum::VariantNames)]
 #[allow(missing_docs, reason = "a variant's comment covers its fields")]
 pub enum Primitive {
     // Creation and conversion
@@ -53,7 +66,7 @@ pub enum Primitive {
     /// A sum of a dtype that is inexact and no narrower than f32 may have a `divisor`.
     Reduce { op: reduce::Op, dims: u64, dropped: u64, divisor: Option<usize> },
     /// `[x] -> [y]`: the running total, or position of the extreme, along `dim`.
-    Scan { op: tapegrad_cpu::scan::Op, dim: usize },
+    Scan { op: scan::Op, dim: usize },
     /// `[a, b] -> [y]`: `y[i] = b[i] + a[i - 1] * y[i - 1]` along `dim`, or in `reverse` `b[i] + a[i] * y[i + 1]`.
     /// The dtype is inexact, and `a` has one element fewer.
     Recurrence { dim: usize, reverse: bool },
@@ -82,15 +95,15 @@ pub enum Primitive {
     /// [operands](ConvPart::operands). An image may get a bias, `[channels]`.
     Conv(Arc<Conv>),
     /// `[a, b] -> [x]`: the solution of `a @ x == b`, for `[.., n, n]` and `[.., n, k]`. Leading dimensions broadcast.
-    TriangularSolve(tapegrad_cpu::triangular::Triangle),
+    TriangularSolve(Triangle),
 
     // Resampling and pooling
     /// `[x] -> [y]`: each of these distinct dimensions multiplied by a sparse matrix.
-    Resample(Vec<tapegrad_cpu::resample::Axis>),
+    Resample(Vec<Axis>),
     /// `[x] -> [values, indices]`: the maxima of windows over the last dimensions, which get the sizes `outputs`.
-    MaxPool { windows: Vec<tapegrad_cpu::pool::Windows>, outputs: Sizes },
+    MaxPool { windows: Vec<Windows>, outputs: Sizes },
     /// `[grad, indices] -> [dx]`: each gradient added at its index, in last dimensions of the sizes `inputs`.
-    MaxPoolBackward { windows: Vec<tapegrad_cpu::pool::Windows>, inputs: Sizes },
+    MaxPoolBackward { windows: Vec<Windows>, inputs: Sizes },
     /// `[windows] -> [x]`: the adjoint of [`View::Unfold`] on a dimension of `len` elements.
     UnfoldBackward { dim: usize, len: usize, step: usize },
 
@@ -101,24 +114,27 @@ pub enum Primitive {
     SoftmaxBackward { dim: usize, log: bool },
     /// `[x, weight?, bias?] -> [y, mean, variance]` for `x: [N, C, positions]`. All but `x` and `y` are vectors of f32
     /// or f64. The statistics have no derivative.
-    Norm(tapegrad_cpu::norm::Norm),
+    Norm(Norm),
     /// `[dy, mean, variance, x, weight?] -> [dx, dweight, dbias]`.
-    NormBackward(tapegrad_cpu::norm::Norm),
+    NormBackward(Norm),
     /// `[q, k, v, mask?] -> [y, statistics]`. The mask is added to the scores, and is f32 or f64.
-    Attention(tapegrad_cpu::attention::Attention),
+    Attention(Attention),
     /// `[dy, y, statistics, q, k, v, mask?] -> [dq, dk, dv]`, and then the mask's gradient if `for_mask`.
-    AttentionBackward { attention: tapegrad_cpu::attention::Attention, for_mask: bool },
+    AttentionBackward { attention: Attention, for_mask: bool },
     /// `[gates, h0, c0, weight] -> [hidden states, cell states, activated gates]`: an LSTM's recurrence.
     Lstm,
     /// `[activated gates, cell states, c0, weight, grads..] -> [dgates, dc0]`, with the gradients of those of the
     /// forward pass's results that are `given`.
     LstmBackward { given: [bool; 3] },
+    /// `[grads.., states..] -> []`: one step of Adam for each gradient, with its parameter and moments as its state.
+    /// Unlike every other primitive, it leaves its results where its inputs lie.
+    Adam(Vec<AdamStep>),
 
     // Linear algebra and FFT
     /// `[a] -> [factors..]`: a decomposition of each matrix.
     Linalg(Linalg),
     /// `[x] -> [y]`: `scale` times the transform of signals of `len` values, along the last dimension.
-    Fft { transform: tapegrad_cpu::Transform, len: usize, scale: f64 },
+    Fft { transform: Transform, len: usize, scale: f64 },
     /// `[rows, columns, values, dense] -> [y]`: a sparse matrix of `height` rows, given by its entries, times a dense one.
     SparseProduct { height: usize },
     /// `[rows, columns, a, b] -> [values]`: the elements of `a bᵀ` at these places.
@@ -126,22 +142,31 @@ pub enum Primitive {
 
     // Quantized tensors
     /// `[blocks] -> [y]`: the `f32` values of rows of blocks.
-    Dequantize(crate::QFormat),
+    Dequantize(QFormat),
     /// `[x, blocks] -> [y]`: `x @ wᵀ` if `transposed` and otherwise `x @ w`, for the matrix `w` in the blocks.
-    QuantizedMatmul { format: crate::QFormat, transposed: bool },
+    QuantizedMatmul { format: QFormat, transposed: bool },
 
     // Ops defined elsewhere
     /// `[inputs..] -> [outputs..]`: an op that brings its own forward and backward functions.
     Custom(Arc<dyn Custom>),
 }
 
+/// One parameter's share of [`Primitive::Adam`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct AdamStep {
+    /// The numbers in the formula.
+    pub coefficients: Coefficients,
+    /// How many tensors its state has: the parameter, two moments, and for AMSGrad the largest second moment.
+    pub state_len: usize,
+}
+
 /// Where the values of a new tensor come from.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Source {
     /// One value everywhere.
     Fill(Scalar),
     /// Each element's row-major position.
     Count,
     /// Independent draws, starting at a position in a stream.
-    Random(tapegrad_cpu::random::Distribution, tapegrad_cpu::random::Stream),
+    Random(Distribution, Stream),
 }

@@ -1,13 +1,13 @@
 //! The primitives that change only a layout, and so are the same on every device.
 
 use smallvec::SmallVec;
-use tapegrad_cpu::{Layout, Sizes, Span};
+use tapegrad_core::{Layout, Sizes, Span};
 
 /// One span per dimension.
 pub type Spans = SmallVec<[Span; 4]>;
 
 /// A way to look at a tensor's elements.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum View {
     /// The same row-major order under this shape.
     Reshape(Sizes),

@@ -1,8 +1,8 @@
 //! Collectives on tensors.
 
 use tapegrad_autograd::{Autograd, is_grad_enabled};
-use tapegrad_tensor::seam::kernels::collective::Collective;
-use tapegrad_tensor::seam::kernels::reduce::Op;
+use tapegrad_tensor::seam::core::ops::collective::Collective;
+use tapegrad_tensor::seam::core::ops::reduce::Op;
 use tapegrad_tensor::{AsTensor, DType, Result, Tensor, bail, ensure, options};
 
 use super::World;

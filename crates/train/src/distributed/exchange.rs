@@ -8,8 +8,8 @@ use std::sync::mpsc;
 use std::{panic, thread};
 
 use tapegrad_autograd::Gradients;
-use tapegrad_tensor::seam::kernels::collective::Collective;
-use tapegrad_tensor::seam::kernels::reduce::Op;
+use tapegrad_tensor::seam::core::ops::collective::Collective;
+use tapegrad_tensor::seam::core::ops::reduce::Op;
 use tapegrad_tensor::{Result, SparseTensor, Tensor};
 
 use super::buckets::{pack, unpack};

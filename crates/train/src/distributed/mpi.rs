@@ -11,9 +11,10 @@ use mpi::environment::Universe;
 use mpi::request::{LocalScope, Request, scope};
 use mpi::traits::{Communicator, CommunicatorCollectives, Equivalence, Root};
 use mpi::{Count, Threading};
-use tapegrad_tensor::seam::kernels::collective::Collective;
-use tapegrad_tensor::seam::kernels::reduce::Op;
-use tapegrad_tensor::seam::kernels::{Array, Element};
+use tapegrad_tensor::seam::core::Element;
+use tapegrad_tensor::seam::core::ops::collective::Collective;
+use tapegrad_tensor::seam::core::ops::reduce::Op;
+use tapegrad_tensor::seam::kernels::Array;
 use tapegrad_tensor::{DType, Result, bail, ensure};
 
 use super::launch::OP;

@@ -1,8 +1,8 @@
 //! What carries host memory between the ranks. MPI does; the tests have threads do it.
 
 use tapegrad_tensor::Result;
+use tapegrad_tensor::seam::core::ops::collective::Collective;
 use tapegrad_tensor::seam::kernels::Array;
-use tapegrad_tensor::seam::kernels::collective::Collective;
 
 /// What a rank shows the others before each collective.
 #[doc(hidden)]

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::{Mutex, ReentrantMutex, ReentrantMutexGuard};
+use tapegrad_tensor::seam::core::ops::collective::Collective;
 use tapegrad_tensor::seam::kernels::Array;
-use tapegrad_tensor::seam::kernels::collective::Collective;
 use tapegrad_tensor::seam::{Nccl, host_array};
 use tapegrad_tensor::{DType, Result, Setting, Tensor, bail, ensure};
 

@@ -9,24 +9,11 @@ mod patch;
 mod views;
 mod weight;
 mod winograd;
+use tapegrad_core::ops::conv::Geometry;
 
 use crate::matmul::pairs;
 use crate::{Array, DType, Layout, Real, Result, Sizes, matmul, threads};
 use views::{Correlation, Filter, Image};
-
-/// How a window moves. Output `i` reads inputs `i * stride - padding + tap * dilation` along each dimension, and
-/// those out of bounds are zero. The sizes of both are given apart, so the far end may have any padding.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Geometry {
-    /// The distance between windows, per dimension.
-    pub stride: Sizes,
-    /// The zeros before the first input, per dimension.
-    pub padding: Sizes,
-    /// The distance between a window's taps, per dimension.
-    pub dilation: Sizes,
-    /// Into how many independent convolutions the channels are split.
-    pub groups: usize,
-}
 
 /// The memory order of a weight that needs the least copying: taps outermost, output channels innermost.
 pub fn weight_order(rank: usize) -> Sizes {
@@ -94,7 +81,7 @@ fn image<T: Real>(
             return Ok(out);
         }
     }
-    let paired = pairs::applies(source.dtype) && inputs >= 4 && (groups == 1 || inputs % 2 == 0);
+    let paired = pairs::applies(source.dtype) && inputs >= 4 && (groups == 1 || inputs.is_multiple_of(2));
     let (source, weight) = (factor::<T>(source, 1, paired)?, factor::<T>(&weight, usize::from(!transposed), paired)?);
     let (source, filter) = (Image { paired, ..Image::new(&source) }, Filter::new(&weight, groups, transposed));
     direct::correlate(source, filter, bias, &phases, &mut out)?;

@@ -8,66 +8,19 @@ mod real;
 mod small;
 mod table;
 
+use tapegrad_core::broadcast;
+use tapegrad_core::ops::elementwise::Op;
+
 pub use real::{GELU_CUBIC, GELU_LINEAR};
-pub use table::Op;
 
 use crate::element::with_wide;
 use crate::iterate::{narrower, widener};
 use crate::threads::{self, GRAIN};
-use crate::{Array, Buffer, DType, Error, Layout, Result, Sizes};
+use crate::{Array, Buffer, DType, Error, Layout, Result};
 use operand::{Operand, TILE};
 use table::Scalar;
 
 const MOST_OPERANDS: usize = 3;
-
-/// How an op's dtypes follow from the promoted dtype of its operands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rule {
-    /// It is computed in, and gives, the promoted dtype.
-    Same,
-    /// As `Same`, but booleans are refused.
-    Numeric,
-    /// As `Same`, but integers and booleans become floats first.
-    Float,
-    /// It is computed in the promoted dtype and gives booleans.
-    Test,
-    /// As `Same`, but the first operand is a boolean that takes no part in promotion.
-    Select,
-}
-
-impl Op {
-    /// The dtype of the result, when the op is computed in `dtype`.
-    pub fn output(self, dtype: DType) -> DType {
-        if self.rule() == Rule::Test { DType::Bool } else { dtype }
-    }
-}
-
-/// The shape that `shapes` broadcast to, if they do.
-#[inline]
-pub fn broadcast<'a>(shapes: impl IntoIterator<Item = &'a [usize]>) -> Option<Sizes> {
-    let mut shapes = shapes.into_iter();
-    let mut result = Sizes::from_slice(shapes.next().unwrap_or_default());
-    for shape in shapes {
-        if shape.len() > result.len() {
-            result.insert_from_slice(0, &shape[..shape.len() - result.len()]);
-        }
-        for (common, &size) in result.iter_mut().rev().zip(shape.iter().rev()) {
-            if *common == 1 {
-                *common = size;
-            } else if size != 1 && size != *common {
-                return None;
-            }
-        }
-    }
-    Some(result)
-}
-
-/// Whether broadcasting takes `shape` to `target`.
-#[inline]
-pub fn broadcasts_to(shape: &[usize], target: &[usize]) -> bool {
-    shape.len() <= target.len()
-        && shape.iter().rev().zip(target.iter().rev()).all(|(&size, &to)| size == 1 || size == to)
-}
 
 /// Applies `op` in `dtype`. Operands broadcast, and those of another dtype are converted as they are read.
 /// The result has the memory order of the first operand that has all of its elements.

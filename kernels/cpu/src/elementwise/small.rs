@@ -2,9 +2,10 @@
 
 use super::operand::{TILE, is_single, lies_like};
 use super::table::Scalar;
-use super::{MOST_OPERANDS, Op, broadcasts_to};
+use super::{MOST_OPERANDS, Op};
 use crate::element::with_element;
 use crate::{Array, Buffer, DType, Element, Layout, Result};
+use tapegrad_core::broadcasts_to;
 
 /// An operand's layout that [`suits`] the result.
 #[inline]

@@ -12,6 +12,7 @@ pub(crate) use matrix::Pieces;
 pub use pack::copy_matrix;
 pub(crate) use product::DEPTH;
 pub use product::{add_product, product, scaled_product};
+use tapegrad_core::ops::elementwise::Op;
 
 use crate::element::with_wide;
 use crate::iterate::Walk;
@@ -66,7 +67,7 @@ fn planned(a: &Array, b: &Array, bias: Option<&Array>) -> Result<Array> {
     if matches!(a.dtype, DType::F16 | DType::BF16) && last_two(a.shape())[1] == 1 && bias.is_none() {
         // Like every sum it starts from zero, and so is never -0.
         let operands = [Array::zeros(DType::F32, &[])?, widened::<f32>(a)?, widened::<f32>(b)?];
-        return elementwise::map(elementwise::Op::AddMul, a.dtype, &operands.each_ref())?.contiguous();
+        return elementwise::map(Op::AddMul, a.dtype, &operands.each_ref())?.contiguous();
     }
     with_wide!(a.dtype, T => {
         let bias = bias.map(|bias| bias.arranged(T::DTYPE, &[0])).transpose()?;

@@ -7,97 +7,82 @@
 mod block;
 mod rows;
 
+use tapegrad_core::ops::norm::{Norm, Over};
+
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::vectors::with_real;
 use crate::{Array, Layout, Real, Result, Sizes};
 
-/// Which elements share a mean and a variance.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Over {
-    /// One channel of all samples. The statistics are `[channels]`.
-    Batch,
-    /// One of this many groups of neighbouring channels, in one sample. The statistics are `[samples × groups]`.
-    Groups(usize),
+/// The output, the means and the biased variances. Statistics of half-precision input are `f32`.
+/// `x` must not be empty.
+pub fn forward(norm: &Norm, x: &Array, weight: Option<&Array>, bias: Option<&Array>) -> Result<[Array; 3]> {
+    with_real!(x.dtype, T => forward_as::<T>(norm, x, weight, bias))
 }
 
-/// `(x - mean) / √(variance + eps) × weight + bias`, with a weight and a bias for each channel.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Norm {
-    /// Which elements are normalised together.
-    pub over: Over,
-    /// If false, the mean is taken to be zero.
-    pub centred: bool,
-    /// Added to the variance.
-    pub eps: f64,
+/// The gradients of the input, the weight and the bias, given the statistics from [`forward`]. The last
+/// two have the statistics' dtype.
+pub fn backward(
+    norm: &Norm,
+    grad: &Array,
+    x: &Array,
+    weight: Option<&Array>,
+    stats: [&Array; 2],
+) -> Result<[Array; 3]> {
+    with_real!(x.dtype, T => backward_as::<T>(norm, grad, x, weight, stats))
 }
 
-impl Norm {
-    /// The output, the means and the biased variances. Statistics of half-precision input are `f32`.
-    /// `x` must not be empty.
-    pub fn forward(&self, x: &Array, weight: Option<&Array>, bias: Option<&Array>) -> Result<[Array; 3]> {
-        with_real!(x.dtype, T => self.forward_as::<T>(x, weight, bias))
-    }
+fn forward_as<T: Real>(norm: &Norm, x: &Array, weight: Option<&Array>, bias: Option<&Array>) -> Result<[Array; 3]> {
+    let plan = Plan::new(norm, &x.layout);
+    let input = x.arranged(T::DTYPE, &plan.order)?;
+    let (weight, bias) = (plan.per_channel(weight, T::one())?, plan.per_channel(bias, T::zero())?);
+    let mut result = Array::allocate(T::DTYPE, input.layout.clone(), false)?;
+    let statistic = || Array::empty(T::DTYPE, &[plan.units * plan.groups]);
+    let (mut means, mut variances) = (statistic()?, statistic()?);
+    let [out, mean, variance] = [&mut result, &mut means, &mut variances].map(|a| Disjoint::<T>::new(a.data_mut()));
+    plan.for_tasks(|_, first, units| {
+        let (size, groups) = (plan.size(), plan.groups);
+        // SAFETY: each task has its own units.
+        let [out, mean, variance] = [(&out, size), (&mean, groups), (&variance, groups)]
+            .map(|(values, each)| unsafe { values.slice(first * each, units * each) });
+        let x = &input.data()[first * size..][..units * size];
+        let job = Forward { x, weight: weight.data(), bias: bias.data(), out, mean, variance };
+        if plan.is_rows() { rows::forward(&plan, job) } else { block::forward(&plan, job) }
+    })?;
+    Ok([result.cast(x.dtype)?, means, variances])
+}
 
-    /// The gradients of the input, the weight and the bias, given the statistics from [`Norm::forward`]. The last
-    /// two have the statistics' dtype.
-    pub fn backward(&self, grad: &Array, x: &Array, weight: Option<&Array>, stats: [&Array; 2]) -> Result<[Array; 3]> {
-        with_real!(x.dtype, T => self.backward_as::<T>(grad, x, weight, stats))
-    }
-
-    fn forward_as<T: Real>(&self, x: &Array, weight: Option<&Array>, bias: Option<&Array>) -> Result<[Array; 3]> {
-        let plan = Plan::new(self, &x.layout);
-        let input = x.arranged(T::DTYPE, &plan.order)?;
-        let (weight, bias) = (plan.per_channel(weight, T::one())?, plan.per_channel(bias, T::zero())?);
-        let mut result = Array::allocate(T::DTYPE, input.layout.clone(), false)?;
-        let statistic = || Array::empty(T::DTYPE, &[plan.units * plan.groups]);
-        let (mut means, mut variances) = (statistic()?, statistic()?);
-        let [out, mean, variance] = [&mut result, &mut means, &mut variances].map(|a| Disjoint::<T>::new(a.data_mut()));
-        plan.for_tasks(|_, first, units| {
-            let (size, groups) = (plan.size(), plan.groups);
-            // SAFETY: each task has its own units.
-            let [out, mean, variance] = [(&out, size), (&mean, groups), (&variance, groups)]
-                .map(|(values, each)| unsafe { values.slice(first * each, units * each) });
-            let x = &input.data()[first * size..][..units * size];
-            let job = Forward { x, weight: weight.data(), bias: bias.data(), out, mean, variance };
-            if plan.is_rows() { rows::forward(&plan, job) } else { block::forward(&plan, job) }
-        })?;
-        Ok([result.cast(x.dtype)?, means, variances])
-    }
-
-    fn backward_as<T: Real>(
-        &self,
-        grad: &Array,
-        x: &Array,
-        weight: Option<&Array>,
-        [mean, variance]: [&Array; 2],
-    ) -> Result<[Array; 3]> {
-        let plan = Plan::new(self, &x.layout);
-        let (input, grad) = (x.arranged(T::DTYPE, &plan.order)?, grad.arranged(T::DTYPE, &plan.order)?);
-        let (weight, mean, variance) =
-            (plan.per_channel(weight, T::one())?, mean.contiguous()?, variance.contiguous()?);
-        let mut result = Array::allocate(T::DTYPE, input.layout.clone(), false)?;
-        let (size, groups, channels) = (plan.size(), plan.groups, plan.channels);
-        let mut shares = Array::zeros(T::DTYPE, &[plan.units.div_ceil(plan.together), 2, channels])?;
-        let [out, share] = [&mut result, &mut shares].map(|array| Disjoint::<T>::new(array.data_mut()));
-        plan.for_tasks(|task, first, units| {
-            // SAFETY: each task has its own units and its own share.
-            let (out, share) =
-                unsafe { (out.slice(first * size, units * size), share.slice(task * 2 * channels, 2 * channels)) };
-            let [grad, x, mean, variance] = [(&grad, size), (&input, size), (&mean, groups), (&variance, groups)]
-                .map(|(array, each)| &array.data()[first * each..][..units * each]);
-            let (weight_grad, bias_grad) = share.split_at_mut(channels);
-            let job = Backward { grad, x, weight: weight.data(), mean, variance, out, weight_grad, bias_grad };
-            if plan.is_rows() { rows::backward(&plan, job) } else { block::backward(&plan, job) }
-        })?;
-        let total = |which: usize| -> Result<Array> {
-            let mut total = Array::zeros(T::DTYPE, &[channels])?;
-            for share in shares.data::<T>().chunks(channels).skip(which).step_by(2) {
-                total.data_mut::<T>().iter_mut().zip(share).for_each(|(total, &term)| *total += term);
-            }
-            Ok(total)
-        };
-        Ok([result.cast(x.dtype)?, total(0)?, total(1)?])
-    }
+fn backward_as<T: Real>(
+    norm: &Norm,
+    grad: &Array,
+    x: &Array,
+    weight: Option<&Array>,
+    [mean, variance]: [&Array; 2],
+) -> Result<[Array; 3]> {
+    let plan = Plan::new(norm, &x.layout);
+    let (input, grad) = (x.arranged(T::DTYPE, &plan.order)?, grad.arranged(T::DTYPE, &plan.order)?);
+    let (weight, mean, variance) = (plan.per_channel(weight, T::one())?, mean.contiguous()?, variance.contiguous()?);
+    let mut result = Array::allocate(T::DTYPE, input.layout.clone(), false)?;
+    let (size, groups, channels) = (plan.size(), plan.groups, plan.channels);
+    let mut shares = Array::zeros(T::DTYPE, &[plan.units.div_ceil(plan.together), 2, channels])?;
+    let [out, share] = [&mut result, &mut shares].map(|array| Disjoint::<T>::new(array.data_mut()));
+    plan.for_tasks(|task, first, units| {
+        // SAFETY: each task has its own units and its own share.
+        let (out, share) =
+            unsafe { (out.slice(first * size, units * size), share.slice(task * 2 * channels, 2 * channels)) };
+        let [grad, x, mean, variance] = [(&grad, size), (&input, size), (&mean, groups), (&variance, groups)]
+            .map(|(array, each)| &array.data()[first * each..][..units * each]);
+        let (weight_grad, bias_grad) = share.split_at_mut(channels);
+        let job = Backward { grad, x, weight: weight.data(), mean, variance, out, weight_grad, bias_grad };
+        if plan.is_rows() { rows::backward(&plan, job) } else { block::backward(&plan, job) }
+    })?;
+    let total = |which: usize| -> Result<Array> {
+        let mut total = Array::zeros(T::DTYPE, &[channels])?;
+        for share in shares.data::<T>().chunks(channels).skip(which).step_by(2) {
+            total.data_mut::<T>().iter_mut().zip(share).for_each(|(total, &term)| *total += term);
+        }
+        Ok(total)
+    };
+    Ok([result.cast(x.dtype)?, total(0)?, total(1)?])
 }
 
 /// The input as a row-major `[units, outer, channels, inner]`. No statistic spans two units, so a unit can be read

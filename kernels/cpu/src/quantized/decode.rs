@@ -7,8 +7,8 @@ use half::f16;
 use half::slice::HalfFloatSliceExt;
 
 use super::bytes::{Bytes, LANES as CHUNK, add, field, look_up, widen};
-use super::format::{BLOCKS, Block, Integers, MOST_GROUPS, Plane, Scales};
 use crate::simd::{Simd, Vector, dispatch, prefetch};
+use tapegrad_core::ops::quantized::{BLOCKS, Block, Integers, MOST_GROUPS, Plane, Scales};
 
 /// How many bytes ahead a product asks for blocks. The processor by itself stops at each page.
 const AHEAD: usize = 2048;
@@ -155,8 +155,13 @@ fn six_bits(own: u32, shared: u32) -> Bytes {
     cast([own & 0x3f3f_3f3f, (shared & 0x0f0f_0f0f) | (own >> 2 & 0x3030_3030), 0, 0])
 }
 
-impl Integers {
+/// Reads small integers from a block.
+trait ReadIntegers: Copy {
     /// Sixteen of them, from `start`.
+    fn read(self, block: &[u8], start: usize) -> Bytes;
+}
+
+impl ReadIntegers for Integers {
     #[inline(always)]
     fn read(self, block: &[u8], start: usize) -> Bytes {
         let low = add(self.low.read(block, start, 0), cast([self.zero.wrapping_neg(); CHUNK]));
@@ -167,15 +172,22 @@ impl Integers {
     }
 }
 
-impl Plane {
+/// Reads bit fields from a block.
+trait ReadPlane: Copy {
     /// Sixteen fields from `start`, each moved to bit `to` of a byte.
+    fn read(self, block: &[u8], start: usize, to: usize) -> Bytes;
+
+    /// Bytes that hold sixteen fields from `start`, and the bit at which each field begins.
+    fn locate(self, block: &[u8], start: usize) -> (Bytes, usize);
+}
+
+impl ReadPlane for Plane {
     #[inline(always)]
     fn read(self, block: &[u8], start: usize, to: usize) -> Bytes {
         let (bytes, from) = self.locate(block, start);
         field(bytes, from, self.bits, to)
     }
 
-    /// Bytes that hold sixteen fields from `start`, and the bit at which each field begins.
     #[inline(always)]
     fn locate(self, block: &[u8], start: usize) -> (Bytes, usize) {
         let (run, fields) = (start / self.run, 8 / self.bits);

@@ -3,9 +3,9 @@
 use half::f16;
 
 use super::decode::{Groups, HALVES};
-use super::format::{Block, Integers, MOST_GROUPS, MOST_VALUES, Plane, Scales};
 use crate::simd::portable::Portable;
 use crate::{Error, Result};
+use tapegrad_core::ops::quantized::{Block, Integers, MOST_GROUPS, MOST_VALUES, Plane, Scales};
 
 /// Fills a zeroed block with the nearest that it can hold to `values`.
 pub(super) fn encode(format: &Block, values: &[f32], block: &mut [u8]) -> Result<()> {
@@ -138,8 +138,15 @@ fn extreme(values: &[f32]) -> f32 {
     values.iter().fold(0.0, |best: f32, &value| if value.abs() > best.abs() { value } else { best })
 }
 
-impl Integers {
+/// Writes small integers into a block.
+trait WriteIntegers: Copy {
     /// The least and the greatest.
+    fn range(self) -> [f32; 2];
+
+    fn write(self, values: &[i8], block: &mut [u8]);
+}
+
+impl WriteIntegers for Integers {
     fn range(self) -> [f32; 2] {
         let (bits, zero) = (self.low.bits + self.high.map_or(0, |high| high.bits), f32::from(self.zero));
         // GGML's integer products negate bytes, which -128 would not survive.
@@ -155,8 +162,13 @@ impl Integers {
     }
 }
 
-impl Plane {
+/// Writes bit fields into a block.
+trait WritePlane: Copy {
     /// Stores the low bits of each value.
+    fn write(self, values: impl ExactSizeIterator<Item = u8>, block: &mut [u8]);
+}
+
+impl WritePlane for Plane {
     fn write(self, mut values: impl ExactSizeIterator<Item = u8>, block: &mut [u8]) {
         let mask = u8::MAX >> (8 - self.bits);
         for bytes in block[self.at..][..values.len() * self.bits / 8].chunks_mut(self.run) {

@@ -7,9 +7,8 @@
 mod bytes;
 mod decode;
 mod encode;
-mod format;
 
-pub use format::{BLOCKS, Block, Integers, ParseQFormatError, Plane, QFormat, Scales};
+use tapegrad_core::ops::quantized::{BLOCKS, QFormat};
 
 use crate::matmul::{Matrix, add_product};
 use crate::threads::{self, Disjoint, GRAIN};

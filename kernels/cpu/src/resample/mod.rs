@@ -4,16 +4,13 @@
 //! the transposes, so it is a gather too and needs no atomics. Dimensions are taken from the outermost in memory
 //! inward, a few rows at a time, so that what lies between two of them never leaves the cache.
 
-mod filter;
-mod taps;
 mod weigh;
 
 use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use tapegrad_core::ops::resample::{Axis, Filter, Taps};
 
-pub use self::filter::{Border, Curve, Divisor, Filter};
-pub use self::taps::{Axis, Taps};
 use crate::element::with_bits;
 use crate::iterate::copy_run;
 use crate::simd::dispatch;

@@ -9,9 +9,10 @@ use std::ops::Range;
 
 use self::entries::{Entry, keep_least};
 use crate::element::with_wide;
-use crate::reduce::{Number, Op, reduce};
+use crate::reduce::{Combine, Number, reduce};
 use crate::threads::{self, GRAIN};
 use crate::{Array, Bool, Buffer, DType, Element, Result, lanes};
+use tapegrad_core::ops::reduce::Op;
 
 /// The position of the largest or smallest element along `dim`, which must not be empty and is left with
 /// size 1. The first of equals wins, and NaN beats every number.

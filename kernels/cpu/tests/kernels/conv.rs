@@ -1,5 +1,7 @@
-use tapegrad_cpu::conv::{Geometry, conv, conv_transpose, conv_weight, weight_order};
-use tapegrad_cpu::{Array, DType, Layout, Sizes};
+use tapegrad_core::ops::conv::Geometry;
+use tapegrad_core::{DType, Layout, Sizes};
+use tapegrad_cpu::Array;
+use tapegrad_cpu::conv::{conv, conv_transpose, conv_weight, weight_order};
 
 use crate::matmul::integers;
 

@@ -1,4 +1,5 @@
-use tapegrad_cpu::{Array, DType, Span, copy};
+use tapegrad_core::{DType, Span};
+use tapegrad_cpu::{Array, copy};
 
 fn counting(shape: &[usize]) -> Array {
     Array::from_slice(&(0..shape.iter().product::<usize>() as i32).collect::<Vec<_>>(), shape).unwrap()

@@ -1,6 +1,8 @@
 use num_complex::Complex32;
-use tapegrad_cpu::elementwise::{Op, map, update};
-use tapegrad_cpu::{Array, DType, Layout, Span};
+use tapegrad_core::ops::elementwise::Op;
+use tapegrad_core::{DType, Layout, Span};
+use tapegrad_cpu::Array;
+use tapegrad_cpu::elementwise::{map, update};
 
 use crate::matmul::integers;
 

@@ -1,8 +1,10 @@
 use std::f64::consts::TAU;
 
 use num_complex::Complex64;
+use tapegrad_core::DType;
+use tapegrad_core::ops::fft::Transform;
+use tapegrad_cpu::Array;
 use tapegrad_cpu::fft::fft;
-use tapegrad_cpu::{Array, DType, Transform};
 
 use crate::matmul::integers;
 

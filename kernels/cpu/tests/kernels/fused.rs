@@ -1,11 +1,14 @@
 //! Each fused kernel's forward against its definition, and its backward against differences of the forward.
 
-use tapegrad_cpu::adam::{Coefficients, Update, adam};
-use tapegrad_cpu::attention::Attention;
+use tapegrad_core::DType;
+use tapegrad_core::ops::adam::{Coefficients, Update};
+use tapegrad_core::ops::attention::Attention;
+use tapegrad_core::ops::norm::{Norm, Over};
+use tapegrad_cpu::Array;
+use tapegrad_cpu::adam::adam;
 use tapegrad_cpu::lstm::{lstm, lstm_backward};
-use tapegrad_cpu::norm::{Norm, Over};
 use tapegrad_cpu::softmax::{softmax, softmax_backward};
-use tapegrad_cpu::{Array, DType};
+use tapegrad_cpu::{attention, norm};
 
 fn array(shape: &[usize], value: impl FnMut(usize) -> f64) -> Array {
     Array::from_slice(&(0..shape.iter().product()).map(value).collect::<Vec<f64>>(), shape).unwrap()
@@ -92,12 +95,12 @@ fn norms_in_both_layouts() {
         let expected = plain_norm(&norm, &x, &values(&weight), &values(&bias));
         for order in [[0, 1, 2], [0, 2, 1]] {
             let x = x.arranged(DType::F64, &order).unwrap();
-            let [y, mean, variance] = norm.forward(&x, Some(&weight), Some(&bias)).unwrap();
+            let [y, mean, variance] = norm::forward(&norm, &x, Some(&weight), Some(&bias)).unwrap();
             assert_close(&y, &expected);
             assert!(y.layout.is_ordered(&order));
-            let grads = norm.backward(&grad, &x, Some(&weight), [&mean, &variance]).unwrap();
+            let grads = norm::backward(&norm, &grad, &x, Some(&weight), [&mean, &variance]).unwrap();
             assert_gradients([&x, &weight, &bias], grads.each_ref(), |[x, weight, bias]| {
-                dot(&norm.forward(x, Some(weight), Some(bias)).unwrap()[0], &grad)
+                dot(&norm::forward(&norm, x, Some(weight), Some(bias)).unwrap()[0], &grad)
             });
         }
     }
@@ -107,7 +110,7 @@ fn norms_in_both_layouts() {
 fn norms_keep_their_digits_far_from_zero() {
     for (shape, over) in [([4, 3, 100], Over::Batch), ([4, 100, 1], Over::Batch), ([4, 100, 1], Over::Groups(1))] {
         let (norm, near) = (Norm { over, centred: true, eps: 1e-5 }, values(&noise(&shape, 0)));
-        let variance = |x: Array| norm.forward(&x, None, None).unwrap()[2].clone();
+        let variance = |x: Array| norm::forward(&norm, &x, None, None).unwrap()[2].clone();
         let far = array(&shape, |i| near[i] + 8192.0).cast(DType::F32).unwrap();
         assert_close(&variance(far), &values(&variance(noise(&shape, 0))));
     }
@@ -156,12 +159,12 @@ fn attention_over_several_tiles() {
         });
         let (mask, expected) = (masked.then_some(&bias), plain_attention(&attention, [&q, &k, &v], &values(&bias)));
         let singles = [&q, &k, &v].map(|x| x.arranged(DType::F32, &[2, 0, 1]).unwrap());
-        assert_close(&attention.forward(singles.each_ref(), mask).unwrap()[0], &expected);
-        let outputs = attention.forward([&q, &k, &v], mask).unwrap();
+        assert_close(&attention::forward(&attention, singles.each_ref(), mask).unwrap()[0], &expected);
+        let outputs = attention::forward(&attention, [&q, &k, &v], mask).unwrap();
         assert_close(&outputs[0], &expected);
-        let grads = attention.backward(&grad, [&q, &k, &v], mask, outputs.each_ref()).unwrap();
+        let grads = attention::backward(&attention, &grad, [&q, &k, &v], mask, outputs.each_ref()).unwrap();
         assert_gradients([&q, &k, &v], grads.each_ref(), |inputs| {
-            dot(&attention.forward(inputs, mask).unwrap()[0], &grad)
+            dot(&attention::forward(&attention, inputs, mask).unwrap()[0], &grad)
         });
     }
 }

@@ -1,6 +1,7 @@
+use tapegrad_core::ops::reduce::Op;
+use tapegrad_core::{DType, Error};
+use tapegrad_cpu::Array;
 use tapegrad_cpu::gather::{gather, scatter};
-use tapegrad_cpu::reduce::Op;
-use tapegrad_cpu::{Array, DType, Error};
 
 use crate::reduce::scrambled;
 

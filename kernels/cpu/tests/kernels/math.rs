@@ -1,6 +1,8 @@
 use half::{bf16, f16};
-use tapegrad_cpu::elementwise::{Op, map};
-use tapegrad_cpu::{Array, DType, Element, Real};
+use tapegrad_core::ops::elementwise::Op;
+use tapegrad_core::{DType, Element};
+use tapegrad_cpu::elementwise::map;
+use tapegrad_cpu::{Array, Real};
 
 /// Bit patterns from the whole range, an even grid where the functions bend, and the edges.
 fn samples<T: Real>() -> Vec<T> {

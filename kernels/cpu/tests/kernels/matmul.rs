@@ -1,6 +1,7 @@
 use num_complex::Complex64;
+use tapegrad_core::{DType, Span};
+use tapegrad_cpu::Array;
 use tapegrad_cpu::matmul::{matmul, matmul_transposed};
-use tapegrad_cpu::{Array, DType, Span};
 
 /// Small integers in no simple pattern, so that sums of their products are exact in every dtype from `f32` up.
 pub(crate) fn integers(shape: &[usize], dtype: DType) -> Array {

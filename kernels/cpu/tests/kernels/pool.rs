@@ -1,5 +1,7 @@
-use tapegrad_cpu::pool::{Windows, max_pool, max_pool_backward};
-use tapegrad_cpu::{Array, DType};
+use tapegrad_core::DType;
+use tapegrad_core::ops::pool::Windows;
+use tapegrad_cpu::Array;
+use tapegrad_cpu::pool::{max_pool, max_pool_backward};
 
 #[test]
 fn every_layout_finds_the_first_maximum_and_routes_gradients_to_it() {

@@ -1,5 +1,6 @@
+use tapegrad_core::ops::quantized::QFormat;
 use tapegrad_cpu::Array;
-use tapegrad_cpu::quantized::{QFormat, dequantize, matmul, quantize};
+use tapegrad_cpu::quantized::{dequantize, matmul, quantize};
 
 /// Roughly normal values, whose size changes from one group to the next.
 fn noise(shape: [usize; 2]) -> Array {

@@ -1,7 +1,8 @@
 use std::f64::consts::TAU;
 
-use tapegrad_cpu::DType;
-use tapegrad_cpu::random::{Distribution, Stream, fill};
+use tapegrad_core::DType;
+use tapegrad_core::ops::random::{Distribution, Stream};
+use tapegrad_cpu::random::fill;
 
 const STREAM: Stream = Stream { key: 0x0123_4567_89ab_cdef, counter: u32::MAX as u64 - 100 };
 /// Several tasks, the last ending inside a block.

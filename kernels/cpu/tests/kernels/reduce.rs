@@ -1,5 +1,7 @@
-use tapegrad_cpu::reduce::{Op, reduce};
-use tapegrad_cpu::{Array, DType, Layout};
+use tapegrad_core::ops::reduce::Op;
+use tapegrad_core::{DType, Layout};
+use tapegrad_cpu::Array;
+use tapegrad_cpu::reduce::reduce;
 
 /// Small whole numbers with many ties, exact in every dtype.
 pub(crate) fn scrambled(shape: &[usize]) -> Array {

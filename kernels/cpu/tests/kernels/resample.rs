@@ -1,6 +1,8 @@
-use tapegrad_cpu::pool::Windows;
-use tapegrad_cpu::resample::{Axis, Border, Curve, Divisor, Filter, resample};
-use tapegrad_cpu::{Array, DType};
+use tapegrad_core::DType;
+use tapegrad_core::ops::pool::Windows;
+use tapegrad_core::ops::resample::{Axis, Border, Curve, Divisor, Filter};
+use tapegrad_cpu::Array;
+use tapegrad_cpu::resample::resample;
 
 fn wave(shape: &[usize]) -> Array {
     let values: Vec<f64> = (0..shape.iter().product()).map(|i: usize| (i as f64 * 0.37).sin()).collect();

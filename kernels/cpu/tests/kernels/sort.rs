@@ -1,6 +1,8 @@
-use tapegrad_cpu::scan::{Op, scan};
+use tapegrad_core::ops::scan::Op;
+use tapegrad_core::{DType, Result};
+use tapegrad_cpu::Array;
+use tapegrad_cpu::scan::scan;
 use tapegrad_cpu::sort::{arg_extreme, argsort, nonzero, searchsorted};
-use tapegrad_cpu::{Array, DType, Result};
 
 use crate::reduce::scrambled;
 

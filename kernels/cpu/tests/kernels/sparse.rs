@@ -1,6 +1,7 @@
+use tapegrad_core::{DType, Error};
+use tapegrad_cpu::Array;
 use tapegrad_cpu::matmul::matmul;
 use tapegrad_cpu::sparse::{product, sampled_product};
-use tapegrad_cpu::{Array, DType, Error};
 
 use crate::matmul::integers;
 

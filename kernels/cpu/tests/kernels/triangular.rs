@@ -1,6 +1,8 @@
+use tapegrad_core::DType;
+use tapegrad_core::ops::triangular::Triangle;
+use tapegrad_cpu::Array;
 use tapegrad_cpu::matmul::matmul;
-use tapegrad_cpu::triangular::{Triangle, triangular_solve};
-use tapegrad_cpu::{Array, DType};
+use tapegrad_cpu::triangular::triangular_solve;
 
 use crate::matmul::integers;
 

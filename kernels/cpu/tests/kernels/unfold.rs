@@ -1,5 +1,6 @@
+use tapegrad_core::DType;
+use tapegrad_cpu::Array;
 use tapegrad_cpu::unfold::unfold_backward;
-use tapegrad_cpu::{Array, DType};
 
 #[test]
 fn overlapping_and_gapped_windows_give_the_same_bits_in_every_layout() {

@@ -1,7 +1,9 @@
 //! The 3 by 3 convolutions that Winograd's method takes: each result must be accurate against its own terms.
 
-use tapegrad_cpu::conv::{Geometry, conv, conv_transpose, conv_weight, weight_order};
-use tapegrad_cpu::{Array, DType, Layout, Sizes};
+use tapegrad_core::ops::conv::Geometry;
+use tapegrad_core::{DType, Layout, Sizes};
+use tapegrad_cpu::Array;
+use tapegrad_cpu::conv::{conv, conv_transpose, conv_weight, weight_order};
 
 use crate::process::in_own_process;
 

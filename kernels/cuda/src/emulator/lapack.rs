@@ -4,7 +4,8 @@
 //! whatever they leave undefined.
 
 use num_complex::Complex64;
-use tapegrad_cpu::{Array, DType, Error, Layout, Result, linalg};
+use tapegrad_core::{DType, Error, Layout, Result};
+use tapegrad_cpu::{Array, linalg};
 
 use super::{Emulator, POISON};
 use crate::context::Address;

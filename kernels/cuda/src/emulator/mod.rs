@@ -15,7 +15,7 @@ use std::sync::LazyLock;
 use std::{env, fs, io, slice};
 
 use parking_lot::Mutex;
-use tapegrad_cpu::{Error, Result};
+use tapegrad_core::{Error, Result};
 
 use crate::Context;
 use crate::cache::Cache;

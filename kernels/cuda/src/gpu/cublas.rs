@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use cudarc::cublas::sys::{self, cublasComputeType_t::*, cublasOperation_t, cublasStatus_t, cudaDataType_t::*};
 use parking_lot::MutexGuard;
-use tapegrad_cpu::{DType, Error, Result};
+use tapegrad_core::{DType, Error, Result};
 
 use super::{Gpu, Handle};
 use crate::blas::{FEW, Gemm, Matrices, Trsm};
@@ -32,8 +32,8 @@ pub(super) static CUBLAS: Library = Library {
 macro_rules! by_dtype {
     ($library:ident, $dtype:expr, [$single:ident, $double:ident, $complex:ident] $arguments:tt) => {
         match $dtype {
-            tapegrad_cpu::DType::F32 => call!($library, $single $arguments),
-            tapegrad_cpu::DType::F64 => call!($library, $double $arguments),
+            tapegrad_core::DType::F32 => call!($library, $single $arguments),
+            tapegrad_core::DType::F64 => call!($library, $double $arguments),
             _ => call!($library, $complex $arguments),
         }
     };

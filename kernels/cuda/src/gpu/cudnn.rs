@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use cudarc::cudnn::sys::{self, cudnnDataType_t::*, cudnnMathType_t, cudnnMathType_t::*, cudnnStatus_t};
 use parking_lot::{MappedMutexGuard, MutexGuard};
-use tapegrad_cpu::{DType, Error, Result};
+use tapegrad_core::{DType, Error, Result};
 
 use super::cublas::{Factor, pointer};
 use super::{Gpu, Handle};

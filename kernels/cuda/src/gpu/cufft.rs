@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use std::sync::OnceLock;
 
 use cudarc::cufft::sys::{self, cufftResult, cufftType};
-use tapegrad_cpu::{DType, Error, Result};
+use tapegrad_core::{DType, Error, Result};
 
 use super::Gpu;
 use super::cublas::pointer;

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use cudarc::cusolver::sys::cublasFillMode_t::CUBLAS_FILL_MODE_LOWER as LOWER;
 use cudarc::cusolver::sys::{self, cusolverEigMode_t, cusolverStatus_t};
 use parking_lot::{MappedMutexGuard, MutexGuard};
-use tapegrad_cpu::{Error, Result};
+use tapegrad_core::{Error, Result};
 
 use super::cublas::{by_dtype, pointer};
 use super::{Gpu, Handle};

@@ -15,7 +15,7 @@ use std::sync::OnceLock;
 use cudarc::driver::sys::{self, CUdevice_attribute::*, CUresult};
 use parking_lot::{Mutex, RwLock};
 use smallvec::SmallVec;
-use tapegrad_cpu::{Error, Result};
+use tapegrad_core::{Error, Result};
 
 use self::staging::Staging;
 use crate::cache::Cache;

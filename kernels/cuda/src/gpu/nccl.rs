@@ -7,9 +7,9 @@ use std::ptr;
 use std::sync::{LazyLock, OnceLock};
 
 use cudarc::driver::sys::{self, CUevent_st, CUstream, CUstream_st};
-use tapegrad_cpu::collective::Collective;
-use tapegrad_cpu::reduce::Op;
-use tapegrad_cpu::{DType, Error, Result};
+use tapegrad_core::ops::collective::Collective;
+use tapegrad_core::ops::reduce::Op;
+use tapegrad_core::{DType, Error, Result};
 
 use super::{DRIVER, Gpu, Handle, check, output};
 use crate::library::{Library, call, version};

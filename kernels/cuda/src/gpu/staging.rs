@@ -6,7 +6,7 @@
 use std::ptr;
 
 use cudarc::driver::sys;
-use tapegrad_cpu::Result;
+use tapegrad_core::Result;
 
 use super::{DRIVER, Handle, check, output};
 use crate::context::Address;

@@ -12,7 +12,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use tapegrad_cpu::{Error, Result};
+use tapegrad_core::{Error, Result};
 
 pub(crate) use self::function::{Function, call};
 pub use self::search::add_folder;

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::process::Command;
 
-use tapegrad_cpu::DType;
-use tapegrad_cpu::conv::Geometry;
+use tapegrad_core::DType;
+use tapegrad_core::ops::conv::Geometry;
 use tapegrad_cuda::conv::{conv, conv_transpose, conv_weight};
 use tapegrad_cuda::{Context, OnDevice};
 

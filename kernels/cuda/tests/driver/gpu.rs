@@ -4,8 +4,9 @@ use std::path::Path;
 use std::process::Command;
 use std::{fs, thread};
 
-use tapegrad_cpu::random::{Distribution, Stream};
-use tapegrad_cpu::{DType, Error, Result, creation::count};
+use tapegrad_core::ops::random::{Distribution, Stream};
+use tapegrad_core::{DType, Error, Result};
+use tapegrad_cpu::creation::count;
 use tapegrad_cuda::{Array, Context, OnDevice};
 
 use crate::stand_ins::{Installation, in_own_process};

@@ -1,8 +1,10 @@
 //! Copies, element-wise ops and random numbers.
 
-use tapegrad_cpu::elementwise::{Op, map};
-use tapegrad_cpu::random::{Distribution, Stream, fill};
-use tapegrad_cpu::{DType, Span};
+use tapegrad_core::ops::elementwise::Op;
+use tapegrad_core::ops::random::{Distribution, Stream};
+use tapegrad_core::{Constant, DType, Span};
+use tapegrad_cpu::elementwise::map;
+use tapegrad_cpu::random::fill;
 
 use super::*;
 use tapegrad_cuda::{Operand, creation, elementwise};
@@ -45,7 +47,10 @@ fn counts_and_constants() {
             &tapegrad_cpu::creation::count(dtype, &[2, 500]).unwrap(),
         );
         let value = sample(dtype, &[], 1);
-        assert_close(&creation::full(device, &value, &[3, 4]).unwrap(), &value.view(value.layout.broadcast(&[3, 4])));
+        assert_close(
+            &creation::full(device, Constant::of(&value), dtype, &[3, 4]).unwrap(),
+            &value.view(value.layout.broadcast(&[3, 4])),
+        );
     }
 }
 
@@ -113,7 +118,7 @@ fn elementwise_operands_are_packed_broadcast_and_constant() {
         for x in layouts(sample(dtype, &[40, 100], 4)) {
             for (op, [a, b]) in [(Op::AddMul, [&x, &row]), (Op::Where, [&mask, &x]), (Op::Lerp, [&row, &x])] {
                 check([a, b], &[map(op, dtype, &[a, b, &number]).unwrap()], |[a, b]| {
-                    let operands = [Operand::Array(a), Operand::Array(b), Operand::constant(&number)?];
+                    let operands = [Operand::Array(a), Operand::Array(b), Operand::Constant(Constant::of(&number))];
                     Ok([elementwise::map(a.context(), op, dtype, &operands)?])
                 });
             }

@@ -2,9 +2,9 @@
 
 use std::f64::consts::TAU;
 
-use tapegrad_cpu::Transform;
-use tapegrad_cpu::conv::Geometry;
-use tapegrad_cpu::triangular::Triangle;
+use tapegrad_core::ops::conv::Geometry;
+use tapegrad_core::ops::fft::Transform;
+use tapegrad_core::ops::triangular::Triangle;
 
 use super::*;
 
@@ -79,7 +79,7 @@ fn convolutions() {
 
 #[test]
 fn quantized_products() {
-    for &format in tapegrad_cpu::quantized::QFormat::ALL {
+    for &format in tapegrad_core::ops::quantized::QFormat::ALL {
         let blocks = tapegrad_cpu::quantized::quantize(&sample(DType::F32, &[5, 512], 1), format).unwrap();
         same!(blocks => [k::quantized::dequantize(blocks, format).unwrap()]);
         for (dtype, rows, transposed) in

@@ -1,7 +1,7 @@
 //! What goes wrong on a device is an error, after which work goes on; and the checks catch a broken kernel.
 
-use tapegrad_cpu::Error;
-use tapegrad_cpu::reduce::Op;
+use tapegrad_core::Error;
+use tapegrad_core::ops::reduce::Op;
 use tapegrad_cuda::catalog::{SOURCES, Source};
 use tapegrad_cuda::{gather, nvrtc, reduce};
 
@@ -21,7 +21,7 @@ fn a_bad_index_is_reported_once_by_the_next_wait() {
 
 #[test]
 fn an_integer_divided_by_zero_is_reported() {
-    let (device, op) = (devices()[0], tapegrad_cpu::elementwise::Op::Remainder);
+    let (device, op) = (devices()[0], tapegrad_core::ops::elementwise::Op::Remainder);
     let zeros = device.zeros(DType::I32, &[3]).unwrap();
     let rest = tapegrad_cuda::elementwise::map(device, op, DType::I32, &[tapegrad_cuda::Operand::Array(&zeros); 2]);
     assert_eq!(rest.unwrap().download().err(), Some(Error::Numerical("integer division by zero".into())));

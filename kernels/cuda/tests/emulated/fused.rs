@@ -1,8 +1,8 @@
 //! Softmax, the norms, attention, the LSTM and Adam.
 
-use tapegrad_cpu::adam::{Coefficients, Update};
-use tapegrad_cpu::attention::Attention;
-use tapegrad_cpu::norm::{Norm, Over};
+use tapegrad_core::ops::adam::{Coefficients, Update};
+use tapegrad_core::ops::attention::Attention;
+use tapegrad_core::ops::norm::{Norm, Over};
 
 use super::*;
 
@@ -33,12 +33,12 @@ fn norms() {
         let (norm, grad) = (Norm { over, centred, eps: 1e-5 }, sample(dtype, &shape, 1));
         let (weight, bias) = (sample(dtype, &shape[1..2], 2), sample(dtype, &shape[1..2], 3));
         for (x, affine) in layouts(sample(dtype, &shape, 4)).iter().zip([true, false]) {
-            let outputs = norm.forward(x, affine.then_some(&weight), affine.then_some(&bias)).unwrap();
+            let outputs = norm::forward(&norm, x, affine.then_some(&weight), affine.then_some(&bias)).unwrap();
             check([x, &weight, &bias], &outputs, |[x, weight, bias]| {
                 tapegrad_cuda::norm::forward(&norm, x, affine.then_some(weight), affine.then_some(bias))
             });
             let [_, mean, variance] = &outputs;
-            let grads = norm.backward(&grad, x, affine.then_some(&weight), [mean, variance]).unwrap();
+            let grads = norm::backward(&norm, &grad, x, affine.then_some(&weight), [mean, variance]).unwrap();
             check([&grad, x, &weight, mean, variance], &grads, |[grad, x, weight, mean, variance]| {
                 tapegrad_cuda::norm::backward(&norm, grad, x, affine.then_some(weight), [mean, variance])
             });
@@ -57,8 +57,9 @@ fn attention() {
         let mut mask = sample(dtype, &[2, queries, keys], 5).to_vec::<f64>().unwrap();
         mask[..keys + 2].fill(f64::NEG_INFINITY);
         let (k, mask) = (scattered(&k), Array::from_slice(&mask, &[2, queries, keys]).unwrap().cast(dtype).unwrap());
-        let [out, stats] = options.forward([&q, &k, &v], masked.then_some(&mask)).unwrap();
-        let grads = options.backward(&grad, [&q, &k, &v], masked.then_some(&mask), [&out, &stats]).unwrap();
+        let [out, stats] = attention::forward(&options, [&q, &k, &v], masked.then_some(&mask)).unwrap();
+        let grads =
+            attention::backward(&options, &grad, [&q, &k, &v], masked.then_some(&mask), [&out, &stats]).unwrap();
         let [dq, dk, dv] = grads;
         check([&q, &k, &v, &mask, &grad], &[out, dq, dk, dv], |[q, k, v, mask, grad]| {
             let mask = masked.then_some(mask);

@@ -1,6 +1,7 @@
 //! Decompositions. Under the emulator a stand-in takes the libraries' calls. On a GPU these fail without cuSOLVER.
 
-use tapegrad_cpu::{Error, linalg as cpu};
+use tapegrad_core::Error;
+use tapegrad_cpu::linalg as cpu;
 use tapegrad_cuda::linalg;
 
 use super::*;

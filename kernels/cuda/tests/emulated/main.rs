@@ -2,8 +2,10 @@
 //! both thread orders, or on the first GPU if `TAPEGRAD_TEST_DEVICE` is `cuda`.
 
 use num_complex::Complex64;
-use tapegrad_cpu::random::{Distribution, Stream, fill};
-use tapegrad_cpu::{Array, DType, Layout, Result, Span};
+use tapegrad_core::ops::random::{Distribution, Stream};
+use tapegrad_core::{DType, Layout, Result, Span};
+use tapegrad_cpu::Array;
+use tapegrad_cpu::random::fill;
 use tapegrad_cuda::emulator::{self, Order};
 use tapegrad_cuda::{Context, OnDevice};
 

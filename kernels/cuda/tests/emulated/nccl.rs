@@ -3,9 +3,10 @@
 use std::sync::OnceLock;
 use std::thread;
 
-use tapegrad_cpu::collective::Collective::{AllGather, AllReduce, Broadcast, ReduceScatter};
-use tapegrad_cpu::reduce::Op;
-use tapegrad_cpu::{Array, DType, Error, Result};
+use tapegrad_core::ops::collective::Collective::{AllGather, AllReduce, Broadcast, ReduceScatter};
+use tapegrad_core::ops::reduce::Op;
+use tapegrad_core::{DType, Error, Result};
+use tapegrad_cpu::Array;
 use tapegrad_cuda::nccl::Communicator;
 use tapegrad_cuda::{Context, OnDevice};
 

@@ -1,7 +1,7 @@
 //! Resampling, pooling and unfolding.
 
-use tapegrad_cpu::pool::Windows;
-use tapegrad_cpu::resample::{Axis, Filter};
+use tapegrad_core::ops::pool::Windows;
+use tapegrad_core::ops::resample::{Axis, Filter};
 
 use super::*;
 

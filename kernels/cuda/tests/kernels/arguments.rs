@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use tapegrad_cpu::conv::Geometry;
-use tapegrad_cpu::elementwise::Op;
-use tapegrad_cpu::{DType, Layout};
+use tapegrad_core::ops::conv::Geometry;
+use tapegrad_core::ops::elementwise::Op;
+use tapegrad_core::{DType, Layout};
 use tapegrad_cuda::blas::Form;
 use tapegrad_cuda::catalog::{HEADERS, Kernel, SOURCES};
 use tapegrad_cuda::conv::Described;

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use strum::VariantNames;
 use tapegrad_tensor::DType;
-use tapegrad_tensor::seam::kernels::elementwise::Op;
+use tapegrad_tensor::seam::core::ops::elementwise::Op;
 use tapegrad_tensor::seam::{self, Event, Primitive};
 
 use crate::harness::{self, Row};

@@ -1,8 +1,8 @@
 //! The Cholesky factorization, and what is solved with it.
 
 use super::Formula;
-use crate::autocast::Scope;
-use crate::seam::Linalg;
+use crate::autocast::{Policy, Scope};
+use crate::primitive::Linalg;
 use crate::{AsTensor, Keep, Result, Tensor, ensure, options};
 
 options! {
@@ -101,7 +101,7 @@ impl Tensor {
         factor: impl AsTensor,
         options: impl FnOnce(CholeskyOptions) -> CholeskyOptions,
     ) -> Result<Tensor> {
-        if let Some(scope) = Scope::enter("linalg", [self]) {
+        if let Some(scope) = Scope::enter(Policy::FULL, [self]) {
             return scope.cast(self)?.cholesky_solve_with(scope.cast(&factor.to_tensor()?)?, options);
         }
         let factor = factor.to_tensor()?;
@@ -120,7 +120,7 @@ impl Tensor {
     /// [`cholesky_inverse`](Self::cholesky_inverse) from either factor.
     #[track_caller]
     pub fn cholesky_inverse_with(&self, options: impl FnOnce(CholeskyOptions) -> CholeskyOptions) -> Result<Tensor> {
-        if let Some(scope) = Scope::enter("linalg", [self]) {
+        if let Some(scope) = Scope::enter(Policy::FULL, [self]) {
             return scope.cast(self)?.cholesky_inverse_with(options);
         }
         let (op, upper) = ("cholesky_inverse", options(Default::default()).upper);

@@ -4,8 +4,8 @@ use std::f64::consts::PI;
 
 use super::Formula;
 use super::solve::Factored;
-use crate::autocast::Scope;
-use crate::seam::Linalg;
+use crate::autocast::{Policy, Scope};
+use crate::primitive::Linalg;
 use crate::{DType, Result, Tensor};
 
 /// The result of [`Tensor::slogdet`]: the determinant is `sign * exp(logabsdet)`.
@@ -22,7 +22,7 @@ impl Tensor {
     /// The determinant. Its gradient, the matrix of cofactors, is right for singular matrices too.
     #[track_caller]
     pub fn det(&self) -> Result<Tensor> {
-        if let Some(scope) = Scope::enter("linalg", [self]) {
+        if let Some(scope) = Scope::enter(Policy::FULL, [self]) {
             return scope.cast(self)?.det();
         }
         let (Factored { a, lu, order }, pivots) = Factored::new("det", self, false)?;
@@ -44,7 +44,7 @@ impl Tensor {
 
     #[track_caller]
     fn signed_logarithm(&self, op: &'static str) -> Result<Slogdet> {
-        if let Some(scope) = Scope::enter("linalg", [self]) {
+        if let Some(scope) = Scope::enter(Policy::FULL, [self]) {
             return scope.cast(self)?.signed_logarithm(op);
         }
         self.square_side(op)?;

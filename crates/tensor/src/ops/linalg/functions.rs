@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::autocast::Scope;
+use crate::autocast::{Policy, Scope};
 use crate::ops::join::tensor_list;
 use crate::{AsTensor, DType, Int, Keep, Result, Tensor, bail, ensure, options};
 
@@ -43,7 +43,7 @@ impl Tensor {
     /// The exponential of square matrices, by scaling and squaring. One with a NaN or an infinity gives NaNs.
     #[track_caller]
     pub fn matrix_exp(&self) -> Result<Tensor> {
-        if let Some(scope) = Scope::enter("matrix_exp", [self]) {
+        if let Some(scope) = Scope::enter(Policy::WIDEST, [self]) {
             return scope.cast(self)?.matrix_exp();
         }
         let (op, dtype) = ("matrix_exp", self.dtype());
@@ -101,7 +101,7 @@ impl Tensor {
         other: impl AsTensor,
         options: impl FnOnce(VecdotOptions) -> VecdotOptions,
     ) -> Result<Tensor> {
-        if let Some(scope) = Scope::enter("vecdot", [self]) {
+        if let Some(scope) = Scope::enter(Policy::LOWER, [self]) {
             return scope.cast(self)?.vecdot_with(scope.cast(&other.to_tensor()?)?, options);
         }
         let (op, other, dtype) = ("vecdot", other.to_tensor()?, self.dtype());

@@ -1,8 +1,9 @@
 //! What follows from the singular values that stand out from rounding: rank, pseudoinverse and least squares.
 
 use super::{Eigen, Formula, Svd};
-use crate::autocast::Scope;
-use crate::seam::{Linalg, OptionalTensor};
+use crate::args::OptionalTensor;
+use crate::autocast::{Policy, Scope};
+use crate::primitive::Linalg;
 use crate::{AsTensor, DType, Keep, Result, Tensor, ensure, options};
 
 options! {
@@ -63,7 +64,7 @@ impl Tensor {
     /// [`matrix_rank`](Self::matrix_rank) with tolerances.
     #[track_caller]
     pub fn matrix_rank_with(&self, options: impl FnOnce(RankOptions) -> RankOptions) -> Result<Tensor> {
-        if let Some(scope) = Scope::enter("linalg", [self]) {
+        if let Some(scope) = Scope::enter(Policy::FULL, [self]) {
             return scope.cast(self)?.matrix_rank_with(options);
         }
         let (op, a, options) = ("matrix_rank", self.detach(), options(Default::default()));
@@ -103,7 +104,7 @@ impl Tensor {
 
     #[track_caller]
     fn least_squares(&self, b: &Tensor, LstsqOptions { rcond, driver }: LstsqOptions) -> Result<Lstsq> {
-        if let Some(scope) = Scope::enter("linalg", [self]) {
+        if let Some(scope) = Scope::enter(Policy::FULL, [self]) {
             return scope.cast(self)?.least_squares(&scope.cast(b)?, LstsqOptions { rcond, driver });
         }
         let (op, vectors) = ("lstsq", self.takes_as_vectors(b));
@@ -144,7 +145,7 @@ impl Tensor {
     /// The pseudoinverse, the singular values (eigenvalues, if Hermitian), and which of those count.
     #[track_caller]
     fn pseudoinverse(&self, op: &'static str, options: &RankOptions) -> Result<(Tensor, Tensor, Tensor)> {
-        if let Some(scope) = Scope::enter("linalg", [self]) {
+        if let Some(scope) = Scope::enter(Policy::FULL, [self]) {
             return scope.cast(self)?.pseudoinverse(op, options);
         }
         let Svd { u, s, vh } = if options.hermitian {

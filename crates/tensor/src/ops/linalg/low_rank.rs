@@ -1,8 +1,8 @@
 //! Leading singular vectors from a random sketch, by the subspace iteration of Halko, Martinsson and Tropp.
 
 use super::Svd;
-use crate::autocast::Scope;
-use crate::seam::OptionalTensor;
+use crate::args::OptionalTensor;
+use crate::autocast::{Policy, Scope};
 use crate::{Generator, Keep, Result, Tensor, ensure, options};
 
 options! {
@@ -65,7 +65,7 @@ impl Tensor {
     /// [`pca_lowrank`](Self::pca_lowrank) of a given rank or accuracy.
     #[track_caller]
     pub fn pca_lowrank_with(&self, options: impl FnOnce(PcaLowrankOptions) -> PcaLowrankOptions) -> Result<LowRank> {
-        if let Some(scope) = Scope::enter("linalg", [self]) {
+        if let Some(scope) = Scope::enter(Policy::FULL, [self]) {
             return scope.cast(self)?.pca_lowrank_with(options);
         }
         let (op, PcaLowrankOptions { q, center, niter, generator }) = ("pca_lowrank", options(Default::default()));
@@ -80,7 +80,7 @@ impl Tensor {
 
     #[track_caller]
     fn sketched(&self, op: &'static str, options: SvdLowrankOptions) -> Result<LowRank> {
-        if let Some(scope) = Scope::enter("linalg", [self]) {
+        if let Some(scope) = Scope::enter(Policy::FULL, [self]) {
             return scope.cast(self)?.sketched(op, options);
         }
         let SvdLowrankOptions { q, niter, mean, generator } = options;

@@ -1,7 +1,8 @@
 //! The LU factorization.
 
-use crate::autocast::Scope;
-use crate::seam::{Linalg, Primitive, apply};
+use crate::autocast::{Policy, Scope};
+use crate::call::apply;
+use crate::primitive::{Linalg, Primitive};
 use crate::{AsTensor, Result, Tensor, ensure, options};
 
 options! {
@@ -128,7 +129,7 @@ impl Tensor {
         b: impl AsTensor,
         options: impl FnOnce(LuSolveOptions) -> LuSolveOptions,
     ) -> Result<Tensor> {
-        if let Some(scope) = Scope::enter("linalg", [self]) {
+        if let Some(scope) = Scope::enter(Policy::FULL, [self]) {
             return scope.cast(self)?.lu_solve_with(pivots, scope.cast(&b.to_tensor()?)?, options);
         }
         let (op, b, LuSolveOptions { left, adjoint }) = ("lu_solve", b.to_tensor()?, options(Default::default()));

@@ -23,11 +23,12 @@ pub use norm::*;
 pub use qr::*;
 pub use solve::*;
 pub use spectral::*;
-use tapegrad_cpu::Sizes;
+use tapegrad_core::Sizes;
 
 use super::promotion::{broadcast_shape, epsilon};
-use crate::autocast::Scope;
-use crate::seam::{Custom, Linalg, Outputs, Primitive, apply, apply_many};
+use crate::autocast::{Policy, Scope};
+use crate::call::{apply, apply_many};
+use crate::primitive::{Custom, Linalg, Outputs, Primitive};
 use crate::{DType, Result, Tensor, bail, ensure};
 
 impl Tensor {
@@ -72,7 +73,7 @@ impl Tensor {
 
     #[track_caller]
     fn decompose<const N: usize>(&self, op: &'static str, how: Linalg) -> Result<[Tensor; N]> {
-        if let Some(scope) = Scope::enter("linalg", [self]) {
+        if let Some(scope) = Scope::enter(Policy::FULL, [self]) {
             return scope.cast(self)?.decompose(op, how);
         }
         self.sides(op)?;

@@ -1,8 +1,8 @@
 //! Norms of matrices, and condition numbers.
 
 use super::solve::Factored;
-use crate::autocast::Scope;
-use crate::seam::{Axes, IntList};
+use crate::args::{Axes, IntList};
+use crate::autocast::{Policy, Scope};
 use crate::{DType, Dims, Result, Setting, Tensor, bail, ensure, options};
 
 options! {
@@ -138,7 +138,7 @@ impl Tensor {
 
     #[track_caller]
     fn condition(&self, ord: NormOrder) -> Result<Tensor> {
-        if let Some(scope) = Scope::enter("linalg", [self]) {
+        if let Some(scope) = Scope::enter(Policy::FULL, [self]) {
             return scope.cast(self)?.condition(ord);
         }
         let op = "cond";

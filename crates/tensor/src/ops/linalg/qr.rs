@@ -1,7 +1,7 @@
 //! The QR factorization, and products of Householder reflectors.
 
-use crate::autocast::Scope;
-use crate::seam::Linalg;
+use crate::autocast::{Policy, Scope};
+use crate::primitive::Linalg;
 use crate::{AsTensor, Result, Tensor, ensure, options};
 
 options! {
@@ -110,7 +110,7 @@ impl Tensor {
     /// `q = 1 - v (1 + d s)⁻¹ d vᴴ`, where `s` is what lies above the diagonal of `vᴴ v`.
     #[track_caller]
     fn reflect(&self, op: &'static str, tau: &Tensor, x: &Tensor, adjoint: bool) -> Result<Tensor> {
-        if let Some(scope) = Scope::enter("linalg", [self]) {
+        if let Some(scope) = Scope::enter(Policy::FULL, [self]) {
             return scope.cast(self)?.reflect(op, &scope.cast(tau)?, &scope.cast(x)?, adjoint);
         }
         let ([rows, cols], own, given) = (self.sides(op)?, self.shape(), tau.shape());

@@ -1,8 +1,8 @@
 //! Square systems and inverses. Their derivatives, of every order, reuse the one factorization.
 
 use super::Formula;
-use crate::autocast::Scope;
-use crate::seam::Linalg;
+use crate::autocast::{Policy, Scope};
+use crate::primitive::Linalg;
 use crate::{AsTensor, Result, Tensor, ensure, options};
 
 options! {
@@ -73,7 +73,7 @@ impl Tensor {
 
     #[track_caller]
     fn solved(&self, b: &Tensor, left: bool) -> Result<Tensor> {
-        if let Some(scope) = Scope::enter("linalg", [self]) {
+        if let Some(scope) = Scope::enter(Policy::FULL, [self]) {
             return scope.cast(self)?.solved(&scope.cast(b)?, left);
         }
         if self.takes_as_vectors(b) {
@@ -92,7 +92,7 @@ impl Tensor {
     #[doc(alias("inverse"))]
     #[track_caller]
     pub fn inv(&self) -> Result<Tensor> {
-        if let Some(scope) = Scope::enter("linalg", [self]) {
+        if let Some(scope) = Scope::enter(Policy::FULL, [self]) {
             return scope.cast(self)?.inv();
         }
         Factored::new("inv", self, true)?.0.inverse("inv")

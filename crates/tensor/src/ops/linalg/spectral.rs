@@ -3,7 +3,7 @@
 //! A matrix with a NaN or an infinity is an error. Vectors are unique only up to a sign or a phase, so a loss must not
 //! depend on that, and their gradients are not finite where values repeat.
 
-use crate::seam::Linalg;
+use crate::primitive::Linalg;
 use crate::{Result, Tensor, options};
 
 options! {

@@ -1,7 +1,7 @@
 //! Losses on scores for classes.
 
 use super::{Reduction, ensure_shape, functions};
-use crate::seam::OptionalTensor;
+use crate::args::OptionalTensor;
 use crate::{DType, Error, ErrorKind, Result, Tensor, ensure, options};
 
 options! {

@@ -2,8 +2,8 @@
 
 use super::Reduction;
 use super::classification::pick;
-use crate::autocast::Scope;
-use crate::seam::IntList;
+use crate::args::IntList;
+use crate::autocast::{Policy, Scope};
 use crate::{AsTensor, DType, Ints, Result, Tensor, bail, ensure, options};
 
 const OP: &str = "ctc_loss";
@@ -57,7 +57,7 @@ impl Tensor {
 
 #[track_caller]
 fn ctc(x: &Tensor, targets: &Tensor, [inputs, lengths]: [IntList; 2], options: CtcLossOptions) -> Result<Tensor> {
-    if let Some(scope) = Scope::enter(OP, [x]) {
+    if let Some(scope) = Scope::enter(Policy::FULL, [x]) {
         return ctc(&scope.cast(x)?, targets, [inputs, lengths], options);
     }
     let log_p = if x.dim() == 2 { x.unsqueeze(1)? } else { x.clone() }.floating(OP)?.widened()?;

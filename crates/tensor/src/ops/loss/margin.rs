@@ -2,8 +2,9 @@
 
 use super::classification::pick;
 use super::{LossOptions, Reduction, ensure_paired, ensure_shape, functions, widen_all};
+use crate::args::OptionalTensor;
+use crate::autocast::Policy;
 use crate::ops::promotion::broadcast_shape;
-use crate::seam::OptionalTensor;
 use crate::{AsTensor, DType, Keep, Result, Tensor, autocast, ensure, options};
 
 options! {
@@ -105,7 +106,7 @@ impl Tensor {
         options: impl FnOnce(TripletMarginWithDistanceLossOptions) -> TripletMarginWithDistanceLossOptions,
     ) -> Result<Tensor> {
         let mut operands = [self.clone(), positive.to_tensor()?, negative.to_tensor()?];
-        drop(autocast::convert("triplet_margin_loss", &mut operands)?);
+        drop(autocast::convert(Policy::FULL, &mut operands)?);
         triplet("triplet_margin_with_distance_loss", operands, &distance, options(Default::default()))
     }
 }

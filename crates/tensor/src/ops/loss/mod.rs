@@ -75,7 +75,7 @@ macro_rules! functions {
                 options: impl FnOnce($options) -> $options,
             ) -> $crate::Result<$crate::Tensor> {
                 let (mut operands, options) = ([self.clone(), $($operand.to_tensor()?),*], options(Default::default()));
-                let _scope = $crate::autocast::convert(stringify!($name), &mut operands)?;
+                let _scope = $crate::autocast::convert($crate::autocast::Policy::FULL, &mut operands)?;
                 $name(stringify!($name), operands, options)
             }
         )*}

@@ -3,9 +3,9 @@
 use std::f64::consts::TAU;
 
 use super::{Reduction, ensure_paired, ensure_shape, ensure_within, functions, widen_all};
+use crate::args::OptionalTensor;
 use crate::ops::distance::at_least;
 use crate::ops::promotion::broadcast_shape;
-use crate::seam::OptionalTensor;
 use crate::{Result, Tensor, ensure, options};
 
 options! {

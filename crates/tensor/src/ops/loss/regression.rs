@@ -1,10 +1,10 @@
 //! Losses on the difference between a prediction and its target.
 
-use tapegrad_cpu::elementwise::Op;
+use tapegrad_core::ops::elementwise::Op;
 
 use super::{Reduction, ensure_paired, ensure_shape, functions, widen_all};
+use crate::args::OptionalTensor;
 use crate::ops::promotion::elementwise;
-use crate::seam::OptionalTensor;
 use crate::{DType, Result, Tensor, ensure, options};
 
 options! {

@@ -1,8 +1,10 @@
 //! Sums and products with sparse operands.
 
 use super::SparseTensor;
+use crate::args::Axes;
+use crate::call::apply;
 use crate::ops::promotion::broadcast_shape;
-use crate::seam::{Axes, Primitive, apply};
+use crate::primitive::Primitive;
 use crate::{AsTensor, DType, Dims, Result, Scalar, Tensor, ensure, options};
 
 options! {

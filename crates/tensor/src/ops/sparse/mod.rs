@@ -3,9 +3,9 @@
 mod arithmetic;
 
 pub use arithmetic::*;
-use tapegrad_cpu::Sizes;
+use tapegrad_core::Sizes;
 
-use crate::seam::Axes;
+use crate::args::Axes;
 use crate::{AsTensor, DType, Destination, Device, Dim, Result, Shape, Tensor, bail, ensure, options};
 
 options! {

@@ -4,10 +4,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Barrier, Mutex};
 use std::{panic, thread};
 
+use tapegrad_tensor::seam::core::ops::collective::Collective;
+use tapegrad_tensor::seam::core::ops::reduce::Op;
 use tapegrad_tensor::seam::host_array;
 use tapegrad_tensor::seam::kernels::Array;
-use tapegrad_tensor::seam::kernels::collective::Collective;
-use tapegrad_tensor::seam::kernels::reduce::Op;
 use tapegrad_tensor::{Result, Tensor};
 use tapegrad_train::distributed::{Card, Transport, World};
 

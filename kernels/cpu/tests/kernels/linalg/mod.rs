@@ -2,9 +2,10 @@
 mod spectral;
 
 use num_complex::Complex64;
+use tapegrad_core::DType;
+use tapegrad_cpu::Array;
 use tapegrad_cpu::linalg::{cholesky, cholesky_pivoted, lu, permutation, qr};
 use tapegrad_cpu::matmul::matmul;
-use tapegrad_cpu::{Array, DType};
 
 const DTYPES: [DType; 3] = [DType::F32, DType::F64, DType::Complex128];
 

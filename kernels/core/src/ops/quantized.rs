@@ -92,9 +92,9 @@ impl fmt::Display for ParseQFormatError {
 impl std::error::Error for ParseQFormatError {}
 
 /// The most values in a block.
-pub(super) const MOST_VALUES: usize = 256;
+pub const MOST_VALUES: usize = 256;
 /// The most groups in a block.
-pub(super) const MOST_GROUPS: usize = 16;
+pub const MOST_GROUPS: usize = 16;
 
 /// The layout of one block of `len` values. Positions are in bytes.
 #[allow(missing_docs, reason = "the comment above covers the fields")]
@@ -183,7 +183,8 @@ pub const BLOCKS: [Block; 12] = [
 ];
 
 impl Block {
-    pub(super) const fn has_offsets(&self) -> bool {
+    /// Whether a value is `scale * level + offset`, and not just `scale * level`.
+    pub const fn has_offsets(&self) -> bool {
         matches!(self.scales, Scales::HalfAndOffset | Scales::Nibbles { .. } | Scales::SixBits)
     }
 }

@@ -1,6 +1,6 @@
 //! What the ranks of a job can do together, in terms that MPI and NCCL share.
 
-use crate::reduce::Op;
+use super::reduce::Op;
 
 /// An exchange in which each rank gives a row-major vector of one dtype and length, and gets a vector.
 /// Reductions take f32, f64 or i64, and the others any dtype.

@@ -2,7 +2,7 @@
 
 /// A decomposition, and what it returns. `k` is the smaller of `m` and `n`. A tape may compute vectors that were not
 /// asked for.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[allow(missing_docs, reason = "a variant's comment covers its fields")]
 pub enum Linalg {
     /// `[l]`: lower triangular, from the lower triangle.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Filter;
-use crate::{DType, Error, Result, try_with_capacity};
+use crate::{DType, Error, Result};
 
 /// How one dimension is resampled.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -131,7 +131,8 @@ impl Taps {
 
 /// `vec![value; len]`, with an error in place of an abort.
 fn filled<T: Clone>(len: usize, value: T) -> Result<Vec<T>> {
-    let mut values = try_with_capacity(len)?;
+    let mut values = Vec::new();
+    values.try_reserve_exact(len).map_err(|_| Error::OutOfMemory(len.saturating_mul(size_of::<T>())))?;
     values.resize(len, value);
     Ok(values)
 }

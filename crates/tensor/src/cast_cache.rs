@@ -5,7 +5,8 @@
 use std::cell::RefCell;
 use std::sync::{Arc, Weak};
 
-use crate::seam::{Finally, Outputs};
+use crate::modes::Finally;
+use crate::primitive::Outputs;
 use crate::tensor::Value;
 use crate::{DType, Result, Tensor};
 
@@ -24,7 +25,7 @@ struct Made {
 }
 
 /// Keeps the conversions of `body` until it returns, or until an enclosing call of this does.
-pub(super) fn keep<R>(body: impl FnOnce() -> R) -> R {
+pub(crate) fn keep<R>(body: impl FnOnce() -> R) -> R {
     if MADE.with_borrow(Option::is_some) {
         return body();
     }

@@ -1,7 +1,20 @@
 //! A convolution, as a form that is linear in each of its input, its weight and its output.
 
-use tapegrad_cpu::conv::{self, Geometry};
-use tapegrad_cpu::{Array, Sizes};
+use crate::Sizes;
+
+/// How a window moves. Output `i` reads inputs `i * stride - padding + tap * dilation` along each dimension, and
+/// those out of bounds are zero. The sizes of both are given apart, so the far end may have any padding.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Geometry {
+    /// The distance between windows, per dimension.
+    pub stride: Sizes,
+    /// The zeros before the first input, per dimension.
+    pub padding: Sizes,
+    /// The distance between a window's taps, per dimension.
+    pub dilation: Sizes,
+    /// Into how many independent convolutions the channels are split.
+    pub groups: usize,
+}
 
 /// One of the three tensors of a convolution. Any of them is computed from the other two, and its derivatives are
 /// again of that kind.
@@ -27,7 +40,7 @@ impl ConvPart {
 }
 
 /// What the convolution primitive computes, over one to three dimensions.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Conv {
     /// Which part is the result.
     pub result: ConvPart,
@@ -37,15 +50,4 @@ pub struct Conv {
     pub order: Sizes,
     /// How the window moves.
     pub geometry: Geometry,
-}
-
-impl Conv {
-    pub(crate) fn run_on_cpu(&self, inputs: &[&Array]) -> tapegrad_cpu::Result<Array> {
-        let (Self { geometry, shape, order, .. }, bias) = (self, inputs.get(2).copied());
-        match self.result {
-            ConvPart::Input => conv::conv_transpose(inputs[0], inputs[1], bias, geometry, shape),
-            ConvPart::Weight => conv::conv_weight(inputs[0], inputs[1], geometry, shape, order),
-            ConvPart::Output => conv::conv(inputs[0], inputs[1], bias, geometry, shape),
-        }
-    }
 }

@@ -5,8 +5,10 @@
 
 use std::f64::consts::PI;
 
-use crate::Real;
-use crate::pool::Windows;
+use num_traits::Float;
+
+use crate::Wide;
+use crate::ops::pool::Windows;
 
 /// A linear map from one dimension's input positions to its output positions.
 ///
@@ -76,7 +78,13 @@ impl Filter {
     /// Calls `tap(source, weight)` for each term of output `at`. `T` is the precision of positions.
     ///
     /// Terms of weight zero, and repeats at the borders, are kept: they decide where an infinity becomes NaN.
-    pub(super) fn taps<T: Real>(self, at: usize, inputs: usize, outputs: usize, mut tap: impl FnMut(usize, f64)) {
+    pub(super) fn taps<T: Wide + Float>(
+        self,
+        at: usize,
+        inputs: usize,
+        outputs: usize,
+        mut tap: impl FnMut(usize, f64),
+    ) {
         let last = inputs.saturating_sub(1);
         match self {
             Self::Nearest { step, centered } => {
@@ -96,11 +104,11 @@ impl Filter {
                 }
             }
             Self::Antialiased { step, curve } => {
-                let (width, half) = (T::of(step.max(1.0)), T::of(0.5));
-                let (centre, reach) = (T::of(step) * T::of(at as f64 + 0.5), width * T::of(curve.radius()));
+                let (width, half) = (T::narrow(step.max(1.0)), T::narrow(0.5));
+                let (centre, reach) = (T::narrow(step) * T::narrow(at as f64 + 0.5), width * T::narrow(curve.radius()));
                 let bound = |position: T| ((position + half).to_double() as usize).min(inputs);
                 let sources = bound(centre - reach)..bound(centre + reach);
-                let weight = |source| curve.at(((T::of(source as f64) - centre + half) / width).to_double());
+                let weight = |source| curve.at(((T::narrow(source as f64) - centre + half) / width).to_double());
                 let total: f64 = sources.clone().map(weight).sum();
                 sources.for_each(|source| tap(source, weight(source) / if total == 0.0 { 1.0 } else { total }));
             }
@@ -175,14 +183,14 @@ fn keys(x: f64, a: f64) -> f64 {
 
 /// Where the centre of an output lies among the centres of the inputs. PyTorch rounds once, `fused`, in its
 /// cubic kernel and twice in its linear ones.
-fn position<T: Real>(at: usize, step: f64, align_corners: bool, fused: bool) -> T {
-    let shift = T::of(if align_corners { 0.0 } else { 0.5 });
-    let (step, centre) = (T::of(step), T::of(at as f64) + shift);
+fn position<T: Wide + Float>(at: usize, step: f64, align_corners: bool, fused: bool) -> T {
+    let shift = T::narrow(if align_corners { 0.0 } else { 0.5 });
+    let (step, centre) = (T::narrow(step), T::narrow(at as f64) + shift);
     if fused { step.mul_add(centre, -shift) } else { step * centre - shift }
 }
 
 /// The input to the left of a position, and the fraction of the way to the next.
-fn split<T: Real>(position: T, last: usize) -> (isize, f64) {
+fn split<T: Wide + Float>(position: T, last: usize) -> (isize, f64) {
     let left = (position.to_single().floor() as isize).min(last as isize);
     (left, (position.to_double() - left as f64).clamp(0.0, 1.0))
 }

@@ -202,3 +202,30 @@ impl Layout {
         runs
     }
 }
+
+/// The shape that `shapes` broadcast to, if they do.
+#[inline]
+pub fn broadcast<'a>(shapes: impl IntoIterator<Item = &'a [usize]>) -> Option<Sizes> {
+    let mut shapes = shapes.into_iter();
+    let mut result = Sizes::from_slice(shapes.next().unwrap_or_default());
+    for shape in shapes {
+        if shape.len() > result.len() {
+            result.insert_from_slice(0, &shape[..shape.len() - result.len()]);
+        }
+        for (common, &size) in result.iter_mut().rev().zip(shape.iter().rev()) {
+            if *common == 1 {
+                *common = size;
+            } else if size != 1 && size != *common {
+                return None;
+            }
+        }
+    }
+    Some(result)
+}
+
+/// Whether broadcasting takes `shape` to `target`.
+#[inline]
+pub fn broadcasts_to(shape: &[usize], target: &[usize]) -> bool {
+    shape.len() <= target.len()
+        && shape.iter().rev().zip(target.iter().rev()).all(|(&size, &to)| size == 1 || size == to)
+}
