@@ -15,7 +15,11 @@ use crate::outcome::Outcome;
 use crate::value::{Value, raise};
 use crate::{autograd, ops};
 
-static TABLE: LazyLock<Vec<Binding>> = LazyLock::new(ops::bindings);
+static TABLE: LazyLock<Vec<Binding>> = LazyLock::new(|| {
+    let mut table = Vec::new();
+    ops::bindings(&mut table);
+    table
+});
 
 /// The functions that live in one place, by name.
 pub(crate) fn functions(home: Home) -> impl Iterator<Item = Function> {

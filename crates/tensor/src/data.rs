@@ -142,7 +142,7 @@ impl Tensor {
     /// A copy of `values`, in row-major order under `shape`. One size may be -1.
     #[track_caller]
     pub fn from_slice<T: Element>(values: &[T], shape: impl Shape) -> Result<Tensor> {
-        let shape = crate::ops::view::infer_shape("from_slice", &shape.to_list(), &[values.len()])?;
+        let shape = crate::ops::shape::view::infer_shape("from_slice", &shape.to_list(), &[values.len()])?;
         Ok(T::store(values, &shape)?.into())
     }
 

@@ -1,6 +1,4 @@
-//! The tables of bindings, one file per op family.
-
-use crate::binding::Binding;
+//! The tables of bindings, in the folders that the ops have.
 
 /// What every table needs.
 mod prelude {
@@ -12,47 +10,26 @@ mod prelude {
     pub(super) use crate::value::Value;
 }
 
+/// Declares modules, and a `bindings` that adds all of theirs to a table.
 macro_rules! families {
     ($($family:ident,)*) => {
         $(mod $family;)*
 
-        pub(crate) fn bindings() -> Vec<Binding> {
-            let mut table = Vec::new();
-            $($family::bindings(&mut table);)*
-            table
+        pub(crate) fn bindings(table: &mut Vec<$crate::binding::Binding>) {
+            $($family::bindings(table);)*
         }
     };
 }
 
+use families;
+
 families! {
-    activation,
-    arithmetic,
-    conv,
-    convert,
-    creation,
+    create,
     elementwise,
-    fused,
-    fft,
-    indexing,
-    loss,
-    inspect,
-    linalg,
-    operators,
-    random,
-    matmul,
-    reduce,
-    sort,
-    diagonal,
-    einsum,
-    grid,
-    grid_sample,
-    pad,
-    pool,
-    product,
-    rearrange,
-    resample,
     shape,
-    split,
-    unfold,
-    view,
+    index,
+    reduce,
+    linalg,
+    nn,
+    signal,
 }

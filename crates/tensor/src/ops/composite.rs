@@ -1,6 +1,9 @@
 //! The slow twins of the fused primitives.
 
-use super::{attention, lstm, norm, softmax};
+use crate::ops::nn::attention;
+use crate::ops::nn::lstm;
+use crate::ops::nn::norm;
+use crate::ops::nn::softmax;
 use crate::primitive::{Outputs, Primitive, given_gradients};
 use crate::{Result, Tensor};
 

@@ -2,8 +2,12 @@
 
 mod cholesky;
 mod lu;
+pub(super) mod matmul;
 mod qr;
+pub(super) mod quantized;
+pub(super) mod sparse;
 mod spectral;
+pub(super) mod triangular;
 
 use tapegrad_tensor::seam::{Linalg, Primitive};
 use tapegrad_tensor::{Result, Tensor};

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::autocast::{Policy, Scope};
-use crate::ops::join::tensor_list;
+use crate::ops::shape::join::tensor_list;
 use crate::{AsTensor, DType, Int, Keep, Result, Tensor, bail, ensure, options};
 
 options! {

@@ -1,33 +1,49 @@
-//! Linear algebra on stacks of matrices, in f32, f64 and the complex dtypes.
+//! Products, decompositions, and sparse and quantized matrices.
+//!
+//! The decompositions take stacks of matrices, in f32, f64 and the complex dtypes.
 
 mod cholesky;
 mod determinant;
+pub(crate) mod distance;
+mod einsum;
 mod functions;
 mod least_squares;
 mod low_rank;
 mod lu;
+pub(crate) mod matmul;
 mod norm;
+mod product;
 mod qr;
+mod quantized;
 mod solve;
+mod sparse;
 mod spectral;
+mod triangular;
 
 use std::sync::Arc;
 
 pub use cholesky::*;
 pub use determinant::*;
+pub use distance::*;
+pub use einsum::*;
 pub use functions::*;
 pub use least_squares::*;
 pub use low_rank::*;
 pub use lu::*;
+pub use matmul::*;
 pub use norm::*;
+pub use product::*;
 pub use qr::*;
+pub use quantized::*;
 pub use solve::*;
+pub use sparse::*;
 pub use spectral::*;
 use tapegrad_core::Sizes;
+pub use triangular::*;
 
-use super::promotion::{broadcast_shape, epsilon};
 use crate::autocast::{Policy, Scope};
 use crate::call::{apply, apply_many};
+use crate::ops::elementwise::promotion::{broadcast_shape, epsilon};
 use crate::primitive::{Custom, Linalg, Outputs, Primitive};
 use crate::{DType, Result, Tensor, bail, ensure};
 

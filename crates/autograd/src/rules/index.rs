@@ -1,0 +1,67 @@
+//! The rules of gathering and scattering, each of which is the other's adjoint.
+
+use tapegrad_tensor::seam::core::Sizes;
+use tapegrad_tensor::seam::core::ops::reduce::Op;
+use tapegrad_tensor::{Combine, Result, Selected, Tensor};
+
+use crate::rules::reduce::aggregate::attains;
+use crate::tape::Kept::{In, Out};
+use crate::tape::{Gradient, Places, Rule};
+
+pub(super) fn gather(rule: Rule<'_>, dim: usize) -> Rule<'_> {
+    let shape = Sizes::from_slice(rule.inputs[0].shape());
+    rule.input(0, [In(1)], move |values, [index]| {
+        Ok(Gradient::partial(shape.clone(), Places::Indexed { dim, index: index.clone() }, values))
+    })
+}
+
+pub(super) fn scatter(rule: Rule<'_>, dim: usize, op: Option<Op>) -> Rule<'_> {
+    match op {
+        // The target comes last, so that its closure owns `g` and clears the written positions in place.
+        None => {
+            rule.input(2, [In(1)], move |g, [index]| g.gather(dim, index)).input(0, [In(1)], move |mut g, [index]| {
+                g.scatter_(dim, index, 0)?;
+                Ok(g)
+            })
+        }
+        Some(Op::Sum) => rule.input(2, [In(1)], move |g, [index]| g.gather(dim, index)).input(0, [], |g, []| Ok(g)),
+        Some(Op::Prod) => rule
+            .input(0, [In(1), In(2)], move |g, [index, source]| {
+                g.scatter_reduce(dim, index, source.conj()?, Combine::Prod)
+            })
+            .input(2, [In(0), In(1), In(2)], move |g, [target, index, source]| {
+                g.gather(dim, index)?.mul(product_of_others(target, dim, index, source)?.conj()?)
+            }),
+        Some(Op::Max | Op::Min) => rule.jointly(&[In(0), In(1), In(2), Out(0)], move |step, kept| {
+            let (Some(g), [target, index, source, y]) = (step.grad(0), kept) else { return Ok(()) };
+            let (stays, wins) = (attains(target, y)?, attains(source, &y.gather(dim, index)?)?);
+            let share = g.div(stays.to(index)?.scatter_add(dim, index, wins.to(index)?)?)?;
+            step.give(2, wins.where_cond(share.gather(dim, index)?, 0)?);
+            step.give(0, stays.where_cond(share, 0)?);
+            Ok(())
+        }),
+    }
+}
+
+/// For each element of the source, the product of the other factors at its position. Nothing is divided, so every
+/// derivative holds at zeros too.
+fn product_of_others(target: &Tensor, dim: usize, index: &Tensor, source: &Tensor) -> Result<Tensor> {
+    let Selected { values: places, indices: order, .. } = index.sort(dim)?;
+    let factors = source.gather(dim, &order)?;
+    let before = product_before(&factors, &places, dim)?;
+    let after = product_before(&factors.flip(dim)?, &places.flip(dim)?, dim)?.flip(dim)?;
+    before.mul(after)?.gather(dim, order.argsort(dim)?)?.mul(target.gather(dim, index)?)
+}
+
+/// For each factor, the product of the earlier ones in its run of equal `places`. Each pass doubles the reach.
+fn product_before(factors: &Tensor, places: &Tensor, dim: usize) -> Result<Tensor> {
+    let earlier = |x: &Tensor, by: i64| {
+        let in_run = places.slice(dim, by..)?.eq(places.slice(dim, ..-by)?)?;
+        Tensor::cat([x.slice(dim, ..by)?.ones_like()?, in_run.where_cond(x.slice(dim, ..-by)?, 1)?], dim)
+    };
+    let mut product = earlier(factors, 1)?;
+    for pass in 0..factors.size(dim)?.next_power_of_two().ilog2() {
+        product = product.mul(earlier(&product, 1 << pass)?)?;
+    }
+    Ok(product)
+}

@@ -1,0 +1,36 @@
+//! The rules of the sparse products, each of which is the other's derivative. Both take rows and columns first.
+
+use tapegrad_tensor::seam::{Primitive, apply};
+use tapegrad_tensor::{Result, SparseTensor, Tensor};
+
+use crate::tape::Kept::In;
+use crate::tape::{Gradient, Rule};
+
+pub(crate) fn product(rule: Rule<'_>) -> Rule<'_> {
+    let depth = rule.inputs[3].shape()[0];
+    rule.input(2, [In(0), In(1), In(3)], |g, [rows, columns, dense]| {
+        apply("matmul", Primitive::SampledProduct, [rows.clone(), columns.clone(), g, dense.conj()?])
+    })
+    .input(3, [In(0), In(1), In(2)], move |g, [rows, columns, values]| {
+        multiply(depth, columns, rows, values.conj()?, g)
+    })
+}
+
+pub(crate) fn sampled_product(rule: Rule<'_>) -> Rule<'_> {
+    let [height, width] = [2, 3].map(|index| rule.inputs[index].shape()[0]);
+    rule.input(2, [In(0), In(1), In(3)], move |g, [rows, columns, b]| multiply(height, rows, columns, g, b.conj()?))
+        .input(3, [In(0), In(1), In(2)], move |g, [rows, columns, a]| multiply(width, columns, rows, g, a.conj()?))
+}
+
+/// A lookup of rows, whose index repeats each id across the columns.
+pub(crate) fn look_up(rule: Rule<'_>) -> Rule<'_> {
+    let shape = rule.inputs[0].shape().to_vec();
+    rule.input(0, [In(1)], move |g, [index]| {
+        let ids = if index.is_empty() { index.new_zeros(g.size(0)?)? } else { index.select(1, 0)? };
+        Ok(Gradient::from(SparseTensor::coo(ids.unsqueeze(0)?, g, &shape)?))
+    })
+}
+
+fn multiply(height: usize, rows: &Tensor, columns: &Tensor, values: Tensor, dense: Tensor) -> Result<Tensor> {
+    apply("matmul", Primitive::SparseProduct { height }, [rows.clone(), columns.clone(), values, dense])
+}

@@ -1,0 +1,22 @@
+//! The rule of convolution: each operand's gradient is the convolution's part that the operand was.
+
+use std::sync::Arc;
+
+use tapegrad_tensor::seam::{Axes, Conv, Primitive, apply, order};
+
+use crate::tape::Kept::In;
+use crate::tape::Rule;
+
+pub(crate) fn rule<'a>(rule: Rule<'a>, conv: &Conv) -> Rule<'a> {
+    let pixels = Axes::of((0..conv.shape.len()).filter(|&dim| dim != 1));
+    let mut rule = rule.input(2, [], move |g, []| g.sum(pixels));
+    for (index, result) in conv.result.operands().into_iter().enumerate() {
+        let (shape, order) = (rule.inputs[index].shape().into(), order(&rule.inputs[index]));
+        let adjoint = Primitive::Conv(Arc::new(Conv { result, shape, order, geometry: conv.geometry.clone() }));
+        let gradient_first = result.operands()[0] == conv.result;
+        rule = rule.input(index, [In(1 - index)], move |g, [other]| {
+            apply("conv", adjoint.clone(), if gradient_first { [g, other.clone()] } else { [other.clone(), g] })
+        });
+    }
+    rule
+}

@@ -1,0 +1,9 @@
+//! The backward rules of convolution, pooling and the fused ops.
+
+pub(super) mod attention;
+pub(super) mod conv;
+pub(super) mod lstm;
+pub(super) mod norm;
+pub(super) mod pool;
+pub(super) mod resample;
+pub(super) mod softmax;

@@ -1,0 +1,7 @@
+//! New tensors: constants, ranges and random draws.
+
+super::families! {
+    creation,
+    random,
+    grid,
+}

@@ -1,0 +1,8 @@
+//! Products, decompositions and equations.
+
+super::families! {
+    decompositions,
+    matmul,
+    einsum,
+    product,
+}

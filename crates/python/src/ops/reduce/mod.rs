@@ -1,0 +1,6 @@
+//! Reductions, scans, statistics and sorting.
+
+super::families! {
+    aggregate,
+    sort,
+}

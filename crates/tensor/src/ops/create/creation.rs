@@ -1,0 +1,135 @@
+//! New tensors.
+
+use crate::call::apply;
+use crate::primitive::{Primitive, Source};
+use crate::{DType, Device, Result, Scalar, Shape, Tensor, options};
+
+options! {
+    /// The dtype and device of a new tensor.
+    CreationOptions {
+        /// The dtype. Without it, the values or the model tensor decide, and otherwise it is f32.
+        dtype: Option<DType>,
+        /// The device. Without it, that of the model tensor, or else the CPU.
+        device: Option<Device>,
+    }
+}
+
+/// Gives options that have a dtype and a device their `like`.
+macro_rules! like {
+    ($($options:ty),*) => {$(
+        impl $options {
+            /// Takes both the dtype and the device of `model`.
+            pub fn like(self, model: &Tensor) -> Self {
+                self.dtype(model.dtype()).device(model.device())
+            }
+        }
+    )*};
+}
+
+pub(crate) use like;
+
+like!(CreationOptions);
+
+impl CreationOptions {
+    #[track_caller]
+    pub(crate) fn create(self, op: &'static str, source: Source, shape: impl Shape, dtype: DType) -> Result<Tensor> {
+        let (dtype, device) = (self.dtype.unwrap_or(dtype), self.device.unwrap_or_default());
+        apply(op, Primitive::Create { source, shape: shape.to_sizes(op)?, dtype, device }, [])
+    }
+}
+
+impl Tensor {
+    /// Zeros, in f32 on the CPU.
+    #[track_caller]
+    pub fn zeros(shape: impl Shape) -> Result<Tensor> {
+        Self::zeros_with(shape, |o| o)
+    }
+
+    /// [`zeros`](Self::zeros) of a given dtype or device.
+    #[track_caller]
+    pub fn zeros_with(shape: impl Shape, options: impl FnOnce(CreationOptions) -> CreationOptions) -> Result<Tensor> {
+        options(Default::default()).create("zeros", Source::Fill(0.into()), shape, DType::F32)
+    }
+
+    /// Zeros with this tensor's shape, dtype and device.
+    #[track_caller]
+    pub fn zeros_like(&self) -> Result<Tensor> {
+        Self::zeros_with(self.shape(), |o| o.like(self))
+    }
+
+    /// Zeros of another shape, with this tensor's dtype and device.
+    #[track_caller]
+    pub fn new_zeros(&self, shape: impl Shape) -> Result<Tensor> {
+        Self::zeros_with(shape, |o| o.like(self))
+    }
+
+    /// A tensor that is about to be overwritten. Uninitialised memory is never exposed: it holds zeros.
+    #[track_caller]
+    pub fn empty(shape: impl Shape) -> Result<Tensor> {
+        Self::zeros(shape)
+    }
+
+    /// [`empty`](Self::empty) of a given dtype or device.
+    #[doc(alias("empty_like"))]
+    #[track_caller]
+    pub fn empty_with(shape: impl Shape, options: impl FnOnce(CreationOptions) -> CreationOptions) -> Result<Tensor> {
+        Self::zeros_with(shape, options)
+    }
+
+    /// Ones, in f32 on the CPU.
+    #[track_caller]
+    pub fn ones(shape: impl Shape) -> Result<Tensor> {
+        Self::ones_with(shape, |o| o)
+    }
+
+    /// [`ones`](Self::ones) of a given dtype or device.
+    #[track_caller]
+    pub fn ones_with(shape: impl Shape, options: impl FnOnce(CreationOptions) -> CreationOptions) -> Result<Tensor> {
+        options(Default::default()).create("ones", Source::Fill(1.into()), shape, DType::F32)
+    }
+
+    /// Ones with this tensor's shape, dtype and device.
+    #[track_caller]
+    pub fn ones_like(&self) -> Result<Tensor> {
+        Self::ones_with(self.shape(), |o| o.like(self))
+    }
+
+    /// Ones of another shape, with this tensor's dtype and device.
+    #[track_caller]
+    pub fn new_ones(&self, shape: impl Shape) -> Result<Tensor> {
+        Self::ones_with(shape, |o| o.like(self))
+    }
+
+    /// One value everywhere. Its kind gives the dtype: bool, i64, f32 or complex64.
+    #[doc(alias("fill_constant"))]
+    #[track_caller]
+    pub fn full(shape: impl Shape, value: impl Into<Scalar>) -> Result<Tensor> {
+        Self::full_with(shape, value, |o| o)
+    }
+
+    /// [`full`](Self::full) of a given dtype or device. A value that overflows the dtype is an error.
+    #[track_caller]
+    pub fn full_with(
+        shape: impl Shape,
+        value: impl Into<Scalar>,
+        options: impl FnOnce(CreationOptions) -> CreationOptions,
+    ) -> Result<Tensor> {
+        let value = value.into();
+        let options = options(Default::default());
+        let dtype = options.dtype.unwrap_or(value.default_dtype());
+        value.require_fits("full", dtype)?;
+        options.create("full", Source::Fill(value), shape, dtype)
+    }
+
+    /// One value throughout another shape, with this tensor's dtype and device.
+    #[track_caller]
+    pub fn new_full(&self, shape: impl Shape, value: impl Into<Scalar>) -> Result<Tensor> {
+        Self::full_with(shape, value, |o| o.like(self))
+    }
+
+    /// One value everywhere, with this tensor's shape, dtype and device.
+    #[track_caller]
+    pub fn full_like(&self, value: impl Into<Scalar>) -> Result<Tensor> {
+        Self::full_with(self.shape(), value, |o| o.like(self))
+    }
+}

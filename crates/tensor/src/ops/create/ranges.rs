@@ -1,0 +1,168 @@
+//! New tensors of evenly spaced values, and the identity matrix.
+
+use crate::ops::elementwise::promotion::result_type;
+use crate::primitive::Source;
+use crate::{AsTensor, CreationOptions, DType, Device, Int, Result, Scalar, Tensor, bail, ensure, options};
+
+options! {
+    /// The options of [`Tensor::arange_with`].
+    ArangeOptions {
+        /// The first value.
+        start: Scalar = 0,
+        /// The difference between neighbours.
+        step: Scalar = 1,
+        /// The dtype. Without it, f32 if any of the three numbers is a float, and otherwise i64.
+        dtype: Option<DType>,
+        /// The device. Without it, the CPU.
+        device: Option<Device>,
+    }
+
+    /// The options of [`Tensor::logspace_with`].
+    LogspaceOptions {
+        /// What is raised to the powers.
+        base: f64 = 10.0,
+        /// The dtype. Without it, f32, or complex64 if an end is complex.
+        dtype: Option<DType>,
+        /// The device. Without it, that of the ends.
+        device: Option<Device>,
+    }
+
+    /// The options of [`Tensor::eye_with`].
+    EyeOptions {
+        /// The number of columns. Without it, the matrix is square.
+        m: Option<i64>,
+        /// The dtype. Without it, f32.
+        dtype: Option<DType>,
+        /// The device. Without it, the CPU.
+        device: Option<Device>,
+    }
+}
+
+super::creation::like!(ArangeOptions, LogspaceOptions, EyeOptions);
+
+impl Tensor {
+    /// `0, 1, 2, ..` up to but not including `end`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::arange(3)?.to_vec::<i64>()?, [0, 1, 2]);
+    /// assert_eq!(Tensor::arange_with(0, |o| o.start(1).step(-0.5))?.to_vec::<f32>()?, [1.0, 0.5]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[doc(alias("range"))]
+    #[track_caller]
+    pub fn arange(end: impl Into<Scalar>) -> Result<Tensor> {
+        Self::arange_with(end, |o| o)
+    }
+
+    /// `start, start + step, ..` up to but not including `end`.
+    #[track_caller]
+    pub fn arange_with(end: impl Into<Scalar>, options: impl FnOnce(ArangeOptions) -> ArangeOptions) -> Result<Tensor> {
+        range(end.into(), options(Default::default()))
+    }
+
+    /// `steps` evenly spaced values from `start` to `end`, both included. The ends are numbers or zero-dim tensors.
+    #[track_caller]
+    pub fn linspace(start: impl AsTensor, end: impl AsTensor, steps: impl Int) -> Result<Tensor> {
+        Self::linspace_with(start, end, steps, |o| o)
+    }
+
+    /// [`linspace`](Self::linspace) of a given dtype or device. For an integer dtype, the ends are truncated first.
+    #[track_caller]
+    pub fn linspace_with(
+        start: impl AsTensor,
+        end: impl AsTensor,
+        steps: impl Int,
+        options: impl FnOnce(CreationOptions) -> CreationOptions,
+    ) -> Result<Tensor> {
+        let ends = [start.to_tensor()?, end.to_tensor()?];
+        let (values, dtype) = spaced("linspace", ends, steps.to_i64(), options(Default::default()))?;
+        values.to(dtype)
+    }
+
+    /// 10 to the powers that [`linspace`](Self::linspace) gives.
+    #[track_caller]
+    pub fn logspace(start: impl AsTensor, end: impl AsTensor, steps: impl Int) -> Result<Tensor> {
+        Self::logspace_with(start, end, steps, |o| o)
+    }
+
+    /// [`logspace`](Self::logspace) with another base, dtype or device.
+    #[track_caller]
+    pub fn logspace_with(
+        start: impl AsTensor,
+        end: impl AsTensor,
+        steps: impl Int,
+        options: impl FnOnce(LogspaceOptions) -> LogspaceOptions,
+    ) -> Result<Tensor> {
+        let LogspaceOptions { base, dtype, device } = options(Default::default());
+        let ends = [start.to_tensor()?, end.to_tensor()?];
+        let (powers, dtype) = spaced("logspace", ends, steps.to_i64(), CreationOptions { dtype, device })?;
+        base.to_tensor()?.pow(powers)?.to(dtype)
+    }
+
+    /// The identity matrix with `n` rows.
+    #[track_caller]
+    pub fn eye(n: impl Int) -> Result<Tensor> {
+        Self::eye_with(n, |o| o)
+    }
+
+    /// [`eye`](Self::eye) of a given width, dtype or device.
+    #[track_caller]
+    pub fn eye_with(n: impl Int, options: impl FnOnce(EyeOptions) -> EyeOptions) -> Result<Tensor> {
+        let (n, EyeOptions { m, dtype, device }) = (n.to_i64(), options(Default::default()));
+        let (m, place) = (m.unwrap_or(n), CreationOptions { dtype, device });
+        let mut flat = place.create("eye", Source::Fill(0.into()), (n, m), DType::F32)?.reshape(-1)?;
+        if !flat.is_empty() {
+            flat.set(crate::s![..n.min(m) * m;m + 1], 1)?;
+        }
+        flat.reshape((n, m))
+    }
+}
+
+#[track_caller]
+fn range(end: Scalar, ArangeOptions { start, step, dtype, device }: ArangeOptions) -> Result<Tensor> {
+    let numbers = [start.to_tensor()?, end.to_tensor()?, step.to_tensor()?];
+    let own = result_type(&numbers).promote(DType::I64);
+    let dtype = dtype.unwrap_or(own);
+    ensure!(!own.is_complex() && dtype != DType::Bool, DType, "arange", "cannot count from {own} numbers in {dtype}");
+    let [first, last, stride] = &numbers;
+    let (a, b, d) = (first.item::<f64>()?, last.item::<f64>()?, stride.item::<f64>()?);
+    if !(a.is_finite() && b.is_finite() && d != 0.0 && (b - a) * d.signum() >= 0.0) {
+        bail!(Argument, "arange", "steps of {d} do not lead from {a} to {b}");
+    }
+    let count = match own {
+        DType::I64 => {
+            last.item::<i64>()?.abs_diff(first.item()?).div_ceil(stride.item::<i64>()?.unsigned_abs()) as usize
+        }
+        _ => ((b - a) / d).ceil() as usize,
+    };
+    let place = CreationOptions { dtype: None, device };
+    if (a, d) == (0.0, 1.0) {
+        return place.create("arange", Source::Count, count, dtype);
+    }
+    let exact = if dtype.is_inexact() { DType::F64 } else { DType::I64 };
+    let [first, stride] = [first.to(exact)?.into_number(), stride.to(exact)?.into_number()];
+    first.addcmul(place.create("arange", Source::Count, count, exact)?, stride)?.to(dtype)
+}
+
+/// The values of `linspace` in double precision, and the dtype that is wanted.
+#[track_caller]
+fn spaced(op: &'static str, ends: [Tensor; 2], steps: i64, options: CreationOptions) -> Result<(Tensor, DType)> {
+    let [start, end] = &ends;
+    ensure!(steps >= 0, Argument, op, "the number of steps must not be negative, but is {steps}");
+    ensure!(start.dim() + end.dim() == 0, Shape, op, "the ends have shapes {:?} and {:?}", start.shape(), end.shape());
+    let own = if result_type(&ends).is_complex() { DType::Complex64 } else { DType::F32 };
+    let dtype = options.dtype.unwrap_or(own);
+    ensure!(dtype.is_complex() || !own.is_complex(), DType, op, "an end is complex, but the dtype is {dtype}");
+    let device = options.device.unwrap_or(if start.is_number() { end.device() } else { start.device() });
+    let place = (device.clone(), dtype.promote(DType::F64));
+    let (mut start, mut end) = (start.to(&place)?, end.to(&place)?);
+    if !dtype.is_inexact() {
+        (start, end) = (start.trunc()?, end.trunc()?);
+    }
+    let index = CreationOptions::default().device(device).create(op, Source::Count, steps, DType::F64)?;
+    let step = end.sub(&start)?.div((steps - 1).max(1))?;
+    // Each half is measured from its own end, so that both ends are exact.
+    let (rising, falling) = (start.addcmul(&index, &step)?, end.addcmul(index.sub(steps - 1)?, &step)?);
+    Ok((index.lt((steps / 2).max(1))?.where_cond(rising, falling)?, dtype))
+}

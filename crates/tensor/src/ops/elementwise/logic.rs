@@ -1,0 +1,162 @@
+//! Logical ops, tests of single values, and comparisons of whole tensors.
+
+use super::promotion::{inexact, result_type};
+use crate::ops::in_place::in_place;
+use crate::{AsTensor, DType, Result, Tensor, ensure, options};
+
+options! {
+    /// The options of [`Tensor::isclose_with`] and [`Tensor::allclose_with`].
+    CloseOptions {
+        /// The tolerance relative to the magnitude of the second tensor.
+        rtol: f64 = 1e-5,
+        /// The absolute tolerance.
+        atol: f64 = 1e-8,
+        /// Whether two NaNs are close.
+        equal_nan: bool = false,
+    }
+}
+
+impl Tensor {
+    /// `!x`, of integers or booleans.
+    #[doc(alias("bitwise_invert"))]
+    #[track_caller]
+    pub fn bitwise_not(&self) -> Result<Tensor> {
+        ensure!(!self.dtype().is_inexact(), DType, "bitwise_not", "it is not defined for {}", self.dtype());
+        if self.is_integer() { self.bitwise_xor(-1) } else { self.bitwise_xor(true) }
+    }
+
+    /// Where the value is zero.
+    #[track_caller]
+    pub fn logical_not(&self) -> Result<Tensor> {
+        self.eq(false)
+    }
+
+    /// Where neither value is zero.
+    #[track_caller]
+    pub fn logical_and(&self, other: impl AsTensor) -> Result<Tensor> {
+        self.to(DType::Bool)?.bitwise_and(other.to_tensor()?.to(DType::Bool)?)
+    }
+
+    /// Where either value is not zero.
+    #[track_caller]
+    pub fn logical_or(&self, other: impl AsTensor) -> Result<Tensor> {
+        self.to(DType::Bool)?.bitwise_or(other.to_tensor()?.to(DType::Bool)?)
+    }
+
+    /// Where exactly one value is zero.
+    #[track_caller]
+    pub fn logical_xor(&self, other: impl AsTensor) -> Result<Tensor> {
+        self.to(DType::Bool)?.bitwise_xor(other.to_tensor()?.to(DType::Bool)?)
+    }
+
+    /// Where the value, or a part of a complex one, is NaN.
+    #[track_caller]
+    pub fn isnan(&self) -> Result<Tensor> {
+        self.ne(self)
+    }
+
+    /// Where the value, or a part of a complex one, is infinite.
+    #[track_caller]
+    pub fn isinf(&self) -> Result<Tensor> {
+        if self.is_complex() {
+            return self.real()?.isinf()?.bitwise_or(self.imag()?.isinf()?);
+        }
+        self.detach().copysign(1)?.isposinf()
+    }
+
+    /// Where the value is plus infinity.
+    #[track_caller]
+    pub fn isposinf(&self) -> Result<Tensor> {
+        self.ge(f64::INFINITY)
+    }
+
+    /// Where the value is minus infinity.
+    #[track_caller]
+    pub fn isneginf(&self) -> Result<Tensor> {
+        self.le(f64::NEG_INFINITY)
+    }
+
+    /// Where the value is neither infinite nor NaN.
+    #[track_caller]
+    pub fn isfinite(&self) -> Result<Tensor> {
+        self.detach().mul(false)?.eq(false)
+    }
+
+    /// Where the value has no imaginary part.
+    #[track_caller]
+    pub fn isreal(&self) -> Result<Tensor> {
+        if self.is_complex() { self.imag()?.eq(0) } else { self.to(DType::Bool)?.bitwise_or(true) }
+    }
+
+    /// Where `|self - other| <= 1e-8 + 1e-5 * |other|`. An infinity is close only to itself.
+    #[track_caller]
+    pub fn isclose(&self, other: impl AsTensor) -> Result<Tensor> {
+        self.isclose_with(other, |o| o)
+    }
+
+    /// [`isclose`](Self::isclose) with other tolerances.
+    #[track_caller]
+    pub fn isclose_with(
+        &self,
+        other: impl AsTensor,
+        options: impl FnOnce(CloseOptions) -> CloseOptions,
+    ) -> Result<Tensor> {
+        self.close_to(other.to_tensor()?, options(Default::default()))
+    }
+
+    #[track_caller]
+    fn close_to(&self, other: Tensor, CloseOptions { rtol, atol, equal_nan }: CloseOptions) -> Result<Tensor> {
+        ensure!(rtol >= 0.0 && atol >= 0.0, Argument, "isclose", "a tolerance is negative: rtol {rtol}, atol {atol}");
+        let mut same = self.eq(&other)?;
+        if equal_nan {
+            same.bitwise_or_(self.isnan()?.bitwise_and(other.isnan()?)?)?;
+        }
+        if rtol == 0.0 && atol == 0.0 {
+            return Ok(same);
+        }
+        let other = other.detach().to(inexact(result_type(&[self.clone(), other.clone()])))?;
+        let (error, allowed) = (self.detach().sub(&other)?.abs()?, other.mul(rtol)?.abs()?.add(atol)?);
+        same.bitwise_or(error.le(allowed)?.bitwise_and(error.isfinite()?)?)
+    }
+
+    /// Whether every pair of elements [is close](Self::isclose).
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let x = Tensor::new([2.0f32, 3.0])?;
+    /// assert!(x.sqrt()?.square()?.allclose(&x)?);
+    /// assert!(!x.allclose_with(2.5, |o| o.atol(0.4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn allclose(&self, other: impl AsTensor) -> Result<bool> {
+        self.allclose_with(other, |o| o)
+    }
+
+    /// [`allclose`](Self::allclose) with other tolerances.
+    #[track_caller]
+    pub fn allclose_with(
+        &self,
+        other: impl AsTensor,
+        options: impl FnOnce(CloseOptions) -> CloseOptions,
+    ) -> Result<bool> {
+        self.isclose_with(other, options)?.all(..)?.item()
+    }
+
+    /// Whether the shapes are the same and all elements equal. NaN equals nothing. For each element's answer, see
+    /// [`eq`](Self::eq).
+    #[doc(alias("equal_all"))]
+    #[track_caller]
+    pub fn equal(&self, other: impl AsTensor) -> Result<bool> {
+        let other = other.to_tensor()?;
+        Ok(self.is_same_size(&other) && self.eq(other)?.all(..)?.item()?)
+    }
+}
+
+in_place! {
+    bitwise_not_ = bitwise_not();
+    logical_not_ = logical_not();
+    logical_and_ = logical_and(other: impl AsTensor);
+    logical_or_ = logical_or(other: impl AsTensor);
+    logical_xor_ = logical_xor(other: impl AsTensor);
+}

@@ -1,0 +1,285 @@
+//! Writing elements at the positions that an index tensor gives.
+//!
+//! Each op is written once, in place. Its other form applies that to a clone, whose memory the kernel then copies.
+
+use tapegrad_core::Span;
+use tapegrad_core::ops::reduce::Op;
+
+use super::gather::{cropped, lifted, positions, require_within, spread, wrapped};
+use crate::autocast::{Policy, Scope};
+use crate::call::apply_in_place;
+use crate::ops::in_place::in_place_doc;
+use crate::ops::reduce::aggregate::require_ordered;
+use crate::primitive::Primitive;
+use crate::{AsTensor, Dim, Result, Scalar, Tensor, ensure, options};
+
+/// How [`Tensor::scatter_reduce`] and [`Tensor::index_reduce`] combine the values that meet at one position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Combine {
+    /// Their sum.
+    Sum,
+    /// Their product.
+    Prod,
+    /// Their mean, rounded down for integers.
+    Mean,
+    /// The largest. Equals share the gradient evenly.
+    Amax,
+    /// The smallest. Equals share the gradient evenly.
+    Amin,
+}
+
+options! {
+    /// The options of [`Tensor::scatter_reduce_with`] and [`Tensor::index_reduce_with`].
+    CombineOptions {
+        /// Whether the old value of a position takes part. One that no index names always keeps it.
+        include_self: bool = true,
+    }
+
+    /// The options of [`Tensor::index_add_with`].
+    IndexAddOptions {
+        /// What the source is multiplied by.
+        alpha: Option<Scalar>,
+    }
+}
+
+/// Where values go, and the values: an index and a source of one shape, both with a dimension at least.
+struct Update {
+    op: &'static str,
+    dim: usize,
+    index: Tensor,
+    source: Tensor,
+}
+
+impl Update {
+    /// One position for each element. The source may be a number.
+    #[track_caller]
+    fn of_elements(op: &'static str, target: &Tensor, dim: i64, index: Tensor, source: Tensor) -> Result<Self> {
+        if let Some(scope) = Scope::enter(Policy::WIDEST, [target, &source]) {
+            return Self::of_elements(op, target, dim, index, scope.cast(&source)?);
+        }
+        let (dim, index) = (dim.resolve(op, target.dim())?, lifted(&positions(op, &index, target)?)?);
+        let source = if source.is_number() {
+            source.require_fits(op, target.dtype())?;
+            source.to(target)?.expand(index.shape())?
+        } else {
+            lifted(&source)?
+        };
+        require_same_dtype(op, target, &source)?;
+        if index.is_empty() {
+            let none = spread(&index, dim, lifted(target)?.shape())?;
+            let source = source.reshape(source.numel())?.slice(0, ..0)?.reshape(none.shape())?;
+            return Ok(Self { op, dim, index: none, source });
+        }
+        require_within(op, index.shape(), lifted(target)?.shape(), Some(dim))?;
+        require_within(op, index.shape(), source.shape(), None)?;
+        Ok(Self { op, dim, source: cropped(op, &source, index.shape(), None)?, index })
+    }
+
+    /// One position for each slice of `dim`.
+    #[track_caller]
+    fn of_slices(op: &'static str, target: &Tensor, dim: i64, index: Tensor, source: Tensor) -> Result<Self> {
+        if let Some(scope) = Scope::enter(Policy::WIDEST, [target, &source]) {
+            return Self::of_slices(op, target, dim, index, scope.cast(&source)?);
+        }
+        let (dim, given) = (dim.resolve(op, target.dim())?, index.shape());
+        ensure!(given.len() <= 1, Shape, op, "the index must be a vector, but its shape is {given:?}");
+        require_same_dtype(op, target, &source)?;
+        let (index, source) =
+            (spread(&positions(op, &index, target)?, dim, lifted(target)?.shape())?, lifted(&source)?);
+        let (wanted, given) = (index.shape(), source.shape());
+        ensure!(wanted == given, Shape, op, "the source must have shape {wanted:?}, but has {given:?}");
+        Ok(Self { op, dim, index, source })
+    }
+
+    /// The same positions, with `value` for each.
+    #[track_caller]
+    fn filled(&self, value: Tensor) -> Result<Self> {
+        Ok(Self { source: value.expand(self.index.shape())?, index: self.index.clone(), ..*self })
+    }
+
+    #[track_caller]
+    fn apply(self, target: &mut Tensor, combine: Option<Op>) -> Result<()> {
+        let Self { op, dim, index, source } = self;
+        let primitive = Primitive::Scatter { dim, op: combine };
+        let mut part = cropped(op, &lifted(target)?, index.shape(), Some(dim))?;
+        if part.shape() == target.shape() {
+            drop(part);
+            return apply_in_place(op, primitive, target, [index, source]);
+        }
+        apply_in_place(op, primitive, &mut part, [index, source])?;
+        if target.dim() == 0 {
+            return target.store(op, part.reshape(())?);
+        }
+        let spans = part.shape().iter().map(|&size| Span::new(0, size)).collect();
+        apply_in_place(op, Primitive::Assign(spans), target, [part])
+    }
+
+    #[track_caller]
+    fn reduce(
+        self,
+        target: &mut Tensor,
+        combine: Combine,
+        CombineOptions { include_self }: CombineOptions,
+    ) -> Result<()> {
+        let (op, identity) = match combine {
+            Combine::Sum | Combine::Mean => (Op::Sum, 0.0),
+            Combine::Prod => (Op::Prod, 1.0),
+            Combine::Amax => (Op::Max, f64::NEG_INFINITY),
+            Combine::Amin => (Op::Min, f64::INFINITY),
+        };
+        if identity.is_infinite() {
+            require_ordered(self.op, target.dtype())?;
+        }
+        let counted = self.filled(self.index.new_ones(())?)?;
+        if !include_self && identity.is_infinite() && !target.is_floating_point() {
+            // An integer has no infinity, but any of the candidates starts an extreme as well.
+            self.filled(self.source.clone())?.apply(target, None)?;
+        } else if !include_self {
+            self.filled(target.new_full((), identity)?)?.apply(target, None)?;
+        }
+        self.apply(target, Some(op))?;
+        if combine == Combine::Mean {
+            let mut counts = Tensor::full_with(target.shape(), include_self, |o| o.like(&counted.index))?;
+            counted.apply(&mut counts, Some(Op::Sum))?;
+            let counts = counts.clamp_min(1)?;
+            let mean = if target.dtype().is_inexact() { target.div(counts)? } else { target.floor_divide(counts)? };
+            *target = mean.to(target.dtype())?;
+        }
+        Ok(())
+    }
+}
+
+#[track_caller]
+pub(crate) fn require_same_dtype(op: &'static str, target: &Tensor, source: &Tensor) -> Result<()> {
+    let (own, theirs) = (target.dtype(), source.dtype());
+    ensure!(own == theirs, DType, op, "the tensor is {own}, but the source is {theirs}");
+    Ok(())
+}
+
+/// Declares an op and its in-place form, from the body of the latter.
+macro_rules! writers {
+    ($($(#[$doc:meta])* $name:ident, $in_place:ident($target:ident $(, $argument:ident: $type:ty)*) $body:block)*) => {
+        impl Tensor {$(
+            $(#[$doc])*
+            #[track_caller]
+            pub fn $name(&self, $($argument: $type),*) -> Result<Tensor> {
+                let mut result = self.clone();
+                result.$in_place($($argument),*)?;
+                Ok(result)
+            }
+
+            #[doc = in_place_doc!($name)]
+            #[track_caller]
+            pub fn $in_place(&mut self, $($argument: $type),*) -> Result<()> {
+                #[track_caller]
+                fn write($target: &mut Tensor, $($argument: $type),*) -> Result<()> $body
+
+                $crate::lost_write::writing!(stringify!($in_place), self, write(self, $($argument),*))
+            }
+        )*}
+    };
+}
+
+writers! {
+    /// Writes one element for each of `index`: `out[i][index[i][j]] = src[i][j]` if `dim` is 1. The source may be a
+    /// number. Of several elements for one position, the last stands.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let (x, index) = (Tensor::zeros(3)?, Tensor::new([2, 0, 2])?);
+    /// assert_eq!(x.scatter(0, &index, 5)?.to_vec::<f32>()?, [5.0, 0.0, 5.0]);
+    /// assert_eq!(x.scatter_add(0, &index, Tensor::ones(3)?)?.to_vec::<f32>()?, [1.0, 0.0, 2.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[doc(alias("put_along_axis"))]
+    scatter, scatter_(x, dim: impl Dim, index: impl AsTensor, src: impl AsTensor) {
+        Update::of_elements("scatter", x, dim.to_i64(), index.to_tensor()?, src.to_tensor()?)?.apply(x, None)
+    }
+
+    /// [`scatter`](Self::scatter) that adds to what is there.
+    scatter_add, scatter_add_(x, dim: impl Dim, index: impl AsTensor, src: impl AsTensor) {
+        Update::of_elements("scatter_add", x, dim.to_i64(), index.to_tensor()?, src.to_tensor()?)?.apply(x, Some(Op::Sum))
+    }
+
+    /// [`scatter`](Self::scatter) that combines the new elements with what is there.
+    scatter_reduce, scatter_reduce_(x, dim: impl Dim, index: impl AsTensor, src: impl AsTensor, reduce: Combine) {
+        x.scatter_reduce_with_(dim, index, src, reduce, |o| o)
+    }
+
+    /// [`scatter_reduce`](Self::scatter_reduce) that can leave the old values out.
+    scatter_reduce_with, scatter_reduce_with_(
+        x,
+        dim: impl Dim,
+        index: impl AsTensor,
+        src: impl AsTensor,
+        reduce: Combine,
+        options: impl FnOnce(CombineOptions) -> CombineOptions
+    ) {
+        let update = Update::of_elements("scatter_reduce", x, dim.to_i64(), index.to_tensor()?, src.to_tensor()?)?;
+        update.reduce(x, reduce, options(Default::default()))
+    }
+
+    /// Adds slice `i` of `source` to slice `index[i]` of `dim`: the adjoint of [`index_select`](Self::index_select).
+    index_add, index_add_(x, dim: impl Dim, index: impl AsTensor, source: impl AsTensor) {
+        x.index_add_with_(dim, index, source, |o| o)
+    }
+
+    /// [`index_add`](Self::index_add) of a multiple of the source.
+    index_add_with, index_add_with_(
+        x,
+        dim: impl Dim,
+        index: impl AsTensor,
+        source: impl AsTensor,
+        options: impl FnOnce(IndexAddOptions) -> IndexAddOptions
+    ) {
+        let mut update = Update::of_slices("index_add", x, dim.to_i64(), index.to_tensor()?, source.to_tensor()?)?;
+        if let Some(alpha) = options(Default::default()).alpha {
+            update.source = update.source.mul(alpha)?.to(x.dtype())?;
+        }
+        update.apply(x, Some(Op::Sum))
+    }
+
+    /// Overwrites slice `index[i]` of `dim` with slice `i` of `source`.
+    index_copy, index_copy_(x, dim: impl Dim, index: impl AsTensor, source: impl AsTensor) {
+        Update::of_slices("index_copy", x, dim.to_i64(), index.to_tensor()?, source.to_tensor()?)?.apply(x, None)
+    }
+
+    /// Combines slice `index[i]` of `dim` with slice `i` of `source`.
+    index_reduce, index_reduce_(x, dim: impl Dim, index: impl AsTensor, source: impl AsTensor, reduce: Combine) {
+        x.index_reduce_with_(dim, index, source, reduce, |o| o)
+    }
+
+    /// [`index_reduce`](Self::index_reduce) that can leave the old values out.
+    index_reduce_with, index_reduce_with_(
+        x,
+        dim: impl Dim,
+        index: impl AsTensor,
+        source: impl AsTensor,
+        reduce: Combine,
+        options: impl FnOnce(CombineOptions) -> CombineOptions
+    ) {
+        let update = Update::of_slices("index_reduce", x, dim.to_i64(), index.to_tensor()?, source.to_tensor()?)?;
+        update.reduce(x, reduce, options(Default::default()))
+    }
+
+    /// Fills the slices of `dim` at `index` with a number or a zero-dim tensor. Negative positions count from the end.
+    index_fill, index_fill_(x, dim: impl Dim, index: impl AsTensor, value: impl AsTensor) {
+        fill_slices(x, dim.resolve("index_fill", x.dim())?, &index.to_tensor()?, &value.to_tensor()?)
+    }
+}
+
+#[track_caller]
+fn fill_slices(x: &mut Tensor, dim: usize, index: &Tensor, value: &Tensor) -> Result<()> {
+    let (op, shape) = ("index_fill", lifted(x)?.shape().to_vec());
+    ensure!(index.dim() <= 1, Shape, op, "the index must be a vector, but its shape is {:?}", index.shape());
+    ensure!(value.dim() == 0, Shape, op, "the value must be zero-dim, but its shape is {:?}", value.shape());
+    value.require_fits(op, x.dtype())?;
+    let mut index = wrapped(&positions(op, index, x)?, shape[dim])?;
+    if crate::trace::trace(value).is_some() {
+        // The value's gradient would count a repeated position twice.
+        index = index.unique()?.values;
+    }
+    let index = spread(&index, dim, &shape)?;
+    Update { op, dim, source: value.to(&*x)?.expand(index.shape())?, index }.apply(x, None)
+}

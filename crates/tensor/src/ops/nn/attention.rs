@@ -1,0 +1,193 @@
+//! Scaled dot-product attention.
+
+use tapegrad_core::ops::attention::Attention;
+
+use crate::args::OptionalTensor;
+use crate::autocast::Policy;
+use crate::call::apply;
+use crate::ops::elementwise::promotion::broadcast_shape;
+use crate::primitive::{Inputs, Primitive};
+use crate::{AsTensor, DType, Generator, Keep, Result, Tensor, autocast, ensure, options};
+
+const OP: &str = "scaled_dot_product_attention";
+
+options! {
+    /// The options of [`Tensor::scaled_dot_product_attention_with`].
+    AttentionOptions {
+        /// Broadcasts to `[.., L, S]`. A boolean mask is true where a query may see a key; any other is added to the
+        /// scores.
+        attn_mask: OptionalTensor,
+        /// The probability of dropping each weight. Above 0, all `L × S` weights are stored.
+        dropout_p: f64 = 0.0,
+        /// Whether query `i` sees only the keys up to `i`. Both count from the first, so queries that continue a
+        /// cache of keys need a mask instead.
+        is_causal: bool = false,
+        /// The factor of the scores. By default it is `1 / √E`.
+        scale: Option<f64>,
+        /// Whether the keys and values may have fewer heads (dimension -3) than the queries, each head serving a
+        /// group of neighbouring query heads.
+        enable_gqa: bool = false,
+        /// The source of the dropout's random numbers, in place of the thread's default.
+        generator: Option<Generator>,
+    }
+}
+
+impl Tensor {
+    /// `softmax(q kᵀ / √E) v` for the queries `self: [.., L, E]`, `key: [.., S, E]` and `value: [.., S, F]`.
+    ///
+    /// The leading dimensions broadcast. The `L × S` scores are not stored, for backward either.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let (q, v) = (Tensor::zeros([2, 4])?, Tensor::new([[2.0f32], [6.0]])?);
+    /// let y = q.scaled_dot_product_attention_with(&q, &v, |o| o.is_causal(true))?;
+    /// assert_eq!(y.to_vec::<f32>()?, [2.0, 4.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn scaled_dot_product_attention(&self, key: impl AsTensor, value: impl AsTensor) -> Result<Tensor> {
+        self.scaled_dot_product_attention_with(key, value, |o| o)
+    }
+
+    /// [`scaled_dot_product_attention`](Self::scaled_dot_product_attention) with masks and other options. A query
+    /// that may see no key gives zeros.
+    #[track_caller]
+    pub fn scaled_dot_product_attention_with(
+        &self,
+        key: impl AsTensor,
+        value: impl AsTensor,
+        options: impl FnOnce(AttentionOptions) -> AttentionOptions,
+    ) -> Result<Tensor> {
+        attend([self.clone(), key.to_tensor()?, value.to_tensor()?], options(Default::default()))
+    }
+}
+
+#[track_caller]
+fn attend(mut operands: [Tensor; 3], options: AttentionOptions) -> Result<Tensor> {
+    let _scope = autocast::convert(Policy::LOWER, &mut operands)?;
+    let [q, mut k, mut v] = operands;
+    check([&q, &k, &v], &options)?;
+    let mut group = 1;
+    if options.enable_gqa {
+        // Unequal numbers of key and value heads have no common grouping, so they are spelled out.
+        if k.size(-3)? != v.size(-3)? {
+            (k, v) = (repeat_heads(&k, q.size(-3)?)?, repeat_heads(&v, q.size(-3)?)?);
+        }
+        group = (q.size(-3)? / k.size(-3)?.max(1)).max(1);
+    }
+    let (len, keys, depth) = (q.size(-2)?, k.size(-2)?, q.size(-1)?);
+    let mut inputs = Inputs::from_buf(match group {
+        1 => [q, k, v],
+        _ => [q.unflatten(-3, (k.size(-3)?, group))?, k.unsqueeze(-3)?, v.unsqueeze(-3)?],
+    });
+    let batch = broadcast_shape(OP, inputs.iter().map(|input| &input.shape()[..input.dim() - 2]))?;
+    if let Some(mask) = options.attn_mask.get()? {
+        let mut scores = [&batch[..], &[len, keys]].concat();
+        if group > 1 {
+            scores[batch.len() - 2] *= scores.remove(batch.len() - 1);
+        }
+        let mask = additive(&mask, &scores, inputs[0].dtype())?.broadcast_to(scores)?;
+        inputs.push(mask.reshape([&batch[..], &[len, keys]].concat())?);
+    }
+    for input in &mut inputs {
+        *input = input.broadcast_to([&batch[..], &input.shape()[input.dim() - 2..]].concat())?;
+    }
+    let scale = options.scale.unwrap_or((depth.max(1) as f64).sqrt().recip());
+    let attention = Attention { scale, causal: options.is_causal };
+    let output = if options.dropout_p > 0.0 || inputs.iter().any(Tensor::is_empty) {
+        let [weights, ..] = weights(&attention, &inputs)?;
+        let weights = weights.dropout_with(options.dropout_p, |o| o.generator(options.generator))?;
+        weights.matmul(inputs[2].widened()?)?.to(inputs[2].dtype())?
+    } else {
+        apply(OP, Primitive::Attention(attention), inputs)?
+    };
+    if group > 1 { output.flatten(-4, -3) } else { Ok(output) }
+}
+
+#[track_caller]
+fn check(inputs: [&Tensor; 3], options: &AttentionOptions) -> Result<()> {
+    let ([q, k, v], dtypes) = (inputs.map(Tensor::shape), inputs.map(Tensor::dtype));
+    inputs[0].floating(OP)?;
+    ensure!(
+        dtypes == [dtypes[0]; 3],
+        DType,
+        OP,
+        "the query, key and value are {}, {} and {}",
+        dtypes[0],
+        dtypes[1],
+        dtypes[2]
+    );
+    let (rank, size) = (2 + usize::from(options.enable_gqa), |shape: &[usize], back: usize| shape[shape.len() - back]);
+    let fits =
+        [q, k, v].iter().all(|shape| shape.len() >= rank) && size(q, 1) == size(k, 1) && size(k, 2) == size(v, 2);
+    let expected = if options.enable_gqa {
+        "[.., H, L, E], [.., G, S, E] and [.., G, S, F]"
+    } else {
+        "[.., L, E], [.., S, E] and [.., S, F]"
+    };
+    ensure!(fits, Shape, OP, "expected {expected}, but the shapes are {q:?}, {k:?} and {v:?}");
+    let grouped = !options.enable_gqa || [k, v].iter().all(|shape| size(q, 3).is_multiple_of(size(shape, 3)));
+    ensure!(grouped, Shape, OP, "the heads of the key {k:?} and the value {v:?} must divide those of the query {q:?}");
+    let p = options.dropout_p;
+    ensure!((0.0..=1.0).contains(&p), Argument, OP, "dropout_p must be from 0 to 1, but is {p}");
+    Ok(())
+}
+
+#[track_caller]
+fn repeat_heads(x: &Tensor, heads: usize) -> Result<Tensor> {
+    let mut shape = x.shape().to_vec();
+    shape.insert(x.dim() - 2, heads / x.size(-3)?.max(1));
+    x.unsqueeze(-3)?.broadcast_to(shape)?.flatten(-4, -3)
+}
+
+/// The mask as what is added to scores of this shape, in the dtype that those are computed in.
+#[track_caller]
+fn additive(mask: &Tensor, scores: &[usize], dtype: DType) -> Result<Tensor> {
+    let shape = mask.shape();
+    let fits =
+        shape.len() <= scores.len() && shape.iter().rev().zip(scores.iter().rev()).all(|(&a, &b)| a == 1 || a == b);
+    ensure!(fits, Shape, OP, "the mask {shape:?} does not broadcast to the scores {scores:?}");
+    let known = [DType::Bool, DType::F32, dtype].contains(&mask.dtype());
+    ensure!(known, DType, OP, "the mask is {}, but must be bool, f32 or the query's {dtype}", mask.dtype());
+    let mask = if mask.dtype() == DType::Bool { mask.where_cond(0.0, f64::NEG_INFINITY)? } else { mask.clone() };
+    mask.to(dtype.promote(DType::F32))
+}
+
+/// The softmax's weights for `[q, k, v, mask?]`, then each query's peak and the inverse of its denominator.
+#[track_caller]
+fn weights(attention: &Attention, inputs: &[Tensor]) -> Result<[Tensor; 3]> {
+    let mut scores = inputs[0].widened()?.mul(attention.scale)?.matmul(inputs[1].widened()?.matrix_transpose()?)?;
+    if scores.is_empty() {
+        return Ok([scores.clone(), scores.clone(), scores]);
+    }
+    if let Some(mask) = inputs.get(3) {
+        scores.add_(mask)?;
+    }
+    if attention.causal {
+        let all = Tensor::ones_with([scores.size(-2)?, scores.size(-1)?], |o| o.like(&scores).dtype(DType::Bool))?;
+        scores = all.tril()?.where_cond(scores, f64::NEG_INFINITY)?;
+    }
+    // A finite peak and a zero inverse give zeros for a query that sees nothing.
+    let lowest = if scores.dtype() == DType::F64 { f64::MIN } else { f32::MIN.into() };
+    let peak = scores.detach().amax(Keep(-1))?.maximum(lowest)?;
+    let powers = scores.sub(&peak)?.exp()?;
+    let sum = powers.sum(Keep(-1))?;
+    let inverse = sum.masked_fill(sum.eq(0)?, f64::INFINITY)?.reciprocal()?;
+    Ok([powers.mul(&inverse)?, peak, inverse])
+}
+
+/// The composite form of [`Primitive::Attention`].
+pub(crate) fn forward(attention: &Attention, inputs: &[Tensor]) -> Result<[Tensor; 2]> {
+    let [weights, peak, inverse] = weights(attention, inputs)?;
+    Ok([weights.matmul(inputs[2].widened()?)?.to(inputs[2].dtype())?, Tensor::cat([peak, inverse.detach()], -1)?])
+}
+
+/// The composite form of [`Primitive::AttentionBackward`], with the mask's gradient as a fourth result.
+pub(crate) fn backward(attention: &Attention, grad: &Tensor, inputs: &[Tensor]) -> Result<[Tensor; 4]> {
+    let ([weights, ..], dtype, grad) = (weights(attention, inputs)?, grad.dtype(), grad.widened()?);
+    let slopes = grad.matmul(inputs[2].widened()?.matrix_transpose()?)?;
+    let [scores] = super::softmax::backward(&slopes, &weights, weights.dim() - 1, false)?;
+    let dq = scores.matmul(inputs[1].widened()?)?.mul(attention.scale)?;
+    let dk = scores.matrix_transpose()?.matmul(inputs[0].widened()?)?.mul(attention.scale)?;
+    Ok([dq.to(dtype)?, dk.to(dtype)?, weights.matrix_transpose()?.matmul(grad)?.to(dtype)?, scores])
+}

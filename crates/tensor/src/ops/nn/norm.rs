@@ -1,0 +1,433 @@
+//! Normalisation layers as functions. All but local response norm are one primitive.
+
+use tapegrad_core::ops::norm::{Norm, Over};
+
+use crate::args::OptionalTensor;
+use crate::autocast::{Policy, Scope};
+use crate::call::apply_many;
+use crate::lost_write::writing;
+use crate::ops::elementwise::promotion::epsilon;
+use crate::primitive::{Inputs, Primitive};
+use crate::{DType, Int, Keep, Result, Shape, Tensor, bail, ensure, options};
+
+options! {
+    /// The options of [`Tensor::layer_norm_with`] and [`Tensor::group_norm_with`].
+    LayerNormOptions {
+        /// The factor of the normalised values.
+        weight: OptionalTensor,
+        /// What is added last.
+        bias: OptionalTensor,
+        /// What is added to the variance.
+        eps: f64 = 1e-5,
+    }
+
+    /// The options of [`Tensor::rms_norm_with`].
+    RmsNormOptions {
+        /// The factor of the normalised values.
+        weight: OptionalTensor,
+        /// What is added to the mean square. By default it is the machine epsilon of f64 for f64, and else of f32.
+        eps: Option<f64>,
+    }
+
+    /// The options of [`Tensor::batch_norm_with`].
+    BatchNormOptions {
+        /// The factor of each channel.
+        weight: OptionalTensor,
+        /// What is added to each channel last.
+        bias: OptionalTensor,
+        /// Whether to use the input's statistics and update the running ones, rather than use the running ones.
+        training: bool = false,
+        /// The share of the input's statistics in the updated running ones.
+        momentum: f64 = 0.1,
+        /// What is added to the variance.
+        eps: f64 = 1e-5,
+    }
+
+    /// The options of [`Tensor::instance_norm_with`].
+    InstanceNormOptions {
+        /// The factor of each channel.
+        weight: OptionalTensor,
+        /// What is added to each channel last.
+        bias: OptionalTensor,
+        /// Whether to use the input's statistics and update the running ones, rather than use the running ones.
+        use_input_stats: bool = true,
+        /// The share of the input's statistics in the updated running ones.
+        momentum: f64 = 0.1,
+        /// What is added to the variance.
+        eps: f64 = 1e-5,
+    }
+
+    /// The options of [`Tensor::local_response_norm_with`].
+    LocalResponseNormOptions {
+        /// The factor of the mean square.
+        alpha: f64 = 1e-4,
+        /// The exponent of the divisor.
+        beta: f64 = 0.75,
+        /// What is added to the scaled mean square.
+        k: f64 = 1.0,
+    }
+}
+
+impl Tensor {
+    /// Gives the last dimensions, whose sizes are `normalized_shape`, a mean of 0 and a variance of 1.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let x = Tensor::new([[1.0f32, 3.0], [40.0, 20.0]])?;
+    /// let bias = Tensor::ones(2)?;
+    /// let y = x.layer_norm_with(2, |o| o.bias(&bias).eps(0))?;
+    /// assert_eq!(y.to_vec::<f32>()?, [0.0, 2.0, 2.0, 0.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn layer_norm(&self, normalized_shape: impl Shape) -> Result<Tensor> {
+        self.layer_norm_with(normalized_shape, |o| o)
+    }
+
+    /// [`layer_norm`](Self::layer_norm) with a weight and a bias of the normalised shape.
+    #[track_caller]
+    pub fn layer_norm_with(
+        &self,
+        normalized_shape: impl Shape,
+        options: impl FnOnce(LayerNormOptions) -> LayerNormOptions,
+    ) -> Result<Tensor> {
+        let op = "layer_norm";
+        self.norm_trailing(op, &normalized_shape.to_sizes(op)?, true, options(Default::default()))
+    }
+
+    /// Divides the last dimensions, whose sizes are `normalized_shape`, by their root mean square.
+    #[track_caller]
+    pub fn rms_norm(&self, normalized_shape: impl Shape) -> Result<Tensor> {
+        self.rms_norm_with(normalized_shape, |o| o)
+    }
+
+    /// [`rms_norm`](Self::rms_norm) with a weight of the normalised shape.
+    #[track_caller]
+    pub fn rms_norm_with(
+        &self,
+        normalized_shape: impl Shape,
+        options: impl FnOnce(RmsNormOptions) -> RmsNormOptions,
+    ) -> Result<Tensor> {
+        let (op, RmsNormOptions { weight, eps }) = ("rms_norm", options(Default::default()));
+        let eps = eps.unwrap_or(epsilon(self.dtype().promote(DType::F32)));
+        self.norm_trailing(
+            op,
+            &normalized_shape.to_sizes(op)?,
+            false,
+            LayerNormOptions { weight, eps, ..Default::default() },
+        )
+    }
+
+    /// Normalises each sample of `[N, C, ..]` over each of `num_groups` groups of neighbouring channels.
+    #[track_caller]
+    pub fn group_norm(&self, num_groups: impl Int) -> Result<Tensor> {
+        self.group_norm_with(num_groups, |o| o)
+    }
+
+    /// [`group_norm`](Self::group_norm) with a weight and a bias for each channel.
+    #[track_caller]
+    pub fn group_norm_with(
+        &self,
+        num_groups: impl Int,
+        options: impl FnOnce(LayerNormOptions) -> LayerNormOptions,
+    ) -> Result<Tensor> {
+        self.norm_groups(num_groups.to_i64(), options(Default::default()))
+    }
+
+    /// Normalises each channel of `[N, C, ..]` with the given running statistics, as in inference.
+    #[track_caller]
+    pub fn batch_norm(&self, running_mean: Option<&mut Tensor>, running_var: Option<&mut Tensor>) -> Result<Tensor> {
+        self.batch_norm_with(running_mean, running_var, |o| o)
+    }
+
+    /// [`batch_norm`](Self::batch_norm) with options. In training the running statistics may be left out; if given,
+    /// they move toward the batch's mean and its unbiased variance.
+    #[track_caller]
+    pub fn batch_norm_with(
+        &self,
+        running_mean: Option<&mut Tensor>,
+        running_var: Option<&mut Tensor>,
+        options: impl FnOnce(BatchNormOptions) -> BatchNormOptions,
+    ) -> Result<Tensor> {
+        self.norm_channels("batch_norm", false, [running_mean, running_var], options(Default::default()))
+    }
+
+    /// Normalises each channel of each sample of `[N, C, ..]`.
+    #[track_caller]
+    pub fn instance_norm(&self) -> Result<Tensor> {
+        self.instance_norm_with(None, None, |o| o)
+    }
+
+    /// [`instance_norm`](Self::instance_norm) with options. Running statistics, if given, move toward the average
+    /// of the samples' means and unbiased variances.
+    #[track_caller]
+    pub fn instance_norm_with(
+        &self,
+        running_mean: Option<&mut Tensor>,
+        running_var: Option<&mut Tensor>,
+        options: impl FnOnce(InstanceNormOptions) -> InstanceNormOptions,
+    ) -> Result<Tensor> {
+        let InstanceNormOptions { weight, bias, use_input_stats: training, momentum, eps } =
+            options(Default::default());
+        let options = BatchNormOptions { weight, bias, training, momentum, eps };
+        self.norm_channels("instance_norm", true, [running_mean, running_var], options)
+    }
+
+    /// Divides `[N, C, ..]` by `(k + alpha × m)^beta`, where `m` is the mean square over `size` neighbouring channels.
+    #[track_caller]
+    pub fn local_response_norm(&self, size: impl Int) -> Result<Tensor> {
+        self.local_response_norm_with(size, |o| o)
+    }
+
+    /// [`local_response_norm`](Self::local_response_norm) with other constants.
+    #[track_caller]
+    pub fn local_response_norm_with(
+        &self,
+        size: impl Int,
+        options: impl FnOnce(LocalResponseNormOptions) -> LocalResponseNormOptions,
+    ) -> Result<Tensor> {
+        self.norm_locally(size.to_i64(), options(Default::default()))
+    }
+
+    #[track_caller]
+    fn norm_locally(&self, size: i64, options: LocalResponseNormOptions) -> Result<Tensor> {
+        let (op, shape) = ("local_response_norm", self.shape());
+        ensure!(shape.len() >= 3, Shape, op, "expected at least 3 dimensions, but the shape is {shape:?}");
+        ensure!(size >= 1, Argument, op, "the size must be at least 1, but is {size}");
+        self.floating(op)?;
+        let (x, channels) = (self.widened()?, shape[1] as i64);
+        let squares = x.square()?;
+        let mut sums = squares.clone();
+        for shift in ((-size / 2).max(1 - channels)..=((size - 1) / 2).min(channels - 1)).filter(|&shift| shift != 0) {
+            let (to, from, len) = ((-shift).max(0), shift.max(0), channels - shift.abs());
+            let sum = sums.narrow(1, to, len)?.add(squares.narrow(1, from, len)?)?;
+            sums.set(crate::s![.., to..to + len], sum)?;
+        }
+        x.div(sums.mul(options.alpha / size as f64)?.add(options.k)?.pow(options.beta)?)?.to(self.dtype())
+    }
+
+    #[track_caller]
+    fn norm_trailing(
+        &self,
+        op: &'static str,
+        trailing: &[usize],
+        centred: bool,
+        options: LayerNormOptions,
+    ) -> Result<Tensor> {
+        // As in PyTorch, layer norm has a policy and RMS norm has none.
+        let policy = if centred { Policy::FULL_ON_CUDA } else { Policy::NONE };
+        if let Some(scope) = Scope::enter(policy, [self]) {
+            return scope.cast(self)?.norm_trailing(op, trailing, centred, options.cast(&scope)?);
+        }
+        let shape = self.shape();
+        let fits = !trailing.is_empty() && shape.ends_with(trailing);
+        ensure!(fits, Shape, op, "the normalised shape {trailing:?} must be the last sizes of the input {shape:?}");
+        let affine = Affine::new(op, self, trailing, &options.weight, &options.bias)?;
+        let rows = shape[..shape.len() - trailing.len()].iter().product();
+        let x = self.reshape([rows, trailing.iter().product(), 1usize])?;
+        let [y, ..] = affine.normalise(op, x, Norm { over: Over::Groups(1), centred, eps: options.eps })?;
+        y.reshape(shape)
+    }
+
+    #[track_caller]
+    fn norm_groups(&self, groups: i64, options: LayerNormOptions) -> Result<Tensor> {
+        if let Some(scope) = Scope::enter(Policy::FULL_ON_CUDA, [self]) {
+            return scope.cast(self)?.norm_groups(groups, options.cast(&scope)?);
+        }
+        let op = "group_norm";
+        let x = self.by_channel(op)?;
+        let channels = x.shape()[1];
+        let divides = groups > 0 && channels.is_multiple_of(groups as usize);
+        ensure!(
+            divides,
+            Argument,
+            op,
+            "the {channels} channels of {:?} do not form {groups} equal groups",
+            self.shape()
+        );
+        let norm = Norm { over: Over::Groups(groups as usize), centred: true, eps: options.eps };
+        let [y, ..] = Affine::new(op, self, &[channels], &options.weight, &options.bias)?.normalise(op, x, norm)?;
+        y.reshape(self.shape())
+    }
+
+    #[track_caller]
+    fn norm_channels(
+        &self,
+        op: &'static str,
+        per_sample: bool,
+        running: [Option<&mut Tensor>; 2],
+        options: BatchNormOptions,
+    ) -> Result<Tensor> {
+        if self.shape() == [0] {
+            return Ok(self.clone());
+        }
+        let (x, BatchNormOptions { weight, bias, training, momentum, eps }) = (self.by_channel(op)?, options);
+        let [samples, channels, positions] = x.dims()?;
+        let affine = Affine::new(op, self, &[channels], &weight, &bias)?;
+        let [mean, variance] = running.each_ref().map(|statistic| statistic.as_deref().cloned());
+        let mean = per_channel(op, "running mean", self, &[channels], mean)?;
+        let variance = per_channel(op, "running variance", self, &[channels], variance)?;
+        ensure!(mean.is_some() == variance.is_some(), Argument, op, "give both running statistics or neither");
+        if !training {
+            let Some((mean, variance)) = mean.zip(variance) else {
+                bail!(Argument, op, "the running statistics are needed when the input's own are not used");
+            };
+            return affine.with_statistics(&x, &mean, &variance, eps)?.reshape(self.shape());
+        }
+        let (over, count) =
+            if per_sample { (Over::Groups(channels), positions) } else { (Over::Batch, samples * positions) };
+        ensure!(count != 1, Shape, op, "each statistic needs more than one value, but the shape is {:?}", self.shape());
+        let [y, mean, variance] = affine.normalise(op, x, Norm { over, centred: true, eps })?;
+        let unbiased = count as f64 / (count as f64 - 1.0);
+        for (running, (statistic, factor)) in running.into_iter().flatten().zip([(mean, 1.0), (variance, unbiased)]) {
+            if !self.is_empty() {
+                let statistic = if per_sample {
+                    statistic.detach().reshape([samples, channels])?.mean(0)?
+                } else {
+                    statistic.detach()
+                };
+                writing!(op, running, {
+                    let kept = running.detach().widened()?.mul(1.0 - momentum)?;
+                    running.store(op, kept.addcmul(statistic, momentum * factor)?)
+                })?;
+            }
+        }
+        y.reshape(self.shape())
+    }
+
+    /// `[N, C, ..]` as `[N, C, positions]`, which is a view in the row-major and the channels-last layout.
+    #[track_caller]
+    fn by_channel(&self, op: &'static str) -> Result<Tensor> {
+        let [samples, channels, rest @ ..] = self.shape() else {
+            bail!(Shape, op, "expected at least 2 dimensions, but the shape is {:?}", self.shape());
+        };
+        self.reshape([*samples, *channels, rest.iter().product()])
+    }
+}
+
+impl LayerNormOptions {
+    #[track_caller]
+    fn cast(self, scope: &Scope) -> Result<Self> {
+        let (weight, bias) = (scope.cast_option(self.weight.get()?)?, scope.cast_option(self.bias.get()?)?);
+        Ok(self.weight(weight).bias(bias))
+    }
+}
+
+/// Checks a parameter or a statistic of `x`, and flattens it in the dtype that `x` is computed in.
+#[track_caller]
+fn per_channel(
+    op: &'static str,
+    what: &str,
+    x: &Tensor,
+    shape: &[usize],
+    value: Option<Tensor>,
+) -> Result<Option<Tensor>> {
+    let Some(value) = value else { return Ok(None) };
+    ensure!(
+        value.shape() == shape,
+        Shape,
+        op,
+        "the {what} of an input {:?} must be {shape:?}, but is {:?}",
+        x.shape(),
+        value.shape()
+    );
+    let fits = [x.dtype(), x.dtype().promote(DType::F32)].contains(&value.dtype());
+    ensure!(fits, DType, op, "the {what} is {}, but the input is {}", value.dtype(), x.dtype());
+    Ok(Some(value.widened()?.reshape(value.numel())?))
+}
+
+/// The weight and the bias, one value for each channel. There is a weight if there is a bias.
+struct Affine(Inputs);
+
+impl Affine {
+    #[track_caller]
+    fn new(
+        op: &'static str,
+        x: &Tensor,
+        shape: &[usize],
+        weight: &OptionalTensor,
+        bias: &OptionalTensor,
+    ) -> Result<Self> {
+        x.floating(op)?;
+        let weight = per_channel(op, "weight", x, shape, weight.get()?)?;
+        Ok(Self(match (weight, per_channel(op, "bias", x, shape, bias.get()?)?) {
+            (None, Some(bias)) => [bias.ones_like()?, bias].into_iter().collect(),
+            (weight, bias) => weight.into_iter().chain(bias).collect(),
+        }))
+    }
+
+    /// The output, the means and the variances. An empty input has no statistics, and gives three empty tensors.
+    #[track_caller]
+    fn normalise(self, op: &'static str, x: Tensor, norm: Norm) -> Result<[Tensor; 3]> {
+        if x.is_empty() {
+            return Ok([scale_and_shift(x.clone(), &self.0)?.to(x.dtype())?, x.clone(), x]);
+        }
+        apply_many(op, Primitive::Norm(norm), [x].into_iter().chain(self.0).collect::<Inputs>())
+    }
+
+    /// Folds given statistics into the weight and the bias, so that the input is read once.
+    #[track_caller]
+    fn with_statistics(self, x: &Tensor, mean: &Tensor, variance: &Tensor, eps: f64) -> Result<Tensor> {
+        let mut scale = variance.add(eps)?.rsqrt()?;
+        if let Some(weight) = self.0.first() {
+            scale.mul_(weight)?;
+        }
+        let mut shift = mean.mul(&scale)?.neg()?;
+        if let Some(bias) = self.0.get(1) {
+            shift.add_(bias)?;
+        }
+        scale_and_shift(x.clone(), &[scale, shift])?.to(x.dtype())
+    }
+}
+
+/// `x × weight + bias` for `x: [N, C, positions]`, with as many of the two as `affine` has.
+#[track_caller]
+fn scale_and_shift(x: Tensor, affine: &[Tensor]) -> Result<Tensor> {
+    match affine {
+        [] => Ok(x),
+        [weight] => x.mul(weight.unsqueeze(1)?),
+        [weight, bias, ..] => bias.unsqueeze(1)?.addcmul(x, weight.unsqueeze(1)?),
+    }
+}
+
+/// The mean of `x` over the elements that share a statistic, in the shape that [`grouped`] broadcasts with.
+fn average(norm: &Norm, x: &Tensor) -> Result<Tensor> {
+    if norm.over == Over::Batch { x.mean(Keep([0, 2])) } else { x.mean(Keep(2)) }
+}
+
+/// `x` with each statistic's elements at one index of dimension 1.
+fn grouped(norm: &Norm, x: &Tensor) -> Result<Tensor> {
+    match norm.over {
+        Over::Batch => x.widened(),
+        Over::Groups(groups) => x.widened()?.reshape((x.shape()[0], groups, -1)),
+    }
+}
+
+/// The grouped `x` with a mean of 0 and a variance of 1, then the mean, the variance and the inverse deviation.
+fn standardise(norm: &Norm, x: &Tensor) -> Result<[Tensor; 4]> {
+    let x = grouped(norm, x)?;
+    let mean = average(norm, &x)?;
+    let (centred, mean) = if norm.centred { (x.sub(&mean)?, mean) } else { (x, mean.zeros_like()?) };
+    let variance = average(norm, &centred.square()?)?;
+    let scale = variance.add(norm.eps)?.rsqrt()?;
+    Ok([centred.mul(&scale)?, mean, variance, scale])
+}
+
+/// The composite form of [`Primitive::Norm`].
+pub(crate) fn forward(norm: &Norm, x: &Tensor, affine: &[Tensor]) -> Result<[Tensor; 3]> {
+    let [standard, mean, variance, _] = standardise(norm, x)?;
+    let y = scale_and_shift(standard.reshape(x.shape())?, affine)?.to(x.dtype())?;
+    Ok([y, mean.detach().reshape(-1)?, variance.detach().reshape(-1)?])
+}
+
+/// The composite form of [`Primitive::NormBackward`].
+pub(crate) fn backward(norm: &Norm, grad: &Tensor, x: &Tensor, weight: &[Tensor]) -> Result<[Tensor; 3]> {
+    let (grad, [standard, _, _, scale]) = (grad.widened()?, standardise(norm, x)?);
+    let weighted = grouped(norm, &scale_and_shift(grad.clone(), weight)?)?;
+    let mut dx = weighted.sub(standard.mul(average(norm, &weighted.mul(&standard)?)?)?)?;
+    if norm.centred {
+        dx.sub_(average(norm, &weighted)?)?;
+    }
+    let weight_grad = grad.mul(standard.reshape(x.shape())?)?.sum([0, 2])?;
+    Ok([dx.mul(scale)?.reshape(x.shape())?.to(x.dtype())?, weight_grad, grad.sum([0, 2])?])
+}

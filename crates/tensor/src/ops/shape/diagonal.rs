@@ -1,0 +1,283 @@
+//! The diagonals and triangles of matrices.
+
+use tapegrad_core::{Sizes, Span};
+use tapegrad_cpu::Array;
+
+use super::join::tensor_list;
+use crate::autocast::Policy;
+use crate::ops::elementwise::promotion::result_type;
+use crate::ops::in_place::in_place;
+use crate::primitive::View;
+use crate::{AsTensor, DType, Device, Dim, Int, Result, Shape, Tensor, bail, ensure, options, s};
+
+options! {
+    /// Which diagonal, of which two dimensions.
+    DiagonalOptions {
+        /// How far above the main diagonal it lies; below, if negative.
+        offset: i64 = 0,
+        /// The dimension of the rows. Without it, 0, but -2 for [`Tensor::diag_embed_with`].
+        dim1: Option<i64>,
+        /// The dimension of the columns. Without it, 1, but -1 for [`Tensor::diag_embed_with`].
+        dim2: Option<i64>,
+    }
+
+    /// Which diagonal of the last two dimensions.
+    DiagOptions {
+        /// How far above the main diagonal it lies; below, if negative.
+        diagonal: i64 = 0,
+    }
+
+    /// The options of [`Tensor::tril_indices_with`] and [`Tensor::triu_indices_with`].
+    TriangleIndicesOptions {
+        /// How far above the main diagonal the triangle's edge lies; below, if negative.
+        offset: i64 = 0,
+        /// The dtype of the result.
+        dtype: DType = DType::I64,
+        /// The device of the result. Without it, the CPU.
+        device: Option<Device>,
+    }
+}
+
+impl DiagonalOptions {
+    #[track_caller]
+    fn dims(&self, op: &'static str, rank: usize, defaults: [i64; 2]) -> Result<[usize; 2]> {
+        let dim1 = self.dim1.unwrap_or(defaults[0]).resolve_strictly(op, rank)?;
+        let dim2 = self.dim2.unwrap_or(defaults[1]).resolve_strictly(op, rank)?;
+        ensure!(dim1 != dim2, Argument, op, "the rows and the columns are both dim {dim1}");
+        Ok([dim1, dim2])
+    }
+}
+
+/// The first row, the first column and the length of a diagonal of the last two dimensions.
+fn locate(shape: &[usize], offset: i64) -> [usize; 3] {
+    let (rows, columns) = (shape[shape.len() - 2], shape[shape.len() - 1]);
+    let (row, column) = (rows.min(offset.min(0).unsigned_abs() as usize), columns.min(offset.max(0) as usize));
+    [row, column, (rows - row).min(columns - column)]
+}
+
+impl Tensor {
+    /// A view of the main diagonal of the first two dimensions. They are removed, and it becomes the last.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let x = Tensor::new([[1, 2], [3, 4]])?;
+    /// assert_eq!(x.diagonal()?.diag_embed()?.to_vec::<i32>()?, [1, 0, 0, 4]);
+    /// assert_eq!(x.triu_with(|o| o.diagonal(1))?.to_vec::<i32>()?, [0, 2, 0, 0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn diagonal(&self) -> Result<Tensor> {
+        self.diagonal_with(|o| o)
+    }
+
+    /// Any [`diagonal`](Self::diagonal) of any two dimensions.
+    #[track_caller]
+    pub fn diagonal_with(&self, options: impl FnOnce(DiagonalOptions) -> DiagonalOptions) -> Result<Tensor> {
+        let options = options(Default::default());
+        let matrices = self.movedim(options.dims("diagonal", self.dim(), [0, 1])?, [-2, -1])?;
+        let [row, column, len] = locate(matrices.shape(), options.offset);
+        matrices.narrow(-2, row, len)?.narrow(-1, column, len)?.viewed("diagonal", View::Diagonal)
+    }
+
+    /// A copy in which `source` replaces the main [`diagonal`](Self::diagonal).
+    #[track_caller]
+    pub fn diagonal_scatter(&self, source: impl AsTensor) -> Result<Tensor> {
+        self.diagonal_scatter_with(source, |o| o)
+    }
+
+    /// [`diagonal_scatter`](Self::diagonal_scatter) on any diagonal of any two dimensions.
+    #[track_caller]
+    pub fn diagonal_scatter_with(
+        &self,
+        source: impl AsTensor,
+        options: impl FnOnce(DiagonalOptions) -> DiagonalOptions,
+    ) -> Result<Tensor> {
+        let (op, options) = ("diagonal_scatter", options(Default::default()));
+        let dims = options.dims(op, self.dim(), [0, 1])?;
+        self.movedim(dims, [-2, -1])?.with_diagonal(op, options.offset, source.to_tensor()?)?.movedim([-2, -1], dims)
+    }
+
+    /// Replaces a diagonal of the last two dimensions, which is a stepped slice once they are merged.
+    #[track_caller]
+    fn with_diagonal(self, op: &'static str, offset: i64, source: Tensor) -> Result<Tensor> {
+        let (shape, last) = (Sizes::from_slice(self.shape()), self.dim() - 1);
+        let [row, column, len] = locate(&shape, offset);
+        let start = if len == 0 { 0 } else { row * shape[last] + column };
+        // Giving up `self` lets a fresh tensor be written in place.
+        let flat = { self }.flatten(-2, -1)?;
+        flat.scattered(op, last - 1, Span { start, len, step: shape[last] + 1 }, source)?.reshaped(op, shape)
+    }
+
+    /// Square matrices of zeros, with the last dimension on their main diagonals.
+    #[track_caller]
+    pub fn diag_embed(&self) -> Result<Tensor> {
+        self.diag_embed_with(|o| o)
+    }
+
+    /// [`diag_embed`](Self::diag_embed) on any diagonal of any two dimensions of the result.
+    #[track_caller]
+    pub fn diag_embed_with(&self, options: impl FnOnce(DiagonalOptions) -> DiagonalOptions) -> Result<Tensor> {
+        let (op, options) = ("diag_embed", options(Default::default()));
+        let dims = options.dims(op, self.dim() + 1, [-2, -1])?;
+        let side = self.size(-1)?.saturating_add(options.offset.unsigned_abs() as usize);
+        let shape = [&self.shape()[..self.dim() - 1], &[side, side]].concat().to_sizes(op)?;
+        let zeros = Tensor::zeros_with(shape, |o| o.like(self))?;
+        zeros.with_diagonal(op, options.offset, self.clone())?.movedim([-2, -1], dims)
+    }
+
+    /// The diagonal matrix of a vector, or the main diagonal of a matrix.
+    #[track_caller]
+    pub fn diag(&self) -> Result<Tensor> {
+        self.diag_with(|o| o)
+    }
+
+    /// [`diag`](Self::diag) for any diagonal.
+    #[track_caller]
+    pub fn diag_with(&self, options: impl FnOnce(DiagOptions) -> DiagOptions) -> Result<Tensor> {
+        let offset = options(Default::default()).diagonal;
+        match self.shape() {
+            [_] => self.diag_embed_with(|o| o.offset(offset)),
+            [_, _] => self.diagonal_with(|o| o.offset(offset))?.copy(),
+            shape => bail!(Shape, "diag", "expected a vector or a matrix, but the shape is {shape:?}"),
+        }
+    }
+
+    /// The diagonal matrix of all elements, in row-major order.
+    #[track_caller]
+    pub fn diagflat(&self) -> Result<Tensor> {
+        self.diagflat_with(|o| o)
+    }
+
+    /// [`diagflat`](Self::diagflat) on any diagonal.
+    #[track_caller]
+    pub fn diagflat_with(&self, options: impl FnOnce(DiagOptions) -> DiagOptions) -> Result<Tensor> {
+        self.ravel()?.diag_with(options)
+    }
+
+    /// The sum of a matrix's main diagonal.
+    #[track_caller]
+    pub fn trace(&self) -> Result<Tensor> {
+        ensure!(self.dim() == 2, Shape, "trace", "expected a matrix, but the shape is {:?}", self.shape());
+        self.diagonal()?.autocast_for(Policy::FULL_ON_CPU)?.sum(..)
+    }
+
+    /// One matrix with the given ones along its diagonal, and zeros elsewhere. A vector counts as a row.
+    #[track_caller]
+    pub fn block_diag(tensors: impl IntoIterator<Item = impl AsTensor>) -> Result<Tensor> {
+        let (op, mut size) = ("block_diag", [0usize; 2]);
+        let mut blocks = tensor_list(op, tensors)?;
+        let dtype = blocks.iter().map(Tensor::dtype).fold(result_type(&blocks), DType::promote);
+        for block in &mut blocks {
+            ensure!(block.dim() <= 2, Shape, op, "expected at most 2 dimensions, but a shape is {:?}", block.shape());
+            *block = block.atleast_2d()?;
+            size = [0, 1].map(|dim| size[dim].saturating_add(block.shape()[dim]));
+        }
+        let mut matrix = Tensor::zeros_with(size, |o| o.like(&blocks[0]).dtype(dtype))?;
+        let (mut row, mut column) = (0, 0);
+        for block in blocks {
+            let [rows, columns] = block.dims()?;
+            matrix.set(s![row..row + rows, column..column + columns], block)?;
+            (row, column) = (row + rows, column + columns);
+        }
+        Ok(matrix)
+    }
+
+    /// Keeps the lower triangle of the last two dimensions, main diagonal included, and zeroes the rest.
+    #[track_caller]
+    pub fn tril(&self) -> Result<Tensor> {
+        self.tril_with(|o| o)
+    }
+
+    /// [`tril`](Self::tril) up to any diagonal.
+    #[track_caller]
+    pub fn tril_with(&self, options: impl FnOnce(DiagOptions) -> DiagOptions) -> Result<Tensor> {
+        let first_dropped = options(Default::default()).diagonal.saturating_add(1);
+        self.below("tril", first_dropped)?.where_cond(self, false)
+    }
+
+    /// Keeps the upper triangle of the last two dimensions, main diagonal included, and zeroes the rest.
+    #[track_caller]
+    pub fn triu(&self) -> Result<Tensor> {
+        self.triu_with(|o| o)
+    }
+
+    /// [`triu`](Self::triu) from any diagonal.
+    #[track_caller]
+    pub fn triu_with(&self, options: impl FnOnce(DiagOptions) -> DiagOptions) -> Result<Tensor> {
+        self.below("triu", options(Default::default()).diagonal)?.where_cond(false, self)
+    }
+
+    /// The mask of `column - row < diagonal`. Each row is a window onto one run of trues followed by falses.
+    #[track_caller]
+    fn below(&self, op: &'static str, diagonal: i64) -> Result<Tensor> {
+        let &[.., rows, columns] = self.shape() else {
+            bail!(Shape, op, "expected matrices, but the shape is {:?}", self.shape());
+        };
+        let (rows, columns) = if self.is_empty() { (1, 1) } else { (rows, columns) };
+        let len = rows + columns - 1;
+        let trues = diagonal.saturating_add(rows as i64 - 1).clamp(0, len as i64) as usize;
+        let run = Tensor::full_with(trues, true, |o| o.device(self.device()))?.pad([0, len - trues])?;
+        run.unfold(0, columns, 1)?.flip(0)
+    }
+
+    /// The rows, above the columns, of the lower triangle of a `rows` by `columns` matrix, in row-major order.
+    #[track_caller]
+    pub fn tril_indices(rows: impl Int, columns: impl Int) -> Result<Tensor> {
+        Self::tril_indices_with(rows, columns, |o| o)
+    }
+
+    /// [`tril_indices`](Self::tril_indices) up to any diagonal.
+    #[track_caller]
+    pub fn tril_indices_with(
+        rows: impl Int,
+        columns: impl Int,
+        options: impl FnOnce(TriangleIndicesOptions) -> TriangleIndicesOptions,
+    ) -> Result<Tensor> {
+        options(Default::default()).indices("tril_indices", rows.to_i64(), columns.to_i64(), false)
+    }
+
+    /// The rows, above the columns, of the upper triangle of a `rows` by `columns` matrix, in row-major order.
+    #[track_caller]
+    pub fn triu_indices(rows: impl Int, columns: impl Int) -> Result<Tensor> {
+        Self::triu_indices_with(rows, columns, |o| o)
+    }
+
+    /// [`triu_indices`](Self::triu_indices) from any diagonal.
+    #[track_caller]
+    pub fn triu_indices_with(
+        rows: impl Int,
+        columns: impl Int,
+        options: impl FnOnce(TriangleIndicesOptions) -> TriangleIndicesOptions,
+    ) -> Result<Tensor> {
+        options(Default::default()).indices("triu_indices", rows.to_i64(), columns.to_i64(), true)
+    }
+}
+
+impl TriangleIndicesOptions {
+    #[track_caller]
+    fn indices(self, op: &'static str, rows: i64, columns: i64, upper: bool) -> Result<Tensor> {
+        ensure!(rows >= 0 && columns >= 0, Shape, op, "the shape [{rows}, {columns}] has a negative size");
+        // Row `i` changes sides at column `i + edge`.
+        let (rows, columns, edge) =
+            (i128::from(rows), i128::from(columns), i128::from(self.offset) + i128::from(!upper));
+        let (first, full) = ((1 - edge).clamp(0, rows), (columns - edge).clamp(0, rows));
+        let sloping = (full - first).max(0);
+        let lower = sloping * (first + edge) + sloping * (sloping - 1) / 2 + (rows - full.max(first)) * columns;
+        let count = usize::try_from(if upper { rows * columns - lower } else { lower }).unwrap_or(usize::MAX);
+        let mut array = Array::empty(DType::I64, &[2, count].to_sizes(op)?)?;
+        let (row_of, column_of) = array.data_mut::<i64>().split_at_mut(count);
+        let cells = (if upper { 0 } else { first }..rows).flat_map(|row| {
+            let change = (row + edge).clamp(0, columns);
+            if upper { change..columns } else { 0..change }.map(move |column| (row as i64, column as i64))
+        });
+        row_of.iter_mut().zip(column_of).zip(cells).for_each(|((row, column), cell)| (*row, *column) = cell);
+        Tensor::from(array).to(self.dtype)?.to(self.device.unwrap_or_default())
+    }
+}
+
+in_place! {
+    tril_ = tril();
+    tril_with_ = tril_with(options: impl FnOnce(DiagOptions) -> DiagOptions);
+    triu_ = triu();
+    triu_with_ = triu_with(options: impl FnOnce(DiagOptions) -> DiagOptions);
+}

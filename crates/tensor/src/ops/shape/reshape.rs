@@ -1,0 +1,169 @@
+//! Composites that give a tensor another shape, or write into a copy of it.
+
+use tapegrad_core::{Sizes, Span};
+
+use super::join::tensor_list;
+use crate::call::apply;
+use crate::index::{Entry, resolve_position, resolve_reversible_range};
+use crate::ops::elementwise::promotion::broadcast_shape;
+use crate::ops::in_place::in_place;
+use crate::primitive::{Primitive, View};
+use crate::{AsTensor, Dim, Index, Int, Ints, Result, Shape, Tensor, bail, ensure};
+
+/// The shape that tensors of these shapes broadcast to.
+#[doc(alias("broadcast_shape"))]
+#[track_caller]
+pub fn broadcast_shapes(shapes: impl IntoIterator<Item = impl Shape>) -> Result<Vec<usize>> {
+    let (op, mut all) = ("broadcast_shapes", Sizes::new());
+    for shape in shapes {
+        all = broadcast_shape(op, [&all[..], &shape.to_sizes(op)?].into_iter())?;
+    }
+    Ok(all.to_vec())
+}
+
+impl Tensor {
+    /// The same as [`reshape`](Self::reshape): where PyTorch's `view` would refuse the strides, this one copies.
+    #[track_caller]
+    pub fn view(&self, shape: impl Shape) -> Result<Tensor> {
+        self.reshape(shape)
+    }
+
+    /// [`reshape`](Self::reshape) to the shape of `other`.
+    #[track_caller]
+    pub fn reshape_as(&self, other: impl AsTensor) -> Result<Tensor> {
+        self.reshape(other.to_tensor()?.shape())
+    }
+
+    /// The same as [`reshape_as`](Self::reshape_as).
+    #[track_caller]
+    pub fn view_as(&self, other: impl AsTensor) -> Result<Tensor> {
+        self.reshape_as(other)
+    }
+
+    /// [`expand`](Self::expand) to the shape of `other`.
+    #[track_caller]
+    pub fn expand_as(&self, other: impl AsTensor) -> Result<Tensor> {
+        self.expand(other.to_tensor()?.shape())
+    }
+
+    /// Adds leading dimensions of the given sizes, along which the tensor repeats without being copied.
+    #[track_caller]
+    pub fn broadcast_left(&self, sizes: impl Shape) -> Result<Tensor> {
+        self.expand([&sizes.to_sizes("broadcast_left")?, self.shape()].concat())
+    }
+
+    /// Views of the tensors, all with the shape that they broadcast to.
+    #[track_caller]
+    pub fn broadcast_tensors(tensors: impl IntoIterator<Item = impl AsTensor>) -> Result<Vec<Tensor>> {
+        let mut tensors = tensor_list("broadcast_tensors", tensors)?;
+        let shape = broadcast_shape("broadcast_tensors", tensors.iter().map(Tensor::shape))?;
+        for tensor in &mut tensors {
+            *tensor = tensor.expand(&shape)?;
+        }
+        Ok(tensors)
+    }
+
+    /// All elements as a vector, in row-major order.
+    #[track_caller]
+    pub fn ravel(&self) -> Result<Tensor> {
+        self.reshape([self.numel()])
+    }
+
+    /// Makes a scalar a vector, and leaves other tensors as they are.
+    #[track_caller]
+    pub fn atleast_1d(&self) -> Result<Tensor> {
+        if self.dim() < 1 { self.ravel() } else { Ok(self.alias()) }
+    }
+
+    /// Makes a scalar or a vector a matrix of one row, and leaves other tensors as they are.
+    #[track_caller]
+    pub fn atleast_2d(&self) -> Result<Tensor> {
+        if self.dim() < 2 { self.reshape([1, self.numel()]) } else { Ok(self.alias()) }
+    }
+
+    /// Makes `[n]` into `[1, n, 1]` and `[m, n]` into `[m, n, 1]`, and leaves larger tensors as they are.
+    #[track_caller]
+    pub fn atleast_3d(&self) -> Result<Tensor> {
+        if self.dim() < 3 { self.atleast_2d()?.unsqueeze(2) } else { Ok(self.alias()) }
+    }
+
+    /// Moves each dimension of `source` to its place in `destination`. The others keep their order.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let images = Tensor::zeros([8, 32, 24, 3])?;
+    /// assert_eq!(images.movedim(-1, 1)?.shape(), [8, 3, 32, 24]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[doc(alias("moveaxis"))]
+    #[track_caller]
+    pub fn movedim(&self, source: impl Ints, destination: impl Ints) -> Result<Tensor> {
+        self.moved(&source.to_list().dims("movedim", self.dim())?, &destination.to_list().dims("movedim", self.dim())?)
+    }
+
+    #[track_caller]
+    fn moved(&self, source: &[usize], destination: &[usize]) -> Result<Tensor> {
+        let fits = source.len() == destination.len();
+        ensure!(fits, Argument, "movedim", "the dims {source:?} are not as many as the places {destination:?}");
+        if source == destination {
+            return Ok(self.alias());
+        }
+        let mut others = (0..self.dim()).filter(|dim| !source.contains(dim));
+        let taken = |place| destination.iter().position(|&to| to == place).map(|i| source[i]).or_else(|| others.next());
+        self.viewed("movedim", View::Permute((0..self.dim()).filter_map(taken).collect()))
+    }
+
+    /// The leading elements in row-major order, under a shape of any size. Elements that are missing are zero.
+    #[track_caller]
+    pub fn resize(&self, shape: impl Shape) -> Result<Tensor> {
+        let shape = shape.to_sizes("resize")?;
+        let added = shape.iter().product::<usize>() as i64 - self.numel() as i64;
+        self.ravel()?.pad([0, added])?.reshaped("resize", shape)
+    }
+
+    /// [`resize`](Self::resize) to the shape of `other`.
+    #[track_caller]
+    pub fn resize_as(&self, other: impl AsTensor) -> Result<Tensor> {
+        self.resize(other.to_tensor()?.shape())
+    }
+
+    /// A copy in which `source` replaces what [`select`](Self::select) would give.
+    #[track_caller]
+    pub fn select_scatter(&self, source: impl AsTensor, dim: impl Dim, index: impl Int) -> Result<Tensor> {
+        let (op, source) = ("select_scatter", source.to_tensor()?);
+        let dim = dim.resolve_strictly(op, self.dim())?;
+        let position = resolve_position(op, index.to_i64(), dim, self.shape()[dim])?;
+        self.clone().scattered(op, dim, Span::new(position, 1), source.unsqueeze(dim.min(source.dim()))?)
+    }
+
+    /// A copy in which `source` replaces what [`slice`](Self::slice) would give. For a step, pass
+    /// `Index::from(1..).step(2)`.
+    #[track_caller]
+    pub fn slice_scatter(&self, source: impl AsTensor, dim: impl Dim, range: impl Into<Index>) -> Result<Tensor> {
+        let (op, range) = ("slice_scatter", range.into());
+        let dim = dim.resolve_strictly(op, self.dim())?;
+        let Entry::Range { start, end } = range.entry else {
+            bail!(Argument, op, "expected a range; `select_scatter` takes one position");
+        };
+        let span = resolve_reversible_range(op, [start, end], range.step, self.shape()[dim])?;
+        let source = if range.step < 0 { source.to_tensor()?.flip(dim)? } else { source.to_tensor()? };
+        self.clone().scattered(op, dim, span, source)
+    }
+
+    /// Replaces a span of one dimension, which is known to be in range, with a source of just its shape.
+    #[track_caller]
+    pub(crate) fn scattered(self, op: &'static str, dim: usize, span: Span, source: Tensor) -> Result<Tensor> {
+        let mut spans = self.whole();
+        spans[dim] = span;
+        let (part, found): (Sizes, _) = (spans.iter().map(|span| span.len).collect(), source.shape());
+        ensure!(*found == *part, Shape, op, "a source of shape {found:?} cannot replace a part of shape {part:?}");
+        let source = source.to(self.dtype())?;
+        apply(op, Primitive::Assign(spans), [self, source])
+    }
+}
+
+in_place! {
+    reshaping:
+    resize_ = resize(shape: impl Shape);
+    resize_as_ = resize_as(other: impl AsTensor);
+}

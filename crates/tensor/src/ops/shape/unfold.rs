@@ -1,0 +1,262 @@
+//! Sliding windows: views of them, their sums back into place, and the ops that are made of the two.
+
+use tapegrad_core::{Sizes, Span};
+
+use crate::args::IntList;
+use crate::call::apply;
+use crate::ops::nn::pool::spatial_sizes;
+use crate::primitive::{Primitive, View};
+use crate::{Dim, Int, Ints, Result, Shape, Tensor, ensure, options};
+
+options! {
+    /// The options of [`Tensor::im2col_with`] and [`Tensor::col2im_with`]. Each has one value, or one for the
+    /// height and one for the width.
+    FoldOptions {
+        /// The distance between the elements of a patch.
+        dilation: IntList = 1,
+        /// How many zeros are added at each side of the image.
+        padding: IntList = 0,
+        /// The distance between patches.
+        stride: IntList = 1,
+    }
+
+    /// The options of [`Tensor::as_strided_with`].
+    AsStridedOptions {
+        /// The row-major position of the first element.
+        storage_offset: i64 = 0,
+    }
+}
+
+/// The windows of one dimension of a shape, which has at least one dimension.
+struct Unfolding {
+    dim: usize,
+    size: usize,
+    step: usize,
+    /// The shape of the windows.
+    result: Sizes,
+}
+
+impl Unfolding {
+    #[track_caller]
+    fn new(op: &'static str, shape: &[usize], dim: i64, size: i64, step: i64) -> Result<Self> {
+        let dim = dim.resolve(op, shape.len())?;
+        let len = shape.get(dim).map_or(1, |&len| len as i64);
+        ensure!(step > 0, Argument, op, "the step must be positive, but is {step}");
+        ensure!((0..=len).contains(&size), Shape, op, "a window of {size} does not fit dim {dim} of {shape:?}");
+        let mut result = Sizes::from_slice(shape);
+        if let Some(count) = result.get_mut(dim) {
+            *count = ((len - size) / step) as usize + 1;
+        }
+        result.push(size as usize);
+        Ok(Self { dim, size: size as usize, step: step as usize, result: result.to_sizes(op)? })
+    }
+}
+
+impl Tensor {
+    /// A view of the windows of `size` elements that start every `step` along `dim`. That dimension counts the
+    /// windows, and a new last one runs along each. Windows may overlap or leave gaps; a short last one is dropped.
+    ///
+    /// For `torch.nn.functional.unfold`, see [`im2col`](Self::im2col).
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let windows = Tensor::new([1, 2, 3, 4, 5, 6])?.unfold(0, 3, 2)?;
+    /// assert_eq!(windows.to_vec::<i32>()?, [1, 2, 3, 3, 4, 5]);
+    /// assert_eq!(windows.unfold_backward([6], 0, 3, 2)?.to_vec::<i32>()?, [1, 2, 6, 4, 5, 0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn unfold(&self, dim: impl Dim, size: impl Int, step: impl Int) -> Result<Tensor> {
+        let op = "unfold";
+        let Unfolding { dim, size, step, .. } =
+            Unfolding::new(op, self.shape(), dim.to_i64(), size.to_i64(), step.to_i64())?;
+        if self.dim() == 0 {
+            return self.unsqueeze(0)?.narrow(0, 0, size);
+        }
+        self.viewed(op, View::Unfold { dim, size, step })
+    }
+
+    /// Sums these windows into a tensor of shape `input_sizes`, each where [`unfold`](Self::unfold) would have taken
+    /// it from. It is that op's gradient, and the overlap-add of signal processing.
+    #[track_caller]
+    pub fn unfold_backward(
+        &self,
+        input_sizes: impl Shape,
+        dim: impl Dim,
+        size: impl Int,
+        step: impl Int,
+    ) -> Result<Tensor> {
+        let (op, found) = ("unfold_backward", self.shape());
+        let shape = input_sizes.to_sizes(op)?;
+        let Unfolding { dim, step, result, .. } =
+            Unfolding::new(op, &shape, dim.to_i64(), size.to_i64(), step.to_i64())?;
+        ensure!(*found == *result, Shape, op, "the gradient has shape {found:?}, but the windows have {result:?}");
+        match shape.get(dim) {
+            Some(&len) => apply(op, Primitive::UnfoldBackward { dim, len, step }, [self.clone()]),
+            None => self.sum_with(0, |o| o.dtype(self.dtype())),
+        }
+    }
+
+    /// The patches of `[batch, channels, height, width]` as the columns of `[batch, channels * kernel area, patches]`:
+    /// `torch.nn.functional.unfold`. The batch may be left out.
+    #[track_caller]
+    pub fn im2col(&self, kernel_size: impl Ints) -> Result<Tensor> {
+        self.im2col_with(kernel_size, |o| o)
+    }
+
+    /// [`im2col`](Self::im2col) with dilation, padding or a stride.
+    #[track_caller]
+    pub fn im2col_with(
+        &self,
+        kernel_size: impl Ints,
+        options: impl FnOnce(FoldOptions) -> FoldOptions,
+    ) -> Result<Tensor> {
+        let op = "im2col";
+        let sides = options(Default::default()).sides(op, spatial_sizes(op, self, 2)?, &kernel_size.to_list())?;
+        let [rows, columns] = sides;
+        let padding = [columns.padding, columns.padding, rows.padding, rows.padding];
+        let mut patches = if padding == [0; 4] { self.clone() } else { self.pad(padding)? };
+        for (dim, side) in (self.dim() - 2..).zip(sides) {
+            patches = patches.unfold(dim, side.reach(), side.stride)?.slice_with(-1, .., |o| o.step(side.dilation))?;
+        }
+        patches.movedim([-2, -1], [-4, -3])?.flatten(-2, -1)?.flatten(-4, -2)?.unshared_with(self)
+    }
+
+    /// Sums the columns of `[batch, channels * kernel area, patches]` into images of `output_size`, each where
+    /// [`im2col`](Self::im2col) would have taken it from: `torch.nn.functional.fold`. The batch may be left out.
+    #[doc(alias("fold"))]
+    #[track_caller]
+    pub fn col2im(&self, output_size: impl Ints, kernel_size: impl Ints) -> Result<Tensor> {
+        self.col2im_with(output_size, kernel_size, |o| o)
+    }
+
+    /// [`col2im`](Self::col2im) with dilation, padding or a stride.
+    #[track_caller]
+    pub fn col2im_with(
+        &self,
+        output_size: impl Ints,
+        kernel_size: impl Ints,
+        options: impl FnOnce(FoldOptions) -> FoldOptions,
+    ) -> Result<Tensor> {
+        let op = "col2im";
+        let image = output_size.to_list().per_dim(op, "the output size", 2, 1)?;
+        self.sum_patches(options(Default::default()).sides(op, &image, &kernel_size.to_list())?)
+    }
+
+    #[track_caller]
+    fn sum_patches(&self, sides: [Side; 2]) -> Result<Tensor> {
+        let (op, shape, [rows, columns]) = ("col2im", self.shape(), sides);
+        let (kernel, counts) = ([rows.kernel, columns.kernel], [rows.count, columns.count]);
+        let found = spatial_sizes(op, self, 1)?[0];
+        ensure!(rows.count.checked_mul(columns.count) == Some(found), Shape, op, "{shape:?} lacks {counts:?} patches");
+        let (height, area) = (shape[shape.len() - 2], rows.kernel.saturating_mul(columns.kernel));
+        ensure!(height.is_multiple_of(area), Shape, op, "columns of {height} are not whole patches of {kernel:?}");
+        let patches = self.unflatten(-1, counts)?.unflatten(-3, [height / area, rows.kernel, columns.kernel])?;
+        let mut image = patches.movedim([-4, -3], [-2, -1])?;
+        for (dim, side) in [(self.dim(), columns), (self.dim() - 1, rows)] {
+            let (mut sizes, last) = (Sizes::from_slice(image.shape()), image.dim() - 1);
+            if side.dilation > 1 {
+                sizes[last] = side.reach();
+                let zeros = Tensor::zeros_with(&sizes, |o| o.like(self))?;
+                image = zeros.scattered(op, last, Span { start: 0, len: side.kernel, step: side.dilation }, image)?;
+            }
+            sizes[dim] = side.padded;
+            image = image.unfold_backward(&sizes[..last], dim, side.reach(), side.stride)?;
+            image = image.narrow(dim, side.padding, side.padded - 2 * side.padding)?;
+        }
+        Ok(image)
+    }
+
+    /// The elements at the row-major positions `i * stride[0] + j * stride[1] + ..`, as a view where strides allow.
+    /// Unlike PyTorch's, the result does not depend on how this tensor lies in memory.
+    #[track_caller]
+    pub fn as_strided(&self, size: impl Shape, stride: impl Ints) -> Result<Tensor> {
+        self.as_strided_with(size, stride, |o| o)
+    }
+
+    /// [`as_strided`](Self::as_strided) from a given position on.
+    #[track_caller]
+    pub fn as_strided_with(
+        &self,
+        size: impl Shape,
+        stride: impl Ints,
+        options: impl FnOnce(AsStridedOptions) -> AsStridedOptions,
+    ) -> Result<Tensor> {
+        self.strided(&size.to_sizes("as_strided")?, &stride.to_list(), options(Default::default()).storage_offset)
+    }
+
+    /// A view of the elements of `storage`, counted in row-major order, from `offset` on. It shares their memory if they
+    /// are contiguous. This is ATen's `set_`, as a constructor.
+    #[track_caller]
+    pub fn from_storage(storage: &Tensor, offset: impl Int, size: impl Shape, stride: impl Ints) -> Result<Tensor> {
+        storage.as_strided_with(size, stride, |o| o.storage_offset(offset.to_i64()))
+    }
+
+    #[track_caller]
+    fn strided(&self, shape: &[usize], strides: &IntList, offset: i64) -> Result<Tensor> {
+        let (op, flat) = ("as_strided", self.ravel()?);
+        ensure!(shape.len() == strides.len(), Shape, op, "the shape {shape:?} does not go with strides {strides:?}");
+        let is_negative = offset < 0 || strides.iter().any(|&stride| stride < 0);
+        ensure!(!is_negative, Argument, op, "the strides {strides:?} or the offset {offset} are negative");
+        if shape.contains(&0) {
+            return flat.narrow(0, 0, 0)?.reshape(shape);
+        }
+        let reach = |dim: usize| (shape[dim] - 1).saturating_mul(strides[dim] as usize);
+        let (mut len, count) = ((0..shape.len()).map(reach).fold(1, usize::saturating_add), flat.numel());
+        let fits = len.saturating_add(offset as usize) <= count;
+        ensure!(fits, Index, op, "{shape:?} with strides {strides:?} from {offset} runs past {count} elements");
+        // Each dimension is a set of windows onto what the finer ones reach.
+        let mut dims: Sizes = (0..shape.len()).collect();
+        dims.sort_by_key(|&dim| -strides[dim]);
+        let mut view = flat.spanned(op, 0, Span::new(offset as usize, len))?;
+        for &dim in &dims {
+            len -= reach(dim);
+            view = view.unfold(-1, len, strides[dim].max(1))?;
+        }
+        view.squeeze(-1)?.movedim((0..dims.len()).collect::<Sizes>(), dims)?.expand(shape)
+    }
+}
+
+/// How patches lie along the height or the width of an image.
+#[derive(Clone, Copy)]
+struct Side {
+    kernel: usize,
+    dilation: usize,
+    padding: usize,
+    stride: usize,
+    /// The image's size with its padding.
+    padded: usize,
+    /// How many patches there are.
+    count: usize,
+}
+
+impl Side {
+    /// From a patch's first element to its last, both included.
+    fn reach(self) -> usize {
+        (self.kernel - 1).saturating_mul(self.dilation).saturating_add(1)
+    }
+}
+
+impl FoldOptions {
+    #[track_caller]
+    fn sides(self, op: &'static str, image: &[usize], kernel: &IntList) -> Result<[Side; 2]> {
+        let (kernel, dilation) =
+            (kernel.per_dim(op, "the kernel size", 2, 1)?, self.dilation.per_dim(op, "dilation", 2, 1)?);
+        let (padding, stride) = (self.padding.per_dim(op, "padding", 2, 0)?, self.stride.per_dim(op, "stride", 2, 1)?);
+        let padded = [0, 1].map(|i| image[i].saturating_add(2 * padding[i])).to_sizes(op)?;
+        let mut sides = [0, 1].map(|i| Side {
+            kernel: kernel[i],
+            dilation: dilation[i],
+            padding: padding[i],
+            stride: stride[i],
+            padded: padded[i],
+            count: 0,
+        });
+        for side in &mut sides {
+            let fits = side.reach() <= side.padded;
+            ensure!(fits, Shape, op, "a kernel of {kernel:?} with dilation {dilation:?} does not fit {padded:?}");
+            side.count = (side.padded - side.reach()) / side.stride + 1;
+        }
+        Ok(sides)
+    }
+}

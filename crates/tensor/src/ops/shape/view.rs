@@ -1,0 +1,249 @@
+//! The basic views. They share memory with their input where strides allow it, and copy otherwise.
+
+use std::sync::Arc;
+
+use tapegrad_core::{Sizes, Span};
+
+use crate::args::IntList;
+use crate::call::apply;
+use crate::index::{Entry, resolve_position, resolve_reversible_range};
+use crate::lost_write::derived_from;
+use crate::ops::in_place::in_place;
+use crate::primitive::{Primitive, Spans, View};
+use crate::{Dim, Dims, Index, Int, Ints, Result, Shape, Tensor, bail, ensure, options};
+
+options! {
+    /// The options of [`Tensor::slice_with`].
+    SliceOptions {
+        /// The distance between the elements taken. A negative one goes backward, as in Python, and copies.
+        step: i64 = 1,
+    }
+}
+
+/// The shape `wanted` with its -1 worked out, for the elements of shape `old`.
+#[track_caller]
+pub(crate) fn infer_shape(op: &'static str, wanted: &IntList, old: &[usize]) -> Result<Sizes> {
+    let unknown = wanted.iter().position(|&size| size == -1);
+    let mut known = wanted.clone();
+    if let Some(dim) = unknown {
+        ensure!(!wanted[dim + 1..].contains(&-1), Shape, op, "only one size may be -1, but the shape is {wanted:?}");
+        known.0[dim] = 1;
+    }
+    let mut shape = known.sizes(op)?;
+    let (numel, given): (usize, usize) = (old.iter().product(), shape.iter().product());
+    match unknown {
+        Some(dim) if given > 0 && numel.is_multiple_of(given) => shape[dim] = numel / given,
+        Some(_) if given == 0 && numel == 0 => bail!(Shape, op, "the -1 in {wanted:?} could be any size"),
+        None if given == numel => {}
+        _ => bail!(Shape, op, "cannot arrange the {numel} elements of {old:?} as {wanted:?}"),
+    }
+    Ok(shape)
+}
+
+impl Tensor {
+    #[track_caller]
+    pub(crate) fn viewed(&self, op: &'static str, view: View) -> Result<Tensor> {
+        let view = apply(op, Primitive::View(view), [self.clone()])?;
+        // While a view lives, a write to its parent copies all of that. So a loop that reads one row and writes the
+        // next would take quadratic time, were the row not given memory of its own.
+        let needs_own_memory = self.value.is_being_filled && self.dwarfs(view.numel());
+        Ok(derived_from(self, if needs_own_memory { view.copy()? } else { view }))
+    }
+
+    /// Notes that `count` elements have just been written in place.
+    pub(crate) fn note_write(&mut self, count: usize) {
+        Arc::make_mut(&mut self.value).is_being_filled = self.dwarfs(count);
+    }
+
+    fn dwarfs(&self, count: usize) -> bool {
+        count < self.numel() / 8
+    }
+
+    /// A reshape whose sizes are known to be right.
+    #[track_caller]
+    pub(crate) fn reshaped(&self, op: &'static str, shape: Sizes) -> Result<Tensor> {
+        if *shape == *self.shape() { Ok(self.alias()) } else { self.viewed(op, View::Reshape(shape)) }
+    }
+
+    /// The spans that take the whole tensor.
+    pub(crate) fn whole(&self) -> Spans {
+        self.shape().iter().map(|&size| Span::new(0, size)).collect()
+    }
+
+    /// A slice of one dimension that is known to be in range.
+    #[track_caller]
+    pub(crate) fn spanned(&self, op: &'static str, dim: usize, span: Span) -> Result<Tensor> {
+        let mut spans = self.whole();
+        spans[dim] = span;
+        self.viewed(op, View::Slice(spans))
+    }
+
+    /// The same elements in the same row-major order under another shape. One size may be -1.
+    #[track_caller]
+    pub fn reshape(&self, shape: impl Shape) -> Result<Tensor> {
+        self.reshaped("reshape", infer_shape("reshape", &shape.to_list(), self.shape())?)
+    }
+
+    /// Merges the dimensions from `start` to `end`, both included. `flatten(0, -1)` gives a vector.
+    #[doc(alias("flatten_all", "flatten_from", "flatten_to"))]
+    #[track_caller]
+    pub fn flatten(&self, start: impl Dim, end: impl Dim) -> Result<Tensor> {
+        let (start, end) = (start.resolve("flatten", self.dim())?, end.resolve("flatten", self.dim())?);
+        ensure!(start <= end, Argument, "flatten", "the first dim, {start}, comes after the last, {end}");
+        let mut shape = Sizes::from_slice(self.shape());
+        let merged = shape.drain(start..self.dim().min(end + 1)).product();
+        shape.insert(start, merged);
+        self.reshaped("flatten", shape)
+    }
+
+    /// Splits one dimension into several. One of `sizes` may be -1.
+    #[track_caller]
+    pub fn unflatten(&self, dim: impl Dim, sizes: impl Shape) -> Result<Tensor> {
+        let (op, sizes) = ("unflatten", sizes.to_list());
+        let dim = dim.resolve_strictly(op, self.dim())?;
+        ensure!(!sizes.is_empty(), Shape, op, "no sizes were given");
+        let mut shape = Sizes::from_slice(self.shape());
+        let size = shape.remove(dim);
+        shape.insert_from_slice(dim, &infer_shape(op, &sizes, &[size])?);
+        self.reshaped(op, shape.to_sizes(op)?)
+    }
+
+    /// Removes those of `dims` that have size 1. `squeeze(..)` removes all that do.
+    #[track_caller]
+    pub fn squeeze(&self, dims: impl Dims) -> Result<Tensor> {
+        let (axes, shape) = (dims.to_axes("squeeze", self.dim())?, self.shape());
+        let stays = |&dim: &usize| shape[dim] != 1 || !axes.contains(dim);
+        self.reshaped("squeeze", (0..self.dim()).filter(stays).map(|dim| shape[dim]).collect())
+    }
+
+    /// Adds a dimension of size 1, which becomes `dim` of the result.
+    #[track_caller]
+    pub fn unsqueeze(&self, dim: impl Dim) -> Result<Tensor> {
+        let mut shape = Sizes::from_slice(self.shape());
+        shape.insert(dim.resolve("unsqueeze", self.dim() + 1)?, 1);
+        self.reshaped("unsqueeze", shape.to_sizes("unsqueeze")?)
+    }
+
+    /// Reorders the dimensions: dimension `i` of the result is `dims[i]` of this tensor.
+    #[track_caller]
+    pub fn permute(&self, dims: impl Ints) -> Result<Tensor> {
+        let (dims, shape) = (dims.to_list(), self.shape());
+        ensure!(dims.len() == shape.len(), Shape, "permute", "{dims:?} does not name each dimension of {shape:?}");
+        self.viewed("permute", View::Permute(dims.dims("permute", shape.len())?))
+    }
+
+    /// Swaps two dimensions.
+    #[doc(alias("swapaxes", "swapdims"))]
+    #[track_caller]
+    pub fn transpose(&self, dim0: impl Dim, dim1: impl Dim) -> Result<Tensor> {
+        let (dim0, dim1) = (dim0.resolve("transpose", self.dim())?, dim1.resolve("transpose", self.dim())?);
+        if dim0 == dim1 {
+            return Ok(self.alias());
+        }
+        let mut dims: Sizes = (0..self.dim()).collect();
+        dims.swap(dim0, dim1);
+        self.viewed("transpose", View::Permute(dims))
+    }
+
+    /// The transpose of a matrix. A vector or a scalar is returned as it is.
+    #[track_caller]
+    pub fn t(&self) -> Result<Tensor> {
+        ensure!(self.dim() <= 2, Shape, "t", "expected at most 2 dimensions, but the shape is {:?}", self.shape());
+        self.transpose(0, -1)
+    }
+
+    /// Swaps the last two dimensions: PyTorch's `mT`.
+    #[doc(alias("mT"))]
+    #[track_caller]
+    pub fn matrix_transpose(&self) -> Result<Tensor> {
+        let shape = self.shape();
+        ensure!(shape.len() >= 2, Shape, "matrix_transpose", "expected matrices, but the shape is {shape:?}");
+        self.transpose(-2, -1)
+    }
+
+    /// The conjugate transpose of the last two dimensions: PyTorch's `mH`.
+    #[doc(alias("mH"))]
+    #[track_caller]
+    pub fn adjoint(&self) -> Result<Tensor> {
+        self.matrix_transpose()?.conj()
+    }
+
+    /// Repeats dimensions of size 1, and adds leading ones, without copying. A size of -1 keeps that dimension.
+    #[track_caller]
+    pub fn expand(&self, shape: impl Shape) -> Result<Tensor> {
+        self.expand_to("expand", shape.to_list())
+    }
+
+    /// The same as [`expand`](Self::expand).
+    #[doc(alias("broadcast_as"))]
+    #[track_caller]
+    pub fn broadcast_to(&self, shape: impl Shape) -> Result<Tensor> {
+        self.expand_to("broadcast_to", shape.to_list())
+    }
+
+    #[track_caller]
+    fn expand_to(&self, op: &'static str, mut wanted: IntList) -> Result<Tensor> {
+        for (wanted, &size) in wanted.0.iter_mut().rev().zip(self.shape().iter().rev()).filter(|pair| *pair.0 == -1) {
+            *wanted = size as i64;
+        }
+        let (own, shape) = (self.shape(), wanted.sizes(op)?);
+        let fits = own.iter().rev().zip(shape.iter().rev()).all(|(&own, &size)| own == 1 || own == size);
+        ensure!(fits && own.len() <= shape.len(), Shape, op, "cannot broadcast {own:?} to {shape:?}");
+        if *own == *shape { Ok(self.alias()) } else { self.viewed(op, View::Expand(shape)) }
+    }
+
+    /// The `length` elements of `dim` from `start` on. Unlike a [`slice`](Self::slice), they must all exist.
+    #[track_caller]
+    pub fn narrow(&self, dim: impl Dim, start: impl Int, length: impl Int) -> Result<Tensor> {
+        let dim = dim.resolve_strictly("narrow", self.dim())?;
+        let (size, start, length) = (self.shape()[dim] as i64, start.to_i64(), length.to_i64());
+        let first = if start < 0 { start + size } else { start };
+        let inside = (0..=size).contains(&first) && (0..=size - first).contains(&length);
+        ensure!(inside, Index, "narrow", "{length} elements from {start} do not fit dim {dim} of size {size}");
+        self.spanned("narrow", dim, Span::new(first as usize, length as usize))
+    }
+
+    /// The slice at one position of `dim`, without that dimension.
+    #[doc(alias("get"))]
+    #[track_caller]
+    pub fn select(&self, dim: impl Dim, index: impl Int) -> Result<Tensor> {
+        let dim = dim.resolve_strictly("select", self.dim())?;
+        let position = resolve_position("select", index.to_i64(), dim, self.shape()[dim])?;
+        self.spanned("select", dim, Span::new(position, 1))?.squeeze(dim)
+    }
+
+    /// A range of one dimension, such as `1..` or `..-1`, clipped to its size as in Python.
+    #[track_caller]
+    pub fn slice(&self, dim: impl Dim, range: impl Into<Index>) -> Result<Tensor> {
+        let range = range.into();
+        let dim = dim.resolve_strictly("slice", self.dim())?;
+        let Entry::Range { start, end } = range.entry else {
+            bail!(Argument, "slice", "expected a range; `select` takes one position");
+        };
+        let span = resolve_reversible_range("slice", [start, end], range.step, self.shape()[dim])?;
+        let ascending = self.spanned("slice", dim, span)?;
+        if range.step < 0 { ascending.flip(dim) } else { Ok(ascending) }
+    }
+
+    /// [`slice`](Self::slice) with a step.
+    #[doc(alias("strided_slice"))]
+    #[track_caller]
+    pub fn slice_with(
+        &self,
+        dim: impl Dim,
+        range: impl Into<Index>,
+        options: impl FnOnce(SliceOptions) -> SliceOptions,
+    ) -> Result<Tensor> {
+        self.slice(dim, range.into().step(options(Default::default()).step))
+    }
+}
+
+in_place! {
+    reshaping:
+    reshape_ = reshape(shape: impl Shape);
+    flatten_ = flatten(start: impl Dim, end: impl Dim);
+    squeeze_ = squeeze(dims: impl Dims);
+    unsqueeze_ = unsqueeze(dim: impl Dim);
+    transpose_ = transpose(dim0: impl Dim, dim1: impl Dim);
+    t_ = t();
+}
