@@ -86,6 +86,15 @@ fn clamped(probs: &Tensor) -> Result<Tensor> {
 }
 
 /// Distributions over the classes in the last dimension.
+///
+/// ```
+/// # use {tapegrad_nn::distributions::*, tapegrad_tensor::*};
+/// let policy = Categorical::from_probs(&Tensor::new([[0.0f32, 1.0], [0.5, 0.5]])?)?;
+/// let actions = policy.sample(())?;
+/// assert_eq!(actions.at(s![0])?.item::<i64>()?, 1);
+/// assert!(policy.log_prob(&actions)?.at(s![1])?.exp()?.allclose(0.5)?);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Categorical {

@@ -13,6 +13,18 @@ const OP: &str = "WeightAverage";
 
 /// A running average of parameters, which often generalises better than their last values. Averages of f16 and bf16
 /// parameters are kept in f32, where small shares still count.
+///
+/// ```
+/// # use {tapegrad_autograd::*, tapegrad_optim::*, tapegrad_tensor::*};
+/// let weight = Param::new(Tensor::new(1.0f32)?)?;
+/// let mut average = WeightAverage::new([&weight])?;
+/// average.update()?;
+/// weight.update(|weight| weight.fill_(3))?; // This stands for a training step.
+/// average.update()?;
+/// average.copy_to([&weight])?;
+/// assert!(weight.tensor()?.allclose(2)?);
+/// # Ok::<(), Error>(())
+/// ```
 #[doc(alias("AveragedModel", "EMA", "SWA"))]
 #[derive(Debug)]
 pub struct WeightAverage {

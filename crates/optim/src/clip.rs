@@ -91,6 +91,15 @@ fn clip_norm(
 }
 
 /// Limits each element of the gradients of `params` to `±clip_value`. Other gradients do not change.
+///
+/// ```
+/// # use {tapegrad_autograd::*, tapegrad_optim::*, tapegrad_tensor::*};
+/// let weight = Param::new(Tensor::new([0.25f32, -3.0])?)?;
+/// let mut gradients = weight.tensor()?.square()?.sum(..)?.backward()?;
+/// clip_grad_value(&mut gradients, [&weight], 1.0)?;
+/// assert_eq!(gradients.wrt(&weight)?.to_vec::<f32>()?, [0.5, -1.0]);
+/// # Ok::<(), Error>(())
+/// ```
 #[doc(alias("clip_grad_value_"))]
 #[track_caller]
 pub fn clip_grad_value(

@@ -61,7 +61,18 @@ enum Projections {
     Separate { q_proj_weight: Param, k_proj_weight: Param, v_proj_weight: Param },
 }
 
-/// Lets each of `L` queries gather from `S` keys and values, in several heads at once.
+/// Attention with several heads, in which each of `L` queries attends to `S` keys and values.
+///
+/// ```
+/// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+/// let attention = nn::MultiheadAttention::new_with(8, 2, |o| o.batch_first(true))?;
+/// let x = Tensor::randn([3, 5, 8])?;
+/// let result = attention.forward_with(&x, &x, &x, |o| o.is_causal(true).need_weights(true))?;
+/// assert_eq!(result.output.shape(), [3, 5, 8]);
+/// // The first position can attend only to itself.
+/// assert_eq!(result.weights.unwrap().at(s![0, 0])?.to_vec::<f32>()?, [1.0, 0.0, 0.0, 0.0, 0.0]);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Module)]
 pub struct MultiheadAttention {
     #[module(flatten)]

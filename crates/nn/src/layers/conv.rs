@@ -94,8 +94,10 @@ impl ConvOptions {
 }
 
 macro_rules! layers {
-    ($options:ident, $what:literal, $weight:literal, $channels:expr; $($name:ident, $dims:literal;)*) => {$(
+    ($options:ident, $what:literal, $weight:literal, $channels:expr; $($(#[$doc:meta])* $name:ident, $dims:literal;)*) => {$(
         #[doc = concat!("A ", $what, " over ", $dims, " spatial dimension(s) of `[N, C, ..]` or `[C, ..]`.")]
+        ///
+        $(#[$doc])*
         #[derive(Debug, Module)]
         pub struct $name {
             #[doc = $weight]
@@ -132,12 +134,40 @@ macro_rules! layers {
 
 layers! {
     ConvOptions, "convolution", "`[out_channels, in_channels / groups, kernel..]`.", |from, to| [to, from];
-    Conv1d, 1; Conv2d, 2; Conv3d, 3;
+    /// ```
+    /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+    /// let conv = nn::Conv1d::new_with(2, 4, 5, |o| o.padding("same"))?;
+    /// assert_eq!(conv.forward(&Tensor::randn([1, 2, 20])?)?.shape(), [1, 4, 20]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    Conv1d, 1;
+    /// ```
+    /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+    /// let conv = nn::Conv2d::new_with(3, 8, 3, |o| o.stride(2).padding(1))?;
+    /// assert_eq!(conv.forward(&Tensor::randn([1, 3, 16, 16])?)?.shape(), [1, 8, 8, 8]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    Conv2d, 2;
+    /// ```
+    /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+    /// let conv = nn::Conv3d::new(1, 4, [1, 3, 3])?;
+    /// assert_eq!(conv.forward(&Tensor::randn([1, 1, 2, 8, 8])?)?.shape(), [1, 4, 2, 6, 6]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    Conv3d, 3;
 }
 
 layers! {
     ConvTransposeOptions, "transposed convolution", "`[in_channels, out_channels / groups, kernel..]`.", |from, to| [from, to];
-    ConvTranspose1d, 1; ConvTranspose2d, 2; ConvTranspose3d, 3;
+    ConvTranspose1d, 1;
+    /// ```
+    /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+    /// let conv = nn::ConvTranspose2d::new_with(8, 3, 2, |o| o.stride(2))?;
+    /// assert_eq!(conv.forward(&Tensor::randn([1, 8, 4, 4])?)?.shape(), [1, 3, 8, 8]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    ConvTranspose2d, 2;
+    ConvTranspose3d, 3;
 }
 
 macro_rules! forward {

@@ -38,6 +38,16 @@ macro_rules! dropouts {
 
 dropouts! {
     /// Zeroes single elements, and scales the others to keep the mean.
+    ///
+    /// ```
+    /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+    /// let dropout = nn::Dropout::new(0.5)?;
+    /// let x = Tensor::ones(8)?;
+    /// assert!(dropout.forward(&x)?.to_vec::<f32>()?.iter().all(|&value| value == 0.0 || value == 2.0));
+    /// dropout.eval();
+    /// assert!(dropout.forward(&x)?.equal(&x)?);
+    /// # Ok::<(), Error>(())
+    /// ```
     Dropout = dropout_with;
     /// Zeroes whole channels of `[N, C, L]`.
     Dropout1d = dropout1d_with;

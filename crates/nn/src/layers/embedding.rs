@@ -57,6 +57,15 @@ fn limit_norms(table: &Param, ids: &Tensor, max_norm: Option<f64>, norm_type: f6
 }
 
 /// Maps each integer to a learned vector.
+///
+/// ```
+/// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+/// let table = nn::Embedding::new_with(10, 3, |o| o.padding_idx(0))?;
+/// let vectors = table.forward(&Tensor::new([[4i64, 7, 0]])?)?;
+/// assert_eq!(vectors.shape(), [1, 3, 3]);
+/// assert_eq!(vectors.at(s![0, 2])?.to_vec::<f32>()?, [0.0; 3]);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Module)]
 pub struct Embedding {
     /// `[num_embeddings, embedding_dim]`.
@@ -94,7 +103,16 @@ impl Forward for Embedding {
     }
 }
 
-/// Maps each bag of integers to the combination of their learned vectors.
+/// Looks up a learned vector for each integer in a bag, and returns their mean, sum or maximum.
+///
+/// ```
+/// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+/// let table = nn::EmbeddingBag::new(10, 3)?;
+/// let ids = Tensor::new([1i64, 2, 4, 5, 9])?;
+/// let offsets = Tensor::new([0i64, 2])?; // The bags are [1, 2] and [4, 5, 9].
+/// assert_eq!(table.forward_with(&ids, |o| o.offsets(&offsets))?.shape(), [2, 3]);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Module)]
 pub struct EmbeddingBag {
     /// `[num_embeddings, embedding_dim]`.

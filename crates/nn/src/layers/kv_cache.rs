@@ -4,7 +4,20 @@ use tapegrad_tensor::{Result, Tensor, ensure, s};
 
 /// The keys and values of one attention layer, `[.., T, D]`, for the positions decoded so far.
 ///
-/// An append writes only the new positions, provided that the results of the last one have been dropped.
+/// An append writes only the new positions, provided that the results of the previous append have been dropped.
+/// Otherwise it copies the whole cache first.
+///
+/// ```
+/// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+/// let mut cache = nn::KvCache::new();
+/// let prompt = Tensor::randn([1, 2, 5, 8])?; // [batch, heads, positions, features]
+/// cache.append(&prompt, &prompt)?;
+/// let token = Tensor::randn([1, 2, 1, 8])?;
+/// let (keys, values) = cache.append(&token, &token)?;
+/// assert_eq!(keys.shape(), [1, 2, 6, 8]);
+/// assert_eq!(token.scaled_dot_product_attention(keys, values)?.shape(), [1, 2, 1, 8]);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct KvCache {
     /// The keys and the values, with room to spare.

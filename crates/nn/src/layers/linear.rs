@@ -15,7 +15,16 @@ options! {
     }
 }
 
-/// `x @ weight.T + bias`, over the last dimension.
+/// A fully connected layer, which computes `x @ weight.T + bias` over the last dimension.
+///
+/// ```
+/// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+/// let layer = nn::Linear::new(4, 2)?;
+/// let x = Tensor::randn([5, 3, 4])?;
+/// assert_eq!(layer.forward(&x)?.shape(), [5, 3, 2]);
+/// assert_eq!(layer.weight.tensor()?.shape(), [2, 4]);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Module)]
 #[non_exhaustive]
 pub struct Linear {
@@ -56,7 +65,14 @@ impl Forward for Linear {
     }
 }
 
-/// One bilinear form of two inputs for each output feature.
+/// A layer with two inputs, which computes `x1ᵀ A x2 + bias` with one matrix `A` for each output feature.
+///
+/// ```
+/// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+/// let layer = nn::Bilinear::new(4, 3, 2)?;
+/// assert_eq!(layer.forward(&Tensor::randn([5, 4])?, &Tensor::randn([5, 3])?)?.shape(), [5, 2]);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Module)]
 #[non_exhaustive]
 pub struct Bilinear {

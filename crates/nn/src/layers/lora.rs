@@ -19,20 +19,31 @@ options! {
 
 /// A frozen layer plus a trained low-rank correction, which starts as zero.
 ///
-/// The layer's parameters keep their names, so its checkpoints still load, leniently; the adapter's are
-/// `lora_A.weight` and `lora_B.weight`.
+/// The layer's parameters keep their names, so a checkpoint of the plain layer still loads with `strict(false)`. The
+/// adapter's parameters are `lora_A.weight` and `lora_B.weight`.
 ///
-/// The adapter of an f16 or bf16 layer is f32, and [`Module::to`] makes it no narrower, since its small updates would
-/// be rounded away. The output has the dtype of the layer's.
+/// The adapter of an f16 or bf16 layer is f32, and [`Module::to`] leaves it so, since its small updates would be
+/// rounded away. The output has the same dtype as the frozen layer's output.
+///
+/// ```
+/// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+/// let base = nn::Linear::new(16, 16)?;
+/// let x = Tensor::randn([2, 16])?;
+/// let before = base.forward(&x)?;
+/// let adapted = nn::Lora::new(base, 4)?;
+/// assert!(adapted.forward(&x)?.allclose(before)?);
+/// assert_eq!(adapted.parameter_tree()?.keys(), ["lora_A", "lora_B"]); // Only these are trained.
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Module)]
 pub struct Lora<L = Linear> {
     /// The frozen layer.
     #[module(flatten)]
     pub base: L,
-    /// From the input down to the rank.
+    /// The projection from the input's features down to the rank.
     #[module(rename = "lora_A", full_precision)]
     pub down: Linear,
-    /// From the rank up to the output.
+    /// The projection from the rank up to the output's features.
     #[module(rename = "lora_B", full_precision)]
     pub up: Linear,
     dropout: Dropout,
@@ -56,7 +67,7 @@ impl Lora {
         )
     }
 
-    /// A plain layer that computes the same, at the cost of one product.
+    /// Adds the correction to a copy of the weight, and returns a plain layer that computes the same function.
     #[track_caller]
     pub fn merge(&self) -> Result<Linear> {
         let merged = self.base.copy()?;

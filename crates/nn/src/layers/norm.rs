@@ -78,8 +78,8 @@ impl RunningStats {
 }
 
 macro_rules! running_norms {
-    ($(#[$doc:meta] $name:ident, $ranks:expr, $is_batch:literal;)*) => {$(
-        #[$doc]
+    ($($(#[$doc:meta])* $name:ident, $ranks:expr, $is_batch:literal;)*) => {$(
+        $(#[$doc])*
         #[derive(Debug, Module)]
         pub struct $name {
             /// The scale of each channel.
@@ -132,14 +132,39 @@ macro_rules! running_norms {
 
 running_norms! {
     /// Normalises each channel of `[N, C]` or `[N, C, L]` over the batch.
+    ///
+    /// ```
+    /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+    /// let norm = nn::BatchNorm1d::new(1)?;
+    /// let x = Tensor::new([[10.0f32], [30.0]])?;
+    /// assert!(norm.forward(&x)?.allclose(Tensor::new([[-1.0f32], [1.0]])?)?);
+    /// // The running mean has moved a tenth of the way from 0 to 20. After `eval`, it replaces the batch's mean.
+    /// assert!(norm.state_dict()?["running_mean"].allclose(2)?);
+    /// # Ok::<(), Error>(())
+    /// ```
     BatchNorm1d, [2, 3], true;
     /// Normalises each channel of `[N, C, H, W]` over the batch.
+    ///
+    /// ```
+    /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+    /// let norm = nn::BatchNorm2d::new(3)?;
+    /// let y = norm.forward(&Tensor::randn([4, 3, 8, 8])?.add(5)?)?;
+    /// assert!(y.mean([0, 2, 3])?.allclose_with(0, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     BatchNorm2d, [4], true;
     /// Normalises each channel of `[N, C, D, H, W]` over the batch.
     BatchNorm3d, [5], true;
     /// Normalises each channel of each sample of `[N, C, L]` or `[C, L]`.
     InstanceNorm1d, [2, 3], false;
     /// Normalises each channel of each sample of `[N, C, H, W]` or `[C, H, W]`.
+    ///
+    /// ```
+    /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+    /// let y = nn::InstanceNorm2d::new(3)?.forward(&Tensor::randn([4, 3, 8, 8])?.add(5)?)?;
+    /// assert!(y.mean([2, 3])?.allclose_with(0, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     InstanceNorm2d, [3, 4], false;
     /// Normalises each channel of each sample of `[N, C, D, H, W]` or `[C, D, H, W]`.
     InstanceNorm3d, [4, 5], false;
@@ -185,6 +210,14 @@ impl Running<'_> {
 }
 
 /// Normalises each group of channels of each sample of `[N, C, ..]`.
+///
+/// ```
+/// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+/// let norm = nn::GroupNorm::new(2, 4)?;
+/// let x = Tensor::new([[0.0f32, 10.0, 100.0, 300.0]])?;
+/// assert!(norm.forward(&x)?.allclose(Tensor::new([[-1.0f32, 1.0, -1.0, 1.0]])?)?);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Module)]
 pub struct GroupNorm {
     /// The scale of each channel.
@@ -223,7 +256,14 @@ impl Forward for GroupNorm {
     }
 }
 
-/// Normalises over the last dimensions.
+/// Normalises each sample to a mean of 0 and a variance of 1 over its last dimensions, then scales and shifts it.
+///
+/// ```
+/// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+/// let norm = nn::LayerNorm::new(2)?;
+/// assert!(norm.forward(&Tensor::new([10.0f32, 30.0])?)?.allclose(Tensor::new([-1.0f32, 1.0])?)?);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Module)]
 pub struct LayerNorm {
     /// The scale of each element.
@@ -260,7 +300,15 @@ impl Forward for LayerNorm {
     }
 }
 
-/// Divides by the root mean square over the last dimensions.
+/// Divides each sample by its root mean square over the last dimensions, then scales it. No mean is subtracted.
+///
+/// ```
+/// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+/// let norm = nn::RMSNorm::new(2)?;
+/// let x = Tensor::new([1.0f32, 7.0])?; // Its root mean square is 5.
+/// assert!(norm.forward(&x)?.allclose(Tensor::new([0.2f32, 1.4])?)?);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Module)]
 pub struct RMSNorm {
     /// The scale of each element.

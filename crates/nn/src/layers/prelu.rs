@@ -17,6 +17,13 @@ options! {
 }
 
 /// A leaky ReLU that learns its slope.
+///
+/// ```
+/// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+/// let layer = nn::PReLU::new()?;
+/// assert_eq!(layer.forward(&Tensor::new([-4.0f32, 3.0])?)?.to_vec::<f32>()?, [-1.0, 3.0]);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Module)]
 #[non_exhaustive]
 pub struct PReLU {

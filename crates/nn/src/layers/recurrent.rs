@@ -219,9 +219,37 @@ macro_rules! networks {
 
 networks! {
     /// An Elman network.
+    ///
+    /// ```
+    /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+    /// let result = nn::RNN::new(4, 8)?.forward(&Tensor::randn([5, 3, 4])?)?; // [steps, batch, features]
+    /// assert_eq!(result.output.shape(), [5, 3, 8]);
+    /// assert!(result.h_n.select(0, 0)?.equal(result.output.select(0, -1)?)?);
+    /// # Ok::<(), Error>(())
+    /// ```
     RNN = Kind::Plain(RNNActivation::Tanh) => RNNOutput { h_n 0 };
     /// A network of gated recurrent units.
+    ///
+    /// ```
+    /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+    /// let gru = nn::GRU::new_with(4, 8, |o| o.bidirectional(true).batch_first(true))?;
+    /// let result = gru.forward(&Tensor::randn([3, 5, 4])?)?;
+    /// assert_eq!(result.output.shape(), [3, 5, 16]);
+    /// assert_eq!(result.h_n.shape(), [2, 3, 8]);
+    /// # Ok::<(), Error>(())
+    /// ```
     GRU = Kind::Gru => RNNOutput { h_n 0 };
     /// A long short-term memory network.
+    ///
+    /// ```
+    /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+    /// let lstm = nn::LSTM::new_with(4, 8, |o| o.num_layers(2usize))?;
+    /// let x = Tensor::randn([5, 3, 4])?; // [steps, batch, features]
+    /// let first = lstm.forward(&x)?;
+    /// let second = lstm.forward_with(&x, |o| o.h0(&first.h_n).c0(&first.c_n))?; // It goes on from there.
+    /// assert_eq!(second.output.shape(), [5, 3, 8]);
+    /// assert_eq!(second.c_n.shape(), [2, 3, 8]);
+    /// # Ok::<(), Error>(())
+    /// ```
     LSTM = Kind::Lstm => LSTMOutput { h_n 0, c_n 1 };
 }

@@ -184,8 +184,26 @@ cells! {
     /// One step of an Elman network.
     RNNCell = Kind::Plain(RNNActivation::Tanh);
     /// One step of a gated recurrent unit.
+    ///
+    /// ```
+    /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+    /// let cell = nn::GRUCell::new(4, 8)?;
+    /// let x = Tensor::randn([3, 4])?;
+    /// let hidden = cell.forward(&x, None)?;
+    /// assert_eq!(cell.forward(&x, Some(&hidden))?.shape(), [3, 8]);
+    /// # Ok::<(), Error>(())
+    /// ```
     GRUCell = Kind::Gru;
     /// One step of a long short-term memory.
+    ///
+    /// ```
+    /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+    /// let cell = nn::LSTMCell::new(4, 8)?;
+    /// let x = Tensor::randn([3, 4])?;
+    /// let state = cell.forward(&x, None)?;
+    /// assert_eq!(cell.forward(&x, Some(&state))?.h.shape(), [3, 8]);
+    /// # Ok::<(), Error>(())
+    /// ```
     LSTMCell = Kind::Lstm;
 }
 

@@ -17,6 +17,16 @@ options! {
 
 /// Rotates pairs of features of `[.., T, D]` by angles that grow with the position, so that the product of a query
 /// and a key depends only on their distance.
+///
+/// ```
+/// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+/// let rotary = nn::RotaryEmbedding::new(8)?;
+/// let queries = Tensor::randn([2, 5, 8])?; // Two heads at five positions.
+/// let all = rotary.forward(&queries)?;
+/// let last = rotary.forward_at(&queries.narrow(1, 4, 1)?, 4)?;
+/// assert!(last.allclose_with(all.narrow(1, 4, 1)?, |o| o.atol(1e-5))?);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Module)]
 pub struct RotaryEmbedding {
     dim: usize,

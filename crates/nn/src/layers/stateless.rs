@@ -36,20 +36,27 @@ macro_rules! argument {
 
 /// `Name(arguments) = op;` calls `x.op(arguments)`. With `, op_with(Options)` the layer has a `new_with` too.
 macro_rules! layers {
-    ($($name:ident $arguments:tt = $op:ident $(, $with:ident($options:ident))?;)*) => {
-        $(layers!(@layer $name $arguments $op $($with $options)?);)*
+    ($($(#[$doc:meta])* $name:ident $arguments:tt = $op:ident $(, $with:ident($options:ident))?;)*) => {
+        $(layers!(@layer $(#[$doc])* $name $arguments $op $($with $options)?);)*
     };
-    (@layer $name:ident ($($argument:ident: $kind:ident),*) $op:ident) => {
-        layers!(@type $name ($($argument: $kind),*) $op (()) |x, layer| x.$op($(argument!(read $kind layer.$argument)),*));
+    (@layer $(#[$doc:meta])* $name:ident ($($argument:ident: $kind:ident),*) $op:ident) => {
+        layers!(@type $(#[$doc])* $name ($($argument: $kind),*) $op (()) |x, layer| {
+            x.$op($(argument!(read $kind layer.$argument)),*)
+        });
     };
-    (@layer $name:ident ($($argument:ident: $kind:ident),*) $op:ident $with:ident $options:ident) => {
-        layers!(@type $name ($($argument: $kind),*) $op ($options) |x, layer| {
+    (@layer $(#[$doc:meta])* $name:ident ($($argument:ident: $kind:ident),*) $op:ident $with:ident $options:ident) => {
+        layers!(@type $(#[$doc])* $name ($($argument: $kind),*) $op ($options) |x, layer| {
             x.$with($(argument!(read $kind layer.$argument),)* |_| layer.options.clone())
         });
         layers!(@with $name ($($argument: $kind),*) $options);
     };
-    (@type $name:ident ($($argument:ident: $kind:ident),*) $op:ident ($options:ty) |$x:ident, $layer:ident| $call:expr) => {
+    (
+        @type $(#[$doc:meta])* $name:ident ($($argument:ident: $kind:ident),*) $op:ident ($options:ty)
+        |$x:ident, $layer:ident| $call:expr
+    ) => {
         #[doc = concat!("[`Tensor::", stringify!($op), "`] as a layer.")]
+        ///
+        $(#[$doc])*
         #[derive(Clone, Debug, Module)]
         pub struct $name {
             $(#[module(skip)] $argument: argument!(stored $kind),)*
@@ -85,20 +92,51 @@ macro_rules! layers {
 }
 
 layers! {
+    /// ```
+    /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+    /// assert_eq!(nn::ReLU::new().forward(&Tensor::new([-1.0f32, 2.0])?)?.to_vec::<f32>()?, [0.0, 2.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     ReLU() = relu;
     ReLU6() = relu6;
+    /// ```
+    /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+    /// let layer = nn::LeakyReLU::new_with(|o| o.negative_slope(0.5));
+    /// assert_eq!(layer.forward(&Tensor::new([-1.0f32, 2.0])?)?.to_vec::<f32>()?, [-0.5, 2.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     LeakyReLU() = leaky_relu, leaky_relu_with(LeakyReluOptions);
     ELU() = elu, elu_with(EluOptions);
     CELU() = celu, celu_with(EluOptions);
     SELU() = selu;
+    /// ```
+    /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+    /// assert!(nn::GELU::new().forward(&Tensor::new(1.0f32)?)?.allclose(0.841345)?);
+    /// # Ok::<(), Error>(())
+    /// ```
     GELU() = gelu, gelu_with(GeluOptions);
+    /// ```
+    /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+    /// assert!(nn::SiLU::new().forward(&Tensor::new(1.0f32)?)?.allclose(0.731059)?);
+    /// # Ok::<(), Error>(())
+    /// ```
     SiLU() = silu;
     Mish() = mish;
     GLU(dim: dim) = glu;
+    /// ```
+    /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+    /// assert!(nn::Sigmoid::new().forward(&Tensor::new(0.0f32)?)?.allclose(0.5)?);
+    /// # Ok::<(), Error>(())
+    /// ```
     Sigmoid() = sigmoid;
     LogSigmoid() = logsigmoid;
     Hardsigmoid() = hardsigmoid;
     Hardswish() = hardswish;
+    /// ```
+    /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+    /// assert!(nn::Tanh::new().forward(&Tensor::new(1.0f32)?)?.allclose(0.761594)?);
+    /// # Ok::<(), Error>(())
+    /// ```
     Tanh() = tanh;
     Hardtanh() = hardtanh, hardtanh_with(HardtanhOptions);
     Softplus() = softplus, softplus_with(SoftplusOptions);
@@ -107,14 +145,31 @@ layers! {
     Hardshrink() = hardshrink, hardshrink_with(ShrinkOptions);
     Softshrink() = softshrink, softshrink_with(ShrinkOptions);
     Threshold(threshold: f64, value: f64) = threshold;
+    /// ```
+    /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+    /// assert!(nn::Softmax::new(-1).forward(&Tensor::randn([2, 5])?)?.sum(-1)?.allclose(1)?);
+    /// # Ok::<(), Error>(())
+    /// ```
     Softmax(dim: dim) = softmax;
     Softmin(dim: dim) = softmin;
     LogSoftmax(dim: dim) = log_softmax;
 
     MaxPool1d(kernel_size: list) = max_pool1d, max_pool1d_with(MaxPoolOptions);
+    /// ```
+    /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+    /// let x = Tensor::new([[[1.0f32, 2.0], [3.0, 6.0]]])?;
+    /// assert_eq!(nn::MaxPool2d::new(2).forward(&x)?.to_vec::<f32>()?, [6.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     MaxPool2d(kernel_size: list) = max_pool2d, max_pool2d_with(MaxPoolOptions);
     MaxPool3d(kernel_size: list) = max_pool3d, max_pool3d_with(MaxPoolOptions);
     AvgPool1d(kernel_size: list) = avg_pool1d, avg_pool1d_with(AvgPoolOptions);
+    /// ```
+    /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+    /// let x = Tensor::new([[[1.0f32, 2.0], [3.0, 6.0]]])?;
+    /// assert_eq!(nn::AvgPool2d::new(2).forward(&x)?.to_vec::<f32>()?, [3.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     AvgPool2d(kernel_size: list) = avg_pool2d, avg_pool2d_with(AvgPoolOptions);
     AvgPool3d(kernel_size: list) = avg_pool3d, avg_pool3d_with(AvgPoolOptions);
     LPPool1d(norm_type: f64, kernel_size: list) = lp_pool1d, lp_pool1d_with(LpPoolOptions);
@@ -124,6 +179,11 @@ layers! {
     AdaptiveMaxPool2d(output_size: list) = adaptive_max_pool2d;
     AdaptiveMaxPool3d(output_size: list) = adaptive_max_pool3d;
     AdaptiveAvgPool1d(output_size: list) = adaptive_avg_pool1d;
+    /// ```
+    /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+    /// assert_eq!(nn::AdaptiveAvgPool2d::new(1).forward(&Tensor::randn([2, 3, 7, 5])?)?.shape(), [2, 3, 1, 1]);
+    /// # Ok::<(), Error>(())
+    /// ```
     AdaptiveAvgPool2d(output_size: list) = adaptive_avg_pool2d;
     AdaptiveAvgPool3d(output_size: list) = adaptive_avg_pool3d;
 
@@ -137,7 +197,15 @@ layers! {
 }
 
 layers!(@type Identity () clone (()) |x, layer| Ok(x.clone()));
-layers!(@type Flatten () flatten (FlattenOptions) |x, layer| x.flatten(layer.options.start_dim, layer.options.end_dim));
+layers! {
+    @type
+    /// ```
+    /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+    /// assert_eq!(nn::Flatten::new().forward(&Tensor::zeros([2, 3, 4, 4])?)?.shape(), [2, 48]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    Flatten () flatten (FlattenOptions) |x, layer| x.flatten(layer.options.start_dim, layer.options.end_dim)
+}
 layers!(@with Flatten () FlattenOptions);
 
 /// Padding layers take one size for every side, or a pair for each dimension, last dimension first.
@@ -171,6 +239,13 @@ fn sides(padding: &[i64], dims: usize) -> Vec<i64> {
 }
 
 /// [`Tensor::interpolate`] as a layer.
+///
+/// ```
+/// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+/// let layer = nn::Upsample::new_with(|o| o.scale_factor(2.0));
+/// assert_eq!(layer.forward(&Tensor::new([[[1.0f32, 2.0]]])?)?.to_vec::<f32>()?, [1.0, 1.0, 2.0, 2.0]);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, Module)]
 pub struct Upsample(#[module(skip)] InterpolateOptions);
 
@@ -190,7 +265,15 @@ impl Forward for Upsample {
 
 type Function = dyn Fn(&Tensor) -> Result<Tensor> + Send + Sync;
 
-/// Any function as a layer. Parameters that it captures are not the module's.
+/// Any function as a layer. Parameters that the function captures do not belong to the module, so they are not listed
+/// or saved with it.
+///
+/// ```
+/// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+/// let net = nn::sequential![nn::Conv2d::new(3, 8, 3)?, nn::Lambda::new(|x| x.mean([2, 3]))];
+/// assert_eq!(net.forward(&Tensor::randn([2, 3, 6, 6])?)?.shape(), [2, 8]);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Module)]
 pub struct Lambda(#[module(skip)] Arc<Function>);
 

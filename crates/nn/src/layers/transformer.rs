@@ -117,6 +117,14 @@ fn attend(
 }
 
 /// Self-attention and a feed-forward network, each with a residual connection and a norm.
+///
+/// ```
+/// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+/// let layer = nn::TransformerEncoderLayer::new_with(8, 2, |o| o.dim_feedforward(16usize).batch_first(true))?;
+/// let x = Tensor::randn([3, 5, 8])?;
+/// assert_eq!(layer.forward_with(&x, |o| o.is_causal(true))?.shape(), [3, 5, 8]);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Module)]
 pub struct TransformerEncoderLayer {
     self_attn: MultiheadAttention,
@@ -165,6 +173,15 @@ impl Forward for TransformerEncoderLayer {
 }
 
 /// Self-attention, attention to an encoder's output, and a feed-forward network.
+///
+/// ```
+/// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+/// let layer = nn::TransformerDecoderLayer::new_with(8, 2, |o| o.dim_feedforward(16usize).batch_first(true))?;
+/// let target = Tensor::randn([3, 4, 8])?;
+/// let memory = Tensor::randn([3, 6, 8])?;
+/// assert_eq!(layer.forward_with(&target, &memory, |o| o.tgt_is_causal(true))?.shape(), [3, 4, 8]);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Module)]
 pub struct TransformerDecoderLayer {
     self_attn: MultiheadAttention,
@@ -247,8 +264,28 @@ macro_rules! stacks {
 
 stacks! {
     /// A stack of encoder layers.
+    ///
+    /// ```
+    /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+    /// let layer = nn::TransformerEncoderLayer::new_with(8, 2, |o| o.dim_feedforward(16usize).batch_first(true))?;
+    /// let encoder = nn::TransformerEncoder::new(&layer, 3)?;
+    /// let x = Tensor::randn([1, 3, 8])?;
+    /// let padding = Tensor::new([[false, false, true]])?;
+    /// assert_eq!(encoder.forward_with(&x, |o| o.src_key_padding_mask(&padding))?.shape(), [1, 3, 8]);
+    /// # Ok::<(), Error>(())
+    /// ```
     TransformerEncoder of TransformerEncoderLayer;
     /// A stack of decoder layers.
+    ///
+    /// ```
+    /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+    /// let layer = nn::TransformerDecoderLayer::new_with(8, 2, |o| o.dim_feedforward(16usize))?;
+    /// let decoder = nn::TransformerDecoder::new(&layer, 3)?;
+    /// let target = Tensor::randn([4, 1, 8])?; // [positions, batch, features]
+    /// let memory = Tensor::randn([6, 1, 8])?;
+    /// assert_eq!(decoder.forward(&target, &memory)?.shape(), [4, 1, 8]);
+    /// # Ok::<(), Error>(())
+    /// ```
     TransformerDecoder of TransformerDecoderLayer;
 }
 
@@ -298,7 +335,16 @@ impl TransformerDecoder {
     }
 }
 
-/// An encoder and a decoder, each ending in a norm. For masks, call their `forward_with`.
+/// An encoder and a decoder, each ending in a norm. To use masks, call `forward_with` on each of the two.
+///
+/// ```
+/// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+/// let model = nn::Transformer::new_with(8, 2, 1, 1, |o| o.dim_feedforward(16usize).batch_first(true))?;
+/// let source = Tensor::randn([3, 6, 8])?;
+/// let target = Tensor::randn([3, 4, 8])?;
+/// assert_eq!(model.forward(&source, &target)?.shape(), [3, 4, 8]);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug, Module)]
 #[non_exhaustive]
 pub struct Transformer {

@@ -92,7 +92,8 @@ pub trait Module {
         state::load(state::slots(self), state, Default::default()).map(drop)
     }
 
-    /// [`load_state_dict`](Self::load_state_dict) that can be lenient, and reports the keys that did not match.
+    /// [`load_state_dict`](Self::load_state_dict) with options. With `strict(false)` it allows missing and unexpected
+    /// keys, and reports them.
     #[track_caller]
     fn load_state_dict_with(&self, state: &Tree, options: impl FnOnce(LoadOptions) -> LoadOptions) -> Result<LoadReport>
     where
@@ -155,6 +156,17 @@ pub trait Module {
 
     /// A second handle on this module: the two have the same parameters, buffers and mode, so training or loading one
     /// changes both.
+    ///
+    /// ```
+    /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+    /// let layer = nn::Linear::new(2, 2)?;
+    /// let shared = layer.share();
+    /// let snapshot = layer.clone();
+    /// layer.weight.update(|weight| weight.fill_(7))?;
+    /// assert!(shared.weight.tensor()?.allclose(7)?);
+    /// assert!(!snapshot.weight.tensor()?.allclose(7)?);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[must_use]
     fn share(&self) -> Self
     where
@@ -173,7 +185,7 @@ pub trait Module {
         self.set_training(false);
     }
 
-    /// [`train`](Self::train) or [`eval`](Self::eval).
+    /// Acts as [`train`](Self::train) if `training` is true, and otherwise as [`eval`](Self::eval).
     fn set_training(&self, training: bool) {
         self.visit(&mut |_, member| {
             if let Member::Mode(mode) = member {

@@ -10,6 +10,16 @@ use crate::saved_options::saved_options;
 
 /// Keeps a matrix's average squared gradient as one row and one column, so its state is tiny. Steps are relative to
 /// the parameter's size, and the learning rate caps them.
+///
+/// ```
+/// # use {tapegrad_autograd::*, tapegrad_optim::*, tapegrad_tensor::*};
+/// let weight = Param::new(Tensor::ones([4, 3])?)?;
+/// let mut optimizer = Adafactor::new([&weight], 0.01)?;
+/// optimizer.step(&weight.tensor()?.sum(..)?.backward()?)?;
+/// assert!(weight.tensor()?.allclose(0.99)?);
+/// assert_eq!(optimizer.state_dict()?["state.0.row_var"].numel(), 4);
+/// # Ok::<(), Error>(())
+/// ```
 pub type Adafactor = FirstOrder<AdafactorOptions>;
 
 saved_options! {

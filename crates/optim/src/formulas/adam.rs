@@ -10,9 +10,30 @@ use crate::formula::{Job, Method};
 use crate::saved::Saved;
 use crate::saved_options::saved_options;
 
-/// Adam, whose weight decay is an L2 penalty and so is rescaled with the gradient.
+/// Adam. Its weight decay is an L2 penalty, which is added to the gradient and rescaled with it.
+///
+/// The first step is as long as the learning rate, whatever the size of the gradient:
+///
+/// ```
+/// # use {tapegrad_autograd::*, tapegrad_optim::*, tapegrad_tensor::*};
+/// let weight = Param::new(Tensor::new(1.0f32)?)?;
+/// let mut optimizer = Adam::new([&weight], 0.1)?;
+/// optimizer.step(&weight.tensor()?.square()?.backward()?)?; // The gradient is 2.
+/// assert!(weight.tensor()?.allclose(0.9)?);
+/// # Ok::<(), Error>(())
+/// ```
 pub type Adam = FirstOrder<AdamOptions>;
-/// Adam with a weight decay that shrinks the parameters directly, by 0.01 of the learning rate unless changed.
+/// Adam with decoupled weight decay. Each step multiplies the parameters by `1 - lr × weight_decay`, and `weight_decay`
+/// is 0.01 by default.
+///
+/// ```
+/// # use {tapegrad_autograd::*, tapegrad_optim::*, tapegrad_tensor::*};
+/// let weight = Param::new(Tensor::new(1.0f32)?)?;
+/// let mut optimizer = AdamW::new_with([&weight], 0.1, |o| o.weight_decay(0.5))?;
+/// optimizer.step(&weight.tensor()?.square()?.backward()?)?; // The gradient is 2.
+/// assert!(weight.tensor()?.allclose((1.0 - 0.1 * 0.5) - 0.1)?);
+/// # Ok::<(), Error>(())
+/// ```
 pub type AdamW = FirstOrder<AdamWOptions>;
 
 saved_options! {

@@ -10,9 +10,28 @@ use crate::saved_options::saved_options;
 
 /// Adam with Nesterov momentum, which warms up over the first steps.
 pub type NAdam = FirstOrder<NAdamOptions>;
-/// Rectified Adam: it rescales the gradient only once, and only as far as, the variance is well estimated.
+/// Rectified Adam. Its first steps are those of SGD with momentum, and it phases in Adam's rescaling as the estimate of
+/// the variance becomes reliable.
+///
+/// ```
+/// # use {tapegrad_autograd::*, tapegrad_optim::*, tapegrad_tensor::*};
+/// let weight = Param::new(Tensor::new(1.0f32)?)?;
+/// let mut optimizer = RAdam::new([&weight], 0.1)?;
+/// optimizer.step(&weight.tensor()?.square()?.backward()?)?; // The gradient is 2.
+/// assert!(weight.tensor()?.allclose(1.0 - 0.1 * 2.0)?);
+/// # Ok::<(), Error>(())
+/// ```
 pub type RAdam = FirstOrder<RAdamOptions>;
 /// Adam with a decaying maximum of the gradient's magnitude in place of its root mean square.
+///
+/// ```
+/// # use {tapegrad_autograd::*, tapegrad_optim::*, tapegrad_tensor::*};
+/// let weight = Param::new(Tensor::new(1.0f32)?)?;
+/// let mut optimizer = Adamax::new([&weight], 0.1)?;
+/// optimizer.step(&weight.tensor()?.square()?.backward()?)?; // The gradient is 2.
+/// assert!(weight.tensor()?.allclose(0.9)?);
+/// # Ok::<(), Error>(())
+/// ```
 pub type Adamax = FirstOrder<AdamaxOptions>;
 
 saved_options! {

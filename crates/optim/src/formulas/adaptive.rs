@@ -7,9 +7,27 @@ use crate::check::not_negative;
 use crate::formula::{Job, Method, blend};
 use crate::saved_options::saved_options;
 
-/// Divides by the root of a running average of the squared gradient.
+/// Divides the gradient by the root of a running average of its square.
+///
+/// ```
+/// # use {tapegrad_autograd::*, tapegrad_optim::*, tapegrad_tensor::*};
+/// let weight = Param::new(Tensor::new(1.0f32)?)?;
+/// let mut optimizer = RMSprop::new_with([&weight], 0.1, |o| o.alpha(0.75))?;
+/// optimizer.step(&weight.tensor()?.square()?.backward()?)?; // The gradient is 2.
+/// assert!(weight.tensor()?.allclose(1.0 - 0.1 * 2.0 / f64::sqrt(0.25 * 4.0))?);
+/// # Ok::<(), Error>(())
+/// ```
 pub type RMSprop = FirstOrder<RMSpropOptions>;
-/// Divides by the root of the sum of all squared gradients so far.
+/// Divides the gradient by the root of the sum of all squared gradients so far.
+///
+/// ```
+/// # use {tapegrad_autograd::*, tapegrad_optim::*, tapegrad_tensor::*};
+/// let weight = Param::new(Tensor::new(1.0f32)?)?;
+/// let mut optimizer = Adagrad::new([&weight], 0.1)?;
+/// optimizer.step(&weight.tensor()?.square()?.backward()?)?; // The gradient is 2.
+/// assert!(weight.tensor()?.allclose(1.0 - 0.1 * 2.0 / f64::sqrt(4.0))?);
+/// # Ok::<(), Error>(())
+/// ```
 pub type Adagrad = FirstOrder<AdagradOptions>;
 /// Scales each step by the ratio of recent steps to recent gradients. Its usual learning rate is 1.
 pub type Adadelta = FirstOrder<AdadeltaOptions>;

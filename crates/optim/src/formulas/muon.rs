@@ -9,6 +9,15 @@ use crate::saved_options::saved_options;
 
 /// Momentum, made nearly orthogonal before each step. It trains only matrices: give biases, norms and embeddings to
 /// an [`AdamW`](crate::AdamW) beside it.
+///
+/// ```
+/// # use {tapegrad_autograd::*, tapegrad_optim::*, tapegrad_tensor::*};
+/// let weight = Param::new(Tensor::ones([4, 3])?)?;
+/// let mut optimizer = Muon::new([&weight], 0.02)?;
+/// optimizer.step(&weight.tensor()?.square()?.sum(..)?.backward()?)?;
+/// assert!(weight.tensor()?.square()?.sum(..)?.item::<f32>()? < 12.0);
+/// # Ok::<(), Error>(())
+/// ```
 pub type Muon = FirstOrder<MuonOptions>;
 
 /// The factor that [`Muon`] puts on the learning rate of an `A × B` matrix.

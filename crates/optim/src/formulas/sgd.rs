@@ -7,7 +7,16 @@ use crate::check::not_negative;
 use crate::formula::{Job, Method};
 use crate::saved_options::saved_options;
 
-/// Stochastic gradient descent, with momentum if asked.
+/// Stochastic gradient descent, with optional momentum.
+///
+/// ```
+/// # use {tapegrad_autograd::*, tapegrad_optim::*, tapegrad_tensor::*};
+/// let weight = Param::new(Tensor::new(1.0f32)?)?;
+/// let mut optimizer = SGD::new_with([&weight], 0.1, |o| o.momentum(0.9))?;
+/// optimizer.step(&weight.tensor()?.square()?.backward()?)?; // The gradient is 2.
+/// assert!(weight.tensor()?.allclose(1.0 - 0.1 * 2.0)?);
+/// # Ok::<(), Error>(())
+/// ```
 pub type SGD = FirstOrder<SGDOptions>;
 /// SGD with a decaying step, which also averages the parameters. The averages are `ax` in its state.
 pub type ASGD = FirstOrder<ASGDOptions>;

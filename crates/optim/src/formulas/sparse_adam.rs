@@ -9,6 +9,16 @@ use crate::saved_options::saved_options;
 
 /// Adam for embeddings with `sparse(true)`: a row and its averages change only in the steps that use it. A dense
 /// gradient uses every row.
+///
+/// ```
+/// # use {tapegrad_autograd::*, tapegrad_optim::*, tapegrad_tensor::*};
+/// let table = Param::new(Tensor::ones([3, 1])?)?;
+/// let mut optimizer = SparseAdam::new([&table], 0.1)?;
+/// let rows = Tensor::new([1i64])?.embedding_with(&table, |o| o.sparse(true))?;
+/// optimizer.step(&rows.sum(..)?.backward()?)?;
+/// assert!(table.tensor()?.allclose(Tensor::new([[1.0f32], [0.9], [1.0]])?)?);
+/// # Ok::<(), Error>(())
+/// ```
 pub type SparseAdam = FirstOrder<SparseAdamOptions>;
 
 saved_options! {

@@ -56,8 +56,16 @@ options! {
 }
 
 impl Schedule {
-    /// A rise to `max_lr` and a fall to nearly 0 at the last of `total_steps`, where it stays. The momentum goes the
+    /// Rises to `max_lr`, falls to nearly 0 at the last of `total_steps`, and stays there. The momentum moves the
     /// opposite way.
+    ///
+    /// ```
+    /// # use {tapegrad_optim::*, tapegrad_tensor::Error};
+    /// let schedule = Schedule::one_cycle(1.0, 100)?;
+    /// let rates = [0, 29, 99].map(|step| format!("{:.3}", schedule.lr(step)));
+    /// assert_eq!(rates, ["0.040", "1.000", "0.000"]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("OneCycleLR"))]
     #[track_caller]
     pub fn one_cycle(max_lr: f64, total_steps: usize) -> Result<Self> {
@@ -93,8 +101,16 @@ impl Schedule {
         Ok(Self { momentum: Arc::new(momentum), ..Self::new(max_lr, lr) })
     }
 
-    /// Triangles from `base_lr` up to `max_lr` in `step_size_up` steps, and down again. The momentum goes the opposite
-    /// way.
+    /// Rises in a straight line from `base_lr` to `max_lr` in `step_size_up` steps, falls again, and repeats. The
+    /// momentum moves the opposite way.
+    ///
+    /// ```
+    /// # use {tapegrad_optim::*, tapegrad_tensor::Error};
+    /// let schedule = Schedule::cyclic(0.1, 0.5, 10)?;
+    /// let rates = [0, 5, 10, 20].map(|step| format!("{:.3}", schedule.lr(step)));
+    /// assert_eq!(rates, ["0.100", "0.300", "0.500", "0.100"]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("CyclicLR"))]
     #[track_caller]
     pub fn cyclic(base_lr: f64, max_lr: f64, step_size_up: usize) -> Result<Self> {

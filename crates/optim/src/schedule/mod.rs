@@ -13,11 +13,21 @@ use crate::check::not_negative;
 
 /// The learning rate, and for some schedules the momentum, at every step from 0.
 ///
-/// A schedule has no state and does not borrow the optimizer: give [`Optimizer::follow`](crate::Optimizer::follow)
-/// the step, or the epoch, that training is at. So there is nothing to save with a checkpoint but that number.
+/// A schedule has no state and does not borrow the optimizer. Give [`Optimizer::follow`](crate::Optimizer::follow) the
+/// step, or the epoch, that training has reached. That number is all that a checkpoint needs to hold.
 ///
-/// Its *base rate* is the `lr` or `max_lr` that it was made with, or the highest of its rates if it has several. Each
-/// group of an optimizer follows the same curve from a base rate of its own. A floor is the same for all.
+/// A schedule's *base rate* is the `lr` or `max_lr` that it was made with, or the highest of its rates if it has
+/// several. Each group of an optimizer follows the same curve from a base rate of its own, but a floor such as
+/// `eta_min` is the same for all groups.
+///
+/// ```
+/// # use {tapegrad_autograd::*, tapegrad_optim::*, tapegrad_tensor::*};
+/// let mut optimizer = SGD::new([Param::new(Tensor::zeros(2)?)?], 0.5)?;
+/// let warm_up = Schedule::linear(0.0, 0.5, 10)?;
+/// optimizer.follow(&warm_up, 5)?;
+/// assert_eq!(optimizer.lr(), 0.25);
+/// # Ok::<(), Error>(())
+/// ```
 #[doc(alias("lr_scheduler", "LRScheduler"))]
 #[derive(Clone)]
 #[must_use]
@@ -83,6 +93,13 @@ impl Schedule {
     }
 
     /// Any function from the step to the learning rate. Its base rate is taken to be the optimizer's.
+    ///
+    /// ```
+    /// # use {tapegrad_optim::*, tapegrad_tensor::Error};
+    /// let schedule = Schedule::from_fn(|step| 1.0 / (step as f64 + 1.0).sqrt());
+    /// assert_eq!([0, 3, 15].map(|step| schedule.lr(step)), [1.0, 0.5, 0.25]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("LambdaLR", "MultiplicativeLR"))]
     pub fn from_fn(lr: impl Fn(usize) -> f64 + Send + Sync + 'static) -> Self {
         Self { base_lr: None, ..Self::new(1.0, move |multiple, step| multiple * lr(step)) }
@@ -94,7 +111,14 @@ impl Schedule {
         Self::new(lr, |base, _| base)
     }
 
-    /// `lr`, multiplied by `gamma` every `step_size` steps.
+    /// Starts at `lr`, and multiplies it by `gamma` every `step_size` steps.
+    ///
+    /// ```
+    /// # use {tapegrad_optim::*, tapegrad_tensor::Error};
+    /// let schedule = Schedule::step(1.0, 10, 0.5)?;
+    /// assert_eq!([0, 9, 10, 20].map(|step| schedule.lr(step)), [1.0, 1.0, 0.5, 0.25]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("StepLR"))]
     #[track_caller]
     pub fn step(lr: f64, step_size: usize, gamma: f64) -> Result<Self> {
@@ -102,7 +126,14 @@ impl Schedule {
         Ok(Self::new(lr, move |base, step| base * gamma.powf((step / step_size) as f64)))
     }
 
-    /// `lr`, multiplied by `gamma` at each of the `milestones`.
+    /// Starts at `lr`, and multiplies it by `gamma` at each of the `milestones`.
+    ///
+    /// ```
+    /// # use {tapegrad_optim::*, tapegrad_tensor::Error};
+    /// let schedule = Schedule::multi_step(1.0, [30, 80], 0.5)?;
+    /// assert_eq!([29, 30, 80].map(|step| schedule.lr(step)), [1.0, 0.5, 0.25]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("MultiStepLR"))]
     #[track_caller]
     pub fn multi_step(lr: f64, milestones: impl Into<Vec<usize>>, gamma: f64) -> Result<Self> {
@@ -113,7 +144,14 @@ impl Schedule {
         }))
     }
 
-    /// `lr`, multiplied by `gamma` at every step.
+    /// Starts at `lr`, and multiplies it by `gamma` at every step.
+    ///
+    /// ```
+    /// # use {tapegrad_optim::*, tapegrad_tensor::Error};
+    /// let schedule = Schedule::exponential(1.0, 0.5)?;
+    /// assert_eq!([0, 1, 2].map(|step| schedule.lr(step)), [1.0, 0.5, 0.25]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("ExponentialLR"))]
     #[track_caller]
     pub fn exponential(lr: f64, gamma: f64) -> Result<Self> {
@@ -121,15 +159,30 @@ impl Schedule {
         Self::step(lr, 1, gamma)
     }
 
-    /// A straight line from `start` to `end`, which is reached at step `steps` and then kept: the usual warm-up.
+    /// Goes in a straight line from `start` to `end`, reaches it at step `steps`, and stays there. This is the usual
+    /// warm-up.
+    ///
+    /// ```
+    /// # use {tapegrad_optim::*, tapegrad_tensor::Error};
+    /// let schedule = Schedule::linear(0.0, 1.0, 4)?;
+    /// assert_eq!([0, 1, 4, 100].map(|step| schedule.lr(step)), [0.0, 0.25, 1.0, 1.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("LinearLR", "warmup"))]
     #[track_caller]
     pub fn linear(start: f64, end: f64, steps: usize) -> Result<Self> {
         Self::ramp("Schedule::linear", start, end, steps, Anneal::Linear)
     }
 
-    /// From `start` to `end`, which is reached at step `steps` and then kept. An `end` below `start` is a floor, which
-    /// all groups end at.
+    /// Goes from `start` to `end` along `shape`, reaches it at step `steps`, and stays there. An `end` below `start` is
+    /// a floor, which all groups end at.
+    ///
+    /// ```
+    /// # use {tapegrad_optim::*, tapegrad_tensor::Error};
+    /// let schedule = Schedule::anneal(1.0, 0.25, 10, Anneal::Cos)?;
+    /// assert_eq!([0, 10, 100].map(|step| schedule.lr(step)), [1.0, 0.25, 0.25]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("SWALR"))]
     #[track_caller]
     pub fn anneal(start: f64, end: f64, steps: usize, shape: Anneal) -> Result<Self> {
@@ -151,7 +204,14 @@ impl Schedule {
         }))
     }
 
-    /// `lr × (1 - step / steps)^power`, and 0 from step `steps` on.
+    /// Falls as `lr × (1 - step / steps)^power`, and is 0 from step `steps` on.
+    ///
+    /// ```
+    /// # use {tapegrad_optim::*, tapegrad_tensor::Error};
+    /// let schedule = Schedule::polynomial(1.0, 10, 2.0)?;
+    /// assert_eq!([0, 5, 10].map(|step| schedule.lr(step)), [1.0, 0.25, 0.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("PolynomialLR"))]
     #[track_caller]
     pub fn polynomial(lr: f64, steps: usize, power: f64) -> Result<Self> {
@@ -159,8 +219,16 @@ impl Schedule {
         Ok(Self::new(lr, move |base, step| base * (1.0 - step as f64 / steps).max(0.0).powf(power)))
     }
 
-    /// A cosine from `lr` down to `eta_min` at step `t_max`. As in PyTorch, it then follows the curve up again; to stay
-    /// down, use [`anneal`](Self::anneal).
+    /// Falls along a cosine from `lr` to `eta_min` at step `t_max`. As in PyTorch, it then rises again. To stay at the
+    /// bottom, use [`anneal`](Self::anneal).
+    ///
+    /// ```
+    /// # use {tapegrad_optim::*, tapegrad_tensor::Error};
+    /// let schedule = Schedule::cosine(1.0, 10, 0.0)?;
+    /// let rates = [0, 5, 10, 20].map(|step| format!("{:.3}", schedule.lr(step)));
+    /// assert_eq!(rates, ["1.000", "0.500", "0.000", "1.000"]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("CosineAnnealingLR"))]
     #[track_caller]
     pub fn cosine(lr: f64, t_max: usize, eta_min: f64) -> Result<Self> {
@@ -168,7 +236,16 @@ impl Schedule {
         Ok(Self::new(lr, move |base, step| Anneal::Cos.between(base, eta_min, step as f64 / steps)))
     }
 
-    /// Cosines from `lr` toward `eta_min`. The first lasts `t_0` steps, and each other `t_mult` times the last.
+    /// Falls along a cosine from `lr` toward `eta_min`, and then starts again. The first fall lasts `t_0` steps, and
+    /// each later one lasts `t_mult` times as long as the one before.
+    ///
+    /// ```
+    /// # use {tapegrad_optim::*, tapegrad_tensor::Error};
+    /// let schedule = Schedule::warm_restarts(1.0, 10, 2, 0.0)?;
+    /// let rates = [5, 10, 20, 30].map(|step| format!("{:.3}", schedule.lr(step)));
+    /// assert_eq!(rates, ["0.500", "1.000", "0.500", "1.000"]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("CosineAnnealingWarmRestarts"))]
     #[track_caller]
     pub fn warm_restarts(lr: f64, t_0: usize, t_mult: usize, eta_min: f64) -> Result<Self> {
@@ -185,7 +262,14 @@ impl Schedule {
         }))
     }
 
-    /// This schedule before step `milestone`, and from there `next`, which starts at its own step 0.
+    /// Follows this schedule before step `milestone`, and from there follows `next`, which starts at its own step 0.
+    ///
+    /// ```
+    /// # use {tapegrad_optim::*, tapegrad_tensor::Error};
+    /// let schedule = Schedule::linear(0.0, 1.0, 10)?.then(10, Schedule::cosine(1.0, 90, 0.0)?);
+    /// assert_eq!([5, 10, 100].map(|step| schedule.lr(step)), [0.5, 1.0, 0.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("SequentialLR"))]
     pub fn then(self, milestone: usize, next: Schedule) -> Self {
         let base_lr = self.base_lr.zip(next.base_lr).map(|(first, second)| first.max(second));
@@ -205,7 +289,14 @@ impl Schedule {
         Self { base_lr, curve: Arc::new(curve), momentum: Arc::new(momentum) }
     }
 
-    /// This schedule's rate times that of `factor`, which is built with a rate of 1.
+    /// Multiplies this schedule's rate by that of `factor`, which should be built with a rate of 1.
+    ///
+    /// ```
+    /// # use {tapegrad_optim::*, tapegrad_tensor::Error};
+    /// let schedule = Schedule::exponential(4.0, 0.5)?.times(Schedule::linear(0.0, 1.0, 2)?);
+    /// assert_eq!([0, 1, 2, 3].map(|step| schedule.lr(step)), [0.0, 1.0, 1.0, 0.5]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("ChainedScheduler"))]
     pub fn times(self, factor: Schedule) -> Self {
         let Self { base_lr, curve, momentum } = self;
