@@ -48,7 +48,7 @@ impl Held {
 }
 
 impl Gradients {
-    /// No gradients, to be filled by [`backward_into`](crate::Autograd::backward_into).
+    /// An empty set of gradients, to be filled by [`backward_into`](crate::Autograd::backward_into).
     pub fn new() -> Self {
         Self::default()
     }
@@ -83,7 +83,7 @@ impl Gradients {
         postpone(|| self.0.get(&key(tensor)?)?.sparse().ok()?)
     }
 
-    /// The gradient of a tensor or a `Param`, for changing in place. Of a sparse one, these are its values.
+    /// The gradient of a tensor or a `Param`, to change in place. For a sparse gradient it gives the stored values.
     pub fn get_mut(&mut self, tensor: impl AsTensor) -> Option<&mut Tensor> {
         Some(&mut self.0.get_mut(&key(tensor)?)?.values)
     }
@@ -112,7 +112,7 @@ impl Gradients {
         postpone(|| self.0.remove(&key(tensor)?)?.into_dense().ok())
     }
 
-    /// All the gradients, in the order in which their tensors were made. Of a sparse one, these are its values.
+    /// All the gradients, in the order in which their tensors were made. A sparse one gives its stored values.
     pub fn values(&self) -> impl Iterator<Item = &Tensor> {
         self.0.values().map(|held| &held.values)
     }

@@ -16,7 +16,7 @@ use crate::{LoadOptions, Partial, about_file, numpy, safetensors, shards, torch}
 const USUAL_NAMES: [&str; 4] =
     ["model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"];
 
-/// Reads the tensors of a file onto the CPU. Dots in their names nest them.
+/// Reads the tensors of a file onto the CPU, as a tree in which the dots in their names separate the levels.
 ///
 /// The file may be safetensors, PyTorch's `.pt`, `.pth` or `.bin`, NumPy's `.npz` or `.npy` (whose array is named
 /// `arr_0`), or the JSON index of a sharded model. For a folder, `model.safetensors`, `pytorch_model.bin` or the
@@ -48,7 +48,8 @@ pub fn load_with(path: impl AsRef<Path>, options: impl FnOnce(LoadOptions) -> Lo
     load_whole("load", path.as_ref(), &options(LoadOptions::default()), None)
 }
 
-/// [`load`] that leaves out the entries that tapegrad cannot hold, and reports them. Damage is still an error.
+/// Reads a file as [`load`] does, but leaves out the entries that tapegrad cannot hold, and reports them. A damaged
+/// file is still an error.
 ///
 /// ```no_run
 /// let file = tapegrad_io::load_partial("dataset.npz")?;

@@ -13,8 +13,8 @@ fn basis(op: &'static str, model: &Tensor) -> Result<Tensor> {
     identity.reshape([&[model.numel()], model.shape()].concat())
 }
 
-/// The Jacobian by reverse mode, which suits few outputs. For each tensor of `x` it has the shape of the result
-/// followed by that tensor's.
+/// The Jacobian, computed in reverse mode, which is the faster one for a function with few outputs. For each tensor
+/// of `x` it gives a tensor whose shape is that of the function's result, followed by that of the input.
 #[track_caller]
 pub fn jacrev<X: Tensors>(function: impl FnOnce(&X) -> Result<Tensor>, x: &X) -> Result<X> {
     let (y, pullback) = vjp(function, x)?;
@@ -22,8 +22,8 @@ pub fn jacrev<X: Tensors>(function: impl FnOnce(&X) -> Result<Tensor>, x: &X) ->
     rows.map_tensors(&mut |rows| rows.reshape([y.shape(), &rows.shape()[1..]].concat()))
 }
 
-/// The Jacobian by forward mode, which suits few inputs. For each tensor of the result it has that tensor's shape
-/// followed by that of `x`.
+/// The Jacobian, computed in forward mode, which is the faster one for a function with few inputs. For each tensor of
+/// the function's result it gives a tensor whose shape is that of the result, followed by that of `x`.
 #[track_caller]
 pub fn jacfwd<Y: Tensors>(function: impl FnOnce(&Tensor) -> Result<Y>, x: &Tensor) -> Result<Y> {
     let column = |direction: &Tensor| Ok(jvp(function, x, direction)?.1);

@@ -84,7 +84,8 @@ impl Gguf {
         about_file("Gguf::load", path, || Self::read(path, &options(LoadOptions::default()))?.into_whole("Gguf::load"))
     }
 
-    /// [`load`](Self::load) that leaves out the entries that tapegrad cannot hold, and reports them.
+    /// Reads a file as [`load`](Self::load) does, but leaves out the entries that tapegrad cannot hold, and reports
+    /// them.
     #[track_caller]
     pub fn load_partial(path: impl AsRef<Path>) -> Result<Partial<Self>> {
         about_file("Gguf::load_partial", path.as_ref(), || Self::read(path.as_ref(), &LoadOptions::default()))

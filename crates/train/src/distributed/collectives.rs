@@ -40,7 +40,7 @@ impl World {
         self.meet("barrier", "all ranks", 0).map(drop)
     }
 
-    /// The tensor that rank `root` gives. The others give one of its shape and dtype.
+    /// Returns the tensor of rank `root` on every rank. The other ranks must pass one of the same shape and dtype.
     #[track_caller]
     pub fn broadcast(&self, tensor: impl AsTensor, root: usize) -> Result<Tensor> {
         self.broadcast_as("broadcast", &constant("broadcast", tensor.to_tensor()?)?, root)
@@ -81,7 +81,8 @@ impl World {
         self.scatter(&constant("reduce_scatter", tensor.to_tensor()?)?, options(Default::default()).op)
     }
 
-    /// The ranks' tensors joined along the first dimension, in which they may differ. Single numbers give a vector.
+    /// Joins the ranks' tensors along the first dimension, whose size may differ between them. Zero-dimensional
+    /// tensors are joined into a vector.
     #[doc(alias("all_gather_into_tensor"))]
     #[track_caller]
     pub fn all_gather(&self, tensor: impl AsTensor) -> Result<Tensor> {
