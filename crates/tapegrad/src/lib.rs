@@ -29,8 +29,13 @@
 //! }
 //! ```
 //!
-//! Ops are methods of [`Tensor`]. Required arguments are positional, in PyTorch's order, and the others go in the
-//! closure of the op's `_with` form: `x.var_with(1, |o| o.correction(0))`.
+//! Ops are methods of [`Tensor`]. Required arguments are positional, in PyTorch's order. Optional ones go in the
+//! closure of the op's `_with` form, as in `x.var_with(1, |o| o.correction(0))`.
+//!
+//! If you are new here, start with the [tutorial](manual::tutorial) in the [`manual`].
+
+#[cfg(any(doc, doctest))]
+pub mod manual;
 
 pub use tapegrad_autograd::{Autograd, Buffer, Gradients, Param, TreeAutograd, no_grad};
 #[doc(hidden)]
@@ -62,17 +67,4 @@ pub mod prelude {
         Apply, Autograd, Buffer, DType, Device, Forward, Generator, Gradients, Keep, Module, Param, Result, Tensor,
         Tree, TreeAutograd, autocast, manual_seed, nn, no_grad, ops, optim, s, tree,
     };
-}
-
-/// The manual's code is compiled and run with the tests.
-#[cfg(doctest)]
-mod manual {
-    macro_rules! pages {
-        ($($name:ident $path:literal),*) => { $(#[doc = include_str!(concat!("../", $path))] mod $name {})* };
-    }
-    pages!(pytorch "docs/pytorch.md", optimizers "docs/optimizers.md", linalg "docs/linalg.md");
-    pages!(cuda "docs/cuda.md", performance "docs/performance.md");
-    pages!(readme "README.md", tutorial "docs/tutorial.md", autograd "docs/autograd.md", trees "docs/trees.md");
-    pages!(mixed_precision "docs/mixed-precision.md", distributed "docs/distributed.md");
-    pages!(data "docs/data.md", files "docs/files.md", quantized "docs/quantized.md", random "docs/random.md");
 }
