@@ -4,7 +4,7 @@
 //! No op can know that its target is a temporary, so the mistake is found in three steps:
 //!
 //! 1. A view, and any other handle that PyTorch would write through, remembers its *parent*.
-//! 2. An in-place op on a handle whose parent is alive leaves an [`UnreadWrite`] on the new value. Whatever reads that
+//! 2. An in-place op on a handle whose parent is alive leaves an `UnreadWrite` on the new value. Whatever reads that
 //!    value, or takes it over, marks the write as read.
 //! 3. A value that is dropped while its write is unread makes the thread's next op fail.
 

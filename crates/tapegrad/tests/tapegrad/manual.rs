@@ -131,3 +131,13 @@ fn every_inline_link_leads_somewhere() {
         }
     }
 }
+
+/// Rustdoc cannot redirect an inline link, which would lead nowhere there.
+#[test]
+fn pages_in_rustdoc_link_to_each_other_by_reference() {
+    for page in pages().iter().filter(|page| page.rustdoc_entry().is_some()) {
+        for link in enclosed(&page.prose(), "](", ')') {
+            assert!(link.starts_with('#') || link.contains("://"), "{} must link to {link} by reference", page.name);
+        }
+    }
+}
