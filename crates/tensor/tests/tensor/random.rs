@@ -57,6 +57,8 @@ fn continuous_distributions_fit() -> Result<()> {
         x.normal_(-1.0, 2.0)?;
         follows(x, |x| x.add(1)?.div(2)?.ndtr())?;
     }
+    follows(Tensor::rand(COUNT)?, Ok)?;
+    follows(Tensor::randn(COUNT)?, |x| x.ndtr())?;
     // The squared magnitude is exponential only if the two parts are independent, each of variance ½.
     follows(blank(DType::Complex64)?.randn_like()?.abs()?, |r| r.square()?.neg()?.expm1()?.neg())
 }
@@ -77,6 +79,7 @@ fn discrete_distributions_fit() -> Result<()> {
         let mass = |k| ways(k) * p.powi(k) * (1.0 - p).powi(n - k);
         counts_fit(x.add(n)?.binomial(p)?, classes.start.into(), classes.map(mass))?;
     }
+    counts_fit(x.randint_like(2, 6)?, 2, [0.25; 4])?;
     x.bernoulli_(0.8)?;
     counts_fit(x, 0, [0.2, 0.8])
 }
@@ -119,6 +122,18 @@ fn dropout_keeps_the_moments_that_it_promises() -> Result<()> {
     let [mean, power] = [y.sum(..)?.item::<f64>()?, y.square()?.sum(..)?.item()?].map(|sum| sum / COUNT as f64);
     assert!(mean.abs() < 0.05 && (power - 1.0).abs() < 0.07, "mean {mean}, power {power}");
     follows(x.neg()?.rrelu_with(|o| o.lower(0.25).upper(0.5).training(true))?, |y| y.add(0.5)?.mul(4))
+}
+
+#[test]
+fn dropout_of_channels_takes_each_whole() -> Result<()> {
+    let x = blank(DType::F32)?.add(1)?;
+    // A channel has two ones, so its sum is 0 or 4.
+    let all_or_nothing = [0.5, 0.0, 0.0, 0.0, 0.5];
+    counts_fit(x.reshape((50, -1, 2))?.dropout1d(0.5)?.sum(2)?, 0, all_or_nothing)?;
+    counts_fit(x.reshape((50, -1, 1, 2, 1))?.dropout3d(0.5)?.sum([2, 3, 4])?, 0, all_or_nothing)?;
+    // A dropped element takes SELU's negative limit, scaled.
+    let dropped = x.reshape((50, -1, 2))?.feature_alpha_dropout(0.3)?.lt(0)?;
+    counts_fit(dropped.sum(2)?, 0, [0.7, 0.0, 0.3])
 }
 
 #[test]

@@ -6,14 +6,21 @@ use tapegrad_tensor::{Complex, Result, Tensor, ensure};
 pub(crate) fn all(actual: &[Tensor], expected: &[Tensor], tolerance: f64) -> Result<()> {
     ensure!(actual.len() == expected.len(), Shape, "table", "{} results, not {}", actual.len(), expected.len());
     for (index, (actual, expected)) in actual.iter().zip(expected).enumerate() {
-        let (got, wanted) = (actual.to_vec::<Complex<f64>>()?, expected.to_vec::<Complex<f64>>()?);
-        let scale = wanted.iter().map(|value| value.norm()).filter(|size| size.is_finite()).fold(1.0, f64::max);
-        let close = |(a, b): (&Complex<f64>, &Complex<f64>)| {
-            a == b || (a.is_nan() && b.is_nan()) || (a - b).norm() <= tolerance * scale
-        };
-        let agrees = actual.shape() == expected.shape() && got.iter().zip(&wanted).all(close);
-        ensure!(agrees, Numerical, "table", "result {index} is\n{actual:.8}\nand not\n{expected:.8}");
+        one(index, actual, expected, tolerance)?;
     }
+    Ok(())
+}
+
+/// The same for one result, which is number `index` of its list.
+pub(super) fn one(index: usize, actual: &Tensor, expected: &Tensor, tolerance: f64) -> Result<()> {
+    let got = actual.to_vec::<Complex<f64>>()?;
+    let wanted = expected.to_vec::<Complex<f64>>()?;
+    let scale = wanted.iter().map(|value| value.norm()).filter(|size| size.is_finite()).fold(1.0, f64::max);
+    let close = |(a, b): (&Complex<f64>, &Complex<f64>)| {
+        a == b || (a.is_nan() && b.is_nan()) || (a - b).norm() <= tolerance * scale
+    };
+    let agrees = actual.shape() == expected.shape() && got.iter().zip(&wanted).all(close);
+    ensure!(agrees, Numerical, "table", "result {index} is\n{actual:.12}\nand not\n{expected:.12}");
     Ok(())
 }
 

@@ -1,9 +1,12 @@
 //! What a row of the op table is, and the checks that every row goes through.
 
 mod autocast;
+mod case;
 mod compare;
 mod device;
+pub(crate) mod recording;
 mod row;
+pub(crate) mod source;
 mod transforms;
 
 use tapegrad_autograd::{Autograd, checkpoint, grad_many, gradcheck_with, gradgradcheck_with};
@@ -17,14 +20,19 @@ const BF16_TOLERANCE: f64 = 2e-2;
 /// The same for f16, which has three more bits.
 const F16_TOLERANCE: f64 = BF16_TOLERANCE / 8.0;
 
-/// Runs all checks on all rows, and fails with a list of what went wrong. If `TAPEGRAD_TEST_DEVICE` is `emulator`
-/// or `cuda`, the check is instead that the device agrees with the CPU.
+/// Runs all checks on all rows, and fails with a list of what went wrong. If the tests run [`on_device`], the check is
+/// instead that the device agrees with the CPU.
 pub(crate) fn check(rows: Vec<Row>) {
-    let check_sample =
-        if std::env::var_os("TAPEGRAD_TEST_DEVICE").is_some() { device::check_sample } else { check_sample };
+    let check_sample = if on_device() { device::check_sample } else { check_sample };
     let mut failures = Vec::new();
     for row in &rows {
         assert!(!row.samples.is_empty(), "the row {} has no shapes", row.name);
+        if !on_device() {
+            failures.extend(recording::disagreements(row));
+        }
+        if row.values_only {
+            continue;
+        }
         for sample in &row.samples {
             if let Err(error) = check_sample(row, sample) {
                 failures.push(format!("{} on {sample:?}: {error}", row.name));
@@ -32,6 +40,13 @@ pub(crate) fn check(rows: Vec<Row>) {
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
+/// Whether `TAPEGRAD_TEST_DEVICE` names a device, which is `emulator` or `cuda`. Such a run reads neither the recording
+/// nor the source, as `scripts/gpu-check` ships the test program alone. Its reference is the CPU, which the ordinary
+/// run compares with PyTorch.
+pub(crate) fn on_device() -> bool {
+    std::env::var_os("TAPEGRAD_TEST_DEVICE").is_some()
 }
 
 fn check_sample(row: &Row, sample: &[Vec<usize>]) -> Result<()> {
@@ -76,6 +91,13 @@ fn check_dtype(row: &Row, inputs: &[Tensor], dtype: DType, tolerance: f64) -> Re
 
 /// The outputs of a row, followed by the gradients of its inputs for fixed gradients of the outputs.
 pub(crate) fn evaluate(row: &Row, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    let (outputs, gradients) = differentiate(row, inputs)?;
+    Ok(outputs.into_iter().chain(gradients.into_iter().flatten()).collect())
+}
+
+/// The outputs of a row, and the gradient of each input that they depend on. `scripts/record_ops.py` gives PyTorch's
+/// outputs the same gradients.
+fn differentiate(row: &Row, inputs: &[Tensor]) -> Result<(Vec<Tensor>, Vec<Option<Tensor>>)> {
     let inputs = inputs.iter().map(Tensor::requires_grad).collect::<Result<Vec<_>>>()?;
     let outputs = (row.function)(&inputs)?;
     let mut seeds = Vec::new();
@@ -83,8 +105,8 @@ pub(crate) fn evaluate(row: &Row, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
         let eighths: Vec<f64> = (0..output.numel()).map(|index| (index * 5 % 13) as f64 / 8.0 - 0.625).collect();
         seeds.push((output.clone(), Tensor::from_slice(&eighths, output.shape())?.to(output)?));
     }
-    let grads = grad_many(&seeds, &inputs)?;
-    Ok(outputs.into_iter().chain(grads.into_iter().flatten()).collect())
+    let gradients = grad_many(&seeds, &inputs)?;
+    Ok((outputs, gradients))
 }
 
 /// The same values as a view that is transposed, stepped and offset.

@@ -1,4 +1,4 @@
-//! One row of the op table: a function, and the inputs to try it on.
+//! One row of the op table: a function, the inputs to try it on, and what PyTorch calls it.
 
 use tapegrad_autograd::Tensors;
 use tapegrad_tensor::{DType, Data, Result, Tensor};
@@ -13,11 +13,19 @@ pub(crate) struct Row {
     pub(crate) complex: bool,
     pub(crate) halves: bool,
     pub(crate) maps: bool,
+    pub(crate) values_only: bool,
+    /// A Python function that must give the same results. A random op has none.
+    pub(crate) torch: Option<&'static str>,
+    pub(super) floats: bool,
+    pub(super) integers: bool,
+    pub(super) edges: bool,
     pub(super) check_derivatives: fn(&Row, &[Tensor]) -> Result<()>,
-    range: (f64, f64),
+    pub(super) range: (f64, f64),
 }
 
 /// A row for a function of `N` float tensors. Other operands are made inside, with [`ints`] and [`mask`].
+///
+/// It must agree with PyTorch's function called `name`, unless [`Row::torch`] gives another.
 pub(crate) fn op<const N: usize, R: Tensors + 'static>(
     name: &'static str,
     function: fn(&[Tensor; N]) -> Result<R>,
@@ -29,6 +37,11 @@ pub(crate) fn op<const N: usize, R: Tensors + 'static>(
         complex: false,
         halves: true,
         maps: true,
+        values_only: false,
+        torch: Some(name),
+        floats: true,
+        integers: false,
+        edges: false,
         check_derivatives: super::check_derivatives::<N>,
         range: (-2.0, 2.0),
     }
@@ -49,6 +62,36 @@ impl Row {
     pub(crate) fn on(mut self, shapes: impl Shapes) -> Self {
         self.samples.push(shapes.into_vec());
         self
+    }
+
+    /// Gives the Python function that the row must agree with. It may use the names of `scripts/record_ops.py`.
+    pub(crate) fn torch(self, function: &'static str) -> Self {
+        Self { torch: Some(function), ..self }
+    }
+
+    /// For an op that draws random numbers, which are not PyTorch's. It needs a statistical test instead.
+    pub(crate) fn random(self) -> Self {
+        Self { torch: None, ..self }
+    }
+
+    /// Also compares with PyTorch on i64 inputs. They are the usual values rounded up, and so have ties.
+    pub(crate) fn integers(self) -> Self {
+        Self { integers: true, ..self }
+    }
+
+    /// Also compares with PyTorch on NaN, infinities, zeros and poles. The inputs broadcast to every combination.
+    pub(crate) fn edges(self) -> Self {
+        Self { edges: true, ..self }
+    }
+
+    /// For a function without derivatives: the only check is that its results are PyTorch's.
+    pub(crate) fn values_only(self) -> Self {
+        Self { values_only: true, ..self }
+    }
+
+    /// For an op that takes no floats.
+    pub(crate) fn integers_only(self) -> Self {
+        Self { floats: false, ..self.integers().values_only() }
     }
 
     /// Draws the inputs from this range, and not from -2 to 2.
@@ -78,7 +121,11 @@ impl Row {
         let input = |shape: &Vec<usize>| {
             let shape = [&shape[..], if dtype.is_complex() { &[2] } else { &[] }].concat();
             let parts = Tensor::from_slice(&values.by_ref().take(shape.iter().product()).collect::<Vec<_>>(), shape)?;
-            if dtype.is_complex() { parts.view_as_complex()? } else { parts }.to(dtype)
+            match dtype {
+                DType::Complex64 | DType::Complex128 => parts.view_as_complex()?.to(dtype),
+                DType::I64 => parts.ceil()?.to(dtype),
+                _ => parts.to(dtype),
+            }
         };
         sample.iter().map(input).collect()
     }
@@ -86,6 +133,13 @@ impl Row {
 
 pub(crate) trait Shapes {
     fn into_vec(self) -> Vec<Vec<usize>>;
+}
+
+/// The one sample of a function without inputs.
+impl Shapes for () {
+    fn into_vec(self) -> Vec<Vec<usize>> {
+        Vec::new()
+    }
 }
 
 impl<const R: usize> Shapes for [usize; R] {

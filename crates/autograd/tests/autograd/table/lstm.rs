@@ -9,13 +9,16 @@ fn all(run: LstmOutput) -> [Tensor; 3] {
 pub(super) fn rows() -> Vec<Row> {
     vec![
         op("lstm_layer", |[x, w, u, b, h, c]| x.lstm_layer_with(w, u, |o| o.bias_hh(b).h0(h).c0(c)).map(all))
+            .torch("lambda x, w, u, b, h, c: lstm(x, (h, c), weight_ih=w, weight_hh=u, bias_hh=b)")
             .on(([2, 1, 1], [8, 1], [8, 2], [8], [1, 2], [1, 2]))
             .within(-1.0, 1.0),
         op("lstm_layer, lengths", |[x, w, u]| x.lstm_layer_with(w, u, |o| o.reverse(true).lengths([2, 3])).map(all))
+            .torch("lambda x, w, u: reversed_lstm(x, [2, 3], weight_ih=w, weight_hh=u)")
             .on(([3, 2, 1], [4, 1], [4, 1])),
         op("lstm_layer, projected", |[x, w, u, p]| {
             Ok(x.lstm_layer_with(w, u, |o| o.weight_hr(p).reverse(true))?.output)
         })
+        .torch("lambda x, w, u, p: reversed_lstm(x, [2], weight_ih=w, weight_hh=u, weight_hr=p)[0]")
         .on(([2, 1, 1], [8, 1], [8, 1], [1, 2])),
     ]
 }

@@ -1,13 +1,7 @@
-//! The op table. A row drives gradcheck to first and second order, strided inputs, and the narrow dtypes.
+//! The op table. A row drives every kind of test: values and gradients against a recording of PyTorch, gradcheck to
+//! first and second order, strided inputs, the transforms, the narrow dtypes and other devices.
 
-use std::cell::RefCell;
-use std::collections::BTreeSet;
-use std::rc::Rc;
-
-use strum::VariantNames;
-use tapegrad_tensor::DType;
-use tapegrad_tensor::seam::core::ops::elementwise::Op;
-use tapegrad_tensor::seam::{self, Event, Primitive};
+mod coverage;
 
 use crate::harness::{self, Row};
 
@@ -33,15 +27,20 @@ families! {
     activation,
     attention,
     conv,
+    creation,
     diagonal,
     distance,
+    dropout,
     einsum,
     elementwise,
     fft,
     gather,
     grid,
     grid_sample,
+    in_place,
+    histogram,
     linalg,
+    logic,
     loss,
     lstm,
     matmul,
@@ -54,6 +53,7 @@ families! {
     reduce,
     resample,
     scan,
+    search,
     sequence,
     shape,
     softmax,
@@ -64,29 +64,5 @@ families! {
     triangular,
     unfold,
     view,
-}
-
-#[test]
-fn every_primitive_is_reached_by_a_row() {
-    let name_of = |op: &Op| format!("Elementwise({op:?})");
-    let all = Primitive::VARIANTS.iter().map(|name| name.to_string()).chain(Op::ALL.iter().map(name_of));
-    // Only the runs on another device leave the CPU.
-    let all = all.filter(|name| name != "Fft" || cfg!(feature = "spectral"));
-    let missing = Rc::new(RefCell::new(all.filter(|name| name != "Transfer").collect::<BTreeSet<_>>()));
-    let unseen = Rc::clone(&missing);
-    let tick_off = move |event: &Event<'_>| {
-        unseen.borrow_mut().remove::<str>(event.call.primitive.into());
-        if let Primitive::Elementwise { op, .. } = event.call.primitive {
-            unseen.borrow_mut().remove(&name_of(op));
-        }
-    };
-    seam::observe(Rc::new(tick_off), || {
-        for row in rows() {
-            let dtype = if row.complex { DType::Complex128 } else { DType::F64 };
-            for (sample, dtype) in row.samples.iter().flat_map(|sample| [(sample, DType::F32), (sample, dtype)]) {
-                harness::evaluate(&row, &row.inputs(sample, dtype).unwrap()).unwrap();
-            }
-        }
-    });
-    assert!(missing.borrow().is_empty(), "no row reaches {:?}", missing.borrow());
+    window,
 }
