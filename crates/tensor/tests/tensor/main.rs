@@ -1,23 +1,49 @@
-//! Values, edges and errors of the ops. Their gradients are checked by the op table in `tapegrad-autograd`.
+//! Edges and errors of the ops, and the tensor's own behaviour. The op table in `tapegrad-autograd` checks every op's
+//! values and gradients.
 
+mod assertions;
 mod basics;
-mod conv;
 mod device;
-mod elementwise;
-mod fft;
-mod fused;
-mod indexing;
-mod linalg;
-mod loss;
-mod matmul;
 mod print;
-mod product;
-mod quantized;
-mod random;
 mod range;
-mod reduce;
-mod resample;
-mod shape;
-mod sparse;
 mod tree;
-mod windows;
+
+mod create {
+    mod random;
+}
+
+mod elementwise {
+    mod arithmetic;
+}
+
+mod index {
+    mod indexing;
+}
+
+mod linalg {
+    mod decompositions;
+    mod matmul;
+    mod product;
+    mod quantized;
+    mod sparse;
+}
+
+mod nn {
+    mod conv;
+    mod fused;
+    mod loss;
+    mod pool;
+    mod resample;
+}
+
+mod reduce {
+    mod reductions;
+}
+
+mod shape {
+    mod rearrange;
+}
+
+mod signal {
+    mod fft;
+}

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use strum::VariantNames;
 use tapegrad_tensor::DType;
-use tapegrad_tensor::seam::kernels::elementwise::Op;
+use tapegrad_tensor::seam::core::ops::elementwise::Op;
 use tapegrad_tensor::seam::{self, Event, Primitive};
 
 use super::rows;
@@ -72,7 +72,8 @@ fn every_primitive_is_reached_by_a_row() {
     let all = Primitive::VARIANTS.iter().map(|name| name.to_string()).chain(Op::ALL.iter().map(name_of));
     // Only the runs on another device leave the CPU.
     let all = all.filter(|name| name != "Fft" || cfg!(feature = "spectral"));
-    let missing = Rc::new(RefCell::new(all.filter(|name| name != "Transfer").collect::<BTreeSet<_>>()));
+    // Only an optimizer runs `Adam`.
+    let missing = Rc::new(RefCell::new(all.filter(|name| name != "Transfer" && name != "Adam").collect::<BTreeSet<_>>()));
     let unseen = Rc::clone(&missing);
     let tick_off = move |event: &Event<'_>| {
         unseen.borrow_mut().remove::<str>(event.call.primitive.into());

@@ -1,68 +1,44 @@
 //! The op table. A row drives every kind of test: values and gradients against a recording of PyTorch, gradcheck to
 //! first and second order, strided inputs, the transforms, the narrow dtypes and other devices.
 
-mod coverage;
+use crate::harness::Row;
 
-use crate::harness::{self, Row};
-
-/// Declares each family's file, whose `rows` become one test.
+/// Makes one test of the `rows` of each file in a folder, and gathers them as the folder's own `rows`.
 macro_rules! families {
-    ($($family:ident,)*) => {
+    ($($family:ident),*) => {
         $(
-            mod $family;
-
             #[test]
             fn $family() {
-                harness::check($family::rows());
+                crate::harness::check($family::rows());
             }
         )*
 
-        pub(crate) fn rows() -> Vec<Row> {
+        pub(super) fn rows() -> Vec<crate::harness::Row> {
             [$($family::rows()),*].into_iter().flatten().collect()
         }
     };
 }
 
-families! {
-    activation,
-    attention,
-    conv,
-    creation,
-    diagonal,
-    distance,
-    dropout,
-    einsum,
-    elementwise,
-    fft,
-    gather,
-    grid,
-    grid_sample,
-    in_place,
-    histogram,
-    linalg,
-    logic,
-    loss,
-    lstm,
-    matmul,
-    norm,
-    pad,
-    pool,
-    product,
-    quantized,
-    rearrange,
-    reduce,
-    resample,
-    scan,
-    search,
-    sequence,
-    shape,
-    softmax,
-    sort,
-    sparse,
-    special,
-    split,
-    triangular,
-    unfold,
-    view,
-    window,
+mod coverage;
+mod create;
+mod elementwise;
+mod index;
+mod linalg;
+mod nn;
+mod reduce;
+mod shape;
+mod signal;
+
+fn rows() -> Vec<Row> {
+    let folders = [
+        create::rows(),
+        elementwise::rows(),
+        index::rows(),
+        linalg::rows(),
+        nn::rows(),
+        reduce::rows(),
+        shape::rows(),
+        signal::rows(),
+    ];
+    folders.into_iter().flatten().collect()
 }

@@ -1,6 +1,6 @@
 use tapegrad_tensor::{Result, Tensor};
 
-use crate::matmul::assert_fails;
+use crate::assertions::assert_fails;
 
 #[test]
 fn same_padding_puts_an_odd_zero_at_the_end() -> Result<()> {

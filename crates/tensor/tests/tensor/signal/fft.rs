@@ -2,7 +2,7 @@
 
 use tapegrad_tensor::{DType, Result, Tensor};
 
-use crate::linalg::assert_near;
+use crate::assertions::assert_near;
 
 #[test]
 fn windows_and_frequencies() -> Result<()> {

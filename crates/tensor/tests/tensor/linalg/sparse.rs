@@ -3,7 +3,7 @@
 use tapegrad_tensor::ops::SparseTensor;
 use tapegrad_tensor::{ErrorKind, Keep, Result, Tensor};
 
-use crate::linalg::assert_near;
+use crate::assertions::assert_near;
 
 fn dense() -> Result<Tensor> {
     Tensor::new([[0.0f64, 2.0, 0.0], [0.0, 0.0, 0.0], [3.0, 0.0, 4.0]])

@@ -1,10 +1,6 @@
 use tapegrad_tensor::{DType, Result, Tensor};
 
-#[track_caller]
-pub(crate) fn assert_fails(result: Result<Tensor>, text: &str) {
-    let message = result.unwrap_err().to_string();
-    assert!(message.contains(text), "{message}");
-}
+use crate::assertions::assert_fails;
 
 #[test]
 fn vectors_lose_their_dimension() -> Result<()> {

@@ -3,12 +3,7 @@
 use tapegrad_tensor::ops::*;
 use tapegrad_tensor::{DType, ErrorKind, Result, Tensor};
 
-#[track_caller]
-pub(crate) fn assert_near(found: &Tensor, expected: &[f64]) {
-    let found = found.to_vec::<f64>().unwrap();
-    let near = found.len() == expected.len() && found.iter().zip(expected).all(|(a, b)| a == b || (a - b).abs() < 1e-9);
-    assert!(near, "{found:?} is not {expected:?}");
-}
+use crate::assertions::assert_near;
 
 #[test]
 fn factors_follow_lapack() -> Result<()> {

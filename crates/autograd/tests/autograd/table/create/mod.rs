@@ -1,0 +1,6 @@
+//! Ops that make a tensor from sizes, ranges or grids.
+
+mod creation;
+mod grid;
+
+families!(creation, grid);

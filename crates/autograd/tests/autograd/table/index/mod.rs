@@ -1,0 +1,6 @@
+//! Ops that find, read or write elements by their positions.
+
+mod gather;
+mod search;
+
+families!(gather, search);

@@ -1,0 +1,6 @@
+//! Fourier transforms and their windows.
+
+mod fft;
+mod window;
+
+families!(fft, window);
