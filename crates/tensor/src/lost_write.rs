@@ -15,6 +15,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, ThreadId};
 
 use crate::error::errors_on_this_thread;
+use crate::tensor::Value;
 use crate::{Error, ErrorKind, Result, Tensor};
 
 /// An in-place op whose result was dropped unread.
@@ -142,10 +143,14 @@ pub fn same_handle(tensor: &Tensor) -> Tensor {
 }
 
 impl Tensor {
-    /// The result of a view that has nothing to change.
-    #[inline]
+    /// The result of a view that has nothing to change. It has a value of its own, so that its clones are not taken for
+    /// its parent.
     pub(crate) fn alias(&self) -> Tensor {
-        derived_from(self, self.clone())
+        self.mark_read();
+        derived_from(
+            self,
+            Tensor { value: Arc::new(Value::clone(&self.value)), trace: self.trace.clone(), parent: None },
+        )
     }
 
     /// Notes that the value is being used, and returns whether it held an unread write.
@@ -156,11 +161,7 @@ impl Tensor {
 
     #[inline]
     fn has_living_parent(&self) -> bool {
-        self.parent.as_ref().is_some_and(|parent| {
-            // An alias shares its parent's value, and its own hold on that does not count.
-            let own_holds = usize::from(parent.as_ptr() == Arc::as_ptr(&self.value));
-            parent.strong_count() > own_holds
-        })
+        self.parent.as_ref().is_some_and(|parent| parent.strong_count() > 0)
     }
 
     #[cold]

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock, Weak};
 use tapegrad_core::Layout;
 use tapegrad_cpu::Array;
 
-use crate::lost_write::{UnreadWrite, derived_from};
+use crate::lost_write::UnreadWrite;
 use crate::storage::Storage;
 use crate::trace::Trace;
 use crate::{DType, Device, Dim, Result, Scalar, bail};
@@ -55,7 +55,7 @@ pub(crate) struct Value {
 }
 
 impl Clone for Value {
-    /// A value is cloned only to be changed, so the note of its last write stays behind.
+    /// The note of the last write stays with the original.
     fn clone(&self) -> Self {
         Self { storage: self.storage.clone(), unread_write: None, ..*self }
     }
@@ -175,7 +175,9 @@ impl Tensor {
 
     /// The same values, cut off from their history: no gradient flows through the result.
     pub fn detach(&self) -> Tensor {
-        derived_from(self, self.trace.as_ref().map_or_else(|| self.clone(), |trace| trace.detach(self)))
+        let mut alias = self.alias();
+        alias.detach_();
+        alias
     }
 
     /// Cuts this tensor off from its history.

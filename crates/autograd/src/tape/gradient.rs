@@ -58,11 +58,13 @@ impl Gradient {
 
     /// Adds this to a running total, in place unless the total is shared.
     #[inline]
-    pub(crate) fn add_to(self, mut total: Option<Tensor>) -> Result<Tensor> {
-        // The total may have begun as a view of another gradient.
-        total.iter_mut().for_each(adopt);
+    pub(crate) fn add_to(self, total: Option<Tensor>) -> Result<Tensor> {
         match (self, total) {
-            (Self::Dense(grad), None) => Ok(grad),
+            (Self::Dense(mut grad), None) => {
+                // It may be a view of another gradient, and the next rule or addition may change it in place.
+                adopt(&mut grad);
+                Ok(grad)
+            }
             (Self::Dense(grad), Some(total)) => elementwise(Op::Add, [total, grad]),
             (Self::Partial(partial), total) => partial.add_to(total),
             (Self::Sparse(rows), None) => rows.to_dense(),

@@ -122,7 +122,8 @@ impl Trace for Recorded {
     fn detach(&self, tensor: &Tensor) -> Tensor {
         let mut tensor = tensor.clone();
         seam::replace_trace(&mut tensor, self.below.clone());
-        tensor.detach()
+        tensor.detach_();
+        tensor
     }
 
     fn is_tracked(&self) -> bool {

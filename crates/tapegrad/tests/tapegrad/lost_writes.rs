@@ -140,6 +140,16 @@ fn programs_that_use_what_they_wrote_keep_working() -> Result<()> {
             let _start = cache.narrow(0, 0, 50)?;
             cache.add_(1)
         }),
+        ("the parent of an unchanged view is gone, and a clone lives", |x| {
+            let mut state = x.exp()?.to(Device::cpu())?.reshape([10, 10])?.detach();
+            let _before = state.clone();
+            state.add_(1)
+        }),
+        ("a backward rule works in place on a view", |x| {
+            let x = x.requires_grad()?;
+            let y = x.scatter(0, Tensor::zeros_with([1, 10], |o| o.dtype(DType::I64))?, 0)?.t()?;
+            y.grad_with([&x], |o| o.gradient(x.detach())).map(drop)
+        }),
         ("only the shape is changed", |x| x.t()?.unsqueeze_(0)),
         ("a reshaped tensor is written", |x| {
             let mut own = x.clone();

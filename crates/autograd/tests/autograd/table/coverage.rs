@@ -73,7 +73,8 @@ fn every_primitive_is_reached_by_a_row() {
     // Only the runs on another device leave the CPU.
     let all = all.filter(|name| name != "Fft" || cfg!(feature = "spectral"));
     // Only an optimizer runs `Adam`.
-    let missing = Rc::new(RefCell::new(all.filter(|name| name != "Transfer" && name != "Adam").collect::<BTreeSet<_>>()));
+    let missing =
+        Rc::new(RefCell::new(all.filter(|name| name != "Transfer" && name != "Adam").collect::<BTreeSet<_>>()));
     let unseen = Rc::clone(&missing);
     let tick_off = move |event: &Event<'_>| {
         unseen.borrow_mut().remove::<str>(event.call.primitive.into());
