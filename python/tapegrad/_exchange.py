@@ -33,9 +33,19 @@ def tensor(
         result = data.detach().clone()
     else:
         result = from_numpy(np.asarray(data))
-        if dtype is None and not isinstance(data, np.ndarray | np.generic):
-            dtype = {_native.float64: _native.float32, _native.complex128: _native.complex64}.get(result.dtype)
+        if not isinstance(data, np.ndarray | np.generic):
+            dtype = _dtype_for_numbers(result, dtype)
     return result.to(device=device, dtype=dtype).requires_grad_(requires_grad)
+
+
+def _dtype_for_numbers(numbers: Tensor, wanted: _native.dtype | None) -> _native.dtype | None:
+    """The dtype that Python's numbers become. Unlike an array's elements, they never wrap around."""
+    if wanted is None:
+        return {_native.float64: _native.float32, _native.complex128: _native.complex64}.get(numbers.dtype)
+    if not (wanted.is_floating_point or wanted.is_complex or numbers.is_complex() or numbers.is_empty()):
+        for extreme in numbers.aminmax():
+            _native.full((), extreme.item(), dtype=wanted)  # It refuses a value that overflows.
+    return wanted
 
 
 def to_list(self: Tensor) -> Any:

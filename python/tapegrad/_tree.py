@@ -14,6 +14,8 @@ _REDUCTIONS = {
     *"sum nansum mean nanmean prod var std var_mean std_mean norm vector_norm all any count_nonzero".split(),
     *"max min amax amin aminmax argmax argmin median nanmedian quantile nanquantile".split(),
 }
+# These give one answer for the whole tree.
+_COMPARISONS = {"allclose", "equal"}
 _BINARY = "add sub mul truediv floordiv mod pow matmul and or xor lshift rshift".split()
 
 
@@ -70,9 +72,10 @@ class Tree:
         return len(self._children)
 
     def __bool__(self) -> bool:
-        if self.numel() != 1:
-            raise RuntimeError(f"a tree of {self.numel()} elements is neither true nor false; use any() or all()")
-        return bool(self.ravel())
+        leaves = list(self.leaves().values())
+        if len(leaves) != 1:
+            raise RuntimeError(f"a tree of {len(leaves)} leaves is neither true nor false; use any() or all()")
+        return bool(leaves[0])
 
     def keys(self) -> KeysView[str]:
         """The keys of the top level."""
@@ -154,7 +157,7 @@ def _zip(function: Callable[..., Any], values: tuple[Any, ...], join: _Join, fil
 def lift(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Calls an op leaf by leaf. It is `NotImplemented` if no argument is a tree, or a list that holds one."""
     name, kwargs = getattr(function, "__name__", ""), dict(kwargs)
-    whole = kwargs.pop("reduce", None) if name in (*_REDUCTIONS, "dist", "masked_select") else None
+    whole = kwargs.pop("reduce", None) if name in (*_REDUCTIONS, *_COMPARISONS, "dist", "masked_select") else None
     values = (*args, *kwargs.values())
     groups = [tuple(value) if isinstance(value, list | tuple) else (value,) for value in values]
     if not any(isinstance(item, Tree) for group in groups for item in group):
@@ -167,6 +170,8 @@ def lift(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         given = [type(v)(next(supply) for _ in v) if isinstance(v, list | tuple) else next(supply) for v in values]
         return function(*given[: len(args)], **dict(zip(kwargs, given[len(args) :], strict=True)))
 
+    if whole is not False and name in _COMPARISONS:
+        return all(_zip(partial(call, function), items, "strict", None, "").leaves().values())
     if whole is not False and name == "dist":
         # Each pair of leaves broadcasts by itself, so the difference is taken before the leaves are joined.
         operands = [*args[:2], *(kwargs.pop(key) for key in ("input", "other") if key in kwargs)]

@@ -100,6 +100,12 @@ def test_an_import_resolves_a_lazy_conjugation():
     assert tg.from_dlpack(Conjugated()).tolist() == [1 - 2j]
 
 
+@pytest.mark.parametrize(("values", "dtype"), [([1, 70000], tg.int16), ([[300.0]], tg.uint8), (float("nan"), tg.int64)])
+def test_numbers_that_overflow_an_integer_dtype_are_refused(values, dtype):
+    with pytest.raises(RuntimeError, match="overflow"):
+        tg.tensor(values, dtype=dtype)
+
+
 def test_a_new_tensor_has_memory_of_its_own():
     large = tg.zeros(100)
     assert not tg.tensor(large[:4]).shares_storage(large)
@@ -249,6 +255,7 @@ def test_a_tree_is_true_or_false_only_if_it_has_one_element():
     tree = tg.tree({"a": 1.0, "b": 2.0})
     with pytest.raises(RuntimeError, match="any()"):
         bool(tree == -tree)
+    assert tg.allclose(tree, tree) is True and tree.equal(-tree) is False
 
 
 def test_tree_keys_must_match_unless_a_join_is_chosen():

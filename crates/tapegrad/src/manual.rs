@@ -33,7 +33,7 @@ macro_rules! pages {
 
 pages! {
     autograd "autograd" ["custom-ops", "function-transforms", "saving-memory", "the-tape"];
-    cuda "cuda" ["decompositions"];
+    cuda "cuda" ["decompositions", "which-libraries-are-taken"];
     data "data" ["limits", "the-classify-example"];
     distributed "distributed" ["collectives"];
     examples "examples" ["where-results-go"];

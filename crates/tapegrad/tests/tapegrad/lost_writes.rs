@@ -150,6 +150,7 @@ fn programs_that_use_what_they_wrote_keep_working() -> Result<()> {
             let y = x.scatter(0, Tensor::zeros_with([1, 10], |o| o.dtype(DType::I64))?, 0)?.t()?;
             y.grad_with([&x], |o| o.gradient(x.detach())).map(drop)
         }),
+        ("a copy that is made by views is written", |x| x.repeat([2, 1])?.add_(1)),
         ("only the shape is changed", |x| x.t()?.unsqueeze_(0)),
         ("a reshaped tensor is written", |x| {
             let mut own = x.clone();

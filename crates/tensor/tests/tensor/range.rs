@@ -75,7 +75,7 @@ fn a_fill_value_that_overflows_is_refused() -> Result<()> {
             ("scatter", x.scatter(0, &first, value)),
             ("index_put", x.index_put(s![&first], value)),
             ("set", x.clone().set(s![..], value).map(|()| x.clone())),
-            ("set", x.clone().fill_(value).map(|()| x.clone())),
+            ("fill_", x.clone().fill_(value).map(|()| x.clone())),
         ];
         for (op, outcome) in outcomes {
             let error = outcome.expect_err(&format!("{op} of {dtype} with {value:?}"));

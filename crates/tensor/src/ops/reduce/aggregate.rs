@@ -141,7 +141,7 @@ impl Tensor {
         let x = self.to(dtype)?.widened()?;
         if x.is_empty() {
             // This is the logarithm of the empty sum, without the division by zero in its derivative.
-            return x.sum(axes)?.sub(f64::INFINITY)?.to(dtype);
+            return x.exp()?.sum(axes)?.sub(f64::INFINITY)?.to(dtype);
         }
         let peak = x.detach().to(x.dtype().to_real())?.amax(axes.kept())?;
         let peak = peak.masked_fill(peak.abs()?.eq(f64::INFINITY)?, 0)?;

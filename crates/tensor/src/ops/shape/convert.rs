@@ -5,7 +5,7 @@ use tapegrad_core::Sizes;
 use crate::args::Sealed;
 use crate::autocast::{Policy, Scope};
 use crate::call::apply;
-use crate::lost_write::derived_from;
+use crate::lost_write::{adopt, derived_from};
 use crate::primitive::Primitive;
 use crate::{DType, Device, Result, Tensor, ensure};
 
@@ -92,7 +92,8 @@ impl Tensor {
     /// This result, or a copy of it if it is still a view of `input`. An op that PyTorch defines as a copy ends with
     /// this, so that a small result does not keep a large input's memory alive.
     #[track_caller]
-    pub(crate) fn unshared_with(self, input: &Tensor) -> Result<Tensor> {
+    pub(crate) fn unshared_with(mut self, input: &Tensor) -> Result<Tensor> {
+        adopt(&mut self);
         if self.shares_storage(input) { self.copy() } else { Ok(self) }
     }
 
