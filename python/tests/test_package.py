@@ -118,6 +118,7 @@ def test_a_new_tensor_has_memory_of_its_own():
         "x[0][1] += 5",
         "x[0][1].add_(1)",
         "x[0].mul_(2).add_(1)",
+        "for row in x[:1]: row -= row.mean(); row /= row.std()\ndel row",
         "x.diagonal().fill_(1)",
         "x[x > 0].zero_()",
         "tg.add(x[1], 1, out=x[0])",

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
 use smallvec::SmallVec;
-use tapegrad_tensor::lost_write::{adopt, derived_from};
+use tapegrad_tensor::lost_write::{adopt, handed_out};
 use tapegrad_tensor::seam::{self, Finally, Sealed, Trace, list};
 use tapegrad_tensor::{AsTensor, Error, ErrorKind, Result, Tensor, bail, ensure};
 
@@ -31,7 +31,7 @@ impl Slot {
     #[track_caller]
     fn read(&self) -> Result<Tensor> {
         match self.0.lock().try_borrow() {
-            Ok(tensor) => Ok(tensor.clone()),
+            Ok(tensor) => Ok(handed_out(tensor.clone())),
             Err(_) => Err(Self::busy()),
         }
     }
@@ -77,11 +77,6 @@ impl Slot {
         let cause = "a Param or Buffer was used inside its own `update`; use the tensor that the closure is given";
         Error::new(ErrorKind::Autograd, "update", cause)
     }
-}
-
-/// A slot's value for the user, to whom a write to it would be lost.
-fn handed_out(value: Tensor) -> Tensor {
-    derived_from(&value, value.clone())
 }
 
 thread_local! {
@@ -141,11 +136,6 @@ impl Param {
     /// writing to it does not change the parameter: [`update`](Self::update) does.
     #[track_caller]
     pub fn tensor(&self) -> Result<Tensor> {
-        self.operand().map(handed_out)
-    }
-
-    #[track_caller]
-    fn operand(&self) -> Result<Tensor> {
         if let Some(substitute) = substitute_for(self.id()) {
             return substitute.read();
         }
@@ -209,11 +199,6 @@ impl Buffer {
     /// [`update`](Self::update) does.
     #[track_caller]
     pub fn tensor(&self) -> Result<Tensor> {
-        self.operand().map(handed_out)
-    }
-
-    #[track_caller]
-    fn operand(&self) -> Result<Tensor> {
         substitute_for(self.id()).as_ref().unwrap_or(&self.0).read()
     }
 
@@ -241,7 +226,7 @@ macro_rules! as_tensor {
 
         impl AsTensor for $type {
             fn to_tensor(&self) -> Result<Tensor> {
-                self.operand()
+                self.tensor()
             }
         }
 

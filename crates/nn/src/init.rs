@@ -5,6 +5,7 @@
 
 use std::f64::consts::SQRT_2;
 
+use tapegrad_tensor::lost_write::Write;
 use tapegrad_tensor::{DType, Result, Tensor, bail, ensure, options};
 
 /// The function that follows a layer, which decides how large its weights should be.
@@ -88,7 +89,10 @@ macro_rules! schemes {
         pub fn $with(weight: &mut Tensor, options: impl FnOnce($options) -> $options) -> Result<()> {
             let fill: fn(&mut Tensor, $options) -> Result<()> = $fill;
             let caller = std::panic::Location::caller();
-            fill(weight, options(Default::default())).map_err(|error| error.blame(stringify!($name), caller))
+            let write = Write::begin(weight);
+            fill(weight, options(Default::default())).map_err(|error| error.blame(stringify!($name), caller))?;
+            write.end(stringify!($name), weight);
+            Ok(())
         }
     )*};
 }

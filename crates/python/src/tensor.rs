@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyByteArray;
 use tapegrad_autograd::{Autograd, Param, is_grad_enabled, leaf_number};
 use tapegrad_tensor::lost_write::{adopt, derived_from, same_handle};
-use tapegrad_tensor::{AsTensor, Device, Result, Tensor, bail, ensure, seam};
+use tapegrad_tensor::{Device, Result, Tensor, bail, ensure, seam};
 
 use crate::kinds::PyDType;
 use crate::value::raise;
@@ -33,7 +33,7 @@ impl State {
     fn peek(&self) -> Result<Tensor> {
         match self {
             Self::Value(tensor) => Ok(same_handle(tensor)),
-            Self::Leaf(param) => param.to_tensor(),
+            Self::Leaf(param) => param.tensor(),
             Self::Exported(tensor) => Ok(Tensor::clone(tensor)),
         }
     }

@@ -154,7 +154,7 @@ pub(crate) fn raise_lost(write: LostWrite) -> PyErr {
     PyRuntimeError::new_err(format!(
         "an earlier in-place op ({}) was lost: it changed only a view or a copy, which was then dropped unread. Write \
          through the tensor itself: `x[0, 1] = 5` to set a part, `x[0] += 1` to update one, and `p -= step` under \
-         no_grad to update a leaf",
+         no_grad to update a leaf. If the write may go unused, make it on a `clone()`",
         write.op
     ))
 }

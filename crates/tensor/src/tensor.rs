@@ -1,11 +1,11 @@
 //! The tensor itself, and what can be asked of it without running an op.
 
-use std::sync::{Arc, LazyLock, Weak};
+use std::sync::{Arc, LazyLock};
 
 use tapegrad_core::Layout;
 use tapegrad_cpu::Array;
 
-use crate::lost_write::UnreadWrite;
+use crate::lost_write::{Parent, UnreadWrite};
 use crate::storage::Storage;
 use crate::trace::Trace;
 use crate::{DType, Device, Dim, Result, Scalar, bail};
@@ -32,8 +32,8 @@ pub struct Tensor {
     pub(crate) value: Arc<Value>,
     /// The outermost transform that is watching this tensor.
     pub(crate) trace: Option<Arc<dyn Trace>>,
-    /// The value that this is a view of, which a write to it will not reach.
-    pub(crate) parent: Option<Weak<Value>>,
+    /// What this is a view of, which a write to it will not reach.
+    pub(crate) parent: Option<Parent>,
 }
 
 impl Clone for Tensor {

@@ -32,8 +32,10 @@ fn a_reduction_of_nothing_is_a_constant() -> Result<()> {
         let [first] = reduce(&x)?.grad_with([&x], |o| o.gradient(&seed).create_graph(true))?;
         assert_eq!(first.sum(..)?.grad([&seed])?[0].to_vec::<f32>()?, [0.0; 2]);
     }
-    let [first] = x.logsumexp(1)?.sum(..)?.grad_with([&x], |o| o.create_graph(true))?;
-    assert_eq!(first.sum(..)?.grad([&x])?[0].shape(), [2, 0]);
+    for y in [x.logsumexp(1)?, x.var(1)?, x.softmax(1)?, x.log_softmax(1)?] {
+        let [first] = y.sum(..)?.grad_with([&x], |o| o.create_graph(true))?;
+        assert_eq!(first.sum(..)?.grad([&x])?[0].shape(), [2, 0]);
+    }
     assert_eq!(x.logsumexp(1)?.to_vec::<f32>()?, [f32::NEG_INFINITY; 2]);
     assert!(x.var(1)?.isnan()?.all(..)?.item()?);
     Ok(())

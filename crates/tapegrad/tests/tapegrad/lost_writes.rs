@@ -71,6 +71,8 @@ fn every_kind_of_write_is_watched() -> Result<()> {
         ("map_", |v| v.map_(|value: f32| value + 1.0)),
         ("an initialiser", nn::init::xavier_uniform_),
         ("a chain", |v| v.mul_(2).and_then(|()| v.tril_()).and_then(|()| v.add_(1))),
+        ("a read between two writes", |v| v.sub_(v.mean(..)?).and_then(|()| v.div_(v.std(..)?))),
+        ("a loop without a read", |v| (0..3).try_for_each(|_| v.add_(1))),
         ("after a read", |v| v.sum(..).and_then(|total| v.div_(total))),
     ];
     let x = matrix()?;
@@ -99,6 +101,19 @@ fn writes_to_copies_of_parameters_and_gradients_fail_the_next_op() -> Result<()>
         write()?;
         assert!(lost_write().is_some(), "write {number}");
     }
+    Ok(())
+}
+
+#[test]
+fn a_write_to_a_parameters_value_is_lost_even_if_the_parameter_has_moved_on() -> Result<()> {
+    let weight = Param::new(Tensor::ones([2, 2])?)?;
+    let mut value = weight.tensor()?.detach();
+    let line = line!() + 1;
+    nn::init::xavier_uniform_(&mut value)?;
+    weight.update(|weight| weight.mul_(2))?;
+    drop(value);
+    let error = lost_write().unwrap();
+    assert_eq!((error.location().file(), error.location().line()), (file!(), line));
     Ok(())
 }
 
@@ -151,6 +166,23 @@ fn programs_that_use_what_they_wrote_keep_working() -> Result<()> {
             y.grad_with([&x], |o| o.gradient(x.detach())).map(drop)
         }),
         ("a copy that is made by views is written", |x| x.repeat([2, 1])?.add_(1)),
+        ("a loop follows another write", |x| {
+            let mut state = x.select(0, 0)?;
+            state.mul_(2)?;
+            (0..2).try_for_each(|_| state.sum(..).and_then(|_| state.add_(1)).and_then(|()| state.neg_()))
+        }),
+        ("the parent goes before the view", |x| {
+            let observation = x.exp()?;
+            let mut stored = observation.to(DType::F32)?;
+            stored.clamp_(-1, 1)?;
+            drop(observation);
+            Ok(())
+        }),
+        ("the view is empty", |x| x.narrow(0, 0, 0)?.add_(1)),
+        ("a transform changes a sample that is not used", |x| {
+            let scaled = x.clone().transform(|mut sample, _| sample.div_(255).map(|()| sample));
+            scaled.get(0, &Generator::new(0)).map(drop)
+        }),
         ("only the shape is changed", |x| x.t()?.unsqueeze_(0)),
         ("a reshaped tensor is written", |x| {
             let mut own = x.clone();

@@ -84,6 +84,7 @@ fn a_fill_value_that_overflows_is_refused() -> Result<()> {
     }
     assert!(ones(DType::F16)?.masked_fill(&mask, Tensor::new(-1e9f32)?).is_err());
     assert!(mask.where_cond(256, ones(DType::U8)?).is_err());
+    assert!(Tensor::linspace_with(0, 300, 3, |o| o.dtype(DType::U8)).is_err());
     assert!(Tensor::new_with([1, 300], |o| o.dtype(DType::U8)).is_err());
     Ok(())
 }

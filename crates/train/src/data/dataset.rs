@@ -1,6 +1,6 @@
 //! Collections of samples that are read by position.
 
-use tapegrad_tensor::{Generator, Result, Tensor, Tree, bail, ensure};
+use tapegrad_tensor::{Generator, Result, Tensor, Tree, bail, ensure, lost_write};
 
 /// A collection of samples that are read by position, from any thread.
 ///
@@ -80,6 +80,13 @@ impl<D: Dataset> Dataset for Subset<D> {
     }
 }
 
+/// One row of `all`, as a tensor in its own right: a transform that changes it does not mean to change the dataset.
+fn sample(all: &Tensor, index: usize) -> Result<Tensor> {
+    let mut row = all.select(0, index)?;
+    lost_write::adopt(&mut row);
+    Ok(row)
+}
+
 impl Dataset for Tensor {
     type Item = Tensor;
 
@@ -88,7 +95,7 @@ impl Dataset for Tensor {
     }
 
     fn get(&self, index: usize, _: &Generator) -> Result<Tensor> {
-        self.select(0, index)
+        sample(self, index)
     }
 }
 
@@ -101,7 +108,7 @@ impl Dataset for Tree {
 
     fn get(&self, index: usize, _: &Generator) -> Result<Tree> {
         check_lengths(&self.leaves().map(Dataset::len).collect::<Vec<_>>())?;
-        self.map(|leaf| leaf.select(0, index))
+        self.map(|leaf| sample(leaf, index))
     }
 }
 

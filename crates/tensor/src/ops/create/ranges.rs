@@ -76,7 +76,10 @@ impl Tensor {
         options: impl FnOnce(CreationOptions) -> CreationOptions,
     ) -> Result<Tensor> {
         let ends = [start.to_tensor()?, end.to_tensor()?];
-        let (values, dtype) = spaced("linspace", ends, steps.to_i64(), options(Default::default()))?;
+        let (values, dtype) = spaced("linspace", ends.clone(), steps.to_i64(), options(Default::default()))?;
+        for end in ends {
+            end.require_fits("linspace", dtype)?;
+        }
         values.to(dtype)
     }
 

@@ -75,7 +75,8 @@ impl Tensor {
         self.floating(op)?;
         match self.shape() {
             [] => self.unsqueeze(0)?.softmax_as(op, 0, log)?.reshape(()),
-            _ if self.is_empty() => Ok(self.clone()),
+            // Unlike a clone, this has a second derivative.
+            _ if self.is_empty() => self.exp(),
             _ => apply(op, Primitive::Softmax { dim, log }, [self.clone()]),
         }
     }

@@ -180,7 +180,7 @@ fn deviation(x: &Tensor, axes: Axes, VarOptions { correction }: VarOptions) -> R
 fn unscaled_variance(op: &'static str, x: &Tensor, axes: Axes, correction: f64) -> Result<Tensor> {
     if x.is_empty() {
         // Without samples the result is a constant, whose tangent is zero even if it is NaN.
-        return x.sum(axes)?.real()?.add(0.0 / (-correction).max(0.0));
+        return x.square()?.sum(axes)?.real()?.add(0.0 / (-correction).max(0.0));
     }
     // Measured from one of the samples, equal samples give exactly zero, and a large mean costs no precision.
     let x = x.sub(cropped(op, &x.detach(), &axes.kept().reduced(x.shape()), None)?)?;
