@@ -11,7 +11,8 @@ const LEAST_NORMAL: f32 = 1.0 / (1 << 14) as f32;
 /// The same value in single precision.
 #[inline(always)]
 pub fn from_f16(x: f16) -> f32 {
-    let (sign, magnitude) = (u32::from(x.to_bits() & 0x8000) << 16, u32::from(x.to_bits() & 0x7fff));
+    let sign = u32::from(x.to_bits() & 0x8000) << 16;
+    let magnitude = u32::from(x.to_bits() & 0x7fff);
     let normal = (magnitude << 13) + if magnitude >= 0x7c00 { 2 * REBIAS } else { REBIAS };
     // A subnormal is read with a leading one, which is then taken away.
     let subnormal = (f32::from_bits(normal + (1 << 23)) - LEAST_NORMAL).to_bits();

@@ -101,7 +101,8 @@ impl<M: HostMemory> Array<M> {
     /// The bytes of a dense array's elements, for writing. Panics if the buffer is shared.
     #[inline]
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        let (start, len) = (self.layout.offset * self.dtype.size(), self.numel() * self.dtype.size());
+        let start = self.layout.offset * self.dtype.size();
+        let len = self.numel() * self.dtype.size();
         let buffer = unshared(&mut self.buffer).expect("a shared buffer is never written");
         &mut buffer.values_mut()[start..][..len]
     }

@@ -23,7 +23,8 @@ fn run<T: Real>(updates: &mut [Update<'_>]) -> Result<()> {
     for update in updates.iter_mut().filter(|update| update.grad.dtype == T::DTYPE) {
         rearranged.push(align(update)?);
     }
-    let (mut pieces, mut total) = (Vec::with_capacity(rearranged.len()), 0);
+    let mut pieces = Vec::with_capacity(rearranged.len());
+    let mut total = 0;
     for (update, grad) in updates.iter_mut().filter(|update| update.grad.dtype == T::DTYPE).zip(&rearranged) {
         let len = update.grad.numel();
         let mut state: [&mut [T]; 4] = Default::default();
@@ -34,8 +35,8 @@ fn run<T: Real>(updates: &mut [Update<'_>]) -> Result<()> {
         }
         total += len;
     }
-    let together = if total <= GRAIN { pieces.len() } else { 1 };
-    threads::for_chunks(&mut pieces, together, |_, pieces| pieces.iter_mut().for_each(Piece::update));
+    let pieces_per_task = if total <= GRAIN { pieces.len() } else { 1 };
+    threads::for_chunks(&mut pieces, pieces_per_task, |_, pieces| pieces.iter_mut().for_each(Piece::update));
     Ok(())
 }
 
@@ -111,18 +112,21 @@ fn step<S: Simd, T: Real, const AMSGRAD: bool>(
 ) {
     let [grad_scale, decay, shrink, step_size, root_scale, eps] =
         [c.grad_scale, c.coupled_decay, c.shrink, c.step_size, c.root_scale, c.eps].map(T::of);
-    let ([beta1, beta2], [rest1, rest2]) = (c.betas.map(T::of), c.betas.map(|beta| T::of(1.0 - beta)));
+    let [beta1, beta2] = c.betas.map(T::of);
+    let [one_minus_beta1, one_minus_beta2] = c.betas.map(|beta| T::of(1.0 - beta));
     let tiny = flush_threshold::<T>(c);
     let tiny_root = tiny.sqrt();
     let flush = |value: T, below: T| if value.abs() < below { T::zero() } else { value };
     let len = grad.len();
-    let (param, m, v) = (&mut param[..len], &mut m[..len], &mut v[..len]);
+    let param = &mut param[..len];
+    let m = &mut m[..len];
+    let v = &mut v[..len];
     let largest = if AMSGRAD { &mut largest[..len] } else { largest };
     for i in 0..len {
         let g = S::mul_add(grad[i], grad_scale, if c.coupled_decay == 0.0 { T::zero() } else { decay * param[i] });
         let squared = flush(g, tiny_root) * flush(g, tiny_root);
-        m[i] = flush(S::mul_add(m[i], beta1, g * rest1), tiny);
-        v[i] = flush(S::mul_add(squared, rest2, v[i] * beta2), tiny);
+        m[i] = flush(S::mul_add(m[i], beta1, g * one_minus_beta1), tiny);
+        v[i] = flush(S::mul_add(squared, one_minus_beta2, v[i] * beta2), tiny);
         let mut second = v[i];
         if AMSGRAD {
             second = if largest[i] > second { largest[i] } else { second };

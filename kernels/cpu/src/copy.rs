@@ -1,4 +1,8 @@
 //! Copies between layouts and dtypes.
+//!
+//! The target is written in its memory order, a run at a time. If the source's innermost dimension is another one,
+//! squares are transposed, so that both arrays are used by whole cache lines. A change of dtype goes through tiles of
+//! a wide type.
 
 use bytemuck::{Pod, cast_slice_mut};
 
@@ -26,6 +30,11 @@ pub fn copy(x: &Array, dtype: DType, order: &[usize]) -> Result<Array> {
 
 /// Joins arrays of one dtype along `dim`. The result has the memory order of the largest.
 pub fn concat(parts: &[&Array], dim: usize) -> Result<Array> {
+    /// Parts interleave if each has fewer neighbouring elements than this, on average.
+    const SHORT_RUN: usize = 256;
+    /// The fewest elements of a band for each part, to repay setting up the part's copy.
+    const BAND_PER_PART: usize = 512;
+
     let model = parts.iter().rev().max_by_key(|part| part.numel()).expect("at least one part");
     let mut shape = model.layout.shape.clone();
     shape[dim] = parts.iter().map(|part| part.shape()[dim]).sum();
@@ -34,17 +43,19 @@ pub fn concat(parts: &[&Array], dim: usize) -> Result<Array> {
     let layout = out.layout.clone();
     // Parts that interleave in memory are written a band of the result at a time, while that is in the cache.
     let outer = order.iter().copied().find(|&other| other == dim || shape[other] > 1).unwrap_or(dim);
-    let (step, size) = (layout.strides[outer], model.dtype.size());
-    let banded = outer != dim && step < 256 * parts.len();
-    let band = if banded { (GRAIN.max(512 * parts.len()) / step).max(1) * step * size } else { usize::MAX };
+    let step = layout.strides[outer];
+    let size = model.dtype.size();
+    let banded = outer != dim && step < SHORT_RUN * parts.len();
+    let band = if banded { (GRAIN.max(BAND_PER_PART * parts.len()) / step).max(1) * step * size } else { usize::MAX };
     threads::for_chunks(out.bytes_mut(), band, |index, bytes| {
         let mut start = 0;
         for part in parts {
-            let (mut region, mut source) =
-                (layout.clone().narrow(dim, Span::new(start, part.shape()[dim])), (*part).clone());
+            let mut region = layout.clone().narrow(dim, Span::new(start, part.shape()[dim]));
+            let mut source = (*part).clone();
             if banded {
                 let rows = Span::new(index * band / size / step, bytes.len() / size / step);
-                (region.shape[outer], source.layout) = (rows.len, source.layout.narrow(outer, rows));
+                region.shape[outer] = rows.len;
+                source.layout = source.layout.narrow(outer, rows);
             }
             write(bytes, &region, &source);
             start += part.shape()[dim];
@@ -65,7 +76,8 @@ pub fn assign(target: &mut Array, spans: &[Span], source: &Array) -> Result<()> 
 fn write(target: &mut [u8], region: &Layout, source: &Array) {
     if region.numel() > 0 {
         let order = region.order();
-        let (to, from) = (region.permute(&order), source.layout.permute(&order));
+        let to = region.permute(&order);
+        let from = source.layout.permute(&order);
         with_bits!(source.dtype, T => {
             move_elements::<T>(&mut cast_slice_mut(target)[region.offset..], &to, source.data(), &from);
         });
@@ -74,16 +86,22 @@ fn write(target: &mut [u8], region: &Layout, source: &Array) {
 
 /// `to` must not visit an element twice.
 fn move_elements<T: Pod + Send + Sync>(target: &mut [T], to: &Layout, source: &[T], from: &Layout) {
+    /// Copying is the cheapest work, so it takes more elements than usual to repay a task.
+    const PER_TASK: usize = 2 * GRAIN;
+    /// Shorter runs would leave most of a transposed square empty.
+    const SHORTEST_TRANSPOSED: usize = BLOCK / 4;
+
     let walk = Walk::new(&to.shape, [&to.strides, &from.strides]);
     let [to_step, from_step] = walk.strides;
     let across = (0..from.rank()).find(|&dim| from.strides[dim] == 1 && from.shape[dim] > 1);
-    if let Some(across) = across.filter(|_| to_step == 1 && from_step > 1 && walk.run >= BLOCK / 4) {
+    if let Some(across) = across.filter(|_| to_step == 1 && from_step > 1 && walk.run >= SHORTEST_TRANSPOSED) {
         return transpose(target, to, source, from, across);
     }
-    let (target, count) = (Disjoint::new(target), walk.numel());
-    threads::for_each(count.div_ceil(2 * GRAIN), |piece| {
+    let target = Disjoint::new(target);
+    let count = walk.numel();
+    threads::for_each(count.div_ceil(PER_TASK), |piece| {
         walk.for_runs(
-            piece * 2 * GRAIN..count.min((piece + 1) * 2 * GRAIN),
+            piece * PER_TASK..count.min((piece + 1) * PER_TASK),
             #[inline(always)]
             |[to, from], len| {
                 // SAFETY: the target is walked in memory order, so its runs do not interleave.
@@ -92,7 +110,8 @@ fn move_elements<T: Pod + Send + Sync>(target: &mut [T], to: &Layout, source: &[
                     [1, 1] => copy_run(run, &source[from..][..len]),
                     [1, 0] => dispatch!(_S => run.fill(source[from])),
                     _ => {
-                        let (to, from) = (run.as_mut_ptr(), source[from..=from + (len - 1) * from_step].as_ptr());
+                        let to = run.as_mut_ptr();
+                        let from = source[from..=from + (len - 1) * from_step].as_ptr();
                         // SAFETY: both slices end with the last element.
                         (0..len).for_each(|i| unsafe { *to.add(i * to_step) = *from.add(i * from_step) });
                     }
@@ -107,11 +126,14 @@ const BLOCK: usize = 16;
 
 /// Copies when the target's innermost dimension is not the source's, which is `across`.
 fn transpose<T: Pod + Send + Sync>(target: &mut [T], to: &Layout, source: &[T], from: &Layout, across: usize) {
-    let (rows, row_step) = (to.shape[across], to.strides[across]);
+    let rows = to.shape[across];
+    let row_step = to.strides[across];
     let mut rest = to.shape.clone();
     rest[across] = 1;
     let walk = Walk::new(&rest, [&to.strides, &from.strides]);
-    let (target, columns, column_step) = (Disjoint::new(target), walk.numel(), walk.strides[1]);
+    let target = Disjoint::new(target);
+    let columns = walk.numel();
+    let column_step = walk.strides[1];
     let width = (GRAIN / rows).next_multiple_of(BLOCK).max(BLOCK);
     threads::for_each(columns.div_ceil(width), |piece| {
         walk.for_runs(piece * width..columns.min((piece + 1) * width), |[to, from], len| {
@@ -122,7 +144,8 @@ fn transpose<T: Pod + Send + Sync>(target: &mut [T], to: &Layout, source: &[T], 
             }
             let mut block = [[T::zeroed(); BLOCK]; BLOCK];
             for (column, row) in (0..len).step_by(BLOCK).flat_map(|c| (0..rows).step_by(BLOCK).map(move |r| (c, r))) {
-                let (wide, high) = (BLOCK.min(len - column), BLOCK.min(rows - row));
+                let wide = BLOCK.min(len - column);
+                let high = BLOCK.min(rows - row);
                 for j in 0..wide {
                     let line = &source[from + (column + j) * column_step + row..][..high];
                     block.iter_mut().zip(line).for_each(|(block_row, &value)| block_row[j] = value);
@@ -142,7 +165,9 @@ fn transpose<T: Pod + Send + Sync>(target: &mut [T], to: &Layout, source: &[T], 
 
 /// Fills the fresh array `out`, in memory order, with `x` read through `layout`.
 fn convert<W: Wide>(x: &Array, layout: &Layout, out: &mut Array) -> Result<()> {
-    let (reader, narrow, size) = (Reader::<W>::new(x, layout), narrower::<W>(out.dtype), out.dtype.size());
+    let reader = Reader::<W>::new(x, layout);
+    let narrow = narrower::<W>(out.dtype);
+    let size = out.dtype.size();
     if out.dtype == W::DTYPE {
         threads::for_chunks(out.data_mut(), GRAIN, |piece, values| reader.fill(piece * GRAIN, values));
         return Ok(());

@@ -1,4 +1,6 @@
 //! Fourier transforms along the last dimension, computed in double precision.
+//!
+//! A task gathers a few whole signals into a buffer, transforms them by a shared [`Plan`], and narrows the results.
 
 use std::hint::black_box;
 
@@ -9,6 +11,9 @@ use tapegrad_numerics::fft::Plan;
 use crate::iterate::{Reader, narrower};
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Array, Buffer, Result, Wide, try_with_capacity};
+
+/// Each element takes part in several butterflies, so fewer than usual repay a task.
+const PER_TASK: usize = GRAIN / 4;
 
 /// The transform of signals of `len` values, at least one, times `scale`. The last dimension of `x` has that size,
 /// or `len / 2 + 1` for [`Transform::RealInverse`]. `x` is real for [`Transform::RealForward`] and otherwise complex.
@@ -32,14 +37,20 @@ pub fn fft(x: &Array, transform: Transform, len: usize, scale: f64) -> Result<Ar
 
 fn transform_rows<W: Wide>(x: &Array, plan: &Plan, scale: f64, out: &mut Array) -> Result<()> {
     let last = x.layout.rank() - 1;
-    let (in_len, part) = (x.shape()[last], out.dtype.to_real());
-    let (rows, out_parts) = (x.numel() / in_len, out.shape()[last] * out.dtype.size() / part.size());
-    let (reader, narrow, group) = (Reader::<W>::new(x, &x.layout), narrower::<f64>(part), (GRAIN / 4).div_ceil(in_len));
-    let (out, row_bytes) = (Disjoint::new(out.bytes_mut()), out_parts * part.size());
-    threads::try_for_each(rows.div_ceil(group), |piece| {
-        let (first, count) = (piece * group, group.min(rows - piece * group));
-        let (mut input, mut output) =
-            (Buffer::scratch::<W>(count * in_len)?, Buffer::scratch::<f64>(count * out_parts)?);
+    let in_len = x.shape()[last];
+    let part = out.dtype.to_real();
+    let rows = x.numel() / in_len;
+    let out_parts = out.shape()[last] * out.dtype.size() / part.size();
+    let reader = Reader::<W>::new(x, &x.layout);
+    let narrow = narrower::<f64>(part);
+    let rows_per_task = PER_TASK.div_ceil(in_len);
+    let out = Disjoint::new(out.bytes_mut());
+    let row_bytes = out_parts * part.size();
+    threads::try_for_each(rows.div_ceil(rows_per_task), |piece| {
+        let first = piece * rows_per_task;
+        let count = rows_per_task.min(rows - piece * rows_per_task);
+        let mut input = Buffer::scratch::<W>(count * in_len)?;
+        let mut output = Buffer::scratch::<f64>(count * out_parts)?;
         let mut scratch = Buffer::scratch::<Complex64>(plan.scratch_len())?;
         reader.fill(first * in_len, input.as_mut_slice());
         plan.run(input.as_mut_slice(), output.as_mut_slice(), scratch.as_mut_slice());

@@ -5,13 +5,17 @@
 
 use bytemuck::Pod;
 
+use crate::combine::{Combine, Number};
 use crate::element::{with_bits, with_element};
 use crate::iterate::Walk;
-use crate::reduce::{Combine, Number};
 use crate::simd::dispatch;
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Array, DType, Element, Error, Layout, Result, Sizes};
 use tapegrad_core::ops::reduce::Op;
+
+/// An update is small if the target has this many times its elements. A half-precision target is then combined where
+/// it lies, which rounds at each step but spares two conversions of all of it.
+const SMALL_UPDATE_RATIO: usize = 16;
 
 /// `out[i, j] = x[index[i, j], j]`, for `dim` 0. A negative index is out of range.
 pub fn gather(x: &Array, dim: usize, index: &Array) -> Result<Array> {
@@ -19,23 +23,25 @@ pub fn gather(x: &Array, dim: usize, index: &Array) -> Result<Array> {
     let order = x.layout.order();
     let mut out = Array::allocate(x.dtype, Layout::ordered(index.shape(), &order), false)?;
     let [shape, at, from] = [index.shape(), &index.layout.strides, &lane_starts(x, dim)].map(|v| permuted(v, &order));
-    let (walk, jump) = (Walk::new(&shape, [&at, &from]), x.layout.strides[dim]);
-    with_bits!(x.dtype, T => read::<T>(&mut out.data_mut()[..index.numel()], &walk, index.data(), x.data(), jump));
+    let walk = Walk::new(&shape, [&at, &from]);
+    let index_stride = x.layout.strides[dim];
+    with_bits!(x.dtype, T => read::<T>(&mut out.data_mut()[..index.numel()], &walk, index.data(), x.data(), index_stride));
     Ok(out)
 }
 
-fn read<T: Pod + Send + Sync>(out: &mut [T], walk: &Walk<2>, index: &[i64], x: &[T], jump: usize) {
+fn read<T: Pod + Send + Sync>(out: &mut [T], walk: &Walk<2>, index: &[i64], x: &[T], index_stride: usize) {
     threads::for_chunks(out, GRAIN, |task, mut out| {
         walk.for_runs(task * GRAIN..task * GRAIN + out.len(), |[at, from], len| {
             let run;
             (run, out) = std::mem::take(&mut out).split_at_mut(len);
             match walk.strides {
-                [0, 1] => run.copy_from_slice(&x[from + index[at] as usize * jump..][..len]),
-                [1, 0] => {
-                    run.iter_mut().zip(&index[at..]).for_each(|(to, &index)| *to = x[from + index as usize * jump])
-                }
+                [0, 1] => run.copy_from_slice(&x[from + index[at] as usize * index_stride..][..len]),
+                [1, 0] => run
+                    .iter_mut()
+                    .zip(&index[at..])
+                    .for_each(|(to, &index)| *to = x[from + index as usize * index_stride]),
                 [at_step, from_step] => run.iter_mut().enumerate().for_each(|(i, to)| {
-                    *to = x[from + i * from_step + index[at + i * at_step] as usize * jump];
+                    *to = x[from + i * from_step + index[at + i * at_step] as usize * index_stride];
                 }),
             }
         });
@@ -52,7 +58,8 @@ pub fn scatter(target: &mut Array, dim: usize, index: &Array, source: &Array, op
     }
     // Widening costs a pass over the target, which a small update in place must not.
     let is_half = matches!(target.dtype, DType::F16 | DType::BF16);
-    if is_half && op.is_some() && (!target.is_writable() || source.numel() >= target.numel() / 16) {
+    let is_small_update = target.is_writable() && source.numel() < target.numel() / SMALL_UPDATE_RATIO;
+    if is_half && op.is_some() && !is_small_update {
         let mut wide = target.cast(DType::F32)?;
         scatter(&mut wide, dim, index, &source.cast(DType::F32)?, op)?;
         *target = wide.cast(target.dtype)?;
@@ -92,10 +99,11 @@ struct Plan<'a> {
     strides: [Sizes; 3],
     /// The target's size and stride along the indexed dimension.
     len: usize,
-    jump: usize,
-    cut: usize,
-    /// How much of dimension `cut` a task takes.
-    share: usize,
+    index_stride: usize,
+    /// The dimension across which tasks are cut.
+    cut_dim: usize,
+    /// How much of dimension `cut_dim` a task takes.
+    per_task: usize,
     /// Into how many ranges the indexed dimension is cut too. A task skips the rows that go outside its own,
     /// so more ranges than threads would only cost time. Their number does not affect the order of any sum.
     bands: usize,
@@ -104,25 +112,41 @@ struct Plan<'a> {
 impl<'a> Plan<'a> {
     fn new(target: &Array, dim: usize, index: &'a Array, source: &'a Array) -> Self {
         /// The fewest neighbouring elements of the target that a task takes, lest two share cache lines.
-        const STRETCH: usize = 128;
+        const FEWEST_NEIGHBOURS: usize = 128;
+        /// Each band reads the whole index, which only this many elements of each row repay.
+        const ROW_PER_BAND: usize = 32;
+        /// From this length on, the halves of a row lie on different pages, and threads can split it.
+        const LONG_ROW: usize = 4096;
+        /// The elements of the source that repay a band of their own.
+        const ELEMENTS_PER_BAND: usize = 8 * GRAIN;
+
         let order = target.layout.order();
         let shape = permuted(index.shape(), &order);
         let strides = [&lane_starts(target, dim), &index.layout.strides, &source.layout.strides];
         let strides = strides.map(|strides| permuted(strides, &order));
         let is_short_row = |dim: usize| {
             let innermost = shape[dim + 1..].iter().all(|&size| size == 1);
-            innermost && strides.each_ref().map(|strides| strides[dim]) == [1, 0, 1] && (32..4096).contains(&shape[dim])
+            innermost
+                && strides.each_ref().map(|strides| strides[dim]) == [1, 0, 1]
+                && (ROW_PER_BAND..LONG_ROW).contains(&shape[dim])
         };
-        let (cut, share, bands) = match (0..order.len()).find(|&cut| order[cut] != dim && shape[cut] > 1) {
-            // Threads that split each row would prefetch each other's halves.
-            Some(cut) if is_short_row(cut) => {
-                (cut, shape[cut], (index.numel() / (8 * GRAIN)).clamp(1, shape[cut] / 32).min(threads::count()))
-            }
-            Some(cut) => (cut, GRAIN.div_ceil(index.numel() / shape[cut]).max(STRETCH / strides[0][cut]), 1),
-            None => (0, shape[0], 1),
-        };
-        let (len, jump) = (target.shape()[dim], target.layout.strides[dim]);
-        Self { index: index.data(), source, shape, strides, len, jump, cut, share, bands }
+        let (cut_dim, per_task, bands) =
+            match (0..order.len()).find(|&cut_dim| order[cut_dim] != dim && shape[cut_dim] > 1) {
+                // Threads that split each row would prefetch each other's halves.
+                Some(cut_dim) if is_short_row(cut_dim) => {
+                    let bands = (index.numel() / ELEMENTS_PER_BAND).clamp(1, shape[cut_dim] / ROW_PER_BAND);
+                    (cut_dim, shape[cut_dim], bands.min(threads::count()))
+                }
+                Some(cut_dim) => (
+                    cut_dim,
+                    GRAIN.div_ceil(index.numel() / shape[cut_dim]).max(FEWEST_NEIGHBOURS / strides[0][cut_dim]),
+                    1,
+                ),
+                None => (0, shape[0], 1),
+            };
+        let len = target.shape()[dim];
+        let index_stride = target.layout.strides[dim];
+        Self { index: index.data(), source, shape, strides, len, index_stride, cut_dim, per_task, bands }
     }
 
     fn run<T: Pod + Send + Sync>(
@@ -131,21 +155,24 @@ impl<'a> Plan<'a> {
         one: impl Fn(T, T) -> T + Sync,
         row: impl Fn(&mut [T], &[T]) + Sync,
     ) {
-        let (target, source) = (Disjoint::new(target.data_mut::<T>()), self.source.data::<T>());
-        threads::for_each(self.shape[self.cut].div_ceil(self.share) * self.bands, |task| {
-            let (first, mut shape) = (task / self.bands * self.share, self.shape.clone());
+        let target = Disjoint::new(target.data_mut::<T>());
+        let source = self.source.data::<T>();
+        threads::for_each(self.shape[self.cut_dim].div_ceil(self.per_task) * self.bands, |task| {
+            let first = task / self.bands * self.per_task;
+            let mut shape = self.shape.clone();
             let band = self.len * (task % self.bands) / self.bands..self.len * (task % self.bands + 1) / self.bands;
-            shape[self.cut] = self.share.min(shape[self.cut] - first);
+            shape[self.cut_dim] = self.per_task.min(shape[self.cut_dim] - first);
             let walk = Walk::new(&shape, self.strides.each_ref().map(|strides| &strides[..]));
             assert!(self.bands == 1 || walk.strides == [1, 0, 1]);
             walk.for_runs(0..walk.numel(), |offsets, len| {
-                let [to, at, from] = std::array::from_fn(|k| offsets[k] + first * self.strides[k][self.cut]);
+                let [to, at, from] = std::array::from_fn(|k| offsets[k] + first * self.strides[k][self.cut_dim]);
                 // SAFETY: the elements lie in this task's lanes, and each slice ends before the next is made.
-                let place = |to, at: usize, len| unsafe { target.slice(to + self.index[at] as usize * self.jump, len) };
+                let place =
+                    |to, at: usize, len| unsafe { target.slice(to + self.index[at] as usize * self.index_stride, len) };
                 match walk.strides {
                     [1, 0, 1] if !band.contains(&(self.index[at] as usize)) => {}
                     [1, 0, 1] => row(place(to, at, len), &source[from..][..len]),
-                    [0, 1, 1] if self.jump == 1 => {
+                    [0, 1, 1] if self.index_stride == 1 => {
                         // SAFETY: as above.
                         let lane = unsafe { target.slice(to, self.len) };
                         for (&index, &new) in self.index[at..][..len].iter().zip(&source[from..]) {
@@ -175,21 +202,25 @@ fn permuted(values: &[usize], order: &[usize]) -> Sizes {
 
 /// Looks at each stored index once, however far it is broadcast.
 fn check(index: &Array, size: usize) -> Result<()> {
+    /// A comparison is so cheap that it takes more of them than usual to repay a task.
+    const PER_TASK: usize = 4 * GRAIN;
+
     let Layout { shape, strides, .. } = &index.layout;
     let stored: Sizes =
         shape.iter().zip(strides).map(|(&len, &step)| if step == 0 { len.min(1) } else { len }).collect();
-    let (walk, values, piece) = (Walk::new(&stored, [strides]), index.data::<i64>(), 4 * GRAIN);
-    let is_stray = |&index: &i64| index as u64 >= size as u64;
-    threads::try_for_each(walk.numel().div_ceil(piece), |task| {
-        let mut stray = None;
-        walk.for_runs(task * piece..walk.numel().min((task + 1) * piece), |[start], len| {
+    let walk = Walk::new(&stored, [strides]);
+    let values = index.data::<i64>();
+    let is_out_of_range = |&index: &i64| index as u64 >= size as u64;
+    threads::try_for_each(walk.numel().div_ceil(PER_TASK), |task| {
+        let mut out_of_range = None;
+        walk.for_runs(task * PER_TASK..walk.numel().min((task + 1) * PER_TASK), |[start], len| {
             // A loop that cannot stop early is vectorised.
-            let clean =
-                || dispatch!(_S => values[start..][..len].iter().fold(true, |all, index| all & !is_stray(index)));
-            if stray.is_none() && !(walk.strides == [1] && clean()) {
-                stray = (0..len).map(|i| values[start + i * walk.strides[0]]).find(is_stray);
+            let all_in_range =
+                || dispatch!(_S => values[start..][..len].iter().fold(true, |all, index| all & !is_out_of_range(index)));
+            if out_of_range.is_none() && !(walk.strides == [1] && all_in_range()) {
+                out_of_range = (0..len).map(|i| values[start + i * walk.strides[0]]).find(is_out_of_range);
             }
         });
-        stray.map_or(Ok(()), |index| Err(Error::IndexOutOfRange { index, size }))
+        out_of_range.map_or(Ok(()), |index| Err(Error::IndexOutOfRange { index, size }))
     })
 }

@@ -12,7 +12,7 @@ use crate::element::with_element;
 use crate::simd::{dispatch, halves};
 use crate::{Array, DType, Element, Layout, Wide};
 
-/// Elements per tile: a few tiles fit in the first-level cache together.
+/// Elements per tile: a few tiles fit in the first-level cache together. Smaller ones would cost more calls.
 pub const TILE: usize = 512;
 
 /// Row-major iteration over `N` layouts of one shape, in as few dimensions as they allow.
@@ -55,10 +55,14 @@ impl<const N: usize> Walk<N> {
     /// Each operand's offset of the element at a row-major position.
     #[inline]
     pub fn offsets(&self, position: usize) -> [usize; N] {
-        let (mut rest, mut size, mut steps, mut offsets) = (position, self.run, self.strides, [0; N]);
+        let mut offsets = [0; N];
+        let mut rest = position;
+        let mut size = self.run;
+        let mut steps = self.strides;
         for &outer in self.outer.iter().rev() {
             (0..N).for_each(|k| offsets[k] += rest % size * steps[k]);
-            (rest, (size, steps)) = (rest / size, outer);
+            rest /= size;
+            (size, steps) = outer;
         }
         std::array::from_fn(|k| offsets[k] + rest * steps[k])
     }
@@ -71,14 +75,16 @@ impl<const N: usize> Walk<N> {
         let (rows, steps) = self.outer.last().copied().unwrap_or((1, [0; N]));
         let mut position = range.start;
         while position < range.end {
-            let (row, mut skipped) = (position / self.run, position % self.run);
+            let row = position / self.run;
+            let mut skipped = position % self.run;
             let mut offsets = self.offsets(position - skipped);
             let end = range.end.min(position - skipped + (rows - row % rows) * self.run);
             while position < end {
                 let len = (end - position).min(self.run - skipped);
                 visit(std::array::from_fn(|k| offsets[k] + skipped * self.strides[k]), len);
                 (0..N).for_each(|k| offsets[k] += steps[k]);
-                (position, skipped) = (position + len, 0);
+                position += len;
+                skipped = 0;
             }
         }
     }

@@ -18,10 +18,14 @@ pub(crate) fn map<T: Element, U: Element>(
     if x.numel() == 0 || len == 0 {
         return Ok(out);
     }
-    let (x, lanes, per_task) = (x.arranged(T::DTYPE, &order)?, x.numel() / size, GRAIN.div_ceil(size));
-    let (values, results) = (x.data::<T>(), Disjoint::new(out.data_mut::<U>()));
+    let lanes = x.numel() / size;
+    let per_task = GRAIN.div_ceil(size);
+    let x = x.arranged(T::DTYPE, &order)?;
+    let values = x.data::<T>();
+    let results = Disjoint::new(out.data_mut::<U>());
     threads::try_for_each(lanes.div_ceil(per_task), |piece| {
-        let (first, count) = (piece * per_task, per_task.min(lanes - piece * per_task));
+        let first = piece * per_task;
+        let count = per_task.min(lanes - piece * per_task);
         // SAFETY: each task has its own lanes.
         task(&values[first * size..][..count * size], unsafe { results.slice(first * len, count * len) })
     })?;

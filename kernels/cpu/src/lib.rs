@@ -21,6 +21,7 @@ mod vectors;
 
 pub mod adam;
 pub mod attention;
+mod combine;
 pub mod conv;
 pub mod copy;
 pub mod creation;

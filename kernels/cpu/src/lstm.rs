@@ -3,6 +3,8 @@
 //! Whatever does not depend on the previous step is one large product, and is left to the caller: the inputs' share
 //! of the gates, and the weights' gradients. At each step a task takes some samples and some hidden units, multiplies
 //! by weights that were packed once, and runs the cell on the result while it is in the cache.
+//!
+//! Gates are `[steps, batch, 4 × hidden]` and states `[steps, batch, hidden]`, both row-major.
 
 use std::ops::Range;
 
@@ -13,10 +15,14 @@ use crate::threads::{self, Disjoint};
 use crate::vectors::with_real;
 use crate::{Array, Buffer, Real, Result};
 
-/// The samples in a task.
-const ROWS: usize = 16;
+/// The samples in a task. More would reuse the weights further, but leave a small batch with too few tasks.
+const SAMPLES: usize = 16;
 /// The hidden units in a task. With fewer, the cell's loops would be too short for their vectors.
 const UNITS: usize = 64;
+/// So many weights stay in one core's second-level cache from step to step: 512 KiB of `f32`.
+const CACHED_WEIGHTS: usize = 1 << 17;
+/// A step with fewer samples is bound by reading the weights, and takes as long as one with this many.
+const FEWEST_COSTED_SAMPLES: usize = 4;
 
 /// Runs the recurrence from the states `h0` and `c0`, both `[batch, hidden]`.
 ///
@@ -81,24 +87,31 @@ impl Plan {
         units: &Range<usize>,
     ) -> impl Iterator<Item = (Range<usize>, Matrix<'a, T>)> {
         units.clone().step_by(self.width).map(move |first| {
-            let (len, place) = (self.units(first, self.width).len(), first - units.start);
+            let len = self.units(first, self.width).len();
+            let place = first - units.start;
             (place..place + len, Matrix::dense(&packed.as_slice()[4 * self.hidden * first..], 4 * self.hidden, len))
         })
     }
 
     /// Runs `task(samples, units)` over one step.
     fn for_tasks(&self, task: impl Fn(Range<usize>, Range<usize>) + Sync) {
-        let (down, across, weights) = (self.batch.div_ceil(ROWS), self.hidden.div_ceil(UNITS), 4 * self.hidden.pow(2));
+        let sample_blocks = self.batch.div_ceil(SAMPLES);
+        let unit_blocks = self.hidden.div_ceil(UNITS);
+        let weights = 4 * self.hidden.pow(2);
         // Neighbouring tasks run on one thread. They share samples if all weights fit in its cache, and else weights.
         let task = |index: usize| {
-            let (row, block) =
-                if weights <= 1 << 17 { (index / across, index % across) } else { (index % down, index / down) };
-            task(row * ROWS..self.batch.min((row + 1) * ROWS), self.units(block * UNITS, UNITS));
+            let (sample_block, unit_block) = if weights <= CACHED_WEIGHTS {
+                (index / unit_blocks, index % unit_blocks)
+            } else {
+                (index % sample_blocks, index / sample_blocks)
+            };
+            let samples = sample_block * SAMPLES..self.batch.min((sample_block + 1) * SAMPLES);
+            task(samples, self.units(unit_block * UNITS, UNITS));
         };
-        if self.batch.max(4) * weights < TASK {
-            (0..down * across).for_each(task)
+        if self.batch.max(FEWEST_COSTED_SAMPLES) * weights < TASK {
+            (0..sample_blocks * unit_blocks).for_each(task)
         } else {
-            threads::for_each(down * across, task)
+            threads::for_each(sample_blocks * unit_blocks, task)
         }
     }
 }
@@ -127,50 +140,69 @@ unsafe fn gates_of<'a, T>(
 fn forward<T: Real>(gates: &mut Array, h0: &Array, c0: &Array, weight: &Array) -> Result<[Array; 2]> {
     *gates = gates.arranged(T::DTYPE, &[0, 1, 2])?;
     gates.make_writable()?;
-    let (plan, weight) = (Plan::new::<T>(gates), widened::<T>(weight)?);
-    let (steps, hidden, size) = (gates.shape()[0], plan.hidden, plan.batch * plan.hidden);
+    let plan = Plan::new::<T>(gates);
+    let weight = widened::<T>(weight)?;
+    let steps = gates.shape()[0];
+    let hidden = plan.hidden;
+    let state_len = plan.batch * plan.hidden;
     let packed = plan.pack::<T>(|gate, units| {
         matrix(&weight).block(gate * hidden + units.start..gate * hidden + units.end, 0..hidden).t()
     })?;
-    let (h0, c0) = (h0.arranged(T::DTYPE, &[0, 1])?, c0.arranged(T::DTYPE, &[0, 1])?);
+    let h0 = h0.arranged(T::DTYPE, &[0, 1])?;
+    let c0 = c0.arranged(T::DTYPE, &[0, 1])?;
     let states = || Array::empty(T::DTYPE, &[steps, plan.batch, hidden]);
-    let (mut hs, mut cs) = (states()?, states()?);
-    let (mut h_before, mut c_before) = (h0.data::<T>(), c0.data::<T>());
-    let each_step = hs.data_mut().chunks_mut(size).zip(cs.data_mut().chunks_mut(size));
-    for ((h, c), gates) in each_step.zip(gates.data_mut().chunks_mut(4 * size)) {
-        let (h_out, c_out, gates) = (Disjoint::<T>::new(h), Disjoint::<T>::new(c), Disjoint::<T>::new(gates));
+    let mut hs = states()?;
+    let mut cs = states()?;
+    let mut h_previous = h0.data::<T>();
+    let mut c_previous = c0.data::<T>();
+    let each_step = hs.data_mut().chunks_mut(state_len).zip(cs.data_mut().chunks_mut(state_len));
+    for ((h, c), gates) in each_step.zip(gates.data_mut().chunks_mut(4 * state_len)) {
+        let h_out = Disjoint::<T>::new(h);
+        let c_out = Disjoint::<T>::new(c);
+        let gates = Disjoint::<T>::new(gates);
         plan.for_tasks(|rows, units| {
-            let before = Matrix::dense(&h_before[rows.start * hidden..], rows.len(), hidden);
-            let mut shares = [[[T::zero(); UNITS]; ROWS]; 4];
+            let previous = Matrix::dense(&h_previous[rows.start * hidden..], rows.len(), hidden);
+            let mut recurrent = [[[T::zero(); UNITS]; SAMPLES]; 4];
             for (place, panels) in plan.panels(&packed, &units) {
-                for (gate, share) in shares.iter_mut().enumerate() {
+                for (gate, term) in recurrent.iter_mut().enumerate() {
                     let panel = panels.block(gate * hidden..(gate + 1) * hidden, 0..place.len());
-                    product(&mut share.as_flattened_mut()[place.start..], UNITS, before, panel);
+                    product(&mut term.as_flattened_mut()[place.start..], UNITS, previous, panel);
                 }
             }
             dispatch!(S => for (index, row) in rows.enumerate() {
-                let (start, len) = (row * hidden + units.start, units.len());
+                let start = row * hidden + units.start;
+                let len = units.len();
                 // SAFETY: each task has its own units of its own samples.
-                let (gates, h, c) = unsafe { (gates_of(&gates, hidden, row, &units), h_out.slice(start, len), c_out.slice(start, len)) };
-                cell::<S, T>(shares.each_ref().map(|share| &share[index][..]), gates, &c_before[start..], h, c);
+                let gates = unsafe { gates_of(&gates, hidden, row, &units) };
+                // SAFETY: as above.
+                let (h, c) = unsafe { (h_out.slice(start, len), c_out.slice(start, len)) };
+                cell::<S, T>(recurrent.each_ref().map(|term| &term[index][..]), gates, &c_previous[start..], h, c);
             });
         });
-        (h_before, c_before) = (h, c);
+        h_previous = h;
+        c_previous = c;
     }
     Ok([hs, cs])
 }
 
+/// Adds the `recurrent` products to the gates of one sample, activates them, and writes its new states.
 #[inline(always)]
-fn cell<S: Simd, T: Real>(shares: [&[T]; 4], mut gates: [&mut [T]; 4], c_before: &[T], h: &mut [T], c: &mut [T]) {
-    for (index, (gate, share)) in gates.iter_mut().zip(shares).enumerate() {
-        for (gate, &share) in gate.iter_mut().zip(share) {
-            *gate = if index == 2 { math::tanh::<S, T>(*gate + share) } else { math::sigmoid::<S, T>(*gate + share) };
+fn cell<S: Simd, T: Real>(recurrent: [&[T]; 4], mut gates: [&mut [T]; 4], c_previous: &[T], h: &mut [T], c: &mut [T]) {
+    /// The cell gate is the only one that is activated by `tanh`.
+    const CELL_GATE: usize = 2;
+
+    for (index, (gate, term)) in gates.iter_mut().zip(recurrent).enumerate() {
+        for (gate, &term) in gate.iter_mut().zip(term) {
+            *gate =
+                if index == CELL_GATE { math::tanh::<S, T>(*gate + term) } else { math::sigmoid::<S, T>(*gate + term) };
         }
     }
     let len = h.len();
-    let ([i, f, g, o], c_before, c) = (gates.map(|gate| &gate[..len]), &c_before[..len], &mut c[..len]);
+    let [i, f, g, o] = gates.map(|gate| &gate[..len]);
+    let c_previous = &c_previous[..len];
+    let c = &mut c[..len];
     for unit in 0..len {
-        c[unit] = S::mul_add(f[unit], c_before[unit], i[unit] * g[unit]);
+        c[unit] = S::mul_add(f[unit], c_previous[unit], i[unit] * g[unit]);
         h[unit] = o[unit] * math::tanh::<S, T>(c[unit]);
     }
 }
@@ -182,44 +214,55 @@ fn backward<T: Real>(
     c0: &Array,
     weight: &Array,
 ) -> Result<[Array; 2]> {
-    let (plan, gates, weight) = (Plan::new::<T>(gates), gates.arranged(T::DTYPE, &[0, 1, 2])?, widened::<T>(weight)?);
-    let (hidden, size) = (plan.hidden, plan.batch * plan.hidden);
+    let plan = Plan::new::<T>(gates);
+    let gates = gates.arranged(T::DTYPE, &[0, 1, 2])?;
+    let weight = widened::<T>(weight)?;
+    let hidden = plan.hidden;
+    let state_len = plan.batch * plan.hidden;
     let packed = plan.pack::<T>(|gate, units| matrix(&weight).block(gate * hidden..(gate + 1) * hidden, units))?;
-    let (cells, c0) = (cells.arranged(T::DTYPE, &[0, 1, 2])?, c0.arranged(T::DTYPE, &[0, 1])?);
+    let cells = cells.arranged(T::DTYPE, &[0, 1, 2])?;
+    let c0 = c0.arranged(T::DTYPE, &[0, 1])?;
     let [h_grad, c_grad] = state_grads.map(|grad| grad.map(|grad| grad.arranged(T::DTYPE, &[0, 1, 2])).transpose());
-    let (h_grad, c_grad) = (h_grad?, c_grad?);
-    let (mut gate_grads, mut c0_grad) = (Array::empty(T::DTYPE, gates.shape())?, Array::zeros(T::DTYPE, c0.shape())?);
-    let (carried, mut later) = (Disjoint::<T>::new(c0_grad.data_mut()), None::<&[T]>);
-    for (step, grads) in gate_grads.data_mut().chunks_mut(4 * size).enumerate().rev() {
-        let (c, slopes) = (&cells.data::<T>()[step * size..], Disjoint::<T>::new(grads));
-        let gates = &gates.data::<T>()[4 * step * size..];
-        let c_before = if step == 0 { c0.data() } else { &cells.data::<T>()[(step - 1) * size..] };
+    let h_grad = h_grad?;
+    let c_grad = c_grad?;
+    let mut gate_grads = Array::empty(T::DTYPE, gates.shape())?;
+    let mut c0_grad = Array::zeros(T::DTYPE, c0.shape())?;
+    let carried = Disjoint::<T>::new(c0_grad.data_mut());
+    let mut next_grads = None::<&[T]>;
+    for (step, grads) in gate_grads.data_mut().chunks_mut(4 * state_len).enumerate().rev() {
+        let c = &cells.data::<T>()[step * state_len..];
+        let step_grads = Disjoint::<T>::new(grads);
+        let gates = &gates.data::<T>()[4 * step * state_len..];
+        let c_previous = if step == 0 { c0.data() } else { &cells.data::<T>()[(step - 1) * state_len..] };
         let [h_grad, c_grad] =
-            [&h_grad, &c_grad].map(|grad| grad.as_ref().map(|grad| &grad.data::<T>()[step * size..]));
+            [&h_grad, &c_grad].map(|grad| grad.as_ref().map(|grad| &grad.data::<T>()[step * state_len..]));
         plan.for_tasks(|rows, units| {
-            let (len, mut dh) = (units.len(), [[T::zero(); UNITS]; ROWS]);
+            let len = units.len();
+            let mut dh = [[T::zero(); UNITS]; SAMPLES];
             if let Some(grad) = h_grad {
                 let grad = Matrix::dense(grad, plan.batch, hidden).block(rows.clone(), units.clone());
                 copy_matrix(dh.as_flattened_mut(), UNITS, grad);
             }
-            if let Some(later) = later {
-                let later = Matrix::dense(&later[4 * hidden * rows.start..], rows.len(), 4 * hidden);
+            if let Some(next_grads) = next_grads {
+                let next_grads = Matrix::dense(&next_grads[4 * hidden * rows.start..], rows.len(), 4 * hidden);
                 for (place, panels) in plan.panels(&packed, &units) {
-                    add_product(&mut dh.as_flattened_mut()[place.start..], UNITS, T::one(), later, panels);
+                    add_product(&mut dh.as_flattened_mut()[place.start..], UNITS, T::one(), next_grads, panels);
                 }
             }
             dispatch!(S => for (row, dh) in rows.zip(&dh) {
                 let start = row * hidden + units.start;
                 // SAFETY: each task has its own units of its own samples.
-                let ([i, f, g, o], dc) = unsafe { (gates_of(&slopes, hidden, row, &units), carried.slice(start, len)) };
+                let [i, f, g, o] = unsafe { gates_of(&step_grads, hidden, row, &units) };
+                // SAFETY: as above.
+                let dc = unsafe { carried.slice(start, len) };
                 if let Some(grad) = c_grad {
                     dc.iter_mut().zip(&grad[start..]).for_each(|(dc, &grad)| *dc += grad);
                 }
                 let gates = [0, 1, 2, 3].map(|gate| &gates[(4 * row + gate) * hidden + units.start..]);
-                cell_backward::<S, T>(gates, [&c_before[start..], &c[start..], dh], i, f, g, o, dc);
+                cell_backward::<S, T>(gates, [&c_previous[start..], &c[start..], dh], i, f, g, o, dc);
             });
         });
-        later = Some(grads);
+        next_grads = Some(grads);
     }
     Ok([gate_grads, c0_grad])
 }
@@ -228,27 +271,36 @@ fn backward<T: Real>(
 #[inline(always)]
 fn cell_backward<S: Simd, T: Real>(
     gates: [&[T]; 4],
-    known: [&[T]; 3],
+    states: [&[T]; 3],
     i: &mut [T],
     f: &mut [T],
     g: &mut [T],
     o: &mut [T],
     dc: &mut [T],
 ) {
-    let (len, one) = (dc.len(), T::one());
-    let (i, f, g, o) = (&mut i[..len], &mut f[..len], &mut g[..len], &mut o[..len]);
-    let (gates, [c_before, c, dh]) = (gates.map(|gate| &gate[..len]), known.map(|values| &values[..len]));
+    let len = dc.len();
+    let one = T::one();
+    let i = &mut i[..len];
+    let f = &mut f[..len];
+    let g = &mut g[..len];
+    let o = &mut o[..len];
+    let [inputs, forgets, candidates, outputs] = gates.map(|gate| &gate[..len]);
+    let [c_previous, c, dh] = states.map(|values| &values[..len]);
     // A gradient that has all but vanished over many steps is flushed, before it turns subnormal and slow.
     let vanished = T::min_positive_value() / T::epsilon();
     let flush = |value: T| if value.abs() < vanished { T::zero() } else { value };
     for unit in 0..len {
-        let (input, forget, candidate, output) = (gates[0][unit], gates[1][unit], gates[2][unit], gates[3][unit]);
-        let (squashed, dh) = (math::tanh::<S, T>(c[unit]), flush(dh[unit]));
-        let total = flush(S::mul_add(dh * output, one - squashed * squashed, dc[unit]));
+        let input = inputs[unit];
+        let forget = forgets[unit];
+        let candidate = candidates[unit];
+        let output = outputs[unit];
+        let tanh_c = math::tanh::<S, T>(c[unit]);
+        let dh = flush(dh[unit]);
+        let total = flush(S::mul_add(dh * output, one - tanh_c * tanh_c, dc[unit]));
         i[unit] = total * candidate * input * (one - input);
-        f[unit] = total * c_before[unit] * forget * (one - forget);
+        f[unit] = total * c_previous[unit] * forget * (one - forget);
         g[unit] = total * input * (one - candidate * candidate);
-        o[unit] = dh * squashed * output * (one - output);
+        o[unit] = dh * tanh_c * output * (one - output);
         dc[unit] = total * forget;
     }
 }

@@ -45,12 +45,14 @@ pub fn max_pool_backward(grad: &Array, indices: &Array, inputs: &[usize]) -> Res
     let dtype = wide(grad.dtype);
     let mut out = Array::allocate(dtype, layout, grad.numel() == 0)?;
     if grad.numel() > 0 && out.numel() > 0 {
-        let (source, indices) = (grad.arranged(dtype, &order)?, indices.arranged(DType::I64, &order)?);
-        let (indices, plane) = (&indices.data()[..grad.numel()], inputs.iter().product());
+        let source = grad.arranged(dtype, &order)?;
+        let indices = indices.arranged(DType::I64, &order)?;
+        let indices = &indices.data()[..grad.numel()];
+        let plane = inputs.iter().product();
         match dtype {
-            DType::F32 => route::<f32>(source.data(), indices, plane, inner, out.data_mut()),
-            DType::F64 => route::<f64>(source.data(), indices, plane, inner, out.data_mut()),
-            _ => route::<i64>(source.data(), indices, plane, inner, out.data_mut()),
+            DType::F32 => scatter_add::<f32>(source.data(), indices, plane, inner, out.data_mut()),
+            DType::F64 => scatter_add::<f64>(source.data(), indices, plane, inner, out.data_mut()),
+            _ => scatter_add::<i64>(source.data(), indices, plane, inner, out.data_mut()),
         }
     }
     out.cast(grad.dtype)
@@ -70,12 +72,14 @@ fn arrangement(layout: &Layout, leading: usize) -> (Sizes, usize) {
     (outer.into_iter().chain(pooled).chain(inner).collect(), count)
 }
 
-fn route<T: Wide>(grad: &[T], indices: &[i64], plane: usize, inner: usize, out: &mut [T]) {
+/// Adds each gradient at its index. A task takes whole planes, so no two add to the same element.
+fn scatter_add<T: Wide>(grad: &[T], indices: &[i64], plane: usize, inner: usize, out: &mut [T]) {
     let block = plane * inner;
-    let (from_block, blocks) = (indices.len() / (out.len() / block), GRAIN.div_ceil(block));
+    let source_block = indices.len() / (out.len() / block);
+    let blocks = GRAIN.div_ceil(block);
     threads::for_chunks(out, blocks * block, |piece, out| {
-        let start = piece * blocks * from_block;
-        let sources = grad[start..].chunks(from_block).zip(indices[start..].chunks(from_block));
+        let start = piece * blocks * source_block;
+        let sources = grad[start..].chunks(source_block).zip(indices[start..].chunks(source_block));
         for (out, (grad, indices)) in out.chunks_mut(block).zip(sources) {
             out.fill(T::zero());
             let mut add = |lane: usize, value: T, index: i64| {
@@ -94,9 +98,10 @@ fn route<T: Wide>(grad: &[T], indices: &[i64], plane: usize, inner: usize, out: 
     });
 }
 
-/// How many windows are searched together.
+/// How many windows are searched together: the lanes of the widest vector. More would waste searches at a line's end.
 const LANES: usize = 16;
 
+/// One call's geometry. `inputs` and `outputs` are the sizes of the pooled dimensions.
 struct Pool<'a> {
     windows: &'a [Windows],
     inputs: &'a [usize],
@@ -106,16 +111,24 @@ struct Pool<'a> {
 
 impl Pool<'_> {
     fn run<T: Wide + PartialOrd>(&self, x: &[T], lowest: T, values: &mut [T], indices: &mut [i64]) -> Result<()> {
-        let (last, inner) = (self.windows.len() - 1, self.inner);
-        let (plane, pooled): (usize, usize) = (self.inputs.iter().product(), self.outputs.iter().product());
-        let (outer, columns) = (values.len() / (pooled * inner), self.outputs[last]);
+        let last = self.windows.len() - 1;
+        let inner = self.inner;
+        let plane: usize = self.inputs.iter().product();
+        let pooled: usize = self.outputs.iter().product();
+        let outer = values.len() / (pooled * inner);
+        let columns = self.outputs[last];
         // A task takes some outputs of some planes. Small planes come in numbers, to share the work on windows.
         let cost = inner * plane.div_ceil(pooled);
-        let (planes, length) = (GRAIN.div_ceil(cost * pooled), GRAIN.div_ceil(cost).next_multiple_of(LANES));
-        let (values, indices, pieces) = (Disjoint::new(values), Disjoint::new(indices), pooled.div_ceil(length));
-        threads::try_for_each(outer.div_ceil(planes) * pieces, |task| {
-            let (first, start) = (task / pieces * planes, task % pieces * length);
-            let (blocks, end) = (first..outer.min(first + planes), pooled.min(start + length));
+        let planes_per_task = GRAIN.div_ceil(cost * pooled);
+        let outputs_per_task = GRAIN.div_ceil(cost).next_multiple_of(LANES);
+        let values = Disjoint::new(values);
+        let indices = Disjoint::new(indices);
+        let tasks_per_plane = pooled.div_ceil(outputs_per_task);
+        threads::try_for_each(outer.div_ceil(planes_per_task) * tasks_per_plane, |task| {
+            let first = task / tasks_per_plane * planes_per_task;
+            let start = task % tasks_per_plane * outputs_per_task;
+            let blocks = first..outer.min(first + planes_per_task);
+            let end = pooled.min(start + outputs_per_task);
             let listed = if start / columns == (end - 1) / columns { start..end } else { 0..columns };
             let span = |at| self.windows[last].span(at % columns, self.inputs[last], columns);
             let spans = try_collect(listed.clone().map(span))?;
@@ -127,7 +140,8 @@ impl Pool<'_> {
             let rows = (start / columns..end.div_ceil(columns)).map(describe).collect::<Result<Vec<_>>>()?;
             dispatch!(S => for block in blocks {
                 for (start, lines, spans) in &rows {
-                    let (to, len) = ((block * pooled + start) * inner, spans.len() * inner);
+                    let to = (block * pooled + start) * inner;
+                    let len = spans.len() * inner;
                     // SAFETY: each output position of each plane belongs to one task.
                     let out = unsafe { (values.slice(to, len), indices.slice(to, len)) };
                     let row = Row { x: &x[block * plane * inner..], lines, lowest };
@@ -178,7 +192,8 @@ impl<T: Copy + PartialOrd> Row<'_, T> {
             while let Some(span) = spans.get(at).filter(|span| span.len == first.len)
                 && let lane @ 0..LANES = span.start.wrapping_sub(first.start)
             {
-                (values[at], indices[at]) = (found[lane], positions[lane] + lane as i64);
+                values[at] = found[lane];
+                indices[at] = positions[lane] + lane as i64;
                 at += 1;
             }
         }
@@ -187,7 +202,8 @@ impl<T: Copy + PartialOrd> Row<'_, T> {
     #[inline(always)]
     fn pool_channels(&self, spans: &[Span], inner: usize, (values, indices): (&mut [T], &mut [i64])) {
         for (at, &span) in spans.iter().enumerate() {
-            let (values, indices) = (&mut values[at * inner..][..inner], &mut indices[at * inner..][..inner]);
+            let values = &mut values[at * inner..][..inner];
+            let indices = &mut indices[at * inner..][..inner];
             if inner < LANES {
                 (0..inner).for_each(|lane| ([values[lane]], [indices[lane]]) = self.search(span, lane, inner));
                 continue;
@@ -206,7 +222,8 @@ impl<T: Copy + PartialOrd> Row<'_, T> {
     #[allow(clippy::eq_op)]
     fn search<const N: usize>(&self, span: Span, lane: usize, inner: usize) -> ([T; N], [i64; N]) {
         let first = self.lines.first().filter(|_| span.len > 0).map_or(-1, |line| (line + span.start) as i64);
-        let (mut best, mut positions) = ([self.lowest; N], [first; N]);
+        let mut best = [self.lowest; N];
+        let mut positions = [first; N];
         for line in self.lines {
             for k in 0..span.len {
                 let at = line + span.start + k * span.step;

@@ -40,11 +40,14 @@ type Transform<'a, W> = dyn Fn(&[u32], &mut [W]) + Sync + 'a;
 
 impl Source {
     fn draw<W: Wide>(self, out: &mut Array, transform: &Transform<'_, W>) {
-        let (narrow, size) = (narrower::<W>(out.dtype), out.dtype.size());
+        let narrow = narrower::<W>(out.dtype);
+        let size = out.dtype.size();
         threads::for_chunks(out.bytes_mut(), GRAIN * size, |piece, bytes| {
-            let (mut blocks, mut tile) = ([[0; 4]; TILE / 2], [W::zero(); TILE]);
+            let mut blocks = [[0; 4]; TILE / 2];
+            let mut tile = [W::zero(); TILE];
             for (index, bytes) in bytes.chunks_mut(TILE * size).enumerate() {
-                let (start, len) = (piece * GRAIN + index * TILE, bytes.len() / size);
+                let start = piece * GRAIN + index * TILE;
+                let len = bytes.len() / size;
                 let blocks = &mut blocks[..(len * self.words).div_ceil(4)];
                 generate(self.stream.skip((start * self.words / 4) as u64), blocks);
                 transform(blocks.as_flattened(), &mut tile[..4 * blocks.len() / self.words]);
@@ -97,7 +100,8 @@ fn normal<T: Real>(source: Source, mean: f64, std: f64, out: &mut Array) {
             for [first, second] in tile.as_chunks_mut().0 {
                 let radius = std * (T::of(-2.0) * math::log::<S, T>(T::one() - *first)).sqrt();
                 let (sin, cos) = on_circle::<S, T>(*second);
-                (*first, *second) = (mean + radius * cos, mean + radius * sin);
+                *first = mean + radius * cos;
+                *second = mean + radius * sin;
             }
         })
     });
@@ -114,11 +118,14 @@ fn on_circle<S: Simd, T: Real>(u: T) -> (T, T) {
 }
 
 fn coins<T: Real>(source: Source, p: f64, value: T, out: &mut Array) {
-    let (threshold, failure) = ((p * (1u64 << 32) as f64) as u32, if p < 1.0 { T::zero() } else { value });
+    let bound = (p * (1u64 << 32) as f64) as u32;
+    let otherwise = if p < 1.0 { T::zero() } else { value };
     source.draw::<T>(out, &|words, tile| {
         dispatch!(_S => {
             // Copies, so that the compiler sees that the stores below leave them alone.
-            let (threshold, success, failure) = (threshold, value, failure);
+            let threshold = bound;
+            let success = value;
+            let failure = otherwise;
             for (to, &word) in tile.iter_mut().zip(words) {
                 *to = if word < threshold { success } else { failure };
             }

@@ -1,16 +1,21 @@
 //! Running totals and extremes along one dimension.
+//!
+//! [`lanes`] makes the scanned dimension the innermost. Each lane is then scanned in order by one thread, and it is
+//! the lanes that threads share.
 
 use num_complex::Complex64;
 use tapegrad_core::ops::scan::Op;
 
+use crate::combine::Number;
 use crate::element::with_wide;
-use crate::reduce::Number;
 use crate::{Array, DType, Element, Result, copy, lanes};
 
 /// Scans along `dim`. Totals have the dtype of `x`; inexact ones are carried in double precision.
 pub fn scan(op: Op, x: &Array, dim: usize) -> Result<Array> {
     let totals = match (op, x.dtype) {
-        (Op::ArgMax | Op::ArgMin, _) => return with_wide!(x.dtype, W => leaders::<W>(x, dim, op == Op::ArgMax)),
+        (Op::ArgMax | Op::ArgMin, _) => {
+            return with_wide!(x.dtype, W => running_extremes::<W>(x, dim, op == Op::ArgMax));
+        }
         (Op::LogSumExp, dtype) if dtype.is_complex() => running::<Complex64, _>(x, dim, complex_log_add_exp),
         (Op::LogSumExp, _) => running::<f64, _>(x, dim, log_add_exp),
         (_, DType::F16 | DType::BF16 | DType::F32) => arithmetic::<f32, f64>(op, x, dim),
@@ -41,7 +46,8 @@ fn running<T: Element, W: Number>(x: &Array, dim: usize, combine: impl Fn(W, W) 
 /// `y[i] = terms[i] + factors[i - 1] * y[i - 1]` along `dim`, or in `reverse` `terms[i] + factors[i] * y[i + 1]`.
 /// The two arrays share an inexact dtype, and `factors` has one element fewer.
 pub fn recurrence(factors: &Array, terms: &Array, dim: usize, reverse: bool) -> Result<Array> {
-    let (both, len) = (copy::concat(&[terms, factors], dim)?, terms.shape()[dim]);
+    let both = copy::concat(&[terms, factors], dim)?;
+    let len = terms.shape()[dim];
     let solve = if terms.dtype.is_complex() { solve::<Complex64> } else { solve::<f64> };
     solve(&both, dim, len, reverse)?.cast(terms.dtype)
 }
@@ -67,18 +73,19 @@ fn solve<W: Number>(both: &Array, dim: usize, len: usize, reverse: bool) -> Resu
     })
 }
 
-fn leaders<W: Number>(x: &Array, dim: usize, largest: bool) -> Result<Array> {
+/// The position of the extreme so far. The last of equals wins, and NaN beats every number.
+fn running_extremes<W: Number>(x: &Array, dim: usize, largest: bool) -> Result<Array> {
     let len = x.shape()[dim];
     lanes::map::<W, i64>(x, dim, len, |lanes, results| {
         for (lane, results) in lanes.chunks(len).zip(results.chunks_mut(len)) {
-            let mut leader = 0;
+            let mut best_position = 0;
             for (position, &value) in lane.iter().enumerate() {
-                let best = lane[leader];
+                let best = lane[best_position];
                 let holds = best.is_unordered() || if largest { best.exceeds(value) } else { value.exceeds(best) };
                 if value.is_unordered() || !holds {
-                    leader = position;
+                    best_position = position;
                 }
-                results[position] = leader as i64;
+                results[position] = best_position as i64;
             }
         }
         Ok(())

@@ -1,18 +1,27 @@
 //! Softmax and log-softmax along one dimension, and their gradients.
 //!
-//! Each piece of work crosses memory once; its further passes stay in the cache.
+//! The maximum is subtracted before the exponential, so that nothing overflows. If the dimension is the innermost, each
+//! row is normalised by itself. Otherwise a strip of neighbouring columns is, with one column in each lane of a vector.
+//! Either way a piece of work crosses memory once, and its further passes stay in the cache.
 
 use crate::simd::{Simd, Vector, dispatch, math};
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::vectors::{SUM_BLOCK, each_vector, fetch, largest, sums, with_real};
 use crate::{Array, Layout, Real, Result, Sizes};
 
-/// How many neighbouring columns are normalised together, when the dimension is not the innermost.
+/// How many neighbouring columns are normalised together, when the dimension is not the innermost. A wider strip would
+/// read longer runs of memory, but leave the cache sooner.
 const WIDTH: usize = 128;
 /// Fewer columns than this would leave vectors mostly empty, so the dimension is made the innermost.
 const NARROWEST: usize = 8;
-/// How many elements of short rows share one loop of exponentials.
+/// Rows shorter than this would spend much of their time in the tail of the loop of exponentials, so they share one.
+const SHORT_ROW: usize = 128;
+/// How many elements of short rows share that loop. They stay in the first-level cache between the passes.
 const BATCH: usize = 1024;
+/// An exponential costs more than the cheap work that [`GRAIN`] counts, so fewer elements repay a task.
+const PER_TASK: usize = GRAIN / 2;
+/// The terms of a column that are summed in their own precision: as many as a row gives each of 16 lanes.
+const COLUMN_BLOCK: usize = SUM_BLOCK / 16;
 
 /// Softmax along `dim`, or its logarithm. The result usually has the layout of `x`.
 pub fn softmax(x: &Array, dim: usize, log: bool) -> Result<Array> {
@@ -28,14 +37,17 @@ pub fn softmax_backward(grad: &Array, output: &Array, dim: usize, log: bool) -> 
 fn run<T: Real>(x: &Array, grad: Option<&Array>, dim: usize, log: bool) -> Result<Array> {
     let (order, inner) = arrangement(&x.layout, dim);
     let mut result = Array::allocate(T::DTYPE, Layout::ordered(x.shape(), &order), false)?;
-    let (len, total) = (x.shape()[dim], x.numel());
+    let len = x.shape()[dim];
+    let total = x.numel();
     if total == 0 {
         return result.cast(x.dtype);
     }
-    let (input, grad) = (x.arranged(T::DTYPE, &order)?, grad.map(|grad| grad.arranged(T::DTYPE, &order)).transpose()?);
-    let (input, grad) = (input.data::<T>(), grad.as_ref().map(Array::data::<T>));
+    let input = x.arranged(T::DTYPE, &order)?;
+    let grad = grad.map(|grad| grad.arranged(T::DTYPE, &order)).transpose()?;
+    let input = input.data::<T>();
+    let grad = grad.as_ref().map(Array::data::<T>);
     if inner == 1 {
-        let piece = (GRAIN / 2).next_multiple_of(len);
+        let piece = PER_TASK.next_multiple_of(len);
         threads::for_chunks(&mut result.data_mut()[..total], piece, |index, out| {
             let input = &input[index * piece..][..out.len()];
             match grad {
@@ -44,12 +56,14 @@ fn run<T: Real>(x: &Array, grad: Option<&Array>, dim: usize, log: bool) -> Resul
             }
         });
     } else {
-        let (out, across) = (Disjoint::new(result.data_mut()), inner.div_ceil(WIDTH));
-        let (strips, together) = (total / (len * inner) * across, (GRAIN / 2).div_ceil(len * inner.min(WIDTH)));
-        threads::for_each(strips.div_ceil(together), |piece| {
-            for index in piece * together..strips.min((piece + 1) * together) {
-                let column = index % across * WIDTH;
-                let start = index / across * len * inner + column;
+        let out = Disjoint::new(result.data_mut());
+        let strips_per_row = inner.div_ceil(WIDTH);
+        let strips = total / (len * inner) * strips_per_row;
+        let strips_per_task = PER_TASK.div_ceil(len * inner.min(WIDTH));
+        threads::for_each(strips.div_ceil(strips_per_task), |piece| {
+            for index in piece * strips_per_task..strips.min((piece + 1) * strips_per_task) {
+                let column = index % strips_per_row * WIDTH;
+                let start = index / strips_per_row * len * inner + column;
                 let strip = Strip { out: &out, start, len, step: inner, width: WIDTH.min(inner - column) };
                 match grad {
                     None => dispatch!(S => strip.forward::<S>(input, log)),
@@ -76,29 +90,30 @@ fn arrangement(layout: &Layout, dim: usize) -> (Sizes, usize) {
 #[inline(always)]
 fn rows<S: Simd, T: Real>(x: &[T], out: &mut [T], len: usize, log: bool) {
     let batch = BATCH.next_multiple_of(len);
-    let mut peaks = [T::zero(); BATCH];
+    let mut maxima = [T::zero(); BATCH];
     for (x, out) in x.chunks(batch).zip(out.chunks_mut(batch)) {
-        for ((x, out), peak) in x.chunks(len).zip(out.chunks_mut(len)).zip(&mut peaks) {
-            *peak = largest::<S, T>(x);
-            if len < WIDTH {
-                each_vector!(T::Vector<S>, len, |at| at.store(out, at.load(x) - Vector::splat(*peak)));
+        for ((x, out), maximum) in x.chunks(len).zip(out.chunks_mut(len)).zip(&mut maxima) {
+            *maximum = largest::<S, T>(x);
+            if len < SHORT_ROW {
+                each_vector!(T::Vector<S>, len, |at| at.store(out, at.load(x) - Vector::splat(*maximum)));
             } else {
                 for (out, &x) in out.iter_mut().zip(x) {
-                    *out = math::exp::<S, T>(x - *peak);
+                    *out = math::exp::<S, T>(x - *maximum);
                 }
             }
         }
-        if len < WIDTH {
+        if len < SHORT_ROW {
             for value in out.iter_mut() {
                 *value = math::exp::<S, T>(*value);
             }
         }
-        for ((x, out), &peak) in x.chunks(len).zip(out.chunks_mut(len)).zip(&peaks) {
+        for ((x, out), &maximum) in x.chunks(len).zip(out.chunks_mut(len)).zip(&maxima) {
             let [sum] = sums!(T::Vector<S>, len, 1, |at| [at.load(out)]);
             if log {
-                // Subtracting in two steps keeps the digits of the logarithm when the peak is large.
-                let (peak, log_sum) = (Vector::splat(peak), Vector::splat(math::log::<S, T>(T::of(sum))));
-                each_vector!(T::Vector<S>, len, |at| at.store(out, at.load(x) - peak - log_sum));
+                // Subtracting in two steps keeps the digits of the logarithm when the maximum is large.
+                let maximum = Vector::splat(maximum);
+                let log_sum = Vector::splat(math::log::<S, T>(T::of(sum)));
+                each_vector!(T::Vector<S>, len, |at| at.store(out, at.load(x) - maximum - log_sum));
             } else {
                 let scale = Vector::splat(T::of(sum).recip());
                 each_vector!(T::Vector<S>, len, |at| at.store(out, at.load(out) * scale));
@@ -151,9 +166,9 @@ impl<T: Real> Strip<'_, T> {
     #[inline(always)]
     fn column_sums<S: Simd>(&mut self) -> [T; WIDTH] {
         let mut totals = [0.0; WIDTH];
-        for first in (0..self.len).step_by(SUM_BLOCK / 16) {
+        for first in (0..self.len).step_by(COLUMN_BLOCK) {
             let mut sums = [T::zero(); WIDTH];
-            for row in first..self.len.min(first + SUM_BLOCK / 16) {
+            for row in first..self.len.min(first + COLUMN_BLOCK) {
                 let out = self.out(row);
                 each_vector!(T::Vector<S>, out.len(), |at| {
                     let sum = at.load(&sums) + at.load(out);
@@ -167,28 +182,30 @@ impl<T: Real> Strip<'_, T> {
 
     #[inline(always)]
     fn forward<S: Simd>(mut self, x: &[T], log: bool) {
-        let (mut peaks, width) = ([T::neg_infinity(); WIDTH], self.width);
+        let mut maxima = [T::neg_infinity(); WIDTH];
+        let width = self.width;
         for row in 0..self.len {
             let x = self.row(x, row);
             each_vector!(T::Vector<S>, width, |at| {
-                let peak = at.load(&peaks).max(at.load(x));
-                at.store(&mut peaks, peak);
+                let maximum = at.load(&maxima).max(at.load(x));
+                at.store(&mut maxima, maximum);
             });
         }
         for row in 0..self.len {
-            for ((&x, out), &peak) in self.row(x, row).iter().zip(self.out(row)).zip(&peaks) {
-                *out = math::exp::<S, T>(x - peak);
+            for ((&x, out), &maximum) in self.row(x, row).iter().zip(self.out(row)).zip(&maxima) {
+                *out = math::exp::<S, T>(x - maximum);
             }
         }
-        let mut terms = self.column_sums::<S>();
-        for term in &mut terms[..width] {
-            *term = if log { math::log::<S, T>(*term) } else { term.recip() };
+        let mut normalisers = self.column_sums::<S>();
+        for normaliser in &mut normalisers[..width] {
+            *normaliser = if log { math::log::<S, T>(*normaliser) } else { normaliser.recip() };
         }
         for row in 0..self.len {
-            let (x, out) = (self.row(x, row), self.out(row));
+            let x = self.row(x, row);
+            let out = self.out(row);
             each_vector!(T::Vector<S>, width, |at| {
-                let term = at.load(&terms);
-                at.store(out, if log { at.load(x) - at.load(&peaks) - term } else { at.load(out) * term });
+                let normaliser = at.load(&normalisers);
+                at.store(out, if log { at.load(x) - at.load(&maxima) - normaliser } else { at.load(out) * normaliser });
             });
         }
     }
@@ -196,7 +213,9 @@ impl<T: Real> Strip<'_, T> {
     #[inline(always)]
     fn backward<S: Simd>(mut self, grad: &[T], y: &[T], log: bool) {
         for row in 0..self.len {
-            let (grad, y, out) = (self.row(grad, row), self.row(y, row), self.out(row));
+            let grad = self.row(grad, row);
+            let y = self.row(y, row);
+            let out = self.out(row);
             fetch(y.as_ptr(), y.len());
             each_vector!(T::Vector<S>, y.len(), |at| {
                 at.store(out, if log { at.load(grad) } else { at.load(grad) * at.load(y) });
@@ -204,14 +223,17 @@ impl<T: Real> Strip<'_, T> {
         }
         let sums = self.column_sums::<S>();
         for row in 0..self.len {
-            let (grad, y, out) = (self.row(grad, row), self.row(y, row), self.out(row));
+            let grad = self.row(grad, row);
+            let y = self.row(y, row);
+            let out = self.out(row);
             if log {
                 for (out, &y) in out.iter_mut().zip(y) {
                     *out = math::exp::<S, T>(y);
                 }
             }
             each_vector!(T::Vector<S>, y.len(), |at| {
-                let (grad, sum) = (at.load(grad), at.load(&sums));
+                let grad = at.load(grad);
+                let sum = at.load(&sums);
                 at.store(out, if log { grad - at.load(out) * sum } else { at.load(y) * (grad - sum) });
             });
         }

@@ -1,19 +1,27 @@
 //! Products with a sparse matrix, which is given as i64 vectors of `rows` and `columns` in any order. Each of the two
 //! kernels is the other's derivative.
+//!
+//! A product first sorts the entries into compressed rows (CSR), so that each row of the result has one task and its
+//! terms keep their order. The dense matrices are made row-major.
 
 use crate::element::with_wide;
 use crate::matmul::{TASK, last_two};
 use crate::threads;
 use crate::{Array, Buffer, DType, Element, Error, Result, Wide};
 
+/// The multiply-adds that repay a task. Each loads its own operands, so it takes fewer than in a dense product.
+const PER_TASK: usize = TASK / 8;
+
 /// The sparse matrix of `height` rows times `dense`, which has the dtype of `values`. Repeated entries add up.
 pub fn product(rows: &Array, columns: &Array, values: &Array, dense: &Array, height: usize) -> Result<Array> {
     let [depth, width] = last_two(dense.shape());
-    let (rows, columns) = (checked(rows, height)?, checked(columns, depth)?);
+    let rows = checked(rows, height)?;
+    let columns = checked(columns, depth)?;
     with_wide!(dense.dtype, T => {
         let mut out = Array::zeros(T::DTYPE, &[height, width])?;
         if out.numel() > 0 {
-            let (values, wide) = (values.arranged(T::DTYPE, &[0])?, dense.arranged(T::DTYPE, &[0, 1])?);
+            let values = values.arranged(T::DTYPE, &[0])?;
+            let wide = dense.arranged(T::DTYPE, &[0, 1])?;
             let entries = ByRow::new(&rows.data()[..values.numel()], height)?;
             accumulate::<T>(out.data_mut(), width, &entries, columns.data(), values.data(), wide.data());
         }
@@ -23,9 +31,12 @@ pub fn product(rows: &Array, columns: &Array, values: &Array, dense: &Array, hei
 
 /// The elements of `a bᵀ` at the given places. The matrices have one dtype.
 pub fn sampled_product(rows: &Array, columns: &Array, a: &Array, b: &Array) -> Result<Array> {
-    let (rows, columns, width) = (checked(rows, a.shape()[0])?, checked(columns, b.shape()[0])?, a.shape()[1]);
+    let rows = checked(rows, a.shape()[0])?;
+    let columns = checked(columns, b.shape()[0])?;
+    let width = a.shape()[1];
     with_wide!(a.dtype, T => {
-        let (left, right) = (a.arranged(T::DTYPE, &[0, 1])?, b.arranged(T::DTYPE, &[0, 1])?);
+        let left = a.arranged(T::DTYPE, &[0, 1])?;
+        let right = b.arranged(T::DTYPE, &[0, 1])?;
         let mut out = Array::empty(T::DTYPE, rows.shape())?;
         sample::<T>(out.data_mut(), width, [rows.data(), columns.data()], [left.data(), right.data()]);
         out.cast(a.dtype)
@@ -52,7 +63,8 @@ impl ByRow {
     fn new(rows: &[i64], height: usize) -> Result<Self> {
         let mut sorted =
             Self { starts: Buffer::scratch::<usize>(height + 1)?, order: Buffer::scratch::<usize>(rows.len())? };
-        let (starts, order) = (sorted.starts.as_mut_slice::<usize>(), sorted.order.as_mut_slice());
+        let starts = sorted.starts.as_mut_slice::<usize>();
+        let order = sorted.order.as_mut_slice();
         starts.fill(0);
         rows.iter().for_each(|&row| starts[row as usize] += 1);
         (0..height).for_each(|row| starts[row + 1] += starts[row]);
@@ -65,29 +77,34 @@ impl ByRow {
 }
 
 fn accumulate<T: Wide>(out: &mut [T], width: usize, entries: &ByRow, columns: &[i64], values: &[T], dense: &[T]) {
-    let (starts, order) = (entries.starts.as_slice::<usize>(), entries.order.as_slice::<usize>());
-    let group = (TASK / 8).div_ceil((order.len() / starts.len() + 1).saturating_mul(width));
-    threads::for_chunks(out, group * width, |piece, out| {
-        for (sums, span) in out.chunks_mut(width).zip(starts[piece * group..].windows(2)) {
+    let starts = entries.starts.as_slice::<usize>();
+    let order = entries.order.as_slice::<usize>();
+    let per_task = PER_TASK.div_ceil((order.len() / starts.len() + 1).saturating_mul(width));
+    threads::for_chunks(out, per_task * width, |piece, out| {
+        for (sums, span) in out.chunks_mut(width).zip(starts[piece * per_task..].windows(2)) {
             for &entry in &order[span[0]..span[1]] {
-                let (value, row) = (values[entry], &dense[columns[entry] as usize * width..][..width]);
+                let value = values[entry];
+                let row = &dense[columns[entry] as usize * width..][..width];
                 sums.iter_mut().zip(row).for_each(|(sum, &x)| *sum = multiply_add(value, x, *sum));
             }
         }
     });
 }
 
-fn sample<T: Wide>(out: &mut [T], width: usize, places: [&[i64]; 2], factors: [&[T]; 2]) {
+fn sample<T: Wide>(out: &mut [T], width: usize, [rows, columns]: [&[i64]; 2], [a, b]: [&[T]; 2]) {
+    /// Independent sums, which the compiler turns into a vector.
     const LANES: usize = 8;
-    let group = (TASK / 8).div_ceil(width + 1);
-    threads::for_chunks(out, group, |piece, out| {
-        for (out, entry) in out.iter_mut().zip(piece * group..) {
-            let [a, b] = [0, 1].map(|k| factors[k][places[k][entry] as usize * width..][..width].as_chunks::<LANES>());
+
+    let per_task = PER_TASK.div_ceil(width + 1);
+    threads::for_chunks(out, per_task, |piece, out| {
+        for (out, entry) in out.iter_mut().zip(piece * per_task..) {
+            let (a_vectors, a_rest) = a[rows[entry] as usize * width..][..width].as_chunks::<LANES>();
+            let (b_vectors, b_rest) = b[columns[entry] as usize * width..][..width].as_chunks::<LANES>();
             let mut sums = [T::zero(); LANES];
-            for (a, b) in a.0.iter().zip(b.0) {
+            for (a, b) in a_vectors.iter().zip(b_vectors) {
                 (0..LANES).for_each(|lane| sums[lane] = multiply_add(a[lane], b[lane], sums[lane]));
             }
-            let rest = a.1.iter().zip(b.1).fold(T::zero(), |sum, (&a, &b)| multiply_add(a, b, sum));
+            let rest = a_rest.iter().zip(b_rest).fold(T::zero(), |sum, (&a, &b)| multiply_add(a, b, sum));
             *out = sums.into_iter().fold(rest, |sum, lane| multiply_add(T::one(), lane, sum));
         }
     });

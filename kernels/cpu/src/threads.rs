@@ -2,6 +2,9 @@
 //!
 //! The caller works on its own loop and never on another's, so its thread-local state cannot leak into foreign
 //! work. While the pool is busy, a second caller or a nested loop runs its tasks by itself.
+//!
+//! Each thread starts on a fixed share of the task numbers, and then steals what is left of the others' shares. Between
+//! loops a worker spins briefly, and then parks.
 
 use std::any::Any;
 use std::marker::PhantomData;
@@ -17,10 +20,12 @@ use parking_lot::Mutex;
 
 use crate::{Error, Result};
 
-/// How many elements of cheap work repay a task of their own.
+/// How many elements of cheap work repay a task of their own. With fewer, handing the task over would cost more than it
+/// saves; with more, tensors of a middling size would run on one thread.
 pub const GRAIN: usize = 1 << 14;
 /// Long enough to bridge the gap between two ops; short enough that an idle program uses no processor.
 const SPIN: Duration = Duration::from_micros(200);
+/// A larger setting is taken for a mistake.
 const MOST_THREADS: usize = 1024;
 
 /// How many processes use this one's cores.
@@ -133,7 +138,9 @@ impl<'a, T> Disjoint<'a, T> {
 static POOL: LazyLock<Pool> = LazyLock::new(|| {
     // A bad setting is reported by the first op, through `configured`.
     let wanted = configured().unwrap_or(1);
-    let spawn = |seat| thread::Builder::new().name(format!("tapegrad-{seat}")).spawn(move || POOL.serve(seat)).ok();
+    let spawn = |thread_index| {
+        thread::Builder::new().name(format!("tapegrad-{thread_index}")).spawn(move || POOL.serve(thread_index)).ok()
+    };
     let workers: Vec<Thread> = (1..wanted).map_while(spawn).map(|handle| handle.thread().clone()).collect();
     Pool {
         cursors: (0..=workers.len()).map(|_| Cursor::default()).collect(),
@@ -155,6 +162,7 @@ struct Pool {
     visitors: AtomicUsize,
 }
 
+/// It has a pair of cache lines to itself, so that threads do not contend for each other's.
 #[derive(Default)]
 #[repr(align(128))]
 struct Cursor(AtomicUsize);
@@ -170,8 +178,8 @@ fn run(count: usize, task: &(dyn Fn(usize) + Sync)) {
         return (0..count).for_each(task);
     };
     let job = Job { task, count, panic: Mutex::new(None) };
-    for (seat, cursor) in POOL.cursors.iter().enumerate() {
-        cursor.0.store(POOL.share_start(seat, count), Relaxed);
+    for (thread_index, cursor) in POOL.cursors.iter().enumerate() {
+        cursor.0.store(POOL.share_start(thread_index, count), Relaxed);
     }
     POOL.job.store(ptr::from_ref(&job).cast_mut().cast(), SeqCst);
     POOL.jobs_posted.fetch_add(1, SeqCst);
@@ -185,15 +193,15 @@ fn run(count: usize, task: &(dyn Fn(usize) + Sync)) {
 }
 
 impl Pool {
-    fn share_start(&self, seat: usize, count: usize) -> usize {
-        (seat * count).div_ceil(self.cursors.len())
+    fn share_start(&self, thread_index: usize, count: usize) -> usize {
+        (thread_index * count).div_ceil(self.cursors.len())
     }
 
     /// Runs this thread's share and then what is left of the others'. Starting from a fixed share lets a
     /// thread meet the data that it wrote in the last op, still in its own cache.
-    fn work(&self, seat: usize, job: &Job<'_>) {
+    fn work(&self, thread_index: usize, job: &Job<'_>) {
         let tasks = AssertUnwindSafe(|| {
-            for share in (seat..self.cursors.len()).chain(0..seat) {
+            for share in (thread_index..self.cursors.len()).chain(0..thread_index) {
                 let end = self.share_start(share + 1, job.count);
                 let next = || Some(self.cursors[share].0.fetch_add(1, Relaxed)).filter(|&index| index < end);
                 std::iter::from_fn(next).for_each(job.task);
@@ -204,7 +212,7 @@ impl Pool {
         }
     }
 
-    fn serve(&self, seat: usize) {
+    fn serve(&self, thread_index: usize) {
         let mut seen = 0;
         loop {
             wait_until(|| self.jobs_posted.load(SeqCst) != seen, thread::park);
@@ -212,7 +220,7 @@ impl Pool {
             self.visitors.fetch_add(1, SeqCst);
             // SAFETY: `run` withdraws its job and then waits for `visitors` to reach zero before dropping it.
             if let Some(job) = unsafe { self.job.load(SeqCst).as_ref() } {
-                self.work(seat, job);
+                self.work(thread_index, job);
             }
             self.visitors.fetch_sub(1, SeqCst);
         }

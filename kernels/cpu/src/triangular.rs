@@ -1,4 +1,6 @@
 //! Solves triangular systems by halving them, so that nearly all the arithmetic is matrix products.
+//!
+//! The columns of the right-hand side are independent. A task copies some into a row-major buffer and solves there.
 
 use num_complex::Complex64;
 use tapegrad_core::ops::triangular::Triangle;
@@ -8,10 +10,14 @@ use crate::simd::dispatch;
 use crate::threads::{self, Disjoint};
 use crate::{Array, Buffer, DType, Result, Wide};
 
-/// Systems of up to this many rows are solved by plain substitution.
+/// Systems of up to this many rows are solved by plain substitution, as a product would not repay its set-up.
 const SMALLEST: usize = 8;
-/// The columns that one task solves for.
+/// The columns that one task solves for. They fill the micro-kernel's widest panel, and more would make fewer tasks.
 const COLUMNS: usize = 64;
+/// Columns are cut at multiples of the widest vector.
+const COLUMN_UNIT: usize = 16;
+/// The multiply-adds that repay a task. Small systems run well below the speed of a product, so it takes fewer.
+const PER_TASK: usize = TASK / 8;
 
 /// The row-major `x` with `a @ x == b`. `a` is `[.., n, n]` and `b` is `[.., n, k]`, their leading dimensions
 /// broadcast, and they have one inexact dtype. A zero on the diagonal gives infinities or NaNs.
@@ -25,15 +31,17 @@ pub fn triangular_solve(a: &Array, b: &Array, triangle: Triangle) -> Result<Arra
 }
 
 fn batched<T: Wide>(a: &Array, b: &Array, triangle: Triangle) -> Result<Array> {
-    let (a, b) = (widened::<T>(a)?, widened::<T>(b)?);
-    let ([n, k], (mut shape, pairs)) = (last_two(b.shape()), pair_up(&a.layout, &b.layout)?);
+    let a = widened::<T>(a)?;
+    let b = widened::<T>(b)?;
+    let [n, k] = last_two(b.shape());
+    let (mut shape, pairs) = pair_up(&a.layout, &b.layout)?;
     shape.extend([n, k]);
     let mut out = Array::empty(T::DTYPE, &shape)?;
     if out.numel() == 0 {
         return Ok(out);
     }
-    let columns = Pieces::new(k, COLUMNS, 16);
-    let batches = Pieces::new(pairs.numel(), (TASK / 8).div_ceil(n * n * k.min(COLUMNS)), 1);
+    let columns = Pieces::new(k, COLUMNS, COLUMN_UNIT);
+    let batches = Pieces::new(pairs.numel(), PER_TASK.div_ceil(n * n * k.min(COLUMNS)), 1);
     let target = Disjoint::new(out.data_mut::<T>());
     threads::try_for_each(batches.count * columns.count, |task| {
         let cols = columns.get(task % columns.count);
@@ -65,7 +73,8 @@ pub fn solve_in_place<T: Wide>(a: Matrix<'_, T>, x: &mut [T], cols: usize, trian
     }
     let half = (n / 2).next_multiple_of(SMALLEST);
     let (top, bottom) = x.split_at_mut(half * cols);
-    let (top, bottom) = ((top, 0..half), (bottom, half..n));
+    let top = (top, 0..half);
+    let bottom = (bottom, half..n);
     let ((known, before), (rest, after)) = if triangle.upper { (bottom, top) } else { (top, bottom) };
     solve_in_place(a.block(before.clone(), before.clone()), known, cols, triangle);
     let known = Matrix::dense(known, before.len(), cols);

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
+use crate::combine::Number;
 use crate::element::with_wide;
 use crate::iterate::Walk;
-use crate::reduce::Number;
 use crate::simd::dispatch;
 use crate::threads::{self, GRAIN};
 use crate::{Array, Element, Layout, Result, Sizes};
@@ -34,7 +34,8 @@ pub fn unfold_backward(grad: &Array, dim: usize, len: usize, step: usize) -> Res
         if !walk(&source, &order[place + 1..]).is_flat() {
             source = source.arranged(wide, &[&order[..=place], &[last], &order[place + 1..]].concat())?;
         }
-        let (outer, inner) = (walk(&source, &order[..place]), walk(&source, &order[place + 1..]));
+        let outer = walk(&source, &order[..place]);
+        let inner = walk(&source, &order[place + 1..]);
         let along = |dim: usize| Run { len: source.shape()[dim], stride: source.layout.strides[dim] };
         let inner = Run { len: inner.run, stride: inner.strides[0] };
         let line = Line { len, step: step.min(len), windows: along(dim), window: along(last), inner };
@@ -63,7 +64,8 @@ impl Line {
         let rows = GRAIN.div_ceil(self.inner.len);
         threads::for_chunks(out, rows * self.inner.len, |piece, mut out| {
             out.fill(T::zero());
-            let (first, end) = (piece * rows, piece * rows + out.len() / self.inner.len);
+            let first = piece * rows;
+            let end = piece * rows + out.len() / self.inner.len;
             let mut start = first % self.len;
             outer.for_runs(first / self.len..end.div_ceil(self.len), |[offset], count| {
                 for line in 0..count {
@@ -79,14 +81,16 @@ impl Line {
     /// Adds to `out`, which holds `positions`, all that the windows have for them.
     #[inline(always)]
     fn sum<T: Number>(&self, grad: &[T], positions: Range<usize>, out: &mut [T]) {
-        let (&Self { step, windows, window, inner, .. }, Range { start, end }) = (self, positions);
+        let &Self { step, windows, window, inner, .. } = self;
+        let Range { start, end } = positions;
         // The windows whose element `k` is at or past a position.
         let reaching = |position: usize, k: usize| position.saturating_sub(k).div_ceil(step).min(windows.len);
         let covering = reaching(start, window.len - 1)..reaching(end, 0);
         let along_windows = window.len < SHORT || windows.stride < window.stride;
         if inner.len == 1 && along_windows && covering.len() >= SHORT {
             for k in (0..window.len).rev() {
-                let (first, end) = (reaching(start, k), reaching(end, k));
+                let first = reaching(start, k);
+                let end = reaching(end, k);
                 if first < end {
                     let from = &grad[first * windows.stride + k * window.stride..];
                     add(&mut out[first * step + k - start..], step, from, Run { len: end - first, ..windows });
@@ -95,7 +99,8 @@ impl Line {
             return;
         }
         for index in covering {
-            let (first, len) = (start.saturating_sub(index * step), window.len.min(end - index * step));
+            let first = start.saturating_sub(index * step);
+            let len = window.len.min(end - index * step);
             let from = &grad[index * windows.stride + first * window.stride..];
             let to = &mut out[(index * step + first - start) * inner.len..];
             if inner.len == 1 {

@@ -5,10 +5,12 @@ use std::marker::PhantomData;
 use crate::Real;
 use crate::simd::{Simd, Vector, prefetch};
 
-/// How many elements are summed in their own precision before the total moves to `f64`.
+/// How many elements are summed in their own precision before the total moves to `f64`. More would sum across the
+/// lanes less often, but round worse.
 pub(crate) const SUM_BLOCK: usize = 4096;
 /// How many independent sums or maxima hide the latency of one.
 pub(crate) const CHAINS: usize = 4;
+/// The lanes of the widest vector.
 const MOST_LANES: usize = 16;
 
 /// A position in slices of one length, and the lanes of `V` that are in use there.
@@ -75,7 +77,8 @@ macro_rules! sums {
         let (whole, lanes, mut totals): (usize, _, _) = ($len, <$V>::LANES, [0.0; $N]);
         let mut start = 0;
         while start < whole {
-            let (end, mut sums) = (whole.min(start + SUM_BLOCK), [[<$V>::zero(); CHAINS]; $N]);
+            let end = whole.min(start + SUM_BLOCK);
+            let mut sums = [[<$V>::zero(); CHAINS]; $N];
             while end - start >= CHAINS * lanes {
                 for chain in 0..CHAINS {
                     let $at = At::<$V>::new(start + chain * lanes, lanes);
@@ -116,8 +119,8 @@ pub(crate) fn largest<S: Simd, T: Real>(values: &[T]) -> T {
     if values.len() < lanes {
         return values.iter().copied().fold(T::neg_infinity(), larger);
     }
-    let (mut best, groups) =
-        ([T::Vector::<S>::load(&values[values.len() - lanes..]); CHAINS], values.chunks_exact(CHAINS * lanes));
+    let mut best = [T::Vector::<S>::load(&values[values.len() - lanes..]); CHAINS];
+    let groups = values.chunks_exact(CHAINS * lanes);
     for vector in groups.remainder().chunks_exact(lanes) {
         best[0] = best[0].max(Vector::load(vector));
     }

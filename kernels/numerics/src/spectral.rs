@@ -67,7 +67,8 @@ impl Spectral for Complex64 {
     #[inline(never)]
     fn eig(a: &mut [Self], values: &mut [Complex64], vectors: &mut [Complex64]) -> Result {
         general(a, values, vectors, |a, values, vectors, stack| {
-            let (n, values) = (values.len(), DiagMut::from_slice_mut(values));
+            let n = values.len();
+            let values = DiagMut::from_slice_mut(values);
             evd::evd_cplx(a, values, None, wanted(vectors, n), Par::Seq, stack, Default::default())
                 .map_err(|_| Failure::NoConvergence)
         })
@@ -84,14 +85,17 @@ fn real<T: Scalar>(value: f64) -> T {
 }
 
 fn singular<T: Scalar>(a: &mut [T], rows: usize, s: &mut [f64], u: &mut [T], v: &mut [T]) -> Result {
-    let (columns, scale) = (a.len() / rows, normalize(a)?);
+    let columns = a.len() / rows;
+    let scale = normalize(a)?;
     let extent = |factor: &[T], side: usize| match factor.len() {
         0 => ComputeSvdVectors::No,
         len if len == side * s.len() => ComputeSvdVectors::Thin,
         _ => ComputeSvdVectors::Full,
     };
     let need = svd::svd_scratch::<T>(rows, columns, extent(u, rows), extent(v, columns), Par::Seq, Default::default());
-    let (a, u, v) = (MatRef::from_column_major_slice(a, rows, columns), wanted(u, rows), wanted(v, columns));
+    let a = MatRef::from_column_major_slice(a, rows, columns);
+    let u = wanted(u, rows);
+    let v = wanted(v, columns);
     real_values(s, scale, need, |s, stack| svd::svd(a, s, u, v, Par::Seq, stack, Default::default()).is_ok())
 }
 
@@ -103,7 +107,8 @@ fn hermitian<T: Scalar>(a: &mut [T], values: &mut [f64], vectors: &mut [T]) -> R
     }
     let scale = normalize(a)?;
     let need = evd::self_adjoint_evd_scratch::<T>(n, asked(vectors), Par::Seq, Default::default());
-    let (a, vectors) = (MatRef::from_column_major_slice(a, n, n), wanted(vectors, n));
+    let a = MatRef::from_column_major_slice(a, n, n);
+    let vectors = wanted(vectors, n);
     real_values(values, scale, need, |values, stack| {
         evd::self_adjoint_evd(a, values, vectors, Par::Seq, stack, Default::default()).is_ok()
     })
@@ -127,7 +132,8 @@ fn real_values<T: Scalar>(
 type Eig<T> = fn(MatRef<'_, T>, &mut [Complex64], &mut [Complex64], &mut MemStack) -> Result;
 
 fn general<T: Scalar>(a: &mut [T], values: &mut [Complex64], vectors: &mut [Complex64], routine: Eig<T>) -> Result {
-    let (n, mut scale) = (values.len(), normalize(a)?);
+    let n = values.len();
+    let mut scale = normalize(a)?;
     let weights = balance(a, n);
     scale *= normalize(a)?;
     let need = evd::evd_scratch::<T>(n, ComputeEigenvectors::No, asked(vectors), Par::Seq, Default::default());
@@ -148,9 +154,11 @@ fn general<T: Scalar>(a: &mut [T], values: &mut [Complex64], vectors: &mut [Comp
 
 fn real_eig(a: MatRef<'_, f64>, values: &mut [Complex64], vectors: &mut [Complex64], stack: &mut MemStack) -> Result {
     let n = values.len();
-    let (mut re, mut im) = (vec![0.0; n], vec![0.0; n]);
+    let mut re = vec![0.0; n];
+    let mut im = vec![0.0; n];
     let (mut parts, stack) = stack.make_with(vectors.len(), |_| 0.0);
-    let (re_out, im_out) = (DiagMut::from_slice_mut(&mut re), DiagMut::from_slice_mut(&mut im));
+    let re_out = DiagMut::from_slice_mut(&mut re);
+    let im_out = DiagMut::from_slice_mut(&mut im);
     evd::evd_real(a, re_out, im_out, None, wanted(&mut parts, n), Par::Seq, stack, Default::default())
         .map_err(|_| Failure::NoConvergence)?;
     // A conjugate pair shares two columns: the real and the imaginary part of its first vector.
@@ -175,7 +183,11 @@ fn real_eig(a: MatRef<'_, f64>, values: &mut [Complex64], vectors: &mut [Complex
 /// Replaces `a` by `D⁻¹ a D` such that each row is about as large as its column, and returns the diagonal of `D`.
 /// The eigenvalues stay, but their rounding errors follow the norm, which can shrink a great deal.
 fn balance<T: Scalar>(a: &mut [T], n: usize) -> Vec<f64> {
+    /// Balancing only improves accuracy, so it may stop early where it converges slowly.
     const MOST_SWEEPS: usize = 20;
+    /// A scaling must shrink its row and column to this share, as in LAPACK. That makes the sweeps end.
+    const LEAST_GAIN: f64 = 0.95;
+
     let mut weights = vec![1.0; n];
     for _ in 0..MOST_SWEEPS {
         let mut settled = true;
@@ -183,12 +195,13 @@ fn balance<T: Scalar>(a: &mut [T], n: usize) -> Vec<f64> {
             let column: f64 = (0..n).map(|k| a[i * n + k].l1_norm()).sum();
             let row: f64 = (0..n).map(|k| a[k * n + i].l1_norm()).sum();
             let factor = (0.5 * (row / column).log2()).round().exp2();
-            if (weights[i] * factor).is_normal() && column * factor + row / factor < 0.95 * (column + row) {
+            if (weights[i] * factor).is_normal() && column * factor + row / factor < LEAST_GAIN * (column + row) {
                 for k in 0..n {
                     a[i * n + k] *= real::<T>(factor);
                     a[k * n + i] *= real::<T>(1.0 / factor);
                 }
-                (weights[i], settled) = (weights[i] * factor, false);
+                weights[i] *= factor;
+                settled = false;
             }
         }
         if settled {

@@ -18,13 +18,17 @@ impl Windows {
         match self {
             Self::Sliding { size, stride, padding, dilation } => {
                 let before = |padded: usize| padded.saturating_sub(at * stride).div_ceil(dilation).min(size);
-                let (skipped, end) = (before(padding), before(padding + inputs));
+                let skipped = before(padding);
+                let end = before(padding + inputs);
                 let start = if skipped < end { at * stride + skipped * dilation - padding } else { 0 };
                 Span { start, len: end - skipped, step: dilation }
             }
             Self::Adaptive => {
-                let (at, inputs, outputs) = (at as u128, inputs as u128, outputs as u128);
-                let (start, end) = (at * inputs / outputs, ((at + 1) * inputs).div_ceil(outputs));
+                let at = at as u128;
+                let inputs = inputs as u128;
+                let outputs = outputs as u128;
+                let start = at * inputs / outputs;
+                let end = ((at + 1) * inputs).div_ceil(outputs);
                 Span::new(start as usize, (end - start) as usize)
             }
         }

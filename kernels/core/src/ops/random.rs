@@ -31,7 +31,8 @@ impl Stream {
         let mut key = [self.key as u32, (self.key >> 32) as u32];
         let mut round = 0;
         while round < 10 {
-            let (a, b) = (0xD251_1F53 * words[0] as u64, 0xCD9E_8D57 * words[2] as u64);
+            let a = 0xD251_1F53 * words[0] as u64;
+            let b = 0xCD9E_8D57 * words[2] as u64;
             words = [(b >> 32) as u32 ^ words[1] ^ key[0], b as u32, (a >> 32) as u32 ^ words[3] ^ key[1], a as u32];
             key = [key[0].wrapping_add(0x9E37_79B9), key[1].wrapping_add(0xBB67_AE85)];
             round += 1;

@@ -10,7 +10,9 @@ use crate::Real;
 use crate::matmul::tile::{Left, Panel, Target, finish, opaque};
 use crate::simd::{Simd, Vector, dispatch};
 
-/// Sums in flight at once: enough to hide the latency of a multiply-add, and all the taps of a 3 by 3 filter.
+/// A depthwise multiply-add loads an operand of its own, so in cutting tasks it counts as this many of a product's.
+pub(super) const COST: usize = 8;
+/// The rows of accumulators: enough to hide the latency of a multiply-add, and all the taps of a 3 by 3 filter.
 const ROWS: usize = 9;
 
 /// # Safety
@@ -18,7 +20,9 @@ const ROWS: usize = 9;
 /// As for [`crate::matmul::tile::multiply`], with `panel.cols` valid values at each element of `left`.
 pub(super) unsafe fn multiply<T: Real>(left: &Left<'_, T>, panel: Panel<T>, target: &Target<'_, T>) {
     dispatch!(S => for first in (0..left.rows).step_by(ROWS) {
-        let (mut rows, mut col, lanes) = ([left.data; ROWS], 0, <T::Vector<S>>::LANES);
+        let mut rows = [left.data; ROWS];
+        let mut col = 0;
+        let lanes = <T::Vector<S>>::LANES;
         for i in 0..ROWS {
             rows[i] = left.data.wrapping_add(left.starts.of((first + i).min(left.rows - 1)));
         }
@@ -47,7 +51,7 @@ unsafe fn tile<T: Real, V: Vector<Element = T>, const VECTORS: usize, const WHOL
     target: &Target<'_, T>,
 ) -> usize {
     let cols = if WHOLE { VECTORS * V::LANES } else { panel.cols - col };
-    let mut sums = [[V::zero(); VECTORS]; ROWS];
+    let mut accumulators = [[V::zero(); VECTORS]; ROWS];
     for &[offset, start] in left.runs {
         for term in 0..left.run {
             let offset = opaque(offset + term * left.step + col);
@@ -59,13 +63,13 @@ unsafe fn tile<T: Real, V: Vector<Element = T>, const VECTORS: usize, const WHOL
                         let from = rows[i].add(offset + j * V::LANES);
                         let value =
                             if WHOLE { V::read(from) } else { V::load_partial(slice::from_raw_parts(from, cols)) };
-                        sums[i][j] = value.mul_add(right, sums[i][j]);
+                        accumulators[i][j] = value.mul_add(right, accumulators[i][j]);
                     }
                 }
             }
         }
     }
     // SAFETY: the caller vouches for the target.
-    unsafe { finish(sums, first..left.rows, cols, &target.right(col)) };
+    unsafe { finish(accumulators, first..left.rows, cols, &target.right(col)) };
     cols
 }

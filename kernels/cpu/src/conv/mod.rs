@@ -2,7 +2,13 @@
 //!
 //! Images are `[batch, channels, ..]` and weights `[out channels, in channels / groups, ..]`. Any strides will do.
 //! Images are returned channels-last and are quickest so; weights are quickest in [`weight_order`].
+//!
+//! The usual method is an implicit matrix product ([`direct`]): output pixels are rows, output channels are columns,
+//! and the sum runs over the filter's taps and the input channels. The micro-kernel reads the windows where they lie,
+//! so no "im2col" matrix is built. A transposed convolution is split into phases, each an ordinary one. Filters of
+//! 3 by 3 with many channels use [`winograd`], and groups of one channel use [`depthwise`].
 
+mod blocking;
 mod depthwise;
 mod direct;
 mod patch;
@@ -15,6 +21,9 @@ use crate::matmul::pairs;
 use crate::{Array, DType, Layout, Real, Result, Sizes, matmul, threads};
 use views::{Correlation, Filter, Image};
 
+/// An odd channel count is padded with a zero to make [pairs]. With fewer channels than this, pairs save too little.
+const FEWEST_PAIRED_CHANNELS: usize = 4;
+
 /// The memory order of a weight that needs the least copying: taps outermost, output channels innermost.
 pub fn weight_order(rank: usize) -> Sizes {
     (2..rank).chain([1, 0]).collect()
@@ -22,7 +31,7 @@ pub fn weight_order(rank: usize) -> Sizes {
 
 /// Convolves `x` and adds `bias`, `[out channels]`. The result has `shape`.
 pub fn conv(x: &Array, weight: &Array, bias: Option<&Array>, geometry: &Geometry, shape: &[usize]) -> Result<Array> {
-    let run = if x.dtype == DType::F64 { image::<f64> } else { image::<f32> };
+    let run = if x.dtype == DType::F64 { convolve::<f64> } else { convolve::<f32> };
     run(x, weight, bias, geometry, shape, false)?.cast(x.dtype)
 }
 
@@ -34,17 +43,18 @@ pub fn conv_transpose(
     geometry: &Geometry,
     shape: &[usize],
 ) -> Result<Array> {
-    let run = if y.dtype == DType::F64 { image::<f64> } else { image::<f32> };
+    let run = if y.dtype == DType::F64 { convolve::<f64> } else { convolve::<f32> };
     run(y, weight, bias, geometry, shape, true)?.cast(y.dtype)
 }
 
 /// The adjoint of [`conv`] in its weight, which has `shape`. The result's dimensions are nested in `order`.
 pub fn conv_weight(x: &Array, y: &Array, geometry: &Geometry, shape: &[usize], order: &[usize]) -> Result<Array> {
-    let run = if x.dtype == DType::F64 { weight::<f64> } else { weight::<f32> };
+    let run = if x.dtype == DType::F64 { weight_gradient::<f64> } else { weight_gradient::<f32> };
     run(x, y, geometry, shape)?.arranged(x.dtype, order)
 }
 
-fn image<T: Real>(
+/// A convolution or its transpose, computed in `T`.
+fn convolve<T: Real>(
     source: &Array,
     weight: &Array,
     bias: Option<&Array>,
@@ -65,7 +75,8 @@ fn image<T: Real>(
         });
         return Ok(out);
     }
-    let (kernel, groups) = (&weight.shape()[2..], geometry.groups);
+    let kernel = &weight.shape()[2..];
+    let groups = geometry.groups;
     let phases = match transposed {
         false => vec![Correlation::forward(geometry, kernel, shape)],
         true => Correlation::phases(geometry, kernel, shape)?,
@@ -81,25 +92,23 @@ fn image<T: Real>(
             return Ok(out);
         }
     }
-    let paired = pairs::applies(source.dtype) && inputs >= 4 && (groups == 1 || inputs.is_multiple_of(2));
-    let (source, weight) = (factor::<T>(source, 1, paired)?, factor::<T>(&weight, usize::from(!transposed), paired)?);
-    let (source, filter) = (Image { paired, ..Image::new(&source) }, Filter::new(&weight, groups, transposed));
+    let paired =
+        pairs::applies(source.dtype) && inputs >= FEWEST_PAIRED_CHANNELS && (groups == 1 || inputs.is_multiple_of(2));
+    let source = factor::<T>(source, 1, paired)?;
+    let weight = factor::<T>(&weight, usize::from(!transposed), paired)?;
+    let source = Image { paired, ..Image::new(&source) };
+    let filter = Filter::new(&weight, groups, transposed);
     direct::correlate(source, filter, bias, &phases, &mut out)?;
     Ok(out)
 }
 
-fn weight<T: Real>(x: &Array, y: &Array, geometry: &Geometry, shape: &[usize]) -> Result<Array> {
+/// The gradient of the weight, computed in `T`.
+fn weight_gradient<T: Real>(x: &Array, y: &Array, geometry: &Geometry, shape: &[usize]) -> Result<Array> {
     let empty = x.numel() == 0 || y.numel() == 0;
     let pointwise =
         shape[2..].iter().chain(&geometry.stride).all(|&size| size == 1) && x.shape()[2..] == y.shape()[2..];
     if pointwise && geometry.padding.iter().all(|&size| size == 0) && geometry.groups == 1 && !empty {
-        let pixels = |x: &Array| {
-            let order: Sizes = [1, 0].into_iter().chain(2..shape.len()).collect();
-            let x = channels_last(x, x.dtype)?;
-            x.view(x.layout.permute(&order)).reshape(&[x.shape()[1], x.numel() / x.shape()[1]])
-        };
-        let product = matmul::matmul_transposed([&pixels(x)?, &pixels(y)?], [false, true], None)?;
-        return product.view(product.layout.transpose(0, 1)).reshape(shape);
+        return pointwise_weight_gradient(x, y, shape);
     }
     let mut out = Array::allocate(T::DTYPE, Layout::ordered(shape, &weight_order(shape.len())), empty)?;
     if empty || out.numel() == 0 {
@@ -114,10 +123,22 @@ fn weight<T: Real>(x: &Array, y: &Array, geometry: &Geometry, shape: &[usize]) -
     }
     // The sums run over pixels and samples, and it is samples that are paired.
     let paired = pairs::applies(x.dtype) && x.shape()[0] > 1 && (geometry.groups == 1 || shape[1] > 1);
-    let (x, y) = (factor::<T>(x, 0, paired)?, factor::<T>(y, 0, paired)?);
+    let x = factor::<T>(x, 0, paired)?;
+    let y = factor::<T>(y, 0, paired)?;
     let whole = Correlation::forward(geometry, &shape[2..], y.shape());
     weight::gradient(Image::<T> { paired, ..Image::new(&x) }, Image::new(&y), &whole, geometry.groups, out.data_mut())?;
     Ok(out)
+}
+
+/// The gradient of a 1 by 1 filter is one matrix product, which sums over all pixels.
+fn pointwise_weight_gradient(x: &Array, y: &Array, shape: &[usize]) -> Result<Array> {
+    let channels_by_pixels = |x: &Array| {
+        let order: Sizes = [1, 0].into_iter().chain(2..shape.len()).collect();
+        let x = channels_last(x, x.dtype)?;
+        x.view(x.layout.permute(&order)).reshape(&[x.shape()[1], x.numel() / x.shape()[1]])
+    };
+    let product = matmul::matmul_transposed([&channels_by_pixels(x)?, &channels_by_pixels(y)?], [false, true], None)?;
+    product.view(product.layout.transpose(0, 1)).reshape(shape)
 }
 
 /// `x` as the micro-kernel takes it, for sums along `dim`.

@@ -16,10 +16,12 @@ pub(super) fn lift(values: &[usize], missing: usize) -> [usize; 4] {
     lifted
 }
 
+/// One to three spatial values, padded in front with `missing`.
 fn spatial(values: &[usize], missing: usize) -> [usize; 4] {
     array::from_fn(|axis| (axis + values.len()).checked_sub(4).map_or(missing, |dim| values[dim]))
 }
 
+/// A batch of images. `sizes` and `steps` are those of the batch, depth, height and width.
 #[derive(Clone, Copy)]
 pub(super) struct Image<'a, T> {
     pub data: &'a [T],
@@ -33,7 +35,8 @@ pub(super) struct Image<'a, T> {
 
 impl<'a, T: Real> Image<'a, T> {
     pub(super) fn new(x: &'a Array) -> Self {
-        let (shape, strides) = (x.shape(), &x.layout.strides);
+        let shape = x.shape();
+        let strides = &x.layout.strides;
         let channel_step = if shape[1] == 1 { 1 } else { strides[1] };
         Self {
             data: x.data(),
@@ -63,18 +66,19 @@ pub(super) struct Filter<'a, T> {
 impl<'a, T: Real> Filter<'a, T> {
     /// `weight` is `[out channels, in channels / groups, taps]`. Transposing swaps the roles of the channels.
     pub(super) fn new(weight: &'a Array, groups: usize, transposed: bool) -> Self {
-        let (shape, strides) = (weight.shape(), &weight.layout.strides);
-        let (first, second) = ((shape[0] / groups, strides[0]), (shape[1], strides[1]));
-        let (inputs, outputs) = if transposed { (first, second) } else { (second, first) };
+        let shape = weight.shape();
+        let strides = &weight.layout.strides;
+        let sizes = [shape[0] / groups, shape[1]];
+        let (input_dim, output_dim) = if transposed { (0, 1) } else { (1, 0) };
         Self {
             data: weight.data(),
             groups,
             taps: shape[2],
-            inputs: inputs.0,
-            outputs: outputs.0,
-            group_step: first.0 * first.1,
+            inputs: sizes[input_dim],
+            outputs: sizes[output_dim],
+            group_step: sizes[0] * strides[0],
             tap_step: strides[2],
-            steps: [inputs.1, outputs.1],
+            steps: [strides[input_dim], strides[output_dim]],
         }
     }
 
@@ -115,8 +119,18 @@ pub(super) struct Axis {
 impl Axis {
     /// Each result reads the source in its own place.
     pub(super) fn pointwise(count: usize) -> Self {
-        let (taps, spacing, kernel) = (1, 1, 1);
-        Self { count, first: 0, stride: 1, taps, spacing, tap: 0, tap_step: 1, kernel, place: 0, place_step: 1 }
+        Self {
+            count,
+            first: 0,
+            stride: 1,
+            taps: 1,
+            spacing: 1,
+            tap: 0,
+            tap_step: 1,
+            kernel: 1,
+            place: 0,
+            place_step: 1,
+        }
     }
 
     /// The positions `place + i * stride` of a transposed convolution. They all meet the same taps, in reverse.
@@ -124,16 +138,18 @@ impl Axis {
         let Self { count, first, stride, spacing, kernel, .. } = forward;
         let source = |tap: usize| place as isize - first - (tap * spacing) as isize;
         let mut taps = (0..kernel).rev().filter(|&tap| source(tap) % stride as isize == 0);
-        let (last, before) = (taps.next(), taps.next());
-        let (tap, apart) = (last.unwrap_or(0), last.zip(before).map_or(0, |(last, before)| last - before));
+        let last = taps.next();
+        let before = taps.next();
+        let tap = last.unwrap_or(0);
+        let tap_distance = last.zip(before).map_or(0, |(last, before)| last - before);
         Self {
             count: (count - place).div_ceil(stride),
             first: source(tap) / stride as isize,
             stride: 1,
             taps: last.iter().chain(&before).count() + taps.count(),
-            spacing: apart * spacing / stride,
+            spacing: tap_distance * spacing / stride,
             tap,
-            tap_step: -(apart as isize),
+            tap_step: -(tap_distance as isize),
             kernel,
             place,
             place_step: stride,
@@ -148,8 +164,11 @@ pub(super) struct Correlation(pub [Axis; 4]);
 impl Correlation {
     /// The convolution whose result has `shape`.
     pub(super) fn forward(geometry: &Geometry, kernel: &[usize], shape: &[usize]) -> Self {
-        let (counts, kernel, padding) = (lift(shape, 1), spatial(kernel, 1), spatial(&geometry.padding, 0));
-        let (stride, dilation) = (spatial(&geometry.stride, 1), spatial(&geometry.dilation, 1));
+        let counts = lift(shape, 1);
+        let kernel = spatial(kernel, 1);
+        let padding = spatial(&geometry.padding, 0);
+        let stride = spatial(&geometry.stride, 1);
+        let dilation = spatial(&geometry.dilation, 1);
         Self(array::from_fn(|axis| Axis {
             first: -(padding[axis] as isize),
             stride: stride[axis],
@@ -181,6 +200,7 @@ impl Correlation {
     }
 }
 
+/// The offset of an index.
 pub(super) fn dot(index: [usize; 4], steps: [usize; 4]) -> usize {
     index.iter().zip(steps).map(|(index, step)| index * step).sum()
 }

@@ -2,14 +2,77 @@
 
 use std::ops::Range;
 
+use super::blocking::{Block, Blocks, CHANNEL_UNIT, task_count};
 use super::depthwise;
-use super::direct::task_count;
-use super::patch::{Block, Blocks, Patch, lines};
+use super::patch::{Patch, Spacing, lines};
 use super::views::{Axis, Correlation, Image};
 use crate::matmul::tile::{self, Base, Left, Panel, Starts, Target};
 use crate::matmul::{DEPTH, Pieces, add_parts};
 use crate::threads::{self, Disjoint};
 use crate::{Buffer, Layout, Real, Result, try_with_capacity};
+
+/// How the gradient is cut into tasks. Each fills some channels of one partial sum over the pixels.
+///
+/// A task has either several small groups, which share its patches, or part of a large one.
+struct Blocking {
+    groups: Pieces,
+    /// The input channels of one group.
+    inputs: Pieces,
+    /// How many panels the output channels of one group fill.
+    panels: usize,
+    /// The pixels that are summed in registers at once.
+    blocks: Blocks,
+    /// The blocks of each partial sum. There are several only if the channels make too few tasks.
+    parts: Pieces,
+}
+
+impl Blocking {
+    /// The most input channels of a task. More would read each panel more often, but make a larger patch and fewer
+    /// tasks.
+    const MOST_INPUTS: usize = 64;
+    /// The same for a filter of one tap, where a channel is one row of the product and not several.
+    const MOST_POINTWISE_INPUTS: usize = 96;
+
+    /// `inputs` and `outputs` are the channels of one group.
+    fn choose<T: Real>(whole: &Correlation, taps: usize, groups: usize, inputs: usize, outputs: usize) -> Self {
+        let lanes = tile::lanes::<T>();
+        let panel_width = tile::panel_width::<T>();
+        let is_depthwise = inputs == 1 && outputs == 1 && groups > 1;
+
+        let groups_per_task = (panel_width / inputs.max(outputs)).max(1);
+        let group_pieces = Pieces::new(groups, groups_per_task, if is_depthwise { lanes } else { 1 });
+        let inputs_per_task = if taps == 1 { Self::MOST_POINTWISE_INPUTS } else { Self::MOST_INPUTS };
+        let input_pieces = Pieces::new(inputs, inputs_per_task, CHANNEL_UNIT);
+        let panels = outputs.div_ceil(panel_width);
+
+        let cost_per_pixel = taps * groups * if is_depthwise { depthwise::COST } else { inputs * outputs.max(lanes) };
+        let tasks = task_count(whole.pixels().saturating_mul(cost_per_pixel));
+        let blocks = Blocks::new(whole, DEPTH);
+        let parts =
+            Pieces::counted(blocks.count(), tasks.div_ceil(group_pieces.count * input_pieces.count * panels), 1);
+        Self { groups: group_pieces, inputs: input_pieces, panels, blocks, parts }
+    }
+
+    fn tasks_per_part(&self) -> usize {
+        self.groups.count * self.inputs.count * self.panels
+    }
+
+    fn groups_of(&self, task: usize) -> Range<usize> {
+        self.groups.get(task / self.panels / self.inputs.count)
+    }
+
+    fn inputs_of(&self, task: usize) -> Range<usize> {
+        self.inputs.get(task / self.panels % self.inputs.count)
+    }
+
+    fn panel_of(&self, task: usize) -> usize {
+        task % self.panels
+    }
+
+    fn blocks_of(&self, part: usize) -> impl Iterator<Item = Block> {
+        self.parts.get(part).map(|index| self.blocks.get(index))
+    }
+}
 
 /// Fills `out`, which is `[taps, inputs, groups * outputs]`, with the sum over all pixels of windows of `x` times `y`.
 pub(super) fn gradient<T: Real>(
@@ -19,41 +82,61 @@ pub(super) fn gradient<T: Real>(
     groups: usize,
     out: &mut [T],
 ) -> Result<()> {
-    let (lanes, width) = (tile::lanes::<T>(), tile::panel_width::<T>());
-    let (inputs, outputs) = (x.channels / groups, y.channels / groups);
-    let (taps, separate) = (out.len() / (inputs * y.channels), inputs == 1 && outputs == 1 && groups > 1);
-    // A task has either several small groups, which share its patches, or part of a large one.
-    let bundles = Pieces::new(groups, (width / inputs.max(outputs)).max(1), if separate { lanes } else { 1 });
-    let (bands, panels) = (Pieces::new(inputs, if taps == 1 { 96 } else { 64 }, 16), outputs.div_ceil(width));
-    let (blocks, per_part) = (Blocks::new(whole, DEPTH), bundles.count * bands.count * panels);
-    let per_pixel = taps * groups * if separate { 8 } else { inputs * outputs.max(lanes) };
-    let parts =
-        Pieces::counted(blocks.count(), task_count(whole.pixels().saturating_mul(per_pixel)).div_ceil(per_part), 1);
-    let own = Correlation(whole.0.map(|axis| Axis::pointwise(axis.count)));
-    sum_of_parts(out, [parts.count, per_part], &|part, task, to| {
-        let (bundle, rows) = (bundles.get(task / panels / bands.count), bands.get(task / panels % bands.count));
-        let cols = task % panels * width..outputs.min((task % panels + 1) * width);
-        let span = |part: &Range<usize>, size| bundle.start * size + part.start..(bundle.end - 1) * size + part.end;
-        let (sources, results) = (span(&rows, inputs), span(&cols, outputs));
-        let (count, cols) = if separate { (1, results.len()) } else { (bundle.len(), cols.len()) };
-        let row_of = |tap| rows.clone().map(move |row| (tap * inputs + row) * y.channels);
-        let mut places = try_with_capacity(taps * rows.len())?;
-        places.extend((0..taps).flat_map(row_of));
-        let target = Target { data: to, starts: Starts::At(&places), scale: T::one(), base: Base::Zero };
-        for (index, block) in parts.get(part).map(|index| blocks.get(index)).enumerate() {
-            let readable = results.len() - cols + cols.next_multiple_of(lanes);
-            let right = Patch::new(&y, &own, &block, results.clone(), [readable, 2 * width])?;
-            let patch = Patch::new(&x, whole, &block, sources.clone(), [sources.len(), 2 * width])?;
-            let mut terms = try_with_capacity(places.len())?;
-            whole.terms(patch.tap_steps).for_each(|(at, _)| terms.extend(at..at + rows.len()));
-            let ((runs, run), step) = (runs(&block, patch.steps, right.steps), patch.steps[3]);
-            for group in 0..count {
-                let (data, starts) = (patch.data()[group * inputs..].as_ptr(), Starts::At(&terms));
-                let left = Left { data, rows: terms.len(), starts, runs: &runs, run, step, paired: x.paired };
-                let panel = Panel { data: right.data()[group * outputs..].as_ptr(), cols, step: right.steps[3] };
-                let multiply = if separate { depthwise::multiply } else { tile::multiply };
+    let lanes = tile::lanes::<T>();
+    let panel_width = tile::panel_width::<T>();
+    let inputs = x.channels / groups;
+    let outputs = y.channels / groups;
+    let taps = out.len() / (inputs * y.channels);
+    let is_depthwise = inputs == 1 && outputs == 1 && groups > 1;
+    let multiply = if is_depthwise { depthwise::multiply } else { tile::multiply };
+    let blocking = Blocking::choose::<T>(whole, taps, groups, inputs, outputs);
+    let pointwise = Correlation(whole.0.map(|axis| Axis::pointwise(axis.count)));
+    // Pixels that lie further apart would waste the cache, and are copied.
+    let most_borrowed = 2 * panel_width;
+
+    sum_of_parts(out, [blocking.parts.count, blocking.tasks_per_part()], &|part, task, to| {
+        let task_groups = blocking.groups_of(task);
+        let rows = blocking.inputs_of(task);
+        let first_col = blocking.panel_of(task) * panel_width;
+        let cols = first_col..outputs.min(first_col + panel_width);
+        let across_groups = |channels: &Range<usize>, per_group| {
+            task_groups.start * per_group + channels.start..(task_groups.end - 1) * per_group + channels.end
+        };
+        let x_channels = across_groups(&rows, inputs);
+        let y_channels = across_groups(&cols, outputs);
+
+        // Depthwise groups are the columns of one product. Otherwise each group has a product of its own.
+        let products = if is_depthwise { 1 } else { task_groups.len() };
+        let cols = if is_depthwise { y_channels.len() } else { cols.len() };
+        let x_spacing = Spacing { copied: x_channels.len(), most_borrowed };
+        // The last panel is read up to a whole number of vectors.
+        let y_spacing = Spacing { copied: y_channels.len() - cols + cols.next_multiple_of(lanes), most_borrowed };
+
+        let rows_of_tap = |tap| rows.clone().map(move |row| (tap * inputs + row) * y.channels);
+        let mut target_starts = try_with_capacity(taps * rows.len())?;
+        target_starts.extend((0..taps).flat_map(rows_of_tap));
+        let target = Target { data: to, starts: Starts::At(&target_starts), scale: T::one(), base: Base::Zero };
+
+        for (index, block) in blocking.blocks_of(part).enumerate() {
+            let y_patch = Patch::new(&y, &pointwise, &block, y_channels.clone(), y_spacing)?;
+            let x_patch = Patch::new(&x, whole, &block, x_channels.clone(), x_spacing)?;
+            let mut row_starts = try_with_capacity(target_starts.len())?;
+            whole.terms(x_patch.tap_steps).for_each(|(at, _)| row_starts.extend(at..at + rows.len()));
+            let (runs, run) = runs(&block, x_patch.steps, y_patch.steps);
+            for group in 0..products {
+                let left = Left {
+                    data: x_patch.data()[group * inputs..].as_ptr(),
+                    rows: row_starts.len(),
+                    starts: Starts::At(&row_starts),
+                    runs: &runs,
+                    run,
+                    step: x_patch.steps[3],
+                    paired: x.paired,
+                };
+                let panel = Panel { data: y_patch.data()[group * outputs..].as_ptr(), cols, step: y_patch.steps[3] };
+                let target = target.right(y_channels.start + group * outputs).term(index == 0);
                 // SAFETY: the patches hold every pixel of the block, and each task has its own channels of its part.
-                unsafe { multiply(&left, panel, &target.right(results.start + group * outputs).term(index == 0)) };
+                unsafe { multiply(&left, panel, &target) };
             }
         }
         Ok(())
@@ -62,8 +145,9 @@ pub(super) fn gradient<T: Real>(
 
 /// Where the runs of a block's pixels start in two patches, and their length.
 fn runs(block: &Block, left: [usize; 4], right: [usize; 4]) -> (Vec<[usize; 2]>, usize) {
-    let (starts, len): (Vec<[usize; 2]>, _) =
-        (lines(block, left).zip(lines(block, right)).map(Into::into).collect(), block[3].len());
+    let starts: Vec<[usize; 2]> = lines(block, left).zip(lines(block, right)).map(Into::into).collect();
+    let len = block[3].len();
+    // Lines that follow each other without a gap in both patches are one run.
     let follows = |(line, &start): (usize, &[usize; 2])| start == [left[3], right[3]].map(|step| step * line * len);
     if starts.iter().enumerate().all(follows) { (vec![[0, 0]], len * starts.len()) } else { (starts, len) }
 }
@@ -75,13 +159,15 @@ pub(super) fn sum_of_parts<T: Real>(
     [parts, per_part]: [usize; 2],
     task: &(dyn Fn(usize, usize, *mut T) -> Result<()> + Sync),
 ) -> Result<()> {
-    let (len, mut spare) = (out.len(), Buffer::scratch::<T>(Layout::count(&[parts - 1, out.len()])?)?);
-    let (first, others) = (Disjoint::new(out), Disjoint::new(spare.as_mut_slice::<T>()));
+    let len = out.len();
+    let mut partial_sums = Buffer::scratch::<T>(Layout::count(&[parts - 1, out.len()])?)?;
+    let first = Disjoint::new(out);
+    let others = Disjoint::new(partial_sums.as_mut_slice::<T>());
     threads::try_for_each(parts * per_part, |index| {
         let part = index / per_part;
         let to = if part == 0 { first.as_ptr() } else { others.as_ptr().wrapping_add((part - 1) * len) };
         task(part, index % per_part, to)
     })?;
-    add_parts(out, spare.as_slice());
+    add_parts(out, partial_sums.as_slice());
     Ok(())
 }

@@ -41,7 +41,8 @@ pub(super) fn sqrt(z: C) -> C {
 }
 
 pub(super) fn exp(z: C) -> C {
-    let (radius, (sin, cos)) = (z.re.exp(), z.im.sin_cos());
+    let radius = z.re.exp();
+    let (sin, cos) = z.im.sin_cos();
     if radius == 0.0 { C::ZERO } else { C::new(radius * cos, scaled(radius, sin)) }
 }
 
@@ -77,7 +78,8 @@ pub(super) fn tanh(z: C) -> C {
     if z.re.abs() > 40.0 {
         return C::new(z.re.signum(), 2.0 * (2.0 * z.im).sin() * (-2.0 * z.re.abs()).exp());
     }
-    let (t, s) = (z.im.tan(), z.re.sinh());
+    let t = z.im.tan();
+    let s = z.re.sinh();
     let secant_squared = 1.0 + t * t;
     C::new(secant_squared * s * z.re.cosh(), t) / (1.0 + secant_squared * s * s)
 }
@@ -122,7 +124,8 @@ pub(super) fn atanh(z: C) -> C {
     if z.norm() > 1e150 {
         return C::new(div(ONE, z).re, FRAC_PI_2.copysign(z.im));
     }
-    let (x, y) = (z.re.abs(), z.im);
+    let x = z.re.abs();
+    let y = z.im;
     let re = 0.25 * (4.0 * x / ((1.0 - x).powi(2) + y * y)).ln_1p();
     C::new(re.copysign(z.re), 0.5 * (2.0 * y).atan2((1.0 - x) * (1.0 + x) - y * y))
 }

@@ -9,18 +9,21 @@ pub(super) fn pow(mut base: i64, exponent: i64) -> i64 {
     if exponent < 0 && base.unsigned_abs() != 1 {
         return 0;
     }
-    let (mut result, mut bits) = (1i64, exponent.unsigned_abs());
+    let mut result = 1i64;
+    let mut bits = exponent.unsigned_abs();
     while bits > 0 {
         if bits & 1 == 1 {
             result = result.wrapping_mul(base);
         }
-        (base, bits) = (base.wrapping_mul(base), bits >> 1);
+        base = base.wrapping_mul(base);
+        bits >>= 1;
     }
     result
 }
 
 pub(super) fn gcd(a: i64, b: i64) -> i64 {
-    let (mut a, mut b) = (a.unsigned_abs(), b.unsigned_abs());
+    let mut a = a.unsigned_abs();
+    let mut b = b.unsigned_abs();
     while b != 0 {
         (a, b) = (b, a % b);
     }

@@ -1,4 +1,7 @@
 //! Element-wise kernels: the loop that runs any line of the [op table](Op) over broadcast, strided operands.
+//!
+//! The result is filled in its memory order, a tile at a time. Each [operand] is presented as a contiguous tile of the
+//! wide type, borrowed where it already is one, so an op's own loop sees only slices.
 
 mod complex;
 mod integer;
@@ -20,6 +23,7 @@ use crate::{Array, Buffer, DType, Error, Layout, Result};
 use operand::{Operand, TILE};
 use table::Scalar;
 
+/// The largest arity in the op table.
 const MOST_OPERANDS: usize = 3;
 
 /// Applies `op` in `dtype`. Operands broadcast, and those of another dtype are converted as they are read.
@@ -69,19 +73,23 @@ fn run<W: Scalar>(op: Op, dtype: DType, out: &mut Array, in_place: bool, arrays:
     for (operand, array) in operands.iter_mut().zip(arrays) {
         *operand = Operand::new(array, &out.layout)?;
     }
-    let (operands, first) = (&operands[..arrays.len()], usize::from(in_place));
-    let (stored, size, arity) = (out.dtype, out.dtype.size(), first + arrays.len());
+    let operands = &operands[..arrays.len()];
+    let first = usize::from(in_place);
+    let stored = out.dtype;
+    let size = out.dtype.size();
+    let arity = first + arrays.len();
     // Without anything to convert or to gather, a whole piece is one tile.
     let direct = !in_place && stored == W::DTYPE && operands.iter().all(|x| matches!(x, Operand::Adjacent(_)));
     let step = if direct { GRAIN } else { TILE };
     threads::try_for_chunks(out.bytes_mut(), GRAIN * size, |piece, mut rest| {
-        let mut room = (!direct).then(|| Buffer::scratch::<W>((1 + MOST_OPERANDS) * TILE)).transpose()?;
-        let room = room.as_mut().map_or(&mut [][..], Buffer::as_mut_slice).as_chunks_mut::<TILE>().0;
-        let (mut start, end) = (piece * GRAIN, piece * GRAIN + (rest.len() >> size.trailing_zeros()));
+        let mut scratch = (!direct).then(|| Buffer::scratch::<W>((1 + MOST_OPERANDS) * TILE)).transpose()?;
+        let scratch = scratch.as_mut().map_or(&mut [][..], Buffer::as_mut_slice).as_chunks_mut::<TILE>().0;
+        let mut start = piece * GRAIN;
+        let end = piece * GRAIN + (rest.len() >> size.trailing_zeros());
         while start < end {
             let len = operands.iter().fold(step.min(end - start), |len, operand| operand.reach(start, len));
             let bytes = rest.split_off_mut(..len * size).unwrap_or_default();
-            let mut tiles = room.iter_mut().map(|tile| &mut tile[..len]);
+            let mut tiles = scratch.iter_mut().map(|tile| &mut tile[..len]);
             let mut tile = || tiles.next().unwrap_or_default();
             let mut arguments = [&[][..]; MOST_OPERANDS];
             if in_place {

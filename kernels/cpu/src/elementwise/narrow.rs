@@ -35,7 +35,11 @@ pub(super) fn loop_for(op: Op, dtype: DType) -> Option<Loop> {
 }
 
 fn zip<T: Element>(a: &[u8], b: &[u8], out: &mut [u8], function: impl Fn(T, T) -> T + Sync) {
-    let ([a, b], size) = ([a, b].map(cast_slice::<u8, T>), 8 * GRAIN / size_of::<T>());
+    /// These loops convert nothing and are bound by memory, so a task is measured in bytes.
+    const BYTES_PER_TASK: usize = 8 * GRAIN;
+
+    let [a, b] = [a, b].map(cast_slice::<u8, T>);
+    let size = BYTES_PER_TASK / size_of::<T>();
     threads::for_chunks(cast_slice_mut::<u8, T>(out), size, |piece, out| {
         let pairs = a[piece * size..].iter().zip(&b[piece * size..]);
         dispatch!(_S => out.iter_mut().zip(pairs).for_each(|(out, (&a, &b))| *out = function(a, b)));

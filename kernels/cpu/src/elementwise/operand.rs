@@ -38,7 +38,8 @@ impl<'a, W: Wide> Operand<'a, W> {
     fn spread(x: &'a Array, result: &Layout) -> Result<Self> {
         let count = result.numel();
         if is_single(x) {
-            let (mut value, mut tile) = ([W::zero()], Buffer::scratch::<W>(count.min(TILE))?);
+            let mut value = [W::zero()];
+            let mut tile = Buffer::scratch::<W>(count.min(TILE))?;
             widener::<W>(x.dtype)(
                 &x.buffer.as_slice()[x.layout.offset * x.dtype.size()..][..x.dtype.size()],
                 &mut value,
@@ -48,7 +49,8 @@ impl<'a, W: Wide> Operand<'a, W> {
         }
         let layout = x.layout.broadcast(&result.shape).permute(&result.order());
         let changing = layout.shape.iter().zip(&layout.strides).skip_while(|&(&size, &step)| size == 1 || step == 0);
-        let (period, reader) = (changing.map(|(size, _)| size).product(), Reader::new(x, &layout));
+        let period = changing.map(|(size, _)| size).product();
+        let reader = Reader::new(x, &layout);
         if period > LONGEST_PERIOD || period == count {
             return Ok(Self::Gathered(Box::new(reader)));
         }

@@ -90,6 +90,7 @@ pub(super) fn polygamma(order: u32, x: f64) -> f64 {
     }
     // `xsf` would step from `x` to the positive axis one unit at a time. The terms that it would add are the
     // difference of two sums over positive arguments.
-    let (part, sign) = (x - x.floor(), if order % 2 == 1 { 1.0 } else { -1.0 });
+    let part = x - x.floor();
+    let sign = if order % 2 == 1 { 1.0 } else { -1.0 };
     xsf::polygamma(order, part) + sign * (xsf::polygamma(order, -x - (-x).floor()) - xsf::polygamma(order, 1.0 - x))
 }

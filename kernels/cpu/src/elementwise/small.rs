@@ -28,12 +28,14 @@ fn is_alike(x: &Array, result: &Layout) -> bool {
 
 /// With `in_place`, `out` is also the first operand.
 pub(super) fn run(op: Op, out: &mut Array, in_place: bool, operands: &[&Array]) -> Result<()> {
-    let (len, first) = (out.numel(), usize::from(in_place));
+    let len = out.numel();
+    let first = usize::from(in_place);
     let mut arguments = [&[][..]; MOST_OPERANDS];
     for (argument, x) in arguments[first..].iter_mut().zip(operands).filter(|(_, x)| is_alike(x, &out.layout)) {
         *argument = &x.data::<f32>()[..len];
     }
-    let (arguments, out) = (&mut arguments[..first + operands.len()], &mut out.data_mut::<f32>()[..len]);
+    let arguments = &mut arguments[..first + operands.len()];
+    let out = &mut out.data_mut::<f32>()[..len];
     let mut room;
     if arguments.iter().any(|argument| argument.is_empty()) {
         room = Buffer::scratch::<f32>(MOST_OPERANDS * len)?;

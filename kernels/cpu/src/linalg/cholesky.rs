@@ -45,7 +45,8 @@ impl<T: Wide> Sweep<T> for Cholesky {
     fn apply(&self, panel: &[T], columns: Range<usize>, rest: &mut [T]) -> Result<()> {
         let n = self.n;
         for_groups(rest, n, columns.len() * (n - columns.end), &|first, group| {
-            let (start, width) = (columns.end + first, group.len() / n);
+            let start = columns.end + first;
+            let width = group.len() / n;
             let weights = copy_rows(panel, n, start..start + width, |x| T::zero() - conj(x))?;
             let weights = Matrix::dense(weights.as_slice(), columns.len(), width).t();
             add_product(&mut group[start..], n, T::one(), weights, transposed(panel, n, start..n));
@@ -68,9 +69,11 @@ pub fn cholesky_pivoted(a: &Array, tolerance: Option<f64>) -> Result<[Array; 3]>
     let stack = Stack::of(a);
     let n = stack.rows;
     let epsilon = if a.dtype.to_real() == DType::F64 { f64::EPSILON } else { f32::EPSILON.into() };
-    let (mut order, mut rank) = (stack.vectors(DType::I64, n)?, Array::zeros(DType::I64, stack.batch)?);
+    let mut order = stack.vectors(DType::I64, n)?;
+    let mut rank = Array::zeros(DType::I64, stack.batch)?;
     let factor = with_field!(a.dtype, T => {
-        let (mut matrices, mut factor) = (stack.copy(a, T::DTYPE)?, stack.matrices(T::DTYPE, n, n)?);
+        let mut matrices = stack.copy(a, T::DTYPE)?;
+        let mut factor = stack.matrices(T::DTYPE, n, n)?;
         stack.for_each([&mut matrices, &mut factor, &mut order, &mut rank], &|[a, factor, order, rank]| {
             let stop = |largest: f64| tolerance.unwrap_or(n as f64 * epsilon * largest);
             let found = pivoted::<T>(cast_slice_mut(a), cast_slice_mut(factor), cast_slice_mut(order), &stop)?;

@@ -8,12 +8,13 @@ use crate::matmul::{Matrix, TASK};
 use crate::threads::{self, Disjoint};
 use crate::{Buffer, Result, Wide};
 
-/// The most columns that are factored without products.
+/// The most columns that are factored without products. A product with fewer terms does not repay its set-up.
 pub(super) const LEAF: usize = 8;
 
 /// A factorization that finishes the columns of a matrix from left to right.
 pub(super) trait Sweep<T> {
-    /// The most columns that are applied to the later ones at once.
+    /// The most columns that are applied to the later ones at once. A wider panel makes deeper products, but leaves
+    /// more of the work to its own factorization, which threads share less well.
     const BLOCK: usize;
 
     /// Finishes a few columns, to which all earlier ones have been applied.
@@ -24,7 +25,8 @@ pub(super) trait Sweep<T> {
 
     /// Finishes `columns` and applies them to the rest of `a`. Halving leaves nearly all the work to products.
     fn run(&mut self, a: &mut [T], rows: usize, columns: Range<usize>) -> Result<()> {
-        for panel in blocks(columns.clone(), columns.len().div_ceil(2).next_multiple_of(LEAF).clamp(1, Self::BLOCK)) {
+        let panel_width = columns.len().div_ceil(2).next_multiple_of(LEAF).clamp(1, Self::BLOCK);
+        for panel in blocks(columns, panel_width) {
             let (done, rest) = a.split_at_mut(panel.end * rows);
             if panel.len() <= LEAF { self.leaf(done, panel.clone()) } else { self.run(done, rows, panel.clone()) }?;
             if !rest.is_empty() {
@@ -47,8 +49,16 @@ pub(super) fn for_groups<T: Wide>(
     cost: usize,
     task: &(dyn Fn(usize, &mut [T]) -> Result<()> + Sync),
 ) -> Result<()> {
+    /// Enough groups to keep a few threads evenly busy.
+    const GROUPS: usize = 4;
+    /// Each group packs the panel again, which fewer columns would not repay.
+    const NARROWEST: usize = 32;
+    /// Wider groups save little more packing, and would leave a large matrix with few tasks.
+    const WIDEST: usize = 128;
+
     let count = a.len() / rows;
-    let width = (count / 4).clamp(32, 128).max(TASK / 2 / cost.max(1)).next_multiple_of(LEAF);
+    let repays_task = TASK / 2 / cost.max(1);
+    let width = (count / GROUPS).clamp(NARROWEST, WIDEST).max(repays_task).next_multiple_of(LEAF);
     let a = Disjoint::new(a);
     threads::try_for_each(count.div_ceil(width), |group| {
         let first = group * width;
@@ -93,10 +103,14 @@ pub(super) fn divide<T: Wide>(y: &mut [T], divisor: T) {
 /// `xᴴ y`.
 #[inline]
 pub(super) fn inner<T: Wide>(x: &[T], y: &[T]) -> T {
-    let ((xs, x_rest), (ys, y_rest)) = (x.as_chunks::<8>(), y.as_chunks::<8>());
-    let mut sums = [T::zero(); 8];
+    /// Independent sums, which the compiler turns into a vector.
+    const LANES: usize = 8;
+
+    let (xs, x_rest) = x.as_chunks::<LANES>();
+    let (ys, y_rest) = y.as_chunks::<LANES>();
+    let mut sums = [T::zero(); LANES];
     for (x, y) in xs.iter().zip(ys) {
-        (0..8).for_each(|lane| sums[lane] += conj(x[lane]) * y[lane]);
+        (0..LANES).for_each(|lane| sums[lane] += conj(x[lane]) * y[lane]);
     }
     x_rest.iter().zip(y_rest).map(|(&x, &y)| conj(x) * y).chain(sums).fold(T::zero(), |sum, term| sum + term)
 }

@@ -13,7 +13,8 @@ use crate::{Array, DType, Element, Error, Result, Wide};
 /// Rows stay in place unless `pivot`. A zero on the diagonal of `u` is an error if `invertible`.
 pub fn lu(a: &Array, pivot: bool, invertible: bool) -> Result<[Array; 2]> {
     let stack = Stack::of(a);
-    let (rows, side) = (stack.rows, stack.side());
+    let rows = stack.rows;
+    let side = stack.side();
     let mut pivots = stack.vectors(DType::I32, side)?;
     let factors = with_field!(a.dtype, T => {
         let mut factors = stack.copy(a, T::DTYPE)?;
@@ -72,7 +73,8 @@ impl Lu<'_> {
 
     /// Like [`Lu::eliminate`], in products.
     fn eliminate_blocked<T: Wide>(&self, panel: &[T], first: usize, a: &mut [T], end: usize) -> Result<()> {
-        let (rows, count) = (self.rows, panel.len() / self.rows);
+        let rows = self.rows;
+        let count = panel.len() / self.rows;
         if count <= LEAF {
             self.eliminate(panel, first, a, end.min(first + count));
         } else {
@@ -98,14 +100,16 @@ impl<T: Wide> Sweep<T> for Lu<'_> {
         let rows = self.rows;
         let (earlier, panel) = a.split_at_mut(columns.start * rows);
         for (index, j) in columns.clone().enumerate() {
-            let mut best = (j, 0.0);
+            let mut pivot_row = j;
+            let mut largest = 0.0;
             for i in j..if self.pivot { rows } else { j } {
                 let size = panel[index * rows + i].to_complex().l1_norm();
-                if size > best.1 {
-                    best = (i, size);
+                if size > largest {
+                    pivot_row = i;
+                    largest = size;
                 }
             }
-            self.pivots[j] = best.0 as i32 + 1;
+            self.pivots[j] = pivot_row as i32 + 1;
             self.swap_rows(panel, j..j + 1);
             let (column, later) = panel[index * rows..].split_at_mut(rows);
             let divisor = column[j];

@@ -2,6 +2,8 @@
 //!
 //! Cholesky, LU and QR are ours: they run on our product and our threads, and `faer`'s LU and QR treat singular
 //! matrices differently from LAPACK. The spectral decompositions are `faer`'s.
+//!
+//! Ours work in place on a column-major copy. They are recursive, blocked and right-looking: see [`columns::Sweep`].
 
 mod cholesky;
 mod columns;
@@ -49,6 +51,16 @@ impl<'a> Stack<'a> {
         self.rows.min(self.cols)
     }
 
+    /// The time of decomposing one matrix, in the multiply-adds of a product.
+    fn cost(&self) -> usize {
+        /// Small decompositions run far below the speed of a product.
+        const SLOWDOWN: usize = 16;
+        /// Even the smallest matrix costs as much as one with this many elements.
+        const SET_UP: usize = 16;
+
+        (self.rows * self.cols + SET_UP).saturating_mul(SLOWDOWN * (self.side() + 1))
+    }
+
     /// The batch dimensions, then the columns, then the rows.
     fn order(&self) -> Sizes {
         let rank = self.batch.len();
@@ -78,10 +90,9 @@ impl<'a> Stack<'a> {
         }
         let count: usize = self.batch.iter().product();
         let shares = arrays.map(|array| (array.bytes().len() / count, Disjoint::new(array.bytes_mut())));
-        // Small decompositions run far below the speed of a product.
-        let group = TASK.div_ceil((self.rows * self.cols + 16).saturating_mul(16 * self.side() + 16));
-        threads::try_for_each(count.div_ceil(group), |piece| {
-            (piece * group..count.min((piece + 1) * group)).try_for_each(|index| {
+        let per_task = TASK.div_ceil(self.cost());
+        threads::try_for_each(count.div_ceil(per_task), |piece| {
+            (piece * per_task..count.min((piece + 1) * per_task)).try_for_each(|index| {
                 // SAFETY: each batch element has its own share, and is visited once.
                 let bytes = shares.each_ref().map(|(len, bytes)| unsafe { bytes.slice(index * len, *len) });
                 task(bytes).map_err(|error| self.blame(index, error))

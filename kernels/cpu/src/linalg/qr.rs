@@ -10,7 +10,11 @@ use super::{Stack, with_field};
 use crate::matmul::{Matrix, add_product, product};
 use crate::{Array, Buffer, Result, Wide};
 
+/// The reflectors that are applied at once. Their Gram matrix and its use cost in proportion to the square of this, so
+/// it is smaller than in the other factorizations.
 const BLOCK: usize = 32;
+/// Fewer elements than this do not repay copying the reflectors and computing their Gram matrix.
+const FEWEST_BLOCKED: usize = 8 * LEAF * LEAF;
 
 /// `r` with the reflectors below its diagonal, and `tau`.
 pub fn geqrf(a: &Array) -> Result<[Array; 2]> {
@@ -26,7 +30,8 @@ pub fn qr(a: &Array, complete: bool) -> Result<[Array; 2]> {
 
 fn reflectors<T: Wide>(a: &Array) -> Result<[Array; 2]> {
     let stack = Stack::of(a);
-    let (mut packed, mut tau) = (stack.copy(a, T::DTYPE)?, stack.vectors(T::DTYPE, stack.side())?);
+    let mut packed = stack.copy(a, T::DTYPE)?;
+    let mut tau = stack.vectors(T::DTYPE, stack.side())?;
     stack.for_each([&mut packed, &mut tau], &|[a, tau]| {
         let mut qr = Qr { rows: stack.rows, tau: cast_slice_mut::<u8, T>(tau) };
         qr.run(cast_slice_mut(a), stack.rows, 0..stack.side())
@@ -36,9 +41,11 @@ fn reflectors<T: Wide>(a: &Array) -> Result<[Array; 2]> {
 
 fn explicit<T: Wide>(a: &Array, complete: bool) -> Result<[Array; 2]> {
     let stack = Stack::of(a);
-    let (rows, inner) = (stack.rows, if complete { stack.rows } else { stack.side() });
+    let rows = stack.rows;
+    let inner = if complete { stack.rows } else { stack.side() };
     let [mut packed, mut tau] = reflectors::<T>(a)?;
-    let (mut q, mut r) = (stack.matrices(T::DTYPE, rows, inner)?, stack.matrices(T::DTYPE, inner, stack.cols)?);
+    let mut q = stack.matrices(T::DTYPE, rows, inner)?;
+    let mut r = stack.matrices(T::DTYPE, inner, stack.cols)?;
     stack.for_each([&mut packed, &mut tau, &mut q, &mut r], &|bytes| {
         let [packed, tau, q, r] = bytes.map(cast_slice_mut::<u8, T>);
         for (j, (to, from)) in r.chunks_mut(inner).zip(packed.chunks(rows)).enumerate() {
@@ -80,7 +87,8 @@ impl<T: Wide> Sweep<T> for Qr<'_, T> {
 
 /// Overwrites `x` with its signed length and the reflector whose adjoint takes it there, and returns `tau`.
 fn make_reflector<T: Wide>(x: &mut [T]) -> T {
-    let (head, tail) = (x[0].to_complex(), length(&x[1..]));
+    let head = x[0].to_complex();
+    let tail = length(&x[1..]);
     if tail == 0.0 && head.im == 0.0 {
         return T::zero();
     }
@@ -118,7 +126,7 @@ impl<T: Wide> Reflectors<'_, T> {
 
     /// Multiplies `a` from the left.
     fn apply(&self, a: &mut [T]) -> Result<()> {
-        if self.tau.len() >= LEAF && a.len() >= 8 * LEAF * LEAF {
+        if self.tau.len() >= LEAF && a.len() >= FEWEST_BLOCKED {
             return self.apply_blocked(a);
         }
         for column in a.chunks_mut(self.rows) {
@@ -136,7 +144,9 @@ impl<T: Wide> Reflectors<'_, T> {
     /// One product projects the columns on all vectors. The Gram matrix of the vectors says how each reflector changes
     /// the projections on the others, and a second product then subtracts them all.
     fn apply_blocked(&self, a: &mut [T]) -> Result<()> {
-        let (rows, count, len) = (self.rows, self.tau.len(), self.rows - self.first);
+        let rows = self.rows;
+        let count = self.tau.len();
+        let len = self.rows - self.first;
         let mut vectors = copy_rows(self.panel, rows, self.first..rows, |x| x)?;
         for (i, v) in vectors.as_mut_slice().chunks_mut(len).enumerate() {
             v[..i].fill(T::zero());
@@ -153,7 +163,8 @@ impl<T: Wide> Reflectors<'_, T> {
             product(weights.as_mut_slice(), count, transposed(group, rows, self.first..rows), conjugates);
             for weights in weights.as_mut_slice::<T>().chunks_mut(count) {
                 for (i, tau) in self.steps() {
-                    let (weight, later) = (tau * weights[i], if self.adjoint { i + 1..count } else { 0..i });
+                    let weight = tau * weights[i];
+                    let later = if self.adjoint { i + 1..count } else { 0..i };
                     subtract(&mut weights[later.clone()], weight, &gram[i * count..][later]);
                     weights[i] = T::zero() - weight;
                 }

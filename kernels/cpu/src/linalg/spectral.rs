@@ -12,7 +12,8 @@ use crate::{Array, DType, Error, Result, Wide};
 pub fn svd(a: &Array, columns: [usize; 2]) -> Result<[Array; 3]> {
     fn run<T: Wide + Spectral>(a: &Array, [left, right]: [usize; 2]) -> Result<[Array; 3]> {
         let stack = Stack::of(a);
-        let (mut work, mut s) = (stack.copy(a, T::DTYPE)?, stack.vectors(DType::F64, stack.side())?);
+        let mut work = stack.copy(a, T::DTYPE)?;
+        let mut s = stack.vectors(DType::F64, stack.side())?;
         let mut u = stack.matrices(T::DTYPE, stack.rows, left)?;
         let mut v = stack.matrices(T::DTYPE, stack.cols, right)?;
         stack.for_each([&mut work, &mut s, &mut u, &mut v], &|[a, s, u, v]| {
@@ -54,7 +55,8 @@ pub fn eig(a: &Array, with_vectors: bool) -> Result<[Array; 2]> {
 /// Runs `task` on a matrix, its values and its vectors, which have the given dtypes.
 fn eigen(a: &Array, dtypes: [DType; 3], with_vectors: bool, task: &super::Task<'_, 3>) -> Result<[Array; 2]> {
     let stack = Stack::of(a);
-    let (mut work, mut values) = (stack.copy(a, dtypes[0])?, stack.vectors(dtypes[1], stack.rows)?);
+    let mut work = stack.copy(a, dtypes[0])?;
+    let mut values = stack.vectors(dtypes[1], stack.rows)?;
     let mut vectors = stack.matrices(dtypes[2], stack.rows, if with_vectors { stack.rows } else { 0 })?;
     stack.for_each([&mut work, &mut values, &mut vectors], task)?;
     Ok([values, vectors])

@@ -11,13 +11,19 @@ use crate::{Array, DType, Layout, Result, Sizes};
 
 /// Whether there is enough arithmetic for each element of `b` to repay writing it out twice.
 pub(super) fn repays(a: &Array, b: &Array) -> bool {
-    last_two(a.shape())[0] >= 8 && a.numel() > 0 && b.numel() > 0
+    /// Each row of `a` uses each element of `b` once.
+    const FEWEST_ROWS: usize = 8;
+
+    let [rows, _] = last_two(a.shape());
+    rows >= FEWEST_ROWS && a.numel() > 0 && b.numel() > 0
 }
 
 pub(super) fn matmul(a: &Array, b: &Array, bias: Option<&Array>) -> Result<Array> {
-    let (b, n) = (b.contiguous()?, last_two(b.shape())[1]);
+    let [_, n] = last_two(b.shape());
+    let b = b.contiguous()?;
     let mut blocks = Array::empty(DType::Complex64, &scaled(&b, 2, |rows| 2 * rows))?;
-    let (rows, values) = (GRAIN.div_ceil(n), b.data::<Complex32>());
+    let rows = GRAIN.div_ceil(n);
+    let values = b.data::<Complex32>();
     threads::for_chunks(blocks.data_mut::<Complex32>(), 2 * rows * n, |piece, blocks| {
         for (both, row) in blocks.chunks_mut(2 * n).zip(values[piece * rows * n..].chunks(n)) {
             both[..n].copy_from_slice(row);
@@ -37,7 +43,8 @@ fn parts(x: &Array) -> Result<Array> {
 
 /// The shape of `x` with one size, counted from the end, changed.
 fn scaled(x: &Array, from_end: usize, change: fn(usize) -> usize) -> Sizes {
-    let (mut shape, dim) = (x.layout.shape.clone(), x.layout.rank() - from_end);
+    let mut shape = x.layout.shape.clone();
+    let dim = x.layout.rank() - from_end;
     shape[dim] = change(shape[dim]);
     shape
 }

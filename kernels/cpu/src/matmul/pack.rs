@@ -12,6 +12,8 @@ use crate::simd::{Vector, dispatch, prefetch};
 
 /// The lanes of the widest vector.
 const MOST_LANES: usize = 16;
+/// How many rows are prefetched ahead. Rows lie far apart, so the processor does not foresee the next one.
+const PREFETCH_ROWS: usize = 8;
 
 /// Copies `from` into rows that start `step` apart, and writes nothing between them.
 #[inline]
@@ -51,15 +53,17 @@ pub(crate) unsafe fn copy_rows<T: Real>(to: *mut T, step: usize, from: Matrix<'_
     }
 }
 
+/// For a source whose rows are contiguous.
 #[inline(always)]
 unsafe fn straight<T: Real, V: Vector<Element = T>>(to: *mut T, step: usize, from: Matrix<'_, T>, width: usize) {
     let whole = from.cols / V::LANES * V::LANES;
     for row in 0..from.rows {
         // SAFETY: see `copy_rows`.
         unsafe {
-            let (source, to) = (from.data.as_ptr().wrapping_add(row * from.row_step), to.wrapping_add(row * step));
+            let source = from.data.as_ptr().wrapping_add(row * from.row_step);
+            let to = to.wrapping_add(row * step);
             for col in (0..whole).step_by(V::LANES) {
-                prefetch(source.wrapping_add(8 * from.row_step + col));
+                prefetch(source.wrapping_add(PREFETCH_ROWS * from.row_step + col));
                 V::read(source.add(col)).write(to.add(col));
             }
             if whole < from.cols {
@@ -70,15 +74,18 @@ unsafe fn straight<T: Real, V: Vector<Element = T>>(to: *mut T, step: usize, fro
     }
 }
 
+/// For a source whose columns are contiguous. It goes by squares of `LANES` vectors.
 #[inline(always)]
 unsafe fn transposed<T: Real, V: Vector<Element = T>>(to: *mut T, step: usize, from: Matrix<'_, T>, width: usize) {
     for col in (0..from.cols).step_by(V::LANES) {
         for row in (0..from.rows).step_by(V::LANES) {
-            let (rows, cols) = (V::LANES.min(from.rows - row), V::LANES.min(from.cols - col));
+            let rows = V::LANES.min(from.rows - row);
+            let cols = V::LANES.min(from.cols - col);
             let mut square = [V::zero(); MOST_LANES];
             // SAFETY: see `copy_rows`.
             unsafe {
-                let (source, to) = (from.data.as_ptr().add(col * from.col_step + row), to.add(row * step + col));
+                let source = from.data.as_ptr().add(col * from.col_step + row);
+                let to = to.add(row * step + col);
                 if rows == V::LANES && cols == V::LANES {
                     for j in 0..V::LANES {
                         prefetch(source.wrapping_add((j + V::LANES) * from.col_step));

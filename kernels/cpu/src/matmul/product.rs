@@ -1,23 +1,19 @@
-//! The product of two matrices on one thread: cache blocking, and the choice of method.
-
-use std::cell::RefCell;
+//! The product of two matrices on one thread: the choice of a method, and the methods for tiny and thin ones.
 
 use bytemuck::Pod;
 use num_complex::Complex64;
 
-use super::matrix::{Matrix, Pieces, extent};
-use super::pack::pack;
-use super::tile::{self, Base, Left, Panel, Starts, TILE_ROWS, Target};
+use super::blocked::{DEPTH, blocked};
+use super::matrix::{Matrix, extent};
+use super::tile::{self, Base, Starts, Target};
 use crate::simd::{Vector, dispatch};
 use crate::vectors::sums;
 use crate::{DType, Real, Wide};
 
-/// The terms that are summed in registers at once. Summing in such blocks also bounds the rounding error.
-pub(crate) const DEPTH: usize = 384;
-/// The bytes of the left factor that stay in the second-level cache while panels of the right one pass by.
-const LEFT_BYTES: usize = 400 << 10;
-/// The bytes of the widest panel.
-const PANEL_BYTES: usize = (DEPTH + 16) * 256;
+/// Matrices with no more rows and columns than this would not fill a vector, and are multiplied by plain loops.
+const TINY: usize = 4;
+/// A result with no more rows or columns than this uses each element of the larger factor too seldom to repay packing.
+const THIN: usize = 2;
 
 /// Sets `out` to `a * b`, on this thread. The rows of `out` start `step` apart.
 #[inline]
@@ -55,7 +51,7 @@ pub(super) struct Output<T> {
 impl<T: Pod> Output<T> {
     /// The part from `row` on.
     #[inline]
-    fn at(self, row: usize) -> Target<'static, T> {
+    pub(super) fn at(self, row: usize) -> Target<'static, T> {
         let Self { data, step, scale, base } = self;
         Target { data: data.wrapping_add(row * step), starts: Starts::Every(step), scale, base }
     }
@@ -125,8 +121,6 @@ unsafe fn integer(out: Output<i64>, a: Matrix<'_, i64>, b: Matrix<'_, i64>) {
 }
 
 unsafe fn complex(out: Output<Complex64>, a: Matrix<'_, Complex64>, b: Matrix<'_, Complex64>) {
-    let steps = |matrix: Matrix<'_, Complex64>| (matrix.col_step as isize, matrix.row_step as isize);
-    let ((a_col, a_row), (b_col, b_row)) = (steps(a), steps(b));
     // SAFETY: see `product_into`.
     unsafe {
         out.start(a.rows, b.cols);
@@ -134,25 +128,28 @@ unsafe fn complex(out: Output<Complex64>, a: Matrix<'_, Complex64>, b: Matrix<'_
         gemm::gemm(
             a.rows, b.cols, a.cols,
             out.data, 1, out.step as isize, true,
-            a.data.as_ptr(), a_col, a_row,
-            b.data.as_ptr(), b_col, b_row,
+            a.data.as_ptr(), a.col_step as isize, a.row_step as isize,
+            b.data.as_ptr(), b.col_step as isize, b.row_step as isize,
             1.0.into(), out.scale, false, false, false, gemm::Parallelism::None,
         );
     }
 }
 
 unsafe fn real<T: Real>(out: Output<T>, a: Matrix<'_, T>, b: Matrix<'_, T>) {
-    let one_column = b.cols == 1 && out.step == 1 && !matches!(out.base, Base::Row(_));
-    // SAFETY: see `product_into`. A column without gaps is a row too.
+    let is_tiny = a.rows.max(a.cols).max(b.cols) <= TINY;
+    let terms_are_adjacent = a.col_step == 1 && b.row_step == 1;
+    // A column without gaps is a row too, and the transposed product fills its vectors.
+    let is_dense_column = b.cols == 1 && out.step == 1 && !matches!(out.base, Base::Row(_));
+    // SAFETY: see `product_into`.
     unsafe {
-        if a.rows.max(a.cols).max(b.cols) <= 4 && !a.paired {
+        if is_tiny && !a.paired {
             plain(out, a, b);
-        } else if [a.rows, a.col_step, b.cols, b.row_step] == [1; 4] && !a.paired {
+        } else if terms_are_adjacent && a.rows == 1 && b.cols == 1 && !a.paired {
             let [sum] = dispatch!(S => sums!(T::Vector<S>, a.cols, 1, |at| [at.load(a.data) * at.load(b.data)]));
             out.update(0, 0, |base| base + out.scale * T::of(sum));
-        } else if a.col_step == 1 && b.row_step == 1 && a.rows.min(b.cols) <= 2 && a.cols >= tile::lanes::<T>() {
+        } else if terms_are_adjacent && a.rows.min(b.cols) <= THIN && a.cols >= tile::lanes::<T>() {
             dispatch!(S, T, paired: a.paired => dots::<T, T::Vector<S>>(out, a, b));
-        } else if one_column && a.row_step == 1 {
+        } else if is_dense_column && a.row_step == 1 {
             blocked(out, b.t(), a.t());
         } else {
             blocked(out, a, b);
@@ -160,13 +157,14 @@ unsafe fn real<T: Real>(out: Output<T>, a: Matrix<'_, T>, b: Matrix<'_, T>) {
     }
 }
 
-/// For matrices smaller than a vector.
+/// For matrices of at most [`TINY`] rows and columns.
 unsafe fn plain<T: Real>(out: Output<T>, a: Matrix<'_, T>, b: Matrix<'_, T>) {
-    let mut right = [[T::zero(); 4]; 4];
+    let mut right = [[T::zero(); TINY]; TINY];
     (0..b.rows).for_each(|term| (0..b.cols).for_each(|col| right[term][col] = b.at(term, col)));
     for row in 0..a.rows {
-        let add = |sums: [T; 4], term: usize| std::array::from_fn(|col| sums[col] + a.at(row, term) * right[term][col]);
-        for (col, sum) in (0..b.cols).zip((0..a.cols).fold([T::zero(); 4], add)) {
+        let add =
+            |sums: [T; TINY], term: usize| std::array::from_fn(|col| sums[col] + a.at(row, term) * right[term][col]);
+        for (col, sum) in (0..b.cols).zip((0..a.cols).fold([T::zero(); TINY], add)) {
             // SAFETY: see `product_into`.
             unsafe { out.update(row, col, |base| base + out.scale * sum) };
         }
@@ -176,6 +174,7 @@ unsafe fn plain<T: Real>(out: Output<T>, a: Matrix<'_, T>, b: Matrix<'_, T>) {
 /// Each element as a dot product of adjacent values, for results too thin to repay transposing.
 #[inline(always)]
 unsafe fn dots<T: Real, V: Vector<Element = T>>(out: Output<T>, a: Matrix<'_, T>, b: Matrix<'_, T>) {
+    /// The dot products in flight at once. They share one operand's loads, and hide the latency of a multiply-add.
     const GROUP: usize = 4;
     let flipped = b.cols < a.rows;
     let (few, many) = if flipped { (b.t(), a) } else { (a, b.t()) };
@@ -184,7 +183,8 @@ unsafe fn dots<T: Real, V: Vector<Element = T>>(out: Output<T>, a: Matrix<'_, T>
         for index in 0..few.rows {
             let mut totals = [V::zero(); GROUP];
             for (block, values) in few.data[index * few.row_step..][..few.cols].chunks(DEPTH * V::LANES).enumerate() {
-                let (mut sums, mut at) = ([V::zero(); GROUP], block * DEPTH * V::LANES);
+                let mut sums = [V::zero(); GROUP];
+                let mut at = block * DEPTH * V::LANES;
                 let vectors = values.chunks_exact(V::LANES);
                 let rest = vectors.remainder();
                 for vector in vectors {
@@ -199,86 +199,11 @@ unsafe fn dots<T: Real, V: Vector<Element = T>>(out: Output<T>, a: Matrix<'_, T>
                 }
             }
             for (other, total) in (first..many.rows).zip(totals) {
-                let (row, col, sum) = if flipped { (other, index, total.sum()) } else { (index, other, total.sum()) };
+                let (row, col) = if flipped { (other, index) } else { (index, other) };
+                let sum = total.sum();
                 // SAFETY: see `product_into`.
                 unsafe { out.update(row, col, |base| base + out.scale * sum) };
             }
         }
     }
-}
-
-#[derive(Clone, Copy, Pod, bytemuck::Zeroable)]
-#[repr(C, align(64))]
-struct CacheLine([u8; 64]);
-
-thread_local! {
-    /// Room for one packed panel, and for one packed block of the left factor once that has been needed.
-    static PACKED: RefCell<[Vec<CacheLine>; 2]> = const { RefCell::new([Vec::new(), Vec::new()]) };
-}
-
-fn room<T: Pod>(lines: &mut Vec<CacheLine>, bytes: usize) -> &mut [T] {
-    if lines.len() * 64 < bytes {
-        lines.resize(bytes.div_ceil(64), CacheLine([0; 64]));
-    }
-    bytemuck::cast_slice_mut(lines)
-}
-
-/// Multiplies a block of `a` that fits the cache by every panel of `b`, which is packed into `room` if it must be.
-#[inline]
-unsafe fn by_panels<T: Real>(
-    target: Target<'_, T>,
-    a: Matrix<'_, T>,
-    b: Matrix<'_, T>,
-    in_place: bool,
-    room: &mut [T],
-) {
-    let (lanes, width) = (tile::lanes::<T>(), tile::panel_width::<T>());
-    let (data, starts) = (a.data.as_ptr(), Starts::Every(a.row_step));
-    let left = Left { data, rows: a.rows, starts, runs: &[[0, 0]], run: a.cols, step: a.col_step, paired: b.paired };
-    let mut col = 0;
-    while col < b.cols {
-        let part = b.block(0..b.rows, col..b.cols.min(col + width));
-        let mut panel = Panel { data: part.data.as_ptr(), cols: part.cols, step: part.row_step };
-        // The lane counts are powers of two.
-        if !in_place || part.cols & (lanes - 1) != 0 {
-            let step = (part.cols + lanes - 1) & !(lanes - 1);
-            pack(room, step, part);
-            panel = Panel { data: room.as_ptr(), step, ..panel };
-        }
-        // SAFETY: both factors come from matrices, and the caller vouches for the target.
-        unsafe { tile::multiply(&left, panel, &target.right(col)) };
-        col += width;
-    }
-}
-
-unsafe fn blocked<T: Real>(out: Output<T>, a: Matrix<'_, T>, b: Matrix<'_, T>) {
-    let (lanes, width) = (tile::lanes::<T>(), tile::panel_width::<T>());
-    // Rows of `b` are used where they lie if they are read only a few times, or are as compact as packed ones.
-    let in_place = b.col_step == 1 && (a.rows <= 12 || b.row_step <= 2 * width);
-    // Few rows are bound by reading `b`, which goes fastest along a few rows at a time.
-    let depth = if in_place && a.rows <= 4 && b.cols > 2 * width && b.rows <= 32 * DEPTH { 32 } else { DEPTH };
-    // Elements that lie far apart share a few cache sets, and evict each other before the next panel comes.
-    let scattered = b.cols > width && a.rows > 12 && (a.col_step > 2 * lanes || a.row_step > 4 * DEPTH);
-    PACKED.with_borrow_mut(|[panel_room, left_room]| {
-        let panel_room = room(panel_room, PANEL_BYTES);
-        if !scattered && a.cols <= depth && a.rows * a.cols * size_of::<T>() <= LEFT_BYTES {
-            // SAFETY: the caller's promise.
-            return unsafe { by_panels(out.at(0), a, b, in_place, panel_room) };
-        }
-        for rows in Pieces::new(a.rows, LEFT_BYTES / size_of::<T>() / a.cols.min(DEPTH), TILE_ROWS).iter() {
-            for terms in Pieces::new(a.cols, depth, 16).iter() {
-                let (mut block, target) =
-                    (a.block(rows.clone(), terms.clone()), out.at(rows.start).term(terms.start == 0));
-                if scattered {
-                    // An odd number of vectors per row spreads the rows over all sets.
-                    let step = (block.cols.div_ceil(lanes) | 1) * lanes;
-                    let packed = room(left_room, block.rows * step * size_of::<T>());
-                    pack(packed, step, block);
-                    block = Matrix::new(packed, [block.rows, block.cols], [step, 1]);
-                }
-                // SAFETY: the target is a block of `out`.
-                unsafe { by_panels(target, block, b.block(terms, 0..b.cols), in_place, panel_room) };
-            }
-        }
-    });
 }

@@ -1,7 +1,7 @@
 //! The micro-kernel under every real product and convolution.
 //!
-//! A tile of the result stays in registers. Each step loads one row of the right factor as vectors, and
-//! broadcasts single elements of the left one. So only the right factor needs a particular layout: the left may be
+//! A tile of the result stays in registers, as accumulators. Each step loads one row of the right factor as vectors,
+//! and broadcasts single elements of the left one. So only the right factor needs a particular layout: the left may be
 //! scattered anywhere, as the windows of a convolution are.
 
 // The loops index several register arrays at once, and must unroll.
@@ -16,7 +16,9 @@ use crate::simd::{Simd, Vector, dispatch, prefetch};
 /// Where each row of a matrix starts.
 #[derive(Clone, Copy)]
 pub(crate) enum Starts<'a> {
+    /// At the multiples of a stride.
     Every(usize),
+    /// At the offsets in a table.
     At(&'a [usize]),
 }
 
@@ -66,6 +68,7 @@ impl<T> Base<T> {
     /// The base of the part of a row at `target`, which is no wider than a panel.
     #[inline(always)]
     fn of(self, target: *mut T) -> *const T {
+        /// One row of the widest panel.
         #[repr(align(64))]
         struct Zeros([u8; 256]);
         match self {
@@ -109,7 +112,8 @@ pub(crate) fn lanes<T: Real>() -> usize {
     dispatch!(S => <T::Vector<S>>::LANES)
 }
 
-/// The most columns that a tile has.
+/// The most columns that a tile has: two vectors with 16 registers, and four with 32. Six rows of accumulators then
+/// take three quarters of the registers, which leaves room for a row of the panel and a broadcast value.
 #[inline]
 pub(crate) fn panel_width<T: Real>() -> usize {
     dispatch!(S => <T::Vector<S>>::LANES * S::REGISTERS / 8)
@@ -160,11 +164,12 @@ unsafe fn sweep<S: Simd, T: Real>(left: &Left<'_, T>, panel: Panel<T>, target: &
     debug_assert_eq!(row, left.rows);
 }
 
-/// How many rows of the panel are fetched ahead: it comes from the second-level cache.
-const AHEAD: usize = 8;
+/// How many rows of the panel are prefetched ahead, to hide the latency of the second-level cache that it comes from.
+const PREFETCH_ROWS: usize = 8;
 /// How many terms are added between the requests for two rows of the target. All rows at once would stall the loop.
-const STRETCH: usize = 16;
-/// How many terms one turn of the loop adds, where they are adjacent in both factors.
+const PREFETCH_INTERVAL: usize = 16;
+/// How many terms one turn of the loop adds, where they are adjacent in both factors. More would save little counting
+/// and lengthen the code of every tile shape.
 const UNROLLED: usize = 4;
 
 /// Computes `ROWS` rows from `first` on. Those past the end repeat the last one, and are not stored.
@@ -179,46 +184,49 @@ unsafe fn tile<T: Real, V: Vector<Element = T>, const ROWS: usize, const VECTORS
     for i in 0..ROWS {
         rows[i] = left.data.wrapping_add(left.starts.of((first + i).min(left.rows - 1)));
     }
-    let mut sums = [[V::zero(); VECTORS]; ROWS];
+    let mut accumulators = [[V::zero(); VECTORS]; ROWS];
     let adjacent = left.step == 1 && panel.step == VECTORS * V::LANES;
-    let mut unfetched = first..left.rows.min(first + ROWS);
+    let mut rows_to_prefetch = first..left.rows.min(first + ROWS);
     for &[mut offset, start] in left.runs {
-        let (mut from, mut terms) = (panel.data.wrapping_add(start), left.run);
+        let mut from = panel.data.wrapping_add(start);
+        let mut terms = left.run;
         loop {
-            let mut due = terms.min(STRETCH);
+            let mut before_prefetch = terms.min(PREFETCH_INTERVAL);
             // With both steps known, unrolling leaves next to no bookkeeping.
-            while ROWS > 4 && adjacent && due >= UNROLLED {
+            while ROWS > 4 && adjacent && before_prefetch >= UNROLLED {
                 for term in 0..UNROLLED {
                     let step = VECTORS * V::LANES;
                     // SAFETY: the caller vouches for both factors.
-                    unsafe { accumulate(&mut sums, &rows, offset + term, from.add(term * step), step) };
+                    unsafe { accumulate(&mut accumulators, &rows, offset + term, from.add(term * step), step) };
                 }
-                (offset, from) = (opaque(offset + UNROLLED), from.wrapping_add(UNROLLED * panel.step));
-                due -= UNROLLED;
+                offset = opaque(offset + UNROLLED);
+                from = from.wrapping_add(UNROLLED * panel.step);
+                before_prefetch -= UNROLLED;
             }
-            for _ in 0..due {
+            for _ in 0..before_prefetch {
                 // SAFETY: the caller vouches for both factors.
-                unsafe { accumulate(&mut sums, &rows, offset, from, panel.step) };
-                (offset, from) = (opaque(offset + left.step), from.wrapping_add(panel.step));
+                unsafe { accumulate(&mut accumulators, &rows, offset, from, panel.step) };
+                offset = opaque(offset + left.step);
+                from = from.wrapping_add(panel.step);
             }
-            if terms <= STRETCH {
+            if terms <= PREFETCH_INTERVAL {
                 break;
             }
-            terms -= STRETCH;
-            if let Some(row) = unfetched.next() {
+            terms -= PREFETCH_INTERVAL;
+            if let Some(row) = rows_to_prefetch.next() {
                 let to = target.data.wrapping_add(target.starts.of(row));
                 (0..VECTORS).for_each(|j| prefetch(to.wrapping_add(j * V::LANES)));
             }
         }
     }
     // SAFETY: the caller vouches for the target.
-    unsafe { finish(sums, first..left.rows, panel.cols, target) }
+    unsafe { finish(accumulators, first..left.rows, panel.cols, target) }
 }
 
-/// Adds one term to every sum.
+/// Adds one term to every accumulator: a rank-one update of the tile.
 #[inline(always)]
 unsafe fn accumulate<T: Real, V: Vector<Element = T>, const ROWS: usize, const VECTORS: usize>(
-    sums: &mut [[V; VECTORS]; ROWS],
+    accumulators: &mut [[V; VECTORS]; ROWS],
     rows: &[*const T; ROWS],
     offset: usize,
     from: *const T,
@@ -229,14 +237,14 @@ unsafe fn accumulate<T: Real, V: Vector<Element = T>, const ROWS: usize, const V
         // SAFETY: the caller vouches for the panel.
         right[j] = unsafe { V::read(from.add(j * V::LANES)) };
         if VECTORS > 2 {
-            prefetch(from.wrapping_add(AHEAD * step + j * V::LANES));
+            prefetch(from.wrapping_add(PREFETCH_ROWS * step + j * V::LANES));
         }
     }
     for i in 0..ROWS {
         // SAFETY: the caller vouches for the left factor.
         let value = V::splat(unsafe { *rows[i].add(offset) });
         for j in 0..VECTORS {
-            sums[i][j] = value.add_term(right[j], sums[i][j]);
+            accumulators[i][j] = value.add_term(right[j], accumulators[i][j]);
         }
     }
 }
@@ -253,11 +261,11 @@ pub(crate) fn opaque(mut value: usize) -> usize {
     value
 }
 
-/// Writes the sums of the first of `rows`. Each loop here is small enough to unroll at any level of optimisation;
-/// one that did not would move the sums out of their registers.
+/// Writes the accumulators of the first of `rows`. Each loop here is small enough to unroll at any level of optimisation;
+/// one that did not would move them out of their registers.
 #[inline(always)]
 pub(crate) unsafe fn finish<T: Real, V: Vector<Element = T>, const ROWS: usize, const VECTORS: usize>(
-    sums: [[V; VECTORS]; ROWS],
+    accumulators: [[V; VECTORS]; ROWS],
     rows: Range<usize>,
     cols: usize,
     target: &Target<'_, T>,
@@ -267,13 +275,14 @@ pub(crate) unsafe fn finish<T: Real, V: Vector<Element = T>, const ROWS: usize, 
         let mut ragged = [[V::zero(); VECTORS]; ROWS];
         for i in 0..ROWS {
             for j in 0..VECTORS {
-                ragged[i][j] = sums[i][j] * scale;
+                ragged[i][j] = accumulators[i][j] * scale;
             }
         }
         // SAFETY: the caller's promise.
         return unsafe { finish_ragged(std::hint::black_box(ragged.as_flattened()), VECTORS, rows, cols, target) };
     }
-    let (mut to, mut from) = ([target.data; ROWS], [target.data.cast_const(); ROWS]);
+    let mut to = [target.data; ROWS];
+    let mut from = [target.data.cast_const(); ROWS];
     for i in 0..ROWS {
         to[i] = target.data.wrapping_add(target.starts.of(rows.start + i));
         from[i] = target.base.of(to[i]);
@@ -281,23 +290,27 @@ pub(crate) unsafe fn finish<T: Real, V: Vector<Element = T>, const ROWS: usize, 
     for i in 0..ROWS {
         for j in 0..VECTORS {
             // SAFETY: the caller vouches for the base and the target.
-            unsafe { sums[i][j].mul_add(scale, V::read(from[i].add(j * V::LANES))).write(to[i].add(j * V::LANES)) };
+            unsafe {
+                accumulators[i][j].mul_add(scale, V::read(from[i].add(j * V::LANES))).write(to[i].add(j * V::LANES))
+            };
         }
     }
 }
 
+/// Stores a tile that has fewer rows or columns than its registers, from memory.
 #[inline(always)]
 unsafe fn finish_ragged<T: Real, V: Vector<Element = T>>(
-    sums: &[V],
+    accumulators: &[V],
     vectors: usize,
     rows: Range<usize>,
     cols: usize,
     target: &Target<'_, T>,
 ) {
-    for (row, sums) in rows.zip(sums.chunks_exact(vectors)) {
+    for (row, accumulators) in rows.zip(accumulators.chunks_exact(vectors)) {
         let to = target.data.wrapping_add(target.starts.of(row));
-        for (j, &sum) in sums.iter().enumerate() {
-            let (col, len) = (j * V::LANES, cols - j * V::LANES);
+        for (j, &sum) in accumulators.iter().enumerate() {
+            let col = j * V::LANES;
+            let len = cols - j * V::LANES;
             // SAFETY: the caller vouches for the base and the target.
             unsafe {
                 let value = sum + V::load_partial(slice::from_raw_parts(target.base.of(to).add(col), len));

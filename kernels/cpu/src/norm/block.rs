@@ -11,7 +11,8 @@ use crate::vectors::{SUM_BLOCK, each_vector};
 use crate::{Buffer, Real, Result};
 
 pub(super) fn forward<T: Real>(plan: &Plan, job: Forward<'_, T>) -> Result<()> {
-    let (width, size) = (plan.width(), plan.size());
+    let group_len = plan.group_len();
+    let size = plan.size();
     let mut scratch = Scratch::new::<T>(plan)?;
     let (partial, [centres, unused, scales, offsets]) = scratch.parts::<T>(plan);
     offsets[..plan.channels].copy_from_slice(&job.bias[..plan.channels]);
@@ -20,16 +21,17 @@ pub(super) fn forward<T: Real>(plan: &Plan, job: Forward<'_, T>) -> Result<()> {
         mean.fill(T::zero());
         centres.fill(T::zero());
         for _ in 0..2 {
-            let mut settled = true;
-            for (group, sums) in channel_sums::<T, false>(plan, x, x, centres, partial).chunks(width).enumerate() {
+            let mut is_accurate = true;
+            for (group, sums) in channel_sums::<T, false>(plan, x, x, centres, partial).chunks(group_len).enumerate() {
                 let total = sums.iter().fold([0.0; 2], |[a, b], [sum, squares]| [a + sum, b + squares]);
-                settled &= refine(&plan.norm, total, size / plan.groups, &mut mean[group], &mut variance[group]);
+                is_accurate &= refine(&plan.norm, total, size / plan.groups, &mut mean[group], &mut variance[group]);
                 let scale = plan.inverse_deviation(variance[group]);
-                for channel in group * width..(group + 1) * width {
-                    (centres[channel], scales[channel]) = (mean[group], scale * job.weight[channel]);
+                for channel in group * group_len..(group + 1) * group_len {
+                    centres[channel] = mean[group];
+                    scales[channel] = scale * job.weight[channel];
                 }
             }
-            if settled {
+            if is_accurate {
                 break;
             }
         }
@@ -39,15 +41,17 @@ pub(super) fn forward<T: Real>(plan: &Plan, job: Forward<'_, T>) -> Result<()> {
 }
 
 pub(super) fn backward<T: Real>(plan: &Plan, job: Backward<'_, T>) -> Result<()> {
-    let (width, size) = (plan.width(), plan.size());
+    let group_len = plan.group_len();
+    let size = plan.size();
     let mut scratch = Scratch::new::<T>(plan)?;
     let (partial, [centres, grad_scales, scales, offsets]) = scratch.parts::<T>(plan);
     let stats = job.mean.chunks(plan.groups).zip(job.variance.chunks(plan.groups));
     let units = job.grad.chunks(size).zip(job.x.chunks(size)).zip(job.out.chunks_mut(size));
     for (((grad, x), out), (mean, variance)) in units.zip(stats) {
-        centres.chunks_mut(width).zip(mean).for_each(|(centres, &mean)| centres.fill(mean));
-        for (group, sums) in channel_sums::<T, true>(plan, grad, x, centres, partial).chunks(width).enumerate() {
-            let (scale, channels) = (plan.inverse_deviation(variance[group]), group * width..(group + 1) * width);
+        centres.chunks_mut(group_len).zip(mean).for_each(|(centres, &mean)| centres.fill(mean));
+        for (group, sums) in channel_sums::<T, true>(plan, grad, x, centres, partial).chunks(group_len).enumerate() {
+            let scale = plan.inverse_deviation(variance[group]);
+            let channels = group * group_len..(group + 1) * group_len;
             let mut total = [0.0; 2];
             for (channel, &[sum, dot]) in channels.clone().zip(sums) {
                 let weight = job.weight[channel];
@@ -66,31 +70,44 @@ pub(super) fn backward<T: Real>(plan: &Plan, job: Backward<'_, T>) -> Result<()>
 }
 
 /// The pieces' sums, and four coefficients for each channel.
-struct Scratch(Buffer, Buffer);
+struct Scratch {
+    sums: Buffer,
+    coefficients: Buffer,
+}
 
 impl Scratch {
     fn new<T: Real>(plan: &Plan) -> Result<Self> {
         let pieces = (plan.outer / plan.fold).div_ceil(rows_per_piece(plan));
-        Ok(Self(Buffer::scratch::<[f64; 2]>(pieces * plan.columns())?, Buffer::scratch::<T>(4 * plan.columns())?))
+        Ok(Self {
+            sums: Buffer::scratch::<[f64; 2]>(pieces * plan.columns())?,
+            coefficients: Buffer::scratch::<T>(4 * plan.columns())?,
+        })
     }
 
     fn parts<T: Real>(&mut self, plan: &Plan) -> (&mut [[f64; 2]], [&mut [T]; 4]) {
-        let mut coefficients = self.1.as_mut_slice().chunks_mut(plan.columns());
-        (self.0.as_mut_slice(), std::array::from_fn(|_| coefficients.next().unwrap_or_default()))
+        let mut coefficients = self.coefficients.as_mut_slice().chunks_mut(plan.columns());
+        (self.sums.as_mut_slice(), std::array::from_fn(|_| coefficients.next().unwrap_or_default()))
     }
 }
 
 /// Repeats the channels' coefficients over a folded row.
-fn spread<'a, T: Real>(plan: &Plan, values: &'a mut [T]) -> &'a [T] {
+fn repeat_over_fold<'a, T: Real>(plan: &Plan, values: &'a mut [T]) -> &'a [T] {
     (1..plan.fold).for_each(|copy| values.copy_within(..plan.channels, copy * plan.channels));
     values
 }
 
 /// How many folded rows are summed by one task.
 fn rows_per_piece(plan: &Plan) -> usize {
+    /// Each piece leaves a row of sums to add up afterwards, which fewer rows would not repay.
+    const FEWEST_ROWS: usize = 128;
+    /// Interleaved rows are summed one after another in their own precision, so more would round worse.
+    const MOST_ROWS: usize = 256;
+    /// The elements of one channel that make a piece. A longer plane is cut, so that few channels still make tasks.
+    const PLANAR_ELEMENTS: usize = 16 * GRAIN;
+
     match plan.inner {
-        1 => (GRAIN / plan.columns()).clamp(128, 256),
-        inner => (16 * GRAIN).div_ceil(inner),
+        1 => (GRAIN / plan.columns()).clamp(FEWEST_ROWS, MOST_ROWS),
+        inner => PLANAR_ELEMENTS.div_ceil(inner),
     }
 }
 
@@ -102,15 +119,17 @@ fn channel_sums<'a, T: Real, const BACKWARD: bool>(
     centres: &mut [T],
     partial: &'a mut [[f64; 2]],
 ) -> &'a [[f64; 2]] {
-    let (channels, together, centres) = (plan.columns(), rows_per_piece(plan), spread(plan, centres));
-    let rows = |piece: usize| piece * together..(plan.outer / plan.fold).min((piece + 1) * together);
+    let channels = plan.columns();
+    let piece_rows = rows_per_piece(plan);
+    let centres = repeat_over_fold(plan, centres);
+    let rows = |piece: usize| piece * piece_rows..(plan.outer / plan.fold).min((piece + 1) * piece_rows);
     let terms = Terms::<T, BACKWARD> { grad, x, centres, channels, inner: plan.inner };
     if plan.inner == 1 {
         threads::for_chunks(partial, channels, |piece, sums| dispatch!(S => terms.interleaved::<S>(rows(piece), sums)));
     } else {
-        let planes = GRAIN.div_ceil(rows(0).len() * plan.inner);
-        threads::for_chunks(partial, planes, |task, sums| {
-            for (index, sums) in (task * planes..).zip(sums) {
+        let planes_per_task = GRAIN.div_ceil(rows(0).len() * plan.inner);
+        threads::for_chunks(partial, planes_per_task, |task, sums| {
+            for (index, sums) in (task * planes_per_task..).zip(sums) {
                 *sums = dispatch!(S => terms.planar::<S>(rows(index / channels), index % channels));
             }
         });
@@ -122,6 +141,7 @@ fn channel_sums<'a, T: Real, const BACKWARD: bool>(
     totals
 }
 
+/// The arguments of [`channel_sums`], for its two memory orders.
 struct Terms<'a, T, const BACKWARD: bool> {
     grad: &'a [T],
     x: &'a [T],
@@ -134,17 +154,21 @@ impl<T: Real, const BACKWARD: bool> Terms<'_, T, BACKWARD> {
     /// The sums of all channels over `rows`, when `inner` is 1: a lane is a channel.
     #[inline(always)]
     fn interleaved<S: Simd>(&self, rows: Range<usize>, totals: &mut [[f64; 2]]) {
-        const SPAN: usize = 512;
-        for (first, totals) in (0..).step_by(SPAN).zip(totals.chunks_mut(SPAN)) {
-            let (mut sums, mut dots) = ([T::zero(); SPAN], [T::zero(); SPAN]);
-            let len = totals.len().min(SPAN);
+        /// The channels that are summed at once. Their accumulators stay on the stack, in the first-level cache.
+        const CHANNELS: usize = 512;
+        for (first, totals) in (0..).step_by(CHANNELS).zip(totals.chunks_mut(CHANNELS)) {
+            let mut sums = [T::zero(); CHANNELS];
+            let mut dots = [T::zero(); CHANNELS];
+            let len = totals.len().min(CHANNELS);
             for start in rows.clone().map(|row| row * self.channels + first) {
-                let (grad, x, centres) =
-                    (&self.grad[start..][..len], &self.x[start..][..len], &self.centres[first..][..len]);
+                let grad = &self.grad[start..][..len];
+                let x = &self.x[start..][..len];
+                let centres = &self.centres[first..][..len];
                 each_vector!(T::Vector<S>, len, |at| {
                     let centred = at.load(x) - at.load(centres);
                     let term = if BACKWARD { at.load(grad) } else { centred };
-                    let (sum, dot) = (at.load(&sums) + term, term.mul_add(centred, at.load(&dots)));
+                    let sum = at.load(&sums) + term;
+                    let dot = term.mul_add(centred, at.load(&dots));
                     at.store(&mut sums, sum);
                     at.store(&mut dots, dot);
                 });
@@ -158,19 +182,23 @@ impl<T: Real, const BACKWARD: bool> Terms<'_, T, BACKWARD> {
     /// The sums of one channel over `rows`: a lane is a position.
     #[inline(always)]
     fn planar<S: Simd>(&self, rows: Range<usize>, channel: usize) -> [f64; 2] {
-        let (centre, together) = (self.centres[channel], SUM_BLOCK.div_ceil(self.inner));
+        let centre = self.centres[channel];
+        let rows_per_sum = SUM_BLOCK.div_ceil(self.inner);
         let mut totals = [0.0; 2];
-        for top in rows.clone().step_by(together) {
+        for top in rows.clone().step_by(rows_per_sum) {
             for first in (0..self.inner).step_by(SUM_BLOCK) {
-                let (mut sum, mut dot) = (T::Vector::<S>::zero(), T::Vector::<S>::zero());
+                let mut sum = T::Vector::<S>::zero();
+                let mut dot = T::Vector::<S>::zero();
                 let len = SUM_BLOCK.min(self.inner - first);
-                for row in top..rows.end.min(top + together) {
+                for row in top..rows.end.min(top + rows_per_sum) {
                     let start = (row * self.channels + channel) * self.inner + first;
-                    let (grad, x) = (&self.grad[start..][..len], &self.x[start..][..len]);
+                    let grad = &self.grad[start..][..len];
+                    let x = &self.x[start..][..len];
                     each_vector!(T::Vector<S>, len, |at| {
                         let centred = at.load(x) - at.splat(centre);
                         let term = if BACKWARD { at.load(grad) } else { centred };
-                        (sum, dot) = (sum + term, term.mul_add(centred, dot));
+                        sum = sum + term;
+                        dot = term.mul_add(centred, dot);
                     });
                 }
                 totals = [totals[0] + sum.sum().to_double(), totals[1] + dot.sum().to_double()];
@@ -188,15 +216,15 @@ fn combine<T: Real, const BACKWARD: bool>(
     coefficients: [&mut [T]; 4],
     out: &mut [T],
 ) {
-    let coefficients = coefficients.map(|values| spread(plan, values));
+    let coefficients = coefficients.map(|values| repeat_over_fold(plan, values));
     let run = if plan.inner == 1 { plan.columns() } else { plan.inner };
-    let runs = GRAIN.div_ceil(run);
-    threads::for_chunks(out, runs * run, |piece, out| {
-        let start = piece * runs * run;
+    let runs_per_task = GRAIN.div_ceil(run);
+    threads::for_chunks(out, runs_per_task * run, |piece, out| {
+        let start = piece * runs_per_task * run;
         let rows = grad[start..].chunks_exact(run).zip(x[start..].chunks_exact(run)).zip(out.chunks_exact_mut(run));
         let [centres, grad_scales, scales, offsets] = coefficients;
         dispatch!(S => {
-            let mut channel = piece * runs % plan.channels;
+            let mut channel = piece * runs_per_task % plan.channels;
             for ((grad, x), out) in rows {
                 if plan.inner == 1 {
                     each_vector!(T::Vector<S>, run, |at| {
@@ -204,8 +232,10 @@ fn combine<T: Real, const BACKWARD: bool>(
                         at.store(out, if BACKWARD { at.load(grad).mul_add(at.load(grad_scales), y) } else { y });
                     });
                 } else {
-                    let (centre, grad_scale) = (Vector::splat(centres[channel]), Vector::splat(grad_scales[channel]));
-                    let (scale, offset) = (Vector::splat(scales[channel]), Vector::splat(offsets[channel]));
+                    let centre = Vector::splat(centres[channel]);
+                    let grad_scale = Vector::splat(grad_scales[channel]);
+                    let scale = Vector::splat(scales[channel]);
+                    let offset = Vector::splat(offsets[channel]);
                     each_vector!(T::Vector<S>, run, |at| {
                         let y = (at.load(x) - centre).mul_add(scale, offset);
                         at.store(out, if BACKWARD { at.load(grad).mul_add(grad_scale, y) } else { y });

@@ -3,6 +3,9 @@
 //! They differ only in which elements share a mean and a variance. Layer norm is group norm with one group and one
 //! position, and RMS norm is layer norm with its mean fixed at zero. Row-major and channels-last input are both
 //! read where they lie, and the result has the same layout.
+//!
+//! The mean and the variance come from one pass that sums the values and their squares. Where that would lose digits,
+//! a second pass sums again around the first mean: see [`refine`].
 
 mod block;
 mod rows;
@@ -34,16 +37,19 @@ pub fn backward(
 fn forward_as<T: Real>(norm: &Norm, x: &Array, weight: Option<&Array>, bias: Option<&Array>) -> Result<[Array; 3]> {
     let plan = Plan::new(norm, &x.layout);
     let input = x.arranged(T::DTYPE, &plan.order)?;
-    let (weight, bias) = (plan.per_channel(weight, T::one())?, plan.per_channel(bias, T::zero())?);
+    let weight = plan.per_channel(weight, T::one())?;
+    let bias = plan.per_channel(bias, T::zero())?;
     let mut result = Array::allocate(T::DTYPE, input.layout.clone(), false)?;
     let statistic = || Array::empty(T::DTYPE, &[plan.units * plan.groups]);
-    let (mut means, mut variances) = (statistic()?, statistic()?);
+    let mut means = statistic()?;
+    let mut variances = statistic()?;
     let [out, mean, variance] = [&mut result, &mut means, &mut variances].map(|a| Disjoint::<T>::new(a.data_mut()));
     plan.for_tasks(|_, first, units| {
-        let (size, groups) = (plan.size(), plan.groups);
+        let size = plan.size();
+        let groups = plan.groups;
         // SAFETY: each task has its own units.
         let [out, mean, variance] = [(&out, size), (&mean, groups), (&variance, groups)]
-            .map(|(values, each)| unsafe { values.slice(first * each, units * each) });
+            .map(|(values, per_unit)| unsafe { values.slice(first * per_unit, units * per_unit) });
         let x = &input.data()[first * size..][..units * size];
         let job = Forward { x, weight: weight.data(), bias: bias.data(), out, mean, variance };
         if plan.is_rows() { rows::forward(&plan, job) } else { block::forward(&plan, job) }
@@ -59,34 +65,41 @@ fn backward_as<T: Real>(
     [mean, variance]: [&Array; 2],
 ) -> Result<[Array; 3]> {
     let plan = Plan::new(norm, &x.layout);
-    let (input, grad) = (x.arranged(T::DTYPE, &plan.order)?, grad.arranged(T::DTYPE, &plan.order)?);
-    let (weight, mean, variance) = (plan.per_channel(weight, T::one())?, mean.contiguous()?, variance.contiguous()?);
+    let input = x.arranged(T::DTYPE, &plan.order)?;
+    let grad = grad.arranged(T::DTYPE, &plan.order)?;
+    let weight = plan.per_channel(weight, T::one())?;
+    let mean = mean.contiguous()?;
+    let variance = variance.contiguous()?;
     let mut result = Array::allocate(T::DTYPE, input.layout.clone(), false)?;
-    let (size, groups, channels) = (plan.size(), plan.groups, plan.channels);
-    let mut shares = Array::zeros(T::DTYPE, &[plan.units.div_ceil(plan.together), 2, channels])?;
-    let [out, share] = [&mut result, &mut shares].map(|array| Disjoint::<T>::new(array.data_mut()));
+    let size = plan.size();
+    let groups = plan.groups;
+    let channels = plan.channels;
+    let mut partial_grads = Array::zeros(T::DTYPE, &[plan.units.div_ceil(plan.units_per_task), 2, channels])?;
+    let [out, partial] = [&mut result, &mut partial_grads].map(|array| Disjoint::<T>::new(array.data_mut()));
     plan.for_tasks(|task, first, units| {
-        // SAFETY: each task has its own units and its own share.
-        let (out, share) =
-            unsafe { (out.slice(first * size, units * size), share.slice(task * 2 * channels, 2 * channels)) };
+        // SAFETY: each task has its own units.
+        let out = unsafe { out.slice(first * size, units * size) };
+        // SAFETY: each task has its own partial sums.
+        let partial = unsafe { partial.slice(task * 2 * channels, 2 * channels) };
         let [grad, x, mean, variance] = [(&grad, size), (&input, size), (&mean, groups), (&variance, groups)]
-            .map(|(array, each)| &array.data()[first * each..][..units * each]);
-        let (weight_grad, bias_grad) = share.split_at_mut(channels);
+            .map(|(array, per_unit)| &array.data()[first * per_unit..][..units * per_unit]);
+        let (weight_grad, bias_grad) = partial.split_at_mut(channels);
         let job = Backward { grad, x, weight: weight.data(), mean, variance, out, weight_grad, bias_grad };
         if plan.is_rows() { rows::backward(&plan, job) } else { block::backward(&plan, job) }
     })?;
     let total = |which: usize| -> Result<Array> {
         let mut total = Array::zeros(T::DTYPE, &[channels])?;
-        for share in shares.data::<T>().chunks(channels).skip(which).step_by(2) {
-            total.data_mut::<T>().iter_mut().zip(share).for_each(|(total, &term)| *total += term);
+        for partial in partial_grads.data::<T>().chunks(channels).skip(which).step_by(2) {
+            total.data_mut::<T>().iter_mut().zip(partial).for_each(|(total, &term)| *total += term);
         }
         Ok(total)
     };
-    Ok([result.cast(x.dtype)?, total(0)?, total(1)?])
+    let [weight_grad, bias_grad] = [0, 1].map(total);
+    Ok([result.cast(x.dtype)?, weight_grad?, bias_grad?])
 }
 
-/// The input as a row-major `[units, outer, channels, inner]`. No statistic spans two units, so a unit can be read
-/// twice while it is in the cache.
+/// The input as a row-major `[units, outer, channels, inner]`. A unit is one sample, or in batch norm the whole batch.
+/// No statistic spans two units, so a unit can be read twice while it is in the cache.
 struct Plan {
     norm: Norm,
     order: Sizes,
@@ -98,15 +111,17 @@ struct Plan {
     fold: usize,
     /// The number of statistics in a unit.
     groups: usize,
-    /// The number of units in a task.
-    together: usize,
+    units_per_task: usize,
 }
 
 impl Plan {
-    /// Bounds the memory for the tasks' shares of the parameters' gradients.
+    /// Bounds the memory for the tasks' partial sums of the parameters' gradients.
     const MOST_TASKS: usize = 128;
     /// Fewer tasks than this would leave threads idle, so the threads share each unit instead.
     const FEWEST_TASKS: usize = 8;
+    /// The most columns of a folded row. A longer one spreads the loop's set-up further, but has more coefficients to
+    /// repeat and more sums to add up.
+    const FOLDED_COLUMNS: usize = 256;
 
     fn new(norm: &Norm, layout: &Layout) -> Self {
         let [samples, channels, positions] = [0, 1, 2].map(|dim| layout.shape[dim]);
@@ -116,10 +131,12 @@ impl Plan {
             Over::Batch => (1, samples * outer, channels),
             Over::Groups(groups) => (samples, outer, groups),
         };
-        let together = GRAIN.div_ceil(outer * channels * inner).max(units.div_ceil(Self::MOST_TASKS));
+        let units_per_task = GRAIN.div_ceil(outer * channels * inner).max(units.div_ceil(Self::MOST_TASKS));
         let order = Sizes::from_slice(if channels_last { &[0, 2, 1] } else { &[0, 1, 2] });
-        let fold = if inner == 1 { 1 << outer.trailing_zeros().min((256 / channels).max(1).ilog2()) } else { 1 };
-        Self { norm: *norm, order, units, outer, channels, inner, fold, groups, together }
+        // The largest power of two that divides `outer` and keeps a folded row short enough.
+        let most_folded = (Self::FOLDED_COLUMNS / channels).max(1);
+        let fold = if inner == 1 { 1 << outer.trailing_zeros().min(most_folded.ilog2()) } else { 1 };
+        Self { norm: *norm, order, units, outer, channels, inner, fold, groups, units_per_task }
     }
 
     /// The number of elements in a unit.
@@ -133,7 +150,7 @@ impl Plan {
     }
 
     /// The number of channels that share a statistic.
-    fn width(&self) -> usize {
+    fn group_len(&self) -> usize {
         self.channels / self.groups
     }
 
@@ -153,8 +170,10 @@ impl Plan {
 
     /// Runs `task(index, first unit, number of units)` over all units.
     fn for_tasks(&self, task: impl Fn(usize, usize, usize) -> Result<()> + Sync) -> Result<()> {
-        let count = self.units.div_ceil(self.together);
-        let task = |index| task(index, index * self.together, self.together.min(self.units - index * self.together));
+        let count = self.units.div_ceil(self.units_per_task);
+        let task = |index| {
+            task(index, index * self.units_per_task, self.units_per_task.min(self.units - index * self.units_per_task))
+        };
         if count < Self::FEWEST_TASKS && !self.is_rows() && self.size() >= Self::FEWEST_TASKS * GRAIN {
             (0..count).try_for_each(task)
         } else {
@@ -172,8 +191,9 @@ impl Plan {
     /// `b` from the sums of `g w` and of `g w (x - mean)` over one statistic's elements.
     #[inline(always)]
     fn projections<T: Real>(&self, [sum, dot]: [f64; 2], inverse_deviation: T) -> [T; 2] {
-        let (share, r) = (1.0 / (self.size() / self.groups) as f64, inverse_deviation.to_double());
-        [T::of(if self.norm.centred { sum * share } else { 0.0 }), T::of(dot * share * r * r)]
+        let inverse_count = 1.0 / (self.size() / self.groups) as f64;
+        let r = inverse_deviation.to_double();
+        [T::of(if self.norm.centred { sum * inverse_count } else { 0.0 }), T::of(dot * inverse_count * r * r)]
     }
 }
 
@@ -205,10 +225,13 @@ struct Backward<'a, T> {
 /// when the guess is off by several deviations. Then this returns false, and the sums must be taken again.
 #[inline(always)]
 fn refine<T: Real>(norm: &Norm, [sum, squares]: [f64; 2], count: usize, mean: &mut T, variance: &mut T) -> bool {
-    let share = 1.0 / count as f64;
-    let shift = if norm.centred { sum * share } else { 0.0 };
-    let spread = squares * share - shift * shift;
+    /// Up to this squared shift, in variances, the difference loses about three bits. More would spare second passes.
+    const MOST_SQUARED_SHIFT: f64 = 8.0;
+
+    let inverse_count = 1.0 / count as f64;
+    let shift = if norm.centred { sum * inverse_count } else { 0.0 };
+    let estimate = squares * inverse_count - shift * shift;
     *mean = T::of(mean.to_double() + shift);
-    *variance = T::of(if spread < 0.0 { 0.0 } else { spread });
-    shift * shift <= 8.0 * spread && spread.is_finite()
+    *variance = T::of(if estimate < 0.0 { 0.0 } else { estimate });
+    shift * shift <= MOST_SQUARED_SHIFT * estimate && estimate.is_finite()
 }

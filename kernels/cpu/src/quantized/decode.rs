@@ -18,7 +18,8 @@ const BATCH: usize = 8;
 /// Writes the values of whole blocks to `out`.
 pub(super) fn decode<const B: usize>(blocks: &[u8], out: &mut [f32]) {
     dispatch!(S => {
-        let (format, halves) = (const { &BLOCKS[B] }, &**HALVES);
+        let format = const { &BLOCKS[B] };
+        let halves = &**HALVES;
         for (block, out) in blocks.chunks_exact(format.bytes).zip(out.chunks_exact_mut(format.len)) {
             let groups = Groups::read::<S>(format.scales, halves, block);
             for_values::<S>(format, &groups, block, #[inline(always)] |start, values| values.store(&mut out[start..]));
@@ -29,11 +30,13 @@ pub(super) fn decode<const B: usize>(blocks: &[u8], out: &mut [f32]) {
 /// The dot product of the values of whole blocks with `x`.
 pub(super) fn dot<const B: usize>(blocks: &[u8], x: &[f32]) -> f32 {
     dispatch!(S => {
-        let (format, halves) = (const { &BLOCKS[B] }, &**HALVES);
+        let format = const { &BLOCKS[B] };
+        let halves = &**HALVES;
         type V = <S as Simd>::F32;
         // Four sums take turns, so that an addition need not wait for those just before it.
         let [mut a, mut b, mut c, mut d] = [V::zero(); 4];
-        let (grouped, mut ahead) = (format.group < format.len, [Groups::default(); BATCH]);
+        let grouped = format.group < format.len;
+        let mut ahead = [Groups::default(); BATCH];
         let batch = if grouped { BATCH } else { x.len().max(1) };
         for (blocks, x) in blocks.chunks(batch * format.bytes).zip(x.chunks(batch * format.len)) {
             let blocks = blocks.chunks_exact(format.bytes);
@@ -81,7 +84,8 @@ fn for_values<S: Simd>(format: &Block, groups: &Groups, block: &[u8], mut visit:
     for outer in 0..format.len / stretch {
         for inner in 0..stretch / CHUNK {
             let start = outer * stretch + inner * CHUNK;
-            let (group, (bytes, from)) = (start / format.group, low.locate(block, start));
+            let group = start / format.group;
+            let (bytes, from) = low.locate(block, start);
             if high.is_none()
                 && low.bits <= 4
                 && let Some(values) = look_up::<S>(groups.apply::<S>(format, group, &every_level), bytes, from)
@@ -143,7 +147,8 @@ impl Groups {
     /// The values that a vector of levels stands for in a group.
     #[inline(always)]
     fn apply<S: Simd>(&self, format: &Block, group: usize, levels: &[f32]) -> S::F32 {
-        let (levels, scale) = (S::F32::load(levels), S::F32::splat(self.scales[group]));
+        let levels = S::F32::load(levels);
+        let scale = S::F32::splat(self.scales[group]);
         // Where there is an offset the product is exact, so fusing changes no bit.
         if format.has_offsets() { levels.mul_add(scale, S::F32::splat(self.offsets[group])) } else { levels * scale }
     }
@@ -190,7 +195,8 @@ impl ReadPlane for Plane {
 
     #[inline(always)]
     fn locate(self, block: &[u8], start: usize) -> (Bytes, usize) {
-        let (run, fields) = (start / self.run, 8 / self.bits);
+        let run = start / self.run;
+        let fields = 8 / self.bits;
         let bytes = &block[self.at + run / fields * self.run + start % self.run..];
         match self.run {
             1 => (cast([spread(bytes[0]), spread(bytes[1])]), 7),

@@ -9,7 +9,8 @@ use tapegrad_core::ops::quantized::{Block, Integers, MOST_GROUPS, MOST_VALUES, P
 
 /// Fills a zeroed block with the nearest that it can hold to `values`.
 pub(super) fn encode(format: &Block, values: &[f32], block: &mut [u8]) -> Result<()> {
-    let (range, mut wanted) = (format.levels.range(), Groups::default());
+    let range = format.levels.range();
+    let mut wanted = Groups::default();
     for (index, group) in values.chunks(format.group).enumerate() {
         Grid { scale: wanted.scales[index], offset: wanted.offsets[index], .. } = Grid::fit(format, group);
     }
@@ -148,7 +149,8 @@ trait WriteIntegers: Copy {
 
 impl WriteIntegers for Integers {
     fn range(self) -> [f32; 2] {
-        let (bits, zero) = (self.low.bits + self.high.map_or(0, |high| high.bits), f32::from(self.zero));
+        let bits = self.low.bits + self.high.map_or(0, |high| high.bits);
+        let zero = f32::from(self.zero);
         // GGML's integer products negate bytes, which -128 would not survive.
         if bits == 8 { [-127.0, 127.0] } else { [-zero, f32::from((1u8 << bits) - 1) - zero] }
     }

@@ -3,6 +3,9 @@
 //! The blocks of a tensor are a `u8` array whose last dimension holds the bytes of one row. Products decode
 //! blocks as they go and do not round the activations, so they equal the product with the dequantized matrix
 //! but for the order of summation.
+//!
+//! A few rows of activations, as in decoding, take dot products with blocks that are decoded in registers. More rows
+//! repay decoding a tile of weights into a buffer, for an ordinary matrix product.
 
 mod bytes;
 mod decode;
@@ -16,8 +19,11 @@ use crate::{Array, Buffer, DType, Real, Result, Sizes};
 
 /// Up to this many rows of activations, decoding again for each is cheaper than storing what was decoded.
 const FEW_ROWS: usize = 4;
-/// The side of the square of weights that a task decodes at once. It is a whole number of blocks.
+/// The side of the square of weights that a task decodes at once. It is the longest block, and so a whole number
+/// of any. In `f32` a tile takes 256 KiB, which stays in the second-level cache.
 const TILE: usize = 256;
+/// The weights of one task of dot products. Each is a few bits and one multiply-add, so it takes many to repay a task.
+const WEIGHTS_PER_TASK: usize = 8 * GRAIN;
 
 /// The blocks nearest to `x`, whose last dimension is a whole number of them.
 pub fn quantize(x: &Array, format: QFormat) -> Result<Array> {
@@ -28,7 +34,8 @@ pub fn quantize(x: &Array, format: QFormat) -> Result<Array> {
         out.bytes_mut().copy_from_slice(x.bytes());
         return Ok(out);
     };
-    let (values, bytes) = (&x.data::<f32>()[..x.numel()], Disjoint::new(out.bytes_mut()));
+    let values = &x.data::<f32>()[..x.numel()];
+    let bytes = Disjoint::new(out.bytes_mut());
     threads::try_for_each(values.len().div_ceil(GRAIN), |piece| {
         let blocks = values[piece * GRAIN..].chunks(block.len).take(GRAIN / block.len);
         (piece * GRAIN / block.len..).zip(blocks).try_for_each(|(index, values)| {
@@ -50,11 +57,13 @@ pub fn dequantize(blocks: &Array, format: QFormat) -> Result<Array> {
 /// `x @ wᵀ` if `transposed`, and otherwise `x @ w`, for the matrix `w` that `blocks` holds. It has the dtype of `x`.
 pub fn matmul(x: &Array, blocks: &Array, format: QFormat, transposed: bool) -> Result<Array> {
     let weights = Weights::new(blocks, format)?;
-    let (depth, width) = (last(x), if transposed { blocks.shape()[0] } else { weights.cols });
+    let depth = last(x);
+    let width = if transposed { blocks.shape()[0] } else { weights.cols };
     let dtype = x.dtype.promote(DType::F32);
     let mut out = Array::zeros(dtype, &with_last(x, width))?;
     if out.numel() > 0 && depth > 0 {
-        let (wide, len) = (x.arranged(dtype, &(0..x.shape().len()).collect::<Sizes>())?, x.numel());
+        let wide = x.arranged(dtype, &(0..x.shape().len()).collect::<Sizes>())?;
+        let len = x.numel();
         match weights.kernels.dot.filter(|_| transposed && len <= FEW_ROWS * depth) {
             _ if dtype == DType::F64 => weights.multiply_tiles::<f64>(&wide, transposed, &mut out)?,
             Some(dot) => weights.dot_rows(dot, &wide.data()[..len], out.data_mut()),
@@ -110,10 +119,12 @@ impl Weights {
     }
 
     fn dot_rows(&self, dot: Dot, x: &[f32], out: &mut [f32]) {
-        let (rows, step, out) = (self.blocks.shape()[0], (8 * GRAIN).div_ceil(self.cols), Disjoint::new(out));
-        threads::for_each(rows.div_ceil(step), |piece| {
+        let rows = self.blocks.shape()[0];
+        let rows_per_task = WEIGHTS_PER_TASK.div_ceil(self.cols);
+        let out = Disjoint::new(out);
+        threads::for_each(rows.div_ceil(rows_per_task), |piece| {
             let blocks = self.blocks.bytes().chunks(last(&self.blocks)).enumerate();
-            for (row, blocks) in blocks.skip(piece * step).take(step) {
+            for (row, blocks) in blocks.skip(piece * rows_per_task).take(rows_per_task) {
                 for (index, x) in x.chunks(self.cols).enumerate() {
                     // SAFETY: each task has its own columns.
                     unsafe { out.slice(index * rows + row, 1)[0] = dot(blocks, x) };
@@ -124,24 +135,28 @@ impl Weights {
 
     /// A task makes one tile of the result, from one tile of the weights at a time.
     fn multiply_tiles<T: Real>(&self, x: &Array, transposed: bool, out: &mut Array) -> Result<()> {
-        let (height, depth, width) = (x.numel() / last(x), last(x), last(out));
-        let (x, across, out) =
-            (Matrix::dense(x.data::<T>(), height, depth), width.div_ceil(TILE), Disjoint::new(out.data_mut()));
+        let height = x.numel() / last(x);
+        let depth = last(x);
+        let width = last(out);
+        let x = Matrix::dense(x.data::<T>(), height, depth);
+        let tiles_per_row = width.div_ceil(TILE);
+        let out = Disjoint::new(out.data_mut());
         let span = |index, size: usize| index * TILE..size.min((index + 1) * TILE);
-        threads::try_for_each(height.div_ceil(TILE) * across, |task| {
-            let (rows, cols) = (span(task / across, height), span(task % across, width));
+        threads::try_for_each(height.div_ceil(TILE) * tiles_per_row, |task| {
+            let rows = span(task / tiles_per_row, height);
+            let cols = span(task % tiles_per_row, width);
             let mut scratch = Buffer::scratch::<T>(2 * TILE * TILE)?;
             let (tile, sums) = scratch.as_mut_slice::<T>().split_at_mut(TILE * TILE);
             let sums = &mut sums[..rows.len() * cols.len()];
             sums.fill(T::zero());
-            let singles = &mut [0.0; TILE];
+            let decoded = &mut [0.0; TILE];
             for terms in (0..depth.div_ceil(TILE)).map(|index| span(index, depth)) {
-                let (down, along) = if transposed { (&cols, &terms) } else { (&terms, &cols) };
-                for (row, line) in down.clone().zip(tile.chunks_mut(along.len())) {
-                    self.decode(row * self.cols + along.start, &mut singles[..line.len()]);
-                    line.iter_mut().zip(&*singles).for_each(|(to, &from)| *to = T::narrow(from));
+                let (weight_rows, weight_cols) = if transposed { (&cols, &terms) } else { (&terms, &cols) };
+                for (row, line) in weight_rows.clone().zip(tile.chunks_mut(weight_cols.len())) {
+                    self.decode(row * self.cols + weight_cols.start, &mut decoded[..line.len()]);
+                    line.iter_mut().zip(&*decoded).for_each(|(to, &from)| *to = T::narrow(from));
                 }
-                let tile = Matrix::dense(tile, down.len(), along.len());
+                let tile = Matrix::dense(tile, weight_rows.len(), weight_cols.len());
                 add_product(
                     sums,
                     cols.len(),

@@ -17,12 +17,16 @@ use crate::simd::dispatch;
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Array, Buffer, DType, Layout, Result};
 
-/// How many elements are handed from one dimension to the next at once.
+/// How many elements are handed from one dimension to the next at once. More would need fewer calls, but leave the
+/// first-level cache.
 const BATCH: usize = 4096;
+/// A run of neighbouring sources that is no longer than this is as quick to gather as to copy.
+const SHORT_RUN: usize = 8;
 
 /// Applies each of `axes`, which name different dimensions. The result has the dtype and memory order of `x`.
 pub fn resample(x: &Array, axes: &[Axis]) -> Result<Array> {
-    let (order, mut shape) = (x.layout.order(), x.layout.shape.clone());
+    let order = x.layout.order();
+    let mut shape = x.layout.shape.clone();
     axes.iter().for_each(|axis| shape[axis.dim] = axis.result_size());
     let layout = Layout::ordered(&shape, &order);
     if axes.is_empty() {
@@ -37,20 +41,25 @@ pub fn resample(x: &Array, axes: &[Axis]) -> Result<Array> {
         inexact if inexact.is_inexact() => inexact,
         _ => DType::F64,
     };
-    let (source, mut out) = (x.arranged(dtype, &order)?, Array::allocate(dtype, layout, false)?);
+    let source = x.arranged(dtype, &order)?;
+    let mut out = Array::allocate(dtype, layout, false)?;
     // The parts of a complex number are weighted as one more dimension.
     let parts = if dtype.is_complex() && !selects { 2 } else { 1 };
     let mut passes = Vec::new();
     for (place, &dim) in order.iter().enumerate() {
         if let Some(axis) = axes.iter().find(|axis| axis.dim == dim) {
             let inside = |shape: &[usize]| parts * order[place + 1..].iter().map(|&dim| shape[dim]).product::<usize>();
-            let (width, final_width) = (inside(x.shape()), inside(&shape));
-            let (number, taps) = (passes.len(), axis.taps(dtype)?);
-            let (reverses, unchanged) = (axis.filter == Filter::Reverse, longest_ascent(&taps.sources));
+            let width = inside(x.shape());
+            let final_width = inside(&shape);
+            let number = passes.len();
+            let taps = axis.taps(dtype)?;
+            let reverses = axis.filter == Filter::Reverse;
+            let unchanged = longest_contiguous_run(&taps.sources);
             passes.push(Pass { number, taps, reverses, unchanged, inputs: x.shape()[dim], width, final_width });
         }
     }
-    let (from, to) = (source.bytes(), out.bytes_mut());
+    let from = source.bytes();
+    let to = out.bytes_mut();
     match dtype.to_real() {
         _ if selects => with_bits!(dtype, T => run(&passes, cast_slice(from), cast_slice_mut(to), &select::<T>))?,
         DType::F32 => weigh::run::<f32>(&passes, cast_slice(from), cast_slice_mut(to))?,
@@ -77,25 +86,28 @@ struct Pass {
 type Step<'a, T> = &'a (dyn Fn(&Pass, &[T], usize, &mut [T]) + Sync);
 
 fn run<T: Pod + Send + Sync>(passes: &[Pass], x: &[T], out: &mut [T], step: Step<T>) -> Result<()> {
-    let (first, len) = (&passes[0], out.len());
+    let first = &passes[0];
+    let len = out.len();
     let cost = first.final_width.max(first.width * first.taps.sources.len().div_ceil(first.taps.rows()));
     let mut rows = (2 * GRAIN).div_ceil(cost);
     if first.width == 1 && rows >= first.taps.rows() {
         rows = rows.next_multiple_of(weigh::LINES * first.taps.rows());
     }
-    let (size, out) = (rows * first.final_width, Disjoint::new(out));
+    let size = rows * first.final_width;
+    let out = Disjoint::new(out);
     threads::try_for_each(len.div_ceil(size), |piece| {
         // SAFETY: the pieces do not overlap.
         let out = unsafe { out.slice(piece * size, size.min(len - piece * size)) };
-        let room = passes[..passes.len() - 1].iter().map(|pass| pass.width.max(BATCH)).sum();
-        descend(passes, x, piece * rows, out, Buffer::scratch::<T>(room)?.as_mut_slice(), step);
+        let scratch_len = passes[..passes.len() - 1].iter().map(|pass| pass.width.max(BATCH)).sum();
+        apply_passes(passes, x, piece * rows, out, Buffer::scratch::<T>(scratch_len)?.as_mut_slice(), step);
         Ok(())
     })
 }
 
 /// Fills `out` with the first pass's rows from `first` on, taken through all later passes.
-fn descend<T>(passes: &[Pass], x: &[T], first: usize, out: &mut [T], scratch: &mut [T], step: Step<T>) {
-    let (pass, later) = (&passes[0], &passes[1..]);
+fn apply_passes<T>(passes: &[Pass], x: &[T], first: usize, out: &mut [T], scratch: &mut [T], step: Step<T>) {
+    let pass = &passes[0];
+    let later = &passes[1..];
     if later.is_empty() {
         return step(pass, x, first, out);
     }
@@ -104,7 +116,7 @@ fn descend<T>(passes: &[Pass], x: &[T], first: usize, out: &mut [T], scratch: &m
     for (batch, out) in out.chunks_mut(rows * pass.final_width).enumerate() {
         let between = &mut between[..out.len() / pass.final_width * pass.width];
         step(pass, x, first + batch * rows, between);
-        descend(later, between, 0, out, scratch, step);
+        apply_passes(later, between, 0, out, scratch, step);
     }
 }
 
@@ -117,17 +129,20 @@ impl Pass {
         first: usize,
         mut out: &'a mut [T],
     ) -> impl Iterator<Item = (&'a [T], Range<usize>, &'a mut [T])> {
-        let (rows, width, mut left) = (self.taps.rows(), self.width, out.len() / self.width);
+        let rows = self.taps.rows();
+        let width = self.width;
+        let mut remaining = out.len() / self.width;
         let mut start = first % rows;
         x[first / rows * self.inputs * width..].chunks(self.inputs * width).map_while(move |line| {
-            let range = start..rows.min(start + left);
-            (start, left) = (0, left - range.len());
+            let range = start..rows.min(start + remaining);
+            start = 0;
+            remaining -= range.len();
             out.split_off_mut(..range.len() * width).filter(|out| !out.is_empty()).map(|out| (line, range, out))
         })
     }
 }
 
-fn longest_ascent(sources: &[usize]) -> Range<usize> {
+fn longest_contiguous_run(sources: &[usize]) -> Range<usize> {
     let mut end = 0;
     let runs = sources.chunk_by(|a, b| a + 1 == *b).map(|run| {
         end += run.len();
@@ -144,7 +159,7 @@ fn select<T: Copy>(pass: &Pass, x: &[T], first: usize, out: &mut [T]) {
                 let from = &line[..=sources[0]];
                 dispatch!(_S => out.iter_mut().zip(from.iter().rev()).for_each(|(to, &from)| *to = from));
             }
-            1 if sources.len() == pass.taps.rows() && pass.unchanged.len() > 8 => {
+            1 if sources.len() == pass.taps.rows() && pass.unchanged.len() > SHORT_RUN => {
                 let Range { start, end } = pass.unchanged;
                 copy_run(&mut out[start..end], &line[sources[start]..][..end - start]);
                 (0..start).chain(end..sources.len()).for_each(|at| out[at] = line[sources[at]]);

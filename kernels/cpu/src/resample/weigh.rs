@@ -8,7 +8,8 @@ use super::Pass;
 use crate::simd::{Simd, Vector, dispatch};
 use crate::{Array, Real, Result};
 
-/// How many lines share one reading of the taps, when the resampled dimension is the innermost.
+/// How many lines share one reading of the taps, when the resampled dimension is the innermost. Their sums are
+/// independent, which hides the latency of a multiply-add, and more would not fit the registers.
 pub(super) const LINES: usize = 8;
 
 /// Runs all passes with their weights rounded to `T`.
@@ -64,7 +65,8 @@ impl<'a, T: Real> Table<'a, T> {
     #[inline(always)]
     fn lines<S: Simd, const N: usize>(self, x: &[T], inputs: usize, rows: Range<usize>, out: &mut [T]) {
         let count = rows.len();
-        let (x, out) = (x[..N * inputs].as_ptr(), out[..N * count].as_mut_ptr());
+        let x = x[..N * inputs].as_ptr();
+        let out = out[..N * count].as_mut_ptr();
         for (at, (sources, weights)) in self.terms(rows).enumerate() {
             let mut sums = [T::zero(); N];
             for (&source, &weight) in sources.iter().zip(weights) {

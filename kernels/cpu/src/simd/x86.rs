@@ -97,7 +97,8 @@ macro_rules! vector {
 
             #[inline(always)]
             fn load_partial(from: &[$element]) -> Self {
-                let ($count, $from) = (from.len().min($lanes), from.as_ptr());
+                let $count = from.len().min($lanes);
+                let $from = from.as_ptr();
                 // SAFETY: the mask covers only elements of the slice.
                 Self(unsafe {
                     let $load_mask = $mask;
@@ -107,7 +108,9 @@ macro_rules! vector {
 
             #[inline(always)]
             fn store_partial(self, to: &mut [$element]) {
-                let ($count, $to, $stored) = (to.len().min($lanes), to.as_mut_ptr(), self.0);
+                let $count = to.len().min($lanes);
+                let $to = to.as_mut_ptr();
+                let $stored = self.0;
                 // SAFETY: the mask covers only elements of the slice.
                 unsafe {
                     let $store_mask = $mask;
@@ -148,7 +151,8 @@ macro_rules! vector {
 
             #[inline(always)]
             fn interleave(self, other: Self) -> [Self; 2] {
-                let ($a, $b) = (self.0, other.0);
+                let $a = self.0;
+                let $b = other.0;
                 // SAFETY: see the module's documentation.
                 let (low, high) = unsafe { $interleave };
                 [Self(low), Self(high)]
@@ -199,7 +203,8 @@ vector! {
         _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
     },
     interleave: |a, b| {
-        let (low, high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+        let low = _mm256_unpacklo_ps(a, b);
+        let high = _mm256_unpackhi_ps(a, b);
         (_mm256_permute2f128_ps::<0x20>(low, high), _mm256_permute2f128_ps::<0x31>(low, high))
     },
 }
@@ -216,7 +221,8 @@ vector! {
         _mm_cvtsd_f64(_mm_add_sd(two, _mm_unpackhi_pd(two, two)))
     },
     interleave: |a, b| {
-        let (low, high) = (_mm256_unpacklo_pd(a, b), _mm256_unpackhi_pd(a, b));
+        let low = _mm256_unpacklo_pd(a, b);
+        let high = _mm256_unpackhi_pd(a, b);
         (_mm256_permute2f128_pd::<0x20>(low, high), _mm256_permute2f128_pd::<0x31>(low, high))
     },
 }

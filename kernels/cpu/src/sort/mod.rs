@@ -1,15 +1,16 @@
 //! Sorting, selection and searching, all of which answer with `i64` positions.
 //!
 //! Values are compared through integer keys, in whose order NaN follows infinity and the two zeros are equal.
-//! Complex numbers have no order.
+//! Complex numbers have no order. A sort packs each key with its position into one integer, and sorts [those](entries).
 
 mod entries;
 
 use std::ops::Range;
 
 use self::entries::{Entry, keep_least};
+use crate::combine::{Combine, Number};
 use crate::element::with_wide;
-use crate::reduce::{Combine, Number, reduce};
+use crate::reduce::reduce;
 use crate::threads::{self, GRAIN};
 use crate::{Array, Bool, Buffer, DType, Element, Result, lanes};
 use tapegrad_core::ops::reduce::Op;
@@ -22,16 +23,19 @@ pub fn arg_extreme(x: &Array, dim: usize, largest: bool) -> Result<Array> {
 
 fn arg_extreme_as<W: Number>(x: &Array, dim: usize, op: Op) -> Result<Array> {
     // Extremes vectorise, and positions do not: so find the best block first, and search only that.
+    // A longer block would make the first step quicker and the second slower.
     const BLOCK: usize = 256;
     let len = x.shape()[dim];
     lanes::map::<W, i64>(x, dim, 1, |lanes, results| {
         for (lane, result) in lanes.chunks(len).zip(results) {
-            let (mut best, mut start) = (lane[0], 0);
+            let mut best = lane[0];
+            let mut start = 0;
             for (block, values) in lane.chunks(BLOCK).enumerate() {
                 let mut extreme = [best];
                 op.fold_rows(&mut extreme, values, BLOCK);
                 if !best.is_unordered() && op.apply(best, extreme[0]) != best {
-                    (best, start) = (extreme[0], block * BLOCK);
+                    best = extreme[0];
+                    start = block * BLOCK;
                 }
             }
             let within = lane[start..].iter().take_while(|&&value| value != best && !value.is_unordered()).count();
@@ -48,10 +52,10 @@ pub fn argsort(x: &Array, dim: usize, descending: bool, ranks: Range<usize>) -> 
     let pack = |key: u64, position| u128::from(key ^ flip) << 64 | position as u128;
     match x.dtype {
         DType::F16 | DType::BF16 | DType::F32 if u32::try_from(x.shape()[dim]).is_ok() => {
-            let pack = |value, position| (u64::from(single_key(value)) ^ flip) << 32 | position as u64;
+            let pack = |value, position| (u64::from(f32_key(value)) ^ flip) << 32 | position as u64;
             select(x, dim, ranks, pack)
         }
-        dtype if dtype.is_inexact() => select(x, dim, ranks, |value, at| pack(double_key(value), at)),
+        dtype if dtype.is_inexact() => select(x, dim, ranks, |value, at| pack(f64_key(value), at)),
         _ => match narrow_range(x)?.filter(|_| u32::try_from(x.shape()[dim]).is_ok()) {
             Some(least) => {
                 let pack = |value: i64, position| ((value - least) as u64 ^ flip) << 32 | position as u64;
@@ -65,7 +69,8 @@ pub fn argsort(x: &Array, dim: usize, descending: bool, ranks: Range<usize>) -> 
 /// The least of some integers, if all are less than 2³² above it.
 fn narrow_range(x: &Array) -> Result<Option<i64>> {
     let extreme = |op| reduce(op, x, u64::MAX)?.to_vec::<i64>();
-    let (least, most) = (extreme(Op::Min)?[0], extreme(Op::Max)?[0]);
+    let least = extreme(Op::Min)?[0];
+    let most = extreme(Op::Max)?[0];
     Ok((most.abs_diff(least) <= u32::MAX.into()).then_some(least))
 }
 
@@ -104,23 +109,25 @@ macro_rules! float_key {
     ($name:ident: $float:ty => $key:ty) => {
         fn $name(value: $float) -> $key {
             // Adding zero turns -0 into +0.
-            let (bits, sign) = ((value + 0.0).to_bits(), !(<$key>::MAX >> 1));
+            let bits = (value + 0.0).to_bits();
+            let sign = !(<$key>::MAX >> 1);
             let key = if bits & sign == 0 { bits | sign } else { !bits };
             if value.is_nan() { <$key>::MAX } else { key }
         }
     };
 }
 
-float_key!(single_key: f32 => u32);
-float_key!(double_key: f64 => u64);
+float_key!(f32_key: f32 => u32);
+float_key!(f64_key: f64 => u64);
 
 /// For each of `values`, how many elements of its row of `sorted` are less, or with `right` not greater.
 /// The two share a dtype and all dimensions but the last.
 pub fn searchsorted(sorted: &Array, values: &Array, right: bool) -> Result<Array> {
-    let (sorted, values) = (sorted.contiguous()?, values.contiguous()?);
+    let sorted = sorted.contiguous()?;
+    let values = values.contiguous()?;
     match sorted.dtype {
-        DType::F16 | DType::BF16 | DType::F32 => search(&sorted, &values, right, single_key),
-        dtype if dtype.is_inexact() => search(&sorted, &values, right, double_key),
+        DType::F16 | DType::BF16 | DType::F32 => search(&sorted, &values, right, f32_key),
+        dtype if dtype.is_inexact() => search(&sorted, &values, right, f64_key),
         _ => search(&sorted, &values, right, integer_key),
     }
 }
@@ -131,14 +138,20 @@ fn search<T: Element, K: Ord>(
     right: bool,
     key: impl Fn(T) -> K + Sync,
 ) -> Result<Array> {
+    /// A binary search takes several steps, so fewer elements than usual repay a task.
+    const PER_TASK: usize = GRAIN / 8;
+
     let last = sorted.layout.rank() - 1;
-    let (len, per_row) = (sorted.shape()[last], values.shape()[last]);
-    let (sorted, values) = (sorted.cast(T::DTYPE)?, values.cast(T::DTYPE)?);
+    let len = sorted.shape()[last];
+    let per_row = values.shape()[last];
+    let sorted = sorted.cast(T::DTYPE)?;
+    let values = values.cast(T::DTYPE)?;
     let mut out = Array::empty(DType::I64, values.shape())?;
-    let (rows, piece) = (sorted.data::<T>(), GRAIN / 8);
-    threads::for_chunks(&mut out.data_mut::<i64>()[..values.numel()], piece, |task, results| {
-        for ((at, result), &value) in (task * piece..).zip(results).zip(&values.data::<T>()[task * piece..]) {
-            let (row, value) = (&rows[at / per_row * len..][..len], key(value));
+    let rows = sorted.data::<T>();
+    threads::for_chunks(&mut out.data_mut::<i64>()[..values.numel()], PER_TASK, |task, results| {
+        for ((at, result), &value) in (task * PER_TASK..).zip(results).zip(&values.data::<T>()[task * PER_TASK..]) {
+            let row = &rows[at / per_row * len..][..len];
+            let value = key(value);
             *result = row.partition_point(|&x| if right { key(x) <= value } else { key(x) < value }) as i64;
         }
     });
@@ -151,7 +164,8 @@ pub fn nonzero(x: &Array) -> Result<Array> {
     let flags = &mask.data::<Bool>()[..mask.numel()];
     let count = flags.iter().filter(|flag| flag.0 != 0).count();
     let mut out = Array::empty(DType::I64, &[count])?;
-    let (positions, mut found) = (&mut out.data_mut::<i64>()[..count], 0);
+    let positions = &mut out.data_mut::<i64>()[..count];
+    let mut found = 0;
     for (position, flag) in flags.iter().enumerate() {
         // Writing always, and moving on only after a hit, leaves no branch on the data to mispredict.
         let Some(slot) = positions.get_mut(found) else { break };

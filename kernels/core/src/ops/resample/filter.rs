@@ -104,8 +104,10 @@ impl Filter {
                 }
             }
             Self::Antialiased { step, curve } => {
-                let (width, half) = (T::narrow(step.max(1.0)), T::narrow(0.5));
-                let (centre, reach) = (T::narrow(step) * T::narrow(at as f64 + 0.5), width * T::narrow(curve.radius()));
+                let width = T::narrow(step.max(1.0));
+                let half = T::narrow(0.5);
+                let centre = T::narrow(step) * T::narrow(at as f64 + 0.5);
+                let reach = width * T::narrow(curve.radius());
                 let bound = |position: T| ((position + half).to_double() as usize).min(inputs);
                 let sources = bound(centre - reach)..bound(centre + reach);
                 let weight = |source| curve.at(((T::narrow(source as f64) - centre + half) / width).to_double());
@@ -113,7 +115,8 @@ impl Filter {
                 sources.for_each(|source| tap(source, weight(source) / if total == 0.0 { 1.0 } else { total }));
             }
             Self::Coverage { step } => {
-                let (start, end) = (at as f64 * step, ((at + 1) as f64 * step).min(inputs as f64));
+                let start = at as f64 * step;
+                let end = ((at + 1) as f64 * step).min(inputs as f64);
                 for source in start as usize..end.ceil() as usize {
                     let covered = end.min(source as f64 + 1.0) - start.max(source as f64);
                     // OpenCV drops slivers, and keeps weights in f32.
@@ -141,7 +144,8 @@ impl Filter {
                 (0..span.len).for_each(|i| tap(span.start + i * span.step, 1.0 / count as f64));
             }
             Self::Pad { before, border } => {
-                let (position, last) = (at as isize - before, last as isize);
+                let position = at as isize - before;
+                let last = last as isize;
                 let source = match border {
                     _ if (0..=last).contains(&position) => position,
                     Border::Reflect => last - (position.rem_euclid((2 * last).max(1)) - last).abs(),
@@ -185,7 +189,8 @@ fn keys(x: f64, a: f64) -> f64 {
 /// cubic kernel and twice in its linear ones.
 fn position<T: Wide + Float>(at: usize, step: f64, align_corners: bool, fused: bool) -> T {
     let shift = T::narrow(if align_corners { 0.0 } else { 0.5 });
-    let (step, centre) = (T::narrow(step), T::narrow(at as f64) + shift);
+    let step = T::narrow(step);
+    let centre = T::narrow(at as f64) + shift;
     if fused { step.mul_add(centre, -shift) } else { step * centre - shift }
 }
 

@@ -99,14 +99,17 @@ impl Taps {
     /// A counting sort of the terms by source, which keeps each new row in ascending order.
     fn transpose(&self, columns: usize) -> Result<Self> {
         let count = self.sources.len();
-        let (mut starts, mut sources, mut weights) = (filled(columns + 1, 0)?, filled(count, 0)?, filled(count, 0.0)?);
+        let mut starts = filled(columns + 1, 0)?;
+        let mut sources = filled(count, 0)?;
+        let mut weights = filled(count, 0.0)?;
         self.sources.iter().for_each(|&source| starts[source] += 1);
         (0..columns).for_each(|column| starts[column + 1] += starts[column]);
         for at in (0..self.rows()).rev() {
             for term in self.row(at).rev() {
                 let slot = &mut starts[self.sources[term]];
                 *slot -= 1;
-                (sources[*slot], weights[*slot]) = (at, self.weights[term]);
+                sources[*slot] = at;
+                weights[*slot] = self.weights[term];
             }
         }
         Ok(Self { starts, sources, weights })

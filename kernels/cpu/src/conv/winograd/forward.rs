@@ -9,7 +9,7 @@ use super::recompute::recompute;
 use super::tiles::{Output, SIDE, Tiled};
 use super::transforms::{Results, Source};
 use super::{MOST_CHANNELS, MOST_TILES, POINTS, WIDEST_PANEL};
-use crate::conv::direct::task_count;
+use crate::conv::blocking::task_count;
 use crate::conv::views::{Correlation, Filter};
 use crate::matmul::{Pieces, tile};
 use crate::simd::{Simd, dispatch};

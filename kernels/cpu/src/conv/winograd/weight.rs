@@ -9,7 +9,7 @@ use super::points::{Points, Product};
 use super::tiles::{SIDE, Tiled};
 use super::transforms::{Results, Source, Taps};
 use super::{MOST_CHANNELS, MOST_TILES, POINTS, WIDEST_PANEL};
-use crate::conv::direct::task_count;
+use crate::conv::blocking::task_count;
 use crate::conv::views::Correlation;
 use crate::conv::weight::sum_of_parts;
 use crate::matmul::{Pieces, tile};

@@ -39,12 +39,14 @@ fn exp_parts<S: Simd, T: Real>(x: T) -> (T, T, T) {
 fn scaled_exp<S: Simd, T: Real>(shifted: T, r: T) -> (T, T, T) {
     if is_single::<T>() {
         let twice_biased = shifted.to_single().to_bits().wrapping_add(2 * 127);
-        let (a, b) = (twice_biased >> 1, twice_biased.wrapping_sub(twice_biased >> 1));
+        let a = twice_biased >> 1;
+        let b = twice_biased.wrapping_sub(twice_biased >> 1);
         let q = S::mul_add(r * r, polynomial::<S, T, _>(r, EXP_32), r);
         (q, T::narrow(f32::from_bits(a << 23)), T::narrow(f32::from_bits(b << 23)))
     } else {
         let twice_biased = shifted.to_double().to_bits().wrapping_add(2 * 1023);
-        let (a, b) = (twice_biased >> 1, twice_biased.wrapping_sub(twice_biased >> 1));
+        let a = twice_biased >> 1;
+        let b = twice_biased.wrapping_sub(twice_biased >> 1);
         let q = S::mul_add(r * r, polynomial::<S, T, _>(r, EXP_64), r);
         (q, T::narrow(f64::from_bits(a << 52)), T::narrow(f64::from_bits(b << 52)))
     }
@@ -77,7 +79,8 @@ pub fn pow<S: Simd, T: Real>(base: T, exponent: T) -> T {
     // The logarithm's rounding error grows with the exponent, so it is taken in double precision.
     let magnitude = T::of(exp2::<S, f64>(exponent.to_double() * log2::<S, f64>(base.abs().to_double())));
     let magnitude = if (base.abs() == T::one()) | exponent.is_zero() { T::one() } else { magnitude };
-    let (half, whole) = (exponent * T::of(0.5), round(exponent) == exponent);
+    let half = exponent * T::of(0.5);
+    let whole = round(exponent) == exponent;
     let signed = if whole & (round(half) != half) { magnitude.copysign(base) } else { magnitude };
     if !whole & (base < T::zero()) & (base > T::neg_infinity()) { T::nan() } else { signed }
 }
@@ -86,7 +89,8 @@ pub fn pow<S: Simd, T: Real>(base: T, exponent: T) -> T {
 #[inline(always)]
 pub fn expm1<S: Simd, T: Real>(x: T) -> T {
     let (q, a, b) = exp_parts::<S, T>(clamp(x, T::of(-40.0), by_precision(89.0, 710.0)));
-    let (near, far) = (S::mul_add(q, a * b, a * b - T::one()), S::mul_add(q, a, a) * b);
+    let near = S::mul_add(q, a * b, a * b - T::one());
+    let far = S::mul_add(q, a, a) * b;
     (if x > T::of(40.0) { far } else { near }).copysign(x)
 }
 
@@ -190,7 +194,8 @@ pub fn asinh<S: Simd, T: Real>(x: T) -> T {
 /// The inverse hyperbolic cosine. Partial: x² must be finite.
 #[inline(always)]
 pub fn acosh<S: Simd, T: Real>(x: T) -> T {
-    let (above, square) = (x - T::one(), (x - T::one()) * (x + T::one()));
+    let above = x - T::one();
+    let square = (x - T::one()) * (x + T::one());
     within((above >= T::zero()) & (square < T::infinity()), log1p::<S, T>(above + square.sqrt()))
 }
 

@@ -35,7 +35,9 @@ fn by_precision<T: Real>(single: f64, double: f64) -> T {
 #[inline(always)]
 pub fn polynomial<S: Simd, T: Real, const N: usize>(x: T, coefficients: [f64; N]) -> T {
     // Horner's rule on the even and the odd powers side by side, which halves the chain of dependent steps.
-    let (square, mut sums, mut power) = (x * x, [T::zero(); 2], N);
+    let square = x * x;
+    let mut sums = [T::zero(); 2];
+    let mut power = N;
     while power > 0 {
         power -= 1;
         let coefficient = T::of(coefficients[power]);
@@ -66,7 +68,8 @@ pub fn round<T: Real>(x: T) -> T {
 /// `a % b`, exactly. Partial: both are finite, and the quotient is below a million in size.
 #[inline(always)]
 pub fn fmod<T: Real>(a: T, b: T) -> T {
-    let (size, unit) = (a.abs(), b.abs());
+    let size = a.abs();
+    let unit = b.abs();
     let quotient = (size / unit).trunc();
     // The quotient may have been rounded up to a whole number. Only a fused product leaves the rest exact.
     let rest = (-quotient).mul_add(unit, size);

@@ -108,7 +108,8 @@ pub fn erfinv<S: Simd, T: Real>(x: T) -> T {
 #[inline(always)]
 pub fn lgamma<S: Simd, T: Real>(x: T) -> T {
     // Γ(x) = Γ(x + 6) / x(x + 1)..(x + 5), and the series converges quickly from 6 on.
-    let (x, far) = (x.to_double(), x.to_double() + 6.0);
+    let x = x.to_double();
+    let far = x + 6.0;
     let rising = x * (x + 5.0) * ((x + 1.0) * (x + 4.0)) * ((x + 2.0) * (x + 3.0));
     let series = polynomial::<S, f64, _>(far.recip() * far.recip(), STIRLING) * far.recip();
     let value = (far - 0.5) * log::<S, f64>(far) - far + HALF_LN_TAU + series - log::<S, f64>(rising);
@@ -131,7 +132,8 @@ pub fn gelu<S: Simd, T: Real>(x: T) -> T {
     if !is_single::<T>() {
         return x * normal_cdf_pdf::<S, T>(x).0;
     }
-    let (x, limit) = (x.to_single(), 11.0);
+    let x = x.to_single();
+    let limit = 11.0;
     let power = polynomial::<S, f32, _>(if x.abs() < limit { x.abs() } else { limit }, TAIL_32);
     let shifted = power + (ROUNDER_32 + 127.0) as f32;
     let fraction = power - (shifted - (ROUNDER_32 + 127.0) as f32);

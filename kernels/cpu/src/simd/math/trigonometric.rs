@@ -46,14 +46,16 @@ fn rotated<T: Real>((sin, cos): (T, T), quarters: u32) -> (T, T) {
 pub fn sin_cos_turns<S: Simd, A: Real>(turns: A) -> (f32, f32) {
     let quarters = round(turns * A::of(4.0));
     let r = (turns * A::of(2.0) - quarters * A::of(0.5)).to_single();
-    let (sin, cos) = (r * polynomial::<S, f32, _>(r * r, SIN_32), polynomial::<S, f32, _>(r * r, COS_32));
+    let sin = r * polynomial::<S, f32, _>(r * r, SIN_32);
+    let cos = polynomial::<S, f32, _>(r * r, COS_32);
     rotated((sin, cos), (quarters.to_single() + ROUNDER_32 as f32).to_bits())
 }
 
 /// An angle that `f32` holds, in circles, less some whole number of them.
 #[inline(always)]
 fn turns(angle: f64) -> f64 {
-    let (mut sum, mut index) = (0.0, 0);
+    let mut sum = 0.0;
+    let mut index = 0;
     while index < INVERSE_TAU.len() {
         sum += angle * INVERSE_TAU[index] - round(angle * INVERSE_TAU[index]);
         index += 1;
@@ -70,7 +72,8 @@ pub fn sin_cos<S: Simd, T: Real>(x: T) -> (T, T) {
         (T::narrow(sin), T::narrow(cos))
     } else {
         let shifted = angle * std::f64::consts::FRAC_2_PI + ROUNDER_64;
-        let ([a, b, c, d], k) = (HALF_PI, shifted - ROUNDER_64);
+        let [a, b, c, d] = HALF_PI;
+        let k = shifted - ROUNDER_64;
         let r = within(angle.abs() < 1e6, angle - k * a - k * b - k * c - k * d);
         let sin = S::mul_add(r * r * r, polynomial::<S, f64, _>(r * r, SIN_64), r);
         let cos = S::mul_add(r * r, polynomial::<S, f64, _>(r * r, COS_64), 1.0);

@@ -1,0 +1,222 @@
+//! Scaled dot-product attention in tiles, so that the scores of all queries and keys are never stored.
+//!
+//! The method is FlashAttention's. Forward takes a block of queries through the keys a tile at a time, with an
+//! [online softmax](softmax): each query has a running maximum and sum, and its output is rescaled whenever the maximum
+//! grows. Backward recomputes the weights from the final maxima and sums.
+//!
+//! Inputs are `[.., positions, features]` with any strides. A tile of scores is laid out keys by queries, so a lane of
+//! a vector is a query, and the softmax needs no sums across lanes.
+
+mod softmax;
+mod stack;
+
+use std::ops::Range;
+
+use tapegrad_core::ops::attention::Attention;
+
+use crate::matmul::{Matrix, add_product, copy_matrix, last_two, product, scaled_product};
+use crate::simd::dispatch;
+use crate::threads::{self, Disjoint};
+use crate::vectors::with_real;
+use crate::{Array, Buffer, Real, Result};
+use softmax::{OnlineSoftmax, SoftmaxGradient};
+use stack::{Stack, StackMut};
+
+/// The most queries in a tile. They are the columns of a product, and fill the micro-kernel's widest panel.
+const QUERIES: usize = 64;
+/// The most keys in a tile. More would rescale the output less often, but an `f32` tile of scores is 32 KiB already,
+/// the size of a first-level cache.
+const KEYS: usize = 128;
+/// The queries of a forward task. Its tiles share one scratch buffer and meet the same keys, and a long sequence with
+/// few heads still makes several tasks.
+const QUERIES_PER_TASK: usize = 4 * QUERIES;
+/// Causal sequences up to this long use tiles of half as many queries. Half of a tile on the diagonal is masked, and
+/// such tiles are much of a short sequence.
+const SHORT_SEQUENCE: usize = 4 * QUERIES;
+
+/// The output, in the memory order of `q`, and the `[.., L, 2]` statistics that backward needs: each query's
+/// largest score and the inverse of its softmax's denominator. They are `f32` for half-precision input.
+pub fn forward(options: &Attention, inputs: [&Array; 3], mask: Option<&Array>) -> Result<[Array; 2]> {
+    with_real!(inputs[0].dtype, T => Problem::new::<T>(options, inputs, mask)?.forward::<T>(inputs[0]))
+}
+
+/// The gradients of `q`, `k` and `v`, given the `outputs` of [`forward`].
+pub fn backward(
+    options: &Attention,
+    grad: &Array,
+    inputs: [&Array; 3],
+    mask: Option<&Array>,
+    outputs: [&Array; 2],
+) -> Result<[Array; 3]> {
+    with_real!(grad.dtype, T => Problem::new::<T>(options, inputs, mask)?.backward::<T>(grad, inputs, outputs))
+}
+
+/// The inputs of one call, in the dtype that it computes in.
+struct Problem {
+    options: Attention,
+    q: Stack,
+    k: Stack,
+    v: Stack,
+    mask: Option<Stack>,
+    tile_queries: usize,
+}
+
+/// Cuts one scratch buffer into slices of these lengths.
+fn split_scratch<T: Real, const N: usize>(buffer: &mut Option<Buffer>, lens: [usize; N]) -> Result<[&mut [T]; N]> {
+    /// So many elements are a whole number of cache lines, and each slice starts on one.
+    const ALIGNMENT: usize = 16;
+
+    let padded = |len: usize| len.next_multiple_of(ALIGNMENT);
+    let mut rest = buffer.insert(Buffer::scratch::<T>(lens.map(padded).iter().sum())?).as_mut_slice::<T>();
+    Ok(lens.map(|len| &mut rest.split_off_mut(..padded(len)).unwrap_or_default()[..len]))
+}
+
+/// `0..len` in ranges of `size`.
+fn blocks(len: usize, size: usize) -> impl Iterator<Item = Range<usize>> {
+    (0..len).step_by(size).map(move |start| start..len.min(start + size))
+}
+
+impl Problem {
+    fn new<T: Real>(options: &Attention, [q, k, v]: [&Array; 3], mask: Option<&Array>) -> Result<Self> {
+        let q = Stack::new::<T>(q)?;
+        let k = Stack::new::<T>(k)?;
+        let v = Stack::new::<T>(v)?;
+        let tile_queries = if options.causal && q.heads.shape[0] <= SHORT_SEQUENCE { QUERIES / 2 } else { QUERIES };
+        Ok(Self { options: *options, q, k, v, mask: mask.map(Stack::new::<T>).transpose()?, tile_queries })
+    }
+
+    /// The keys that some of `queries` may see, a tile at a time.
+    fn key_tiles(&self, queries: &Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let keys = self.k.heads.shape[0];
+        blocks(if self.options.causal { keys.min(queries.end) } else { keys }, KEYS)
+    }
+
+    /// Fills `tile` with the masked scores, given the transposed queries.
+    fn scores<T: Real>(&self, head: usize, queries: &Range<usize>, keys: &Range<usize>, q_t: &[T], tile: &mut [T]) {
+        let count = queries.len();
+        let scale = T::of(self.options.scale);
+        let k = self.k.rows(head, keys);
+        let q_t = Matrix::dense(q_t, self.q.heads.shape[1], count);
+        if let Some(mask) = &self.mask {
+            let part = mask.rows::<T>(head, queries).t().block(keys.clone(), 0..count);
+            if mask.heads.steps[0] == 0 {
+                tile.chunks_mut(count).enumerate().for_each(|(key, row)| row.fill(part.at(key, 0)));
+            } else {
+                copy_matrix(tile, count, part);
+            }
+            add_product(tile, count, scale, k, q_t);
+        } else {
+            scaled_product(tile, count, scale, k, q_t);
+        }
+        if self.options.causal {
+            for key in keys.start.max(queries.start + 1)..keys.end {
+                tile[(key - keys.start) * count..][..key - queries.start].fill(T::neg_infinity());
+            }
+        }
+    }
+
+    fn forward<T: Real>(&self, q: &Array) -> Result<[Array; 2]> {
+        let [len, key_dim] = self.q.heads.shape;
+        let value_dim = self.v.heads.shape[1];
+        let mut result = StackMut::<T>::allocate(q, value_dim)?;
+        let mut statistics = Array::empty(T::DTYPE, &[&q.shape()[..q.layout.rank() - 1], &[2]].concat())?;
+        let out = StackMut::<T>::new(&mut result);
+        let stats = Disjoint::<T>::new(statistics.data_mut());
+        let tasks_per_head = len.div_ceil(QUERIES_PER_TASK);
+        threads::try_for_each(self.q.heads.count() * tasks_per_head, |task| {
+            let head = task / tasks_per_head;
+            let first = task % tasks_per_head * QUERIES_PER_TASK;
+            let mut scratch = None;
+            let [q_t, tile, accumulator] =
+                split_scratch(&mut scratch, [key_dim, KEYS, value_dim].map(|rows| rows * self.tile_queries))?;
+            let later_queries = blocks(len, self.tile_queries).skip(first / self.tile_queries);
+            for queries in later_queries.take(QUERIES_PER_TASK / self.tile_queries) {
+                let count = queries.len();
+                let mut softmax = OnlineSoftmax::<T>::new();
+                let accumulator = &mut accumulator[..count * value_dim];
+                copy_matrix(q_t, count, self.q.rows(head, &queries).t());
+                for keys in self.key_tiles(&queries) {
+                    let tile = &mut tile[..keys.len() * count];
+                    self.scores(head, &queries, &keys, q_t, tile);
+                    let earlier = if keys.start == 0 { &mut [] } else { &mut *accumulator };
+                    dispatch!(S => softmax.update::<S>(tile, count, earlier));
+                    let weights = Matrix::dense(tile, keys.len(), count).t();
+                    accumulate(accumulator, value_dim, keys.start, weights, self.v.rows(head, &keys));
+                }
+                let inverses = softmax.sums.map(|sum| if sum == T::zero() { sum } else { sum.recip() });
+                // SAFETY: each task has its own queries.
+                unsafe { out.write(head, queries.start, accumulator, |row| inverses[row]) };
+                // SAFETY: as above.
+                let stats = unsafe { stats.slice(2 * (head * len + queries.start), 2 * count) };
+                for (row, stats) in stats.chunks_mut(2).enumerate() {
+                    stats.copy_from_slice(&[softmax.maxima[row], inverses[row]]);
+                }
+            }
+            Ok(())
+        })?;
+        Ok([result.cast(q.dtype)?, statistics])
+    }
+
+    /// A task is a whole head, because all its queries add to the gradients of the same keys and values.
+    fn backward<T: Real>(&self, grad: &Array, inputs: [&Array; 3], [out, stats]: [&Array; 2]) -> Result<[Array; 3]> {
+        let [len, key_dim] = self.q.heads.shape;
+        let [key_count, value_dim] = self.v.heads.shape;
+        let grad = Stack::new::<T>(grad)?;
+        let out = Stack::new::<T>(out)?;
+        let stats = stats.contiguous()?;
+        let [dq, dk, dv] = inputs.map(|input| StackMut::<T>::allocate(input, last_two(input.shape())[1]));
+        let mut results = [dq?, dk?, dv?];
+        let [dq_out, dk_out, dv_out] = results.each_mut().map(StackMut::<T>::new);
+        let scale = T::of(self.options.scale);
+        let tile_queries = self.tile_queries;
+        threads::try_for_each(self.q.heads.count(), |head| {
+            let mut query_scratch = None;
+            let mut key_scratch = None;
+            let [q_t, grad_t, out_t, dq, weights, score_grads] = split_scratch::<T, 6>(
+                &mut query_scratch,
+                [key_dim, value_dim, value_dim, key_dim, KEYS, KEYS].map(|rows| rows * tile_queries),
+            )?;
+            let [dk, dv] = split_scratch::<T, 2>(&mut key_scratch, [key_count * key_dim, key_count * value_dim])?;
+            dk.fill(T::zero());
+            dv.fill(T::zero());
+            for queries in blocks(len, tile_queries) {
+                let count = queries.len();
+                let q = self.q.rows(head, &queries);
+                let grad = grad.rows(head, &queries);
+                let dq = &mut dq[..count * key_dim];
+                copy_matrix(q_t, count, q.t());
+                copy_matrix(grad_t, count, grad.t());
+                copy_matrix(out_t, count, out.rows(head, &queries).t());
+                let stats = &stats.data()[2 * (head * len + queries.start)..][..2 * count];
+                let softmax = dispatch!(S => SoftmaxGradient::new::<S>(stats, &grad_t[..value_dim * count], out_t));
+                for keys in self.key_tiles(&queries) {
+                    let weights = &mut weights[..keys.len() * count];
+                    let score_grads = &mut score_grads[..keys.len() * count];
+                    self.scores(head, &queries, &keys, q_t, weights);
+                    product(score_grads, count, self.v.rows(head, &keys), Matrix::dense(grad_t, value_dim, count));
+                    dispatch!(S => softmax.differentiate::<S>(weights, score_grads, count));
+                    let [weights, score_grads] =
+                        [weights, score_grads].map(|tile| Matrix::dense(tile, keys.len(), count));
+                    add_product(&mut dv[keys.start * value_dim..], value_dim, T::one(), weights, grad);
+                    add_product(&mut dk[keys.start * key_dim..], key_dim, T::one(), score_grads, q);
+                    accumulate(dq, key_dim, keys.start, score_grads.t(), self.k.rows(head, &keys));
+                }
+                // SAFETY: each task has its own head.
+                unsafe { dq_out.write(head, queries.start, dq, |_| scale) };
+            }
+            // SAFETY: as above.
+            unsafe {
+                dk_out.write(head, 0, dk, |_| scale);
+                dv_out.write(head, 0, dv, |_| T::one());
+            }
+            Ok(())
+        })?;
+        let [dq, dk, dv] = results.map(|result| result.cast(inputs[0].dtype));
+        Ok([dq?, dk?, dv?])
+    }
+}
+
+/// Sets the dense `accumulator` to `a b` for the tile that starts at key 0, and adds to it for the later ones.
+fn accumulate<T: Real>(accumulator: &mut [T], step: usize, first_key: usize, a: Matrix<'_, T>, b: Matrix<'_, T>) {
+    if first_key == 0 { product(accumulator, step, a, b) } else { add_product(accumulator, step, T::one(), a, b) }
+}

@@ -1,0 +1,92 @@
+//! How a convolution is cut into tasks: its results into boxes of pixels, and its output channels into panels.
+
+use std::ops::Range;
+
+use super::views::Correlation;
+use crate::matmul::{Pieces, TASK};
+
+/// Channels are cut at multiples of the widest vector.
+pub(super) const CHANNEL_UNIT: usize = 16;
+
+/// Enough tasks to keep threads evenly busy: four as soon as the work repays them. Smaller tasks gather more pixels
+/// twice, so from there on the number grows only with the square root of the work.
+pub(super) fn task_count(multiply_adds: usize) -> usize {
+    /// More tasks than this balance the threads no better.
+    const MOST_TASKS: usize = 256;
+
+    let repaid = multiply_adds / TASK;
+    (repaid.isqrt() / 2).max(repaid.min(4)).clamp(1, MOST_TASKS).next_power_of_two()
+}
+
+/// The tasks of a [direct](super::direct) convolution. Each multiplies one block of pixels by some panels.
+pub(super) struct Blocking {
+    blocks: Blocks,
+    panels: Pieces,
+}
+
+impl Blocking {
+    /// The bytes of a patch that stay in the second-level cache beside the weights.
+    const PATCH_BYTES: usize = 192 << 10;
+    /// Fewer pixels than this do not repay fetching the weights.
+    const FEWEST_PIXELS: usize = 64;
+    /// However few its channels, a pixel counts as this many elements, since it also has offsets and results.
+    const FEWEST_ELEMENTS_PER_PIXEL: usize = 32;
+
+    /// Cuts the pixels as far as that pays. The panels are cut only if more tasks are needed, because each piece of
+    /// them gathers the same patch again. `channels` are the source's, and the cost is in multiply-adds.
+    pub(super) fn choose<T>(phase: &Correlation, channels: usize, panel_count: usize, cost_per_pixel: usize) -> Self {
+        let tasks = task_count(phase.pixels().saturating_mul(cost_per_pixel));
+        // Windows overlap, so each result adds only this many source pixels to the patch.
+        let sources_per_result: usize = phase.0.iter().map(|axis| axis.stride.min(axis.taps).max(1)).product();
+        let elements_per_pixel = (channels * sources_per_result).max(Self::FEWEST_ELEMENTS_PER_PIXEL);
+        let pixels_in_cache = Self::PATCH_BYTES / size_of::<T>() / elements_per_pixel;
+        let pixels_per_block = pixels_in_cache.min(phase.pixels().div_ceil(tasks)).max(Self::FEWEST_PIXELS);
+        let blocks = Blocks::new(phase, pixels_per_block);
+        Self { blocks, panels: Pieces::counted(panel_count, tasks.div_ceil(blocks.count()), 1) }
+    }
+
+    pub(super) fn task_count(&self) -> usize {
+        self.blocks.count() * self.panels.count
+    }
+
+    #[inline]
+    pub(super) fn pixels_of(&self, task: usize) -> Block {
+        self.blocks.get(task / self.panels.count)
+    }
+
+    #[inline]
+    pub(super) fn panels_of(&self, task: usize) -> Range<usize> {
+        self.panels.get(task % self.panels.count)
+    }
+}
+
+/// A box of results.
+pub(super) type Block = [Range<usize>; 4];
+
+/// The results of a correlation as boxes of a bounded size.
+#[derive(Clone, Copy)]
+pub(super) struct Blocks([Pieces; 4]);
+
+impl Blocks {
+    pub(super) fn new(correlation: &Correlation, mut pixels: usize) -> Self {
+        let mut pieces = [Pieces::counted(0, 1, 1); 4];
+        for (pieces, axis) in pieces.iter_mut().zip(&correlation.0).rev() {
+            *pieces = Pieces::new(axis.count, pixels.max(1), 1);
+            pixels /= axis.count;
+        }
+        Self(pieces)
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.0.iter().map(|pieces| pieces.count).product()
+    }
+
+    pub(super) fn get(&self, mut index: usize) -> Block {
+        let mut block = Block::default();
+        for (range, pieces) in block.iter_mut().zip(self.0).rev() {
+            *range = pieces.get(index % pieces.count);
+            index /= pieces.count;
+        }
+        block
+    }
+}

@@ -1,0 +1,179 @@
+//! Cuts a batch of products into tasks, and runs them on all threads.
+//!
+//! Whole products, rows and columns make independent tasks. A small result with a long inner dimension has too few of
+//! those, so that dimension is cut too ("split-k"): each piece gives a partial sum, and these are added in order.
+
+use std::ops::Range;
+
+use super::product::{Output, product_into};
+use super::tile::{Base, TILE_ROWS};
+use super::{DEPTH, Matrix, Pieces};
+use crate::threads::{self, Disjoint, GRAIN};
+use crate::{Buffer, DType, Result, Wide};
+
+/// The multiply-adds that repay a task of their own. With fewer, handing the task to a thread costs more than it saves.
+pub(crate) const TASK: usize = 1 << 19;
+
+/// Gives the two factors of the product with some index.
+type Factors<'a, T> = dyn Fn(usize) -> (Matrix<'a, T>, Matrix<'a, T>) + Sync + 'a;
+
+/// Fills `out` with `count` products of one shape, on all threads.
+pub(super) fn multiply_all<T: Wide>(
+    out: &mut [T],
+    count: usize,
+    factors: &Factors<'_, T>,
+    bias: Option<&[T]>,
+) -> Result<()> {
+    let (a, b) = factors(0);
+    let m = a.rows;
+    let n = b.cols;
+    let partition = Partition::choose(count, m, a.cols, n);
+
+    // The first partial sum goes straight to `out`, and the others to a buffer.
+    let len = out.len();
+    let later_parts = partition.terms.count - 1;
+    let mut buffer = (later_parts > 0).then(|| Buffer::scratch::<T>(later_parts * len)).transpose()?;
+    let partial_sums: &mut [T] = buffer.as_mut().map_or(&mut [][..], Buffer::as_mut_slice);
+    let first_target = Disjoint::new(out);
+    let later_targets = Disjoint::new(partial_sums);
+
+    threads::for_each(partition.task_count(), |index| {
+        let Task { batches, rows, cols, part } = partition.task(index);
+        let terms = partition.terms.get(part);
+        let (target, base) = match part {
+            0 => (first_target.as_ptr(), bias.map_or(Base::Zero, |bias| Base::Row(bias[cols.clone()].as_ptr()))),
+            _ => (later_targets.as_ptr().wrapping_add((part - 1) * len), Base::Zero),
+        };
+        for batch in batches {
+            let data = target.wrapping_add((batch * m + rows.start) * n + cols.start);
+            let out = Output { data, step: n, scale: T::one(), base };
+            let (a, b) = factors(batch);
+            // SAFETY: each task has its own block of the result or of a partial sum.
+            unsafe { product_into(out, a.block(rows.clone(), terms.clone()), b.block(terms.clone(), cols.clone())) };
+        }
+    });
+    add_parts(out, partial_sums);
+    Ok(())
+}
+
+/// Adds to `total` each of the partial sums, as long as it, that `parts` holds.
+pub(crate) fn add_parts<T: Wide>(total: &mut [T], parts: &[T]) {
+    /// Each element is read from several parts, so fewer than usual repay a task.
+    const PER_TASK: usize = GRAIN / 4;
+
+    if parts.is_empty() {
+        return;
+    }
+    let len = total.len();
+    threads::for_chunks(total, PER_TASK, |task, sums| {
+        for part in parts.chunks_exact(len) {
+            sums.iter_mut().zip(&part[task * PER_TASK..]).for_each(|(sum, &value)| match T::DTYPE {
+                DType::I64 => *sum = T::narrow(sum.to_int().wrapping_add(value.to_int())),
+                _ => *sum += value,
+            });
+        }
+    });
+}
+
+/// The time of a product, in multiply-adds.
+#[inline]
+pub(super) fn cost(m: usize, k: usize, n: usize) -> usize {
+    /// A thinner result leaves most of a tile idle, and is no quicker.
+    const THINNEST: usize = 4;
+    /// With fewer terms, the time goes to storing the result.
+    const SHALLOWEST: usize = 8;
+    /// The cost of choosing a method and setting it up.
+    const SET_UP: usize = 4096;
+
+    m.max(THINNEST).saturating_mul(n.max(THINNEST)).saturating_mul(k.max(SHALLOWEST)).max(SET_UP)
+}
+
+/// How a batch of products is cut into tasks.
+struct Partition {
+    batches: Pieces,
+    rows: Pieces,
+    cols: Pieces,
+    terms: Pieces,
+}
+
+/// The same block of some consecutive products.
+struct Task {
+    batches: Range<usize>,
+    rows: Range<usize>,
+    cols: Range<usize>,
+    /// Which piece of the inner dimension it sums over.
+    part: usize,
+}
+
+impl Partition {
+    /// More tasks than this balance the threads no better.
+    const MOST_TASKS: usize = 1024;
+    /// A piece of this many products can be halved unevenly without leaving a thread idle for long.
+    const MANY_PRODUCTS: usize = 8;
+    /// Partial sums must be stored and added, which only a block this many times as deep as it is high or wide repays.
+    const DEEP_RATIO: usize = 4;
+    /// Each piece of the rows packs the right factor again. A block that is lower than this is cut by columns instead.
+    const TALL: usize = 256;
+    /// Rows are cut at multiples of the tallest tile.
+    const ROW_UNIT: usize = 8;
+    /// Columns are cut at multiples of the widest panel, so that only the last panel is ragged.
+    const COL_UNIT: usize = 64;
+    /// Terms are cut at multiples of the widest vector.
+    const TERM_UNIT: usize = 16;
+
+    /// Halves the problem again and again, each time along the dimension that repeats the least packing.
+    fn choose(count: usize, m: usize, k: usize, n: usize) -> Self {
+        let wanted = Self::wanted_tasks(count.saturating_mul(cost(m, k, n)));
+        let [mut batch_pieces, mut row_pieces, mut col_pieces, mut term_pieces] = [1; 4];
+        while batch_pieces * row_pieces * col_pieces * term_pieces < wanted {
+            let height = m / row_pieces;
+            let width = n / col_pieces;
+            let depth = k / term_pieces;
+            let can_halve_batch = count >= 2 * batch_pieces;
+            if can_halve_batch
+                && (count >= Self::MANY_PRODUCTS * batch_pieces || count.is_multiple_of(2 * batch_pieces))
+            {
+                batch_pieces *= 2;
+            } else if depth >= 2 * DEPTH && depth >= Self::DEEP_RATIO * height.max(width) {
+                term_pieces *= 2;
+            } else if width >= 2 * Self::COL_UNIT && height < Self::TALL {
+                col_pieces *= 2;
+            } else if height >= 2 * TILE_ROWS {
+                row_pieces *= 2;
+            } else if can_halve_batch {
+                batch_pieces *= 2;
+            } else {
+                break;
+            }
+        }
+        Self {
+            batches: Pieces::counted(count, batch_pieces, 1),
+            rows: Pieces::counted(m, row_pieces, Self::ROW_UNIT),
+            cols: Pieces::counted(n, col_pieces, Self::COL_UNIT),
+            terms: Pieces::counted(k, term_pieces, Self::TERM_UNIT),
+        }
+    }
+
+    /// Two tasks as soon as the work repays them. Smaller pieces repeat more packing, so from there on the number
+    /// grows only with the square root of the work.
+    fn wanted_tasks(multiply_adds: usize) -> usize {
+        let repaid = multiply_adds / TASK;
+        (repaid.isqrt() / 4).max(repaid.min(2)).min(Self::MOST_TASKS)
+    }
+
+    fn task_count(&self) -> usize {
+        self.batches.count * self.terms.count * self.rows.count * self.cols.count
+    }
+
+    /// Tasks are numbered in the row-major order of `[batches, terms, rows, cols]`.
+    #[inline]
+    fn task(&self, index: usize) -> Task {
+        let blocks = self.rows.count * self.cols.count;
+        Task {
+            batches: self.batches.get(index / blocks / self.terms.count),
+            rows: self.rows.get(index % blocks / self.cols.count),
+            cols: self.cols.get(index % self.cols.count),
+            part: index / blocks % self.terms.count,
+        }
+    }
+}
