@@ -13,7 +13,9 @@ const PIECE: usize = 2048;
 /// Applies the updates, which are all on one device, in place. An array whose buffer is shared is copied first.
 pub fn adam(updates: &mut [Update<'_, Array>]) -> Result<()> {
     for dtype in [DType::F32, DType::F64] {
-        let (mut table, mut grads, mut pieces) = (Words::new(), Vec::new(), 0);
+        let mut table = Words::new();
+        let mut grads = Vec::new();
+        let mut pieces = 0;
         for update in updates.iter_mut().filter(|update| wide(update.grad.dtype) == dtype) {
             let order = update.state[0].layout.order();
             for array in &mut update.state {
@@ -21,7 +23,8 @@ pub fn adam(updates: &mut [Update<'_, Array>]) -> Result<()> {
                     **array = copy::copy(array, array.dtype, &order)?;
                 }
             }
-            let (grad, c) = (update.grad.arranged(update.grad.dtype, &order)?, update.coefficients);
+            let grad = update.grad.arranged(update.grad.dtype, &order)?;
+            let c = update.coefficients;
             (0..4).for_each(|k| update.state.get(k).map(|array| &**array).write(&mut table));
             grad.write(&mut table);
             [grad.numel(), pieces].write(&mut table);

@@ -11,8 +11,10 @@ use crate::{Array, OnDevice};
 
 /// The output, in the memory order of `q`, and the `[.., L, 2]` statistics that backward needs, as on the CPU.
 pub fn forward(options: &Attention, inputs: [&Array; 3], mask: Option<&Array>) -> Result<[Array; 2]> {
-    let ([q, _, v], context) = (inputs, inputs[0].context());
-    let (out, mask) = (with_rows(q, last_two(v)[1])?, widened(mask, q)?);
+    let [q, _, v] = inputs;
+    let context = inputs[0].context();
+    let out = with_rows(q, last_two(v)[1])?;
+    let mask = widened(mask, q)?;
     let statistics = context.empty(wide(q.dtype), &[&q.shape()[..q.layout.rank() - 1], &[2]].concat())?;
     let params: [&dyn Param; 3] = [&Problem::new(options, inputs, mask.as_ref())?, &Heads::new(&out)?, &statistics];
     context.launch("attention", q.dtype, tiles(&out), &params)?;
@@ -27,15 +29,19 @@ pub fn backward(
     mask: Option<&Array>,
     [out, statistics]: [&Array; 2],
 ) -> Result<[Array; 3]> {
-    let (context, dtype, statistics) = (grad.context(), grad.dtype, statistics.contiguous()?);
+    let context = grad.context();
+    let dtype = grad.dtype;
+    let statistics = statistics.contiguous()?;
     let mask = widened(mask, grad)?;
-    let (problem, grads) = (Problem::new(options, inputs, mask.as_ref())?, Heads::new(grad)?);
+    let problem = Problem::new(options, inputs, mask.as_ref())?;
+    let grads = Heads::new(grad)?;
     let means = context.empty(wide(dtype), &[statistics.numel() / 2])?;
     let work = Work::lines(means.numel(), last_two(out)[1], 1);
     context.launch("attention_means", dtype, work, &[&Heads::new(out)?, &grads, &means])?;
     let gradient = |input: usize, factor: &Array| {
         let result = with_rows(inputs[input], last_two(inputs[input])[1])?;
-        let (factor, heads) = (Heads::new(factor)?, Heads::new(&result)?);
+        let factor = Heads::new(factor)?;
+        let heads = Heads::new(&result)?;
         let params: [&dyn Param; 7] = [&problem, &grads, &statistics, &means, &input, &factor, &heads];
         context.launch("attention_backward", dtype, tiles(&result), &params).map(|()| result.clone())
     };
@@ -51,7 +57,9 @@ fn widened(mask: Option<&Array>, model: &Array) -> Result<Option<Array>> {
 
 /// An array like `model` but for its rows, which have `width` adjacent elements.
 fn with_rows(model: &Array, width: usize) -> Result<Array> {
-    let (mut shape, mut order, last) = (model.layout.shape.clone(), model.layout.order(), model.layout.rank() - 1);
+    let mut shape = model.layout.shape.clone();
+    let mut order = model.layout.order();
+    let last = model.layout.rank() - 1;
     shape[last] = width;
     order.retain(|dim| *dim != last);
     order.push(last);
@@ -72,7 +80,8 @@ struct Heads<'a> {
 
 impl<'a> Heads<'a> {
     fn new(x: &'a Array) -> Result<Self> {
-        let (Layout { shape, strides, .. }, rows) = (&x.layout, x.layout.rank() - 2);
+        let Layout { shape, strides, .. } = &x.layout;
+        let rows = x.layout.rank() - 2;
         let matrix = [shape[rows], shape[rows + 1], strides[rows], strides[rows + 1]];
         Ok(Self { data: Some(x), starts: Walk::new(&shape[..rows], [&strides[..rows]])?, matrix })
     }

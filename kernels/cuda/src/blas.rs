@@ -24,8 +24,8 @@ pub struct Form {
 impl Form {
     /// `None` unless rows or columns are contiguous and apart, and the matrices evenly spaced.
     pub fn of(layout: &Layout) -> Option<Self> {
-        let ((batch, &[rows, columns]), (steps, &[row_step, column_step])) =
-            (layout.shape.split_last_chunk()?, layout.strides.split_last_chunk()?);
+        let (batch, &[rows, columns]) = layout.shape.split_last_chunk()?;
+        let (steps, &[row_step, column_step]) = layout.strides.split_last_chunk()?;
         let &[(count, [stride])] = &Walk::new(batch, [steps]).ok()?.dims[..] else { return None };
         // The stride of a dimension of one element means nothing, but BLAS checks it all the same.
         let lines = |transposed, (count, between): (usize, usize), (len, within): (usize, usize)| {

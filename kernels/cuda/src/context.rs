@@ -41,6 +41,7 @@ pub struct Context {
     tf32: AtomicBool,
 }
 
+/// The record in which a kernel reports a fault: three 8-byte words.
 const FAULT_BYTES: usize = 24;
 
 impl Context {

@@ -40,11 +40,14 @@ pub fn conv_transpose(
     if let Some(out) = problem.by_cudnn(Direction::Input, [weight, y], bias)? {
         return Ok(out);
     }
-    let (context, out) = (y.context(), y.context().empty(y.dtype, shape)?);
-    let (weight, bias) = (transposed(&problem.filters(weight)?), bias.map(Array::contiguous).transpose()?);
+    let context = y.context();
+    let out = y.context().empty(y.dtype, shape)?;
+    let weight = transposed(&problem.filters(weight)?);
+    let bias = bias.map(Array::contiguous).transpose()?;
     let y = y.arranged(weight.dtype, &problem.channels_first())?;
     for samples in problem.batches()? {
-        let (columns, image) = (problem.columns(&y, samples)?, problem.image(&out, samples));
+        let columns = problem.columns(&y, samples)?;
+        let image = problem.image(&out, samples);
         multiply(&columns, &weight, &problem.results(&y, samples)?, false)?;
         context.launch(
             "from_columns",
@@ -63,7 +66,8 @@ pub fn conv_weight(x: &Array, y: &Array, geometry: &Geometry, shape: &[usize], o
         return out.arranged(x.dtype, order);
     }
     let out = x.context().zeros(wide(x.dtype), shape)?;
-    let (sums, y) = (problem.filters(&out)?, y.arranged(out.dtype, &problem.channels_first())?);
+    let sums = problem.filters(&out)?;
+    let y = y.arranged(out.dtype, &problem.channels_first())?;
     for samples in problem.batches()? {
         multiply(&sums, &problem.results(&y, samples)?, &transposed(&problem.to_columns(x, samples)?), true)?;
     }
@@ -94,7 +98,8 @@ struct Problem<'a> {
 impl Problem<'_> {
     /// `known` are the two arrays that the direction does not compute, in their order in `shapes`.
     fn by_cudnn(&self, direction: Direction, known: [&Array; 2], bias: Option<&Array>) -> Result<Option<Array>> {
-        let (context, dtype) = (known[0].context(), known[0].dtype);
+        let context = known[0].context();
+        let dtype = known[0].dtype;
         let Some(gpu) = context.machine.gpu().filter(|gpu| gpu.has_cudnn()) else { return Ok(None) };
         let Some(described) = Described::new(dtype, self.geometry, self.shapes) else { return Ok(None) };
         let out = context.empty(dtype, self.shapes[direction as usize])?;
@@ -122,7 +127,8 @@ impl Problem<'_> {
     }
 
     fn batches(&self) -> Result<impl Iterator<Item = Span>> {
-        let (samples, (outputs, window)) = (self.shapes[0][0], self.sizes());
+        let samples = self.shapes[0][0];
+        let (outputs, window) = self.sizes();
         let together = (MOST_COLUMNS / Layout::count(&[self.geometry.groups, window, outputs])?.max(1)).max(1);
         Ok((0..samples).step_by(together).map(move |first| Span::new(first, together.min(samples - first))))
     }
@@ -135,7 +141,8 @@ impl Problem<'_> {
 
     /// A view of some samples of a channels-first output, as `[groups, outputs of a group, samples × outputs]`.
     fn results(&self, y: &Array, samples: Span) -> Result<Array> {
-        let (groups, part) = (self.geometry.groups, y.layout.clone().narrow(0, samples).transpose(0, 1));
+        let groups = self.geometry.groups;
+        let part = y.layout.clone().narrow(0, samples).transpose(0, 1);
         y.view(part).reshape(&[groups, y.shape()[1] / groups, samples.len * self.sizes().0])
     }
 
@@ -157,7 +164,9 @@ impl Problem<'_> {
     }
 
     fn image(&self, x: &Array, samples: Span) -> Image {
-        let (g, [input, weight, output], mut axes) = (self.geometry, self.shapes, [[1, 1, 1, 1, 0, 1, 0]; 3]);
+        let g = self.geometry;
+        let [input, weight, output] = self.shapes;
+        let mut axes = [[1, 1, 1, 1, 0, 1, 0]; 3];
         for (k, axis) in axes[5 - input.len()..].iter_mut().enumerate() {
             let dim = k + 2;
             *axis =
@@ -202,7 +211,8 @@ impl Described {
     /// Takes the shapes of the input, the weight and the output. It is `None` where cuDNN cannot follow: for empty
     /// arrays, for 2³¹ elements or more, and where the far end is padded differently from the near one.
     pub fn new(dtype: DType, geometry: &Geometry, shapes: [&[usize]; 3]) -> Option<Self> {
-        let ([input, weight, output], Geometry { stride, padding, dilation, groups }) = (shapes, geometry);
+        let [input, weight, output] = shapes;
+        let Geometry { stride, padding, dilation, groups } = geometry;
         // cuDNN has no one-dimensional convolution, so that gets a second dimension, of one element.
         let ints = |list: &[usize], neutral| -> Option<Ints> {
             list.iter().chain((input.len() == 3).then_some(&neutral)).map(|&value| value.try_into().ok()).collect()

@@ -49,8 +49,10 @@ pub(crate) fn write(target: &Array, source: &Array) -> Result<()> {
     if target.dtype != source.dtype {
         return map::<2>("convert", source.dtype, &[Operand::Array(source)], target);
     }
-    let (context, order) = (target.context(), target.layout.order());
-    let (from, to) = (source.layout.broadcast(target.shape()).permute(&order), target.layout.permute(&order));
+    let context = target.context();
+    let order = target.layout.order();
+    let from = source.layout.broadcast(target.shape()).permute(&order);
+    let to = target.layout.permute(&order);
     let mut walk = Walk::new(&to.shape, [&from.strides, &to.strides])?;
     let (run, steps) = walk.dims[0];
     let across = walk.dims.iter().position(|&(size, [step, _])| step == 1 && size >= SIDE / 2);

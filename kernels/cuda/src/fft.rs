@@ -9,19 +9,24 @@ use crate::{Array, OnDevice};
 
 /// The transform of signals of `len` values, at least one, times `scale`, as from the CPU's kernel of this name.
 pub fn fft(x: &Array, transform: Transform, len: usize, scale: f64) -> Result<Array> {
-    let (context, dtype, last) = (x.context(), x.dtype.to_complex(), x.layout.rank() - 1);
+    let context = x.context();
+    let dtype = x.dtype.to_complex();
+    let last = x.layout.rank() - 1;
     let inverse = matches!(transform, Transform::Inverse | Transform::RealInverse);
     let mut signals = context.empty(dtype, &[&x.shape()[..last], &[len]].concat())?;
-    let (work, elements) = (Work::threads(signals.numel()), Walk::new(x.shape(), [&x.layout.strides])?);
+    let work = Work::threads(signals.numel());
+    let elements = Walk::new(x.shape(), [&x.layout.strides])?;
     context.launch("fft_prepare", dtype, work, &[x, &elements, &x.shape()[last], &signals, &len, &scale])?;
     if work.count > 0 && !context.machine.gpu().map_or(Ok(false), |gpu| gpu.fft(&signals, len, inverse))? {
-        let (mut done, sign) = (1, if inverse { 1.0 } else { -1.0 });
+        let mut done = 1;
+        let sign = if inverse { 1.0 } else { -1.0 };
         while done < len {
             let rest = len / done;
             let radix = (2..=rest.isqrt()).find(|&radix| rest.is_multiple_of(radix)).unwrap_or(rest);
             let next = signals.like(dtype)?;
             context.launch("fft_step", dtype, work, &[&signals, &next, &len, &done, &radix, &sign])?;
-            (signals, done) = (next, done * radix);
+            signals = next;
+            done *= radix;
         }
     }
     match transform {

@@ -12,10 +12,12 @@ use crate::{Array, OnDevice};
 
 /// `out[i, j] = x[index[i, j], j]`, for `dim` 0.
 pub fn gather(x: &Array, dim: usize, index: &Array) -> Result<Array> {
-    let (context, order) = (x.context(), x.layout.order());
+    let context = x.context();
+    let order = x.layout.order();
     let out = context.allocate(x.dtype, Layout::ordered(index.shape(), &order))?;
     let walk = Walk::along([&index.layout, &line_starts(&x.layout, dim)], &order)?;
-    let (size, stride) = (x.shape()[dim], x.layout.strides[dim]);
+    let size = x.shape()[dim];
+    let stride = x.layout.strides[dim];
     context.launch("gather", x.dtype, Work::threads(out.numel()), &[x, &size, &stride, index, &out, &walk])?;
     Ok(out)
 }
@@ -27,13 +29,17 @@ pub fn scatter(target: &mut Array, dim: usize, index: &Array, source: &Array, op
         return Ok(());
     }
     target.make_writable()?;
-    let (target, context, dtype) = (&*target, target.context(), target.dtype);
-    let (order, work) = (target.layout.order(), Work::threads(index.numel()));
-    let (size, len) = (target.shape()[dim], index.shape()[dim]);
+    let target = &*target;
+    let context = target.context();
+    let dtype = target.dtype;
+    let order = target.layout.order();
+    let work = Work::threads(index.numel());
+    let size = target.shape()[dim];
+    let len = index.shape()[dim];
     let lines = |x: &Array| Layout { shape: index.layout.shape.clone(), ..line_starts(&x.layout, dim) };
     if dtype == DType::I64 && op == Some(Op::Sum) {
-        let (walk, stride) =
-            (Walk::along([&lines(target), &index.layout, &source.layout], &order)?, target.layout.strides[dim]);
+        let walk = Walk::along([&lines(target), &index.layout, &source.layout], &order)?;
+        let stride = target.layout.strides[dim];
         return context.launch("scatter_count", dtype, work, &[target, &size, &stride, index, source, &walk]);
     }
     // Lines that share their indices, as the columns of an embedding do, share one sort.
@@ -42,9 +48,11 @@ pub fn scatter(target: &mut Array, dim: usize, index: &Array, source: &Array, op
     let ranked = (len > 1).then(|| argsort(&index.view(distinct), dim, false, 0..len)).transpose()?;
     let ranked = ranked.map(|ranked| ranked.view(ranked.layout.broadcast(index.shape())));
     let arrays = [target, index, source, ranked.as_ref().unwrap_or(index)];
-    let ([a, b, c, d], strides) = (arrays.map(lines), arrays.map(|x| x.layout.strides[dim]));
+    let [a, b, c, d] = arrays.map(lines);
+    let strides = arrays.map(|x| x.layout.strides[dim]);
     let walk = Walk::along([&a, &b, &c, &d, &counter(&index.layout, dim)], &order)?;
-    let (combines, op) = (op.is_some(), op.unwrap_or(Op::Sum) as usize);
+    let combines = op.is_some();
+    let op = op.unwrap_or(Op::Sum) as usize;
     context.launch(
         "scatter",
         dtype,

@@ -79,11 +79,14 @@ impl Routine<Array> {
 
     /// Runs on each matrix of `a`, waits, and says whether it succeeded on all. Every array must be [`in_range`].
     pub(crate) fn run(self, lapack: &dyn Lapack, a: &Array) -> Result<bool> {
-        let (context, [m, n], count) = (a.context(), last_two(a).map(|side| side as i32), count(a));
+        let context = a.context();
+        let [m, n] = last_two(a).map(|side| side as i32);
+        let count = count(a);
         let info = context.zeros(DType::I32, &[count])?;
         let nth = |x: &Array, index: usize| x.address() + (index * (x.numel() / count) * x.dtype.size()) as Address;
         let call = |routine: &Self, matrices: &Array, index: usize, count: Option<i32>| {
-            let (routine, info) = (routine.locate(|x| nth(x, index)), nth(&info, index));
+            let routine = routine.locate(|x| nth(x, index));
+            let info = nth(&info, index);
             lapack.call(&Call { context, routine, dtype: a.dtype, a: nth(matrices, index), m, n, info, count })
         };
         if self.is_batched(a) {

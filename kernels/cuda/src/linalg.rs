@@ -24,7 +24,8 @@ pub fn cholesky(a: &Array) -> Result<Option<[Array; 1]>> {
 /// `l` below the diagonal with `u` on and above it, and the i32 pivots. Rows stay in place unless `pivot`.
 pub fn lu(a: &Array, pivot: bool) -> Result<Option<[Array; 2]>> {
     decompose(a, |stack| {
-        let (pivots, side) = (stack.vectors(DType::I32)?, stack.side());
+        let pivots = stack.vectors(DType::I32)?;
+        let side = stack.side();
         if !pivot {
             let rows = creation::count(a.context(), DType::I32, &[side + 1])?;
             copy::write(&pivots, &narrow(&rows, 0, Span::new(1, side)))?;
@@ -54,10 +55,13 @@ pub fn geqrf(a: &Array) -> Result<Option<[Array; 2]>> {
 /// `q` and `r`. The first is square if `complete`, and otherwise has no more columns than `a`.
 pub fn qr(a: &Array, complete: bool) -> Result<Option<[Array; 2]>> {
     decompose(a, |stack| {
-        let ([rows, columns], side, last) = (last_two(a), stack.side(), a.layout.rank() - 1);
+        let [rows, columns] = last_two(a);
+        let side = stack.side();
+        let last = a.layout.rank() - 1;
         let inner = if complete { rows } else { side };
-        let (q, r, tau) =
-            (stack.matrices(rows, inner)?, stack.matrices(inner, columns)?, stack.vectors(stack.a.dtype)?);
+        let q = stack.matrices(rows, inner)?;
+        let r = stack.matrices(inner, columns)?;
+        let tau = stack.vectors(stack.a.dtype)?;
         if !in_range(&q) || !stack.run(Routine::Geqrf { tau: tau.clone() })? {
             return Ok(None);
         }
@@ -76,7 +80,9 @@ pub fn svd(a: &Array, columns: [usize; 2]) -> Result<Option<[Array; 3]>> {
     decompose(a, |stack| {
         let thin = columns.iter().all(|&count| count <= stack.side()) && !is_jacobi_batch(a);
         let [u, v] = last_two(a).map(|rows| stack.matrices(rows, if thin { stack.side() } else { rows }));
-        let (u, s, v) = (u?, stack.vectors(stack.a.dtype.to_real())?, v?);
+        let u = u?;
+        let s = stack.vectors(stack.a.dtype.to_real())?;
+        let v = v?;
         let routine = Routine::Gesvd { s: s.clone(), u: u.clone(), v: v.clone(), vectors: columns != [0, 0], thin };
         let solved = in_range(&u) && in_range(&v) && stack.run(routine)?;
         Ok(solved.then(|| [first_columns(&u, columns[0]), s, first_columns(&v, columns[1])]))

@@ -9,12 +9,18 @@ use crate::{Array, OnDevice, copy};
 
 /// Every step's hidden and cell states, as from the CPU's kernel of this name. `gates` become the activated ones.
 pub fn lstm(gates: &mut Array, h0: &Array, c0: &Array, weight: &Array) -> Result<[Array; 2]> {
-    let (context, dtype, steps, hidden) = (gates.context(), gates.dtype, gates.shape()[0], h0.shape()[1]);
-    let (given, weight) = (gates, transposed(&widened(weight)?));
+    let context = gates.context();
+    let dtype = gates.dtype;
+    let steps = gates.shape()[0];
+    let hidden = h0.shape()[1];
+    let given = gates;
+    let weight = transposed(&widened(weight)?);
     let is_ready = given.dtype == wide(dtype) && given.layout.is_contiguous() && given.is_writable();
     let gates = if is_ready { given.clone() } else { copy::copy(given, wide(dtype), &[0, 1, 2])? };
     let states = || context.empty(gates.dtype, &[steps, h0.shape()[0], hidden]);
-    let (hs, cs, mut before) = (states()?, states()?, [widened(h0)?, widened(c0)?]);
+    let hs = states()?;
+    let cs = states()?;
+    let mut before = [widened(h0)?, widened(c0)?];
     for index in 0..steps {
         let [gates, h, c] = [&gates, &hs, &cs].map(|all| step(all, index));
         multiply(&gates, &before[0], &weight, true)?;
@@ -33,14 +39,20 @@ pub fn lstm_backward(
     c0: &Array,
     weight: &Array,
 ) -> Result<[Array; 2]> {
-    let (context, dtype, hidden) = (gates.context(), gates.dtype, c0.shape()[1]);
+    let context = gates.context();
+    let dtype = gates.dtype;
+    let hidden = c0.shape()[1];
     let gates = copy::copy(gates, wide(dtype), &[0, 1, 2])?;
-    let (cells, c0, weight) = (widened(cells)?, widened(c0)?, widened(weight)?);
+    let cells = widened(cells)?;
+    let c0 = widened(c0)?;
+    let weight = widened(weight)?;
     let [h_grad, c_grad] = state_grads.map(|grad| grad.map(widened).transpose());
-    let (grads, dh, dc) =
-        ([h_grad?, c_grad?], context.zeros(c0.dtype, c0.shape())?, context.zeros(c0.dtype, c0.shape())?);
+    let grads = [h_grad?, c_grad?];
+    let dh = context.zeros(c0.dtype, c0.shape())?;
+    let dc = context.zeros(c0.dtype, c0.shape())?;
     for index in (0..gates.shape()[0]).rev() {
-        let (gates, c) = (step(&gates, index), step(&cells, index));
+        let gates = step(&gates, index);
+        let c = step(&cells, index);
         let before = index.checked_sub(1).map_or_else(|| c0.clone(), |index| step(&cells, index));
         let [h_grad, c_grad] = grads.each_ref().map(|grad| grad.as_ref().map(|grad| step(grad, index)));
         context.launch(

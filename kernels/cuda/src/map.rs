@@ -32,12 +32,14 @@ pub(crate) fn map<const M: usize>(
     inputs: &[Operand<'_>],
     output: &Array,
 ) -> Result<()> {
-    let (shape, order) = (output.shape(), output.layout.order());
+    let shape = output.shape();
+    let order = output.layout.order();
     let arrays: [_; M] = std::array::from_fn(|k| inputs.get(k).map_or(Some(output), Operand::array));
     let arranged = |layout: &Layout| layout.broadcast(shape).permute(&order).strides;
     let strides = arrays.map(|array| array.map_or(Sizes::from_elem(0, shape.len()), |array| arranged(&array.layout)));
     let walk = Walk::new(&output.layout.permute(&order).shape, strides.each_ref().map(|strides| &strides[..]))?;
-    let ((run, steps), outer) = (walk.dims[0], &walk.dims[1..]);
+    let (run, steps) = walk.dims[0];
+    let outer = &walk.dims[1..];
     let fits =
         |x: &Array| x.layout.offset.is_multiple_of(PACK) && (wide(x.dtype) == DType::F32 || x.dtype == DType::Bool);
     let is_aligned = |k: usize| arrays[k].is_some_and(fits) && outer.iter().all(|dim| dim.1[k] % PACK == 0);

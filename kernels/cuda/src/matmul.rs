@@ -45,11 +45,15 @@ pub(crate) fn transposed(x: &Array) -> Array {
 /// Overwrites `out`, which must be the caller's own, with `a @ b`, or adds that to it. Its rows are contiguous,
 /// and its matrices evenly spaced.
 pub(crate) fn multiply(out: &Array, a: &Array, b: &Array, accumulate: bool) -> Result<()> {
-    let (batch, [rows, columns], depth) = (&out.shape()[..out.layout.rank() - 2], last_two(out), last_two(a)[1]);
+    let batch = &out.shape()[..out.layout.rank() - 2];
+    let [rows, columns] = last_two(out);
+    let depth = last_two(a)[1];
     if out.numel() == 0 || depth == 0 {
         return if accumulate { Ok(()) } else { copy::fill(out, 0) };
     }
-    let (a, b, count) = (stacked(a, batch), stacked(b, batch), batch.iter().product::<usize>());
+    let a = stacked(a, batch);
+    let b = stacked(b, batch);
+    let count = batch.iter().product::<usize>();
     // Rows that all meet the same `b` are one tall matrix.
     if count > 1
         && (0..batch.len()).all(|dim| batch[dim] == 1 || b.layout.strides[dim] == 0)
@@ -63,7 +67,8 @@ pub(crate) fn multiply(out: &Array, a: &Array, b: &Array, accumulate: bool) -> R
         return multiply(&out.view(tall), &a.reshape(&[count * rows, depth])?, &b.view(only), accumulate);
     }
     let form = Form::of(&out.layout).filter(|form| !form.transposed).expect("the result is row-major");
-    let (c, context) = (Matrices { array: out.clone(), form }, out.context());
+    let c = Matrices { array: out.clone(), form };
+    let context = out.context();
     let gemm = Gemm { a: Matrices::new(b)?, b: Matrices::new(a)?, c, m: columns, n: rows, k: depth, count, accumulate };
     if let Some(gpu) = context.machine.gpu()
         && gpu.gemm(&gemm)?

@@ -12,10 +12,13 @@ use crate::{Array, OnDevice};
 /// The output, the means and the biased variances. Statistics of half-precision input are `f32`.
 pub fn forward(norm: &Norm, x: &Array, weight: Option<&Array>, bias: Option<&Array>) -> Result<[Array; 3]> {
     let x = &x.arranged(x.dtype, &x.layout.order())?;
-    let (weight, bias) = (weight.map(Array::contiguous).transpose()?, bias.map(Array::contiguous).transpose()?);
-    let (out, sets) = (x.like(x.dtype)?, Grouped::new(norm, &x.layout).by_statistic()?);
+    let weight = weight.map(Array::contiguous).transpose()?;
+    let bias = bias.map(Array::contiguous).transpose()?;
+    let out = x.like(x.dtype)?;
+    let sets = Grouped::new(norm, &x.layout).by_statistic()?;
     let statistic = || x.context().empty(wide(x.dtype), &[sets.count()]);
-    let (means, variances) = (statistic()?, statistic()?);
+    let means = statistic()?;
+    let variances = statistic()?;
     in_phases("norm", norm, x, &sets, [x, &weight.as_ref(), &bias.as_ref(), &out, &means, &variances])?;
     Ok([out, means, variances])
 }
@@ -29,11 +32,15 @@ pub fn backward(
     weight: Option<&Array>,
     stats: [&Array; 2],
 ) -> Result<[Array; 3]> {
-    let (context, order) = (x.context(), x.layout.order());
-    let (x, grad) = (&x.arranged(x.dtype, &order)?, &grad.arranged(grad.dtype, &order)?);
-    let (weight, means, variances) =
-        (weight.map(Array::contiguous).transpose()?, stats[0].contiguous()?, stats[1].contiguous()?);
-    let (out, grouped) = (x.like(x.dtype)?, Grouped::new(norm, &x.layout));
+    let context = x.context();
+    let order = x.layout.order();
+    let x = &x.arranged(x.dtype, &order)?;
+    let grad = &grad.arranged(grad.dtype, &order)?;
+    let weight = weight.map(Array::contiguous).transpose()?;
+    let means = stats[0].contiguous()?;
+    let variances = stats[1].contiguous()?;
+    let out = x.like(x.dtype)?;
+    let grouped = Grouped::new(norm, &x.layout);
     in_phases(
         "norm_backward",
         norm,
@@ -42,7 +49,8 @@ pub fn backward(
         [grad, x, &weight.as_ref(), &out, &means, &variances],
     )?;
 
-    let (sets, channels) = (grouped.by_channel()?, x.shape()[1]);
+    let sets = grouped.by_channel()?;
+    let channels = x.shape()[1];
     let shares = context.empty(wide(x.dtype), &[sets.chunks, 2 * channels])?;
     context.launch(
         "norm_parameters",
@@ -57,7 +65,8 @@ pub fn backward(
 
 /// Launches a kernel once if each set is one chunk, and otherwise once to measure and once to apply.
 fn in_phases(name: &'static str, norm: &Norm, x: &Array, sets: &Sets<2>, arrays: [&dyn Param; 6]) -> Result<()> {
-    let (context, work) = (x.context(), sets.work());
+    let context = x.context();
+    let work = sets.work();
     let partial = (sets.chunks > 1).then(|| context.empty(wide(x.dtype), &[work.count, 2])).transpose()?;
     for phase in if partial.is_some() { 1..3usize } else { 0..1 } {
         let rest: [&dyn Param; 5] = [sets, &norm.centred, &norm.eps, &partial.as_ref(), &phase];

@@ -37,7 +37,8 @@ pub struct Compiled {
 /// The major and minor version of NVRTC.
 pub fn version() -> Result<(i32, i32)> {
     NVRTC.open()?;
-    let (mut major, mut minor) = (0, 0);
+    let mut major = 0;
+    let mut minor = 0;
     // SAFETY: the library is open, and both pointers are to integers.
     check(unsafe { call!(NVRTC, nvrtcVersion(&mut major, &mut minor)) })?;
     Ok((major, minor))
@@ -120,7 +121,8 @@ impl Program {
         let names = Strings::new(headers.iter().map(|header| header.name));
         let mut program = ptr::null_mut();
         let count = headers.len() as i32;
-        let (text, name) = (main.pointers[0], main.pointers[1]);
+        let text = main.pointers[0];
+        let name = main.pointers[1];
         // SAFETY: the library is open, and both lists hold `count` strings, which it copies.
         check(unsafe {
             call!(NVRTC, nvrtcCreateProgram(&mut program, text, name, count, texts.as_ptr(), names.as_ptr()))

@@ -9,10 +9,13 @@ use crate::{Array, OnDevice};
 /// The largest value of each window over the last `windows.len()` dimensions, which get the sizes `outputs`, and
 /// its row-major position within those dimensions. An empty window gives the lowest value and position -1.
 pub fn max_pool(x: &Array, windows: &[Windows], outputs: &[usize]) -> Result<(Array, Array)> {
-    let (context, leading, order) = (x.context(), x.layout.rank() - windows.len(), x.layout.order());
+    let context = x.context();
+    let leading = x.layout.rank() - windows.len();
+    let order = x.layout.order();
     let dims = describe(windows, [&x.shape()[leading..], outputs], &x.layout.strides[leading..])?;
     let layout = Layout::ordered(&[&x.shape()[..leading], outputs].concat(), &order);
-    let (values, indices) = (context.allocate(x.dtype, layout.clone())?, context.allocate(DType::I64, layout.clone())?);
+    let values = context.allocate(x.dtype, layout.clone())?;
+    let indices = context.allocate(DType::I64, layout.clone())?;
     let within = Layout::contiguous(outputs).broadcast(&layout.shape);
     let walk = Walk::along([&layout, &planes(&x.layout, leading), &within], &order)?;
     let lowest = if x.dtype.is_signed() { -1 << (8 * x.dtype.size() - 1) } else { 0i64 };
@@ -28,8 +31,11 @@ pub fn max_pool(x: &Array, windows: &[Windows], outputs: &[usize]) -> Result<(Ar
 /// Adds each element of `grad` at the position that [`max_pool`] gave for it with these `windows`, in zeros whose
 /// last dimensions have the sizes `inputs`.
 pub fn max_pool_backward(grad: &Array, indices: &Array, windows: &[Windows], inputs: &[usize]) -> Result<Array> {
-    let (context, leading, order) = (grad.context(), grad.layout.rank() - inputs.len(), indices.layout.order());
-    let (grad, indices) = (grad.arranged(grad.dtype, &order)?, indices.arranged(DType::I64, &order)?);
+    let context = grad.context();
+    let leading = grad.layout.rank() - inputs.len();
+    let order = indices.layout.order();
+    let grad = grad.arranged(grad.dtype, &order)?;
+    let indices = indices.arranged(DType::I64, &order)?;
     let dims = describe(windows, [inputs, &grad.shape()[leading..]], &grad.layout.strides[leading..])?;
     let out = context.allocate(grad.dtype, Layout::ordered(&[&grad.shape()[..leading], inputs].concat(), &order))?;
     let within = Layout::contiguous(inputs).broadcast(out.shape());

@@ -12,9 +12,11 @@ const FEW: usize = 8;
 
 /// The values of `blocks`, as `f32`.
 pub fn dequantize(blocks: &Array, format: QFormat) -> Result<Array> {
-    let (mut shape, last) = (blocks.layout.shape.clone(), blocks.layout.rank() - 1);
+    let mut shape = blocks.layout.shape.clone();
+    let last = blocks.layout.rank() - 1;
     shape[last] = shape[last] / format.block_bytes() * format.block_len();
-    let (context, blocks) = (blocks.context(), Blocks(blocks.contiguous()?, format));
+    let context = blocks.context();
+    let blocks = Blocks(blocks.contiguous()?, format);
     let out = context.empty(DType::F32, &shape)?;
     context.launch("dequantize", DType::F32, Work::threads(out.numel()), &[&blocks, &out])?;
     Ok(out)
@@ -22,12 +24,15 @@ pub fn dequantize(blocks: &Array, format: QFormat) -> Result<Array> {
 
 /// `x @ wᵀ` if `transposed`, and otherwise `x @ w`, for the matrix `w` that `blocks` holds. It has the dtype of `x`.
 pub fn matmul(x: &Array, blocks: &Array, format: QFormat, transposed: bool) -> Result<Array> {
-    let ([height, bytes], (context, x)) = (last_two(blocks), (x.context(), x.contiguous()?));
+    let [height, bytes] = last_two(blocks);
+    let context = x.context();
+    let x = x.contiguous()?;
     let width = bytes / format.block_bytes() * format.block_len();
     let [columns, line_step, depth, step] =
         if transposed { [height, width, width, 1] } else { [width, 1, height, width] };
     let leading = &x.shape()[..x.layout.rank() - 1];
-    let (out, rows) = (context.empty(x.dtype, &[leading, &[columns]].concat())?, leading.iter().product::<usize>());
+    let out = context.empty(x.dtype, &[leading, &[columns]].concat())?;
+    let rows = leading.iter().product::<usize>();
     let (name, work) = match rows {
         ..=FEW => ("quantized_dot", Work::warps(out.numel())),
         _ => ("quantized_gemm", Work::whole_blocks(rows.div_ceil(TILE) * columns.div_ceil(TILE))),

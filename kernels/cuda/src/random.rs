@@ -21,7 +21,8 @@ pub fn fill(
     shape: &[usize],
 ) -> Result<Array> {
     let out = context.empty(dtype, shape)?;
-    let (len, real) = (out.numel(), if dtype.to_real() == DType::F64 { DType::F64 } else { DType::F32 });
+    let len = out.numel();
+    let real = if dtype.to_real() == DType::F64 { DType::F64 } else { DType::F32 };
     let work = Work::threads(distribution.blocks(dtype, len) as usize);
     match distribution {
         Distribution::Uniform { low, high } => {

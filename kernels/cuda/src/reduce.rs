@@ -25,8 +25,10 @@ impl<const N: usize> Sets<N> {
     /// The dimensions `kept`, outermost first, number the sets. The rest lie within a set.
     pub(crate) fn new(layouts: [&Layout; N], kept: &[usize]) -> Result<Self> {
         let folded: Sizes = layouts[0].order().into_iter().filter(|dim| !kept.contains(dim)).collect();
-        let (starts, members) = (Walk::along(layouts, kept)?, Walk::along(layouts, &folded)?);
-        let (count, len) = (starts.numel().max(1), members.numel());
+        let starts = Walk::along(layouts, kept)?;
+        let members = Walk::along(layouts, &folded)?;
+        let count = starts.numel().max(1);
+        let len = members.numel();
         // Where it is the sets that are neighbours in memory, a thread for each keeps loads coalesced.
         let side_by_side = members.dims[0].1[0] > 1 && count >= WARP && count * len >= BUSY;
         let team = if side_by_side { 1 } else { Work::lines(count, len, 1).team };
@@ -63,7 +65,8 @@ pub fn reduce(op: Op, x: &Array, dims: u64) -> Result<Array> {
 
 fn reduce_to(op: Op, x: &Array, dims: u64, dtype: DType) -> Result<Array> {
     let is_reduced = |dim: usize| dim < 64 && dims >> dim & 1 == 1;
-    let (context, order) = (x.context(), x.layout.order());
+    let context = x.context();
+    let order = x.layout.order();
     let shape: Sizes = (0..x.layout.rank()).map(|dim| if is_reduced(dim) { 1 } else { x.shape()[dim] }).collect();
     let layout = Layout::ordered(&shape, &order);
     let sets = Sets::new([&x.layout], &order.iter().copied().filter(|&dim| !is_reduced(dim)).collect::<Sizes>())?;

@@ -9,7 +9,9 @@ use crate::{Array, OnDevice};
 
 /// Applies each of `axes`, which name different dimensions. The result has the dtype and memory order of `x`.
 pub fn resample(x: &Array, axes: &[Axis]) -> Result<Array> {
-    let (context, order, mut shape) = (x.context(), x.layout.order(), x.layout.shape.clone());
+    let context = x.context();
+    let order = x.layout.order();
+    let mut shape = x.layout.shape.clone();
     if x.numel() == 0 || axes.iter().any(|axis| axis.result_size() == 0) {
         axes.iter().for_each(|axis| shape[axis.dim] = axis.result_size());
         return context.zeros(x.dtype, &shape);
@@ -27,7 +29,8 @@ pub fn resample(x: &Array, axes: &[Axis]) -> Result<Array> {
             [&taps.starts, &taps.sources].map(|list| context.table(list.iter().map(|&at| at as i64)));
         let weights = tapegrad_cpu::Array::from_slice(&taps.weights, &[taps.weights.len()])?.cast(wide(dtype))?;
         let weights = (!selects).then(|| context.upload(&weights)).transpose()?;
-        let (walk, stride) = (gathering(&out.layout, &current.layout, axis.dim)?, current.layout.strides[axis.dim]);
+        let walk = gathering(&out.layout, &current.layout, axis.dim)?;
+        let stride = current.layout.strides[axis.dim];
         let work = Work::threads(out.numel());
         context.launch(
             "resample",

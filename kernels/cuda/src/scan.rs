@@ -12,8 +12,10 @@ const STEPS: usize = 32;
 /// Scans along `dim`. Totals have the dtype of `x`; inexact ones are carried in double precision.
 pub fn scan(op: Op, x: &Array, dim: usize) -> Result<Array> {
     let out = x.like(if matches!(op, Op::ArgMax | Op::ArgMin) { DType::I64 } else { x.dtype })?;
-    let (context, lines) = (x.context(), Lines::new([x, &out], dim)?);
-    let (count, team) = (lines.starts.numel(), lines.work().team.min(WARP));
+    let context = x.context();
+    let lines = Lines::new([x, &out], dim)?;
+    let count = lines.starts.numel();
+    let team = lines.work().team.min(WARP);
     // Each chunk adds up the totals of those before it, so they must not outnumber its own elements.
     let chunks = (BUSY / (count.max(1) * team)).min(lines.len / (STEPS * team)).min(lines.len.isqrt()).max(1);
     let work = Work { count: count * chunks, team };

@@ -22,7 +22,9 @@ pub fn arg_extreme(x: &Array, dim: usize, largest: bool) -> Result<Array> {
 
 /// `given` holds the position that each element of `x` stands for, and has its layout.
 fn extreme_among(x: &Array, given: Option<&Array>, dim: usize, largest: bool) -> Result<Array> {
-    let (context, order, mut shape) = (x.context(), x.layout.order(), x.layout.shape.clone());
+    let context = x.context();
+    let order = x.layout.order();
+    let mut shape = x.layout.shape.clone();
     shape[dim] = 1;
     let kept: Sizes = order.iter().copied().filter(|&other| other != dim).collect();
     let sets = Sets::new([&x.layout, &counter(&x.layout, dim)], &kept)?;
@@ -36,15 +38,20 @@ fn extreme_among(x: &Array, given: Option<&Array>, dim: usize, largest: bool) ->
 
 /// The positions of the elements that a stable sort along `dim` would put at `ranks`. Whole lines are sorted.
 pub fn argsort(x: &Array, dim: usize, descending: bool, ranks: Range<usize>) -> Result<Array> {
-    let (context, lines, work) = (x.context(), Lines::new([x], dim)?, Work::threads(x.numel()));
+    let context = x.context();
+    let lines = Lines::new([x], dim)?;
+    let work = Work::threads(x.numel());
     let order: Sizes = x.layout.order().into_iter().filter(|&other| other != dim).chain([dim]).collect();
     let new = || context.allocate(DType::I64, Layout::ordered(x.shape(), &order));
-    let (mut keys, mut positions, mut run) = (new()?, new()?, RUN);
+    let mut keys = new()?;
+    let mut positions = new()?;
+    let mut run = RUN;
     context.launch("sort_runs", x.dtype, work, &[x, &lines, &descending, &run, &keys, &positions])?;
     while run < lines.len {
         let merged = (new()?, new()?);
         context.launch("merge_runs", DType::I64, work, &[&keys, &positions, &lines.len, &run, &merged.0, &merged.1])?;
-        ((keys, positions), run) = (merged, 2 * run);
+        (keys, positions) = merged;
+        run *= 2;
     }
     if ranks.len() == lines.len {
         return Ok(positions);
@@ -56,9 +63,12 @@ pub fn argsort(x: &Array, dim: usize, descending: bool, ranks: Range<usize>) -> 
 /// For each of `values`, how many elements of its row of `sorted` are less, or with `right` not greater.
 /// The two share a dtype and all dimensions but the last.
 pub fn searchsorted(sorted: &Array, values: &Array, right: bool) -> Result<Array> {
-    let (context, sorted, values) = (sorted.context(), sorted.contiguous()?, values.contiguous()?);
+    let context = sorted.context();
+    let sorted = sorted.contiguous()?;
+    let values = values.contiguous()?;
     let [len, per_row] = [&sorted, &values].map(|array| array.shape()[array.layout.rank() - 1]);
-    let (out, work) = (context.empty(DType::I64, values.shape())?, Work::threads(values.numel()));
+    let out = context.empty(DType::I64, values.shape())?;
+    let work = Work::threads(values.numel());
     context.launch("searchsorted", sorted.dtype, work, &[&sorted, &len, &values, &per_row, &right, &out])?;
     Ok(out)
 }
@@ -66,7 +76,8 @@ pub fn searchsorted(sorted: &Array, values: &Array, right: bool) -> Result<Array
 /// The row-major positions of the elements that are not zero, in one dimension. It waits for the device, as the
 /// size of the result depends on the data.
 pub fn nonzero(x: &Array) -> Result<Array> {
-    let (context, len) = (x.context(), x.numel());
+    let context = x.context();
+    let len = x.numel();
     let Some(last) = len.checked_sub(1) else { return context.empty(DType::I64, &[0]) };
     let counts = scan(Op::Sum, &x.cast(DType::Bool)?.reshape(&[len])?.cast(DType::I64)?, 0)?;
     let count = counts.view(counts.layout.clone().narrow(0, Span::new(last, 1))).download()?.data::<i64>()[0];

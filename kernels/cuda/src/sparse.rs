@@ -9,10 +9,15 @@ use crate::{Array, OnDevice};
 
 /// The sparse matrix of `height` rows times `dense`, which has the dtype of `values`. Repeated entries add up.
 pub fn product(rows: &Array, columns: &Array, values: &Array, dense: &Array, height: usize) -> Result<Array> {
-    let (rows, columns, values, dense) =
-        (rows.contiguous()?, columns.contiguous()?, values.contiguous()?, dense.contiguous()?);
-    let (context, entries, [depth, width]) = (dense.context(), rows.numel(), last_two(&dense));
-    let (ranked, out) = (argsort(&rows, 0, false, 0..entries)?, context.empty(dense.dtype, &[height, width])?);
+    let rows = rows.contiguous()?;
+    let columns = columns.contiguous()?;
+    let values = values.contiguous()?;
+    let dense = dense.contiguous()?;
+    let context = dense.context();
+    let entries = rows.numel();
+    let [depth, width] = last_two(&dense);
+    let ranked = argsort(&rows, 0, false, 0..entries)?;
+    let out = context.empty(dense.dtype, &[height, width])?;
     context.launch(
         "sparse_product",
         out.dtype,
@@ -24,9 +29,15 @@ pub fn product(rows: &Array, columns: &Array, values: &Array, dense: &Array, hei
 
 /// The elements of `a bᵀ` at the given places. The matrices have one dtype.
 pub fn sampled_product(rows: &Array, columns: &Array, a: &Array, b: &Array) -> Result<Array> {
-    let (rows, columns, a, b) = (rows.contiguous()?, columns.contiguous()?, a.contiguous()?, b.contiguous()?);
-    let (context, [a_rows, depth], [b_rows, _]) = (a.context(), last_two(&a), last_two(&b));
-    let (out, work) = (context.empty(a.dtype, rows.shape())?, Work::lines(rows.numel(), depth, 1));
+    let rows = rows.contiguous()?;
+    let columns = columns.contiguous()?;
+    let a = a.contiguous()?;
+    let b = b.contiguous()?;
+    let context = a.context();
+    let [a_rows, depth] = last_two(&a);
+    let [b_rows, _] = last_two(&b);
+    let out = context.empty(a.dtype, rows.shape())?;
+    let work = Work::lines(rows.numel(), depth, 1);
     context.launch("sampled_product", a.dtype, work, &[&rows, &columns, &a, &a_rows, &b, &b_rows, &depth, &out])?;
     Ok(out)
 }

@@ -12,13 +12,17 @@ use crate::{Array, OnDevice, copy};
 /// The row-major `x` with `a @ x == b`. `a` is `[.., n, n]` and `b` is `[.., n, k]`, their leading dimensions
 /// broadcast, and they have one inexact dtype.
 pub fn triangular_solve(a: &Array, b: &Array, triangle: Triangle) -> Result<Array> {
-    let (context, dtype, batch, [n, m]) = (a.context(), a.dtype, batch_shape(a, b), last_two(b));
+    let context = a.context();
+    let dtype = a.dtype;
+    let batch = batch_shape(a, b);
+    let [n, m] = last_two(b);
     let x = context.empty(wide(dtype), &[&batch[..], &[n, m]].concat())?;
     if x.numel() > 0 {
         copy::write(&x, b)?;
         // To BLAS the system is `xᵀ aᵀ = bᵀ`. Unless it is told to transpose `a`, it finds the other triangle.
         let a = Matrices::new(stacked(&a.cast(x.dtype)?, &batch))?;
-        let (upper, count) = (triangle.upper == a.form.transposed, x.numel() / (m * n));
+        let upper = triangle.upper == a.form.transposed;
+        let count = x.numel() / (m * n);
         let trsm = Trsm { a, upper, unit: triangle.unit, x: x.clone(), m, n, count };
         if !context.machine.gpu().map_or(Ok(false), |gpu| gpu.trsm(&trsm))? {
             context.launch("trsm", dtype, Work::lines(count * m, n, 1), &[&trsm.a, &upper, &trsm.unit, &x, &m, &n])?;

@@ -8,7 +8,8 @@ use crate::{Array, OnDevice};
 /// Sums windows back into place. `grad` has one window per position of `dim`, and its last dimension runs along
 /// the windows, which start `step` apart. The result lacks that dimension, and has `len` positions in `dim`.
 pub fn unfold_backward(grad: &Array, dim: usize, len: usize, step: usize) -> Result<Array> {
-    let (context, last) = (grad.context(), grad.layout.rank() - 1);
+    let context = grad.context();
+    let last = grad.layout.rank() - 1;
     let mut shape = Sizes::from_slice(&grad.shape()[..last]);
     shape[dim] = len;
     let out = context.empty(grad.dtype, &shape)?;

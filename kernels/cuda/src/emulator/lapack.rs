@@ -35,8 +35,11 @@ impl Lapack for Emulator {
 }
 
 fn solve(call: &Call, index: usize) -> Result<()> {
-    let (dtype, m, n) = (call.dtype, call.m as usize, call.n as usize);
-    let (real, k) = (dtype.to_real(), m.min(n));
+    let dtype = call.dtype;
+    let m = call.m as usize;
+    let n = call.n as usize;
+    let real = dtype.to_real();
+    let k = m.min(n);
     let next = |first, dtype, shape| Operand::nth(first, index, dtype, shape);
     let listed = |table, shape| match call.count {
         Some(_) => Ok(Operand::nth(next(table, DType::I64, [1, 1]).get()?.to_vec::<i64>()?[0] as _, 0, dtype, shape)),
@@ -87,7 +90,9 @@ fn solve(call: &Call, index: usize) -> Result<()> {
 
 /// The first columns of `h₀ h₁ ..`, where `hⱼ = 1 - tauⱼ vⱼ vⱼᴴ` and `vⱼ` goes on from a one on the diagonal.
 fn householder_product(packed: &Array, tau: &Array) -> Result<Array> {
-    let (m, n, values) = (packed.shape()[0], packed.shape()[1], packed.to_vec::<Complex64>()?);
+    let m = packed.shape()[0];
+    let n = packed.shape()[1];
+    let values = packed.to_vec::<Complex64>()?;
     let mut q: Vec<Complex64> = (0..m * n).map(|at| f64::from(at / n == at % n).into()).collect();
     for (j, tau) in tau.to_vec::<Complex64>()?.into_iter().enumerate().rev() {
         let v = |i: usize| if i == j { 1.0.into() } else { values[i * n + j] };

@@ -58,6 +58,7 @@ const RECORD_VARIABLE: &str = "TAPEGRAD_EMULATOR_RECORD";
 /// So few that modest arrays make the kernels loop.
 const MOST_BLOCKS: usize = 3;
 const MOST_BYTES: usize = 16 << 30;
+/// The poisoned bytes on each side of a buffer, which show a write just outside it.
 const GUARD: usize = 256;
 /// A NaN in every floating-point type.
 const POISON: u8 = 0xff;
@@ -164,7 +165,8 @@ impl Machine for Emulator {
         let launcher = self.launcher(&mut loaded, kernel)?;
         let (values, sizes): (Vec<_>, Vec<_>) =
             params.iter().map(|words| (words.as_ptr().cast::<c_void>(), size_of_val(words))).unzip();
-        let (blocks, reversed) = (blocks.min(MOST_BLOCKS) as u32, self.order == Order::Reversed);
+        let blocks = blocks.min(MOST_BLOCKS) as u32;
+        let reversed = self.order == Order::Reversed;
         // SAFETY: the launcher checks the parameters' sizes before it reads them, and the lock is held.
         let status = unsafe { launcher(values.as_ptr(), sizes.as_ptr(), sizes.len(), blocks, reversed) };
         let fault = match status {

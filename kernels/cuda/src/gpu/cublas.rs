@@ -43,7 +43,8 @@ pub(super) use by_dtype;
 
 impl Gpu {
     fn cublas(&self) -> Result<MutexGuard<'_, Handle<sys::cublasContext>>> {
-        let (stream, mut handle) = (self.enter()?, self.cublas.lock());
+        let stream = self.enter()?;
+        let mut handle = self.cublas.lock();
         if handle.0.is_null() {
             let mut new = ptr::null_mut();
             // SAFETY: opening the GPU opened the library, and the handle is used after it is made.
@@ -63,7 +64,8 @@ impl Gpu {
 
     /// Queues the product, or returns false if cuBLAS has no routine for its dtype or its sizes.
     pub(crate) fn gemm(&self, gemm: &Gemm) -> Result<bool> {
-        let (Gemm { a, b, c, .. }, tf32) = (gemm, gemm.c.array.context().tf32());
+        let Gemm { a, b, c, .. } = gemm;
+        let tf32 = gemm.c.array.context().tf32();
         let (data, compute) = match c.array.dtype {
             DType::F16 => (CUDA_R_16F, CUBLAS_COMPUTE_32F),
             DType::BF16 => (CUDA_R_16BF, CUBLAS_COMPUTE_32F),
@@ -101,8 +103,11 @@ impl Gpu {
         let diagonal = if trsm.unit { CUBLAS_DIAG_UNIT } else { CUBLAS_DIAG_NON_UNIT };
         let starts =
             |first: u64, stride: usize| (0..trsm.count).map(move |k| first + (k * stride * x.dtype.size()) as u64);
-        let (all_a, all_x) = (starts(a.array.address(), a.form.stride), starts(x.address(), trsm.m * trsm.n));
-        let (one, op, side) = (Factor::new(true, x.dtype), operation(a), CUBLAS_SIDE_RIGHT);
+        let all_a = starts(a.array.address(), a.form.stride);
+        let all_x = starts(x.address(), trsm.m * trsm.n);
+        let one = Factor::new(true, x.dtype);
+        let op = operation(a);
+        let side = CUBLAS_SIDE_RIGHT;
         if trsm.count <= FEW {
             for (from, to) in all_a.zip(all_x) {
                 // SAFETY: the `Form` describes `a`, and `x` is dense.
@@ -129,7 +134,8 @@ impl Gpu {
             }
         } else {
             let [all_a, all_x] = [all_a, all_x].map(|all| x.context().table(all.map(|address| address as i64)));
-            let (all_a, all_x) = (all_a?, all_x?);
+            let all_a = all_a?;
+            let all_x = all_x?;
             // SAFETY: as above. The tables are freed in the stream's order, so after their use.
             check(unsafe {
                 by_dtype!(
@@ -180,7 +186,8 @@ impl Gpu {
     /// Queues a batched `Routine::Geqrf`, which cuSOLVER lacks.
     pub(super) fn geqrf_batched(&self, call: &Call, tau: Address, count: i32) -> Result<()> {
         // This `info` is on the host. It tells only of a bad argument, as the status does.
-        let (&Call { dtype, a, m, n, .. }, mut info) = (call, 0);
+        let &Call { dtype, a, m, n, .. } = call;
+        let mut info = 0;
         // SAFETY: the `Call` describes its arrays.
         check(unsafe {
             by_dtype!(

@@ -109,7 +109,9 @@ impl Gpu {
         let handle = cudnn.handle.0;
         let conv = cudnn.conv.0;
         let [x, w, y] = arrays;
-        let (x, w, y) = ((cudnn.x.0, x), (cudnn.w.0, w), (cudnn.y.0, y));
+        let x = (cudnn.x.0, x);
+        let w = (cudnn.w.0, w);
+        let y = (cudnn.y.0, y);
         let choice = cudnn.choices.entry((described.clone(), direction, tf32));
         let [alpha, beta] = [true, accumulate].map(|one| Factor::new(one, described.dtype));
         // SAFETY: the descriptor is live.
@@ -245,7 +247,8 @@ impl Cudnn {
             DType::F32 => (CUDNN_DATA_FLOAT, CUDNN_DATA_FLOAT, if tf32 { CUDNN_DEFAULT_MATH } else { CUDNN_FMA_MATH }),
             _ => (CUDNN_DATA_DOUBLE, CUDNN_DATA_DOUBLE, CUDNN_DEFAULT_MATH),
         };
-        let (rank, format) = (d.weight.len() as i32, sys::cudnnTensorFormat_t::CUDNN_TENSOR_NCHW);
+        let rank = d.weight.len() as i32;
+        let format = sys::cudnnTensorFormat_t::CUDNN_TENSOR_NCHW;
         let [padding, stride, dilation] = [&d.padding, &d.stride, &d.dilation].map(|list| list.as_ptr());
         let mode = sys::cudnnConvolutionMode_t::CUDNN_CROSS_CORRELATION;
         // SAFETY: the descriptors are live, and each list is as long as the rank that comes with it.

@@ -36,9 +36,12 @@ impl Gpu {
         let Some([len, total]) = super::ints([len, signals.numel()]).filter(|_| CUFFT.open().is_ok()) else {
             return Ok(false);
         };
-        let (stream, mut plans, single) = (self.enter()?, self.cufft.lock(), signals.dtype == DType::Complex64);
+        let stream = self.enter()?;
+        let mut plans = self.cufft.lock();
+        let single = signals.dtype == DType::Complex64;
         // The direction is the sign of the exponent.
-        let (direction, rows) = (if inverse { 1 } else { -1 }, total / len);
+        let direction = if inverse { 1 } else { -1 };
+        let rows = total / len;
         // SAFETY: a plan is used only between its making and its end, which waits for the stream, and it describes
         // the array.
         unsafe {
@@ -49,7 +52,8 @@ impl Gpu {
             let plan = match plans.entry((signals.dtype, len, rows)) {
                 Entry::Occupied(known) => *known.get(),
                 Entry::Vacant(room) => {
-                    let (mut plan, kind) = (0, if single { cufftType::CUFFT_C2C } else { cufftType::CUFFT_Z2Z });
+                    let mut plan = 0;
+                    let kind = if single { cufftType::CUFFT_C2C } else { cufftType::CUFFT_Z2Z };
                     check(call!(CUFFT, cufftPlan1d(&mut plan, len, kind, rows)))?;
                     check(call!(CUFFT, cufftSetStream(plan, stream.cast())))?;
                     *room.insert(plan)

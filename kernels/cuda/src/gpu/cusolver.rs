@@ -51,9 +51,12 @@ pub(super) struct Cusolver {
 
 impl Gpu {
     fn cusolver(&self) -> Result<MappedMutexGuard<'_, Cusolver>> {
-        let (stream, mut solver) = (self.enter()?, self.cusolver.lock());
+        let stream = self.enter()?;
+        let mut solver = self.cusolver.lock();
         if solver.is_none() {
-            let (mut handle, mut syevj, mut gesvdj) = (null_mut(), null_mut(), null_mut());
+            let mut handle = null_mut();
+            let mut syevj = null_mut();
+            let mut gesvdj = null_mut();
             // SAFETY: `Machine::lapack` opened the library, and the handle is used after it is made.
             unsafe {
                 check(call!(CUSOLVER, cusolverDnCreate(&mut handle)))?;
@@ -70,8 +73,12 @@ impl Gpu {
 impl Lapack for Gpu {
     #[rustfmt::skip]
     fn call(&self, call: &Call) -> Result<()> {
-        let (&Call { context, dtype, a, m, n, info, .. }, solver) = (call, self.cusolver()?);
-        let (handle, syevj, gesvdj, info) = (solver.handle.0, solver.syevj.0, solver.gesvdj.0, info as *mut i32);
+        let &Call { context, dtype, a, m, n, info, .. } = call;
+        let solver = self.cusolver()?;
+        let handle = solver.handle.0;
+        let syevj = solver.syevj.0;
+        let gesvdj = solver.gesvdj.0;
+        let info = info as *mut i32;
         // The size of the workspace, in elements, which each routine is asked for first.
         let mut len = 0;
         // It is freed in the stream's order, so after its use.

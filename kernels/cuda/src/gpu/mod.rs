@@ -121,7 +121,8 @@ impl Gpu {
             let pool =
                 output("pool memory", ptr::null_mut(), |to| call!(DRIVER, cuDeviceGetDefaultMemPool(to, device)))?;
             // By default the pool hands its memory back at every wait, and each step would have to map it anew.
-            let (name, mut keep) = (sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, u64::MAX);
+            let name = sys::CUmemPool_attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+            let mut keep = u64::MAX;
             check("pool memory", call!(DRIVER, cuMemPoolSetAttribute(pool, name, (&raw mut keep).cast())))?;
             Ok(Self {
                 context: Handle(context),
@@ -171,7 +172,8 @@ impl Gpu {
 
 impl Machine for Gpu {
     fn allocate(&self, len: usize) -> Result<Address> {
-        let (stream, mut address) = (self.enter()?, 0);
+        let stream = self.enter()?;
+        let mut address = 0;
         for _attempt in 0..2 {
             // SAFETY: the pool and the stream are live.
             match unsafe { call!(DRIVER, cuMemAllocFromPoolAsync(&mut address, len, self.pool.0, stream)) } {
@@ -208,9 +210,11 @@ impl Machine for Gpu {
     }
 
     fn launch(&self, kernel: Kernel, blocks: usize, params: &Params) -> Result<()> {
-        let (stream, function) = (self.enter()?, self.function(kernel)?);
+        let stream = self.enter()?;
+        let function = self.function(kernel)?;
         let mut pointers: SmallVec<[*mut c_void; 24]> = params.iter().map(|words| words.as_ptr() as _).collect();
-        let (grid, pointers) = (blocks.min(MOST_BLOCKS) as u32, pointers.as_mut_ptr());
+        let grid = blocks.min(MOST_BLOCKS) as u32;
+        let pointers = pointers.as_mut_ptr();
         // SAFETY: the driver copies the parameters before it returns. That they match the kernel's, and that the
         // kernel stays within its arrays, is what the emulator checks.
         let status = unsafe {

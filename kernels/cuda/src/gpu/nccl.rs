@@ -97,7 +97,9 @@ impl Communicator {
         share: impl FnOnce(Id) -> std::result::Result<Id, E>,
     ) -> std::result::Result<Option<Self>, E> {
         let Some(gpu) = context.machine.gpu() else { return Ok(None) };
-        let (nccl, mut id, mut comm) = (Nccl::get()?, Id([0; 128]), ptr::null_mut());
+        let nccl = Nccl::get()?;
+        let mut id = Id([0; 128]);
+        let mut comm = ptr::null_mut();
         gpu.enter()?;
         // SAFETY: this thread points at the GPU, and each pointer leads to what the function writes.
         unsafe {
@@ -124,10 +126,14 @@ impl Communicator {
                 "a rank uses one GPU: this one has used GPU {own}, and now GPU {other}"
             )));
         }
-        let (nccl, input) = (self.nccl, input.contiguous()?);
+        let nccl = self.nccl;
+        let input = input.contiguous()?;
         let output = self.context.empty(input.dtype, &[collective.output_len(input.numel(), self.ranks)])?;
-        let (from, to) = (input.address() as *const c_void, output.address() as *mut c_void);
-        let (comm, stream, bytes) = (self.comm.0, self.stream.0, input.numel() * input.dtype.size());
+        let from = input.address() as *const c_void;
+        let to = output.address() as *mut c_void;
+        let comm = self.comm.0;
+        let stream = self.stream.0;
+        let bytes = input.numel() * input.dtype.size();
         self.order(self.gpu.enter()?, stream)?;
         self.in_use.extend([input, output.clone()]);
         let reduce = |function: Exchange, op| {

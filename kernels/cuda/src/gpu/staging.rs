@@ -12,7 +12,9 @@ use super::{DRIVER, Handle, check, output};
 use crate::context::Address;
 use crate::library::call;
 
+/// More slots let the host run further ahead of the GPU, but pin more of its memory.
 const SLOTS: usize = 8;
+/// A larger slot needs fewer calls to the driver, but the GPU waits longer for the first one to be filled.
 const SLOT_BYTES: usize = 4 << 20;
 
 pub(super) struct Staging {
@@ -44,7 +46,8 @@ impl Staging {
                 check("record an event", call!(DRIVER, cuEventRecord(self.events[self.slot].0, stream)))?;
                 check("finish its work", call!(DRIVER, cuEventSynchronize(self.events[next].0)))?;
             }
-            (self.slot, self.used) = (next, 0);
+            self.slot = next;
+            self.used = 0;
         }
         let start = self.memory.0.wrapping_add(self.slot * SLOT_BYTES + self.used);
         self.used += len.next_multiple_of(64);
@@ -73,7 +76,8 @@ impl Staging {
                     deliver(stream, &mut queued)?;
                 }
                 let len = SLOT_BYTES.min(len - start);
-                let (pinned, from) = (self.take(stream, len)?, address + start as u64);
+                let pinned = self.take(stream, len)?;
+                let from = address + start as u64;
                 // SAFETY: the piece fits both in what was taken and in the caller's device memory.
                 check("copy from the GPU", unsafe {
                     call!(DRIVER, cuMemcpyDtoHAsync_v2(pinned.cast(), from, len, stream))
