@@ -6,7 +6,7 @@ use tapegrad_core::{Layout, Sizes};
 use super::Sealed;
 use crate::{Result, bail, ensure};
 
-/// The most dimensions that a tensor can have.
+/// The most dimensions that a tensor can have. A set of dimensions is a mask of this many bits.
 const MOST_DIMS: usize = 64;
 
 /// An `i32`, `i64`, `isize`, `u32` or `usize`.

@@ -31,7 +31,8 @@ impl Tensor {
     /// Ends the in-place form of `op`: takes a result that must have this tensor's shape.
     #[track_caller]
     pub(crate) fn store(&mut self, op: &'static str, result: Tensor) -> Result<()> {
-        let (from, to) = (result.shape(), self.shape());
+        let from = result.shape();
+        let to = self.shape();
         ensure!(from == to, Shape, op, "cannot write a result of shape {from:?} into a tensor of shape {to:?}");
         self.replace(op, result)
     }
@@ -39,7 +40,8 @@ impl Tensor {
     /// Ends the in-place form of an `op` that may change the shape.
     #[track_caller]
     pub(crate) fn replace(&mut self, op: &'static str, result: Tensor) -> Result<()> {
-        let (from, to) = (result.dtype(), self.dtype());
+        let from = result.dtype();
+        let to = self.dtype();
         ensure!(from.can_cast(to), DType, op, "cannot write a result of dtype {from} into a tensor of dtype {to}");
         self.recast_as(result.to(&*self)?);
         Ok(())

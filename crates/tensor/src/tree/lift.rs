@@ -17,8 +17,8 @@ impl Tree {
         others: Vec<Tree>,
         function: &dyn Fn(&[Tensor]) -> Result<Tensor>,
     ) -> Result<Tree> {
-        let (caller, rows) =
-            (Location::caller(), align(op, &[vec![self.clone()], others].concat(), Default::default())?);
+        let caller = Location::caller();
+        let rows = align(op, &[vec![self.clone()], others].concat(), Default::default())?;
         let leaves = rows.iter().map(|(path, leaves)| Ok((path, at_leaf(path, function(leaves))?)));
         leaves.collect::<Result<_>>().map_err(|error| error.blame(op, caller))
     }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::{Tensor, Tree};
 
-/// Levels below this are shown as the rest of a dotted path.
+/// Levels below this are shown as the rest of a dotted path, so that no path can make `outline` overflow the stack.
 const MOST_LEVELS: usize = 64;
 
 impl fmt::Display for Tree {

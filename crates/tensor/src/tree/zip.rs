@@ -93,8 +93,10 @@ impl Tree {
     pub fn from_lists(lists: impl IntoIterator<Item = (impl Into<String>, Vec<Tensor>)>) -> Result<Vec<Tree>> {
         let mut trees = None;
         for (path, list) in lists {
-            let (path, trees) = (path.into(), trees.get_or_insert_with(|| vec![Tree::new(); list.len()]));
-            let (own, count) = (list.len(), trees.len());
+            let path = path.into();
+            let trees = trees.get_or_insert_with(|| vec![Tree::new(); list.len()]);
+            let own = list.len();
+            let count = trees.len();
             ensure!(
                 own == count,
                 Shape,

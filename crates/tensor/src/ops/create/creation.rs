@@ -7,9 +7,9 @@ use crate::{DType, Device, Result, Scalar, Shape, Tensor, options};
 options! {
     /// The dtype and device of a new tensor.
     CreationOptions {
-        /// The dtype. Without it, the values or the model tensor decide, and otherwise it is f32.
+        /// The dtype. Without it, the values decide, and otherwise it is f32.
         dtype: Option<DType>,
-        /// The device. Without it, that of the model tensor, or else the CPU.
+        /// The device. Without it, the CPU.
         device: Option<Device>,
     }
 }
@@ -18,9 +18,9 @@ options! {
 macro_rules! like {
     ($($options:ty),*) => {$(
         impl $options {
-            /// Takes both the dtype and the device of `model`.
-            pub fn like(self, model: &Tensor) -> Self {
-                self.dtype(model.dtype()).device(model.device())
+            /// Takes both the dtype and the device of `template`.
+            pub fn like(self, template: &Tensor) -> Self {
+                self.dtype(template.dtype()).device(template.device())
             }
         }
     )*};
@@ -33,7 +33,8 @@ like!(CreationOptions);
 impl CreationOptions {
     #[track_caller]
     pub(crate) fn create(self, op: &'static str, source: Source, shape: impl Shape, dtype: DType) -> Result<Tensor> {
-        let (dtype, device) = (self.dtype.unwrap_or(dtype), self.device.unwrap_or_default());
+        let dtype = self.dtype.unwrap_or(dtype);
+        let device = self.device.unwrap_or_default();
         apply(op, Primitive::Create { source, shape: shape.to_sizes(op)?, dtype, device }, [])
     }
 }

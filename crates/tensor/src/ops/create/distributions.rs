@@ -21,15 +21,15 @@ options! {
 }
 
 impl DrawOptions {
-    /// Draws with the shape, dtype and device of `model`.
-    fn like(self, model: &Tensor) -> RandomOptions {
-        RandomOptions::default().like(model).generator(self.generator)
+    /// Draws with the shape, dtype and device of `template`.
+    fn like(self, template: &Tensor) -> RandomOptions {
+        RandomOptions::default().like(template).generator(self.generator)
     }
 
     /// Uniform draws from `[0, 1)` in f64, whose tails are fine enough to be transformed.
     #[track_caller]
-    pub(crate) fn units(self, model: &Tensor) -> Result<Tensor> {
-        Tensor::rand_with(model.shape(), |_| self.like(model).dtype(DType::F64))
+    pub(crate) fn unit_uniform(self, template: &Tensor) -> Result<Tensor> {
+        Tensor::rand_with(template.shape(), |_| self.like(template).dtype(DType::F64))
     }
 }
 
@@ -86,50 +86,57 @@ draws! {
 }
 
 #[track_caller]
-fn uniform(model: &Tensor, low: f64, high: f64, options: DrawOptions) -> Result<Tensor> {
-    let greatest = uniform_limit(0.0, f64::INFINITY, model.dtype().to_real());
+fn uniform(template: &Tensor, low: f64, high: f64, options: DrawOptions) -> Result<Tensor> {
+    let greatest = uniform_limit(0.0, f64::INFINITY, template.dtype().to_real());
     let fits = low <= high && [low, high, high - low].iter().all(|value| value.abs() <= greatest);
-    ensure!(fits, Argument, "uniform", "{low}..{high} is not a range that {} can span", model.dtype());
-    options.like(model).draw("uniform", Distribution::Uniform { low, high }, model.shape())
+    ensure!(fits, Argument, "uniform", "{low}..{high} is not a range that {} can span", template.dtype());
+    options.like(template).draw("uniform", Distribution::Uniform { low, high }, template.shape())
 }
 
 #[track_caller]
-fn normal(model: &Tensor, mean: f64, std: f64, options: DrawOptions) -> Result<Tensor> {
+fn normal(template: &Tensor, mean: f64, std: f64, options: DrawOptions) -> Result<Tensor> {
     ensure!(std >= 0.0, Argument, "normal", "std must not be negative, but is {std}");
-    options.like(model).draw("normal", Distribution::Normal { mean, std }, model.shape())
+    options.like(template).draw("normal", Distribution::Normal { mean, std }, template.shape())
 }
 
 #[track_caller]
-fn exponential(model: &Tensor, rate: f64, options: DrawOptions) -> Result<Tensor> {
+fn exponential(template: &Tensor, rate: f64, options: DrawOptions) -> Result<Tensor> {
     ensure!(rate > 0.0, Argument, "exponential", "the rate must be positive, but is {rate}");
-    options.units(model.floating("exponential")?)?.neg()?.log1p()?.div(-rate)?.to(model.dtype())
+    options.unit_uniform(template.floating("exponential")?)?.neg()?.log1p()?.div(-rate)?.to(template.dtype())
 }
 
 #[track_caller]
-fn cauchy(model: &Tensor, median: f64, sigma: f64, options: DrawOptions) -> Result<Tensor> {
+fn cauchy(template: &Tensor, median: f64, sigma: f64, options: DrawOptions) -> Result<Tensor> {
     ensure!(sigma > 0.0, Argument, "cauchy", "sigma must be positive, but is {sigma}");
-    options.units(model.floating("cauchy")?)?.sub(0.5)?.mul(PI)?.tan()?.mul(sigma)?.add(median)?.to(model.dtype())
+    options
+        .unit_uniform(template.floating("cauchy")?)?
+        .sub(0.5)?
+        .mul(PI)?
+        .tan()?
+        .mul(sigma)?
+        .add(median)?
+        .to(template.dtype())
 }
 
 #[track_caller]
-fn log_normal(model: &Tensor, mean: f64, std: f64, options: DrawOptions) -> Result<Tensor> {
+fn log_normal(template: &Tensor, mean: f64, std: f64, options: DrawOptions) -> Result<Tensor> {
     ensure!(std > 0.0, Argument, "log_normal", "std must be positive, but is {std}");
-    normal(&model.floating("log_normal")?.detach().widened()?, mean, std, options)?.exp()?.to(model.dtype())
+    normal(&template.floating("log_normal")?.detach().widened()?, mean, std, options)?.exp()?.to(template.dtype())
 }
 
 #[track_caller]
-fn geometric(model: &Tensor, p: f64, options: DrawOptions) -> Result<Tensor> {
+fn geometric(template: &Tensor, p: f64, options: DrawOptions) -> Result<Tensor> {
     ensure!(p > 0.0 && p < 1.0, Argument, "geometric", "p must be between 0 and 1, but is {p}");
-    options.units(model)?.neg()?.log1p()?.div((-p).ln_1p())?.floor()?.add(1)?.to(model.dtype())
+    options.unit_uniform(template)?.neg()?.log1p()?.div((-p).ln_1p())?.floor()?.add(1)?.to(template.dtype())
 }
 
 #[track_caller]
-fn random(model: &Tensor, from: i64, to: impl Into<Option<i64>>, options: DrawOptions) -> Result<Tensor> {
-    let last = to.into().map_or(Some(whole_numbers(model.dtype()).1), |to| to.checked_sub(1));
+fn random(template: &Tensor, from: i64, to: impl Into<Option<i64>>, options: DrawOptions) -> Result<Tensor> {
+    let last = to.into().map_or(Some(whole_numbers(template.dtype()).1), |to| to.checked_sub(1));
     let Some(last) = last.filter(|&last| from <= last) else {
         bail!(Argument, "random", "the range from {from} is empty")
     };
-    options.like(model).integers("random", from, last, model.shape())
+    options.like(template).integers("random", from, last, template.shape())
 }
 
 impl Tensor {
@@ -148,10 +155,11 @@ impl Tensor {
     ) -> Result<Tensor> {
         let parameters = [mean.to_tensor()?.detach(), std.to_tensor()?.detach()];
         let shape = broadcast_shape("normal", parameters.iter().map(Tensor::shape))?;
-        let (dtype, [mean, std]) = (inexact(result_type(&parameters)), parameters);
+        let dtype = inexact(result_type(&parameters));
+        let [mean, std] = parameters;
         std.require("normal", std.ge(0)?, "std must not be negative")?;
-        let model = if mean.is_number() { &std } else { &mean };
-        mean.addcmul(Tensor::randn_with(shape, |_| options(Default::default()).like(model).dtype(dtype))?, &std)
+        let template = if mean.is_number() { &std } else { &mean };
+        mean.addcmul(Tensor::randn_with(shape, |_| options(Default::default()).like(template).dtype(dtype))?, &std)
     }
 
     /// Fills this tensor with normal draws. A view's parent never changes.
@@ -213,7 +221,7 @@ impl Tensor {
         self.require("poisson", valid, "a rate must be from 0 to 1.8e19")?;
         // Only a rate of zero is still refused.
         let draw = |rate, _, generator: &mut _| Poisson::new(rate).map_or(0.0, |poisson| poisson.sample(generator));
-        each("poisson", [self, self], options(Default::default()), draw)
+        draw_on_host("poisson", [self, self], options(Default::default()), draw)
     }
 
     /// How many of `self` trials succeed, each with probability `prob`. The draws are made on the CPU.
@@ -257,23 +265,23 @@ impl Tensor {
 }
 
 #[track_caller]
-fn bernoulli(model: &Tensor, p: Tensor, options: DrawOptions) -> Result<Tensor> {
+fn bernoulli(template: &Tensor, p: Tensor, options: DrawOptions) -> Result<Tensor> {
     p.require_probabilities("bernoulli")?;
     if p.is_number() {
-        return options.like(model).draw(
+        return options.like(template).draw(
             "bernoulli",
             Distribution::Bernoulli { p: p.item()?, value: 1.0 },
-            model.shape(),
+            template.shape(),
         );
     }
-    options.units(model)?.lt(p)?.to(model.dtype())
+    options.unit_uniform(template)?.lt(p)?.to(template.dtype())
 }
 
 #[track_caller]
 fn binomial(count: &Tensor, prob: &Tensor, options: DrawOptions) -> Result<Tensor> {
     count.require("binomial", count.ge(0)?.bitwise_and(count.lt(1e18)?)?, "a count must be from 0 to 1e18")?;
     prob.require_probabilities("binomial")?;
-    each("binomial", [count, prob], options, |count, p, generator| {
+    draw_on_host("binomial", [count, prob], options, |count, p, generator| {
         Binomial::new(count as u64, p).map_or(f64::NAN, |binomial| binomial.sample(generator) as f64)
     })
 }
@@ -281,7 +289,7 @@ fn binomial(count: &Tensor, prob: &Tensor, options: DrawOptions) -> Result<Tenso
 /// Draws one value for each pair of parameters, in the first one's dtype. Rejection sampling takes a varying number
 /// of words, so this runs in order, on the host.
 #[track_caller]
-fn each(
+fn draw_on_host(
     op: &'static str,
     [first, second]: [&Tensor; 2],
     options: DrawOptions,

@@ -130,19 +130,24 @@ fn mesh(op: &'static str, mut vectors: Vec<Tensor>, indexing: Indexing) -> Resul
 impl CombinationsOptions {
     #[track_caller]
     fn choose(self, x: &Tensor) -> Result<Tensor> {
-        let (op, Self { r, with_replacement }) = ("combinations", self);
+        let op = "combinations";
+        let Self { r, with_replacement } = self;
         ensure!(x.dim() == 1, Shape, op, "expected a vector, but the shape is {:?}", x.shape());
         ensure!(r >= 0, Argument, op, "r is {r}");
         if r == 0 {
             return x.narrow(0, 0, 0);
         }
         // Within a row, each index is at least `gap` above the one before it.
-        let (len, r, gap) = (x.numel(), r as usize, usize::from(!with_replacement));
+        let len = x.numel();
+        let r = r as usize;
+        let gap = usize::from(!with_replacement);
         let shape = [binomial(len + (r - 1) * (1 - gap), r), r].to_sizes(op)?;
         let mut indices = Array::empty(DType::I64, &shape)?;
-        let (table, highest) = (indices.data_mut::<i64>(), |place: usize| (len - 1 - (r - 1 - place) * gap) as i64);
+        let table = indices.data_mut::<i64>();
+        let highest = |place: usize| (len - 1 - (r - 1 - place) * gap) as i64;
         for start in (0..shape[0] * r).step_by(r) {
-            let (mut place, mut next) = (0, 0);
+            let mut place = 0;
+            let mut next = 0;
             if start > 0 {
                 table.copy_within(start - r..start, start);
                 place = (0..r).rfind(|&place| table[start + place] < highest(place)).unwrap_or(0);

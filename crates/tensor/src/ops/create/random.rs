@@ -153,7 +153,8 @@ impl Tensor {
         shape: impl Shape,
         options: impl FnOnce(RandomOptions) -> RandomOptions,
     ) -> Result<Tensor> {
-        let (low, high) = (low.to_i64(), high.to_i64());
+        let low = low.to_i64();
+        let high = high.to_i64();
         ensure!(low < high, Argument, "randint", "there is no whole number in {low}..{high}");
         options(Default::default()).integers("randint", low, high - 1, &shape.to_sizes("randint")?)
     }
@@ -179,7 +180,8 @@ impl Tensor {
 
 #[track_caller]
 fn permutation(n: i64, options: RandomOptions) -> Result<Tensor> {
-    let (shape, dtype) = (n.to_sizes("randperm")?, options.dtype.unwrap_or(DType::I64));
+    let shape = n.to_sizes("randperm")?;
+    let dtype = options.dtype.unwrap_or(DType::I64);
     ensure!(n - 1 <= whole_numbers(dtype).1, Argument, "randperm", "{dtype} cannot hold every number below {n}");
     if RandomOptions::is_batched("randperm")? {
         return options.dtype(DType::I64).integers("randperm", 0, i64::MAX, &shape)?.argsort(0)?.to(dtype);

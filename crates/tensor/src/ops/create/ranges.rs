@@ -112,9 +112,11 @@ impl Tensor {
     /// [`eye`](Self::eye) of a given width, dtype or device.
     #[track_caller]
     pub fn eye_with(n: impl Int, options: impl FnOnce(EyeOptions) -> EyeOptions) -> Result<Tensor> {
-        let (n, EyeOptions { m, dtype, device }) = (n.to_i64(), options(Default::default()));
-        let (m, place) = (m.unwrap_or(n), CreationOptions { dtype, device });
-        let mut flat = place.create("eye", Source::Fill(0.into()), (n, m), DType::F32)?.reshape(-1)?;
+        let n = n.to_i64();
+        let EyeOptions { m, dtype, device } = options(Default::default());
+        let m = m.unwrap_or(n);
+        let placement = CreationOptions { dtype, device };
+        let mut flat = placement.create("eye", Source::Fill(0.into()), (n, m), DType::F32)?.reshape(-1)?;
         if !flat.is_empty() {
             flat.set(crate::s![..n.min(m) * m;m + 1], 1)?;
         }
@@ -125,27 +127,34 @@ impl Tensor {
 #[track_caller]
 fn range(end: Scalar, ArangeOptions { start, step, dtype, device }: ArangeOptions) -> Result<Tensor> {
     let numbers = [start.to_tensor()?, end.to_tensor()?, step.to_tensor()?];
-    let own = result_type(&numbers).promote(DType::I64);
-    let dtype = dtype.unwrap_or(own);
-    ensure!(!own.is_complex() && dtype != DType::Bool, DType, "arange", "cannot count from {own} numbers in {dtype}");
+    let inferred = result_type(&numbers).promote(DType::I64);
+    let dtype = dtype.unwrap_or(inferred);
+    ensure!(
+        !inferred.is_complex() && dtype != DType::Bool,
+        DType,
+        "arange",
+        "cannot count from {inferred} numbers in {dtype}"
+    );
     let [first, last, stride] = &numbers;
-    let (a, b, d) = (first.item::<f64>()?, last.item::<f64>()?, stride.item::<f64>()?);
+    let a = first.item::<f64>()?;
+    let b = last.item::<f64>()?;
+    let d = stride.item::<f64>()?;
     if !(a.is_finite() && b.is_finite() && d != 0.0 && (b - a) * d.signum() >= 0.0) {
         bail!(Argument, "arange", "steps of {d} do not lead from {a} to {b}");
     }
-    let count = match own {
+    let count = match inferred {
         DType::I64 => {
             last.item::<i64>()?.abs_diff(first.item()?).div_ceil(stride.item::<i64>()?.unsigned_abs()) as usize
         }
         _ => ((b - a) / d).ceil() as usize,
     };
-    let place = CreationOptions { dtype: None, device };
+    let placement = CreationOptions { dtype: None, device };
     if (a, d) == (0.0, 1.0) {
-        return place.create("arange", Source::Count, count, dtype);
+        return placement.create("arange", Source::Count, count, dtype);
     }
     let exact = if dtype.is_inexact() { DType::F64 } else { DType::I64 };
     let [first, stride] = [first.to(exact)?.into_number(), stride.to(exact)?.into_number()];
-    first.addcmul(place.create("arange", Source::Count, count, exact)?, stride)?.to(dtype)
+    first.addcmul(placement.create("arange", Source::Count, count, exact)?, stride)?.to(dtype)
 }
 
 /// The values of `linspace` in double precision, and the dtype that is wanted.
@@ -154,18 +163,21 @@ fn spaced(op: &'static str, ends: [Tensor; 2], steps: i64, options: CreationOpti
     let [start, end] = &ends;
     ensure!(steps >= 0, Argument, op, "the number of steps must not be negative, but is {steps}");
     ensure!(start.dim() + end.dim() == 0, Shape, op, "the ends have shapes {:?} and {:?}", start.shape(), end.shape());
-    let own = if result_type(&ends).is_complex() { DType::Complex64 } else { DType::F32 };
-    let dtype = options.dtype.unwrap_or(own);
-    ensure!(dtype.is_complex() || !own.is_complex(), DType, op, "an end is complex, but the dtype is {dtype}");
+    let inferred = if result_type(&ends).is_complex() { DType::Complex64 } else { DType::F32 };
+    let dtype = options.dtype.unwrap_or(inferred);
+    ensure!(dtype.is_complex() || !inferred.is_complex(), DType, op, "an end is complex, but the dtype is {dtype}");
     let device = options.device.unwrap_or(if start.is_number() { end.device() } else { start.device() });
-    let place = (device.clone(), dtype.promote(DType::F64));
-    let (mut start, mut end) = (start.to(&place)?, end.to(&place)?);
+    let destination = (device.clone(), dtype.promote(DType::F64));
+    let mut start = start.to(&destination)?;
+    let mut end = end.to(&destination)?;
     if !dtype.is_inexact() {
-        (start, end) = (start.trunc()?, end.trunc()?);
+        start = start.trunc()?;
+        end = end.trunc()?;
     }
     let index = CreationOptions::default().device(device).create(op, Source::Count, steps, DType::F64)?;
     let step = end.sub(&start)?.div((steps - 1).max(1))?;
     // Each half is measured from its own end, so that both ends are exact.
-    let (rising, falling) = (start.addcmul(&index, &step)?, end.addcmul(index.sub(steps - 1)?, &step)?);
+    let rising = start.addcmul(&index, &step)?;
+    let falling = end.addcmul(index.sub(steps - 1)?, &step)?;
     Ok((index.lt((steps / 2).max(1))?.where_cond(rising, falling)?, dtype))
 }

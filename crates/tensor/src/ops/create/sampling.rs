@@ -84,18 +84,20 @@ impl Tensor {
 
 #[track_caller]
 fn choose(op: &'static str, weights: &Tensor, count: i64, options: MultinomialOptions) -> Result<Tensor> {
-    let (shape, weights) = (weights.shape(), checked_weights(op, weights)?);
-    let (categories, source) = (weights.size(-1)?, DrawOptions { generator: options.generator });
+    let shape = weights.shape();
+    let weights = checked_weights(op, weights)?;
+    let categories = weights.size(-1)?;
+    let source = DrawOptions { generator: options.generator };
     let possible = count >= 1 && (options.replacement || count as usize <= categories);
     ensure!(possible, Argument, op, "cannot draw {count} samples from {categories} categories");
     if options.replacement || count == 1 {
-        let bounds = weights.cumsum(-1)?;
-        let total = bounds.narrow(-1, -1, 1)?;
-        let points = source.units(&total.expand([&shape[..shape.len() - 1], &[count as usize]].concat())?)?;
-        return bounds.searchsorted_with(points.mul(total)?, |o| o.right(true));
+        let cumulative = weights.cumsum(-1)?;
+        let total = cumulative.narrow(-1, -1, 1)?;
+        let points = source.unit_uniform(&total.expand([&shape[..shape.len() - 1], &[count as usize]].concat())?)?;
+        return cumulative.searchsorted_with(points.mul(total)?, |o| o.right(true));
     }
     // A race: each category arrives after an exponential time whose rate is its weight.
-    let times = source.units(&weights)?.log()?.neg()?;
+    let times = source.unit_uniform(&weights)?.log()?.neg()?;
     Ok(weights.div(times)?.masked_fill(weights.eq(0)?, -1)?.topk(count, -1)?.indices)
 }
 
@@ -132,7 +134,7 @@ fn nucleus(probabilities: &Tensor, p: Tensor, DrawOptions { generator }: DrawOpt
     let p = if p.is_number() { p } else { p.detach().reshape(-1)?.expand(whole.numel())?.reshape(whole.shape())? };
     let last = totals.searchsorted(whole.mul(p)?)?;
     let mass = totals.gather(-1, last)?;
-    let point = DrawOptions { generator }.units(&mass)?.mul(mass)?;
+    let point = DrawOptions { generator }.unit_uniform(&mass)?.mul(mass)?;
     let rank = totals.searchsorted_with(point, |o| o.right(true))?;
     Selected::new(probabilities, -1, sorted.indices.gather(-1, rank)?)
 }
@@ -146,8 +148,8 @@ fn gumbel_softmax(
     ensure!(tau > 0.0, Argument, "gumbel_softmax", "tau must be positive, but is {tau}");
     let wide = logits.floating("gumbel_softmax")?.widened()?;
     // A draw of exactly 0 would rule its category out, and might leave none.
-    let units = DrawOptions { generator }.units(&wide)?.clamp_min(f64::MIN_POSITIVE)?;
-    let noise = units.log()?.neg()?.log()?.to(wide.dtype())?;
+    let uniform = DrawOptions { generator }.unit_uniform(&wide)?.clamp_min(f64::MIN_POSITIVE)?;
+    let noise = uniform.log()?.neg()?.log()?.to(wide.dtype())?;
     let soft = wide.sub(noise)?.div(tau)?.softmax(dim)?.to(logits.dtype())?;
     if !hard {
         return Ok(soft);

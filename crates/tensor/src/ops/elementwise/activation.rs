@@ -152,8 +152,10 @@ impl Tensor {
         if let Some(scope) = Scope::enter(Policy::LOWER, [self]) {
             return scope.cast(self)?.prelu(scope.cast(&weight.to_tensor()?)?);
         }
-        let (weight, shape) = (weight.to_tensor()?, self.floating("prelu")?.shape());
-        let (count, channels) = (weight.numel(), shape.get(1).copied().unwrap_or(1));
+        let weight = weight.to_tensor()?;
+        let shape = self.floating("prelu")?.shape();
+        let count = weight.numel();
+        let channels = shape.get(1).copied().unwrap_or(1);
         let fits = weight.dim() <= 1 && (count == 1 || count == channels);
         ensure!(fits, Shape, "prelu", "an input of {shape:?} needs 1 or {channels} slopes, not {:?}", weight.shape());
         let along_channels: Vec<usize> = (1..shape.len()).map(|dim| if dim == 1 { count } else { 1 }).collect();
@@ -184,7 +186,8 @@ impl Tensor {
     pub fn celu_with(&self, options: impl FnOnce(EluOptions) -> EluOptions) -> Result<Tensor> {
         let alpha = options(Default::default()).alpha;
         ensure!(alpha != 0.0, Argument, "celu", "alpha must not be zero");
-        let (x, above) = (self.floating("celu")?.widened()?, self.ge(0)?);
+        let x = self.floating("celu")?.widened()?;
+        let above = self.ge(0)?;
         above.where_cond(&x, x.masked_fill(&above, 0)?.div(alpha)?.expm1()?.mul(alpha)?)?.to(self.dtype())
     }
 
@@ -202,8 +205,7 @@ impl Tensor {
         }
         let SoftplusOptions { beta, threshold } = options(Default::default());
         let x = self.floating("softplus")?.widened()?;
-        // From 17 on, the formula itself is the identity in f32.
-        if beta == 1.0 && threshold >= 17.0 && x.dtype() == DType::F32 {
+        if beta == 1.0 && threshold >= SOFTPLUS_IDENTITY_IN_F32 && x.dtype() == DType::F32 {
             return elementwise(Op::Softplus, [x])?.to(self.dtype());
         }
         let scaled = x.mul(beta)?;
@@ -299,6 +301,10 @@ impl Tensor {
     }
 }
 
+/// From here on, `log(1 + exp(x))` rounds to `x` in f32, so a threshold at least this high changes nothing.
+const SOFTPLUS_IDENTITY_IN_F32: f64 = 17.0;
+
+/// With [`SELU_SCALE`], the solution that Klambauer et al. (2017) give for a fixed point at mean 0 and variance 1.
 pub(crate) const SELU_ALPHA: f64 = 1.6732632423543772;
 pub(crate) const SELU_SCALE: f64 = 1.0507009873554805;
 

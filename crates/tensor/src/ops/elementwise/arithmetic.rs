@@ -204,7 +204,8 @@ impl Tensor {
     #[track_caller]
     fn power(&self, exponent: Tensor) -> Result<Tensor> {
         if exponent.is_number() && !exponent.is_complex() && !self.is_number() {
-            let (dtype, power) = (result_type(&[self.clone(), exponent.clone()]), exponent.item::<f64>()?);
+            let dtype = result_type(&[self.clone(), exponent.clone()]);
+            let power = exponent.item::<f64>()?;
             ensure!(
                 dtype.is_inexact() || power >= 0.0,
                 Argument,
@@ -257,7 +258,8 @@ impl Tensor {
         if decimals == 0 {
             return self.round();
         }
-        let (x, unit) = (self.floating("round")?.widened()?, 10f64.powf(decimals.unsigned_abs() as f64));
+        let x = self.floating("round")?.widened()?;
+        let unit = 10f64.powf(decimals.unsigned_abs() as f64);
         if decimals > 0 { x.mul(unit)?.round()?.div(unit)? } else { x.div(unit)?.round()?.mul(unit)? }.to(self.dtype())
     }
 

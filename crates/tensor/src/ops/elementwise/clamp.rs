@@ -93,7 +93,8 @@ impl Tensor {
     #[track_caller]
     fn bounded(&self, op: Op, bound: Tensor) -> Result<Tensor> {
         if self.is_integer() && bound.is_integer() {
-            let (dtype, value) = (self.dtype(), bound.item::<i64>()?);
+            let dtype = self.dtype();
+            let value = bound.item::<i64>()?;
             let (least, greatest) = whole_numbers(dtype);
             let fits = if op == Op::ClampMin { value <= greatest } else { value >= least };
             ensure!(fits, Argument, "clamp", "every element would become {value}, which {dtype} cannot hold");

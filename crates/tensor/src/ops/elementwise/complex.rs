@@ -26,19 +26,20 @@ impl Tensor {
 
     #[track_caller]
     fn from_parts(parts: [Tensor; 2]) -> Result<Tensor> {
-        let (dtype, shape) = (result_type(&parts), broadcast_shape("complex", parts.iter().map(Tensor::shape))?);
+        let dtype = result_type(&parts);
+        let shape = broadcast_shape("complex", parts.iter().map(Tensor::shape))?;
         ensure!(matches!(dtype, DType::F32 | DType::F64), DType, "complex", "the parts are {dtype}, not f32 or f64");
         let [real, imag] = parts;
-        let place = (if real.is_number() { imag.device() } else { real.device() }, dtype);
-        Tensor::stack([real.to(&place)?.broadcast_to(&shape)?, imag.to(&place)?.broadcast_to(&shape)?], -1)?
+        let destination = (if real.is_number() { imag.device() } else { real.device() }, dtype);
+        Tensor::stack([real.to(&destination)?.broadcast_to(&shape)?, imag.to(&destination)?.broadcast_to(&shape)?], -1)?
             .view_as_complex()
     }
 
     /// `abs * exp(i * angle)`, from f32 or f64 tensors that broadcast.
     #[track_caller]
     pub fn polar(abs: impl AsTensor, angle: impl AsTensor) -> Result<Tensor> {
-        let (abs, angle) =
-            (abs.to_tensor()?.autocast_for(Policy::FULL)?, angle.to_tensor()?.autocast_for(Policy::FULL)?);
+        let abs = abs.to_tensor()?.autocast_for(Policy::FULL)?;
+        let angle = angle.to_tensor()?.autocast_for(Policy::FULL)?;
         Tensor::complex(abs.mul(angle.cos()?)?, abs.mul(angle.sin()?)?)
     }
 

@@ -40,7 +40,8 @@ impl Tensor {
     pub fn nextafter(&self, other: impl AsTensor) -> Result<Tensor> {
         let other = other.to_tensor()?;
         let dtype = result_type(&[self.clone(), other.clone()]);
-        let (x, goal) = (self.to(dtype)?, other.to(dtype)?.detach());
+        let x = self.to(dtype)?;
+        let goal = other.to(dtype)?.detach();
         let integers = match x.floating("nextafter")?.element_size() {
             2 => DType::I16,
             4 => DType::I32,

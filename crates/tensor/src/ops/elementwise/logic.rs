@@ -115,7 +115,8 @@ impl Tensor {
             return Ok(same);
         }
         let other = other.detach().to(inexact(result_type(&[self.clone(), other.clone()])))?;
-        let (error, allowed) = (self.detach().sub(&other)?.abs()?, other.mul(rtol)?.abs()?.add(atol)?);
+        let error = self.detach().sub(&other)?.abs()?;
+        let allowed = other.mul(rtol)?.abs()?.add(atol)?;
         same.bitwise_or(error.le(allowed)?.bitwise_and(error.isfinite()?)?)
     }
 

@@ -62,7 +62,8 @@ macro_rules! binary {
 
             #[track_caller]
             fn $method(self, other: $right) -> Tree {
-                let (left, right) = (or_panic(self.to_tree()), or_panic(other.to_tree()));
+                let left = or_panic(self.to_tree());
+                let right = or_panic(other.to_tree());
                 or_panic(left.lift(Op::$op.name(), vec![right], &|pair| elementwise(Op::$op, [pair[0].clone(), pair[1].clone()])))
             }
         }

@@ -89,7 +89,7 @@ pub fn elementwise<const N: usize>(op: Op, mut operands: [Tensor; N]) -> Result<
 #[track_caller]
 fn map(op: Op, operands: &mut [Tensor]) -> Result<Tensor> {
     let _scope = autocast::convert(Policy::of(op), operands)?;
-    if let Some(dtype) = settled(op, operands) {
+    if let Some(dtype) = common_float_dtype(op, operands) {
         return apply(op.name(), Primitive::Elementwise { op, dtype }, operands);
     }
     let (dtype, _) = check(op, operands)?;
@@ -124,8 +124,9 @@ fn update(op: Op, target: &mut Tensor, others: &[Tensor]) -> Result<()> {
 /// The dtype of the usual case, in which there is nothing to promote, broadcast or move: floats that are all alike but
 /// for real scalar arguments after the first.
 #[inline]
-fn settled(op: Op, operands: &[Tensor]) -> Option<DType> {
-    let (first, dtype) = (&operands[0], operands[0].dtype());
+fn common_float_dtype(op: Op, operands: &[Tensor]) -> Option<DType> {
+    let first = &operands[0];
+    let dtype = operands[0].dtype();
     let is_alike = |x: &Tensor| match x.is_number() {
         true => !x.is_complex(),
         false => x.dtype() == dtype && x.is_same_size(first) && x.device() == first.device(),

@@ -35,7 +35,8 @@ impl Tensor {
     #[doc(alias("multigammaln"))]
     #[track_caller]
     pub fn mvlgamma(&self, p: impl Int) -> Result<Tensor> {
-        let (p, dtype) = (p.to_i64(), inexact(self.dtype()));
+        let p = p.to_i64();
+        let dtype = inexact(self.dtype());
         ensure!(p >= 1, Argument, "mvlgamma", "p must be at least 1, but is {p}");
         let x = self.to(dtype)?.widened()?;
         let steps = Tensor::arange_with(p, |o| o.like(&x))?.mul(0.5)?;
@@ -89,10 +90,12 @@ impl Tensor {
     #[track_caller]
     fn add_logarithms(&self, other: Tensor, log_base: f64) -> Result<Tensor> {
         let dtype = inexact(result_type(&[self.clone(), other.clone()]));
-        let (a, b) = (self.to(dtype)?.widened()?, other.to(dtype)?.widened()?);
+        let a = self.to(dtype)?.widened()?;
+        let b = other.to(dtype)?.widened()?;
         // The formula is smooth whichever operand leads, so a tie needs no care. Only equal infinities do.
-        let leads = a.real()?.ge(b.real()?)?;
-        let (high, low) = (leads.where_cond(&a, &b)?, leads.where_cond(&b, &a)?);
+        let a_is_larger = a.real()?.ge(b.real()?)?;
+        let high = a_is_larger.where_cond(&a, &b)?;
+        let low = a_is_larger.where_cond(&b, &a)?;
         let gap = low.sub(&high)?.masked_fill(a.eq(&b)?.bitwise_and(a.isinf()?)?, 0)?;
         high.addcmul(gap.mul(log_base)?.exp()?.log1p()?, log_base.recip())?.to(dtype)
     }

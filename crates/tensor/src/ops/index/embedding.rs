@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tapegrad_core::Sizes;
 
-use super::gather::{counting, positions, require_in_range};
+use super::gather::{as_indices, index_range, require_in_range};
 use crate::args::OptionalTensor;
 use crate::call::apply;
 use crate::index::resolve_position;
@@ -74,7 +74,7 @@ impl Tensor {
     /// Shrinks the rows of this table that `ids` name, so that their norm of order `norm_type` is at most `max_norm`.
     #[track_caller]
     pub fn embedding_renorm_(&mut self, ids: impl AsTensor, max_norm: f64, norm_type: f64) -> Result<()> {
-        let ids = positions("embedding_renorm_", &ids.to_tensor()?, self)?.unique()?.values;
+        let ids = as_indices("embedding_renorm_", &ids.to_tensor()?, self)?.unique()?.values;
         writing!("embedding_renorm_", self, {
             self.index_copy_(0, &ids, self.index_select(0, &ids)?.renorm(norm_type, 0, max_norm)?)
         })
@@ -100,7 +100,7 @@ impl Tensor {
     /// largest class decides the length.
     #[track_caller]
     pub fn one_hot(&self, num_classes: impl Int) -> Result<Tensor> {
-        let classes = positions("one_hot", self, self)?;
+        let classes = as_indices("one_hot", self, self)?;
         let count = match num_classes.to_i64() {
             -1 => {
                 ensure!(!self.is_empty(), Argument, "one_hot", "an empty tensor does not tell the number of classes");
@@ -121,8 +121,8 @@ impl Tensor {
 #[track_caller]
 fn look_up(op: &'static str, ids: &Tensor, weight: &Tensor, options: EmbeddingOptions) -> Result<Tensor> {
     ensure!(weight.dim() == 2, Shape, op, "the weight must be a matrix, but its shape is {:?}", weight.shape());
-    let ids = positions(op, ids, weight)?.reshape((ids.numel(), 1))?;
-    let index = super::gather::spread(&ids, 0, weight.shape())?;
+    let ids = as_indices(op, ids, weight)?.reshape((ids.numel(), 1))?;
+    let index = super::gather::expand_index(&ids, 0, weight.shape())?;
     let mut rows = apply(op, Primitive::Gather { dim: 0, sparse: options.sparse }, [weight.clone(), index])?;
     if options.scale_grad_by_freq {
         let groups = ids.unique()?;
@@ -136,8 +136,10 @@ fn look_up(op: &'static str, ids: &Tensor, weight: &Tensor, options: EmbeddingOp
 
 #[track_caller]
 fn combine_bags(ids: &Tensor, weight: &Tensor, options: EmbeddingBagOptions) -> Result<Tensor> {
-    /// About the most elements that are looked up at once.
+    /// About the most elements that are looked up at once: 16 MiB of f32. Fewer would save memory, but take more strips.
     const MOST_ELEMENTS: usize = 1 << 22;
+    /// The narrowest strip: a cache line of f32. A narrower one would fetch the same lines of the table again.
+    const LEAST_WIDTH: usize = 16;
     let op = "embedding_bag";
     let EmbeddingBagOptions { mode, padding_idx, scale_grad_by_freq, sparse, .. } = options;
     ensure!(matches!(mode, Combine::Sum | Combine::Mean | Combine::Amax), Argument, op, "{mode:?} is not a mode");
@@ -153,14 +155,15 @@ fn combine_bags(ids: &Tensor, weight: &Tensor, options: EmbeddingBagOptions) -> 
             ids.shape()
         );
     }
-    let places = counting(ids.numel(), weight)?;
-    let (mut bags, count) = assign_bags(ids, &places, options.offsets.get()?, options.include_last_offset)?;
+    let positions = index_range(ids.numel(), weight)?;
+    let (mut bags, count) = assign_bags(ids, &positions, options.offsets.get()?, options.include_last_offset)?;
     if let Some(padding) = padding_idx {
         let padding = resolve_position(op, padding, 0, weight.shape()[0])?;
         bags = bags.masked_fill(ids.to(&bags)?.reshape(bags.shape())?.eq(padding)?, count)?;
     }
     // Taking the table in strips of columns keeps memory from growing with both the ids and the width.
-    let (width, mut strips) = ((MOST_ELEMENTS / ids.numel().max(1)).max(16), Vec::new());
+    let width = (MOST_ELEMENTS / ids.numel().max(1)).max(LEAST_WIDTH);
+    let mut strips = Vec::new();
     for columns in if weight.shape()[1] > width { weight.split(width, 1)? } else { vec![weight.clone()] } {
         let mut rows = look_up(op, ids, &columns, EmbeddingOptions { padding_idx: None, scale_grad_by_freq, sparse })?
             .widened()?;
@@ -170,7 +173,7 @@ fn combine_bags(ids: &Tensor, weight: &Tensor, options: EmbeddingBagOptions) -> 
         // One more bag collects the ids that are in none.
         let zeros = rows.new_zeros([count + 1, rows.shape()[1]])?;
         strips.push(match mode {
-            Combine::Amax => first_maxima(&zeros, &bags, &rows, &places)?,
+            Combine::Amax => first_maxima(&zeros, &bags, &rows, &positions)?,
             _ => zeros.index_reduce_with(0, &bags, rows, mode, |o| o.include_self(mode == Combine::Sum))?,
         });
     }
@@ -179,22 +182,23 @@ fn combine_bags(ids: &Tensor, weight: &Tensor, options: EmbeddingBagOptions) -> 
 
 /// Each bag's largest elements, of which only the first gets the gradient. An empty bag keeps its zeros.
 #[track_caller]
-fn first_maxima(zeros: &Tensor, bags: &Tensor, rows: &Tensor, places: &Tensor) -> Result<Tensor> {
-    let peaks = zeros.index_reduce_with(0, bags, rows.detach(), Combine::Amax, |o| o.include_self(false))?;
-    let is_peak = rows.eq(peaks.index_select(0, bags)?)?.logical_or(rows.isnan()?)?;
-    let candidates = is_peak.where_cond(places.unsqueeze(1)?, places.numel())?;
-    let first = places.new_full(zeros.shape(), places.numel())?.index_reduce(0, bags, candidates, Combine::Amin)?;
+fn first_maxima(zeros: &Tensor, bags: &Tensor, rows: &Tensor, positions: &Tensor) -> Result<Tensor> {
+    let maxima = zeros.index_reduce_with(0, bags, rows.detach(), Combine::Amax, |o| o.include_self(false))?;
+    let is_maximum = rows.eq(maxima.index_select(0, bags)?)?.logical_or(rows.isnan()?)?;
+    let candidates = is_maximum.where_cond(positions.unsqueeze(1)?, positions.numel())?;
+    let first =
+        positions.new_full(zeros.shape(), positions.numel())?.index_reduce(0, bags, candidates, Combine::Amin)?;
     Tensor::cat([rows, &zeros.slice(0, ..1)?], 0)?.gather(0, first)
 }
 
 /// The bag of the id at each of `places`, and the number of bags. Ids in no bag get that number.
 #[track_caller]
-fn assign_bags(ids: &Tensor, places: &Tensor, offsets: Option<Tensor>, has_end: bool) -> Result<(Tensor, usize)> {
+fn assign_bags(ids: &Tensor, positions: &Tensor, offsets: Option<Tensor>, has_end: bool) -> Result<(Tensor, usize)> {
     let op = "embedding_bag";
     match (ids.shape(), offsets) {
-        (&[count, length], None) => Ok((places.floor_divide(length.max(1))?, count)),
+        (&[count, length], None) => Ok((positions.floor_divide(length.max(1))?, count)),
         (&[length], Some(offsets)) if offsets.dim() == 1 && offsets.numel() >= usize::from(has_end) => {
-            let offsets = positions(op, &offsets, places)?;
+            let offsets = as_indices(op, &offsets, positions)?;
             let bounds = offsets.to_vec::<i64>()?;
             let fits = bounds.first().is_none_or(|&first| first == 0) && bounds.last() <= Some(&(length as i64));
             ensure!(
@@ -203,7 +207,7 @@ fn assign_bags(ids: &Tensor, places: &Tensor, offsets: Option<Tensor>, has_end: 
                 op,
                 "offsets must rise from 0 to at most {length}: {bounds:?}"
             );
-            let bags = offsets.slice(0, 1..)?.searchsorted_with(places, |o| o.right(true))?;
+            let bags = offsets.slice(0, 1..)?.searchsorted_with(positions, |o| o.right(true))?;
             Ok((bags, bounds.len() - usize::from(has_end)))
         }
         (shape, _) => {

@@ -9,25 +9,25 @@ use crate::{AsTensor, DType, Dim, Result, Tensor, ensure};
 
 /// A zero-dim tensor as a vector, which is how ops along a dimension treat it. Any other stays as it is.
 #[track_caller]
-pub(crate) fn lifted(x: &Tensor) -> Result<Tensor> {
+pub(crate) fn scalar_as_vector(x: &Tensor) -> Result<Tensor> {
     if x.dim() == 0 { x.reshape(1) } else { Ok(x.clone()) }
 }
 
 /// The elements of `x` along dimension `dim` of `rank`, ready to broadcast along the others.
 #[track_caller]
-pub(crate) fn aligned(x: &Tensor, dim: usize, rank: usize) -> Result<Tensor> {
+pub(crate) fn reshape_along(x: &Tensor, dim: usize, rank: usize) -> Result<Tensor> {
     x.reshape((0..rank).map(|other| if other == dim { x.numel() } else { 1 }).collect::<Sizes>())
 }
 
-/// `0..count` as i64, on the device of `model`.
+/// `0..count` as i64, on the device of `template`.
 #[track_caller]
-pub(crate) fn counting(count: usize, model: &Tensor) -> Result<Tensor> {
-    Tensor::arange_with(count, |o| o.device(model.device()))
+pub(crate) fn index_range(count: usize, template: &Tensor) -> Result<Tensor> {
+    Tensor::arange_with(count, |o| o.device(template.device()))
 }
 
 /// An index argument as i64, on the device of `target`.
 #[track_caller]
-pub(crate) fn positions(op: &'static str, index: &Tensor, target: &Tensor) -> Result<Tensor> {
+pub(crate) fn as_indices(op: &'static str, index: &Tensor, target: &Tensor) -> Result<Tensor> {
     let dtype = index.dtype();
     ensure!(dtype.is_integer() || index.is_empty(), DType, op, "indices must be integers, but are {dtype}");
     index.to((target.device(), DType::I64))
@@ -35,23 +35,23 @@ pub(crate) fn positions(op: &'static str, index: &Tensor, target: &Tensor) -> Re
 
 /// Counts negative positions from the end. Those out of range stay as they are, for an error to name.
 #[track_caller]
-pub(crate) fn wrapped(index: &Tensor, size: usize) -> Result<Tensor> {
+pub(crate) fn wrap_negative(index: &Tensor, size: usize) -> Result<Tensor> {
     index.lt(0)?.logical_and(index.ge(-(size as i64))?)?.where_cond(index.add(size)?, index)
 }
 
 /// Checks that every position is in `0..size`, for an op that does arithmetic on them before it uses them.
 #[track_caller]
 pub(crate) fn require_in_range(op: &'static str, index: &Tensor, size: usize) -> Result<()> {
-    let stand_in = Tensor::zeros_with(1, |o| o.dtype(DType::Bool).device(index.device()))?.expand(size)?;
-    stand_in.selected(op, 0, index).map(drop)
+    let placeholder = Tensor::zeros_with(1, |o| o.dtype(DType::Bool).device(index.device()))?.expand(size)?;
+    placeholder.selected(op, 0, index).map(drop)
 }
 
 /// The elements of `index` along `dim` of `shape`, and repeated along the other dimensions.
 #[track_caller]
-pub(crate) fn spread(index: &Tensor, dim: usize, shape: &[usize]) -> Result<Tensor> {
+pub(crate) fn expand_index(index: &Tensor, dim: usize, shape: &[usize]) -> Result<Tensor> {
     let mut shape = Sizes::from_slice(shape);
     shape[dim] = index.numel();
-    aligned(index, dim, shape.len())?.expand(shape)
+    reshape_along(index, dim, shape.len())?.expand(shape)
 }
 
 /// Checks that an index has the rank of `shape`, and is no larger in any dimension but `except`.
@@ -95,20 +95,23 @@ impl Tensor {
 
     #[track_caller]
     fn gathered(&self, op: &'static str, dim: usize, index: &Tensor) -> Result<Tensor> {
-        let (x, lanes) = (lifted(self)?, lifted(&positions(op, index, self)?)?);
+        let x = scalar_as_vector(self)?;
+        let indices = scalar_as_vector(&as_indices(op, index, self)?)?;
         if index.is_empty() {
             return x.reshape(x.numel())?.slice(0, ..0)?.reshape(index.shape());
         }
-        require_within(op, lanes.shape(), x.shape(), Some(dim))?;
-        let x = cropped(op, &x, lanes.shape(), Some(dim))?;
-        apply(op, Primitive::Gather { dim, sparse: false }, [x, lanes])?.reshape(index.shape())
+        require_within(op, indices.shape(), x.shape(), Some(dim))?;
+        let x = cropped(op, &x, indices.shape(), Some(dim))?;
+        apply(op, Primitive::Gather { dim, sparse: false }, [x, indices])?.reshape(index.shape())
     }
 
     /// The slices of `dim` at the positions in the vector `index`, none of which may be negative.
     #[track_caller]
     pub fn index_select(&self, dim: impl Dim, index: impl AsTensor) -> Result<Tensor> {
-        let (op, index) = ("index_select", index.to_tensor()?);
-        let (dim, shape) = (dim.resolve(op, self.dim())?, index.shape());
+        let op = "index_select";
+        let index = index.to_tensor()?;
+        let dim = dim.resolve(op, self.dim())?;
+        let shape = index.shape();
         ensure!(shape.len() <= 1, Shape, op, "the index must be a vector, but its shape is {shape:?}");
         if self.dim() > 0 {
             return self.selected(op, dim, &index);
@@ -120,14 +123,14 @@ impl Tensor {
     /// The slices of `dim` at all the elements of `index`, in row-major order.
     #[track_caller]
     pub(crate) fn selected(&self, op: &'static str, dim: usize, index: &Tensor) -> Result<Tensor> {
-        let index = spread(&positions(op, index, self)?, dim, self.shape())?;
+        let index = expand_index(&as_indices(op, index, self)?, dim, self.shape())?;
         apply(op, Primitive::Gather { dim, sparse: false }, [self.clone(), index])
     }
 
     /// The elements at row-major positions, in the shape of `index`. Negative ones count from the end.
     #[track_caller]
     pub fn take(&self, index: impl AsTensor) -> Result<Tensor> {
-        let index = wrapped(&positions("take", &index.to_tensor()?, self)?, self.numel())?;
+        let index = wrap_negative(&as_indices("take", &index.to_tensor()?, self)?, self.numel())?;
         self.reshape(self.numel())?.selected("take", 0, &index)?.reshape(index.shape())
     }
 
@@ -140,11 +143,19 @@ impl Tensor {
 
     #[track_caller]
     fn taken_along(&self, index: &Tensor, dim: usize) -> Result<Tensor> {
-        let (op, own, theirs) = ("take_along_dim", self.shape(), index.shape());
-        ensure!(own.len() == theirs.len(), Shape, op, "indices of shape {theirs:?} do not have the rank of {own:?}");
+        let op = "take_along_dim";
+        let own = self.shape();
+        let index_shape = index.shape();
+        ensure!(
+            own.len() == index_shape.len(),
+            Shape,
+            op,
+            "indices of shape {index_shape:?} do not have the rank of {own:?}"
+        );
         let with_size = |shape: &[usize], size| [&shape[..dim], &[size], &shape[dim + 1..]].concat();
-        let common = broadcast_shape(op, [&*with_size(own, 1), &*with_size(theirs, 1)].into_iter())?;
-        let index = wrapped(&positions(op, index, self)?, own[dim])?.expand(with_size(&common, theirs[dim]))?;
+        let common = broadcast_shape(op, [&*with_size(own, 1), &*with_size(index_shape, 1)].into_iter())?;
+        let index =
+            wrap_negative(&as_indices(op, index, self)?, own[dim])?.expand(with_size(&common, index_shape[dim]))?;
         self.expand(with_size(&common, own[dim]))?.gathered(op, dim, &index)
     }
 }

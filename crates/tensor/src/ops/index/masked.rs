@@ -1,6 +1,6 @@
 //! Ops whose elements are chosen by a mask, by coordinates or by counts.
 
-use super::gather::{counting, lifted, positions, require_in_range};
+use super::gather::{as_indices, index_range, require_in_range, scalar_as_vector};
 use super::scatter::require_same_dtype;
 use crate::ops::elementwise::promotion::broadcast_shape;
 use crate::ops::in_place::in_place;
@@ -19,19 +19,21 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn masked_select(&self, mask: impl AsTensor) -> Result<Tensor> {
-        let (x, places) = masked_places("masked_select", self, &mask.to_tensor()?)?;
-        x.reshape(x.numel())?.selected("masked_select", 0, &places)
+        let (x, positions) = masked_positions("masked_select", self, &mask.to_tensor()?)?;
+        x.reshape(x.numel())?.selected("masked_select", 0, &positions)
     }
 
     /// Replaces the elements where `mask` is true with the first elements of `source`, both in row-major order.
     #[track_caller]
     pub fn masked_scatter(&self, mask: impl AsTensor, source: impl AsTensor) -> Result<Tensor> {
-        let (op, source) = ("masked_scatter", source.to_tensor()?);
-        let (x, places) = masked_places(op, self, &mask.to_tensor()?)?;
-        let (wanted, given) = (places.numel(), source.numel());
+        let op = "masked_scatter";
+        let source = source.to_tensor()?;
+        let (x, positions) = masked_positions(op, self, &mask.to_tensor()?)?;
+        let wanted = positions.numel();
+        let given = source.numel();
         ensure!(wanted <= given, Shape, op, "the mask selects {wanted} elements, but the source has {given}");
         require_same_dtype(op, self, &source)?;
-        x.reshape(x.numel())?.scatter(0, places, source.reshape(given)?)?.reshape(x.shape())
+        x.reshape(x.numel())?.scatter(0, positions, source.reshape(given)?)?.reshape(x.shape())
     }
 
     /// The slices at the coordinates that the last dimension of `index` holds, which address the leading dimensions.
@@ -51,18 +53,19 @@ impl Tensor {
     /// Takes each row `i` from `inputs[index[i]]`. The inputs share a shape, and the index may be a column.
     #[track_caller]
     pub fn multiplex(inputs: impl IntoIterator<Item = impl AsTensor>, index: impl AsTensor) -> Result<Tensor> {
-        let (op, index) = ("multiplex", index.to_tensor()?);
+        let op = "multiplex";
+        let index = index.to_tensor()?;
         let choices = Tensor::stack(tensor_list(op, inputs)?, 0)?;
-        let index = positions(op, &index, &choices)?.reshape(index.numel())?;
+        let index = as_indices(op, &index, &choices)?.reshape(index.numel())?;
         require_in_range(op, &index, choices.shape()[0])?;
-        choices.at(crate::s![&index, counting(index.numel(), &choices)?])
+        choices.at(crate::s![&index, index_range(index.numel(), &choices)?])
     }
 
     /// Repeats each slice of `dim`, with its copies side by side. `repeats` is one count for all, or a vector with a
     /// count for each.
     #[track_caller]
     pub fn repeat_interleave(&self, repeats: impl AsTensor, dim: impl Dim) -> Result<Tensor> {
-        repeated(&lifted(self)?, &repeats.to_tensor()?, dim.resolve("repeat_interleave", self.dim())?)?
+        repeated(&scalar_as_vector(self)?, &repeats.to_tensor()?, dim.resolve("repeat_interleave", self.dim())?)?
             .unshared_with(self)
     }
 }
@@ -73,7 +76,7 @@ in_place! {
 
 /// `x` broadcast with `mask`, and the row-major positions in it that the mask selects.
 #[track_caller]
-fn masked_places(op: &'static str, x: &Tensor, mask: &Tensor) -> Result<(Tensor, Tensor)> {
+fn masked_positions(op: &'static str, x: &Tensor, mask: &Tensor) -> Result<(Tensor, Tensor)> {
     ensure!(mask.dtype() == DType::Bool, DType, op, "the mask must be bool, but is {}", mask.dtype());
     let shape = broadcast_shape(op, [x.shape(), mask.shape()].into_iter())?;
     Ok((x.expand(&shape)?, mask.expand(&shape)?.flat_nonzero(op)?))
@@ -82,20 +85,23 @@ fn masked_places(op: &'static str, x: &Tensor, mask: &Tensor) -> Result<(Tensor,
 /// An index into `x.unsqueeze(0)`. The leading zeros give it a shape even if there are no coordinates.
 #[track_caller]
 fn coordinates(op: &'static str, index: &Tensor, x: &Tensor) -> Result<Vec<Index>> {
-    let (own, theirs) = (x.shape(), index.shape());
-    let fits = theirs.last().is_some_and(|&count| count <= own.len());
-    ensure!(fits, Shape, op, "the last dim of an index of shape {theirs:?} cannot hold coordinates into {own:?}");
-    let index = positions(op, index, x)?;
-    let zeros = index.new_zeros(&theirs[..theirs.len() - 1])?;
+    let own = x.shape();
+    let index_shape = index.shape();
+    let fits = index_shape.last().is_some_and(|&count| count <= own.len());
+    ensure!(fits, Shape, op, "the last dim of an index of shape {index_shape:?} cannot hold coordinates into {own:?}");
+    let index = as_indices(op, index, x)?;
+    let zeros = index.new_zeros(&index_shape[..index_shape.len() - 1])?;
     Ok([zeros].into_iter().chain(index.unbind(-1)?).map(Index::from).collect())
 }
 
 #[track_caller]
 fn repeated(x: &Tensor, repeats: &Tensor, dim: usize) -> Result<Tensor> {
-    let (op, size, given) = ("repeat_interleave", x.shape()[dim], repeats.shape());
+    let op = "repeat_interleave";
+    let size = x.shape()[dim];
+    let given = repeats.shape();
     let fits = given.len() <= 1 && [1, size].contains(&repeats.numel());
     ensure!(fits, Shape, op, "dim {dim} has size {size}, but the repeats have shape {given:?}");
-    let counts = positions(op, repeats, repeats)?.to_vec::<i64>()?;
+    let counts = as_indices(op, repeats, repeats)?.to_vec::<i64>()?;
     if let Some(count) = counts.iter().find(|&&count| count < 0) {
         bail!(Argument, op, "repeats must not be negative, but one is {count}");
     }
@@ -107,7 +113,7 @@ fn repeated(x: &Tensor, repeats: &Tensor, dim: usize) -> Result<Tensor> {
     shape[dim] = counts.iter().fold(0, |total: usize, &count| total.saturating_add(count as usize));
     shape.to_sizes(op)?;
     // The source of each result is the number of runs that have ended before it.
-    let ends = positions(op, repeats, x)?.cumsum(0)?;
+    let ends = as_indices(op, repeats, x)?.cumsum(0)?;
     let sources = ends.new_zeros(shape[dim] + 1)?.scatter_add(0, &ends, 1)?.cumsum(0)?;
     x.selected(op, dim, &sources.slice(0, ..-1)?)
 }

@@ -5,7 +5,7 @@
 use tapegrad_core::Span;
 use tapegrad_core::ops::reduce::Op;
 
-use super::gather::{cropped, lifted, positions, require_within, spread, wrapped};
+use super::gather::{as_indices, cropped, expand_index, require_within, scalar_as_vector, wrap_negative};
 use crate::autocast::{Policy, Scope};
 use crate::call::apply_in_place;
 use crate::ops::in_place::in_place_doc;
@@ -58,20 +58,21 @@ impl Update {
         if let Some(scope) = Scope::enter(Policy::WIDEST, [target, &source]) {
             return Self::of_elements(op, target, dim, index, scope.cast(&source)?);
         }
-        let (dim, index) = (dim.resolve(op, target.dim())?, lifted(&positions(op, &index, target)?)?);
+        let dim = dim.resolve(op, target.dim())?;
+        let index = scalar_as_vector(&as_indices(op, &index, target)?)?;
         let source = if source.is_number() {
             source.require_fits(op, target.dtype())?;
             source.to(target)?.expand(index.shape())?
         } else {
-            lifted(&source)?
+            scalar_as_vector(&source)?
         };
         require_same_dtype(op, target, &source)?;
         if index.is_empty() {
-            let none = spread(&index, dim, lifted(target)?.shape())?;
+            let none = expand_index(&index, dim, scalar_as_vector(target)?.shape())?;
             let source = source.reshape(source.numel())?.slice(0, ..0)?.reshape(none.shape())?;
             return Ok(Self { op, dim, index: none, source });
         }
-        require_within(op, index.shape(), lifted(target)?.shape(), Some(dim))?;
+        require_within(op, index.shape(), scalar_as_vector(target)?.shape(), Some(dim))?;
         require_within(op, index.shape(), source.shape(), None)?;
         Ok(Self { op, dim, source: cropped(op, &source, index.shape(), None)?, index })
     }
@@ -82,12 +83,14 @@ impl Update {
         if let Some(scope) = Scope::enter(Policy::WIDEST, [target, &source]) {
             return Self::of_slices(op, target, dim, index, scope.cast(&source)?);
         }
-        let (dim, given) = (dim.resolve(op, target.dim())?, index.shape());
+        let dim = dim.resolve(op, target.dim())?;
+        let given = index.shape();
         ensure!(given.len() <= 1, Shape, op, "the index must be a vector, but its shape is {given:?}");
         require_same_dtype(op, target, &source)?;
-        let (index, source) =
-            (spread(&positions(op, &index, target)?, dim, lifted(target)?.shape())?, lifted(&source)?);
-        let (wanted, given) = (index.shape(), source.shape());
+        let index = expand_index(&as_indices(op, &index, target)?, dim, scalar_as_vector(target)?.shape())?;
+        let source = scalar_as_vector(&source)?;
+        let wanted = index.shape();
+        let given = source.shape();
         ensure!(wanted == given, Shape, op, "the source must have shape {wanted:?}, but has {given:?}");
         Ok(Self { op, dim, index, source })
     }
@@ -102,7 +105,7 @@ impl Update {
     fn apply(self, target: &mut Tensor, combine: Option<Op>) -> Result<()> {
         let Self { op, dim, index, source } = self;
         let primitive = Primitive::Scatter { dim, op: combine };
-        let mut part = cropped(op, &lifted(target)?, index.shape(), Some(dim))?;
+        let mut part = cropped(op, &scalar_as_vector(target)?, index.shape(), Some(dim))?;
         if part.shape() == target.shape() {
             drop(part);
             return apply_in_place(op, primitive, target, [index, source]);
@@ -152,8 +155,9 @@ impl Update {
 
 #[track_caller]
 pub(crate) fn require_same_dtype(op: &'static str, target: &Tensor, source: &Tensor) -> Result<()> {
-    let (own, theirs) = (target.dtype(), source.dtype());
-    ensure!(own == theirs, DType, op, "the tensor is {own}, but the source is {theirs}");
+    let own = target.dtype();
+    let source_dtype = source.dtype();
+    ensure!(own == source_dtype, DType, op, "the tensor is {own}, but the source is {source_dtype}");
     Ok(())
 }
 
@@ -187,7 +191,8 @@ writers! {
     ///
     /// ```
     /// # use tapegrad_tensor::*;
-    /// let (x, index) = (Tensor::zeros(3)?, Tensor::new([2, 0, 2])?);
+    /// let x = Tensor::zeros(3)?;
+    /// let index = Tensor::new([2, 0, 2])?;
     /// assert_eq!(x.scatter(0, &index, 5)?.to_vec::<f32>()?, [5.0, 0.0, 5.0]);
     /// assert_eq!(x.scatter_add(0, &index, Tensor::ones(3)?)?.to_vec::<f32>()?, [1.0, 0.0, 2.0]);
     /// # Ok::<(), Error>(())
@@ -271,15 +276,16 @@ writers! {
 
 #[track_caller]
 fn fill_slices(x: &mut Tensor, dim: usize, index: &Tensor, value: &Tensor) -> Result<()> {
-    let (op, shape) = ("index_fill", lifted(x)?.shape().to_vec());
+    let op = "index_fill";
+    let shape = scalar_as_vector(x)?.shape().to_vec();
     ensure!(index.dim() <= 1, Shape, op, "the index must be a vector, but its shape is {:?}", index.shape());
     ensure!(value.dim() == 0, Shape, op, "the value must be zero-dim, but its shape is {:?}", value.shape());
     value.require_fits(op, x.dtype())?;
-    let mut index = wrapped(&positions(op, index, x)?, shape[dim])?;
+    let mut index = wrap_negative(&as_indices(op, index, x)?, shape[dim])?;
     if crate::trace::trace(value).is_some() {
         // The value's gradient would count a repeated position twice.
         index = index.unique()?.values;
     }
-    let index = spread(&index, dim, &shape)?;
+    let index = expand_index(&index, dim, &shape)?;
     Update { op, dim, source: value.to(&*x)?.expand(index.shape())?, index }.apply(x, None)
 }

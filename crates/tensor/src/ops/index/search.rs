@@ -1,6 +1,6 @@
 //! Finding elements: by value in a sorted sequence, or by not being zero.
 
-use super::gather::{positions, require_in_range};
+use super::gather::{as_indices, require_in_range};
 use crate::args::OptionalTensor;
 use crate::call::apply;
 use crate::ops::elementwise::promotion::result_type;
@@ -126,10 +126,11 @@ impl Tensor {
     /// positions wrap around.
     #[track_caller]
     pub fn unravel_index(&self, shape: impl Shape) -> Result<Vec<Tensor>> {
-        let (op, shape) = ("unravel_index", shape.to_sizes("unravel_index")?);
+        let op = "unravel_index";
+        let shape = shape.to_sizes("unravel_index")?;
         let count: usize = shape.iter().product();
         ensure!(count > 0 || self.is_empty(), Index, op, "the shape {shape:?} has no positions");
-        coordinates(positions(op, self, self)?.remainder(count.max(1))?, &shape)
+        coordinates(as_indices(op, self, self)?.remainder(count.max(1))?, &shape)
     }
 
     /// Splits the ids `0..index_num` into `nshards` equal shards. These ids become offsets into shard `shard_id`,
@@ -137,7 +138,8 @@ impl Tensor {
     #[track_caller]
     pub fn shard_index(&self, index_num: usize, nshards: usize, shard_id: usize, ignore_value: i64) -> Result<Tensor> {
         ensure!(shard_id < nshards, Argument, "shard_index", "there is no shard {shard_id} among {nshards}");
-        let (ids, size) = (positions("shard_index", self, self)?, index_num.div_ceil(nshards));
+        let ids = as_indices("shard_index", self, self)?;
+        let size = index_num.div_ceil(nshards);
         require_in_range("shard_index", &ids, index_num)?;
         ids.floor_divide(size)?.eq(shard_id)?.where_cond(ids.remainder(size)?, ignore_value)?.to(self.dtype())
     }
@@ -145,9 +147,16 @@ impl Tensor {
 
 #[track_caller]
 fn search(op: &'static str, sorted: &Tensor, values: &Tensor, options: SearchOptions) -> Result<Tensor> {
-    let (own, theirs) = (sorted.shape(), values.shape());
-    let rows_match = own.len() > 1 && own.len() == theirs.len() && own[..own.len() - 1] == theirs[..own.len() - 1];
-    ensure!(own.len() == 1 || rows_match, Shape, op, "cannot search a sequence of {own:?} for values of {theirs:?}");
+    let own = sorted.shape();
+    let values_shape = values.shape();
+    let rows_match =
+        own.len() > 1 && own.len() == values_shape.len() && own[..own.len() - 1] == values_shape[..own.len() - 1];
+    ensure!(
+        own.len() == 1 || rows_match,
+        Shape,
+        op,
+        "cannot search a sequence of {own:?} for values of {values_shape:?}"
+    );
     let dtype = result_type(&[sorted.clone(), values.clone()]);
     require_ordered(op, dtype)?;
     let mut sorted = sorted.detach().to(dtype)?;
@@ -162,7 +171,7 @@ fn search(op: &'static str, sorted: &Tensor, values: &Tensor, options: SearchOpt
         sorted = sorted.gather(-1, sorter)?;
     }
     let rows = if rows_match { values.detach() } else { values.detach().reshape(values.numel())? }.to(&sorted)?;
-    let found = apply(op, Primitive::SearchSorted { right: options.right }, [sorted, rows])?.reshape(theirs)?;
+    let found = apply(op, Primitive::SearchSorted { right: options.right }, [sorted, rows])?.reshape(values_shape)?;
     if options.out_int32 { found.to(DType::I32) } else { Ok(found) }
 }
 
@@ -173,7 +182,8 @@ fn coordinates(mut rest: Tensor, shape: &[usize]) -> Result<Vec<Tensor>> {
     for dim in (1..shape.len()).rev() {
         let outer = rest.floor_divide(shape[dim])?;
         coordinates[dim] = rest.sub(outer.mul(shape[dim])?)?;
-        (coordinates[0], rest) = (outer.clone(), outer);
+        coordinates[0] = outer.clone();
+        rest = outer;
     }
     Ok(coordinates)
 }

@@ -57,7 +57,8 @@ impl Tensor {
     /// [`cholesky`](Self::cholesky) of either triangle.
     #[track_caller]
     pub fn cholesky_with(&self, options: impl FnOnce(CholeskyOptions) -> CholeskyOptions) -> Result<Tensor> {
-        let (op, upper) = ("cholesky", options(Default::default()).upper);
+        let op = "cholesky";
+        let upper = options(Default::default()).upper;
         self.square_side(op)?;
         let lower = if upper { MIRROR.apply(op, [self.clone()])? } else { self.clone() };
         let [factor] = lower.decompose(op, Linalg::Cholesky)?;
@@ -78,7 +79,8 @@ impl Tensor {
         &self,
         options: impl FnOnce(CholeskyPivotedOptions) -> CholeskyPivotedOptions,
     ) -> Result<CholeskyPivoted> {
-        let (op, CholeskyPivotedOptions { upper, tol }) = ("cholesky_pivoted", options(Default::default()));
+        let op = "cholesky_pivoted";
+        let CholeskyPivotedOptions { upper, tol } = options(Default::default());
         self.square_side(op)?;
         let least = tol.unwrap_or(0.0);
         ensure!(least >= 0.0, Argument, op, "tol must be at least 0, but is {least}");
@@ -123,7 +125,8 @@ impl Tensor {
         if let Some(scope) = Scope::enter(Policy::FULL, [self]) {
             return scope.cast(self)?.cholesky_inverse_with(options);
         }
-        let (op, upper) = ("cholesky_inverse", options(Default::default()).upper);
+        let op = "cholesky_inverse";
+        let upper = options(Default::default()).upper;
         let side = self.square_side(op)?;
         self.check_diagonal(op)?;
         let inverse = self.adjoint_if(upper)?.solve_triangular(self.identity(side, side)?, false)?;

@@ -63,9 +63,12 @@ fn parity(pivots: &Tensor, dtype: DType) -> Result<Tensor> {
     pivots.eq(unmoved)?.where_cond(1, -1)?.prod(-1)?.to(dtype)
 }
 
-/// From `[a, lu, order, parity]`.
+/// The determinant, from the inputs `[a, lu, order, parity]`.
 const DETERMINANT: Formula = Formula {
-    value: |inputs| inputs[1].diagonals()?.prod(-1)?.mul(&inputs[3]),
+    value: |inputs| {
+        let [_, lu, _, parity] = inputs else { unreachable!("the formula has four inputs") };
+        lu.diagonals()?.prod(-1)?.mul(parity)
+    },
     gradients: |g, inputs, _| Ok(vec![ADJUGATE.apply("det", inputs.to_vec())?.adjoint()?.mul(per_matrix(g)?)?]),
 };
 

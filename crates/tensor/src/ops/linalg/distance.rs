@@ -5,8 +5,12 @@ use crate::ops::elementwise::promotion::broadcast_shape;
 use crate::ops::nn::loss::{functions, widen_all};
 use crate::{Dim, Keep, Result, Tensor, ensure, options};
 
-/// How many differences are computed at once.
+/// How many differences are computed at once: 4 MiB of f32. Fewer would save memory, but take more ops.
 const MOST_DIFFERENCES: usize = 1 << 20;
+
+/// The most rows whose distances [`ComputeMode::MatmulIfLarge`] computes directly. It is PyTorch's bound, so that the
+/// same inputs round in the same way.
+const MOST_DIRECT_ROWS: usize = 25;
 
 /// Whether [`Tensor::cdist_with`] gets Euclidean distances from a matrix product, which is much faster but loses
 /// half the digits of distances near zero.
@@ -97,7 +101,8 @@ fn normalize(op: &'static str, [x]: [Tensor; 1], options: NormalizeOptions) -> R
 fn cosine_similarity(op: &'static str, operands: [Tensor; 2], options: CosineSimilarityOptions) -> Result<Tensor> {
     ensure!(options.eps >= 0.0, Argument, op, "eps must not be negative, but is {}", options.eps);
     let shape = broadcast_shape(op, operands.iter().map(Tensor::shape))?;
-    let (dim, (dtype, mut operands)) = (options.dim.resolve(op, shape.len())?, widen_all(op, operands)?);
+    let dim = options.dim.resolve(op, shape.len())?;
+    let (dtype, mut operands) = widen_all(op, operands)?;
     for x in &mut operands {
         // Only along `dim` does broadcasting change a length.
         let sizes: Vec<i64> = (0..shape.len()).map(|other| if other == dim { shape[dim] as i64 } else { -1 }).collect();
@@ -124,7 +129,8 @@ fn pairwise_distance(op: &'static str, [a, b]: [Tensor; 2], options: PairwiseDis
 #[track_caller]
 fn pdist(op: &'static str, [x]: [Tensor; 1], options: PdistOptions) -> Result<Tensor> {
     ensure!(x.dim() == 2, Shape, op, "expected a matrix, but the shape is {:?}", x.shape());
-    let (rows, options) = (x.shape()[0], CdistOptions { p: options.p, compute_mode: ComputeMode::Direct });
+    let rows = x.shape()[0];
+    let options = CdistOptions { p: options.p, compute_mode: ComputeMode::Direct };
     let [first, second] = Tensor::triu_indices_with(rows, rows, |o| o.offset(1).device(x.device()))?.unbind_array(0)?;
     cdist(op, [x.clone(), x], options)?.take(second.addcmul(first, rows as i64)?)
 }
@@ -143,19 +149,24 @@ fn cdist(op: &'static str, operands: [Tensor; 2], CdistOptions { p, compute_mode
         b.shape()
     );
     let batch = broadcast_shape(op, [&a, &b].iter().map(|x| &x.shape()[..x.dim() - 2]))?;
-    let (rows, columns, width) = (a.size(-2)?, b.size(-2)?, a.size(-1)?);
-    let by_product =
-        compute_mode == ComputeMode::Matmul || compute_mode == ComputeMode::MatmulIfLarge && rows.max(columns) > 25;
-    if p == 2.0 && by_product || width == 0 {
-        let lengths = a.square()?.sum(Keep(-1))?.add(b.square()?.sum(-1)?.unsqueeze(-2)?)?;
-        let squares = lengths.addcmul(a.matmul(b.matrix_transpose()?)?, -2)?;
+    let rows = a.size(-2)?;
+    let columns = b.size(-2)?;
+    let width = a.size(-1)?;
+    let by_product = match compute_mode {
+        ComputeMode::MatmulIfLarge => rows.max(columns) > MOST_DIRECT_ROWS,
+        ComputeMode::Matmul => true,
+        ComputeMode::Direct => false,
+    };
+    if (p == 2.0 && by_product) || width == 0 {
+        let squared_norms = a.square()?.sum(Keep(-1))?.add(b.square()?.sum(-1)?.unsqueeze(-2)?)?;
+        let squares = squared_norms.addcmul(a.matmul(b.matrix_transpose()?)?, -2)?;
         let zero = squares.le(0)?;
         return squares.masked_fill(&zero, 1)?.sqrt()?.masked_fill(zero, 0)?.to(dtype);
     }
     let per_row = batch.iter().product::<usize>().saturating_mul(columns * width).max(1);
     let mut parts = Vec::new();
-    for some in a.split(MOST_DIFFERENCES.div_ceil(per_row), -2)? {
-        parts.push(some.unsqueeze(-2)?.sub(b.unsqueeze(-3)?)?.norm_with(-1, |o| o.p(p))?);
+    for chunk in a.split(MOST_DIFFERENCES.div_ceil(per_row), -2)? {
+        parts.push(chunk.unsqueeze(-2)?.sub(b.unsqueeze(-3)?)?.norm_with(-1, |o| o.p(p))?);
     }
     Tensor::cat(parts, -2)?.to(dtype)
 }

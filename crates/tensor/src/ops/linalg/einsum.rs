@@ -83,7 +83,8 @@ impl Term {
             let shape = [shape_of(&batch), vec![count(rows), count(columns)]].concat();
             term.arranged(&[&batch, rows, columns].concat(), &shape)
         };
-        let (a, b) = (matrices(self, &rows, &inner)?, matrices(other, &inner, &columns)?);
+        let a = matrices(self, &rows, &inner)?;
+        let b = matrices(other, &inner, &columns)?;
         let labels: Sizes = [&batch[..], &rows, &columns].concat().into();
         let tensor = if inner.is_empty() { a.mul(b)? } else { a.matmul(b)? }.reshape(shape_of(&labels))?;
         Ok(Self { tensor, labels })
@@ -111,7 +112,8 @@ fn contract(op: &'static str, mut given: Vec<Term>, output: &[usize]) -> Result<
         }
         return contract(op, given, output);
     }
-    let (mut sizes, mut terms) = ([1; LABELS], Vec::new());
+    let mut sizes = [1; LABELS];
+    let mut terms = Vec::new();
     let mut dtype = given.iter().fold(given[0].tensor.dtype(), |dtype, term| dtype.promote(term.tensor.dtype()));
     // Like any sum, that of one integer tensor is i64.
     if given.len() == 1 && !dtype.is_inexact() && !given[0].labels.iter().all(|label| output.contains(label)) {
@@ -144,7 +146,8 @@ fn contract(op: &'static str, mut given: Vec<Term>, output: &[usize]) -> Result<
 /// least. Outer products come last. `uses` counts each label's terms, and the output.
 fn cheapest_pair(terms: &[Term], sizes: &[usize], uses: &[usize]) -> Option<(usize, usize)> {
     pairs(terms.len()).min_by_key(|&(a, b)| {
-        let (a, b) = (&terms[a], &terms[b]);
+        let a = &terms[a];
+        let b = &terms[b];
         let all = || a.labels.iter().chain(b.labels.iter().filter(|&&label| !a.has(label))).copied();
         let volume = |count: i128, label: usize| count.saturating_mul(sizes[label] as i128);
         let result = all().filter(|&label| uses[label] > 2 || !(a.has(label) && b.has(label))).fold(1, volume);
@@ -171,12 +174,15 @@ fn parse(subscripts: &str, covered: impl Fn(usize) -> usize) -> Result<Sizes> {
 
 #[track_caller]
 fn einsum(equation: &str, operands: Vec<Tensor>) -> Result<Tensor> {
-    let (op, equation) = ("einsum", equation.replace(' ', ""));
+    let op = "einsum";
+    let equation = equation.replace(' ', "");
     let (inputs, output) =
         equation.split_once("->").map_or((&*equation, None), |(inputs, output)| (inputs, Some(output)));
-    let (named, given) = (inputs.split(',').count(), operands.len());
+    let named = inputs.split(',').count();
+    let given = operands.len();
     ensure!(named == given, Argument, op, "{equation:?} names {named} operands, but there are {given}");
-    let (mut terms, mut uses) = (Vec::new(), [0; LABELS]);
+    let mut terms = Vec::new();
+    let mut uses = [0; LABELS];
     for (subscripts, tensor) in inputs.split(',').zip(operands) {
         let labels = parse(subscripts, |letters| tensor.dim().saturating_sub(letters))?;
         ensure!(labels.len() == tensor.dim(), Shape, op, "{subscripts:?} does not fit the shape {:?}", tensor.shape());
@@ -203,7 +209,8 @@ impl Tensor {
     ///
     /// ```
     /// # use tapegrad_tensor::*;
-    /// let (q, k) = (Tensor::ones([2, 5, 8])?, Tensor::ones([2, 7, 8])?);
+    /// let q = Tensor::ones([2, 5, 8])?;
+    /// let k = Tensor::ones([2, 7, 8])?;
     /// assert_eq!(Tensor::einsum("...qd,...kd->...qk", [&q, &k])?.shape(), [2, 5, 7]);
     /// # Ok::<(), Error>(())
     /// ```
@@ -253,7 +260,8 @@ fn bilinear(x1: &Tensor, x2: &Tensor, weight: &Tensor, bias: Option<Tensor>) -> 
     if let Some(scope) = Scope::enter(Policy::WIDEST, [x1, x2, weight]) {
         return bilinear(&scope.cast(x1)?, &scope.cast(x2)?, &scope.cast(weight)?, scope.cast_option(bias)?);
     }
-    let (op, [a, b, w]) = ("bilinear", [x1, x2, weight].map(Tensor::shape));
+    let op = "bilinear";
+    let [a, b, w] = [x1, x2, weight].map(Tensor::shape);
     let fits = matches!((a, b, w), ([a @ .., i], [b @ .., j], [_, rows, columns]) if (a, i, j) == (b, rows, columns));
     ensure!(fits, Shape, op, "the inputs {a:?} and {b:?} do not fit each other and the weight {w:?}");
     let y = Tensor::einsum("...i,kij,...j->...k", [x1, weight, x2])?;
@@ -265,7 +273,9 @@ fn bilinear(x1: &Tensor, x2: &Tensor, weight: &Tensor, bias: Option<Tensor>) -> 
 impl TensordotOptions {
     #[track_caller]
     fn contract(self, a: Tensor, b: Tensor) -> Result<Tensor> {
-        let (op, count, shapes) = ("tensordot", self.dims, [a.shape(), b.shape()]);
+        let op = "tensordot";
+        let count = self.dims;
+        let shapes = [a.shape(), b.shape()];
         let (left, right): (Sizes, Sizes) = match (self.left_dims, self.right_dims) {
             (None, None) => {
                 let fits = (0..=a.dim().min(b.dim()) as i64).contains(&count);
@@ -276,7 +286,10 @@ impl TensordotOptions {
                 (left.unwrap_or_default().dims(op, a.dim())?, right.unwrap_or_default().dims(op, b.dim())?)
             }
         };
-        let agree = |(&i, &j): (&usize, &usize)| matches!((shapes[0].get(i), shapes[1].get(j)), (Some(&m), Some(&n)) if m == n || m == 1 || n == 1);
+        let agree = |(&i, &j): (&usize, &usize)| match (shapes[0].get(i), shapes[1].get(j)) {
+            (Some(&m), Some(&n)) => m == n || m == 1 || n == 1,
+            _ => false,
+        };
         let fits = left.len() == right.len() && left.iter().zip(&right).all(agree);
         ensure!(fits, Shape, op, "the dims {left:?} and {right:?} of the shapes {shapes:?} do not agree");
         let mut labels: Sizes = (a.dim()..a.dim() + b.dim()).collect();

@@ -16,14 +16,16 @@ options! {
 
 /// The Taylor series of the exponential is summed in this many blocks of four terms: enough for f64 up to norm 1.
 const TAYLOR_BLOCKS: usize = 5;
-/// How often to square when the norms cannot be read, as under vmap. A matrix that needs more gives NaN.
-const BLIND_SQUARINGS: f64 = 48.0;
+/// How often to square when the norms cannot be read, as under vmap. It covers norms up to 2⁴⁸, at the cost
+/// of one product for each doubling. A matrix that needs more gives NaN.
+const FALLBACK_SQUARINGS: f64 = 48.0;
 
 impl Tensor {
     /// The `n`-th power of square matrices, by repeated squaring. A negative power is that of the inverse.
     #[track_caller]
     pub fn matrix_power(&self, n: impl Int) -> Result<Tensor> {
-        let (side, n) = (self.square_side("matrix_power")?, n.to_i64());
+        let side = self.square_side("matrix_power")?;
+        let n = n.to_i64();
         if n == 0 {
             // Selecting keeps the result on the tape, with a gradient of zero.
             let never = Tensor::zeros_with((), |o| o.like(self).dtype(DType::Bool))?;
@@ -46,7 +48,8 @@ impl Tensor {
         if let Some(scope) = Scope::enter(Policy::WIDEST, [self]) {
             return scope.cast(self)?.matrix_exp();
         }
-        let (op, dtype) = ("matrix_exp", self.dtype());
+        let op = "matrix_exp";
+        let dtype = self.dtype();
         let side = self.square_side(op)?;
         ensure!(dtype.is_inexact(), DType, op, "expected a floating-point or complex tensor, but it is {dtype}");
         if side <= 1 || self.is_empty() {
@@ -55,7 +58,7 @@ impl Tensor {
         let a = self.to(dtype.promote(DType::F32))?;
         let norm = a.detach().abs()?.sum(Keep(-2))?.amax(Keep(-1))?;
         let needed = norm.log2()?.ceil()?.maximum(0)?;
-        let most = needed.isfinite()?.where_cond(&needed, 0)?.amax(..)?.item().unwrap_or(BLIND_SQUARINGS);
+        let most = needed.isfinite()?.where_cond(&needed, 0)?.amax(..)?.item().unwrap_or(FALLBACK_SQUARINGS);
         let mut result = a.mul(needed.le(most)?.where_cond(needed.neg()?.exp2()?, f64::NAN)?)?.taylor_exp(side)?;
         for done in 0..most as i64 {
             result = needed.gt(done)?.where_cond(result.matmul(&result)?, &result)?;
@@ -67,7 +70,8 @@ impl Tensor {
     #[track_caller]
     fn taylor_exp(&self, side: usize) -> Result<Tensor> {
         let square = self.matmul(self)?;
-        let (fourth, cube) = (square.matmul(&square)?, square.matmul(self)?);
+        let fourth = square.matmul(&square)?;
+        let cube = square.matmul(self)?;
         let powers = [self.identity(side, side)?, self.clone(), square, cube];
         let mut sum = self.zeros_like()?;
         for degree in (0..4 * TAYLOR_BLOCKS).rev() {
@@ -104,7 +108,9 @@ impl Tensor {
         if let Some(scope) = Scope::enter(Policy::LOWER, [self]) {
             return scope.cast(self)?.vecdot_with(scope.cast(&other.to_tensor()?)?, options);
         }
-        let (op, other, dtype) = ("vecdot", other.to_tensor()?, self.dtype());
+        let op = "vecdot";
+        let other = other.to_tensor()?;
+        let dtype = self.dtype();
         let fits = dtype.is_inexact() && dtype == other.dtype();
         ensure!(fits, DType, op, "expected one floating-point or complex dtype, not {dtype} and {}", other.dtype());
         let fits = self.dim() != 1 || other.dim() != 1 || self.shape() == other.shape();
@@ -115,7 +121,8 @@ impl Tensor {
 
 #[track_caller]
 fn chain(factors: &[Tensor]) -> Result<Tensor> {
-    let (op, count) = ("multi_dot", factors.len());
+    let op = "multi_dot";
+    let count = factors.len();
     ensure!(count >= 2, Argument, op, "expected at least two tensors");
     // Factor `i` is `sizes[i]` by `sizes[i + 1]`.
     let mut sizes = Vec::new();

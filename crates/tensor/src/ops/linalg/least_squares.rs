@@ -67,7 +67,9 @@ impl Tensor {
         if let Some(scope) = Scope::enter(Policy::FULL, [self]) {
             return scope.cast(self)?.matrix_rank_with(options);
         }
-        let (op, a, options) = ("matrix_rank", self.detach(), options(Default::default()));
+        let op = "matrix_rank";
+        let a = self.detach();
+        let options = options(Default::default());
         let values = match options.hermitian {
             true => a.eigen(op, Linalg::Eigh { vectors: false }, false)?.eigenvalues,
             false => a.singular_values(op)?,
@@ -107,13 +109,17 @@ impl Tensor {
         if let Some(scope) = Scope::enter(Policy::FULL, [self]) {
             return scope.cast(self)?.least_squares(&scope.cast(b)?, LstsqOptions { rcond, driver });
         }
-        let (op, vectors) = ("lstsq", self.takes_as_vectors(b));
-        let ([rows, cols], targets) = (self.sides(op)?, if vectors { b.unsqueeze(-1)? } else { b.clone() });
+        let op = "lstsq";
+        let vectors = self.takes_as_vectors(b);
+        let [rows, cols] = self.sides(op)?;
+        let targets = if vectors { b.unsqueeze(-1)? } else { b.clone() };
         let fits = targets.sides(op)?[0] == rows;
         ensure!(fits, Shape, op, "cannot solve a x = b for a {:?} and b {:?}", self.shape(), b.shape());
         self.common_batch(op, &targets)?;
-        let nothing = self.nothing(self.dtype().to_real())?;
-        let (mut residuals, mut singular_values, mut rank) = (nothing.clone(), nothing, self.nothing(DType::I64)?);
+        let empty_result = self.empty_result(self.dtype().to_real())?;
+        let mut residuals = empty_result.clone();
+        let mut singular_values = empty_result;
+        let mut rank = self.empty_result(DType::I64)?;
         let solution = if driver == LstsqDriver::Gels {
             self.full_rank_solution(&targets)?
         } else {
@@ -163,7 +169,8 @@ impl Tensor {
     /// Where the singular values or eigenvalues of this tensor exceed the tolerances.
     #[track_caller]
     fn significant(&self, op: &'static str, values: &Tensor, options: &RankOptions) -> Result<Tensor> {
-        let ([rows, cols], sizes) = (self.sides(op)?, values.abs()?);
+        let [rows, cols] = self.sides(op)?;
+        let sizes = values.abs()?;
         let atol = tolerance(op, &options.atol, values)?;
         let rtol = tolerance(op, &options.rtol, values)?;
         if rows.min(cols) == 0 {
@@ -192,8 +199,11 @@ const PSEUDOINVERSE: Formula = Formula {
     value: |inputs| Ok(inputs[1].clone()),
     gradients: |g, inputs, p| {
         let tall = p.size(-1)? > p.size(-2)?;
-        let (a, p, gh) = (inputs[0].adjoint_if(tall)?, p.adjoint_if(tall)?, g.adjoint_if(!tall)?);
-        let (k, ph) = (gh.matmul(&p)?, p.adjoint()?);
+        let a = inputs[0].adjoint_if(tall)?;
+        let p = p.adjoint_if(tall)?;
+        let gh = g.adjoint_if(!tall)?;
+        let k = gh.matmul(&p)?;
+        let ph = p.adjoint()?;
         let left = k.sub(k.adjoint()?)?.sub(a.matmul(&p)?.matmul(&k)?)?.matmul(&ph)?;
         Ok(vec![left.add(ph.matmul(&p)?.matmul(gh.sub(k.matmul(&a)?)?)?)?.adjoint_if(tall)?])
     },

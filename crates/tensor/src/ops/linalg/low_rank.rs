@@ -68,9 +68,11 @@ impl Tensor {
         if let Some(scope) = Scope::enter(Policy::FULL, [self]) {
             return scope.cast(self)?.pca_lowrank_with(options);
         }
-        let (op, PcaLowrankOptions { q, center, niter, generator }) = ("pca_lowrank", options(Default::default()));
+        let op = "pca_lowrank";
+        let PcaLowrankOptions { q, center, niter, generator } = options(Default::default());
         let [rows, cols] = self.sides(op)?;
-        let (most, defaults) = (rows.min(cols) as i64, SvdLowrankOptions::default());
+        let most = rows.min(cols) as i64;
+        let defaults = SvdLowrankOptions::default();
         let q = q.unwrap_or(defaults.q.min(most));
         ensure!(q <= most, Argument, op, "q is {q}, but matrices {:?} have only {most} components", self.shape());
         self.check_precision(op)?;
@@ -92,15 +94,18 @@ impl Tensor {
             None => self.clone(),
         };
         // The sketch multiplies the shorter side.
-        let (wide, side) = (rows < cols, rows.min(cols));
-        let (tall, flat) = (a.adjoint_if(wide)?, a.adjoint_if(!wide)?);
+        let wide = rows < cols;
+        let side = rows.min(cols);
+        let tall = a.adjoint_if(wide)?;
+        let flat = a.adjoint_if(!wide)?;
         let sketch = Tensor::randn_with((side, q.min(side as i64)), |o| o.like(&a).generator(generator))?;
         let mut basis = tall.matmul(sketch)?.qr()?.q;
         for _ in 0..niter {
             basis = tall.matmul(flat.matmul(basis)?.qr()?.q)?.qr()?.q;
         }
         let Svd { u, s, vh } = basis.adjoint()?.matmul(&tall)?.singular(op, false)?;
-        let (long, short) = (basis.matmul(u)?, vh.adjoint()?);
+        let long = basis.matmul(u)?;
+        let short = vh.adjoint()?;
         Ok(if wide { LowRank { u: short, s, v: long } } else { LowRank { u: long, s, v: short } })
     }
 }

@@ -99,9 +99,10 @@ impl Tensor {
 
     #[track_caller]
     fn unpacked(&self, pivots: &Tensor, options: LuUnpackOptions) -> Result<Lu> {
-        let (op, nothing) = ("lu_unpack", self.nothing(self.dtype())?);
+        let op = "lu_unpack";
+        let empty_result = self.empty_result(self.dtype())?;
         let [rows, cols] = self.sides(op)?;
-        let mut factors = Lu { p: nothing.clone(), l: nothing.clone(), u: nothing };
+        let mut factors = Lu { p: empty_result.clone(), l: empty_result.clone(), u: empty_result };
         if options.unpack_pivots {
             let positions = Tensor::arange(rows as i64)?.to(self.device())?.unsqueeze(-1)?;
             factors.p = self.row_order(op, pivots)?.unsqueeze(-2)?.eq(positions)?.to(self.dtype())?;
@@ -132,7 +133,9 @@ impl Tensor {
         if let Some(scope) = Scope::enter(Policy::FULL, [self]) {
             return scope.cast(self)?.lu_solve_with(pivots, scope.cast(&b.to_tensor()?)?, options);
         }
-        let (op, b, LuSolveOptions { left, adjoint }) = ("lu_solve", b.to_tensor()?, options(Default::default()));
+        let op = "lu_solve";
+        let b = b.to_tensor()?;
+        let LuSolveOptions { left, adjoint } = options(Default::default());
         self.check_system(op, &b, left)?;
         let order = self.row_order(op, &pivots.to_tensor()?)?;
         self.substitute(&order, &b.adjoint_if(!left)?, adjoint == left)?.adjoint_if(!left)
@@ -141,7 +144,9 @@ impl Tensor {
     /// For packed factors of `a`, the indices with `a[order] = l u`.
     #[track_caller]
     pub(super) fn row_order(&self, op: &'static str, pivots: &Tensor) -> Result<Tensor> {
-        let ([rows, cols], dtype, shape) = (self.sides(op)?, pivots.dtype(), pivots.shape());
+        let [rows, cols] = self.sides(op)?;
+        let dtype = pivots.dtype();
+        let shape = pivots.shape();
         let expected = [self.batch(), &[rows.min(cols)]].concat();
         ensure!(dtype.is_integer(), DType, op, "the pivots must be integers, but are {dtype}");
         ensure!(shape == expected, Shape, op, "factors {:?} need pivots {expected:?}, not {shape:?}", self.shape());

@@ -85,7 +85,8 @@ fn multiply_ranks(
     b: Tensor,
     ranks @ [left, right]: [usize; 2],
 ) -> Result<Tensor> {
-    let (x, y) = (a.shape(), b.shape());
+    let x = a.shape();
+    let y = b.shape();
     ensure!([x.len(), y.len()] == ranks, Shape, op, "it takes {left} and {right} dimensions, but got {x:?} and {y:?}");
     ensure!(left < 3 || x[0] == y[0], Shape, op, "the batch sizes of {x:?} and {y:?} differ");
     multiply(op, policy, a, b)
@@ -96,16 +97,19 @@ fn multiply(op: &'static str, policy: Policy, a: &Tensor, b: Tensor) -> Result<T
     if let Some(scope) = Scope::enter(policy, [a, &b]) {
         return multiply(op, policy, &scope.cast(a)?, scope.cast(&b)?);
     }
-    let (x, y) = (a.shape(), b.shape());
+    let x = a.shape();
+    let y = b.shape();
     let problem = format_args!("cannot multiply {x:?} by {y:?}");
     ensure!(!x.is_empty() && !y.is_empty(), Shape, op, "{problem}: each needs a dimension");
-    let (columns, rows) = (x[x.len() - 1], y[y.len().saturating_sub(2)]);
+    let columns = x[x.len() - 1];
+    let rows = y[y.len().saturating_sub(2)];
     ensure!(columns == rows, Shape, op, "{problem}: {columns} is not {rows}");
     let batches = [x, y].map(|shape| &shape[..shape.len().saturating_sub(2)]);
     ensure!(broadcast(batches).is_some(), Shape, op, "{problem}: the batches do not broadcast");
     check_dtypes(op, a, [&b])?;
 
-    let (row, column) = (x.len() == 1, y.len() == 1);
+    let row = x.len() == 1;
+    let column = y.len() == 1;
     let a = if row { a.unsqueeze(0)? } else { a.clone() };
     let b = if column { b.unsqueeze(1)? } else { b };
     let product = apply(op, Primitive::Matmul { transposed: [false; 2] }, [a, b])?;
@@ -141,11 +145,14 @@ fn linear(x: &Tensor, weight: Tensor, bias: Option<Tensor>) -> Result<Tensor> {
     if let Some(scope) = Scope::enter(Policy::LOWER, [x]) {
         return linear(&scope.cast(x)?, scope.cast(&weight)?, scope.cast_option(bias)?);
     }
-    let (op, input, shape) = ("linear", x.shape(), weight.shape());
+    let op = "linear";
+    let input = x.shape();
+    let shape = weight.shape();
     let problem = format_args!("cannot apply the weight {shape:?} to {input:?}");
     ensure!(!input.is_empty(), Shape, op, "{problem}: the input needs a dimension");
     ensure!(matches!(shape.len(), 1 | 2), Shape, op, "{problem}: the weight must have 1 or 2 dimensions");
-    let (found, expected) = (input[input.len() - 1], shape[shape.len() - 1]);
+    let found = input[input.len() - 1];
+    let expected = shape[shape.len() - 1];
     ensure!(found == expected, Shape, op, "{problem}: it takes {expected} features, not {found}");
     check_dtypes(op, x, [&weight].into_iter().chain(&bias))?;
 
@@ -157,7 +164,8 @@ fn linear(x: &Tensor, weight: Tensor, bias: Option<Tensor>) -> Result<Tensor> {
         _ => apply(op, primitive, [x.clone(), weight])?,
     };
     let Some(bias) = bias else { return Ok(product) };
-    let (own, wanted) = (bias.shape(), product.shape());
+    let own = bias.shape();
+    let wanted = product.shape();
     let fits = broadcasts_to(own, wanted);
     ensure!(fits, Shape, op, "the bias {own:?} does not broadcast to the result's shape, {wanted:?}");
     product.add(bias)

@@ -82,7 +82,8 @@ impl Tensor {
     #[track_caller]
     fn common_batch(&self, op: &'static str, other: &Tensor) -> Result<Sizes> {
         self.check_precision(op)?;
-        let (own, others) = (self.dtype(), other.dtype());
+        let own = self.dtype();
+        let others = other.dtype();
         ensure!(own == others, DType, op, "the operands must have one dtype, but are {own} and {others}");
         broadcast_shape(op, [self.batch(), other.batch()].into_iter())
     }
@@ -117,7 +118,7 @@ impl Tensor {
 
     /// What PyTorch returns in place of a result that was not asked for.
     #[track_caller]
-    fn nothing(&self, dtype: DType) -> Result<Tensor> {
+    fn empty_result(&self, dtype: DType) -> Result<Tensor> {
         Tensor::zeros_with(0, |o| o.like(self).dtype(dtype))
     }
 

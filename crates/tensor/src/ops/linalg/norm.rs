@@ -73,7 +73,8 @@ impl Tensor {
     /// Given an order but no dimensions, it goes by the rank of this tensor.
     #[track_caller]
     pub fn linalg_norm_with(&self, options: impl FnOnce(MatrixNormOptions) -> MatrixNormOptions) -> Result<Tensor> {
-        let (op, options) = ("linalg_norm", options(Default::default()));
+        let op = "linalg_norm";
+        let options = options(Default::default());
         let count = options.dim.as_ref().map(|dims| dims.len()).or(options.ord.map(|_| self.dim()));
         let ord = match (count, options.ord) {
             (Some(2), Some(_)) => return self.norm_of_matrices(op, options),
@@ -88,7 +89,8 @@ impl Tensor {
 
     #[track_caller]
     fn norm_of_matrices(&self, op: &'static str, options: MatrixNormOptions) -> Result<Tensor> {
-        let (dims, own) = (options.dim.unwrap_or_else(|| [-2, -1].into_setting()), self.dtype());
+        let dims = options.dim.unwrap_or_else(|| [-2, -1].into_setting());
+        let own = self.dtype();
         self.sides(op)?;
         let [row, col] = dims.dims(op, self.dim())?[..] else {
             bail!(Argument, op, "a matrix has two dimensions, but dim is {dims:?}");
@@ -148,7 +150,8 @@ impl Tensor {
         }
         if let NormOrder::P(p @ (2.0 | -2.0)) = ord {
             let values = self.singular_values(op)?;
-            let (largest, smallest) = (values.select(-1, 0)?, values.select(-1, -1)?);
+            let largest = values.select(-1, 0)?;
+            let smallest = values.select(-1, -1)?;
             return if p > 0.0 { largest.div(smallest) } else { smallest.div(largest) };
         }
         let (factored, _) = Factored::new(op, self, false)?;

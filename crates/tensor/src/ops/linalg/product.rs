@@ -25,7 +25,8 @@ options! {
 impl AddProductOptions {
     #[track_caller]
     fn add(self, op: &'static str, x: &Tensor, product: Tensor) -> Result<Tensor> {
-        let (own, shape) = (x.shape(), product.shape());
+        let own = x.shape();
+        let shape = product.shape();
         let fits =
             own.len() <= shape.len() && own.iter().rev().zip(shape.iter().rev()).all(|(&a, &b)| a == 1 || a == b);
         ensure!(fits, Shape, op, "cannot add a tensor of shape {own:?} to a product of shape {shape:?}");
@@ -100,7 +101,8 @@ added_products! {
 
 #[track_caller]
 fn check_ranks(op: &'static str, operands: [&Tensor; 2], ranks: [usize; 2]) -> Result<()> {
-    let ([a, b], [first, second]) = (operands.map(Tensor::shape), ranks);
+    let [a, b] = operands.map(Tensor::shape);
+    let [first, second] = ranks;
     let fits = [a.len(), b.len()] == ranks;
     ensure!(fits, Shape, op, "expected {first} and {second} dimensions, but the shapes are {a:?} and {b:?}");
     Ok(())
@@ -109,7 +111,8 @@ fn check_ranks(op: &'static str, operands: [&Tensor; 2], ranks: [usize; 2]) -> R
 /// The batch joins the inner dimension, so that the separate products never exist.
 #[track_caller]
 fn summed_products(a: &Tensor, b: &Tensor) -> Result<Tensor> {
-    let (left, right) = (a.shape(), b.shape());
+    let left = a.shape();
+    let right = b.shape();
     ensure!([left[0], left[2]] == right[..2], Shape, "addbmm", "cannot multiply {left:?} by {right:?}");
     a.transpose(0, 1)?.flatten(1, 2)?.mm(b.flatten(0, 1)?)
 }
@@ -119,7 +122,8 @@ impl Tensor {
     ///
     /// ```
     /// # use tapegrad_tensor::*;
-    /// let (x, y) = (Tensor::new([1, 2])?, Tensor::new([1, 10, 100])?);
+    /// let x = Tensor::new([1, 2])?;
+    /// let y = Tensor::new([1, 10, 100])?;
     /// assert_eq!(x.outer(&y)?.to_vec::<i32>()?, [1, 10, 100, 2, 20, 200]);
     /// assert_eq!(x.kron(&y)?.shape(), [6]);
     /// # Ok::<(), Error>(())
@@ -156,7 +160,8 @@ impl Tensor {
         let other = other.to_tensor()?;
         let rank = self.dim().max(other.dim());
         let sizes = |x: &Tensor| [&vec![1; rank - x.dim()], x.shape()].concat();
-        let (a, b) = (sizes(self), sizes(&other));
+        let a = sizes(self);
+        let b = sizes(&other);
         let shape = a.iter().zip(&b).map(|(a, &b)| a.saturating_mul(b)).collect::<Sizes>().to_sizes("kron")?;
         let blocks = self.reshape(a.iter().flat_map(|&size| [size, 1]).collect::<Sizes>())?;
         blocks.mul(other.reshape(b.iter().flat_map(|&size| [1, size]).collect::<Sizes>())?)?.reshape(shape)
@@ -175,8 +180,10 @@ impl Tensor {
         other: impl AsTensor,
         options: impl FnOnce(CrossOptions) -> CrossOptions,
     ) -> Result<Tensor> {
-        let (op, other) = ("cross", other.to_tensor()?);
-        let (a, b) = (self.shape(), other.shape());
+        let op = "cross";
+        let other = other.to_tensor()?;
+        let a = self.shape();
+        let b = other.shape();
         let dim = match options(Default::default()).dim {
             Some(dim) => dim.resolve_strictly(op, a.len())?,
             None => a.iter().position(|&size| size == 3).unwrap_or(0),

@@ -64,7 +64,7 @@ impl Tensor {
     pub fn qr_with(&self, options: impl FnOnce(QrOptions) -> QrOptions) -> Result<Qr> {
         let mode = options(Default::default()).mode;
         let [q, r] = self.decompose("qr", Linalg::Qr { complete: mode == QrMode::Complete })?;
-        Ok(Qr { q: if mode == QrMode::R { self.nothing(self.dtype())? } else { q }, r })
+        Ok(Qr { q: if mode == QrMode::R { self.empty_result(self.dtype())? } else { q }, r })
     }
 
     /// The QR factorization with `q` left as reflectors, for [`ormqr`](Self::ormqr) and
@@ -99,8 +99,11 @@ impl Tensor {
         other: impl AsTensor,
         options: impl FnOnce(OrmqrOptions) -> OrmqrOptions,
     ) -> Result<Tensor> {
-        let (op, other, OrmqrOptions { left, transpose }) = ("ormqr", other.to_tensor()?, options(Default::default()));
-        let (own, others) = (self.shape(), other.shape());
+        let op = "ormqr";
+        let other = other.to_tensor()?;
+        let OrmqrOptions { left, transpose } = options(Default::default());
+        let own = self.shape();
+        let others = other.shape();
         let fits = self.sides(op)?[0] == other.sides(op)?[usize::from(!left)];
         ensure!(fits, Shape, op, "reflectors {own:?} do not fit {others:?} with left = {left}");
         self.reflect(op, &tau.to_tensor()?, &other.adjoint_if(!left)?, transpose == left)?.adjoint_if(!left)
@@ -113,15 +116,20 @@ impl Tensor {
         if let Some(scope) = Scope::enter(Policy::FULL, [self]) {
             return scope.cast(self)?.reflect(op, &scope.cast(tau)?, &scope.cast(x)?, adjoint);
         }
-        let ([rows, cols], own, given) = (self.sides(op)?, self.shape(), tau.shape());
+        let [rows, cols] = self.sides(op)?;
+        let own = self.shape();
+        let given = tau.shape();
         let fits = given.split_last().is_some_and(|(&count, batch)| batch == self.batch() && count <= rows.min(cols));
         ensure!(fits, Shape, op, "reflectors {own:?} do not fit tau {given:?}");
-        let (count, tau) = (tau.size(-1)?, tau.unsqueeze(-1)?);
+        let count = tau.size(-1)?;
+        let tau = tau.unsqueeze(-1)?;
         self.common_batch(op, &tau)?;
         self.common_batch(op, x)?;
         let v = self.narrow(-1, 0, count)?.strictly_lower()?.add(self.identity(rows, count)?)?;
-        let (project, tau) = (v.adjoint()?, if adjoint { tau.conj()? } else { tau });
-        let (coupling, weights) = (project.matmul(&v)?.mul(&tau)?, project.matmul(x)?.mul(&tau)?);
+        let project = v.adjoint()?;
+        let tau = if adjoint { tau.conj()? } else { tau };
+        let coupling = project.matmul(&v)?.mul(&tau)?;
+        let weights = project.matmul(x)?.mul(&tau)?;
         x.sub(v.matmul(coupling.solve_triangular_with(weights, !adjoint, |o| o.unitriangular(true))?)?)
     }
 }

@@ -41,7 +41,9 @@ impl QTensor {
 
     #[track_caller]
     fn from_values(x: &Tensor, format: QFormat) -> Result<QTensor> {
-        let (op, shape, len) = ("quantize", x.shape(), format.block_len());
+        let op = "quantize";
+        let shape = x.shape();
+        let len = format.block_len();
         ensure!(x.is_floating_point(), DType, op, "expected a floating-point tensor, but it is {}", x.dtype());
         let fits = shape.last().is_some_and(|last| last.is_multiple_of(len));
         ensure!(
@@ -59,7 +61,9 @@ impl QTensor {
     /// Wraps bytes that are already in GGML's layout: a `u8` tensor whose last dimension holds one row's blocks.
     #[track_caller]
     pub fn from_blocks(blocks: impl AsTensor, format: QFormat) -> Result<QTensor> {
-        let (op, blocks, size) = ("from_blocks", blocks.to_tensor()?, format.block_bytes());
+        let op = "from_blocks";
+        let blocks = blocks.to_tensor()?;
+        let size = format.block_bytes();
         ensure!(blocks.dtype() == DType::U8, DType, op, "expected u8, but the blocks are {}", blocks.dtype());
         let mut shape = Sizes::from_slice(blocks.shape());
         match shape.last_mut() {
@@ -109,7 +113,9 @@ impl QTensor {
     /// [dequantized](Self::dequantize) matrix without that matrix being made. Gradients flow to `x`.
     #[track_caller]
     pub fn matmul_t(&self, x: impl AsTensor) -> Result<Tensor> {
-        let (op, x, shape) = ("matmul_t", x.to_tensor()?, self.shape());
+        let op = "matmul_t";
+        let x = x.to_tensor()?;
+        let shape = self.shape();
         ensure!(x.is_floating_point(), DType, op, "expected floating-point activations, but they are {}", x.dtype());
         let fits = shape.len() == 2 && x.shape().last() == shape.last();
         ensure!(

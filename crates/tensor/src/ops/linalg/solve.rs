@@ -44,14 +44,18 @@ impl Factored {
     }
 }
 
-/// From `[a, b, lu, order]`.
+/// The solution of `a x = b`, from the inputs `[a, b, lu, order]`.
 fn solution<const ADJOINT: bool>() -> Formula {
     Formula {
-        value: |inputs| inputs[2].substitute(&inputs[3], &inputs[1], ADJOINT),
+        value: |inputs| {
+            let [_, b, lu, order] = inputs else { unreachable!("the formula has four inputs") };
+            lu.substitute(order, b, ADJOINT)
+        },
         gradients: |g, inputs, x| {
-            let factored = Factored { a: inputs[0].clone(), lu: inputs[2].clone(), order: inputs[3].clone() };
-            let for_b = factored.solve("solve", g, !ADJOINT)?;
-            Ok(vec![for_b.neg()?.matmul(x.adjoint()?)?.adjoint_if(ADJOINT)?, for_b])
+            let [a, _, lu, order] = inputs else { unreachable!("the formula has four inputs") };
+            let factored = Factored { a: a.clone(), lu: lu.clone(), order: order.clone() };
+            let grad_b = factored.solve("solve", g, !ADJOINT)?;
+            Ok(vec![grad_b.neg()?.matmul(x.adjoint()?)?.adjoint_if(ADJOINT)?, grad_b])
         },
     }
 }
@@ -106,9 +110,10 @@ impl Tensor {
     /// Checks the square system `self x = b`, or `x self = b` unless `left`.
     #[track_caller]
     pub(super) fn check_system(&self, op: &'static str, b: &Tensor, left: bool) -> Result<()> {
-        let (side, [rows, cols]) = (self.square_side(op)?, b.sides(op)?);
-        let (met, system) = if left { (rows, "a x = b") } else { (cols, "x a = b") };
-        ensure!(met == side, Shape, op, "cannot solve {system} for a {:?} and b {:?}", self.shape(), b.shape());
+        let side = self.square_side(op)?;
+        let [rows, cols] = b.sides(op)?;
+        let (b_side, system) = if left { (rows, "a x = b") } else { (cols, "x a = b") };
+        ensure!(b_side == side, Shape, op, "cannot solve {system} for a {:?} and b {:?}", self.shape(), b.shape());
         self.common_batch(op, b).map(drop)
     }
 }

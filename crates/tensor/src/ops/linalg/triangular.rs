@@ -85,12 +85,15 @@ fn solve(op: &'static str, a: &Tensor, b: &Tensor, triangle: Triangle, [flip_a, 
     if let Some(scope) = Scope::enter(Policy::FULL, [a]) {
         return solve(op, &scope.cast(a)?, &scope.cast(b)?, triangle, [flip_a, flip_b]);
     }
-    let (matrix, sides) = (a.shape(), b.shape());
+    let matrix = a.shape();
+    let sides = b.shape();
     let problem = format_args!("cannot solve with the matrix {matrix:?} for {sides:?}");
     ensure!(matrix.len() >= 2 && sides.len() >= 2, Shape, op, "{problem}: each needs two dimensions");
-    let ((a_batch, square), (b_batch, last)) = (matrix.split_at(matrix.len() - 2), sides.split_at(sides.len() - 2));
+    let (a_batch, square) = matrix.split_at(matrix.len() - 2);
+    let (b_batch, last) = sides.split_at(sides.len() - 2);
     ensure!(square[0] == square[1], Shape, op, "{problem}: the matrix is not square");
-    let (n, found) = (square[0], last[usize::from(flip_b)]);
+    let n = square[0];
+    let found = last[usize::from(flip_b)];
     ensure!(n == found, Shape, op, "{problem}: {n} is not {found}");
     ensure!(broadcast([a_batch, b_batch]).is_some(), Shape, op, "{problem}: the batches do not broadcast");
     check_dtypes(op, a, [b])?;

@@ -39,7 +39,8 @@ impl Tensor {
     ///
     /// ```
     /// # use tapegrad_tensor::*;
-    /// let (q, v) = (Tensor::zeros([2, 4])?, Tensor::new([[2.0f32], [6.0]])?);
+    /// let q = Tensor::zeros([2, 4])?;
+    /// let v = Tensor::new([[2.0f32], [6.0]])?;
     /// let y = q.scaled_dot_product_attention_with(&q, &v, |o| o.is_causal(true))?;
     /// assert_eq!(y.to_vec::<f32>()?, [2.0, 4.0]);
     /// # Ok::<(), Error>(())
@@ -67,23 +68,26 @@ fn attend(mut operands: [Tensor; 3], options: AttentionOptions) -> Result<Tensor
     let _scope = autocast::convert(Policy::LOWER, &mut operands)?;
     let [q, mut k, mut v] = operands;
     check([&q, &k, &v], &options)?;
-    let mut group = 1;
+    let mut group_size = 1;
     if options.enable_gqa {
         // Unequal numbers of key and value heads have no common grouping, so they are spelled out.
         if k.size(-3)? != v.size(-3)? {
-            (k, v) = (repeat_heads(&k, q.size(-3)?)?, repeat_heads(&v, q.size(-3)?)?);
+            k = repeat_heads(&k, q.size(-3)?)?;
+            v = repeat_heads(&v, q.size(-3)?)?;
         }
-        group = (q.size(-3)? / k.size(-3)?.max(1)).max(1);
+        group_size = (q.size(-3)? / k.size(-3)?.max(1)).max(1);
     }
-    let (len, keys, depth) = (q.size(-2)?, k.size(-2)?, q.size(-1)?);
-    let mut inputs = Inputs::from_buf(match group {
+    let len = q.size(-2)?;
+    let keys = k.size(-2)?;
+    let head_dim = q.size(-1)?;
+    let mut inputs = Inputs::from_buf(match group_size {
         1 => [q, k, v],
-        _ => [q.unflatten(-3, (k.size(-3)?, group))?, k.unsqueeze(-3)?, v.unsqueeze(-3)?],
+        _ => [q.unflatten(-3, (k.size(-3)?, group_size))?, k.unsqueeze(-3)?, v.unsqueeze(-3)?],
     });
     let batch = broadcast_shape(OP, inputs.iter().map(|input| &input.shape()[..input.dim() - 2]))?;
     if let Some(mask) = options.attn_mask.get()? {
         let mut scores = [&batch[..], &[len, keys]].concat();
-        if group > 1 {
+        if group_size > 1 {
             scores[batch.len() - 2] *= scores.remove(batch.len() - 1);
         }
         let mask = additive(&mask, &scores, inputs[0].dtype())?.broadcast_to(scores)?;
@@ -92,7 +96,7 @@ fn attend(mut operands: [Tensor; 3], options: AttentionOptions) -> Result<Tensor
     for input in &mut inputs {
         *input = input.broadcast_to([&batch[..], &input.shape()[input.dim() - 2..]].concat())?;
     }
-    let scale = options.scale.unwrap_or((depth.max(1) as f64).sqrt().recip());
+    let scale = options.scale.unwrap_or((head_dim.max(1) as f64).sqrt().recip());
     let attention = Attention { scale, causal: options.is_causal };
     let output = if options.dropout_p > 0.0 || inputs.iter().any(Tensor::is_empty) {
         let [weights, ..] = weights(&attention, &inputs)?;
@@ -101,12 +105,13 @@ fn attend(mut operands: [Tensor; 3], options: AttentionOptions) -> Result<Tensor
     } else {
         apply(OP, Primitive::Attention(attention), inputs)?
     };
-    if group > 1 { output.flatten(-4, -3) } else { Ok(output) }
+    if group_size > 1 { output.flatten(-4, -3) } else { Ok(output) }
 }
 
 #[track_caller]
 fn check(inputs: [&Tensor; 3], options: &AttentionOptions) -> Result<()> {
-    let ([q, k, v], dtypes) = (inputs.map(Tensor::shape), inputs.map(Tensor::dtype));
+    let [q, k, v] = inputs.map(Tensor::shape);
+    let dtypes = inputs.map(Tensor::dtype);
     inputs[0].floating(OP)?;
     ensure!(
         dtypes == [dtypes[0]; 3],
@@ -117,7 +122,8 @@ fn check(inputs: [&Tensor; 3], options: &AttentionOptions) -> Result<()> {
         dtypes[1],
         dtypes[2]
     );
-    let (rank, size) = (2 + usize::from(options.enable_gqa), |shape: &[usize], back: usize| shape[shape.len() - back]);
+    let rank = 2 + usize::from(options.enable_gqa);
+    let size = |shape: &[usize], from_end: usize| shape[shape.len() - from_end];
     let fits =
         [q, k, v].iter().all(|shape| shape.len() >= rank) && size(q, 1) == size(k, 1) && size(k, 2) == size(v, 2);
     let expected = if options.enable_gqa {
@@ -153,7 +159,7 @@ fn additive(mask: &Tensor, scores: &[usize], dtype: DType) -> Result<Tensor> {
     mask.to(dtype.promote(DType::F32))
 }
 
-/// The softmax's weights for `[q, k, v, mask?]`, then each query's peak and the inverse of its denominator.
+/// The softmax's weights for `[q, k, v, mask?]`, then each query's largest score and the inverse of its denominator.
 #[track_caller]
 fn weights(attention: &Attention, inputs: &[Tensor]) -> Result<[Tensor; 3]> {
     let mut scores = inputs[0].widened()?.mul(attention.scale)?.matmul(inputs[1].widened()?.matrix_transpose()?)?;
@@ -167,27 +173,30 @@ fn weights(attention: &Attention, inputs: &[Tensor]) -> Result<[Tensor; 3]> {
         let all = Tensor::ones_with([scores.size(-2)?, scores.size(-1)?], |o| o.like(&scores).dtype(DType::Bool))?;
         scores = all.tril()?.where_cond(scores, f64::NEG_INFINITY)?;
     }
-    // A finite peak and a zero inverse give zeros for a query that sees nothing.
+    // A finite maximum and a zero inverse give zeros for a query that sees nothing.
     let lowest = if scores.dtype() == DType::F64 { f64::MIN } else { f32::MIN.into() };
-    let peak = scores.detach().amax(Keep(-1))?.maximum(lowest)?;
-    let powers = scores.sub(&peak)?.exp()?;
-    let sum = powers.sum(Keep(-1))?;
+    let row_max = scores.detach().amax(Keep(-1))?.maximum(lowest)?;
+    let exponentials = scores.sub(&row_max)?.exp()?;
+    let sum = exponentials.sum(Keep(-1))?;
     let inverse = sum.masked_fill(sum.eq(0)?, f64::INFINITY)?.reciprocal()?;
-    Ok([powers.mul(&inverse)?, peak, inverse])
+    Ok([exponentials.mul(&inverse)?, row_max, inverse])
 }
 
 /// The composite form of [`Primitive::Attention`].
 pub(crate) fn forward(attention: &Attention, inputs: &[Tensor]) -> Result<[Tensor; 2]> {
-    let [weights, peak, inverse] = weights(attention, inputs)?;
-    Ok([weights.matmul(inputs[2].widened()?)?.to(inputs[2].dtype())?, Tensor::cat([peak, inverse.detach()], -1)?])
+    let [weights, row_max, inverse] = weights(attention, inputs)?;
+    Ok([weights.matmul(inputs[2].widened()?)?.to(inputs[2].dtype())?, Tensor::cat([row_max, inverse.detach()], -1)?])
 }
 
 /// The composite form of [`Primitive::AttentionBackward`], with the mask's gradient as a fourth result.
 pub(crate) fn backward(attention: &Attention, grad: &Tensor, inputs: &[Tensor]) -> Result<[Tensor; 4]> {
-    let ([weights, ..], dtype, grad) = (weights(attention, inputs)?, grad.dtype(), grad.widened()?);
-    let slopes = grad.matmul(inputs[2].widened()?.matrix_transpose()?)?;
-    let [scores] = super::softmax::backward(&slopes, &weights, weights.dim() - 1, false)?;
-    let dq = scores.matmul(inputs[1].widened()?)?.mul(attention.scale)?;
-    let dk = scores.matrix_transpose()?.matmul(inputs[0].widened()?)?.mul(attention.scale)?;
-    Ok([dq.to(dtype)?, dk.to(dtype)?, weights.matrix_transpose()?.matmul(grad)?.to(dtype)?, scores])
+    let [weights, ..] = weights(attention, inputs)?;
+    let dtype = grad.dtype();
+    let grad = grad.widened()?;
+    let grad_weights = grad.matmul(inputs[2].widened()?.matrix_transpose()?)?;
+    let [grad_scores] = super::softmax::backward(&grad_weights, &weights, weights.dim() - 1, false)?;
+    let dq = grad_scores.matmul(inputs[1].widened()?)?.mul(attention.scale)?;
+    let dk = grad_scores.matrix_transpose()?.matmul(inputs[0].widened()?)?.mul(attention.scale)?;
+    let dv = weights.matrix_transpose()?.matmul(grad)?;
+    Ok([dq.to(dtype)?, dk.to(dtype)?, dv.to(dtype)?, grad_scores])
 }

@@ -97,7 +97,8 @@ methods! {
     ///
     /// ```
     /// # use tapegrad_tensor::*;
-    /// let (x, weight) = (Tensor::ones([8, 3, 32, 32])?, Tensor::ones([16, 3, 3, 3])?);
+    /// let x = Tensor::ones([8, 3, 32, 32])?;
+    /// let weight = Tensor::ones([16, 3, 3, 3])?;
     /// assert_eq!(x.conv2d(&weight)?.shape(), [8, 16, 30, 30]);
     /// assert_eq!(x.conv2d_with(&weight, |o| o.padding("same"))?.shape(), [8, 16, 32, 32]);
     /// assert_eq!(x.conv2d_with(&weight, |o| o.padding(1).stride([2, 4]))?.shape(), [8, 16, 16, 8]);
@@ -124,7 +125,7 @@ fn forward(op: &'static str, dims: usize, x: &Tensor, weight: &Tensor, options: 
     let operands = Operands::new(op, dims, x, weight, options.bias.get()?, options.groups, ConvPart::Output)?;
     let stride = per_dim(op, "stride", &options.stride, dims, 1)?;
     let dilation = per_dim(op, "dilation", &options.dilation, dims, 1)?;
-    let reach = |dim: usize| dilation[dim].saturating_mul(weight.shape()[2 + dim] - 1);
+    let span = |dim: usize| dilation[dim].saturating_mul(weight.shape()[2 + dim] - 1);
     let added: Sizes = match &options.padding {
         ConvPadding::Sizes(list) => per_dim(op, "padding", list, dims, 0)?.iter().map(|side| 2 * side).collect(),
         ConvPadding::Named(name) if name == "valid" => Sizes::from_elem(0, dims),
@@ -135,16 +136,16 @@ fn forward(op: &'static str, dims: usize, x: &Tensor, weight: &Tensor, options: 
                 op,
                 "\"same\" needs stride 1, but it is {stride:?}"
             );
-            (0..dims).map(|dim| reach(dim).min(2 * LARGEST_OPTION)).collect()
+            (0..dims).map(|dim| span(dim).min(2 * LARGEST_OPTION)).collect()
         }
         ConvPadding::Named(name) => bail!(Argument, op, "the padding {name:?} is neither \"valid\" nor \"same\""),
     };
     let padded: Sizes = operands.sizes().iter().zip(&added).map(|(size, added)| size + added).collect();
-    if (0..dims).any(|dim| padded[dim] <= reach(dim)) {
-        let window: Sizes = (0..dims).map(|dim| reach(dim).saturating_add(1)).collect();
+    if (0..dims).any(|dim| padded[dim] <= span(dim)) {
+        let window: Sizes = (0..dims).map(|dim| span(dim).saturating_add(1)).collect();
         bail!(Shape, op, "the window, {window:?}, is larger than the padded input, {padded:?}");
     }
-    let sizes = (0..dims).map(|dim| (padded[dim] - reach(dim) - 1) / stride[dim] + 1).collect();
+    let sizes = (0..dims).map(|dim| (padded[dim] - span(dim) - 1) / stride[dim] + 1).collect();
     operands.convolve(sizes, stride, added.iter().map(|added| added / 2).collect(), dilation)
 }
 
@@ -173,7 +174,8 @@ fn transposed(
         );
     }
     let size = |dim: usize| {
-        let (count, taps) = (operands.sizes()[dim] as i128, weight.shape()[2 + dim] as i128);
+        let count = operands.sizes()[dim] as i128;
+        let taps = weight.shape()[2 + dim] as i128;
         let [stride, dilation, padding, extra] = [&stride, &dilation, &padding, &extra].map(|list| list[dim] as i128);
         (count - 1) * stride - 2 * padding + dilation * (taps - 1) + extra + 1
     };
@@ -212,14 +214,17 @@ impl<'a> Operands<'a> {
         groups: i64,
         result: ConvPart,
     ) -> Result<Self> {
-        let (input, shape, rank) = (x.shape(), weight.shape(), dims + 2);
+        let input = x.shape();
+        let shape = weight.shape();
+        let rank = dims + 2;
         let problem = format_args!("cannot apply the weight {shape:?} to {input:?}");
         ensure!(groups > 0, Argument, op, "groups must be positive, but is {groups}");
         ensure!(shape.len() == rank, Shape, op, "{problem}: the weight needs {rank} dimensions");
         let ranked = input.len() == rank || input.len() == rank - 1;
         ensure!(ranked, Shape, op, "{problem}: the input needs {rank} dimensions, or {} without a batch", rank - 1);
         ensure!(shape[0] > 0 && !shape[2..].contains(&0), Shape, op, "{problem}: the weight is empty");
-        let (groups, (outer, sizes)) = (groups as usize, input.split_at(input.len() - dims));
+        let groups = groups as usize;
+        let (outer, sizes) = input.split_at(input.len() - dims);
         ensure!(outer.contains(&0) || !sizes.contains(&0), Shape, op, "{problem}: the input has no pixels");
         ensure!(
             shape[0].is_multiple_of(groups),
@@ -228,7 +233,9 @@ impl<'a> Operands<'a> {
             "{problem}: {} channels do not form {groups} groups",
             shape[0]
         );
-        let (first, second, found) = (shape[0], shape[1] * groups, outer[outer.len() - 1]);
+        let first = shape[0];
+        let second = shape[1] * groups;
+        let found = outer[outer.len() - 1];
         let (expected, channels) = if result == ConvPart::Output { (second, first) } else { (first, second) };
         ensure!(found == expected, Shape, op, "{problem}: it takes {expected} channels, not {found}");
         if let Some(bias) = bias.as_ref().filter(|bias| bias.shape() != [channels]) {
@@ -266,7 +273,8 @@ impl<'a> Operands<'a> {
 
 #[track_caller]
 fn complex(op: &'static str, conv: &Primitive, x: &Tensor, weight: &Tensor) -> Result<Tensor> {
-    let ([a, b], [c, d]) = (x.view_as_real()?.unbind_array(-1)?, weight.view_as_real()?.unbind_array(-1)?);
+    let [a, b] = x.view_as_real()?.unbind_array(-1)?;
+    let [c, d] = weight.view_as_real()?.unbind_array(-1)?;
     let real =
         apply(op, conv.clone(), [a.clone(), c.clone()])?.sub(apply(op, conv.clone(), [b.clone(), d.clone()])?)?;
     let imaginary = apply(op, conv.clone(), [a, d])?.add(apply(op, conv.clone(), [b, c])?)?;

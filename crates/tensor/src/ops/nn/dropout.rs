@@ -90,7 +90,8 @@ fn drop_units(
     options: DropoutOptions,
 ) -> Result<Tensor> {
     ensure!((0.0..=1.0).contains(&p), Argument, op, "p must be from 0 to 1, but is {p}");
-    let (shape, rank) = (x.shape(), x.dim());
+    let shape = x.shape();
+    let rank = x.dim();
     let drawn = match unit {
         Unit::Element => Some(rank),
         Unit::Channel(dims) => rank.checked_sub(dims).filter(|leading| (1..=2).contains(leading)),

@@ -97,7 +97,9 @@ impl AffineGridOptions {
         if let Some(scope) = Scope::enter(Policy::WIDEST, [theta]) {
             return self.grid(&scope.cast(theta)?, size);
         }
-        let (op, shape, spatial) = ("affine_grid", theta.shape(), size.len().saturating_sub(2));
+        let op = "affine_grid";
+        let shape = theta.shape();
+        let spatial = size.len().saturating_sub(2);
         let fits = (2..=3).contains(&spatial) && *shape == [size[0], spatial, spatial + 1] && !size.contains(&0);
         ensure!(fits, Shape, op, "maps of shape {shape:?} do not fit an output of shape {size:?}");
         ensure!(theta.is_floating_point(), DType, op, "it is not defined for {}", theta.dtype());
@@ -128,12 +130,15 @@ impl GridSampleOptions {
         if let Some(scope) = Scope::enter(Policy::FULL_ON_CPU.or_widest(), [x, grid]) {
             return self.sample(&scope.cast(x)?, &scope.cast(grid)?);
         }
-        let (op, shape, points) = ("grid_sample", x.shape(), grid.shape());
+        let op = "grid_sample";
+        let shape = x.shape();
+        let points = grid.shape();
         let spatial = shape.len().saturating_sub(2);
         let fits = (2..=3).contains(&spatial) && points.len() == shape.len() && !shape[2..].contains(&0);
         let fits = fits && points[0] == shape[0] && points[spatial + 1] == spatial;
         ensure!(fits, Shape, op, "a grid of shape {points:?} does not fit an input of shape {shape:?}");
-        let (dtype, other) = (x.dtype(), grid.dtype());
+        let dtype = x.dtype();
+        let other = grid.dtype();
         ensure!(
             dtype == other && x.is_floating_point(),
             DType,
@@ -142,7 +147,9 @@ impl GridSampleOptions {
         );
 
         let pixels = x.widened()?.movedim(1, -1)?.flatten(0, -2)?.contiguous()?.pad([0, 0, 0, 1])?;
-        let (grid, outside, mut stride) = (grid.widened()?.flatten(1, -2)?, pixels.size(0)? - 1, 1);
+        let grid = grid.widened()?.flatten(1, -2)?;
+        let outside = pixels.size(0)? - 1;
+        let mut stride = 1;
         let mut taps = Vec::new();
         for (coordinate, &size) in grid.unbind(-1)?.iter().zip(shape[2..].iter().rev()) {
             let mut along = Vec::new();

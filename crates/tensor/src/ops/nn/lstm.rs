@@ -80,16 +80,20 @@ fn layer(x: &Tensor, weight_ih: Tensor, weight_hh: Tensor, options: LstmOptions)
     }
     x.floating(OP)?;
     let (&[steps @ (1..), batch, features], &[rows @ (4..), state]) = (x.shape(), weight_hh.shape()) else {
-        let (x, weight) = (x.shape(), weight_hh.shape());
+        let x = x.shape();
+        let weight = weight_hh.shape();
         bail!(
             Shape,
             OP,
             "expected an input [T, N, I] and a weight_hh [4H, H] with T and H above 0, not {x:?} and {weight:?}"
         );
     };
-    let (hidden, projection) = (rows / 4, options.weight_hr.get()?);
+    let hidden = rows / 4;
+    let projection = options.weight_hr.get()?;
     let state = if projection.is_some() { state } else { hidden };
-    let (biases, h0, c0) = ([options.bias_ih.get()?, options.bias_hh.get()?], options.h0.get()?, options.c0.get()?);
+    let biases = [options.bias_ih.get()?, options.bias_hh.get()?];
+    let h0 = options.h0.get()?;
+    let c0 = options.c0.get()?;
     let expected: [(_, _, &[usize]); 7] = [
         ("weight_hh", Some(&weight_hh), &[4 * hidden, state]),
         ("weight_ih", Some(&weight_ih), &[rows, features]),
@@ -111,14 +115,15 @@ fn layer(x: &Tensor, weight_ih: Tensor, weight_hh: Tensor, options: LstmOptions)
         );
         ensure!(tensor.dtype() == x.dtype(), DType, OP, "{name} is {}, but the input is {}", tensor.dtype(), x.dtype());
     }
-    let order = Order { reverse: options.reverse, lengths: options.lengths.of(OP, x)? };
+    let order = StepOrder { reverse: options.reverse, lengths: options.lengths.of(OP, x)? };
     let bias = match biases {
         [Some(first), Some(second)] => Some(first.add(second)?),
         [first, second] => first.or(second),
     };
     let gates = order.arrange(x)?.contiguous()?.linear_with(weight_ih, |o| o.bias(bias))?;
     let zeros = |size| Tensor::zeros_with([batch, size], |o| o.like(x));
-    let (h0, c0) = (h0.map_or_else(|| zeros(state), Ok)?, c0.map_or_else(|| zeros(hidden), Ok)?);
+    let h0 = h0.map_or_else(|| zeros(state), Ok)?;
+    let c0 = c0.map_or_else(|| zeros(hidden), Ok)?;
     let [hs, cs, _] = if projection.is_some() || batch == 0 {
         forward(&gates, [h0, c0], &weight_hh, projection.as_ref())?
     } else {
@@ -128,21 +133,21 @@ fn layer(x: &Tensor, weight_ih: Tensor, weight_hh: Tensor, options: LstmOptions)
 }
 
 /// Puts sequences in the order in which they are run, padding last. Doing so twice restores the input's order.
-struct Order {
+struct StepOrder {
     reverse: bool,
     /// `[N]`.
     lengths: Option<Tensor>,
 }
 
-impl Order {
+impl StepOrder {
     /// Also zeroes the padding.
     #[track_caller]
     fn arrange(&self, x: &Tensor) -> Result<Tensor> {
         let Some(lengths) = &self.lengths else { return if self.reverse { x.flip(0) } else { Ok(x.clone()) } };
         let time = Tensor::arange_with(x.shape()[0] as i64, |o| o.like(x).dtype(DType::I64))?.reshape((-1, 1, 1))?;
-        let left = lengths.unsqueeze(1)?.sub(time)?.sub(1)?;
-        let x = if self.reverse { x.gather(0, left.relu()?.expand(x.shape())?)? } else { x.clone() };
-        x.masked_fill(left.lt(0)?, 0)
+        let steps_left = lengths.unsqueeze(1)?.sub(time)?.sub(1)?;
+        let x = if self.reverse { x.gather(0, steps_left.relu()?.expand(x.shape())?)? } else { x.clone() };
+        x.masked_fill(steps_left.lt(0)?, 0)
     }
 
     #[track_caller]
@@ -166,9 +171,11 @@ pub(crate) fn forward(
     weight: &Tensor,
     projection: Option<&Tensor>,
 ) -> Result<[Tensor; 3]> {
-    let (mut hs, mut cs, mut activated) = (Vec::new(), Vec::new(), Vec::new());
-    for share in gates.unbind(0)? {
-        let [i, f, g, o] = split(&share.add(h.linear(weight)?)?)?;
+    let mut hs = Vec::new();
+    let mut cs = Vec::new();
+    let mut activated = Vec::new();
+    for input_gates in gates.unbind(0)? {
+        let [i, f, g, o] = split(&input_gates.add(h.linear(weight)?)?)?;
         let [i, f, g, o] = [i.sigmoid()?, f.sigmoid()?, g.tanh()?, o.sigmoid()?];
         c = f.mul(c)?.add(i.mul(&g)?)?;
         h = o.mul(c.tanh()?)?;
@@ -184,29 +191,36 @@ pub(crate) fn forward(
 
 /// The composite form of [`Primitive::LstmBackward`], given the gradients of the forward pass's three results.
 pub(crate) fn backward([gates, cells, c0, weight]: [&Tensor; 4], grads: [Option<&Tensor>; 3]) -> Result<[Tensor; 2]> {
-    let (mut dh, mut dc, mut results) = (c0.zeros_like()?, c0.zeros_like()?, Vec::new());
+    let mut dh = c0.zeros_like()?;
+    let mut dc = c0.zeros_like()?;
+    let mut all_grad_gates = Vec::new();
     for step in (0..gates.shape()[0]).rev() {
         let plus = |total: Tensor, which: usize| match grads[which] {
             Some(grad) => total.add(grad.select(0, step)?),
             None => Ok(total),
         };
-        let ([i, f, g, o], squashed) = (split(&gates.select(0, step)?)?, cells.select(0, step)?.tanh()?);
-        let before = if step == 0 { c0.clone() } else { cells.select(0, step - 1)? };
+        let [i, f, g, o] = split(&gates.select(0, step)?)?;
+        let tanh_c = cells.select(0, step)?.tanh()?;
+        let previous_c = if step == 0 { c0.clone() } else { cells.select(0, step - 1)? };
         dh = plus(dh, 0)?;
-        dc = plus(dc, 1)?.add(dh.mul(&o)?.mul(tanh_slope(&squashed)?)?)?;
-        let activated = Tensor::cat([dc.mul(&g)?, dc.mul(before)?, dc.mul(&i)?, dh.mul(squashed)?], 1)?;
-        let slopes = Tensor::cat([sigmoid_slope(&i)?, sigmoid_slope(&f)?, tanh_slope(&g)?, sigmoid_slope(&o)?], 1)?;
-        let result = plus(activated, 2)?.mul(slopes)?;
-        (dh, dc) = (result.matmul(weight)?, dc.mul(f)?);
-        results.push(result);
+        dc = plus(dc, 1)?.add(dh.mul(&o)?.mul(tanh_derivative(&tanh_c)?)?)?;
+        let grad_activated = Tensor::cat([dc.mul(&g)?, dc.mul(previous_c)?, dc.mul(&i)?, dh.mul(tanh_c)?], 1)?;
+        let derivatives = Tensor::cat(
+            [sigmoid_derivative(&i)?, sigmoid_derivative(&f)?, tanh_derivative(&g)?, sigmoid_derivative(&o)?],
+            1,
+        )?;
+        let grad_gates = plus(grad_activated, 2)?.mul(derivatives)?;
+        dh = grad_gates.matmul(weight)?;
+        dc = dc.mul(f)?;
+        all_grad_gates.push(grad_gates);
     }
-    Ok([Tensor::stack(results.iter().rev(), 0)?, dc])
+    Ok([Tensor::stack(all_grad_gates.iter().rev(), 0)?, dc])
 }
 
-fn sigmoid_slope(y: &Tensor) -> Result<Tensor> {
+fn sigmoid_derivative(y: &Tensor) -> Result<Tensor> {
     y.sub(y.square()?)
 }
 
-fn tanh_slope(y: &Tensor) -> Result<Tensor> {
+fn tanh_derivative(y: &Tensor) -> Result<Tensor> {
     y.square()?.neg()?.add(1)
 }

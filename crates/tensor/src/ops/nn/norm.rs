@@ -108,7 +108,8 @@ impl Tensor {
         normalized_shape: impl Shape,
         options: impl FnOnce(RmsNormOptions) -> RmsNormOptions,
     ) -> Result<Tensor> {
-        let (op, RmsNormOptions { weight, eps }) = ("rms_norm", options(Default::default()));
+        let op = "rms_norm";
+        let RmsNormOptions { weight, eps } = options(Default::default());
         let eps = eps.unwrap_or(epsilon(self.dtype().promote(DType::F32)));
         self.norm_trailing(
             op,
@@ -191,15 +192,19 @@ impl Tensor {
 
     #[track_caller]
     fn norm_locally(&self, size: i64, options: LocalResponseNormOptions) -> Result<Tensor> {
-        let (op, shape) = ("local_response_norm", self.shape());
+        let op = "local_response_norm";
+        let shape = self.shape();
         ensure!(shape.len() >= 3, Shape, op, "expected at least 3 dimensions, but the shape is {shape:?}");
         ensure!(size >= 1, Argument, op, "the size must be at least 1, but is {size}");
         self.floating(op)?;
-        let (x, channels) = (self.widened()?, shape[1] as i64);
+        let x = self.widened()?;
+        let channels = shape[1] as i64;
         let squares = x.square()?;
         let mut sums = squares.clone();
         for shift in ((-size / 2).max(1 - channels)..=((size - 1) / 2).min(channels - 1)).filter(|&shift| shift != 0) {
-            let (to, from, len) = ((-shift).max(0), shift.max(0), channels - shift.abs());
+            let to = (-shift).max(0);
+            let from = shift.max(0);
+            let len = channels - shift.abs();
             let sum = sums.narrow(1, to, len)?.add(squares.narrow(1, from, len)?)?;
             sums.set(crate::s![.., to..to + len], sum)?;
         }
@@ -261,7 +266,8 @@ impl Tensor {
         if self.shape() == [0] {
             return Ok(self.clone());
         }
-        let (x, BatchNormOptions { weight, bias, training, momentum, eps }) = (self.by_channel(op)?, options);
+        let x = self.by_channel(op)?;
+        let BatchNormOptions { weight, bias, training, momentum, eps } = options;
         let [samples, channels, positions] = x.dims()?;
         let affine = Affine::new(op, self, &[channels], &weight, &bias)?;
         let [mean, variance] = running.each_ref().map(|statistic| statistic.as_deref().cloned());
@@ -308,7 +314,8 @@ impl Tensor {
 impl LayerNormOptions {
     #[track_caller]
     fn cast(self, scope: &Scope) -> Result<Self> {
-        let (weight, bias) = (scope.cast_option(self.weight.get()?)?, scope.cast_option(self.bias.get()?)?);
+        let weight = scope.cast_option(self.weight.get()?)?;
+        let bias = scope.cast_option(self.bias.get()?)?;
         Ok(self.weight(weight).bias(bias))
     }
 }
@@ -422,7 +429,8 @@ pub(crate) fn forward(norm: &Norm, x: &Tensor, affine: &[Tensor]) -> Result<[Ten
 
 /// The composite form of [`Primitive::NormBackward`].
 pub(crate) fn backward(norm: &Norm, grad: &Tensor, x: &Tensor, weight: &[Tensor]) -> Result<[Tensor; 3]> {
-    let (grad, [standard, _, _, scale]) = (grad.widened()?, standardise(norm, x)?);
+    let grad = grad.widened()?;
+    let [standard, _, _, scale] = standardise(norm, x)?;
     let weighted = grouped(norm, &scale_and_shift(grad.clone(), weight)?)?;
     let mut dx = weighted.sub(standard.mul(average(norm, &weighted.mul(&standard)?)?)?)?;
     if norm.centred {

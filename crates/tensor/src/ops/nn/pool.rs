@@ -74,7 +74,8 @@ struct Pooling {
 /// The sizes of the last `spatial` dimensions, which must follow the channels and perhaps a batch.
 #[track_caller]
 pub(crate) fn spatial_sizes<'a>(op: &'static str, x: &'a Tensor, spatial: usize) -> Result<&'a [usize]> {
-    let (shape, least) = (x.shape(), spatial + 1);
+    let shape = x.shape();
+    let least = spatial + 1;
     let fits = (least..=least + 1).contains(&shape.len());
     ensure!(fits, Shape, op, "expected {least} or {} dimensions, but the shape is {shape:?}", least + 1);
     let sizes = &shape[shape.len() - spatial..];
@@ -97,9 +98,13 @@ impl Pooling {
             if options.stride.is_empty() { kernel } else { &options.stride }.per_dim(op, "stride", spatial, 1)?;
         let paddings = options.padding.per_dim(op, "padding", spatial, 0)?;
         let dilations = options.dilation.per_dim(op, "dilation", spatial, 1)?;
-        let (mut windows, mut outputs) = (Vec::new(), Sizes::new());
+        let mut windows = Vec::new();
+        let mut outputs = Sizes::new();
         for i in 0..spatial {
-            let (size, stride, padding, dilation) = (sizes[i], strides[i], paddings[i], dilations[i]);
+            let size = sizes[i];
+            let stride = strides[i];
+            let padding = paddings[i];
+            let dilation = dilations[i];
             ensure!(
                 padding <= size / 2,
                 Argument,
@@ -157,11 +162,14 @@ impl Pooling {
 
     /// Whether the resampler's tables, which list every element of every window, are no larger than the data.
     fn has_small_tables(&self, x: &Tensor) -> bool {
+        /// A table of this many entries takes a few megabytes, which is worth the speed however small the data.
+        const SMALL_TABLE: usize = 1 << 20;
+
         let terms = |(windows, &count): (&Windows, &usize)| match *windows {
             Windows::Sliding { size, .. } => size.min(x.numel()).saturating_mul(count),
             Windows::Adaptive => 0,
         };
-        self.windows.iter().zip(&self.outputs).map(terms).all(|terms| terms <= x.numel().max(1 << 20))
+        self.windows.iter().zip(&self.outputs).map(terms).all(|terms| terms <= x.numel().max(SMALL_TABLE))
     }
 
     /// Sums views of the windows, and then divides once: slower than the resampler, but exact and without tables.
@@ -234,7 +242,9 @@ impl MaxUnpoolOptions {
         spatial: usize,
         kernel: &IntList,
     ) -> Result<Tensor> {
-        let (pooled, shape, found) = (spatial_sizes(op, x, spatial)?, x.shape(), indices.shape());
+        let pooled = spatial_sizes(op, x, spatial)?;
+        let shape = x.shape();
+        let found = indices.shape();
         ensure!(found == shape, Shape, op, "the indices have shape {found:?}, but the values have {shape:?}");
         let sizes = kernel.per_dim(op, "the kernel size", spatial, 1)?;
         let strides = if self.stride.is_empty() { kernel } else { &self.stride }.per_dim(op, "stride", spatial, 1)?;
@@ -360,7 +370,8 @@ macro_rules! pools {
                 kernel_size: impl Ints,
                 options: impl FnOnce(MaxUnpoolOptions) -> MaxUnpoolOptions,
             ) -> Result<Tensor> {
-                let (indices, kernel) = (indices.to_tensor()?, kernel_size.to_list());
+                let indices = indices.to_tensor()?;
+                let kernel = kernel_size.to_list();
                 options(Default::default()).unpool(stringify!($unpool), self, &indices, $spatial, &kernel)
             }
         )*}

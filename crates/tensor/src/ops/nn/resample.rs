@@ -116,7 +116,8 @@ impl Resize {
     /// The shape of the result, and the filter of each dimension that changes.
     #[track_caller]
     fn plan(&self, shape: &[usize], size: &IntList, dtype: DType) -> Result<(Sizes, Vec<Axis>)> {
-        let (op, spatial) = (self.op, self.spatial);
+        let op = self.op;
+        let spatial = self.spatial;
         ensure!(
             shape.len() == spatial + 2,
             Shape,
@@ -125,13 +126,14 @@ impl Resize {
             spatial + 2
         );
         ensure!(!shape[1..].contains(&0), Shape, op, "only the batch may be empty, but the shape is {shape:?}");
-        let (sizes, scales) =
-            (size.per_dim(op, "the size", spatial, usize::from(self.mode != Area))?, self.scales.per_dim(op, spatial)?);
+        let sizes = size.per_dim(op, "the size", spatial, usize::from(self.mode != Area))?;
+        let scales = self.scales.per_dim(op, spatial)?;
         let step = |i: usize| self.step(shape[2 + i], sizes[i], scales[i]);
         let shrinks = (0..spatial).all(|i| step(i) >= 1.0);
         let mut axes = Vec::new();
         for (i, (&inputs, &outputs)) in shape[2..].iter().zip(&sizes).enumerate() {
-            let (step, align_corners) = (step(i), self.align_corners);
+            let step = step(i);
+            let align_corners = self.align_corners;
             let filter = match self.mode {
                 // PyTorch ignores the scale where an image's size is kept or doubled, and works in f32.
                 Nearest if spatial == 2 && (outputs == inputs || outputs == 2 * inputs) => {
@@ -174,7 +176,8 @@ impl Resize {
         if let Some(scope) = Scope::enter(Policy::FULL_ON_CUDA, [x]) {
             return self.forward(&scope.cast(x)?, size);
         }
-        let (op, dtype) = (self.op, x.dtype());
+        let op = self.op;
+        let dtype = x.dtype();
         let (_, axes) = self.plan(x.shape(), size, dtype)?;
         if dtype.is_inexact() || matches!(self.mode, Nearest | NearestExact) {
             return x.resampled(op, axes);
@@ -193,7 +196,9 @@ impl Resize {
 
     #[track_caller]
     fn backward(&self, grad: &Tensor, size: &IntList, input_size: &IntList) -> Result<Tensor> {
-        let (op, dtype, found) = (self.op, grad.dtype(), grad.shape());
+        let op = self.op;
+        let dtype = grad.dtype();
+        let found = grad.shape();
         let (shape, axes) = self.plan(&input_size.sizes(op)?, size, dtype)?;
         ensure!(*found == *shape, Shape, op, "the gradient has shape {found:?}, but the output has {shape:?}");
         ensure!(dtype.is_inexact(), DType, op, "a gradient cannot have dtype {dtype}");
@@ -313,7 +318,9 @@ impl InterpolateOptions {
     #[track_caller]
     fn interpolate(self, x: &Tensor) -> Result<Tensor> {
         let Self { size, scale_factor, mode, align_corners, recompute_scale_factor, antialias } = self;
-        let (op, shape, spatial) = ("interpolate", x.shape(), x.dim().saturating_sub(2));
+        let op = "interpolate";
+        let shape = x.shape();
+        let spatial = x.dim().saturating_sub(2);
         let fits = match mode {
             Nearest | NearestExact | Area => (1..=3).contains(&spatial),
             Linear => spatial == 1,

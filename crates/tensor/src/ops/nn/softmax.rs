@@ -102,7 +102,8 @@ pub(crate) fn forward(x: &Tensor, dim: usize, log: bool) -> Result<[Tensor; 1]> 
 
 /// The composite form of [`Primitive::SoftmaxBackward`].
 pub(crate) fn backward(grad: &Tensor, output: &Tensor, dim: usize, log: bool) -> Result<[Tensor; 1]> {
-    let (g, y) = (grad.widened()?, output.widened()?);
+    let g = grad.widened()?;
+    let y = output.widened()?;
     let dx = if log { g.sub(y.exp()?.mul(g.sum(Keep(dim))?)?)? } else { y.mul(g.sub(g.mul(&y)?.sum(Keep(dim))?)?)? };
     Ok([dx.to(output.dtype())?])
 }

@@ -55,7 +55,8 @@ impl Tensor {
     #[doc(alias("reduce_as"))]
     #[track_caller]
     pub fn sum_to_size(&self, shape: impl Shape) -> Result<Tensor> {
-        let (op, own) = ("sum_to_size", self.shape());
+        let op = "sum_to_size";
+        let own = self.shape();
         let shape = shape.to_sizes(op)?;
         ensure!(broadcasts_to(&shape, own), Shape, op, "{shape:?} does not broadcast to {own:?}");
         let added = own.len() - shape.len();
@@ -99,7 +100,8 @@ impl Tensor {
     /// [`mean`](Self::mean) in a given dtype.
     #[track_caller]
     pub fn mean_with(&self, dims: impl Dims, options: impl FnOnce(SumOptions) -> SumOptions) -> Result<Tensor> {
-        let (dtype, axes) = (options(Default::default()).dtype, dims.to_axes("mean", self.dim())?);
+        let dtype = options(Default::default()).dtype;
+        let axes = dims.to_axes("mean", self.dim())?;
         let dtype = require_inexact("mean", dtype.unwrap_or(self.dtype()))?;
         let sum_over_count = axes.primitive(Op::Sum, Some(axes.count(self.shape())));
         apply("mean", sum_over_count, [self.to(dtype)?.widened()?])?.to(dtype)
@@ -126,7 +128,8 @@ impl Tensor {
     /// [`nanmean`](Self::nanmean) in a given dtype.
     #[track_caller]
     pub fn nanmean_with(&self, dims: impl Dims, options: impl FnOnce(SumOptions) -> SumOptions) -> Result<Tensor> {
-        let (dtype, axes) = (options(Default::default()).dtype, dims.to_axes("nanmean", self.dim())?);
+        let dtype = options(Default::default()).dtype;
+        let axes = dims.to_axes("nanmean", self.dim())?;
         let dtype = require_inexact("nanmean", dtype.unwrap_or(self.dtype()))?;
         self.to(dtype)?.widened()?.nansum(axes)?.div(self.eq(self)?.sum(axes)?)?.to(dtype)
     }
@@ -137,16 +140,17 @@ impl Tensor {
         if let Some(scope) = Scope::enter(Policy::FULL_ON_CUDA, [self]) {
             return scope.cast(self)?.logsumexp(dims);
         }
-        let (axes, dtype) = (dims.to_axes("logsumexp", self.dim())?, inexact(self.dtype()));
+        let axes = dims.to_axes("logsumexp", self.dim())?;
+        let dtype = inexact(self.dtype());
         let x = self.to(dtype)?.widened()?;
         if x.is_empty() {
             // This is the logarithm of the empty sum, without the division by zero in its derivative.
             return x.exp()?.sum(axes)?.sub(f64::INFINITY)?.to(dtype);
         }
-        let peak = x.detach().to(x.dtype().to_real())?.amax(axes.kept())?;
-        let peak = peak.masked_fill(peak.abs()?.eq(f64::INFINITY)?, 0)?;
-        let total = x.sub(&peak)?.exp()?.sum(axes.kept())?;
-        total.log()?.add(peak)?.reshaped("logsumexp", axes.reduced(self.shape()))?.to(dtype)
+        let max = x.detach().to(x.dtype().to_real())?.amax(axes.kept())?;
+        let max = max.masked_fill(max.abs()?.eq(f64::INFINITY)?, 0)?;
+        let total = x.sub(&max)?.exp()?.sum(axes.kept())?;
+        total.log()?.add(max)?.reshaped("logsumexp", axes.reduced(self.shape()))?.to(dtype)
     }
 
     /// The largest element over `dims`, or NaN if there is one. Equal maxima share the gradient evenly.

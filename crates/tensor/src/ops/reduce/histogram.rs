@@ -5,7 +5,7 @@ use tapegrad_core::Sizes;
 use super::aggregate::require_ordered;
 use crate::args::OptionalTensor;
 use crate::ops::elementwise::promotion::inexact;
-use crate::ops::index::gather::{aligned, positions};
+use crate::ops::index::gather::{as_indices, reshape_along};
 use crate::ops::shape::join::tensor_list;
 use crate::{AsTensor, DType, Result, Shape, Tensor, bail, ensure, options};
 
@@ -149,7 +149,8 @@ impl Tensor {
         bins: impl IntoIterator<Item = impl AsTensor>,
         options: impl FnOnce(HistogramddOptions) -> HistogramddOptions,
     ) -> Result<Histogram<Vec<Tensor>>> {
-        let (op, shape) = ("histogramdd", self.shape());
+        let op = "histogramdd";
+        let shape = self.shape();
         ensure!(shape.len() >= 2, Shape, op, "expected at least 2 dimensions, but the shape is {shape:?}");
         count_points(op, self, &tensor_list(op, bins)?, options(Default::default()))
     }
@@ -167,10 +168,13 @@ fn tally(bins: &Tensor, count: usize, weights: Option<Tensor>) -> Result<Tensor>
 
 #[track_caller]
 fn count_integers(x: &Tensor, BincountOptions { weights, minlength }: BincountOptions) -> Result<Tensor> {
-    let (op, shape) = ("bincount", x.shape());
+    let op = "bincount";
+    let shape = x.shape();
     ensure!(shape.len() == 1, Shape, op, "expected a vector, but the shape is {shape:?}");
     ensure!(minlength >= 0, Argument, op, "minlength must not be negative, but is {minlength}");
-    let (bins, mut count, mut weights) = (positions(op, x, x)?, minlength, weights.get()?);
+    let bins = as_indices(op, x, x)?;
+    let mut count = minlength;
+    let mut weights = weights.get()?;
     if !bins.is_empty() {
         let least = bins.amin(..)?.item::<i64>()?;
         ensure!(least >= 0, Argument, op, "the elements must not be negative, but one is {least}");
@@ -189,11 +193,13 @@ fn count_evenly(x: &Tensor, HistcOptions { bins, min, max }: HistcOptions) -> Re
     require_ordered("histc", x.dtype())?;
     let values = x.detach().to(if x.is_floating_point() { x.dtype() } else { DType::F64 })?;
     let [low, high] = outer_edges("histc", &values, (min != max || x.is_empty()).then_some([min, max]), 1.0)?;
-    let (low, high) = (values.new_full((), low)?, values.new_full((), high)?);
+    let low = values.new_full((), low)?;
+    let high = values.new_full((), high)?;
     // In the input's own precision and this order, elements near an edge land where PyTorch puts them.
-    let places = values.sub(&low)?.widened()?.mul(bins)?.div(high.sub(&low)?)?.to(DType::I64)?.clamp_max(bins - 1)?;
-    let places = values.ge(low)?.logical_and(values.le(high)?)?.where_cond(places, bins)?;
-    tally(&places, bins as usize + 1, None)?.slice(0, ..-1)?.to(x.dtype())
+    let bin_indices =
+        values.sub(&low)?.widened()?.mul(bins)?.div(high.sub(&low)?)?.to(DType::I64)?.clamp_max(bins - 1)?;
+    let bin_indices = values.ge(low)?.logical_and(values.le(high)?)?.where_cond(bin_indices, bins)?;
+    tally(&bin_indices, bins as usize + 1, None)?.slice(0, ..-1)?.to(x.dtype())
 }
 
 /// `range`, or else the extremes of `x`. If the two are equal, each moves out by `margin`.
@@ -213,7 +219,8 @@ fn outer_edges(op: &'static str, x: &Tensor, range: Option<[f64; 2]>, margin: f6
 fn edges(op: &'static str, x: &Tensor, bins: &Tensor, range: Option<[f64; 2]>) -> Result<Tensor> {
     match bins.shape() {
         [] if bins.is_integer() => {
-            let (count, [low, high]) = (bins.item::<i64>()?, outer_edges(op, x, range, 0.5)?);
+            let count = bins.item::<i64>()?;
+            let [low, high] = outer_edges(op, x, range, 0.5)?;
             ensure!(count > 0, Argument, op, "the number of bins must be positive, but is {count}");
             Tensor::linspace_with(low, high, count.saturating_add(1), |o| o.like(x))
         }
@@ -229,7 +236,8 @@ fn count_points(
     bins: &[Tensor],
     options: HistogramddOptions,
 ) -> Result<Histogram<Vec<Tensor>>> {
-    let (points, rank) = (&x.shape()[..x.dim() - 1], x.floating(op)?.size(-1)?);
+    let points = &x.shape()[..x.dim() - 1];
+    let rank = x.floating(op)?.size(-1)?;
     let ranges = options.range.as_ref().map_or(rank, Vec::len);
     ensure!(bins.len() == rank, Shape, op, "points have {rank} coordinates, but there are bins for {}", bins.len());
     ensure!(ranges == rank, Shape, op, "points have {rank} coordinates, but there are ranges for {ranges}");
@@ -237,24 +245,25 @@ fn count_points(
     if let Some(given) = weights.as_ref().map(Tensor::shape) {
         ensure!(given == points, Shape, op, "the weights must have shape {points:?}, but have {given:?}");
     }
-    let (mut bin_edges, mut shape) = (Vec::new(), Sizes::new());
-    let mut places = Tensor::zeros_with(points, |o| o.like(x).dtype(DType::I64))?;
-    let mut is_inside = places.eq(0)?;
+    let mut bin_edges = Vec::new();
+    let mut shape = Sizes::new();
+    let mut bin_indices = Tensor::zeros_with(points, |o| o.like(x).dtype(DType::I64))?;
+    let mut is_inside = bin_indices.eq(0)?;
     for (axis, values) in x.detach().unbind(-1)?.into_iter().enumerate() {
         let edges = edges(op, &values, &bins[axis], options.range.as_ref().map(|ranges| ranges[axis]))?;
         shape.push(edges.numel() - 1);
-        let place = edges.narrow(0, 1, shape[axis] - 1)?.searchsorted_with(&values, |o| o.right(true))?;
-        places = places.mul(shape[axis])?.add(place)?;
+        let bin = edges.narrow(0, 1, shape[axis] - 1)?.searchsorted_with(&values, |o| o.right(true))?;
+        bin_indices = bin_indices.mul(shape[axis])?.add(bin)?;
         is_inside.logical_and_(values.ge(edges.select(0, 0)?)?.logical_and(values.le(edges.select(0, -1)?)?)?)?;
         bin_edges.push(edges);
     }
     let count = shape.to_sizes(op)?.iter().product::<usize>();
-    let totals = tally(&is_inside.where_cond(places, count)?, count + 1, weights)?;
+    let totals = tally(&is_inside.where_cond(bin_indices, count)?, count + 1, weights)?;
     let mut hist = totals.slice(0, ..-1)?.reshape(shape)?.to(x.dtype().promote(DType::F32))?;
     if options.density {
         hist = hist.div(hist.sum(..)?)?;
         for (axis, edges) in bin_edges.iter().enumerate() {
-            hist = hist.div(aligned(&edges.diff(0)?, axis, rank)?)?;
+            hist = hist.div(reshape_along(&edges.diff(0)?, axis, rank)?)?;
         }
     }
     Ok(Histogram { hist: hist.to(x.dtype())?, bin_edges })

@@ -43,14 +43,16 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn median<D: Along>(&self, dim: D) -> Result<D::Output> {
-        let (values, indices) = middle("median", self, dim.to_axes("median", self.dim())?, false, D::HAS_INDICES)?;
+        let (values, indices) =
+            select_median("median", self, dim.to_axes("median", self.dim())?, false, D::HAS_INDICES)?;
         Ok(D::output(values, indices))
     }
 
     /// The [`median`](Self::median) of the elements that are not NaN.
     #[track_caller]
     pub fn nanmedian<D: Along>(&self, dim: D) -> Result<D::Output> {
-        let (values, indices) = middle("nanmedian", self, dim.to_axes("nanmedian", self.dim())?, true, D::HAS_INDICES)?;
+        let (values, indices) =
+            select_median("nanmedian", self, dim.to_axes("nanmedian", self.dim())?, true, D::HAS_INDICES)?;
         Ok(D::output(values, indices))
     }
 
@@ -59,11 +61,11 @@ impl Tensor {
     pub fn mode(&self, dims: impl Dims) -> Result<Selected> {
         let axes = dims.to_axes("mode", self.dim())?;
         require_candidates("mode", self, axes)?;
-        let lanes = self.merged_last(axes)?;
-        let Selected { values: sorted, indices: order } = lanes.detach().sort(-1)?;
+        let rows = self.merged_last(axes)?;
+        let Selected { values: sorted, indices: order } = rows.detach().sort(-1)?;
         let ends = sorted.searchsorted_with(&sorted, |o| o.right(true))?;
         let longest = ends.sub(sorted.searchsorted(&sorted)?)?.argmax(Keep(-1))?;
-        Selected::reduced(self, axes, &lanes, order.gather(-1, ends.gather(-1, longest)?.sub(1)?)?)
+        Selected::reduced(self, axes, &rows, order.gather(-1, ends.gather(-1, longest)?.sub(1)?)?)
     }
 
     /// The value that a fraction `q` of the elements over `dims` lie below, or NaN if there is one. A vector of
@@ -105,27 +107,35 @@ impl Tensor {
 }
 
 #[track_caller]
-fn middle(op: &'static str, x: &Tensor, axes: Axes, skip_nan: bool, indexed: bool) -> Result<(Tensor, Option<Tensor>)> {
+fn select_median(
+    op: &'static str,
+    x: &Tensor,
+    axes: Axes,
+    skip_nan: bool,
+    indexed: bool,
+) -> Result<(Tensor, Option<Tensor>)> {
     if x.is_empty() && x.is_floating_point() && !indexed {
         return Ok((x.mean(axes)?, None));
     }
     require_candidates(op, x, axes)?;
-    let (lanes, rank) = (x.merged_last(axes)?, (axes.count(x.shape()) - 1) / 2);
-    let (mut keys, is_nan) = (lanes.detach(), lanes.isnan()?);
+    let rows = x.merged_last(axes)?;
+    let rank = (axes.count(x.shape()) - 1) / 2;
+    let mut keys = rows.detach();
+    let is_nan = rows.isnan()?;
     if skip_nan && x.is_floating_point() {
-        // With the right number of NaNs sent to the low end, the median of the rest has the same rank in every lane.
-        let own_rank = lanes.eq(&lanes)?.sum(Keep(-1))?.sub(1)?.floor_divide(2)?;
+        // With the right number of NaNs sent to the low end, the median of the rest has the same rank in every row.
+        let own_rank = rows.eq(&rows)?.sum(Keep(-1))?.sub(1)?.floor_divide(2)?;
         keys = keys.masked_fill(is_nan.cumsum(-1)?.add(own_rank)?.le(rank)?.mul(&is_nan)?, f64::NEG_INFINITY)?;
     }
-    let is_median = lanes.eq(keys.gather(-1, ranked(op, &keys, keys.dim() - 1, false, rank..rank + 1)?)?)?;
+    let is_median = rows.eq(keys.gather(-1, ranked(op, &keys, keys.dim() - 1, false, rank..rank + 1)?)?)?;
     let chosen = match skip_nan {
         true => is_median.any(Keep(-1))?.where_cond(&is_median, is_nan)?,
         false => is_nan.any(Keep(-1))?.where_cond(&is_nan, is_median)?,
     };
     if !indexed && x.is_floating_point() {
-        return Ok((chosen.where_cond(lanes, f64::NEG_INFINITY)?.amax(-1)?.reshape(axes.reduced(x.shape()))?, None));
+        return Ok((chosen.where_cond(rows, f64::NEG_INFINITY)?.amax(-1)?.reshape(axes.reduced(x.shape()))?, None));
     }
-    let Selected { values, indices } = Selected::reduced(x, axes, &lanes, chosen.argmax(Keep(-1))?)?;
+    let Selected { values, indices } = Selected::reduced(x, axes, &rows, chosen.argmax(Keep(-1))?)?;
     Ok((values, Some(indices)))
 }
 
@@ -144,14 +154,15 @@ fn quantiles(
     ensure!(x.is_floating_point(), DType, op, "expected a floating-point tensor, but it is {}", x.dtype());
     ensure!(q.dim() <= 1, Shape, op, "q must be a number or a vector, but its shape is {:?}", q.shape());
     require_candidates(op, x, axes)?;
-    // Under `vmap` the values cannot be read. A stray one is then caught as an index out of range.
+    // Under `vmap` the values cannot be read. An invalid one is then caught as an index out of range.
     let readable = q
         .to_vec::<f64>()
         .or_else(|error| if error.kind() == crate::ErrorKind::Autograd { Ok(Vec::new()) } else { Err(error) });
-    if let Some(stray) = readable?.into_iter().find(|q| !(0.0..=1.0).contains(q)) {
-        bail!(Argument, op, "q must be from 0 to 1, but is {stray}");
+    if let Some(invalid) = readable?.into_iter().find(|q| !(0.0..=1.0).contains(q)) {
+        bail!(Argument, op, "q must be from 0 to 1, but is {invalid}");
     }
-    let (sorted, size) = (x.merged_last(axes)?.sort(-1)?.values, axes.count(x.shape()));
+    let sorted = x.merged_last(axes)?.sort(-1)?.values;
+    let size = axes.count(x.shape());
     // Ranks round as PyTorch's do in f32, for as long as that can count the elements.
     let dtype = if x.dtype() == DType::F64 || size > 1 << f32::MANTISSA_DIGITS { DType::F64 } else { DType::F32 };
     let numbers = sorted.eq(&sorted)?.sum(Keep(-1))?;
@@ -159,7 +170,8 @@ fn quantiles(
     if !skip_nan {
         ranks = ranks.masked_fill(numbers.lt(size)?, size - 1)?;
     }
-    let (below, above) = (ranks.detach().floor()?, ranks.detach().ceil()?);
+    let below = ranks.detach().floor()?;
+    let above = ranks.detach().ceil()?;
     let values = match method {
         QuantileMethod::Lower => at_ranks(&sorted, &below)?,
         QuantileMethod::Higher => at_ranks(&sorted, &above)?,

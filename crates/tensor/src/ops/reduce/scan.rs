@@ -8,7 +8,7 @@ use crate::autocast::Policy;
 use crate::call::apply;
 use crate::ops::elementwise::promotion::inexact;
 use crate::ops::in_place::in_place;
-use crate::ops::index::gather::{aligned, lifted};
+use crate::ops::index::gather::{reshape_along, scalar_as_vector};
 use crate::primitive::Primitive;
 use crate::{DType, Dim, Result, Selected, SumOptions, Tensor, ensure, options};
 
@@ -36,7 +36,7 @@ impl Tensor {
     #[track_caller]
     fn scan(&self, name: &'static str, op: Op, dim: impl Dim) -> Result<Tensor> {
         let dim = dim.resolve(name, self.dim())?;
-        apply(name, Primitive::Scan { op, dim }, [lifted(self)?])?.reshape(self.shape())
+        apply(name, Primitive::Scan { op, dim }, [scalar_as_vector(self)?])?.reshape(self.shape())
     }
 
     /// The running sum along `dim`. Integers and booleans give i64.
@@ -111,7 +111,8 @@ impl Tensor {
             _ => self.clone(),
         };
         for _ in 0..x.shape()[dim].min(n as usize) {
-            let (later, earlier) = (x.slice(dim, 1..)?, x.slice(dim, ..-1)?);
+            let later = x.slice(dim, 1..)?;
+            let earlier = x.slice(dim, ..-1)?;
             x = if x.dtype() == DType::Bool { later.ne(earlier)? } else { later.sub(earlier)? };
         }
         x.unshared_with(self)
@@ -162,7 +163,7 @@ impl Tensor {
         if let &[count] = x.shape() {
             let samples = self.size(dim)?;
             ensure!(count == samples, Shape, op, "there are {samples} samples, but {count} positions");
-            x = aligned(&x, dim.resolve(op, self.dim())?, self.dim())?;
+            x = reshape_along(&x, dim.resolve(op, self.dim())?, self.dim())?;
         }
         while x.dim() < self.dim() {
             x = x.unsqueeze(0)?;

@@ -7,7 +7,7 @@ use tapegrad_core::ops::reduce::Op;
 use super::aggregate::{require_candidates, require_ordered};
 use crate::args::Axes;
 use crate::call::apply;
-use crate::ops::index::gather::lifted;
+use crate::ops::index::gather::scalar_as_vector;
 use crate::primitive::Primitive;
 use crate::{AsTensor, DType, Dim, Dims, Int, Keep, Result, Shape, Tensor, ensure, options};
 
@@ -41,11 +41,11 @@ impl Selected {
         Ok(Self { values: x.gather(dim, &indices)?, indices })
     }
 
-    /// One element of each of `lanes`, which is `x.merged_last(axes)`, in the shape of that reduction.
+    /// One element of each of `rows`, which is `x.merged_last(axes)`, in the shape of that reduction.
     #[track_caller]
-    pub(crate) fn reduced(x: &Tensor, axes: Axes, lanes: &Tensor, indices: Tensor) -> Result<Self> {
+    pub(crate) fn reduced(x: &Tensor, axes: Axes, rows: &Tensor, indices: Tensor) -> Result<Self> {
         let shape = axes.reduced(x.shape());
-        Ok(Self { values: lanes.gather(-1, &indices)?.reshape(&shape)?, indices: indices.reshape(shape)? })
+        Ok(Self { values: rows.gather(-1, &indices)?.reshape(&shape)?, indices: indices.reshape(shape)? })
     }
 }
 
@@ -99,7 +99,7 @@ pub(crate) fn ranked(
     ranks: Range<usize>,
 ) -> Result<Tensor> {
     require_ordered(op, x.dtype())?;
-    let positions = apply(op, Primitive::Argsort { dim, descending, ranks }, [lifted(&x.detach())?])?;
+    let positions = apply(op, Primitive::Argsort { dim, descending, ranks }, [scalar_as_vector(&x.detach())?])?;
     if x.dim() == 0 && positions.numel() == 1 { positions.reshape(()) } else { Ok(positions) }
 }
 
@@ -160,8 +160,8 @@ impl Tensor {
     #[track_caller]
     fn arg_extreme(&self, name: &'static str, largest: bool, axes: Axes) -> Result<Tensor> {
         require_candidates(name, self, axes)?;
-        let lanes = self.detach().merged_last(axes)?;
-        apply(name, Primitive::ArgExtreme { dim: lanes.dim() - 1, largest }, [lanes])
+        let rows = self.detach().merged_last(axes)?;
+        apply(name, Primitive::ArgExtreme { dim: rows.dim() - 1, largest }, [rows])
     }
 
     /// The positions that sort `dim` in ascending order. Equal elements keep their order.
@@ -209,8 +209,9 @@ impl Tensor {
         dim: impl Dim,
         options: impl FnOnce(TopkOptions) -> TopkOptions,
     ) -> Result<Selected> {
-        let (k, dim) = (k.to_i64(), dim.resolve("topk", self.dim())?);
-        let size = lifted(self)?.shape()[dim];
+        let k = k.to_i64();
+        let dim = dim.resolve("topk", self.dim())?;
+        let size = scalar_as_vector(self)?.shape()[dim];
         ensure!((0..=size as i64).contains(&k), Index, "topk", "k is {k}, but dim {dim} has {size} elements");
         Selected::new(self, dim, ranked("topk", self, dim, options(Default::default()).largest, 0..k as usize)?)
     }
@@ -218,11 +219,13 @@ impl Tensor {
     /// The `k`-th smallest element over `dims`, counting from 1. It takes linear time.
     #[track_caller]
     pub fn kthvalue(&self, k: impl Int, dims: impl Dims) -> Result<Selected> {
-        let (k, axes) = (k.to_i64(), dims.to_axes("kthvalue", self.dim())?);
-        let (lanes, size) = (self.merged_last(axes)?, axes.count(self.shape()));
+        let k = k.to_i64();
+        let axes = dims.to_axes("kthvalue", self.dim())?;
+        let rows = self.merged_last(axes)?;
+        let size = axes.count(self.shape());
         ensure!((1..=size as i64).contains(&k), Index, "kthvalue", "k is {k}, but there are {size} elements");
-        let indices = ranked("kthvalue", &lanes, lanes.dim() - 1, false, k as usize - 1..k as usize)?;
-        Selected::reduced(self, axes, &lanes, indices)
+        let indices = ranked("kthvalue", &rows, rows.dim() - 1, false, k as usize - 1..k as usize)?;
+        Selected::reduced(self, axes, &rows, indices)
     }
 
     /// The gradient of an input of `shape`, if this is that of the values which `max`, `min`, `kthvalue`, `median`
@@ -235,10 +238,12 @@ impl Tensor {
         shape: impl Shape,
     ) -> Result<Tensor> {
         let op = "value_selecting_reduction_backward";
-        let (shape, indices) = (shape.to_sizes(op)?, indices.to_tensor()?);
+        let shape = shape.to_sizes(op)?;
+        let indices = indices.to_tensor()?;
         let axes = dim.to_axes(op, shape.len())?;
-        let (reduced, kept, given) =
-            (axes.reduced(&shape), axes.kept().reduced(&shape), [self.shape(), indices.shape()]);
+        let reduced = axes.reduced(&shape);
+        let kept = axes.kept().reduced(&shape);
+        let given = [self.shape(), indices.shape()];
         ensure!(given == [&reduced[..]; 2], Shape, op, "gradient and indices must be {reduced:?}, but are {given:?}");
         let mut grad = Tensor::zeros_with(&shape, |o| o.like(self))?;
         let dim = axes.mask.checked_ilog2().unwrap_or(0);

@@ -184,7 +184,8 @@ fn unscaled_variance(op: &'static str, x: &Tensor, axes: Axes, correction: f64) 
     }
     // Measured from one of the samples, equal samples give exactly zero, and a large mean costs no precision.
     let x = x.sub(cropped(op, &x.detach(), &axes.kept().reduced(x.shape()), None)?)?;
-    let (mean, count) = (x.mean(axes.kept())?, axes.count(x.shape()));
+    let mean = x.mean(axes.kept())?;
+    let count = axes.count(x.shape());
     let squares = if x.is_complex() {
         squared_magnitude(&x.sub(mean)?)?.sum(axes)?
     } else {

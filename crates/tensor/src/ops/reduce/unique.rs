@@ -4,7 +4,7 @@ use tapegrad_core::Sizes;
 
 use super::aggregate::require_ordered;
 use crate::args::Axes;
-use crate::ops::index::gather::counting;
+use crate::ops::index::gather::index_range;
 use crate::{DType, Dim, Result, Tensor, options};
 
 options! {
@@ -64,7 +64,7 @@ fn group(op: &'static str, x: &Tensor, dim: Option<i64>, sort: bool) -> Result<U
     };
     let count = items.shape()[along];
     let rows = items.detach().merged_last(Axes::of((0..items.dim()).filter(|&dim| dim != along)))?;
-    let mut order = counting(count, x)?;
+    let mut order = index_range(count, x)?;
     if sort && count > 1 {
         require_ordered(op, x.dtype())?;
         // Stable sorts from the last column to the first leave the rows in lexicographic order.
@@ -75,7 +75,8 @@ fn group(op: &'static str, x: &Tensor, dim: Option<i64>, sort: bool) -> Result<U
     let rows = rows.index_select(0, &order)?;
     let mut is_new = Tensor::ones_with(count, |o| o.like(x).dtype(DType::Bool))?;
     is_new.set(crate::s![1..], rows.slice(0, 1..)?.ne(rows.slice(0, ..-1)?)?.any(1)?)?;
-    let (starts, end) = (is_new.flat_nonzero(op)?, order.new_full(1, count)?);
+    let starts = is_new.flat_nonzero(op)?;
+    let end = order.new_full(1, count)?;
     Ok(Unique {
         values: items.index_select(along, order.index_select(0, &starts)?)?,
         inverse: order.scatter(0, &order, is_new.cumsum(0)?.sub(1)?)?.reshape(shape)?,

@@ -35,7 +35,9 @@ pub(crate) fn squared_magnitude(x: &Tensor) -> Result<Tensor> {
 /// The sum of `|x|²` over `axes`. A CPU multiplies long rows by themselves, which stores no squares.
 #[track_caller]
 fn sum_of_squares(x: &Tensor, axes: Axes) -> Result<Tensor> {
+    /// In shorter rows, starting a product for each row costs more than storing the squares does.
     const LONG: usize = 512;
+
     let are_trailing = (1..x.dim()).all(|dim| axes.contains(dim) || !axes.contains(dim - 1));
     let has_long_rows = axes.count(x.shape()) >= LONG && are_trailing && x.is_contiguous();
     if !has_long_rows || x.is_complex() || !x.device().is_cpu() {
@@ -106,7 +108,8 @@ impl Tensor {
         if let Some(scope) = Scope::enter(Policy::FULL_ON_CUDA, [self]) {
             return scope.cast(self)?.p_norm(axes, NormOptions { p, dtype });
         }
-        let (own, shape) = (require_inexact("norm", self.dtype())?, self.shape());
+        let own = require_inexact("norm", self.dtype())?;
+        let shape = self.shape();
         let dtype = require_inexact("norm", dtype.unwrap_or(own))?;
         ensure!(own.can_cast(dtype), DType, "norm", "a norm of {own} numbers cannot be taken in {dtype}");
         let has_identity = (0.0..f64::INFINITY).contains(&p);
@@ -146,12 +149,15 @@ impl Tensor {
         if let Some(scope) = Scope::enter(Policy::FULL_ON_CUDA, [self]) {
             return scope.cast(self)?.renorm(p, dim, maxnorm);
         }
-        let (op, shape) = ("renorm", self.shape());
+        let op = "renorm";
+        let shape = self.shape();
         ensure!(shape.len() >= 2, Shape, op, "expected at least 2 dimensions, but the shape is {shape:?}");
         ensure!(p > 0.0 && maxnorm >= 0.0, Argument, op, "p must be positive and maxnorm not negative: {p}, {maxnorm}");
-        let (dim, x) = (dim.resolve(op, shape.len())?, self.widened()?);
+        let dim = dim.resolve(op, shape.len())?;
+        let x = self.widened()?;
         let norms = x.norm_with(Axes::of((0..shape.len()).filter(|&other| other != dim)).kept(), |o| o.p(p))?;
         let exceeds = norms.gt(maxnorm)?;
+        // The 1e-7 in the divisor is PyTorch's.
         let scale = exceeds.where_cond(maxnorm, norms.ones_like()?)?.div(exceeds.where_cond(norms.add(1e-7)?, 1)?)?;
         x.mul(scale)?.to(self.dtype())
     }

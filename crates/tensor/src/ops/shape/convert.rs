@@ -107,7 +107,8 @@ impl Tensor {
     /// dimension grows or shrinks to match. Only between a complex type and its parts does a gradient flow.
     #[track_caller]
     pub fn view_dtype(&self, dtype: DType) -> Result<Tensor> {
-        let (own, shape) = (self.dtype(), self.shape());
+        let own = self.dtype();
+        let shape = self.shape();
         if dtype == own {
             return Ok(self.alias());
         }
@@ -136,7 +137,9 @@ impl Tensor {
         if let Some(scope) = Scope::enter(Policy::FULL, [self]) {
             return scope.cast(self)?.view_as_complex();
         }
-        let (op, dtype, shape) = ("view_as_complex", self.dtype(), self.shape());
+        let op = "view_as_complex";
+        let dtype = self.dtype();
+        let shape = self.shape();
         ensure!(matches!(dtype, DType::F32 | DType::F64), DType, op, "expected f32 or f64, but the tensor is {dtype}");
         ensure!(shape.last() == Some(&2), Shape, op, "the last dimension must have size 2, but the shape is {shape:?}");
         self.view_dtype(dtype.to_complex())?.squeeze(-1)

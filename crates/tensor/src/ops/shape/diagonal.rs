@@ -50,8 +50,10 @@ impl DiagonalOptions {
 
 /// The first row, the first column and the length of a diagonal of the last two dimensions.
 fn locate(shape: &[usize], offset: i64) -> [usize; 3] {
-    let (rows, columns) = (shape[shape.len() - 2], shape[shape.len() - 1]);
-    let (row, column) = (rows.min(offset.min(0).unsigned_abs() as usize), columns.min(offset.max(0) as usize));
+    let rows = shape[shape.len() - 2];
+    let columns = shape[shape.len() - 1];
+    let row = rows.min(offset.min(0).unsigned_abs() as usize);
+    let column = columns.min(offset.max(0) as usize);
     [row, column, (rows - row).min(columns - column)]
 }
 
@@ -92,7 +94,8 @@ impl Tensor {
         source: impl AsTensor,
         options: impl FnOnce(DiagonalOptions) -> DiagonalOptions,
     ) -> Result<Tensor> {
-        let (op, options) = ("diagonal_scatter", options(Default::default()));
+        let op = "diagonal_scatter";
+        let options = options(Default::default());
         let dims = options.dims(op, self.dim(), [0, 1])?;
         self.movedim(dims, [-2, -1])?.with_diagonal(op, options.offset, source.to_tensor()?)?.movedim([-2, -1], dims)
     }
@@ -100,7 +103,8 @@ impl Tensor {
     /// Replaces a diagonal of the last two dimensions, which is a stepped slice once they are merged.
     #[track_caller]
     fn with_diagonal(self, op: &'static str, offset: i64, source: Tensor) -> Result<Tensor> {
-        let (shape, last) = (Sizes::from_slice(self.shape()), self.dim() - 1);
+        let shape = Sizes::from_slice(self.shape());
+        let last = self.dim() - 1;
         let [row, column, len] = locate(&shape, offset);
         let start = if len == 0 { 0 } else { row * shape[last] + column };
         // Giving up `self` lets a fresh tensor be written in place.
@@ -117,7 +121,8 @@ impl Tensor {
     /// [`diag_embed`](Self::diag_embed) on any diagonal of any two dimensions of the result.
     #[track_caller]
     pub fn diag_embed_with(&self, options: impl FnOnce(DiagonalOptions) -> DiagonalOptions) -> Result<Tensor> {
-        let (op, options) = ("diag_embed", options(Default::default()));
+        let op = "diag_embed";
+        let options = options(Default::default());
         let dims = options.dims(op, self.dim() + 1, [-2, -1])?;
         let side = self.size(-1)?.saturating_add(options.offset.unsigned_abs() as usize);
         let shape = [&self.shape()[..self.dim() - 1], &[side, side]].concat().to_sizes(op)?;
@@ -164,7 +169,8 @@ impl Tensor {
     /// One matrix with the given ones along its diagonal, and zeros elsewhere. A vector counts as a row.
     #[track_caller]
     pub fn block_diag(tensors: impl IntoIterator<Item = impl AsTensor>) -> Result<Tensor> {
-        let (op, mut size) = ("block_diag", [0usize; 2]);
+        let op = "block_diag";
+        let mut size = [0usize; 2];
         let mut blocks = tensor_list(op, tensors)?;
         let dtype = blocks.iter().map(Tensor::dtype).fold(result_type(&blocks), DType::promote);
         for block in &mut blocks {
@@ -173,11 +179,13 @@ impl Tensor {
             size = [0, 1].map(|dim| size[dim].saturating_add(block.shape()[dim]));
         }
         let mut matrix = Tensor::zeros_with(size, |o| o.like(&blocks[0]).dtype(dtype))?;
-        let (mut row, mut column) = (0, 0);
+        let mut row = 0;
+        let mut column = 0;
         for block in blocks {
             let [rows, columns] = block.dims()?;
             matrix.set(s![row..row + rows, column..column + columns], block)?;
-            (row, column) = (row + rows, column + columns);
+            row += rows;
+            column += columns;
         }
         Ok(matrix)
     }
@@ -258,9 +266,11 @@ impl TriangleIndicesOptions {
     fn indices(self, op: &'static str, rows: i64, columns: i64, upper: bool) -> Result<Tensor> {
         ensure!(rows >= 0 && columns >= 0, Shape, op, "the shape [{rows}, {columns}] has a negative size");
         // Row `i` changes sides at column `i + edge`.
-        let (rows, columns, edge) =
-            (i128::from(rows), i128::from(columns), i128::from(self.offset) + i128::from(!upper));
-        let (first, full) = ((1 - edge).clamp(0, rows), (columns - edge).clamp(0, rows));
+        let rows = i128::from(rows);
+        let columns = i128::from(columns);
+        let edge = i128::from(self.offset) + i128::from(!upper);
+        let first = (1 - edge).clamp(0, rows);
+        let full = (columns - edge).clamp(0, rows);
         let sloping = (full - first).max(0);
         let lower = sloping * (first + edge) + sloping * (sloping - 1) / 2 + (rows - full.max(first)) * columns;
         let count = usize::try_from(if upper { rows * columns - lower } else { lower }).unwrap_or(usize::MAX);

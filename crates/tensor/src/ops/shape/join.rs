@@ -27,7 +27,8 @@ fn concatenate(op: &'static str, mut parts: Vec<Tensor>, dim: i64) -> Result<Ten
     ensure!(!shape.is_empty(), Shape, op, "zero-dim tensors cannot be joined; `stack` takes them");
     let dim = dim.resolve_strictly(op, shape.len())?;
     for (index, part) in parts.iter().enumerate().skip(1) {
-        let (first, own) = (parts[0].shape(), part.shape());
+        let first = parts[0].shape();
+        let own = part.shape();
         let fits = own.len() == first.len() && (0..own.len()).all(|other| other == dim || own[other] == first[other]);
         ensure!(fits, Shape, op, "cannot join {first:?} and {own:?} (tensor {index}) along dim {dim}");
         shape[dim] = shape[dim].saturating_add(own[dim]);
@@ -44,7 +45,8 @@ impl Tensor {
     ///
     /// ```
     /// # use tapegrad_tensor::*;
-    /// let (a, b) = (Tensor::zeros([2, 3])?, Tensor::ones([2, 1])?);
+    /// let a = Tensor::zeros([2, 3])?;
+    /// let b = Tensor::ones([2, 1])?;
     /// assert_eq!(Tensor::cat([&a, &b], 1)?.shape(), [2, 4]);
     /// assert_eq!(Tensor::stack([&a, &a], 0)?.shape(), [2, 2, 3]);
     /// # Ok::<(), Error>(())
@@ -72,7 +74,7 @@ impl Tensor {
     /// Joins tensors side by side: along dimension 1, or along 0 if they are vectors or scalars.
     #[track_caller]
     pub fn hstack(tensors: impl IntoIterator<Item = impl AsTensor>) -> Result<Tensor> {
-        let parts = raised(tensor_list("hstack", tensors)?, Tensor::atleast_1d)?;
+        let parts = map_each(tensor_list("hstack", tensors)?, Tensor::atleast_1d)?;
         Tensor::cat(&parts, usize::from(parts[0].dim() > 1))
     }
 
@@ -80,30 +82,30 @@ impl Tensor {
     #[doc(alias("row_stack"))]
     #[track_caller]
     pub fn vstack(tensors: impl IntoIterator<Item = impl AsTensor>) -> Result<Tensor> {
-        Tensor::cat(raised(tensor_list("vstack", tensors)?, Tensor::atleast_2d)?, 0)
+        Tensor::cat(map_each(tensor_list("vstack", tensors)?, Tensor::atleast_2d)?, 0)
     }
 
     /// Joins tensors along dimension 2, after [`atleast_3d`](Self::atleast_3d).
     #[track_caller]
     pub fn dstack(tensors: impl IntoIterator<Item = impl AsTensor>) -> Result<Tensor> {
-        Tensor::cat(raised(tensor_list("dstack", tensors)?, Tensor::atleast_3d)?, 2)
+        Tensor::cat(map_each(tensor_list("dstack", tensors)?, Tensor::atleast_3d)?, 2)
     }
 
     /// Joins tensors along dimension 1. A vector counts as a column.
     #[track_caller]
     pub fn column_stack(tensors: impl IntoIterator<Item = impl AsTensor>) -> Result<Tensor> {
         let column = |x: &Tensor| if x.dim() < 2 { x.reshape([x.numel(), 1]) } else { Ok(x.clone()) };
-        Tensor::cat(raised(tensor_list("column_stack", tensors)?, column)?, 1)
+        Tensor::cat(map_each(tensor_list("column_stack", tensors)?, column)?, 1)
     }
 
     /// The elements of all tensors in one vector.
     #[track_caller]
     pub fn flatten_dense_tensors(tensors: impl IntoIterator<Item = impl AsTensor>) -> Result<Tensor> {
-        Tensor::cat(raised(tensor_list("flatten_dense_tensors", tensors)?, Tensor::ravel)?, 0)
+        Tensor::cat(map_each(tensor_list("flatten_dense_tensors", tensors)?, Tensor::ravel)?, 0)
     }
 }
 
-/// Gives each tensor the rank that it needs.
-fn raised(tensors: Vec<Tensor>, raise: fn(&Tensor) -> Result<Tensor>) -> Result<Vec<Tensor>> {
-    tensors.iter().map(raise).collect()
+/// Applies `reshape` to each tensor, to give it the rank that it needs.
+fn map_each(tensors: Vec<Tensor>, reshape: fn(&Tensor) -> Result<Tensor>) -> Result<Vec<Tensor>> {
+    tensors.iter().map(reshape).collect()
 }

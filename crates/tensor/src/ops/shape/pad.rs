@@ -62,7 +62,8 @@ const OP: &str = "pad";
 impl PadOptions {
     #[track_caller]
     fn pad(self, x: &Tensor, pad: &IntList) -> Result<Tensor> {
-        let (Self { mode, value }, own) = (self, x.shape());
+        let Self { mode, value } = self;
+        let own = x.shape();
         let fits = pad.len().is_multiple_of(2) && pad.len() <= 2 * own.len();
         ensure!(fits, Argument, OP, "{pad:?} is not a pair of numbers for each of the last dimensions of {own:?}");
         let edges = || (0..own.len()).rev().zip(pad.as_chunks::<2>().0);
@@ -84,7 +85,8 @@ impl PadOptions {
         let x = if border == Border::Circular { crop(x, pad)? } else { x.clone() };
         let mut axes = Vec::new();
         for (dim, &[before, after]) in edges() {
-            let (inputs, widest) = (x.shape()[dim], before.max(after));
+            let inputs = x.shape()[dim];
+            let widest = before.max(after);
             let (fits, before) = match border {
                 Border::Reflect => (widest < inputs as i64 && shape[dim] > 0, before),
                 Border::Replicate => (shape[dim] > 0, before),
@@ -118,7 +120,8 @@ fn fill_around(x: Tensor, pad: &IntList, shape: &[usize], value: Scalar) -> Resu
         return Ok(x);
     }
     value.require_fits(OP, x.dtype())?;
-    let (mut spans, order) = (x.whole(), x.layout().order());
+    let mut spans = x.whole();
+    let order = x.layout().order();
     spans.iter_mut().rev().zip(pad.iter().step_by(2)).for_each(|(span, &before)| span.start = before.max(0) as usize);
     let stored: Sizes = order.iter().map(|&dim| shape[dim]).collect();
     let filled = Tensor::full_with(stored, value, |o| o.like(&x))?.movedim((0..x.dim()).collect::<Sizes>(), order)?;

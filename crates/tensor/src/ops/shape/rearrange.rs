@@ -100,7 +100,8 @@ impl Tensor {
     /// there are dimensions add leading ones.
     #[track_caller]
     pub fn repeat(&self, repeats: impl Ints) -> Result<Tensor> {
-        let (repeats, shape) = (repeats.to_list(), self.shape());
+        let repeats = repeats.to_list();
+        let shape = self.shape();
         ensure!(repeats.len() >= shape.len(), Shape, "repeat", "{repeats:?} has too few numbers for {shape:?}");
         self.tiled("repeat", &repeats)
     }
@@ -113,9 +114,12 @@ impl Tensor {
 
     #[track_caller]
     fn tiled(&self, op: &'static str, repeats: &IntList) -> Result<Tensor> {
-        let (repeats, rank) = (repeats.sizes(op)?, repeats.len().max(self.dim()));
+        let repeats = repeats.sizes(op)?;
+        let rank = repeats.len().max(self.dim());
         let at = |list: &[usize], dim: usize| (dim + list.len()).checked_sub(rank).map_or(1, |dim| list[dim]);
-        let (mut single, mut copies, mut merged) = (Sizes::new(), Sizes::new(), Sizes::new());
+        let mut single = Sizes::new();
+        let mut copies = Sizes::new();
+        let mut merged = Sizes::new();
         for (count, size) in (0..rank).map(|dim| (at(&repeats, dim), at(self.shape(), dim))) {
             if count != 1 {
                 single.push(1);
@@ -163,7 +167,9 @@ impl Tensor {
     /// Cuts the channels of `[batch, channels, ..]` into `groups`, and takes one from each in turn.
     #[track_caller]
     pub fn channel_shuffle(&self, groups: impl Int) -> Result<Tensor> {
-        let (op, groups, shape) = ("channel_shuffle", groups.to_i64(), self.shape());
+        let op = "channel_shuffle";
+        let groups = groups.to_i64();
+        let shape = self.shape();
         ensure!(shape.len() > 2, Shape, op, "expected 3 or more dimensions, but the shape is {shape:?}");
         let divides = groups > 0 && shape[1].is_multiple_of(groups as usize);
         ensure!(divides, Shape, op, "cannot cut {} channels into {groups} groups", shape[1]);

@@ -14,7 +14,8 @@ use crate::{AsTensor, Dim, Index, Int, Ints, Result, Shape, Tensor, bail, ensure
 #[doc(alias("broadcast_shape"))]
 #[track_caller]
 pub fn broadcast_shapes(shapes: impl IntoIterator<Item = impl Shape>) -> Result<Vec<usize>> {
-    let (op, mut all) = ("broadcast_shapes", Sizes::new());
+    let op = "broadcast_shapes";
+    let mut all = Sizes::new();
     for shape in shapes {
         all = broadcast_shape(op, [&all[..], &shape.to_sizes(op)?].into_iter())?;
     }
@@ -130,7 +131,8 @@ impl Tensor {
     /// A copy in which `source` replaces what [`select`](Self::select) would give.
     #[track_caller]
     pub fn select_scatter(&self, source: impl AsTensor, dim: impl Dim, index: impl Int) -> Result<Tensor> {
-        let (op, source) = ("select_scatter", source.to_tensor()?);
+        let op = "select_scatter";
+        let source = source.to_tensor()?;
         let dim = dim.resolve_strictly(op, self.dim())?;
         let position = resolve_position(op, index.to_i64(), dim, self.shape()[dim])?;
         self.clone().scattered(op, dim, Span::new(position, 1), source.unsqueeze(dim.min(source.dim()))?)
@@ -140,7 +142,8 @@ impl Tensor {
     /// `Index::from(1..).step(2)`.
     #[track_caller]
     pub fn slice_scatter(&self, source: impl AsTensor, dim: impl Dim, range: impl Into<Index>) -> Result<Tensor> {
-        let (op, range) = ("slice_scatter", range.into());
+        let op = "slice_scatter";
+        let range = range.into();
         let dim = dim.resolve_strictly(op, self.dim())?;
         let Entry::Range { start, end } = range.entry else {
             bail!(Argument, op, "expected a range; `select_scatter` takes one position");
@@ -155,7 +158,8 @@ impl Tensor {
     pub(crate) fn scattered(self, op: &'static str, dim: usize, span: Span, source: Tensor) -> Result<Tensor> {
         let mut spans = self.whole();
         spans[dim] = span;
-        let (part, found): (Sizes, _) = (spans.iter().map(|span| span.len).collect(), source.shape());
+        let part: Sizes = spans.iter().map(|span| span.len).collect();
+        let found = source.shape();
         ensure!(*found == *part, Shape, op, "a source of shape {found:?} cannot replace a part of shape {part:?}");
         let source = source.to(self.dtype())?;
         apply(op, Primitive::Assign(spans), [self, source])

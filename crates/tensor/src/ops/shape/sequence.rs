@@ -55,7 +55,9 @@ impl Tensor {
 
 #[track_caller]
 fn pad_sequence(sequences: &[Tensor], options: PadSequenceOptions) -> Result<Tensor> {
-    let (op, first, dtype) = ("pad_sequence", sequences[0].shape(), result_type(sequences));
+    let op = "pad_sequence";
+    let first = sequences[0].shape();
+    let dtype = result_type(sequences);
     let mut longest = 0;
     for (index, shape) in sequences.iter().map(Tensor::shape).enumerate() {
         ensure!(!shape.is_empty(), Shape, op, "sequence {index} has no dimensions");

@@ -50,7 +50,8 @@ impl Tensor {
     #[doc(alias("unsafe_split"))]
     #[track_caller]
     pub fn split(&self, size: impl Int, dim: impl Dim) -> Result<Vec<Tensor>> {
-        let (op, size) = ("split", size.to_i64());
+        let op = "split";
+        let size = size.to_i64();
         let dim = dim.resolve_strictly(op, self.dim())?;
         let len = self.shape()[dim];
         ensure!(size > 0 || (size, len) == (0, 0), Argument, op, "cannot cut {len} elements into pieces of {size}");
@@ -62,7 +63,8 @@ impl Tensor {
     #[doc(alias("unsafe_split_with_sizes"))]
     #[track_caller]
     pub fn split_with_sizes(&self, sizes: impl Ints, dim: impl Dim) -> Result<Vec<Tensor>> {
-        let (op, sizes) = ("split_with_sizes", sizes.to_list());
+        let op = "split_with_sizes";
+        let sizes = sizes.to_list();
         let dim = dim.resolve_strictly(op, self.dim())?;
         let len = self.shape()[dim];
         let total = sizes.iter().try_fold(0usize, |total, &size| total.checked_add(size.try_into().ok()?));
@@ -79,7 +81,8 @@ impl Tensor {
     #[doc(alias("unsafe_chunk"))]
     #[track_caller]
     pub fn chunk(&self, chunks: impl Int, dim: impl Dim) -> Result<Vec<Tensor>> {
-        let (dim, chunks) = (dim.resolve_strictly("chunk", self.dim())?, chunks.to_i64());
+        let dim = dim.resolve_strictly("chunk", self.dim())?;
+        let chunks = chunks.to_i64();
         ensure!(chunks > 0, Argument, "chunk", "the number of chunks must be positive, but is {chunks}");
         match self.shape()[dim] {
             0 => self.tensor_split(chunks, dim),
@@ -90,10 +93,12 @@ impl Tensor {
     /// Exactly `sections` pieces along `dim`. Their sizes differ by one at most, and the longer come first.
     #[track_caller]
     pub fn tensor_split(&self, sections: impl Int, dim: impl Dim) -> Result<Vec<Tensor>> {
-        let (op, sections) = ("tensor_split", sections.to_i64());
+        let op = "tensor_split";
+        let sections = sections.to_i64();
         let dim = dim.resolve_strictly(op, self.dim())?;
         ensure!(sections > 0, Argument, op, "the number of sections must be positive, but is {sections}");
-        let (size, longer) = (self.shape()[dim] / sections as usize, self.shape()[dim] % sections as usize);
+        let size = self.shape()[dim] / sections as usize;
+        let longer = self.shape()[dim] % sections as usize;
         self.pieces(op, dim, sections as usize, &mut |i| {
             Span::new(i * size + i.min(longer), size + usize::from(i < longer))
         })
@@ -102,9 +107,11 @@ impl Tensor {
     /// The slices of `dim` before, between and after `indices`, each clipped as in Python.
     #[track_caller]
     pub fn tensor_split_at(&self, indices: impl Ints, dim: impl Dim) -> Result<Vec<Tensor>> {
-        let (op, indices) = ("tensor_split", indices.to_list());
+        let op = "tensor_split";
+        let indices = indices.to_list();
         let dim = dim.resolve_strictly(op, self.dim())?;
-        let (mut pieces, mut start) = (Vec::new(), None);
+        let mut pieces = Vec::new();
+        let mut start = None;
         for end in indices.iter().copied().map(Some).chain([None]) {
             pieces.push(self.spanned(op, dim, resolve_range(op, [start, end], 1, self.shape()[dim])?)?);
             start = end;
@@ -117,7 +124,8 @@ impl Tensor {
     #[track_caller]
     pub fn unbind(&self, dim: impl Dim) -> Result<Vec<Tensor>> {
         let dim = dim.resolve_strictly("unbind", self.dim())?;
-        let (mut slices, count) = (Vec::new(), self.shape()[dim]);
+        let mut slices = Vec::new();
+        let count = self.shape()[dim];
         ensure!(slices.try_reserve_exact(count).is_ok(), OutOfMemory, "unbind", "cannot hold {count} slices");
         for index in 0..count {
             slices.push(self.select(dim, index)?);
@@ -137,9 +145,11 @@ impl Tensor {
     /// [`flatten_dense_tensors`](Self::flatten_dense_tensors).
     #[track_caller]
     pub fn unflatten_dense_tensors(&self, tensors: impl IntoIterator<Item = impl AsTensor>) -> Result<Vec<Tensor>> {
-        let (op, mut start) = ("unflatten_dense_tensors", 0);
+        let op = "unflatten_dense_tensors";
+        let mut start = 0;
         let mut parts = tensor_list(op, tensors)?;
-        let (needed, shape) = (parts.iter().map(Tensor::numel).fold(0, usize::saturating_add), self.shape());
+        let needed = parts.iter().map(Tensor::numel).fold(0, usize::saturating_add);
+        let shape = self.shape();
         let fits = matches!(*shape, [len] if len >= needed);
         ensure!(fits, Shape, op, "expected a vector of {needed} elements, but the shape is {shape:?}");
         for part in &mut parts {
@@ -157,7 +167,8 @@ macro_rules! splits {
             #[doc = concat!("`sections` equal pieces along ", $along, ".")]
             #[track_caller]
             pub fn $name(&self, sections: impl Int) -> Result<Vec<Tensor>> {
-                let (op, sections) = (stringify!($name), sections.to_i64());
+                let op = stringify!($name);
+                let sections = sections.to_i64();
                 let dim = self.split_dim(op, $rank, $dim)?;
                 let len = self.shape()[dim];
                 let divides = sections > 0 && len.is_multiple_of(sections as usize);

@@ -86,7 +86,8 @@ impl Tensor {
         size: impl Int,
         step: impl Int,
     ) -> Result<Tensor> {
-        let (op, found) = ("unfold_backward", self.shape());
+        let op = "unfold_backward";
+        let found = self.shape();
         let shape = input_sizes.to_sizes(op)?;
         let Unfolding { dim, step, result, .. } =
             Unfolding::new(op, &shape, dim.to_i64(), size.to_i64(), step.to_i64())?;
@@ -144,17 +145,22 @@ impl Tensor {
     }
 
     #[track_caller]
-    fn sum_patches(&self, sides: [Side; 2]) -> Result<Tensor> {
-        let (op, shape, [rows, columns]) = ("col2im", self.shape(), sides);
-        let (kernel, counts) = ([rows.kernel, columns.kernel], [rows.count, columns.count]);
+    fn sum_patches(&self, sides: [PatchAxis; 2]) -> Result<Tensor> {
+        let op = "col2im";
+        let shape = self.shape();
+        let [rows, columns] = sides;
+        let kernel = [rows.kernel, columns.kernel];
+        let counts = [rows.count, columns.count];
         let found = spatial_sizes(op, self, 1)?[0];
         ensure!(rows.count.checked_mul(columns.count) == Some(found), Shape, op, "{shape:?} lacks {counts:?} patches");
-        let (height, area) = (shape[shape.len() - 2], rows.kernel.saturating_mul(columns.kernel));
+        let height = shape[shape.len() - 2];
+        let area = rows.kernel.saturating_mul(columns.kernel);
         ensure!(height.is_multiple_of(area), Shape, op, "columns of {height} are not whole patches of {kernel:?}");
         let patches = self.unflatten(-1, counts)?.unflatten(-3, [height / area, rows.kernel, columns.kernel])?;
         let mut image = patches.movedim([-4, -3], [-2, -1])?;
         for (dim, side) in [(self.dim(), columns), (self.dim() - 1, rows)] {
-            let (mut sizes, last) = (Sizes::from_slice(image.shape()), image.dim() - 1);
+            let mut sizes = Sizes::from_slice(image.shape());
+            let last = image.dim() - 1;
             if side.dilation > 1 {
                 sizes[last] = side.reach();
                 let zeros = Tensor::zeros_with(&sizes, |o| o.like(self))?;
@@ -194,7 +200,8 @@ impl Tensor {
 
     #[track_caller]
     fn strided(&self, shape: &[usize], strides: &IntList, offset: i64) -> Result<Tensor> {
-        let (op, flat) = ("as_strided", self.ravel()?);
+        let op = "as_strided";
+        let flat = self.ravel()?;
         ensure!(shape.len() == strides.len(), Shape, op, "the shape {shape:?} does not go with strides {strides:?}");
         let is_negative = offset < 0 || strides.iter().any(|&stride| stride < 0);
         ensure!(!is_negative, Argument, op, "the strides {strides:?} or the offset {offset} are negative");
@@ -202,7 +209,8 @@ impl Tensor {
             return flat.narrow(0, 0, 0)?.reshape(shape);
         }
         let reach = |dim: usize| (shape[dim] - 1).saturating_mul(strides[dim] as usize);
-        let (mut len, count) = ((0..shape.len()).map(reach).fold(1, usize::saturating_add), flat.numel());
+        let mut len = (0..shape.len()).map(reach).fold(1, usize::saturating_add);
+        let count = flat.numel();
         let fits = len.saturating_add(offset as usize) <= count;
         ensure!(fits, Index, op, "{shape:?} with strides {strides:?} from {offset} runs past {count} elements");
         // Each dimension is a set of windows onto what the finer ones reach.
@@ -219,7 +227,7 @@ impl Tensor {
 
 /// How patches lie along the height or the width of an image.
 #[derive(Clone, Copy)]
-struct Side {
+struct PatchAxis {
     kernel: usize,
     dilation: usize,
     padding: usize,
@@ -230,7 +238,7 @@ struct Side {
     count: usize,
 }
 
-impl Side {
+impl PatchAxis {
     /// From a patch's first element to its last, both included.
     fn reach(self) -> usize {
         (self.kernel - 1).saturating_mul(self.dilation).saturating_add(1)
@@ -239,12 +247,13 @@ impl Side {
 
 impl FoldOptions {
     #[track_caller]
-    fn sides(self, op: &'static str, image: &[usize], kernel: &IntList) -> Result<[Side; 2]> {
-        let (kernel, dilation) =
-            (kernel.per_dim(op, "the kernel size", 2, 1)?, self.dilation.per_dim(op, "dilation", 2, 1)?);
-        let (padding, stride) = (self.padding.per_dim(op, "padding", 2, 0)?, self.stride.per_dim(op, "stride", 2, 1)?);
+    fn sides(self, op: &'static str, image: &[usize], kernel: &IntList) -> Result<[PatchAxis; 2]> {
+        let kernel = kernel.per_dim(op, "the kernel size", 2, 1)?;
+        let dilation = self.dilation.per_dim(op, "dilation", 2, 1)?;
+        let padding = self.padding.per_dim(op, "padding", 2, 0)?;
+        let stride = self.stride.per_dim(op, "stride", 2, 1)?;
         let padded = [0, 1].map(|i| image[i].saturating_add(2 * padding[i])).to_sizes(op)?;
-        let mut sides = [0, 1].map(|i| Side {
+        let mut sides = [0, 1].map(|i| PatchAxis {
             kernel: kernel[i],
             dilation: dilation[i],
             padding: padding[i],

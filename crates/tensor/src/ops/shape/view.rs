@@ -30,7 +30,8 @@ pub(crate) fn infer_shape(op: &'static str, wanted: &IntList, old: &[usize]) -> 
         known.0[dim] = 1;
     }
     let mut shape = known.sizes(op)?;
-    let (numel, given): (usize, usize) = (old.iter().product(), shape.iter().product());
+    let numel: usize = old.iter().product();
+    let given: usize = shape.iter().product();
     match unknown {
         Some(dim) if given > 0 && numel.is_multiple_of(given) => shape[dim] = numel / given,
         Some(_) if given == 0 && numel == 0 => bail!(Shape, op, "the -1 in {wanted:?} could be any size"),
@@ -46,17 +47,22 @@ impl Tensor {
         let view = apply(op, Primitive::View(view), [self.clone()])?;
         // While a view lives, a write to its parent copies all of that. So a loop that reads one row and writes the
         // next would take quadratic time, were the row not given memory of its own.
-        let needs_own_memory = self.value.is_being_filled && self.dwarfs(view.numel());
+        let needs_own_memory = self.value.is_being_filled && self.is_much_larger_than(view.numel());
         Ok(derived_from(self, if needs_own_memory { view.copy()? } else { view }))
     }
 
     /// Notes that `count` elements have just been written in place.
     pub(crate) fn note_write(&mut self, count: usize) {
-        Arc::make_mut(&mut self.value).is_being_filled = self.dwarfs(count);
+        Arc::make_mut(&mut self.value).is_being_filled = self.is_much_larger_than(count);
     }
 
-    fn dwarfs(&self, count: usize) -> bool {
-        count < self.numel() / 8
+    /// Whether `count` elements are so few of this tensor's that copying them is cheap beside copying all.
+    fn is_much_larger_than(&self, count: usize) -> bool {
+        /// A lower ratio would copy larger views, perhaps in vain. A higher one would leave more loops over rows to
+        /// copy the whole tensor at each step.
+        const RATIO: usize = 8;
+
+        count < self.numel() / RATIO
     }
 
     /// A reshape whose sizes are known to be right.
@@ -88,7 +94,8 @@ impl Tensor {
     #[doc(alias("flatten_all", "flatten_from", "flatten_to"))]
     #[track_caller]
     pub fn flatten(&self, start: impl Dim, end: impl Dim) -> Result<Tensor> {
-        let (start, end) = (start.resolve("flatten", self.dim())?, end.resolve("flatten", self.dim())?);
+        let start = start.resolve("flatten", self.dim())?;
+        let end = end.resolve("flatten", self.dim())?;
         ensure!(start <= end, Argument, "flatten", "the first dim, {start}, comes after the last, {end}");
         let mut shape = Sizes::from_slice(self.shape());
         let merged = shape.drain(start..self.dim().min(end + 1)).product();
@@ -99,7 +106,8 @@ impl Tensor {
     /// Splits one dimension into several. One of `sizes` may be -1.
     #[track_caller]
     pub fn unflatten(&self, dim: impl Dim, sizes: impl Shape) -> Result<Tensor> {
-        let (op, sizes) = ("unflatten", sizes.to_list());
+        let op = "unflatten";
+        let sizes = sizes.to_list();
         let dim = dim.resolve_strictly(op, self.dim())?;
         ensure!(!sizes.is_empty(), Shape, op, "no sizes were given");
         let mut shape = Sizes::from_slice(self.shape());
@@ -111,7 +119,8 @@ impl Tensor {
     /// Removes those of `dims` that have size 1. `squeeze(..)` removes all that do.
     #[track_caller]
     pub fn squeeze(&self, dims: impl Dims) -> Result<Tensor> {
-        let (axes, shape) = (dims.to_axes("squeeze", self.dim())?, self.shape());
+        let axes = dims.to_axes("squeeze", self.dim())?;
+        let shape = self.shape();
         let stays = |&dim: &usize| shape[dim] != 1 || !axes.contains(dim);
         self.reshaped("squeeze", (0..self.dim()).filter(stays).map(|dim| shape[dim]).collect())
     }
@@ -127,7 +136,8 @@ impl Tensor {
     /// Reorders the dimensions: dimension `i` of the result is `dims[i]` of this tensor.
     #[track_caller]
     pub fn permute(&self, dims: impl Ints) -> Result<Tensor> {
-        let (dims, shape) = (dims.to_list(), self.shape());
+        let dims = dims.to_list();
+        let shape = self.shape();
         ensure!(dims.len() == shape.len(), Shape, "permute", "{dims:?} does not name each dimension of {shape:?}");
         self.viewed("permute", View::Permute(dims.dims("permute", shape.len())?))
     }
@@ -136,7 +146,8 @@ impl Tensor {
     #[doc(alias("swapaxes", "swapdims"))]
     #[track_caller]
     pub fn transpose(&self, dim0: impl Dim, dim1: impl Dim) -> Result<Tensor> {
-        let (dim0, dim1) = (dim0.resolve("transpose", self.dim())?, dim1.resolve("transpose", self.dim())?);
+        let dim0 = dim0.resolve("transpose", self.dim())?;
+        let dim1 = dim1.resolve("transpose", self.dim())?;
         if dim0 == dim1 {
             return Ok(self.alias());
         }
@@ -186,7 +197,8 @@ impl Tensor {
         for (wanted, &size) in wanted.0.iter_mut().rev().zip(self.shape().iter().rev()).filter(|pair| *pair.0 == -1) {
             *wanted = size as i64;
         }
-        let (own, shape) = (self.shape(), wanted.sizes(op)?);
+        let own = self.shape();
+        let shape = wanted.sizes(op)?;
         let fits = own.iter().rev().zip(shape.iter().rev()).all(|(&own, &size)| own == 1 || own == size);
         ensure!(fits && own.len() <= shape.len(), Shape, op, "cannot broadcast {own:?} to {shape:?}");
         if *own == *shape { Ok(self.alias()) } else { self.viewed(op, View::Expand(shape)) }
@@ -196,7 +208,9 @@ impl Tensor {
     #[track_caller]
     pub fn narrow(&self, dim: impl Dim, start: impl Int, length: impl Int) -> Result<Tensor> {
         let dim = dim.resolve_strictly("narrow", self.dim())?;
-        let (size, start, length) = (self.shape()[dim] as i64, start.to_i64(), length.to_i64());
+        let size = self.shape()[dim] as i64;
+        let start = start.to_i64();
+        let length = length.to_i64();
         let first = if start < 0 { start + size } else { start };
         let inside = (0..=size).contains(&first) && (0..=size - first).contains(&length);
         ensure!(inside, Index, "narrow", "{length} elements from {start} do not fit dim {dim} of size {size}");

@@ -212,7 +212,8 @@ impl Tensor {
             _ => 1.0,
         };
         // The kernels turn real signals one way only. The other way is the conjugate of that.
-        let (mut x, mirrored) = (self.to(dtype)?, inverse == (domain == Domain::RealToHalf));
+        let mut x = self.to(dtype)?;
+        let mirrored = inverse == (domain == Domain::RealToHalf);
         let (whole, halved) = match domain {
             Domain::Complex => (if inverse { Transform::Inverse } else { Transform::Forward }, None),
             Domain::RealToHalf => (Transform::Forward, signals.pop()),
@@ -242,7 +243,8 @@ impl Tensor {
     /// Each dimension to transform, with the length of the signal in it.
     #[track_caller]
     fn signals(&self, op: &'static str, domain: Domain, options: &FftnOptions) -> Result<Vec<(usize, usize)>> {
-        let (rank, shape) = (self.dim(), self.shape());
+        let rank = self.dim();
+        let shape = self.shape();
         let dims = match (&options.dim, &options.s) {
             (Some(dims), _) if rank > 0 || dims.is_empty() => dims.dims(op, rank)?,
             (None, Some(lengths)) if lengths.len() <= rank => (rank - lengths.len()..rank).collect(),
@@ -268,7 +270,8 @@ impl Tensor {
 
     #[track_caller]
     fn along(&self, op: &'static str, dim: usize, transform: Transform, len: usize, scale: f64) -> Result<Tensor> {
-        let (own, needed) = (self.shape()[dim], if transform == Transform::RealInverse { len / 2 + 1 } else { len });
+        let own = self.shape()[dim];
+        let needed = if transform == Transform::RealInverse { len / 2 + 1 } else { len };
         let x = self.transpose(dim, -1)?;
         let x = if own < needed { x.pad([0, needed - own])? } else { x.narrow(-1, 0, needed)? };
         apply(op, Primitive::Fft { transform, len, scale }, [x])?.transpose(dim, -1)

@@ -46,7 +46,7 @@ options! {
     }
 }
 
-/// The least sum of squared window values at which a sample can be recovered.
+/// The least sum of squared window values at which a sample can be recovered. It is PyTorch's bound.
 const LEAST_OVERLAP: f64 = 1e-11;
 
 impl Tensor {
@@ -80,7 +80,9 @@ impl Tensor {
         if let Some(scope) = Scope::enter(Policy::FULL, [self]) {
             return scope.cast(self)?.spectra(n_fft, options);
         }
-        let (op, shape, dtype) = ("stft", self.shape(), self.dtype());
+        let op = "stft";
+        let shape = self.shape();
+        let dtype = self.dtype();
         ensure!(dtype.is_inexact(), DType, op, "expected a floating-point or complex signal, but it is {dtype}");
         ensure!(matches!(shape.len(), 1 | 2), Shape, op, "expected a signal or a batch of them, not {shape:?}");
         ensure!(!(options.center && options.align_to_window), Argument, op, "align_to_window needs center to be off");
@@ -93,7 +95,8 @@ impl Tensor {
         }
         ensure!(n_fft as usize <= signal.size(-1)?, Shape, op, "n_fft is {n_fft}, more than a signal {shape:?} has");
         let tapered = signal.unfold(-1, n_fft, frames.hop)?.mul(frames.window)?;
-        let (norm, onesided) = (norm(options.normalized), options.onesided.unwrap_or(!tapered.is_complex()));
+        let norm = norm(options.normalized);
+        let onesided = options.onesided.unwrap_or(!tapered.is_complex());
         ensure!(!(onesided && tapered.is_complex()), Argument, op, "a complex signal or window has no one-sided form");
         if onesided { tapered.rfft_with(|o| o.norm(norm))? } else { tapered.fft_with(|o| o.norm(norm))? }
             .matrix_transpose()
@@ -101,30 +104,36 @@ impl Tensor {
 
     #[track_caller]
     fn overlapped(&self, n_fft: i64, options: IstftOptions) -> Result<Tensor> {
-        let (op, shape, complex) = ("istft", self.shape(), options.return_complex);
+        let op = "istft";
+        let shape = self.shape();
+        let complex = options.return_complex;
         ensure!(self.is_complex(), DType, op, "expected complex spectra, but they are {}", self.dtype());
         let fits = matches!(shape.len(), 2 | 3) && !self.is_empty();
         ensure!(fits, Shape, op, "expected [frequencies, frames] or a batch of them, none empty, not {shape:?}");
         let Frames { hop, win_length, window } =
             Frames::new(op, self, n_fft, options.hop_length, options.win_length, &options.window)?;
         ensure!(hop <= win_length, Argument, op, "hop_length {hop} leaves gaps between windows of {win_length}");
-        let (frequencies, count) = (self.size(-2)? as i64, self.size(-1)? as i64);
+        let frequencies = self.size(-2)? as i64;
+        let count = self.size(-1)? as i64;
         let onesided = options.onesided.unwrap_or(frequencies != n_fft);
         let expected = if onesided { n_fft / 2 + 1 } else { n_fft };
         ensure!(frequencies == expected, Shape, op, "expected {expected} frequencies, but the shape is {shape:?}");
         ensure!(!(complex && onesided), Argument, op, "a complex signal has no one-sided form");
         ensure!(complex || !window.is_complex(), Argument, op, "a complex window needs return_complex");
 
-        let (spectra, norm) = (self.matrix_transpose()?, norm(options.normalized));
+        let spectra = self.matrix_transpose()?;
+        let norm = norm(options.normalized);
         let frames = if complex {
             spectra.ifft_with(|o| o.norm(norm))?
         } else {
             spectra.irfft_with(|o| o.n(n_fft).norm(norm))?
         };
-        let (total, start) = (n_fft + hop * (count - 1), if options.center { n_fft / 2 } else { 0 });
+        let total = n_fft + hop * (count - 1);
+        let start = if options.center { n_fft / 2 } else { 0 };
         let length = options.length.unwrap_or(total - 2 * start);
         ensure!(length > 0, Argument, op, "the length of the signal must be at least 1, but is {length}");
-        let (covered, batch) = (length.min(total - start), &shape[..shape.len() - 2]);
+        let covered = length.min(total - start);
+        let batch = &shape[..shape.len() - 2];
         let sums = frames.mul(&window)?.unfold_backward([batch, &[total as usize]].concat(), -1, n_fft, hop)?;
         let overlap = window.square()?.expand([count, n_fft])?.unfold_backward(total, -1, n_fft, hop)?;
         let overlap = overlap.narrow(-1, start, covered)?;
@@ -151,19 +160,20 @@ impl Frames {
     #[track_caller]
     fn new(
         op: &'static str,
-        model: &Tensor,
+        template: &Tensor,
         n_fft: i64,
         hop: Option<i64>,
         win_length: Option<i64>,
         window: &OptionalTensor,
     ) -> Result<Self> {
-        let (hop, win_length) = (hop.unwrap_or(n_fft / 4), win_length.unwrap_or(n_fft));
+        let hop = hop.unwrap_or(n_fft / 4);
+        let win_length = win_length.unwrap_or(n_fft);
         ensure!(n_fft > 0 && hop > 0, Argument, op, "n_fft and hop_length must be positive, but are {n_fft} and {hop}");
         let fits = (1..=n_fft).contains(&win_length);
         ensure!(fits, Argument, op, "win_length must be from 1 to n_fft, {n_fft}, but is {win_length}");
         let window = match window.get()? {
             Some(window) => window,
-            None => Tensor::ones_with(win_length, |o| o.like(model).dtype(model.dtype().to_real()))?,
+            None => Tensor::ones_with(win_length, |o| o.like(template).dtype(template.dtype().to_real()))?,
         };
         let shape = window.shape();
         ensure!(shape == [win_length as usize], Shape, op, "win_length is {win_length}, but the window is {shape:?}");

@@ -32,7 +32,8 @@ macro_rules! windows {
             #[doc = concat!("[`", stringify!($name), "`](Self::", stringify!($name), ") with options.")]
             #[track_caller]
             pub fn $with(window_length: impl Int, options: impl FnOnce($options) -> $options) -> Result<Tensor> {
-                let (options, len) = (options(Default::default()), window_length.to_i64());
+                let options = options(Default::default());
+                let len = window_length.to_i64();
                 let dtype = options.dtype.unwrap_or(DType::F32);
                 let $x = positions(stringify!($name), len, options.periodic, dtype, options.device.clone())?;
                 let $o = options;

@@ -22,8 +22,11 @@ impl SparseTensor {
     #[doc(alias("mm", "mv", "spmm"))]
     #[track_caller]
     pub fn matmul(&self, dense: impl AsTensor) -> Result<Tensor> {
-        let (op, dense) = ("matmul", dense.to_tensor()?);
-        let ((rows, columns), own, other) = (self.coordinates(op)?, self.shape(), dense.shape());
+        let op = "matmul";
+        let dense = dense.to_tensor()?;
+        let (rows, columns) = self.coordinates(op)?;
+        let own = self.shape();
+        let other = dense.shape();
         let fits = own.len() == 2 && matches!(other.len(), 1 | 2) && other[0] == own[1];
         ensure!(fits, Shape, op, "cannot multiply sparse {own:?} by {other:?}");
         check_dtypes(op, &self.values, &dense)?;
@@ -48,8 +51,13 @@ impl SparseTensor {
         b: impl AsTensor,
         options: impl FnOnce(SparseAddmmOptions) -> SparseAddmmOptions,
     ) -> Result<SparseTensor> {
-        let (op, a, b, own) = ("sampled_addmm", a.to_tensor()?, b.to_tensor()?, self.coalesce()?);
-        let (left, right, shape) = (a.shape(), b.shape(), self.shape());
+        let op = "sampled_addmm";
+        let a = a.to_tensor()?;
+        let b = b.to_tensor()?;
+        let own = self.coalesce()?;
+        let left = a.shape();
+        let right = b.shape();
+        let shape = self.shape();
         let fits = matches!((left, right), (&[m, k], &[depth, n]) if k == depth && shape == [m, n]);
         ensure!(fits, Shape, op, "the product of {left:?} and {right:?} does not have the shape {shape:?}");
         check_dtypes(op, &own.values, &a)?;
@@ -75,18 +83,22 @@ impl SparseTensor {
     pub fn mul(&self, dense: impl AsTensor) -> Result<SparseTensor> {
         let dense = dense.to_tensor()?;
         self.check_shape("mul", &broadcast_shape("mul", [self.shape(), dense.shape()].into_iter())?)?;
-        Ok(Self { values: self.values.mul(if dense.dim() == 0 { dense } else { self.pick(&dense)? })?, ..self.clone() })
+        Ok(Self {
+            values: self.values.mul(if dense.dim() == 0 { dense } else { self.gather_dense(&dense)? })?,
+            ..self.clone()
+        })
     }
 
     /// The element-wise product with another sparse tensor, at this one's places.
     #[track_caller]
     pub fn mul_sparse(&self, other: &SparseTensor) -> Result<SparseTensor> {
         self.check_alike("mul_sparse", other)?;
-        let (other, places) = (other.coalesce()?, self.places()?);
+        let other = other.coalesce()?;
+        let flat_indices = self.flat_indices()?;
         // A place that the other tensor lacks is sent to one more entry, of zeros.
-        let known = other.places()?;
-        let nearest = known.searchsorted(&places)?;
-        let found = known.pad_with([0, 1], |o| o.value(-1))?.index_select(0, &nearest)?.eq(places)?;
+        let known = other.flat_indices()?;
+        let nearest = known.searchsorted(&flat_indices)?;
+        let found = known.pad_with([0, 1], |o| o.value(-1))?.index_select(0, &nearest)?.eq(flat_indices)?;
         let zeros = other.values.new_zeros([&[1], &other.values.shape()[1..]].concat())?;
         let factors =
             Tensor::cat([&other.values, &zeros], 0)?.index_select(0, found.where_cond(nearest, other.nnz() as i64)?)?;
@@ -113,15 +125,16 @@ impl SparseTensor {
 
     /// The elements at this tensor's places of a dense one, which broadcasts to its shape and is not spelt out.
     #[track_caller]
-    pub(super) fn pick(&self, dense: &Tensor) -> Result<Tensor> {
-        let (sparse, mut shape) = (self.sparse_dim(), dense.shape().to_vec());
+    pub(super) fn gather_dense(&self, dense: &Tensor) -> Result<Tensor> {
+        let sparse = self.sparse_dim();
+        let mut shape = dense.shape().to_vec();
         shape.splice(..0, std::iter::repeat_n(1, self.shape.len() - dense.dim()));
         let moves = Tensor::from_slice(
             &shape[..sparse].iter().map(|&size| i64::from(size != 1)).collect::<Vec<_>>(),
             [sparse, 1],
         )?;
         let narrowed = Self::unordered(shape.into(), self.indices.mul(moves.to(&self.indices)?)?, dense.clone());
-        dense.reshape(narrowed.flat_shape())?.index_select(0, narrowed.places()?)
+        dense.reshape(narrowed.flat_shape())?.index_select(0, narrowed.flat_indices()?)
     }
 
     #[track_caller]
@@ -132,7 +145,8 @@ impl SparseTensor {
 
     #[track_caller]
     fn check_alike(&self, op: &'static str, other: &SparseTensor) -> Result<()> {
-        let (own, others) = (self.sparse_dim(), other.sparse_dim());
+        let own = self.sparse_dim();
+        let others = other.sparse_dim();
         ensure!(own == others, Shape, op, "one operand has {own} sparse dimensions, and the other {others}");
         self.check_shape(op, other.shape())
     }
@@ -154,13 +168,16 @@ impl Tensor {
     /// contiguous and nothing shares its memory.
     #[track_caller]
     pub fn add_sparse_(&mut self, sparse: &SparseTensor) -> Result<()> {
-        let (op, own, given) = ("add_sparse", self.dtype(), sparse.dtype());
+        let op = "add_sparse";
+        let own = self.dtype();
+        let given = sparse.dtype();
         sparse.check_shape(op, self.shape())?;
         ensure!(given.can_cast(own), DType, op, "{given} values cannot be stored in a tensor of {own}");
-        let (places, values) = (sparse.places()?, sparse.values.to(own)?);
+        let flat_indices = sparse.flat_indices()?;
+        let values = sparse.values.to(own)?;
         crate::lost_write::writing!("add_sparse_", self, {
             self.reshape_(sparse.flat_shape())?;
-            let outcome = self.index_add_(0, places, values);
+            let outcome = self.index_add_(0, flat_indices, values);
             self.reshape_(&sparse.shape)?;
             outcome
         })
@@ -196,7 +213,8 @@ impl SparseAddmmOptions {
 
 #[track_caller]
 fn check_dtypes(op: &'static str, a: &Tensor, b: &Tensor) -> Result<()> {
-    let (a, b) = (a.dtype(), b.dtype());
+    let a = a.dtype();
+    let b = b.dtype();
     ensure!(a == b && a != DType::Bool, DType, op, "expected one numeric dtype, but they are {a} and {b}");
     Ok(())
 }

@@ -69,9 +69,12 @@ impl SparseTensor {
 
     #[track_caller]
     fn compressed(starts: &Tensor, columns: &Tensor, values: Tensor, shape: Sizes) -> Result<Self> {
-        let (op, count) = ("csr", columns.numel() as i64);
-        let (starts, columns) = (integers(op, starts, &values)?, integers(op, columns, &values)?);
-        let (rows, cols) = (starts.shape(), columns.shape());
+        let op = "csr";
+        let count = columns.numel() as i64;
+        let starts = integers(op, starts, &values)?;
+        let columns = integers(op, columns, &values)?;
+        let rows = starts.shape();
+        let cols = columns.shape();
         let fits = shape.len() >= 2 && rows == [shape[0] + 1] && cols.len() == 1;
         ensure!(fits, Shape, op, "crow_indices {rows:?} and col_indices {cols:?} do not fit the shape {shape:?}");
         let edges = starts.to_vec::<i64>()?;
@@ -87,7 +90,8 @@ impl SparseTensor {
 
     #[track_caller]
     fn checked(op: &'static str, indices: &Tensor, values: Tensor, shape: Sizes) -> Result<Self> {
-        let (indices, stored) = (integers(op, indices, &values)?, values.shape());
+        let indices = integers(op, indices, &values)?;
+        let stored = values.shape();
         let fits = matches!(*indices.shape(), [dims, count]
             if shape.get(dims..).is_some_and(|dense| stored.split_first() == Some((&count, dense))));
         ensure!(fits, Shape, op, "indices {:?} and values {stored:?} do not fit the shape {shape:?}", indices.shape());
@@ -95,8 +99,8 @@ impl SparseTensor {
             crate::ops::index::gather::require_in_range(op, &indices.select(0, dim)?, size)?;
         }
         let mut sparse = Self::unordered(shape, indices, values);
-        let places = sparse.places()?;
-        sparse.coalesced = places.slice(0, 1..)?.gt(places.slice(0, ..-1)?)?.all(..)?.item()?;
+        let flat_indices = sparse.flat_indices()?;
+        sparse.coalesced = flat_indices.slice(0, 1..)?.gt(flat_indices.slice(0, ..-1)?)?.all(..)?.item()?;
         Ok(sparse)
     }
 
@@ -173,8 +177,10 @@ impl SparseTensor {
     /// The same places with other values, of the same shape and on the same device.
     #[track_caller]
     pub fn with_values(&self, values: impl AsTensor) -> Result<SparseTensor> {
-        let (op, values) = ("with_values", values.to_tensor()?);
-        let (own, given) = (self.values.shape(), values.shape());
+        let op = "with_values";
+        let values = values.to_tensor()?;
+        let own = self.values.shape();
+        let given = values.shape();
         ensure!(own == given, Shape, op, "expected values of shape {own:?}, but they are {given:?}");
         ensure!(values.device() == self.device(), Device, op, "the values are not on {}", self.device());
         Ok(Self { values, ..self.clone() })
@@ -194,7 +200,7 @@ impl SparseTensor {
         if self.coalesced {
             return Ok(self.clone());
         }
-        let groups = self.places()?.unique()?;
+        let groups = self.flat_indices()?.unique()?;
         let count = groups.values.numel();
         let sums = self.values.new_zeros([&[count], &self.values.shape()[1..]].concat())?;
         let indices =
@@ -223,22 +229,26 @@ impl SparseTensor {
     #[track_caller]
     pub fn to_dense(&self) -> Result<Tensor> {
         let mut dense = self.values.new_zeros(self.flat_shape())?;
-        dense.index_add_(0, self.places()?, &self.values)?;
+        dense.index_add_(0, self.flat_indices()?, &self.values)?;
         dense.reshape(&self.shape)
     }
 
     /// Swaps two sparse dimensions, or two dense ones. The result has the COO layout.
     #[track_caller]
     pub fn transpose(&self, dim0: impl Dim, dim1: impl Dim) -> Result<SparseTensor> {
-        let (op, rank, sparse) = ("transpose", self.shape.len(), self.sparse_dim());
-        let (a, b) = (dim0.resolve_strictly(op, rank)?, dim1.resolve_strictly(op, rank)?);
+        let op = "transpose";
+        let rank = self.shape.len();
+        let sparse = self.sparse_dim();
+        let a = dim0.resolve_strictly(op, rank)?;
+        let b = dim1.resolve_strictly(op, rank)?;
         ensure!((a < sparse) == (b < sparse), Argument, op, "of dims {a} and {b}, one is sparse and one is dense");
         let mut result = self.to_sparse_coo();
         result.shape.swap(a, b);
         if a < sparse {
             let mut coordinates = self.indices.unbind(0)?;
             coordinates.swap(a, b);
-            (result.indices, result.coalesced) = (Tensor::stack(coordinates, 0)?, false);
+            result.indices = Tensor::stack(coordinates, 0)?;
+            result.coalesced = false;
         } else {
             result.values = self.values.transpose(a - sparse + 1, b - sparse + 1)?;
         }
@@ -248,7 +258,8 @@ impl SparseTensor {
     /// The row and the column of each entry of a matrix.
     #[track_caller]
     fn coordinates(&self, op: &'static str) -> Result<(Tensor, Tensor)> {
-        let (dims, shape) = (self.sparse_dim(), self.shape());
+        let dims = self.sparse_dim();
+        let shape = self.shape();
         ensure!(dims == 2, Shape, op, "expected two sparse dimensions, but {shape:?} has {dims}");
         Ok((self.indices.select(0, 0)?, self.indices.select(0, 1)?))
     }
@@ -261,12 +272,12 @@ impl SparseTensor {
 
     /// The position of each entry in the first dimension of [`Self::flat_shape`].
     #[track_caller]
-    fn places(&self) -> Result<Tensor> {
-        let mut places = self.indices.new_zeros(self.nnz())?;
+    fn flat_indices(&self) -> Result<Tensor> {
+        let mut flat_indices = self.indices.new_zeros(self.nnz())?;
         for dim in 0..self.sparse_dim() {
-            places = places.mul(self.shape[dim] as i64)?.add(self.indices.select(0, dim)?)?;
+            flat_indices = flat_indices.mul(self.shape[dim] as i64)?.add(self.indices.select(0, dim)?)?;
         }
-        Ok(places)
+        Ok(flat_indices)
     }
 }
 
@@ -280,7 +291,8 @@ impl Tensor {
     /// [`to_sparse`](Self::to_sparse) of whole slices, such as the rows that are not all zero.
     #[track_caller]
     pub fn to_sparse_with(&self, options: impl FnOnce(ToSparseOptions) -> ToSparseOptions) -> Result<SparseTensor> {
-        let (rank, shape) = (self.dim() as i64, self.shape());
+        let rank = self.dim() as i64;
+        let shape = self.shape();
         let dims = options(Default::default()).sparse_dim.unwrap_or(rank);
         ensure!(
             (rank.min(1)..=rank).contains(&dims),
@@ -307,7 +319,7 @@ impl Tensor {
     pub fn sparse_mask(&self, mask: &SparseTensor) -> Result<SparseTensor> {
         mask.check_shape("sparse_mask", self.shape())?;
         let mask = mask.coalesce()?;
-        Ok(SparseTensor { values: mask.pick(self)?, ..mask })
+        Ok(SparseTensor { values: mask.gather_dense(self)?, ..mask })
     }
 }
 

@@ -54,11 +54,11 @@ fn cross_entropy(op: &'static str, [x, target]: [Tensor; 2], options: CrossEntro
         "ignore_index needs class indices, but the target is {}",
         target.dtype()
     );
-    let mut shares = target.widened()?;
+    let mut probabilities = target.widened()?;
     if smoothing > 0.0 {
-        shares = shares.mul(1.0 - smoothing)?.add(smoothing / classes.count as f64)?;
+        probabilities = probabilities.mul(1.0 - smoothing)?.add(smoothing / classes.count as f64)?;
     }
-    options.reduction.apply(classes.weighted_sum(&log_p.mul(shares)?)?.neg()?, x.dtype().promote(target.dtype()))
+    options.reduction.apply(classes.weighted_sum(&log_p.mul(probabilities)?)?.neg()?, x.dtype().promote(target.dtype()))
 }
 
 #[track_caller]
@@ -80,7 +80,8 @@ impl Classes {
     fn new(op: &'static str, x: &Tensor, weight: &OptionalTensor) -> Result<Self> {
         x.floating(op)?;
         ensure!(x.dim() > 0, Shape, op, "the input needs a dimension of classes, but has no dimensions");
-        let (dim, mut weight) = (usize::from(x.dim() > 1), weight.get()?);
+        let dim = usize::from(x.dim() > 1);
+        let mut weight = weight.get()?;
         if let Some(weight) = &mut weight {
             ensure_shape(op, "weight", weight, &[x.shape()[dim]])?;
             *weight = weight.widened()?;
@@ -118,15 +119,16 @@ impl Classes {
         );
         let counted = target.ne(options.ignore_index)?;
         let target = counted.where_cond(target, 0)?;
-        let mut picked = pick(op, log_p, self.dim, &target.unsqueeze(self.dim)?)?.squeeze(self.dim)?.widened()?;
+        let mut picked =
+            target_scores(op, log_p, self.dim, &target.unsqueeze(self.dim)?)?.squeeze(self.dim)?.widened()?;
         let mut weights = counted.clone();
         if let Some(weight) = &self.weight {
             weights = weight.take(&target)?.mul(&counted)?;
             picked = picked.mul(&weights)?;
         }
         if options.label_smoothing > 0.0 {
-            let spread = self.weighted_sum(log_p)?.mul(options.label_smoothing / self.count as f64)?;
-            picked = picked.mul(1.0 - options.label_smoothing)?.add(spread)?;
+            let uniform_term = self.weighted_sum(log_p)?.mul(options.label_smoothing / self.count as f64)?;
+            picked = picked.mul(1.0 - options.label_smoothing)?.add(uniform_term)?;
         }
         options.reduction.apply_weighted(counted.where_cond(picked.neg()?, 0)?, &weights, log_p.dtype())
     }
@@ -134,7 +136,7 @@ impl Classes {
 
 /// The scores of the classes in `target`, with an error in the loss's own terms for one that does not exist.
 #[track_caller]
-pub(super) fn pick(op: &'static str, scores: &Tensor, dim: usize, target: &Tensor) -> Result<Tensor> {
+pub(super) fn target_scores(op: &'static str, scores: &Tensor, dim: usize, target: &Tensor) -> Result<Tensor> {
     match scores.gather(dim, target) {
         Err(error) if error.kind() == ErrorKind::Index => {
             Err(Error::new(ErrorKind::Index, op, format!("a target is not a class: {}", error.message())))

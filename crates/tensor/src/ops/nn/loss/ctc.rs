@@ -1,14 +1,15 @@
 //! Connectionist temporal classification.
 
 use super::Reduction;
-use super::classification::pick;
+use super::classification::target_scores;
 use crate::args::IntList;
 use crate::autocast::{Policy, Scope};
 use crate::{AsTensor, DType, Ints, Result, Tensor, bail, ensure, options};
 
 const OP: &str = "ctc_loss";
-/// The log-probability of what cannot happen. Unlike `-inf`, it has finite gradients.
-const NEVER: f64 = -1e30;
+/// The log-probability of what cannot happen. Unlike `-inf`, it has finite gradients. It is far below any
+/// real log-probability, and small enough that millions of them add up within the range of f32.
+const LOG_ZERO: f64 = -1e30;
 
 options! {
     /// The options of [`Tensor::ctc_loss_with`].
@@ -75,24 +76,26 @@ fn ctc(x: &Tensor, targets: &Tensor, [inputs, lengths]: [IntList; 2], options: C
     ensure!(fits, Argument, OP, "expected {batch} input lengths from 0 to {steps}, but they are {inputs:?}");
     let labels = with_blanks(targets, &lengths, batch, options.blank)?.to(x.device())?;
     let column = |values: &[i64]| Tensor::from_slice(values, [batch, 1])?.to(x.device());
-    let (inputs, lengths, states) = (column(&inputs)?, column(&lengths)?, labels.size(1)?);
+    let inputs = column(&inputs)?;
+    let lengths = column(&lengths)?;
+    let states = labels.size(1)?;
 
     // A path may stay in its state, go to the next, or skip a blank between two different labels.
     let shifted = |x: &Tensor, by: i64, fill: f64| x.pad_with([by, 0], |o| o.value(fill))?.narrow(1, 0, states);
     let no_skip = labels.eq(shifted(&labels, 2, options.blank as f64)?)?;
-    let mut paths = Tensor::full_with([batch, states], NEVER, |o| o.like(&log_p))?;
-    paths.set(crate::s![.., 0], 0)?;
-    let emissions = pick(OP, &log_p, 2, &labels.expand([steps, batch, states])?)?.clamp_min(NEVER)?;
+    let mut log_alpha = Tensor::full_with([batch, states], LOG_ZERO, |o| o.like(&log_p))?;
+    log_alpha.set(crate::s![.., 0], 0)?;
+    let emissions = target_scores(OP, &log_p, 2, &labels.expand([steps, batch, states])?)?.clamp_min(LOG_ZERO)?;
     for (step, emission) in emissions.unbind(0)?.into_iter().enumerate() {
-        let skipped = shifted(&paths, 2, NEVER)?.masked_fill(&no_skip, NEVER)?;
-        let next = paths.logaddexp(shifted(&paths, 1, NEVER)?)?.logaddexp(skipped)?.add(emission)?;
-        paths = inputs.gt(step as i64)?.where_cond(next, paths)?;
+        let skipped = shifted(&log_alpha, 2, LOG_ZERO)?.masked_fill(&no_skip, LOG_ZERO)?;
+        let next = log_alpha.logaddexp(shifted(&log_alpha, 1, LOG_ZERO)?)?.logaddexp(skipped)?.add(emission)?;
+        log_alpha = inputs.gt(step as i64)?.where_cond(next, log_alpha)?;
     }
     // It ends on the last label or on the blank after it.
     let last = lengths.mul(2)?;
-    let losses = paths.gather(1, &last)?.logaddexp(shifted(&paths, 1, NEVER)?.gather(1, &last)?)?.neg()?;
+    let losses = log_alpha.gather(1, &last)?.logaddexp(shifted(&log_alpha, 1, LOG_ZERO)?.gather(1, &last)?)?.neg()?;
     let mut losses =
-        losses.masked_fill(losses.gt(-NEVER / 2.0)?, if options.zero_infinity { 0.0 } else { f64::INFINITY })?;
+        losses.masked_fill(losses.gt(-LOG_ZERO / 2.0)?, if options.zero_infinity { 0.0 } else { f64::INFINITY })?;
     if options.reduction == Reduction::Mean {
         losses = losses.div(lengths.clamp_min(1)?)?;
     }
@@ -116,8 +119,10 @@ fn with_blanks(targets: &Tensor, lengths: &IntList, batch: usize, blank: i64) ->
         "the targets {:?} are not {batch} sequences of lengths {lengths:?}",
         targets.shape()
     );
-    let (longest, flat) = (lengths.iter().max().unwrap_or(&0), targets.to(DType::I64)?.reshape(-1)?);
-    let (mut labels, mut start) = (Tensor::full_with((batch, 2 * longest + 1), blank, |o| o.like(&flat))?, 0);
+    let longest = lengths.iter().max().unwrap_or(&0);
+    let flat = targets.to(DType::I64)?.reshape(-1)?;
+    let mut labels = Tensor::full_with((batch, 2 * longest + 1), blank, |o| o.like(&flat))?;
+    let mut start = 0;
     for (row, &len) in lengths.iter().enumerate() {
         labels.set(crate::s![row, 1..2 * len + 1;2], flat.narrow(0, start, len)?)?;
         start += targets.shape().get(1).map_or(len, |&width| width as i64);

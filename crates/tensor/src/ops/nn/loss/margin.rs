@@ -1,6 +1,6 @@
 //! Losses that ask for a margin between scores or distances.
 
-use super::classification::pick;
+use super::classification::target_scores;
 use super::{LossOptions, Reduction, ensure_paired, ensure_shape, functions, widen_all};
 use crate::args::OptionalTensor;
 use crate::autocast::Policy;
@@ -156,13 +156,16 @@ fn hinge_embedding_loss(op: &'static str, [x, target]: [Tensor; 2], options: Mar
 }
 
 #[track_caller]
+/// What PyTorch adds to each squared length, so that a vector of zeros has a cosine.
+const COSINE_EPS: f64 = 1e-12;
+
 fn cosine_embedding_loss(op: &'static str, [a, b, target]: [Tensor; 3], options: MarginLossOptions) -> Result<Tensor> {
     let shapes = [&a, &b, &target].map(Tensor::shape);
     let fits = target.dim() <= 1 && [a.dim(), b.dim()] == [target.dim() + 1; 2];
     ensure!(fits, Shape, op, "expected [N, D], [N, D] and [N], or [D], [D] and [], but the shapes are {shapes:?}");
     ensure_paired(op, &[&a, &b])?;
     let (dtype, [a, b]) = widen_all(op, [a, b])?;
-    let squares = a.square()?.sum(-1)?.add(1e-12)?.mul(b.square()?.sum(-1)?.add(1e-12)?)?;
+    let squares = a.square()?.sum(-1)?.add(COSINE_EPS)?.mul(b.square()?.sum(-1)?.add(COSINE_EPS)?)?;
     let cosine = a.mul(b)?.sum(-1)?.div(squares.sqrt()?)?;
     let apart = target.eq(-1)?.where_cond(cosine.sub(options.margin.unwrap_or(0.0))?.clamp_min(0)?, 0)?;
     options.reduction.apply(target.eq(1)?.where_cond(cosine.neg()?.add(1)?, apart)?, dtype)
@@ -170,8 +173,8 @@ fn cosine_embedding_loss(op: &'static str, [a, b, target]: [Tensor; 3], options:
 
 #[track_caller]
 fn triplet_margin_loss(op: &'static str, operands: [Tensor; 3], options: TripletMarginLossOptions) -> Result<Tensor> {
-    let (TripletMarginLossOptions { margin, p, eps, swap, reduction }, (dtype, operands)) =
-        (options, widen_all(op, operands)?);
+    let TripletMarginLossOptions { margin, p, eps, swap, reduction } = options;
+    let (dtype, operands) = widen_all(op, operands)?;
     let distance = |a: &Tensor, b: &Tensor| a.pairwise_distance_with(b, |o| o.p(p).eps(eps));
     triplet(op, operands, &distance, TripletMarginWithDistanceLossOptions { margin, swap, reduction })?.to(dtype)
 }
@@ -223,9 +226,9 @@ fn multi_margin_loss(op: &'static str, [x, target]: [Tensor; 2], options: MultiM
     let fits = target.dim() <= 1 && target.numel() == rows.shape()[0];
     ensure!(fits, Shape, op, "expected one target for each row of {:?}, but they are {:?}", x.shape(), target.shape());
     let own = target.to(DType::I64)?.reshape([target.numel(), 1])?;
-    let short = rows.sub(pick(op, &rows, 1, &own)?)?.add(options.margin)?.relu()?;
-    let short = short.masked_fill(Tensor::arange_with(classes as i64, |o| o.like(&own))?.eq(&own)?, 0)?;
-    let mut losses = if options.p == 2 { short.square()? } else { short }.mean(Keep(1))?;
+    let shortfall = rows.sub(target_scores(op, &rows, 1, &own)?)?.add(options.margin)?.relu()?;
+    let shortfall = shortfall.masked_fill(Tensor::arange_with(classes as i64, |o| o.like(&own))?.eq(&own)?, 0)?;
+    let mut losses = if options.p == 2 { shortfall.square()? } else { shortfall }.mean(Keep(1))?;
     if let Some(weight) = options.weight.get()? {
         ensure_shape(op, "weight", &weight, &[classes])?;
         losses.mul_(weight.take(own)?)?;
@@ -240,13 +243,14 @@ fn multilabel_margin_loss(op: &'static str, [x, target]: [Tensor; 2], options: L
     let target = target.to(DType::I64)?.reshape(rows.shape())?;
     let listed = target.eq(-1)?.cumsum(1)?.eq(0)?;
     let target = listed.where_cond(target, 0)?;
-    let (own, mut losses) = (pick(op, &rows, 1, &target)?, rows.select(1, 0)?.zeros_like()?);
+    let own = target_scores(op, &rows, 1, &target)?;
+    let mut losses = rows.select(1, 0)?.zeros_like()?;
     let is_other = target.zeros_like()?.scatter_add(1, &target, listed.to(DType::I64)?)?.eq(0)?;
     // A slot of the lists at a time, as far as the longest goes, so that all pairs of classes are never stored.
     let longest = listed.any(0)?.sum(..)?.item::<i64>().map_or(classes, |longest| longest.max(1) as usize);
     for slot in 0..longest {
-        let short = rows.sub(own.narrow(1, slot, 1)?)?.add(1)?.relu()?;
-        losses.add_(is_other.mul(listed.narrow(1, slot, 1)?)?.where_cond(short, 0)?.mean(1)?)?;
+        let shortfall = rows.sub(own.narrow(1, slot, 1)?)?.add(1)?.relu()?;
+        losses.add_(is_other.mul(listed.narrow(1, slot, 1)?)?.where_cond(shortfall, 0)?.mean(1)?)?;
     }
     options.reduction.apply(losses.reshape(&x.shape()[..x.dim().saturating_sub(1)])?, x.dtype())
 }

@@ -74,7 +74,8 @@ macro_rules! functions {
                 $($operand: impl $crate::AsTensor,)*
                 options: impl FnOnce($options) -> $options,
             ) -> $crate::Result<$crate::Tensor> {
-                let (mut operands, options) = ([self.clone(), $($operand.to_tensor()?),*], options(Default::default()));
+                let mut operands = [self.clone(), $($operand.to_tensor()?),*];
+                let options = options(Default::default());
                 let _scope = $crate::autocast::convert($crate::autocast::Policy::FULL, &mut operands)?;
                 $name(stringify!($name), operands, options)
             }

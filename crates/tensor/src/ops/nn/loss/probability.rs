@@ -78,7 +78,8 @@ functions! {
 fn weighted(op: &'static str, values: Tensor, weight: &OptionalTensor) -> Result<Tensor> {
     let Some(weight) = weight.get()? else { return Ok(values) };
     ensure_paired(op, &[&values, &weight])?;
-    let (from, to) = (weight.shape(), values.shape());
+    let from = weight.shape();
+    let to = values.shape();
     let fits = *broadcast_shape(op, [from, to].into_iter())? == *to;
     ensure!(fits, Shape, op, "a weight {from:?} does not broadcast to the input {to:?}");
     values.mul(weight)
@@ -86,19 +87,24 @@ fn weighted(op: &'static str, values: Tensor, weight: &OptionalTensor) -> Result
 
 #[track_caller]
 fn binary_cross_entropy(op: &'static str, operands: [Tensor; 2], options: BinaryCrossEntropyOptions) -> Result<Tensor> {
+    /// PyTorch's bound on the divisor of the gradient, which keeps that finite at the probabilities 0 and 1.
     const LEAST: f64 = 1e-12;
+    /// PyTorch's bound on each logarithm, which keeps the loss finite there.
+    const LEAST_LOG: i32 = -100;
+
     let (dtype, [p, target]) = widen_all(op, operands)?;
     ensure_paired(op, &[&p, &target])?;
     ensure_shape(op, "target", &target, p.shape())?;
     ensure_within(op, "the inputs must be from 0 to 1", &p, [0.0, 1.0])?;
     ensure_within(op, "the targets must be from 0 to 1", &target, [0.0, 1.0])?;
     // The gradient is (p - t) / max(p (1 - p), LEAST). Where the bound holds, a term that is zero carries it.
-    let fixed = p.detach();
-    let edge = fixed.sub(fixed.square()?)?.lt(LEAST)?;
-    let carrier = edge.where_cond(p.sub(&fixed)?.mul(fixed.sub(&target)?.div(LEAST)?)?, 0)?;
-    let p = edge.where_cond(fixed, p)?;
-    let (yes, no) = (p.log()?.clamp_min(-100)?, p.neg()?.log1p()?.clamp_min(-100)?);
-    let losses = target.sub(1)?.mul(no)?.sub(target.mul(yes)?)?.add(carrier)?;
+    let detached = p.detach();
+    let is_bounded = detached.sub(detached.square()?)?.lt(LEAST)?;
+    let gradient_term = is_bounded.where_cond(p.sub(&detached)?.mul(detached.sub(&target)?.div(LEAST)?)?, 0)?;
+    let p = is_bounded.where_cond(detached, p)?;
+    let log_p = p.log()?.clamp_min(LEAST_LOG)?;
+    let log_not_p = p.neg()?.log1p()?.clamp_min(LEAST_LOG)?;
+    let losses = target.sub(1)?.mul(log_not_p)?.sub(target.mul(log_p)?)?.add(gradient_term)?;
     options.reduction.apply(weighted(op, losses, &options.weight)?, dtype)
 }
 
@@ -150,7 +156,8 @@ fn gaussian_nll_loss(op: &'static str, operands: [Tensor; 3], options: GaussianN
     let (dtype, [x, target, mut var]) = widen_all(op, operands)?;
     ensure_paired(op, &[&x, &target])?;
     ensure_within(op, "the variances must not be negative", &var, [0.0, f64::INFINITY])?;
-    let (shape, given) = (x.shape(), var.shape());
+    let shape = x.shape();
+    let given = var.shape();
     if shape.split_last().is_some_and(|(_, leading)| leading == given) {
         var = var.unsqueeze(-1)?;
     } else if !given.is_empty() {

@@ -40,7 +40,8 @@ functions! {
     ///
     /// ```
     /// # use tapegrad_tensor::*;
-    /// let (prediction, target) = (Tensor::new([1.0f32, 4.0])?, Tensor::new([0.0f32, 1.0])?);
+    /// let prediction = Tensor::new([1.0f32, 4.0])?;
+    /// let target = Tensor::new([0.0f32, 1.0])?;
     /// assert_eq!(prediction.mse_loss(&target)?.item::<f32>()?, 5.0);
     /// let each = prediction.mse_loss_with(&target, |o| o.reduction(Reduction::None))?;
     /// assert_eq!(each.to_vec::<f32>()?, [1.0, 9.0]);
@@ -84,7 +85,8 @@ impl RegressionLossOptions {
 
 #[track_caller]
 fn huber_loss(op: &'static str, operands: [Tensor; 2], options: HuberLossOptions) -> Result<Tensor> {
-    let ((dtype, [x, target]), delta) = (widen_all(op, operands)?, options.delta);
+    let (dtype, [x, target]) = widen_all(op, operands)?;
+    let delta = options.delta;
     ensure!(delta > 0.0, Argument, op, "delta must be positive, but is {delta}");
     let mut losses = huber(&error(op, &x, target)?, delta)?;
     if let Some(weight) = options.weight.get()? {
@@ -96,7 +98,8 @@ fn huber_loss(op: &'static str, operands: [Tensor; 2], options: HuberLossOptions
 
 #[track_caller]
 fn smooth_l1_loss(op: &'static str, operands: [Tensor; 2], options: SmoothL1LossOptions) -> Result<Tensor> {
-    let ((dtype, [x, target]), beta) = (widen_all(op, operands)?, options.beta);
+    let (dtype, [x, target]) = widen_all(op, operands)?;
+    let beta = options.beta;
     ensure!(beta >= 0.0, Argument, op, "beta must not be negative, but is {beta}");
     let error = error(op, &x, target)?;
     options.reduction.apply(if beta == 0.0 { error.abs()? } else { huber(&error, beta)?.div(beta)? }, dtype)
