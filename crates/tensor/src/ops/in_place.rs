@@ -19,6 +19,14 @@ impl Tensor {
     /// Takes a copy of the values of `source`, broadcast to this tensor's shape and converted to its dtype and device.
     ///
     /// A view's parent never changes: to write into part of a tensor, use [`set`](Self::set).
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let mut x = Tensor::zeros([2, 2])?;
+    /// x.copy_(Tensor::new([1, 2])?)?;
+    /// assert_eq!(x.to_vec::<f32>()?, [1.0, 2.0, 1.0, 2.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn copy_(&mut self, source: impl AsTensor) -> Result<()> {
         let source = source.to_tensor()?;

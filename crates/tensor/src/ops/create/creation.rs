@@ -40,31 +40,61 @@ impl CreationOptions {
 }
 
 impl Tensor {
-    /// Zeros, in f32 on the CPU.
+    /// A tensor filled with zeros, in f32 on the CPU.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::zeros([2, 2])?.to_vec::<f32>()?, [0.0; 4]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn zeros(shape: impl Shape) -> Result<Tensor> {
         Self::zeros_with(shape, |o| o)
     }
 
     /// [`zeros`](Self::zeros) of a given dtype or device.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::zeros_with([2, 3], |o| o.dtype(DType::I64))?.dtype(), DType::I64);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn zeros_with(shape: impl Shape, options: impl FnOnce(CreationOptions) -> CreationOptions) -> Result<Tensor> {
         options(Default::default()).create("zeros", Source::Fill(0.into()), shape, DType::F32)
     }
 
     /// Zeros with this tensor's shape, dtype and device.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([7, 8])?.zeros_like()?.to_vec::<i32>()?, [0, 0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn zeros_like(&self) -> Result<Tensor> {
         Self::zeros_with(self.shape(), |o| o.like(self))
     }
 
     /// Zeros of another shape, with this tensor's dtype and device.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([7, 8])?.new_zeros(3)?.to_vec::<i32>()?, [0, 0, 0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn new_zeros(&self, shape: impl Shape) -> Result<Tensor> {
         Self::zeros_with(shape, |o| o.like(self))
     }
 
-    /// A tensor that is about to be overwritten. Uninitialised memory is never exposed: it holds zeros.
+    /// A tensor that is meant to be overwritten. Unlike PyTorch's, it holds zeros and never uninitialised memory.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::empty([2, 3])?.to_vec::<f32>()?, [0.0; 6]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn empty(shape: impl Shape) -> Result<Tensor> {
         Self::zeros(shape)
@@ -77,7 +107,13 @@ impl Tensor {
         Self::zeros_with(shape, options)
     }
 
-    /// Ones, in f32 on the CPU.
+    /// A tensor filled with ones, in f32 on the CPU.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::ones([2, 2])?.to_vec::<f32>()?, [1.0; 4]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn ones(shape: impl Shape) -> Result<Tensor> {
         Self::ones_with(shape, |o| o)
@@ -90,18 +126,37 @@ impl Tensor {
     }
 
     /// Ones with this tensor's shape, dtype and device.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([7, 8])?.ones_like()?.to_vec::<i32>()?, [1, 1]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn ones_like(&self) -> Result<Tensor> {
         Self::ones_with(self.shape(), |o| o.like(self))
     }
 
     /// Ones of another shape, with this tensor's dtype and device.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([7, 8])?.new_ones(3)?.to_vec::<i32>()?, [1, 1, 1]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn new_ones(&self, shape: impl Shape) -> Result<Tensor> {
         Self::ones_with(shape, |o| o.like(self))
     }
 
-    /// One value everywhere. Its kind gives the dtype: bool, i64, f32 or complex64.
+    /// A tensor filled with `value`. The kind of number gives the dtype: bool, i64, f32 or complex64.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::full([2], 0.5)?.to_vec::<f32>()?, [0.5, 0.5]);
+    /// assert_eq!(Tensor::full([2], 7)?.dtype(), DType::I64);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("fill_constant"))]
     #[track_caller]
     pub fn full(shape: impl Shape, value: impl Into<Scalar>) -> Result<Tensor> {
@@ -122,13 +177,19 @@ impl Tensor {
         options.create("full", Source::Fill(value), shape, dtype)
     }
 
-    /// One value throughout another shape, with this tensor's dtype and device.
+    /// A tensor of another shape that is filled with `value`, with this tensor's dtype and device.
     #[track_caller]
     pub fn new_full(&self, shape: impl Shape, value: impl Into<Scalar>) -> Result<Tensor> {
         Self::full_with(shape, value, |o| o.like(self))
     }
 
-    /// One value everywhere, with this tensor's shape, dtype and device.
+    /// A tensor filled with `value`, with this tensor's shape, dtype and device.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([7, 8])?.full_like(-1)?.to_vec::<i32>()?, [-1, -1]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn full_like(&self, value: impl Into<Scalar>) -> Result<Tensor> {
         Self::full_with(self.shape(), value, |o| o.like(self))

@@ -141,6 +141,13 @@ fn random(template: &Tensor, from: i64, to: impl Into<Option<i64>>, options: Dra
 
 impl Tensor {
     /// Normal draws, each with its own `mean` and `std`. These broadcast, and give the shape, dtype and device.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let draws = Tensor::normal(Tensor::new([0.0f32, 100.0])?, 0.01)?;
+    /// assert_eq!(draws.round()?.to_vec::<f32>()?, [0.0, 100.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn normal(mean: impl AsTensor, std: impl AsTensor) -> Result<Tensor> {
         Self::normal_with(mean, std, |o| o)
@@ -179,7 +186,13 @@ impl Tensor {
         writing!("normal_", self, self.store("normal_", normal(self, mean, std, options(Default::default()))?))
     }
 
-    /// 1 with the probability that each element gives, and otherwise 0, in this tensor's dtype.
+    /// Draws 1 with the probability that each element gives, and otherwise 0. The result has this tensor's dtype.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([0.0f32, 1.0])?.bernoulli()?.to_vec::<f32>()?, [0.0, 1.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn bernoulli(&self) -> Result<Tensor> {
         self.bernoulli_with(|o| o)

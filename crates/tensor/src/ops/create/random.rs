@@ -117,6 +117,14 @@ impl Tensor {
     }
 
     /// Normal draws with mean 0 and variance 1.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let x = Tensor::randn([100, 100])?;
+    /// assert!(x.mean(..)?.item::<f32>()?.abs() < 0.1);
+    /// assert!((x.std(..)?.item::<f32>()? - 1.0).abs() < 0.1);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("standard_normal"))]
     #[track_caller]
     pub fn randn(shape: impl Shape) -> Result<Tensor> {
@@ -134,12 +142,26 @@ impl Tensor {
     }
 
     /// [`randn`](Self::randn) with this tensor's shape, dtype and device.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let x = Tensor::zeros([2, 3])?;
+    /// assert_eq!(x.add(x.randn_like()?.mul(0.1)?)?.shape(), [2, 3]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn randn_like(&self) -> Result<Tensor> {
         Self::randn_with(self.shape(), |o| o.like(self))
     }
 
     /// Whole numbers from `low` up to but not including `high`, in i64.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let dice = Tensor::randint(1, 7, [10])?;
+    /// assert!(dice.to_vec::<i64>()?.iter().all(|roll| (1..=6).contains(roll)));
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn randint(low: impl Int, high: impl Int, shape: impl Shape) -> Result<Tensor> {
         Self::randint_with(low, high, shape, |o| o)
@@ -165,7 +187,13 @@ impl Tensor {
         Self::randint_with(low, high, self.shape(), |o| o.like(self))
     }
 
-    /// `0..n` in random order, in i64.
+    /// The numbers `0..n` in random order, in i64.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::randperm(4)?.sort(0)?.values.to_vec::<i64>()?, [0, 1, 2, 3]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn randperm(n: impl Int) -> Result<Tensor> {
         Self::randperm_with(n, |o| o)

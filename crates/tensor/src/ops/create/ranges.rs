@@ -62,6 +62,12 @@ impl Tensor {
     }
 
     /// `steps` evenly spaced values from `start` to `end`, both included. The ends are numbers or zero-dim tensors.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::linspace(0, 1, 5)?.to_vec::<f32>()?, [0.0, 0.25, 0.5, 0.75, 1.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn linspace(start: impl AsTensor, end: impl AsTensor, steps: impl Int) -> Result<Tensor> {
         Self::linspace_with(start, end, steps, |o| o)
@@ -84,6 +90,13 @@ impl Tensor {
     }
 
     /// 10 to the powers that [`linspace`](Self::linspace) gives.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::logspace(0, 2, 3)?;
+    /// assert!(y.allclose_with(Tensor::new([1.0, 10.0, 100.0])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn logspace(start: impl AsTensor, end: impl AsTensor, steps: impl Int) -> Result<Tensor> {
         Self::logspace_with(start, end, steps, |o| o)
@@ -104,6 +117,12 @@ impl Tensor {
     }
 
     /// The identity matrix with `n` rows.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::eye(2)?.to_vec::<f32>()?, [1.0, 0.0, 0.0, 1.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn eye(n: impl Int) -> Result<Tensor> {
         Self::eye_with(n, |o| o)

@@ -109,16 +109,43 @@ with_defaults! {
     /// ```
     gelu, gelu_ = gelu_with, gelu_with_(GeluOptions);
     /// `x` above zero, and `0.01 * x` elsewhere.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([-100.0f32, 2.0])?.leaky_relu()?;
+    /// assert!(y.allclose_with(Tensor::new([-1.0, 2.0])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     leaky_relu, leaky_relu_ = leaky_relu_with, leaky_relu_with_(LeakyReluOptions);
     /// [`leaky_relu`](Self::leaky_relu) with the mean of the random slopes that it has in training.
     rrelu, rrelu_ = rrelu_with, rrelu_with_(RreluOptions);
     /// `x` above zero, and `exp(x) - 1` elsewhere.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([-1.0f32, 2.0])?.elu()?;
+    /// assert!(y.allclose_with(Tensor::new([-0.6321, 2.0])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     elu, elu_ = elu_with, elu_with_(EluOptions);
-    /// The same as [`elu`](Self::elu), but see [`celu_with`](Self::celu_with).
+    /// The same as [`elu`](Self::elu). The two differ only with another `alpha`: see [`celu_with`](Self::celu_with).
     celu, celu_ = celu_with, celu_with_(EluOptions);
-    /// `log(1 + exp(x))`.
+    /// A smooth form of [`relu`](Self::relu): `log(1 + exp(x))`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([0.0f32, 30.0])?.softplus()?;
+    /// assert!(y.allclose_with(Tensor::new([0.6931, 30.0])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     softplus, softplus_ = softplus_with, softplus_with_(SoftplusOptions);
     /// `x` limited to `-1..=1`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([-2.0f32, 0.5])?.hardtanh()?.to_vec::<f32>()?, [-1.0, 0.5]);
+    /// # Ok::<(), Error>(())
+    /// ```
     hardtanh, hardtanh_ = hardtanh_with, hardtanh_with_(HardtanhOptions);
     /// Zero where `|x| <= 0.5`, and `x` elsewhere.
     hardshrink, hardshrink_ = hardshrink_with, hardshrink_with_(ShrinkOptions);
@@ -213,6 +240,13 @@ impl Tensor {
     }
 
     /// `log(sigmoid(x))`, accurate in both tails.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([0.0f32, -200.0])?.logsigmoid()?;
+    /// assert!(y.allclose_with(Tensor::new([-0.6931, -200.0])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("log_sigmoid"))]
     #[track_caller]
     pub fn logsigmoid(&self) -> Result<Tensor> {
@@ -220,6 +254,13 @@ impl Tensor {
     }
 
     /// `x * tanh(softplus(x))`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([0.0f32, 1.0])?.mish()?;
+    /// assert!(y.allclose_with(Tensor::new([0.0, 0.8651])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn mish(&self) -> Result<Tensor> {
         let x = self.floating("mish")?.widened()?;
@@ -235,6 +276,12 @@ impl Tensor {
     }
 
     /// `x` limited to `0..=6`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([-1.0f32, 3.0, 9.0])?.relu6()?.to_vec::<f32>()?, [0.0, 3.0, 6.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn relu6(&self) -> Result<Tensor> {
         self.clamp(0, 6)
@@ -247,6 +294,13 @@ impl Tensor {
     }
 
     /// `x * hardsigmoid(x)`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([-4.0f32, 1.5, 4.0])?.hardswish()?;
+    /// assert!(y.allclose_with(Tensor::new([0.0, 1.125, 4.0])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn hardswish(&self) -> Result<Tensor> {
         self.floating("hardswish")?.hardsigmoid()?.mul(self)
@@ -293,6 +347,13 @@ impl Tensor {
     }
 
     /// The gated linear unit: the first half of `dim` times the sigmoid of the second.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([4.0f32, 6.0, 0.0, 0.0])?.glu(0)?;
+    /// assert!(y.allclose_with(Tensor::new([2.0, 3.0])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn glu(&self, dim: impl Dim) -> Result<Tensor> {
         let size = self.floating("glu")?.size(dim)?;

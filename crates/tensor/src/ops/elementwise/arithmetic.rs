@@ -56,6 +56,13 @@ options! {
 
 impl Tensor {
     /// `self + alpha * other`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([1, 2])?.add_with(Tensor::new([3, 4])?, |o| o.alpha(10))?;
+    /// assert_eq!(y.to_vec::<i32>()?, [31, 42]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn add_with(&self, other: impl AsTensor, options: impl FnOnce(AddOptions) -> AddOptions) -> Result<Tensor> {
         self.add_scaled("add", other.to_tensor()?, options(Default::default()).alpha, false)
@@ -86,7 +93,14 @@ impl Tensor {
         other.to_tensor()?.sub(self)
     }
 
-    /// [`div`](Self::div), optionally rounded.
+    /// [`div`](Self::div) that can round the quotient, as PyTorch's `rounding_mode` does.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([7, -7])?.div_with(2, |o| o.rounding_mode(RoundingMode::Trunc))?;
+    /// assert_eq!(y.to_vec::<i32>()?, [3, -3]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn div_with(&self, other: impl AsTensor, options: impl FnOnce(DivOptions) -> DivOptions) -> Result<Tensor> {
         let op = match options(Default::default()).rounding_mode {
@@ -98,6 +112,13 @@ impl Tensor {
     }
 
     /// `self + a * b`, in one pass.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([1.0f32, 2.0])?.addcmul(Tensor::new([3.0f32, 4.0])?, 10)?;
+    /// assert_eq!(y.to_vec::<f32>()?, [31.0, 42.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn addcmul(&self, a: impl AsTensor, b: impl AsTensor) -> Result<Tensor> {
         elementwise(Op::AddMul, [self.clone(), a.to_tensor()?, b.to_tensor()?])
@@ -155,7 +176,7 @@ impl Tensor {
         sum.to(result_type(&tensors))?.unshared_with(&tensors[0])
     }
 
-    /// `x * scale`. It is Paddle's name, and is for the options of [`scale_with`](Self::scale_with).
+    /// `x * scale`, under Paddle's name. It exists for the options of [`scale_with`](Self::scale_with).
     #[track_caller]
     pub fn scale(&self, scale: impl AsTensor) -> Result<Tensor> {
         self.mul(scale)
@@ -179,14 +200,26 @@ impl Tensor {
         Ok(self.clone())
     }
 
-    /// `1 / x`.
+    /// The reciprocal of each element: `1 / x`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([2.0f32, 4.0])?.reciprocal()?.to_vec::<f32>()?, [0.5, 0.25]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("recip"))]
     #[track_caller]
     pub fn reciprocal(&self) -> Result<Tensor> {
         1.to_tensor()?.div(self.autocast_for(Policy::FULL_ON_CUDA)?)
     }
 
-    /// `x * x`.
+    /// The square of each element: `x * x`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([-2, 3])?.square()?.to_vec::<i32>()?, [4, 9]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("sqr"))]
     #[track_caller]
     pub fn square(&self) -> Result<Tensor> {
@@ -194,7 +227,15 @@ impl Tensor {
         if x.dtype() == DType::Bool { x.to(DType::I64) } else { x.mul(&x) }
     }
 
-    /// `self` to the power `exponent`. Integers stay integers, so for them a negative number as exponent is an error.
+    /// Raises each element to the power `exponent`. Integers stay integers, so they refuse an exponent that is a
+    /// negative number.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([2, 3])?.pow(3)?.to_vec::<i32>()?, [8, 27]);
+    /// assert_eq!(Tensor::new([2, 3])?.pow(Tensor::new([4, 2])?)?.to_vec::<i32>()?, [16, 9]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("powf"))]
     #[track_caller]
     pub fn pow(&self, exponent: impl AsTensor) -> Result<Tensor> {
@@ -233,13 +274,13 @@ impl Tensor {
         self.to(dtype)?.pow(exponent.to(dtype)?)
     }
 
-    /// Degrees as radians.
+    /// Converts angles from degrees to radians.
     #[track_caller]
     pub fn deg2rad(&self) -> Result<Tensor> {
         self.mul(PI / 180.0)
     }
 
-    /// Radians as degrees.
+    /// Converts angles from radians to degrees.
     #[track_caller]
     pub fn rad2deg(&self) -> Result<Tensor> {
         self.mul(180.0 / PI)

@@ -75,14 +75,26 @@ impl Tensor {
         }
     }
 
-    /// [`clamp`](Self::clamp) from below.
+    /// Raises the values below `min` to it: [`clamp`](Self::clamp) with only a lower bound.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([-2, 5])?.clamp_min(0)?.to_vec::<i32>()?, [0, 5]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn clamp_min(&self, min: impl AsTensor) -> Result<Tensor> {
         let min = min.to_tensor()?;
         if min.is_number() { self.bounded(Op::ClampMin, min) } else { self.maximum(min) }
     }
 
-    /// [`clamp`](Self::clamp) from above.
+    /// Lowers the values above `max` to it: [`clamp`](Self::clamp) with only an upper bound.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([-2, 5])?.clamp_max(3)?.to_vec::<i32>()?, [-2, 3]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn clamp_max(&self, max: impl AsTensor) -> Result<Tensor> {
         let max = max.to_tensor()?;
@@ -121,6 +133,13 @@ impl Tensor {
     }
 
     /// Replaces NaN with zero, and the infinities with the dtype's extreme finite values.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([f32::NAN, f32::INFINITY, 1.0])?.nan_to_num()?;
+    /// assert_eq!(y.to_vec::<f32>()?, [0.0, f32::MAX, 1.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn nan_to_num(&self) -> Result<Tensor> {
         self.nan_to_num_with(|o| o)

@@ -36,6 +36,13 @@ impl Tensor {
     }
 
     /// `abs * exp(i * angle)`, from f32 or f64 tensors that broadcast.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::polar(Tensor::new([2.0f32])?, std::f32::consts::FRAC_PI_2)?.view_as_real()?;
+    /// assert!(y.allclose_with(Tensor::new([0.0, 2.0])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn polar(abs: impl AsTensor, angle: impl AsTensor) -> Result<Tensor> {
         let abs = abs.to_tensor()?.autocast_for(Policy::FULL)?;
@@ -64,6 +71,12 @@ impl Tensor {
     }
 
     /// The absolute value, which is real. Its gradient at zero is zero.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([-2, 3])?.abs()?.to_vec::<i32>()?, [2, 3]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("absolute"))]
     #[track_caller]
     pub fn abs(&self) -> Result<Tensor> {

@@ -25,37 +25,69 @@ impl Tensor {
         if self.is_integer() { self.bitwise_xor(-1) } else { self.bitwise_xor(true) }
     }
 
-    /// Where the value is zero.
+    /// A boolean tensor that is true where the value is zero or false.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([true, false])?.logical_not()?.to_vec::<bool>()?, [false, true]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn logical_not(&self) -> Result<Tensor> {
         self.eq(false)
     }
 
-    /// Where neither value is zero.
+    /// A boolean tensor that is true where both values are true. Any number but zero counts as true.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let x = Tensor::new([1, 2, 3])?;
+    /// assert_eq!(x.gt(1)?.logical_and(x.lt(3)?)?.to_vec::<bool>()?, [false, true, false]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn logical_and(&self, other: impl AsTensor) -> Result<Tensor> {
         self.to(DType::Bool)?.bitwise_and(other.to_tensor()?.to(DType::Bool)?)
     }
 
-    /// Where either value is not zero.
+    /// A boolean tensor that is true where either value is true. Any number but zero counts as true.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let x = Tensor::new([1, 2, 3])?;
+    /// assert_eq!(x.lt(2)?.logical_or(x.gt(2)?)?.to_vec::<bool>()?, [true, false, true]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn logical_or(&self, other: impl AsTensor) -> Result<Tensor> {
         self.to(DType::Bool)?.bitwise_or(other.to_tensor()?.to(DType::Bool)?)
     }
 
-    /// Where exactly one value is zero.
+    /// A boolean tensor that is true where exactly one of the values is true. Any number but zero counts as true.
     #[track_caller]
     pub fn logical_xor(&self, other: impl AsTensor) -> Result<Tensor> {
         self.to(DType::Bool)?.bitwise_xor(other.to_tensor()?.to(DType::Bool)?)
     }
 
-    /// Where the value, or a part of a complex one, is NaN.
+    /// A boolean tensor that is true where the value, or a part of a complex one, is NaN.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([1.0, f32::NAN])?.isnan()?.to_vec::<bool>()?, [false, true]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn isnan(&self) -> Result<Tensor> {
         self.ne(self)
     }
 
-    /// Where the value, or a part of a complex one, is infinite.
+    /// A boolean tensor that is true where the value, or a part of a complex one, is infinite.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([1.0, f32::NEG_INFINITY])?.isinf()?.to_vec::<bool>()?, [false, true]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn isinf(&self) -> Result<Tensor> {
         if self.is_complex() {
@@ -64,31 +96,45 @@ impl Tensor {
         self.detach().copysign(1)?.isposinf()
     }
 
-    /// Where the value is plus infinity.
+    /// A boolean tensor that is true where the value is plus infinity.
     #[track_caller]
     pub fn isposinf(&self) -> Result<Tensor> {
         self.ge(f64::INFINITY)
     }
 
-    /// Where the value is minus infinity.
+    /// A boolean tensor that is true where the value is minus infinity.
     #[track_caller]
     pub fn isneginf(&self) -> Result<Tensor> {
         self.le(f64::NEG_INFINITY)
     }
 
-    /// Where the value is neither infinite nor NaN.
+    /// A boolean tensor that is true where the value is neither infinite nor NaN.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([1.0, f32::INFINITY, f32::NAN])?.isfinite()?;
+    /// assert_eq!(y.to_vec::<bool>()?, [true, false, false]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn isfinite(&self) -> Result<Tensor> {
         self.detach().mul(false)?.eq(false)
     }
 
-    /// Where the value has no imaginary part.
+    /// A boolean tensor that is true where the value has no imaginary part.
     #[track_caller]
     pub fn isreal(&self) -> Result<Tensor> {
         if self.is_complex() { self.imag()?.eq(0) } else { self.to(DType::Bool)?.bitwise_or(true) }
     }
 
-    /// Where `|self - other| <= 1e-8 + 1e-5 * |other|`. An infinity is close only to itself.
+    /// A boolean tensor that is true where `|self - other| <= 1e-8 + 1e-5 * |other|`. An infinity is close only to
+    /// itself.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([1.000001f32, 1.1])?.isclose(1.0)?.to_vec::<bool>()?, [true, false]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn isclose(&self, other: impl AsTensor) -> Result<Tensor> {
         self.isclose_with(other, |o| o)
@@ -146,6 +192,14 @@ impl Tensor {
 
     /// Whether the shapes are the same and all elements equal. NaN equals nothing. For each element's answer, see
     /// [`eq`](Self::eq).
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let x = Tensor::new([1, 2])?;
+    /// assert!(x.equal(Tensor::new([1, 2])?)?);
+    /// assert!(!x.equal(x.unsqueeze(0)?)?);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("equal_all"))]
     #[track_caller]
     pub fn equal(&self, other: impl AsTensor) -> Result<bool> {

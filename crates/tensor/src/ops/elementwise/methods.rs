@@ -30,21 +30,57 @@ macro_rules! methods {
 
 // Signs and rounding
 methods! {
-    /// `-x`.
+    /// Negates each element: `-x`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([1, -2])?.neg()?.to_vec::<i32>()?, [-1, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("negative"))]
     neg, neg_ = Neg();
-    /// -1, 0 or 1. NaN gives 0. For complex numbers, see [`sgn`](Self::sgn).
+    /// The sign of each element: -1, 0 or 1. NaN gives 0. For complex numbers, see [`sgn`](Self::sgn).
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([-3, 0, 5])?.sign()?.to_vec::<i32>()?, [-1, 0, 1]);
+    /// # Ok::<(), Error>(())
+    /// ```
     sign, sign_ = Sign();
     /// The magnitude of `self` with the sign bit of `other`.
     copysign, copysign_ = CopySign(other);
     /// Rounds down.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([-1.5f32, 1.5])?.floor()?.to_vec::<f32>()?, [-2.0, 1.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     floor, floor_ = Floor();
     /// Rounds up.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([-1.5f32, 1.5])?.ceil()?.to_vec::<f32>()?, [-1.0, 2.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     ceil, ceil_ = Ceil();
     /// Rounds toward zero.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([-1.5f32, 1.5])?.trunc()?.to_vec::<f32>()?, [-1.0, 1.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("fix"))]
     trunc, trunc_ = Trunc();
-    /// Rounds to the nearest whole number, and a half to the even one.
+    /// Rounds to the nearest whole number. A value halfway between two goes to the even one.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([0.5f32, 1.5, 2.6])?.round()?.to_vec::<f32>()?, [0.0, 2.0, 3.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     round, round_ = Round();
 }
 
@@ -61,52 +97,162 @@ methods! {
     /// ```
     #[doc(alias("broadcast_add", "increment"))]
     add, add_ = Add(other);
-    /// `self - other`.
+    /// Subtracts `other` from each element.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([5, 7])?.sub(Tensor::new([1, 2])?)?.to_vec::<i32>()?, [4, 5]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("subtract", "broadcast_sub"))]
     sub, sub_ = Sub(other);
-    /// `self * other`. For booleans it is their logical and.
+    /// Multiplies element by element. For booleans it is their logical and.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([[1], [2]])?.mul(Tensor::new([10, 100])?)?;
+    /// assert_eq!(y.to_vec::<i32>()?, [10, 100, 20, 200]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("multiply", "broadcast_mul"))]
     mul, mul_ = Mul(other);
-    /// `self / other`. Integers are divided as floats.
+    /// Divides element by element. Integers are divided as floats.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([1, 3])?.div(2)?.to_vec::<f32>()?, [0.5, 1.5]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("divide", "true_divide", "true_divide_scalar", "broadcast_div"))]
     div, div_ = Div(other);
     /// `self / other` rounded down, as Python's `//`. An integer divided by zero is an error.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([7, -7])?.floor_divide(2)?.to_vec::<i32>()?, [3, -4]);
+    /// # Ok::<(), Error>(())
+    /// ```
     floor_divide, floor_divide_ = FloorDivide(other);
     /// What [`floor_divide`](Self::floor_divide) leaves, with the sign of `other`. It is what the operator `%` gives
     /// for tensors, as in Python.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([7, -7])?.remainder(3)?.to_vec::<i32>()?, [1, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("mod", "floor_mod"))]
     remainder, remainder_ = Remainder(other);
     /// The remainder with the sign of `self`, as `%` gives for Rust's numbers.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([7, -7])?.fmod(3)?.to_vec::<i32>()?, [1, -1]);
+    /// # Ok::<(), Error>(())
+    /// ```
     fmod, fmod_ = Fmod(other);
-    /// `self + weight * (end - self)`, exact at weights 0 and 1.
+    /// Interpolates linearly: `self + weight * (end - self)`. It is exact at the weights 0 and 1.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([0.0f32, 4.0])?.lerp(8.0, 0.25)?.to_vec::<f32>()?, [2.0, 5.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     lerp, lerp_ = Lerp(end, weight);
     /// The larger of each pair; NaN if either is. At a tie, each operand gets half of the gradient.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([1, 5])?.maximum(Tensor::new([3, 2])?)?.to_vec::<i32>()?, [3, 5]);
+    /// # Ok::<(), Error>(())
+    /// ```
     maximum, maximum_ = Maximum(other);
     /// The smaller of each pair; NaN if either is. At a tie, each operand gets half of the gradient.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([1, 5])?.minimum(Tensor::new([3, 2])?)?.to_vec::<i32>()?, [1, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
     minimum, minimum_ = Minimum(other);
 }
 
 // Powers and logarithms
 methods! {
     /// The square root.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([4.0f32, 9.0])?.sqrt()?.to_vec::<f32>()?, [2.0, 3.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     sqrt, sqrt_ = Sqrt();
-    /// `1 / sqrt(x)`.
+    /// The reciprocal of the square root: `1 / sqrt(x)`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([4.0f32, 16.0])?.rsqrt()?;
+    /// assert!(y.allclose_with(Tensor::new([0.5, 0.25])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     rsqrt, rsqrt_ = Rsqrt();
     /// `sqrt(self² + other²)`, without overflow in the squares.
     hypot, hypot_ = Hypot(other);
     /// `e` to the power of each element.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([0.0f32, 1.0])?.exp()?;
+    /// assert!(y.allclose_with(Tensor::new([1.0, 2.7183])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     exp, exp_ = Exp();
     /// 2 to the power of each element.
     exp2, exp2_ = Exp2();
     /// `exp(x) - 1`, accurate near zero.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([0.0f32, 1.0])?.expm1()?;
+    /// assert!(y.allclose_with(Tensor::new([0.0, 1.7183])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     expm1, expm1_ = Expm1();
     /// The natural logarithm.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([1.0f32, 10.0])?.log()?;
+    /// assert!(y.allclose_with(Tensor::new([0.0, 2.3026])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     log, log_ = Log();
     /// The logarithm to base 2.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([1.0f32, 8.0])?.log2()?;
+    /// assert!(y.allclose_with(Tensor::new([0.0, 3.0])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     log2, log2_ = Log2();
     /// The logarithm to base 10.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([1.0f32, 100.0])?.log10()?;
+    /// assert!(y.allclose_with(Tensor::new([0.0, 2.0])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     log10, log10_ = Log10();
     /// `log(1 + x)`, accurate near zero.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([0.0f32, 1.0])?.log1p()?;
+    /// assert!(y.allclose_with(Tensor::new([0.0, 0.6931])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     log1p, log1p_ = Log1p();
     /// `self * log(other)`, but zero where `self` is zero and `other` is not NaN.
     #[doc(alias("xlogy_scalar_other", "xlogy_outscalar_other", "xlogy_outscalar_self", "xlogy_outtensor"))]
@@ -117,11 +263,25 @@ methods! {
 
 // Trigonometric and hyperbolic functions
 methods! {
-    /// The sine of radians.
+    /// The sine of each element, which is an angle in radians.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([0.0, 90.0])?.deg2rad()?.sin()?;
+    /// assert!(y.allclose_with(Tensor::new([0.0, 1.0])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     sin, sin_ = Sin();
-    /// The cosine of radians.
+    /// The cosine of each element, which is an angle in radians.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([0.0, 180.0])?.deg2rad()?.cos()?;
+    /// assert!(y.allclose_with(Tensor::new([1.0, -1.0])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     cos, cos_ = Cos();
-    /// The tangent of radians.
+    /// The tangent of each element, which is an angle in radians.
     tan, tan_ = Tan();
     /// The inverse sine.
     asin, asin_ = Asin();
@@ -130,12 +290,27 @@ methods! {
     /// The inverse tangent.
     atan, atan_ = Atan();
     /// The angle of the point `(other, self)`, from -π to π. Its gradient at the origin is zero.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([1.0, 1.0])?;
+    /// let y = y.atan2(Tensor::new([1.0, -1.0])?)?.rad2deg()?;
+    /// assert!(y.allclose_with(Tensor::new([45.0, 135.0])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     atan2, atan2_ = Atan2(other);
     /// The hyperbolic sine.
     sinh, sinh_ = Sinh();
     /// The hyperbolic cosine.
     cosh, cosh_ = Cosh();
     /// The hyperbolic tangent.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([0.0f32, 1.0])?.tanh()?;
+    /// assert!(y.allclose_with(Tensor::new([0.0, 0.7616])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     tanh, tanh_ = Tanh();
     /// The inverse hyperbolic sine.
     asinh, asinh_ = Asinh();
@@ -148,6 +323,13 @@ methods! {
 // Special functions
 methods! {
     /// The error function.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([0.0f32, 1.0])?.erf()?;
+    /// assert!(y.allclose_with(Tensor::new([0.0, 0.8427])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     erf, erf_ = Erf();
     /// `1 - erf(x)`, accurate for large `x`.
     erfc, erfc_ = Erfc();
@@ -185,12 +367,32 @@ methods! {
 
 // Activations
 methods! {
-    /// `max(x, 0)`. Its derivative at 0 is 0.
+    /// The rectified linear unit: `max(x, 0)`. Its derivative at 0 is 0.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([-1.0f32, 2.0])?.relu()?.to_vec::<f32>()?, [0.0, 2.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     relu, relu_ = Relu();
-    /// `1 / (1 + exp(-x))`.
+    /// The logistic function: `1 / (1 + exp(-x))`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([0.0f32, 2.0])?.sigmoid()?;
+    /// assert!(y.allclose_with(Tensor::new([0.5, 0.8808])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("expit"))]
     sigmoid, sigmoid_ = Sigmoid();
-    /// `x * sigmoid(x)`.
+    /// The sigmoid linear unit, also called swish: `x * sigmoid(x)`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([0.0f32, 2.0])?.silu()?;
+    /// assert!(y.allclose_with(Tensor::new([0.0, 1.7616])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("swish"))]
     silu, silu_ = Silu();
 }
@@ -198,8 +400,20 @@ methods! {
 // Integers and bits
 methods! {
     /// `self & other`, of integers or booleans.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([0b110, 0b011])?.bitwise_and(0b010)?.to_vec::<i32>()?, [0b010, 0b010]);
+    /// # Ok::<(), Error>(())
+    /// ```
     bitwise_and, bitwise_and_ = BitAnd(other);
     /// `self | other`, of integers or booleans.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([0b100, 0b011])?.bitwise_or(0b010)?.to_vec::<i32>()?, [0b110, 0b011]);
+    /// # Ok::<(), Error>(())
+    /// ```
     bitwise_or, bitwise_or_ = BitOr(other);
     /// `self ^ other`, of integers or booleans.
     bitwise_xor, bitwise_xor_ = BitXor(other);
@@ -215,33 +429,76 @@ methods! {
 
 // Comparisons
 methods! {
-    /// Where `self == other`.
+    /// A boolean tensor that is true where `self == other`. To compare whole tensors, see [`equal`](Self::equal).
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([1, 2, 3])?.eq(2)?.to_vec::<bool>()?, [false, true, false]);
+    /// # Ok::<(), Error>(())
+    /// ```
     eq, eq_ = Eq(other);
-    /// Where `self != other`.
+    /// A boolean tensor that is true where `self != other`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([1, 2, 3])?.ne(2)?.to_vec::<bool>()?, [true, false, true]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("not_equal"))]
     ne, ne_ = Ne(other);
-    /// Where `self < other`.
+    /// A boolean tensor that is true where `self < other`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([1, 2, 3])?.lt(2)?.to_vec::<bool>()?, [true, false, false]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("less", "less_than"))]
     lt, lt_ = Lt(other);
-    /// Where `self <= other`.
+    /// A boolean tensor that is true where `self <= other`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([1, 2, 3])?.le(2)?.to_vec::<bool>()?, [true, true, false]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("less_equal"))]
     le, le_ = Le(other);
-    /// Where `self > other`.
+    /// A boolean tensor that is true where `self > other`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([1, 2, 3])?.gt(2)?.to_vec::<bool>()?, [false, false, true]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("greater", "greater_than"))]
     gt, gt_ = Gt(other);
-    /// Where `self >= other`.
+    /// A boolean tensor that is true where `self >= other`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([1, 2, 3])?.ge(2)?.to_vec::<bool>()?, [false, true, true]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("greater_equal"))]
     ge, ge_ = Ge(other);
 }
 
 impl Tensor {
-    /// Where the sign bit is set. It is for `-0.0`.
+    /// A boolean tensor that is true where the sign bit is set, as it is for negative numbers and for `-0.0`.
     #[track_caller]
     pub fn signbit(&self) -> Result<Tensor> {
         elementwise(Op::SignBit, [self.clone()])
     }
 
-    /// `if_true` where this boolean tensor is true, and `if_false` elsewhere: `torch.where(self, ..)`.
+    /// Takes `if_true` where this boolean tensor is true, and `if_false` elsewhere. It is `torch.where`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let x = Tensor::new([1, -2, 3])?;
+    /// assert_eq!(x.gt(0)?.where_cond(&x, 0)?.to_vec::<i32>()?, [1, 0, 3]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("where", "where_self", "where_scalar", "where_scalarself", "where_scalarother"))]
     #[track_caller]
     pub fn where_cond(&self, if_true: impl AsTensor, if_false: impl AsTensor) -> Result<Tensor> {
@@ -255,8 +512,15 @@ impl Tensor {
         writing!("where_", self, self.store("where_", condition.to_tensor()?.where_cond(&*self, other)?))
     }
 
-    /// `value`, converted to this tensor's dtype, where `mask` is true, and this tensor elsewhere. A number that
-    /// overflows the dtype, as -1e9 does f16, is an error.
+    /// Replaces the elements where `mask` is true with `value`, which is converted to this tensor's dtype. A number
+    /// that overflows the dtype, as -1e9 does in f16, is an error.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let mask = Tensor::new([false, true, false])?;
+    /// assert_eq!(Tensor::new([1, 2, 3])?.masked_fill(mask, -1)?.to_vec::<i32>()?, [1, -1, 3]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn masked_fill(&self, mask: impl AsTensor, value: impl AsTensor) -> Result<Tensor> {
         let value = value.to_tensor()?;

@@ -81,6 +81,13 @@ impl Tensor {
     }
 
     /// The mean of the rows of `weight` for each row of this matrix of ids.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let weight = Tensor::new([[1.0f32], [3.0], [7.0]])?;
+    /// assert_eq!(Tensor::new([[0, 1], [1, 2]])?.embedding_bag(weight)?.to_vec::<f32>()?, [2.0, 5.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn embedding_bag(&self, weight: impl AsTensor) -> Result<Tensor> {
         self.embedding_bag_with(weight, |o| o)
@@ -98,6 +105,12 @@ impl Tensor {
 
     /// For each of these classes, an i64 vector of `num_classes` zeros with a 1 at that position. With -1, the
     /// largest class decides the length.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([2, 0])?.one_hot(3)?.to_vec::<i64>()?, [0, 0, 1, 1, 0, 0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn one_hot(&self, num_classes: impl Int) -> Result<Tensor> {
         let classes = as_indices("one_hot", self, self)?;

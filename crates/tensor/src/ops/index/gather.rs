@@ -106,6 +106,13 @@ impl Tensor {
     }
 
     /// The slices of `dim` at the positions in the vector `index`, none of which may be negative.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([[1, 2, 3], [4, 5, 6]])?.index_select(1, Tensor::new([2, 0])?)?;
+    /// assert_eq!(y.to_vec::<i32>()?, [3, 1, 6, 4]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn index_select(&self, dim: impl Dim, index: impl AsTensor) -> Result<Tensor> {
         let op = "index_select";
@@ -128,6 +135,13 @@ impl Tensor {
     }
 
     /// The elements at row-major positions, in the shape of `index`. Negative ones count from the end.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([[1, 2], [3, 4]])?.take(Tensor::new([0, -1])?)?;
+    /// assert_eq!(y.to_vec::<i32>()?, [1, 4]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn take(&self, index: impl AsTensor) -> Result<Tensor> {
         let index = wrap_negative(&as_indices("take", &index.to_tensor()?, self)?, self.numel())?;
@@ -135,6 +149,13 @@ impl Tensor {
     }
 
     /// [`gather`](Self::gather), but the other dimensions broadcast, and negative positions count from the end.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let x = Tensor::new([[3, 1, 2]])?;
+    /// assert_eq!(x.take_along_dim(x.argsort(1)?, 1)?.to_vec::<i32>()?, [1, 2, 3]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("take_along_axis"))]
     #[track_caller]
     pub fn take_along_dim(&self, indices: impl AsTensor, dim: impl Dim) -> Result<Tensor> {

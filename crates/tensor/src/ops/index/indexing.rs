@@ -36,6 +36,14 @@ impl Tensor {
     /// this tensor's dtype. Unless the tensor's memory is shared, the cost is that of the part.
     ///
     /// Small parts that are then read from this tensor are copies, so a loop may read one row and write the next.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let mut x = Tensor::new([[1, 2], [3, 4]])?;
+    /// x.set(s![.., 0], 0)?;
+    /// assert_eq!(x.to_vec::<i32>()?, [0, 2, 0, 4]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("__setitem__"))]
     #[track_caller]
     pub fn set(&mut self, index: impl AsRef<[Index]>, value: impl AsTensor) -> Result<()> {
@@ -50,6 +58,13 @@ impl Tensor {
     }
 
     /// This tensor with the part that an index names replaced, as by [`set`](Self::set).
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([1, 2, 3])?.index_put(s![Tensor::new([0, 2])?], 9)?;
+    /// assert_eq!(y.to_vec::<i32>()?, [9, 2, 9]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn index_put(&self, index: impl AsRef<[Index]>, values: impl AsTensor) -> Result<Tensor> {
         self.index_put_with(index, values, |o| o)
@@ -89,6 +104,14 @@ impl Tensor {
     }
 
     /// Changes the part that an index names with in-place ops: Python's `x[..] += 1`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let mut x = Tensor::new([1, 2, 3])?;
+    /// x.update_at(s![1..], |part| part.add_(10))?;
+    /// assert_eq!(x.to_vec::<i32>()?, [1, 12, 13]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn update_at(
         &mut self,
@@ -106,6 +129,14 @@ impl Tensor {
     /// Sets every element to `value`, which is a number or a zero-dim tensor.
     ///
     /// A view's parent never changes: to write into part of a tensor, use [`set`](Self::set).
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let mut x = Tensor::new([1, 2])?;
+    /// x.fill_(7)?;
+    /// assert_eq!(x.to_vec::<i32>()?, [7, 7]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn fill_(&mut self, value: impl AsTensor) -> Result<()> {
         let value = value.to_tensor()?;
@@ -116,6 +147,14 @@ impl Tensor {
     /// Sets every element to zero.
     ///
     /// A view's parent never changes: to write into part of a tensor, use [`set`](Self::set).
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let mut x = Tensor::new([1, 2])?;
+    /// x.zero_()?;
+    /// assert_eq!(x.to_vec::<i32>()?, [0, 0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn zero_(&mut self) -> Result<()> {
         self.fill_(0)

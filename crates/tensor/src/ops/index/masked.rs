@@ -24,6 +24,14 @@ impl Tensor {
     }
 
     /// Replaces the elements where `mask` is true with the first elements of `source`, both in row-major order.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let mask = Tensor::new([true, false, true])?;
+    /// let y = Tensor::new([1, 2, 3])?.masked_scatter(mask, Tensor::new([8, 9])?)?;
+    /// assert_eq!(y.to_vec::<i32>()?, [8, 2, 9]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn masked_scatter(&self, mask: impl AsTensor, source: impl AsTensor) -> Result<Tensor> {
         let op = "masked_scatter";
@@ -63,6 +71,14 @@ impl Tensor {
 
     /// Repeats each slice of `dim`, with its copies side by side. `repeats` is one count for all, or a vector with a
     /// count for each.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let x = Tensor::new([7, 8])?;
+    /// assert_eq!(x.repeat_interleave(2, 0)?.to_vec::<i32>()?, [7, 7, 8, 8]);
+    /// assert_eq!(x.repeat_interleave(Tensor::new([1, 3])?, 0)?.to_vec::<i32>()?, [7, 8, 8, 8]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn repeat_interleave(&self, repeats: impl AsTensor, dim: impl Dim) -> Result<Tensor> {
         repeated(&scalar_as_vector(self)?, &repeats.to_tensor()?, dim.resolve("repeat_interleave", self.dim())?)?

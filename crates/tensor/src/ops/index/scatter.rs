@@ -203,11 +203,25 @@ writers! {
     }
 
     /// [`scatter`](Self::scatter) that adds to what is there.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([0, 0])?.scatter_add(0, Tensor::new([1, 0, 1])?, Tensor::new([1, 2, 4])?)?;
+    /// assert_eq!(y.to_vec::<i32>()?, [2, 5]);
+    /// # Ok::<(), Error>(())
+    /// ```
     scatter_add, scatter_add_(x, dim: impl Dim, index: impl AsTensor, src: impl AsTensor) {
         Update::of_elements("scatter_add", x, dim.to_i64(), index.to_tensor()?, src.to_tensor()?)?.apply(x, Some(Op::Sum))
     }
 
     /// [`scatter`](Self::scatter) that combines the new elements with what is there.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let largest = Tensor::new([0, 0])?.scatter_reduce(0, Tensor::new([1, 0, 1])?, Tensor::new([1, 2, 4])?, Combine::Amax)?;
+    /// assert_eq!(largest.to_vec::<i32>()?, [2, 4]);
+    /// # Ok::<(), Error>(())
+    /// ```
     scatter_reduce, scatter_reduce_(x, dim: impl Dim, index: impl AsTensor, src: impl AsTensor, reduce: Combine) {
         x.scatter_reduce_with_(dim, index, src, reduce, |o| o)
     }
@@ -226,6 +240,13 @@ writers! {
     }
 
     /// Adds slice `i` of `source` to slice `index[i]` of `dim`: the adjoint of [`index_select`](Self::index_select).
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([[0, 0], [1, 1]])?.index_add(0, Tensor::new([1])?, Tensor::new([[5, 6]])?)?;
+    /// assert_eq!(y.to_vec::<i32>()?, [0, 0, 6, 7]);
+    /// # Ok::<(), Error>(())
+    /// ```
     index_add, index_add_(x, dim: impl Dim, index: impl AsTensor, source: impl AsTensor) {
         x.index_add_with_(dim, index, source, |o| o)
     }
@@ -246,6 +267,13 @@ writers! {
     }
 
     /// Overwrites slice `index[i]` of `dim` with slice `i` of `source`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([1, 2, 3])?.index_copy(0, Tensor::new([2, 0])?, Tensor::new([8, 9])?)?;
+    /// assert_eq!(y.to_vec::<i32>()?, [9, 2, 8]);
+    /// # Ok::<(), Error>(())
+    /// ```
     index_copy, index_copy_(x, dim: impl Dim, index: impl AsTensor, source: impl AsTensor) {
         Update::of_slices("index_copy", x, dim.to_i64(), index.to_tensor()?, source.to_tensor()?)?.apply(x, None)
     }
@@ -269,6 +297,13 @@ writers! {
     }
 
     /// Fills the slices of `dim` at `index` with a number or a zero-dim tensor. Negative positions count from the end.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([[1, 2], [3, 4]])?.index_fill(1, Tensor::new([0])?, -1)?;
+    /// assert_eq!(y.to_vec::<i32>()?, [-1, 2, -1, 4]);
+    /// # Ok::<(), Error>(())
+    /// ```
     index_fill, index_fill_(x, dim: impl Dim, index: impl AsTensor, value: impl AsTensor) {
         fill_slices(x, dim.resolve("index_fill", x.dim())?, &index.to_tensor()?, &value.to_tensor()?)
     }

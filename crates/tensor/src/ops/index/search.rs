@@ -53,6 +53,13 @@ impl Tensor {
     }
 
     /// The bucket of each element: how many of the ascending vector `boundaries` are less than it.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([5, 15, 25])?.bucketize(Tensor::new([10, 20])?)?;
+    /// assert_eq!(y.to_vec::<i64>()?, [0, 1, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn bucketize(&self, boundaries: impl AsTensor) -> Result<Tensor> {
         self.bucketize_with(boundaries, |o| o)
@@ -72,6 +79,13 @@ impl Tensor {
     }
 
     /// Whether each element equals any of `test_elements`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([1, 2, 3])?.isin(Tensor::new([3, 1])?)?;
+    /// assert_eq!(y.to_vec::<bool>()?, [true, false, true]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn isin(&self, test_elements: impl AsTensor) -> Result<Tensor> {
         self.isin_with(test_elements, |o| o)
@@ -107,6 +121,14 @@ impl Tensor {
 
     /// The coordinates of the elements that are not zero, one row each, in row-major order. For PyTorch's
     /// `as_tuple=True`, call `unbind(1)` on it.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let coordinates = Tensor::new([[0, 5], [7, 0]])?.nonzero()?;
+    /// assert_eq!(coordinates.shape(), [2, 2]);
+    /// assert_eq!(coordinates.to_vec::<i64>()?, [0, 1, 1, 0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn nonzero(&self) -> Result<Tensor> {
         let found = self.flat_nonzero("nonzero")?;

@@ -20,6 +20,12 @@ pub struct Slogdet {
 
 impl Tensor {
     /// The determinant. Its gradient, the matrix of cofactors, is right for singular matrices too.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert!(Tensor::new([[1.0, 2.0], [3.0, 4.0]])?.det()?.allclose_with(-2.0, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn det(&self) -> Result<Tensor> {
         if let Some(scope) = Scope::enter(Policy::FULL, [self]) {

@@ -71,8 +71,23 @@ options! {
 
 functions! {
     /// Divides each vector along dimension 1 by its Euclidean length.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([[3.0f32, 4.0]])?.normalize()?;
+    /// assert!(y.allclose_with(Tensor::new([[0.6, 0.8]])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     normalize, normalize_with() -> NormalizeOptions;
     /// The cosine of the angle between the vectors along dimension 1. The tensors broadcast.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let x = Tensor::new([[2.0f32, 0.0], [0.0, 3.0]])?;
+    /// let y = x.cosine_similarity(Tensor::new([[1.0f32, 0.0]])?)?;
+    /// assert!(y.allclose_with(Tensor::new([1.0, 0.0])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     cosine_similarity, cosine_similarity_with(other) -> CosineSimilarityOptions;
     /// The Euclidean distance between corresponding vectors along the last dimension. The tensors broadcast.
     pairwise_distance, pairwise_distance_with(other) -> PairwiseDistanceOptions;

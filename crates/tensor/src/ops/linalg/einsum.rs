@@ -221,6 +221,13 @@ impl Tensor {
 
     /// Sums the products of this tensor's last two dimensions and the first two of `other`. The result has the
     /// remaining dimensions of both.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([[1, 2], [3, 4]])?.tensordot(Tensor::new([[1, 0], [0, 1]])?)?;
+    /// assert_eq!(y.item::<i32>()?, 5);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn tensordot(&self, other: impl AsTensor) -> Result<Tensor> {
         self.tensordot_with(other, |o| o)

@@ -78,6 +78,13 @@ impl Tensor {
     }
 
     /// The Moore-Penrose pseudoinverse. The gradient is that at constant rank, and allows repeated singular values.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([[1.0, 1.0]])?.pinv()?;
+    /// assert!(y.allclose_with(Tensor::new([[0.5], [0.5]])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("pinverse"))]
     #[track_caller]
     pub fn pinv(&self) -> Result<Tensor> {
@@ -92,6 +99,13 @@ impl Tensor {
 
     /// The least-squares solution of `self x = b`, for matrices of any shape and rank. `b` is taken for vectors as in
     /// [`solve`](Self::solve).
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let a = Tensor::new([[1.0], [1.0]])?;
+    /// assert!(a.lstsq(Tensor::new([[1.0], [3.0]])?)?.solution.allclose_with(2.0, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("gels"))]
     #[track_caller]
     pub fn lstsq(&self, b: impl AsTensor) -> Result<Lstsq> {

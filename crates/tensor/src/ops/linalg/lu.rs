@@ -87,7 +87,7 @@ impl Tensor {
         self.lu_unpack_with(pivots, |o| o)
     }
 
-    /// [`lu_unpack`](Self::lu_unpack) of only some.
+    /// [`lu_unpack`](Self::lu_unpack) of only some of the three matrices.
     #[track_caller]
     pub fn lu_unpack_with(
         &self,

@@ -37,36 +37,79 @@ impl Tensor {
     }
 
     /// The product of two matrices.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([[1, 2], [3, 4]])?.mm(Tensor::new([[0, 1], [1, 0]])?)?;
+    /// assert_eq!(y.to_vec::<i32>()?, [2, 1, 4, 3]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn mm(&self, other: impl AsTensor) -> Result<Tensor> {
         multiply_ranks("mm", Policy::LOWER, self, other.to_tensor()?, [2, 2])
     }
 
     /// The products of two equally long batches of matrices: `[b, m, k]` by `[b, k, n]`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let product = Tensor::ones([8, 2, 3])?.bmm(Tensor::ones([8, 3, 4])?)?;
+    /// assert!(product.equal(Tensor::full([8, 2, 4], 3.0)?)?);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn bmm(&self, other: impl AsTensor) -> Result<Tensor> {
         multiply_ranks("bmm", Policy::LOWER, self, other.to_tensor()?, [3, 3])
     }
 
     /// The product of a matrix and a vector.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([[1, 2], [3, 4]])?.mv(Tensor::new([1, 10])?)?;
+    /// assert_eq!(y.to_vec::<i32>()?, [21, 43]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn mv(&self, vector: impl AsTensor) -> Result<Tensor> {
         multiply_ranks("mv", Policy::LOWER_ON_CUDA.or_widest(), self, vector.to_tensor()?, [2, 1])
     }
 
     /// The sum of the products of two vectors' elements. Nothing is conjugated.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([1, 2, 3])?.dot(Tensor::new([4, 5, 6])?)?.item::<i32>()?, 32);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn dot(&self, other: impl AsTensor) -> Result<Tensor> {
         multiply_ranks("dot", Policy::WIDEST, self, other.to_tensor()?, [1, 1])
     }
 
     /// `self @ weight.T`, for an input `[.., in]` and a weight `[out, in]` or `[in]`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let weight = Tensor::new([[1.0f32, 1.0], [1.0, -1.0], [0.0, 2.0]])?;
+    /// assert_eq!(Tensor::new([[3.0f32, 2.0]])?.linear(weight)?.to_vec::<f32>()?, [5.0, 1.0, 4.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn linear(&self, weight: impl AsTensor) -> Result<Tensor> {
         self.linear_with(weight, |o| o)
     }
 
     /// [`linear`](Self::linear) with a bias.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let weight = Tensor::new([[1.0f32, 1.0]])?;
+    /// let bias = Tensor::new([0.5f32])?;
+    /// let y = Tensor::new([[3.0f32, 2.0]])?.linear_with(weight, |o| o.bias(&bias))?;
+    /// assert_eq!(y.to_vec::<f32>()?, [5.5]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn linear_with(
         &self,

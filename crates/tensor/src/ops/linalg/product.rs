@@ -87,13 +87,28 @@ macro_rules! added_products {
 }
 
 added_products! {
-    /// `self + mat1 @ mat2`, for two matrices. In this op and its kin, `self` is broadcast to the product.
+    /// `self + mat1 @ mat2`, for two matrices. In all ops of this kind, `self` is broadcast to the shape of the
+    /// product.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let sum = Tensor::new([10, 20])?.addmm(Tensor::new([[1], [2]])?, Tensor::new([[3, 4]])?)?;
+    /// assert_eq!(sum.to_vec::<i32>()?, [13, 24, 16, 28]);
+    /// # Ok::<(), Error>(())
+    /// ```
     addmm, addmm_with, addmm_, addmm_with_ [Policy::LOWER] = |mat1: 2, mat2: 2| mat1.mm(mat2);
     /// `self + mat @ vec`, for a matrix and a vector.
     addmv, addmv_with, addmv_, addmv_with_ [Policy::LOWER_ON_CUDA.or_widest()] = |mat: 2, vec: 1| mat.mv(vec);
     /// `self` plus the [`outer`](Self::outer) product of two vectors.
     addr, addr_with, addr_, addr_with_ [Policy::LOWER_ON_CUDA] = |vec1: 1, vec2: 1| vec1.outer(vec2);
     /// `self + batch1 @ batch2`, for two equally long batches of matrices.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let sum = Tensor::ones([1])?.baddbmm(Tensor::ones([2, 1, 3])?, Tensor::ones([2, 3, 1])?)?;
+    /// assert_eq!(sum.to_vec::<f32>()?, [4.0, 4.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     baddbmm, baddbmm_with, baddbmm_, baddbmm_with_ [Policy::LOWER] = |batch1: 3, batch2: 3| batch1.bmm(batch2);
     /// `self` plus the sum of the products of two equally long batches of matrices.
     addbmm, addbmm_with, addbmm_, addbmm_with_ [Policy::LOWER] = |batch1: 3, batch2: 3| summed_products(batch1, batch2);
@@ -168,6 +183,12 @@ impl Tensor {
     }
 
     /// The cross product along the first dimension of size 3. The operands have one rank, and broadcast.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([1, 0, 0])?.cross(Tensor::new([0, 1, 0])?)?.to_vec::<i32>()?, [0, 0, 1]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn cross(&self, other: impl AsTensor) -> Result<Tensor> {
         self.cross_with(other, |o| o)

@@ -54,6 +54,14 @@ pub struct Geqrf {
 
 impl Tensor {
     /// The reduced QR factorization. The gradient needs the first `min(m, n)` columns to be independent.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let a = Tensor::new([[1.0, 2.0], [3.0, 4.0], [5.0, 6.0]])?;
+    /// let Qr { q, r, .. } = a.qr()?;
+    /// assert!(q.matmul(r)?.allclose(&a)?);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn qr(&self) -> Result<Qr> {
         self.qr_with(|o| o)

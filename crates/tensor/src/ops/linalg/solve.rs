@@ -61,8 +61,17 @@ fn solution<const ADJOINT: bool>() -> Formula {
 }
 
 impl Tensor {
-    /// The `x` with `self x = b`. Batch dimensions broadcast. As in PyTorch, `b` is taken for vectors if it has one
-    /// dimension, or this tensor's shape without the last. A singular matrix is an error that names its place.
+    /// Solves the linear system `self @ x = b` for `x`. Batch dimensions broadcast. As in PyTorch, `b` counts as
+    /// vectors if it has one dimension, or if its shape is this tensor's without the last size. A singular matrix is an
+    /// error that names its place in the batch.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let a = Tensor::new([[2.0, 1.0], [1.0, 3.0]])?;
+    /// let y = a.solve(Tensor::new([4.0, 7.0])?)?;
+    /// assert!(y.allclose_with(Tensor::new([1.0, 2.0])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("gesv"))]
     #[track_caller]
     pub fn solve(&self, b: impl AsTensor) -> Result<Tensor> {
@@ -93,6 +102,13 @@ impl Tensor {
     }
 
     /// The inverse. A singular matrix is an error that names its place in the batch.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([[1.0, 2.0], [3.0, 4.0]])?.inv()?;
+    /// assert!(y.allclose_with(Tensor::new([[-2.0, 1.0], [1.5, -0.5]])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("inverse"))]
     #[track_caller]
     pub fn inv(&self) -> Result<Tensor> {

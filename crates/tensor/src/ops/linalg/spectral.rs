@@ -45,6 +45,14 @@ pub struct Eigen {
 impl Tensor {
     /// The singular value decomposition, with square `u` and `vh`. The vectors are unique only up to a sign or a
     /// phase, and their gradients are not finite where singular values repeat. NaN or infinity is an error.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let a = Tensor::new([[1.0, 2.0], [3.0, 4.0]])?;
+    /// let Svd { u, s, vh, .. } = a.svd()?;
+    /// assert!(u.matmul(s.diag()?)?.matmul(vh)?.allclose(&a)?);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn svd(&self) -> Result<Svd> {
         self.svd_with(|o| o)
@@ -79,6 +87,12 @@ impl Tensor {
 
     /// The real, ascending eigenvalues and the orthonormal eigenvectors of a Hermitian matrix. Only the lower triangle
     /// is read, but the gradient is symmetric, as in PyTorch. The remarks on [`svd`](Self::svd) hold here too.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert!(Tensor::new([[2.0, 1.0], [1.0, 2.0]])?.eigh()?.eigenvalues.allclose_with(Tensor::new([1.0, 3.0])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("symeig"))]
     #[track_caller]
     pub fn eigh(&self) -> Result<Eigen> {

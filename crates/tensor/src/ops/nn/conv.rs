@@ -88,6 +88,13 @@ macro_rules! methods {
 
 methods! {
     /// [`conv2d`](Self::conv2d) along one dimension: `[batch, in, length]` with a weight `[out, in / groups, taps]`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let signal = Tensor::new([[[1.0f32, 2.0, 4.0, 8.0]]])?;
+    /// assert_eq!(signal.conv1d(Tensor::new([[[-1.0f32, 1.0]]])?)?.to_vec::<f32>()?, [1.0, 2.0, 4.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     conv1d, conv1d_with(ConvOptions) = forward(1);
     /// Cross-correlates `[batch, in, height, width]` with a weight `[out, in / groups, rows, columns]`. The batch
     /// dimension may be left out.
@@ -111,6 +118,13 @@ methods! {
     conv_transpose1d, conv_transpose1d_with(ConvTransposeOptions) = transposed(1);
     /// The adjoint of [`conv2d`](Self::conv2d), with a weight `[in, out / groups, rows, columns]`. Each size becomes
     /// `(size - 1) * stride - 2 * padding + dilation * (taps - 1) + output_padding + 1`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([[[[1.0f32, 2.0]]]])?.conv_transpose2d_with(Tensor::ones([1, 1, 2, 2])?, |o| o.stride(2))?;
+    /// assert_eq!(y.to_vec::<f32>()?, [1.0, 1.0, 2.0, 2.0, 1.0, 1.0, 2.0, 2.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     conv_transpose2d, conv_transpose2d_with(ConvTransposeOptions) = transposed(2);
     /// [`conv_transpose2d`](Self::conv_transpose2d) along three dimensions.
     conv_transpose3d, conv_transpose3d_with(ConvTransposeOptions) = transposed(3);

@@ -96,6 +96,13 @@ impl Tensor {
     }
 
     /// Divides the last dimensions, whose sizes are `normalized_shape`, by their root mean square.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([[1.0f32, 7.0]])?.rms_norm(2)?;
+    /// assert!(y.allclose_with(Tensor::new([[0.2, 1.4]])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn rms_norm(&self, normalized_shape: impl Shape) -> Result<Tensor> {
         self.rms_norm_with(normalized_shape, |o| o)
@@ -120,6 +127,13 @@ impl Tensor {
     }
 
     /// Normalises each sample of `[N, C, ..]` over each of `num_groups` groups of neighbouring channels.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([[1.0f32, 5.0, 40.0, 20.0]])?.group_norm(2)?;
+    /// assert!(y.allclose_with(Tensor::new([[-1.0, 1.0, 1.0, -1.0]])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn group_norm(&self, num_groups: impl Int) -> Result<Tensor> {
         self.group_norm_with(num_groups, |o| o)
@@ -136,6 +150,15 @@ impl Tensor {
     }
 
     /// Normalises each channel of `[N, C, ..]` with the given running statistics, as in inference.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let mut mean = Tensor::new([10.0f32])?;
+    /// let mut variance = Tensor::new([4.0f32])?;
+    /// let y = Tensor::new([[8.0f32], [14.0]])?.batch_norm(Some(&mut mean), Some(&mut variance))?;
+    /// assert!(y.allclose_with(Tensor::new([[-1.0], [2.0]])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn batch_norm(&self, running_mean: Option<&mut Tensor>, running_var: Option<&mut Tensor>) -> Result<Tensor> {
         self.batch_norm_with(running_mean, running_var, |o| o)
@@ -154,6 +177,13 @@ impl Tensor {
     }
 
     /// Normalises each channel of each sample of `[N, C, ..]`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([[[1.0f32, 5.0]]])?.instance_norm()?;
+    /// assert!(y.allclose_with(Tensor::new([-1.0, 1.0])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn instance_norm(&self) -> Result<Tensor> {
         self.instance_norm_with(None, None, |o| o)

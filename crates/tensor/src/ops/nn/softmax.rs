@@ -38,6 +38,12 @@ impl Tensor {
     }
 
     /// The logarithm of [`softmax`](Self::softmax), which stays finite where that underflows.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([0.0f32, -1000.0])?.log_softmax(0)?.to_vec::<f32>()?, [0.0, -1000.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn log_softmax(&self, dim: impl Dim) -> Result<Tensor> {
         self.log_softmax_with(dim, |o| o)

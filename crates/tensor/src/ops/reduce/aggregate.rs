@@ -75,6 +75,12 @@ impl Tensor {
     }
 
     /// The product over `dims`. Integers and booleans give i64.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([[1, 2], [3, 4]])?.prod(1)?.to_vec::<i64>()?, [2, 12]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn prod(&self, dims: impl Dims) -> Result<Tensor> {
         self.prod_with(dims, |o| o)
@@ -91,6 +97,14 @@ impl Tensor {
     }
 
     /// The mean over `dims`, which is NaN for no elements. Integers need [`mean_with`](Self::mean_with) and a dtype.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let x = Tensor::new([[1.0f32, 2.0], [3.0, 6.0]])?;
+    /// assert_eq!(x.mean(..)?.item::<f32>()?, 3.0);
+    /// assert_eq!(x.mean(0)?.to_vec::<f32>()?, [2.0, 4.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("mean_all"))]
     #[track_caller]
     pub fn mean(&self, dims: impl Dims) -> Result<Tensor> {
@@ -108,6 +122,12 @@ impl Tensor {
     }
 
     /// [`sum`](Self::sum), counting NaN as zero.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([1.0, f32::NAN, 3.0])?.nansum(..)?.item::<f32>()?, 4.0);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn nansum(&self, dims: impl Dims) -> Result<Tensor> {
         self.nansum_with(dims, |o| o)
@@ -120,6 +140,12 @@ impl Tensor {
     }
 
     /// The mean of the elements that are not NaN.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([1.0, f32::NAN, 3.0])?.nanmean(..)?.item::<f32>()?, 2.0);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn nanmean(&self, dims: impl Dims) -> Result<Tensor> {
         self.nanmean_with(dims, |o| o)
@@ -135,6 +161,13 @@ impl Tensor {
     }
 
     /// `log(sum(exp(x)))` over `dims`, without overflow.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([[0.0f32, 0.0], [1000.0, 0.0]])?.logsumexp(1)?;
+    /// assert!(y.allclose_with(Tensor::new([0.6931, 1000.0])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn logsumexp(&self, dims: impl Dims) -> Result<Tensor> {
         if let Some(scope) = Scope::enter(Policy::FULL_ON_CUDA, [self]) {
@@ -153,13 +186,25 @@ impl Tensor {
         total.log()?.add(max)?.reshaped("logsumexp", axes.reduced(self.shape()))?.to(dtype)
     }
 
-    /// The largest element over `dims`, or NaN if there is one. Equal maxima share the gradient evenly.
+    /// The largest element over `dims`, or NaN if any element is NaN. Equal maxima share the gradient evenly.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([[1, 7], [9, 2]])?.amax(1)?.to_vec::<i32>()?, [7, 9]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn amax(&self, dims: impl Dims) -> Result<Tensor> {
         self.extreme("amax", Op::Max, dims.to_axes("amax", self.dim())?)
     }
 
-    /// The smallest element over `dims`, or NaN if there is one. Equal minima share the gradient evenly.
+    /// The smallest element over `dims`, or NaN if any element is NaN. Equal minima share the gradient evenly.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([[1, 7], [9, 2]])?.amin(1)?.to_vec::<i32>()?, [1, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn amin(&self, dims: impl Dims) -> Result<Tensor> {
         self.extreme("amin", Op::Min, dims.to_axes("amin", self.dim())?)
@@ -179,12 +224,26 @@ impl Tensor {
     }
 
     /// Whether any element over `dims` is not zero. As in PyTorch, a u8 tensor answers in u8.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([[true, false], [false, false]])?.any(1)?;
+    /// assert_eq!(y.to_vec::<bool>()?, [true, false]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn any(&self, dims: impl Dims) -> Result<Tensor> {
         self.reduce_truth("any", Op::Sum, dims.to_axes("any", self.dim())?)
     }
 
-    /// Whether no element over `dims` is zero. As in PyTorch, a u8 tensor answers in u8.
+    /// Whether every element over `dims` is true, or is not zero. As in PyTorch, a u8 tensor answers in u8.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([[true, false], [true, true]])?.all(1)?;
+    /// assert_eq!(y.to_vec::<bool>()?, [false, true]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn all(&self, dims: impl Dims) -> Result<Tensor> {
         self.reduce_truth("all", Op::Prod, dims.to_axes("all", self.dim())?)
@@ -197,6 +256,12 @@ impl Tensor {
     }
 
     /// How many elements over `dims` are not zero.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([0, 3, 0, 5])?.count_nonzero(..)?.item::<i64>()?, 2);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn count_nonzero(&self, dims: impl Dims) -> Result<Tensor> {
         self.to(DType::Bool)?.sum(dims.to_axes("count_nonzero", self.dim())?)

@@ -67,6 +67,12 @@ pub struct Histogram<Edges = Tensor> {
 
 impl Tensor {
     /// How often each of 0, 1, .. occurs in this vector of integers, up to its largest.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([0, 2, 2])?.bincount()?.to_vec::<i64>()?, [1, 0, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn bincount(&self) -> Result<Tensor> {
         self.bincount_with(|o| o)

@@ -68,8 +68,15 @@ impl Tensor {
         Selected::reduced(self, axes, &rows, order.gather(-1, ends.gather(-1, longest)?.sub(1)?)?)
     }
 
-    /// The value that a fraction `q` of the elements over `dims` lie below, or NaN if there is one. A vector of
+    /// The value below which a fraction `q` of the elements over `dims` lie, or NaN if any element is NaN. A vector of
     /// fractions adds a first dimension.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let x = Tensor::new([0.0f32, 10.0, 20.0])?;
+    /// assert_eq!(x.quantile(Tensor::new([0.25f32, 0.5])?, ..)?.to_vec::<f32>()?, [5.0, 10.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn quantile(&self, q: impl AsTensor, dims: impl Dims) -> Result<Tensor> {
         self.quantile_with(q, dims, |o| o)

@@ -60,6 +60,12 @@ impl Tensor {
     }
 
     /// The running product along `dim`. Integers and booleans give i64. Its derivatives hold at zeros too.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([2, 3, 4])?.cumprod(0)?.to_vec::<i64>()?, [2, 6, 24]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn cumprod(&self, dim: impl Dim) -> Result<Tensor> {
         self.cumprod_with(dim, |o| o)
@@ -78,6 +84,12 @@ impl Tensor {
     }
 
     /// The running maximum along `dim`. The last of equals is chosen, and NaN beats every number.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([1, 3, 2])?.cummax(0)?.values.to_vec::<i32>()?, [1, 3, 3]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn cummax(&self, dim: impl Dim) -> Result<Selected> {
         require_ordered("cummax", self.dtype())?;
@@ -92,6 +104,12 @@ impl Tensor {
     }
 
     /// Each element along `dim` minus the one before it. For booleans, whether the two differ.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([1, 4, 9])?.diff(0)?.to_vec::<i32>()?, [3, 5]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn diff(&self, dim: impl Dim) -> Result<Tensor> {
         self.diff_with(dim, |o| o)

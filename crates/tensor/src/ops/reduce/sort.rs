@@ -123,6 +123,15 @@ impl Tensor {
     }
 
     /// The smallest element, chosen as by [`max`](Self::max).
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let x = Tensor::new([[4, 1], [2, 3]])?;
+    /// assert_eq!(x.min(..)?.item::<i32>()?, 1);
+    /// assert_eq!(x.min(1)?.values.to_vec::<i32>()?, [1, 2]);
+    /// assert_eq!(x.min(1)?.indices.to_vec::<i64>()?, [1, 0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("min_keepdim"))]
     #[track_caller]
     pub fn min<D: Along>(&self, dim: D) -> Result<D::Output> {
@@ -140,7 +149,15 @@ impl Tensor {
         Ok((best.values, Some(best.indices)))
     }
 
-    /// The position of the first largest element, or of the first NaN. Several dimensions count as one flattened.
+    /// The position of the first largest element, or of the first NaN. Several dimensions are flattened into one first.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let scores = Tensor::new([[1, 7, 3], [9, 2, 9]])?;
+    /// assert_eq!(scores.argmax(1)?.to_vec::<i64>()?, [1, 0]);
+    /// assert_eq!(scores.argmax(..)?.item::<i64>()?, 3);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("argmax_keepdim"))]
     #[track_caller]
     pub fn argmax(&self, dims: impl Dims) -> Result<Tensor> {
@@ -148,7 +165,14 @@ impl Tensor {
         self.arg_extreme("argmax", true, axes)?.reshape(axes.reduced(self.shape()))
     }
 
-    /// The position of the first smallest element, or of the first NaN. Several dimensions count as one flattened.
+    /// The position of the first smallest element, or of the first NaN. Several dimensions are flattened into one
+    /// first.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([[1, 7, 3], [9, 2, 9]])?.argmin(1)?.to_vec::<i64>()?, [0, 1]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("argmin_keepdim"))]
     #[track_caller]
     pub fn argmin(&self, dims: impl Dims) -> Result<Tensor> {
@@ -165,6 +189,12 @@ impl Tensor {
     }
 
     /// The positions that sort `dim` in ascending order. Equal elements keep their order.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([30, 10, 20])?.argsort(0)?.to_vec::<i64>()?, [1, 2, 0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn argsort(&self, dim: impl Dim) -> Result<Tensor> {
         self.argsort_with(dim, |o| o)
@@ -178,12 +208,26 @@ impl Tensor {
     }
 
     /// Sorts `dim` in ascending order. Equal elements keep their order.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let sorted = Tensor::new([30, 10, 20])?.sort(0)?;
+    /// assert_eq!(sorted.values.to_vec::<i32>()?, [10, 20, 30]);
+    /// assert_eq!(sorted.indices.to_vec::<i64>()?, [1, 2, 0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn sort(&self, dim: impl Dim) -> Result<Selected> {
         self.sort_with(dim, |o| o)
     }
 
     /// [`sort`](Self::sort) in either order.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([30, 10, 20])?.sort_with(0, |o| o.descending(true))?.values.to_vec::<i32>()?, [30, 20, 10]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn sort_with(&self, dim: impl Dim, options: impl FnOnce(SortOptions) -> SortOptions) -> Result<Selected> {
         Selected::new(self, dim, self.argsort_with(dim.resolve("sort", self.dim())?, options)?)
@@ -196,6 +240,14 @@ impl Tensor {
     }
 
     /// The `k` largest elements along `dim`, largest first. The others are not sorted.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let best = Tensor::new([10, 40, 20, 30])?.topk(2, 0)?;
+    /// assert_eq!(best.values.to_vec::<i32>()?, [40, 30]);
+    /// assert_eq!(best.indices.to_vec::<i64>()?, [1, 3]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn topk(&self, k: impl Int, dim: impl Dim) -> Result<Selected> {
         self.topk_with(k, dim, |o| o)
@@ -217,6 +269,12 @@ impl Tensor {
     }
 
     /// The `k`-th smallest element over `dims`, counting from 1. It takes linear time.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([10, 40, 20, 30])?.kthvalue(2, 0)?.values.item::<i32>()?, 20);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn kthvalue(&self, k: impl Int, dims: impl Dims) -> Result<Selected> {
         let k = k.to_i64();

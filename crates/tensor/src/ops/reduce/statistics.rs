@@ -73,6 +73,12 @@ impl Tensor {
     }
 
     /// The square root of [`var`](Self::var). Where it is zero, so is its gradient.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([1.0f32, 3.0, 5.0])?.std(..)?.item::<f32>()?, 2.0);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn std(&self, dims: impl Dims) -> Result<Tensor> {
         self.std_with(dims, |o| o)
@@ -85,6 +91,14 @@ impl Tensor {
     }
 
     /// Both [`var`](Self::var) and [`mean`](Self::mean).
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let moments = Tensor::new([1.0f32, 3.0, 5.0])?.var_mean(..)?;
+    /// assert_eq!(moments.var.item::<f32>()?, 4.0);
+    /// assert_eq!(moments.mean.item::<f32>()?, 3.0);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("var_mean_dim"))]
     #[track_caller]
     pub fn var_mean(&self, dims: impl Dims) -> Result<VarMean> {
@@ -114,6 +128,13 @@ impl Tensor {
 
     /// The covariance matrix of the variables in the rows, whose observations are the columns. One variable, which
     /// may be a vector, gives a zero-dim tensor.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([[1.0f32, 2.0, 3.0], [6.0, 4.0, 2.0]])?.cov()?;
+    /// assert!(y.allclose_with(Tensor::new([[1.0, -2.0], [-2.0, 4.0]])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn cov(&self) -> Result<Tensor> {
         self.cov_with(|o| o)

@@ -29,6 +29,15 @@ pub struct Unique {
 
 impl Tensor {
     /// The distinct elements, in ascending order. Every NaN is distinct.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let distinct = Tensor::new([5, 1, 5])?.unique()?;
+    /// assert_eq!(distinct.values.to_vec::<i32>()?, [1, 5]);
+    /// assert_eq!(distinct.inverse.to_vec::<i64>()?, [1, 0, 1]);
+    /// assert_eq!(distinct.counts.to_vec::<i64>()?, [1, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn unique(&self) -> Result<Unique> {
         self.unique_with(|o| o)
@@ -42,6 +51,12 @@ impl Tensor {
     }
 
     /// The first element of each run of equal ones, in row-major order.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([5, 5, 1, 5])?.unique_consecutive()?.values.to_vec::<i32>()?, [5, 1, 5]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn unique_consecutive(&self) -> Result<Unique> {
         self.unique_consecutive_with(|o| o)

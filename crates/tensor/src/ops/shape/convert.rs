@@ -47,6 +47,12 @@ impl Tensor {
     /// The same values in another dtype, on another device, or both. It costs nothing if they are there already.
     ///
     /// Floats become integers by truncation, integers wrap, and a complex number loses its imaginary part.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([1.9f32, -1.9])?.to(DType::I64)?.to_vec::<i64>()?, [1, -1]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("cast", "to_dtype", "to_device", "type_as", "cpu", "cuda"))]
     #[track_caller]
     pub fn to(&self, destination: impl Destination) -> Result<Tensor> {
@@ -84,6 +90,14 @@ impl Tensor {
     ///
     /// Writes never reach another tensor, so Rust's cheap `clone` nearly always serves. A copy is useful to let go
     /// of the large parent of a small view.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let x = Tensor::new([1, 2])?;
+    /// assert!(x.clone().shares_storage(&x));
+    /// assert!(!x.copy()?.shares_storage(&x));
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn copy(&self) -> Result<Tensor> {
         apply("copy", Primitive::Copy, [self.clone()])
@@ -98,6 +112,14 @@ impl Tensor {
     }
 
     /// This tensor if it [is row-major](Self::is_contiguous), and otherwise a copy that is. No op needs it.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let transposed = Tensor::zeros([2, 3])?.t()?;
+    /// assert!(!transposed.is_contiguous());
+    /// assert!(transposed.contiguous()?.is_contiguous());
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn contiguous(&self) -> Result<Tensor> {
         if self.is_contiguous() { Ok(self.alias()) } else { self.copy() }

@@ -131,6 +131,13 @@ impl Tensor {
     }
 
     /// The diagonal matrix of a vector, or the main diagonal of a matrix.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([1, 2])?.diag()?.to_vec::<i32>()?, [1, 0, 0, 2]);
+    /// assert_eq!(Tensor::new([[1, 2], [3, 4]])?.diag()?.to_vec::<i32>()?, [1, 4]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn diag(&self) -> Result<Tensor> {
         self.diag_with(|o| o)
@@ -160,6 +167,12 @@ impl Tensor {
     }
 
     /// The sum of a matrix's main diagonal.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([[1, 2], [3, 4]])?.trace()?.item::<i64>()?, 5);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn trace(&self) -> Result<Tensor> {
         ensure!(self.dim() == 2, Shape, "trace", "expected a matrix, but the shape is {:?}", self.shape());
@@ -191,6 +204,12 @@ impl Tensor {
     }
 
     /// Keeps the lower triangle of the last two dimensions, main diagonal included, and zeroes the rest.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([[1, 2], [3, 4]])?.tril()?.to_vec::<i32>()?, [1, 0, 3, 4]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn tril(&self) -> Result<Tensor> {
         self.tril_with(|o| o)
@@ -204,6 +223,12 @@ impl Tensor {
     }
 
     /// Keeps the upper triangle of the last two dimensions, main diagonal included, and zeroes the rest.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([[1, 2], [3, 4]])?.triu()?.to_vec::<i32>()?, [1, 2, 0, 4]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn triu(&self) -> Result<Tensor> {
         self.triu_with(|o| o)
@@ -228,7 +253,8 @@ impl Tensor {
         run.unfold(0, columns, 1)?.flip(0)
     }
 
-    /// The rows, above the columns, of the lower triangle of a `rows` by `columns` matrix, in row-major order.
+    /// The coordinates of the lower triangle of a `rows` by `columns` matrix, in row-major order. The result is
+    /// `[2, count]`: first the row of each element, and then its column.
     #[track_caller]
     pub fn tril_indices(rows: impl Int, columns: impl Int) -> Result<Tensor> {
         Self::tril_indices_with(rows, columns, |o| o)
@@ -244,7 +270,7 @@ impl Tensor {
         options(Default::default()).indices("tril_indices", rows.to_i64(), columns.to_i64(), false)
     }
 
-    /// The rows, above the columns, of the upper triangle of a `rows` by `columns` matrix, in row-major order.
+    /// The coordinates of the upper triangle, in the form of [`tril_indices`](Self::tril_indices).
     #[track_caller]
     pub fn triu_indices(rows: impl Int, columns: impl Int) -> Result<Tensor> {
         Self::triu_indices_with(rows, columns, |o| o)

@@ -58,6 +58,14 @@ impl Tensor {
     }
 
     /// Joins tensors of one shape along a new dimension. Dtypes promote.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let rows = [Tensor::new([1, 2])?, Tensor::new([3, 4])?];
+    /// assert_eq!(Tensor::stack(&rows, 0)?.to_vec::<i32>()?, [1, 2, 3, 4]);
+    /// assert_eq!(Tensor::stack(&rows, 1)?.to_vec::<i32>()?, [1, 3, 2, 4]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn stack(tensors: impl IntoIterator<Item = impl AsTensor>, dim: impl Dim) -> Result<Tensor> {
         let mut parts = tensor_list("stack", tensors)?;
@@ -72,6 +80,13 @@ impl Tensor {
     }
 
     /// Joins tensors side by side: along dimension 1, or along 0 if they are vectors or scalars.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::hstack([Tensor::new([1, 2])?, Tensor::new([3])?])?;
+    /// assert_eq!(y.to_vec::<i32>()?, [1, 2, 3]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn hstack(tensors: impl IntoIterator<Item = impl AsTensor>) -> Result<Tensor> {
         let parts = map_each(tensor_list("hstack", tensors)?, Tensor::atleast_1d)?;
@@ -79,6 +94,12 @@ impl Tensor {
     }
 
     /// Joins tensors along dimension 0. A vector counts as a row.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::vstack([Tensor::zeros([3])?, Tensor::ones([3])?])?.shape(), [2, 3]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("row_stack"))]
     #[track_caller]
     pub fn vstack(tensors: impl IntoIterator<Item = impl AsTensor>) -> Result<Tensor> {

@@ -52,6 +52,12 @@ impl Tensor {
 
     /// Moves the elements along each of `dims` by its shift, wrapping around. With `()` for `dims`, one shift moves
     /// all elements in row-major order.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([1, 2, 3, 4])?.roll(-1, 0)?.to_vec::<i32>()?, [2, 3, 4, 1]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn roll(&self, shifts: impl Ints, dims: impl Ints) -> Result<Tensor> {
         self.rolled(&shifts.to_list(), &dims.to_list())?.unshared_with(self)
@@ -98,6 +104,14 @@ impl Tensor {
 
     /// Lays copies of the whole tensor side by side: `repeats[d]` of them along dimension `d`. More numbers than
     /// there are dimensions add leading ones.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let x = Tensor::new([1, 2])?;
+    /// assert_eq!(x.repeat(2)?.to_vec::<i32>()?, [1, 2, 1, 2]);
+    /// assert_eq!(x.repeat([3, 2])?.shape(), [3, 4]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn repeat(&self, repeats: impl Ints) -> Result<Tensor> {
         let repeats = repeats.to_list();
@@ -107,6 +121,12 @@ impl Tensor {
     }
 
     /// [`repeat`](Self::repeat), but with fewer numbers than dimensions, the leading ones are left as they are.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([[1], [2]])?.tile(2)?.to_vec::<i32>()?, [1, 1, 2, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn tile(&self, repeats: impl Ints) -> Result<Tensor> {
         self.tiled("tile", &repeats.to_list())
@@ -134,6 +154,12 @@ impl Tensor {
     }
 
     /// Moves channels into space: `[.., c * r * r, h, w]` becomes `[.., c, h * r, w * r]`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::zeros([1, 12, 8, 8])?.pixel_shuffle(2)?.shape(), [1, 3, 16, 16]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn pixel_shuffle(&self, upscale_factor: impl Int) -> Result<Tensor> {
         let op = "pixel_shuffle";

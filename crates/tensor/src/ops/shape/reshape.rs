@@ -23,7 +23,13 @@ pub fn broadcast_shapes(shapes: impl IntoIterator<Item = impl Shape>) -> Result<
 }
 
 impl Tensor {
-    /// The same as [`reshape`](Self::reshape): where PyTorch's `view` would refuse the strides, this one copies.
+    /// The same as [`reshape`](Self::reshape). Where PyTorch's `view` would refuse the strides, this one copies.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([[1, 2], [3, 4]])?.t()?.view(-1)?.to_vec::<i32>()?, [1, 3, 2, 4]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn view(&self, shape: impl Shape) -> Result<Tensor> {
         self.reshape(shape)
@@ -36,12 +42,25 @@ impl Tensor {
     }
 
     /// The same as [`reshape_as`](Self::reshape_as).
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::arange(6)?.view_as(Tensor::zeros([2, 3])?)?.shape(), [2, 3]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn view_as(&self, other: impl AsTensor) -> Result<Tensor> {
         self.reshape_as(other)
     }
 
     /// [`expand`](Self::expand) to the shape of `other`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([1, 2])?.expand_as(Tensor::zeros([2, 2])?)?;
+    /// assert_eq!(y.to_vec::<i32>()?, [1, 2, 1, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn expand_as(&self, other: impl AsTensor) -> Result<Tensor> {
         self.expand(other.to_tensor()?.shape())

@@ -60,6 +60,14 @@ impl Tensor {
     }
 
     /// Pieces of the given sizes along `dim`, which they must fill.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let pieces = Tensor::arange(5)?.split_with_sizes([2, 3], 0)?;
+    /// assert_eq!(pieces[0].to_vec::<i64>()?, [0, 1]);
+    /// assert_eq!(pieces[1].to_vec::<i64>()?, [2, 3, 4]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("unsafe_split_with_sizes"))]
     #[track_caller]
     pub fn split_with_sizes(&self, sizes: impl Ints, dim: impl Dim) -> Result<Vec<Tensor>> {
@@ -78,6 +86,14 @@ impl Tensor {
 
     /// At most `chunks` pieces along `dim`, all of one size but the last. For exactly that many, see
     /// [`tensor_split`](Self::tensor_split).
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let halves = Tensor::arange(5)?.chunk(2, 0)?;
+    /// assert_eq!(halves[0].to_vec::<i64>()?, [0, 1, 2]);
+    /// assert_eq!(halves[1].to_vec::<i64>()?, [3, 4]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("unsafe_chunk"))]
     #[track_caller]
     pub fn chunk(&self, chunks: impl Int, dim: impl Dim) -> Result<Vec<Tensor>> {
@@ -120,6 +136,14 @@ impl Tensor {
     }
 
     /// The slices at every position of `dim`, each without that dimension.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let columns = Tensor::new([[1, 2], [3, 4]])?.unbind(1)?;
+    /// assert_eq!(columns[0].to_vec::<i32>()?, [1, 3]);
+    /// assert_eq!(columns[1].to_vec::<i32>()?, [2, 4]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("unstack"))]
     #[track_caller]
     pub fn unbind(&self, dim: impl Dim) -> Result<Vec<Tensor>> {
@@ -133,7 +157,14 @@ impl Tensor {
         Ok(slices)
     }
 
-    /// [`unbind`](Self::unbind) for destructuring: `let [q, k, v] = x.unbind_array(2)?`.
+    /// [`unbind`](Self::unbind) into an array, for destructuring. The dimension must have size `N`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let [query, key, value] = Tensor::new([[1, 2, 3]])?.unbind_array(1)?;
+    /// assert_eq!([query.item::<i32>()?, key.item()?, value.item()?], [1, 2, 3]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn unbind_array<const N: usize>(&self, dim: impl Dim) -> Result<[Tensor; N]> {
         let size = self.shape()[dim.resolve_strictly("unbind_array", self.dim())?];

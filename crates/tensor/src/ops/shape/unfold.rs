@@ -100,6 +100,13 @@ impl Tensor {
 
     /// The patches of `[batch, channels, height, width]` as the columns of `[batch, channels * kernel area, patches]`:
     /// `torch.nn.functional.unfold`. The batch may be left out.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let patches = Tensor::new([[[1.0f32, 2.0, 3.0], [4.0, 5.0, 6.0]]])?.im2col(2)?;
+    /// assert_eq!(patches.t()?.to_vec::<f32>()?, [1.0, 2.0, 4.0, 5.0, 2.0, 3.0, 5.0, 6.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn im2col(&self, kernel_size: impl Ints) -> Result<Tensor> {
         self.im2col_with(kernel_size, |o| o)

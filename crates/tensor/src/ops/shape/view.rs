@@ -85,12 +85,28 @@ impl Tensor {
     }
 
     /// The same elements in the same row-major order under another shape. One size may be -1.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let x = Tensor::arange(6)?.reshape((2, -1))?;
+    /// assert_eq!(x.shape(), [2, 3]);
+    /// assert_eq!(x.select(0, 1)?.to_vec::<i64>()?, [3, 4, 5]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn reshape(&self, shape: impl Shape) -> Result<Tensor> {
         self.reshaped("reshape", infer_shape("reshape", &shape.to_list(), self.shape())?)
     }
 
     /// Merges the dimensions from `start` to `end`, both included. `flatten(0, -1)` gives a vector.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let images = Tensor::zeros([8, 3, 4, 4])?;
+    /// assert_eq!(images.flatten(1, -1)?.shape(), [8, 48]);
+    /// assert_eq!(images.flatten(0, -1)?.shape(), [384]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("flatten_all", "flatten_from", "flatten_to"))]
     #[track_caller]
     pub fn flatten(&self, start: impl Dim, end: impl Dim) -> Result<Tensor> {
@@ -104,6 +120,12 @@ impl Tensor {
     }
 
     /// Splits one dimension into several. One of `sizes` may be -1.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::zeros([8, 12])?.unflatten(1, (3, -1))?.shape(), [8, 3, 4]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn unflatten(&self, dim: impl Dim, sizes: impl Shape) -> Result<Tensor> {
         let op = "unflatten";
@@ -117,6 +139,14 @@ impl Tensor {
     }
 
     /// Removes those of `dims` that have size 1. `squeeze(..)` removes all that do.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let x = Tensor::zeros([1, 3, 1])?;
+    /// assert_eq!(x.squeeze(0)?.shape(), [3, 1]);
+    /// assert_eq!(x.squeeze(..)?.shape(), [3]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn squeeze(&self, dims: impl Dims) -> Result<Tensor> {
         let axes = dims.to_axes("squeeze", self.dim())?;
@@ -126,6 +156,14 @@ impl Tensor {
     }
 
     /// Adds a dimension of size 1, which becomes `dim` of the result.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let x = Tensor::zeros([3])?;
+    /// assert_eq!(x.unsqueeze(0)?.shape(), [1, 3]);
+    /// assert_eq!(x.unsqueeze(-1)?.shape(), [3, 1]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn unsqueeze(&self, dim: impl Dim) -> Result<Tensor> {
         let mut shape = Sizes::from_slice(self.shape());
@@ -134,6 +172,12 @@ impl Tensor {
     }
 
     /// Reorders the dimensions: dimension `i` of the result is `dims[i]` of this tensor.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::zeros([8, 32, 24, 3])?.permute([0, 3, 1, 2])?.shape(), [8, 3, 32, 24]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn permute(&self, dims: impl Ints) -> Result<Tensor> {
         let dims = dims.to_list();
@@ -143,6 +187,14 @@ impl Tensor {
     }
 
     /// Swaps two dimensions.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let x = Tensor::new([[1, 2, 3], [4, 5, 6]])?.transpose(0, 1)?;
+    /// assert_eq!(x.shape(), [3, 2]);
+    /// assert_eq!(x.to_vec::<i32>()?, [1, 4, 2, 5, 3, 6]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("swapaxes", "swapdims"))]
     #[track_caller]
     pub fn transpose(&self, dim0: impl Dim, dim1: impl Dim) -> Result<Tensor> {
@@ -157,6 +209,12 @@ impl Tensor {
     }
 
     /// The transpose of a matrix. A vector or a scalar is returned as it is.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([[1, 2], [3, 4]])?.t()?.to_vec::<i32>()?, [1, 3, 2, 4]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn t(&self) -> Result<Tensor> {
         ensure!(self.dim() <= 2, Shape, "t", "expected at most 2 dimensions, but the shape is {:?}", self.shape());
@@ -164,6 +222,12 @@ impl Tensor {
     }
 
     /// Swaps the last two dimensions: PyTorch's `mT`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::zeros([8, 2, 3])?.matrix_transpose()?.shape(), [8, 3, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("mT"))]
     #[track_caller]
     pub fn matrix_transpose(&self) -> Result<Tensor> {
@@ -180,12 +244,24 @@ impl Tensor {
     }
 
     /// Repeats dimensions of size 1, and adds leading ones, without copying. A size of -1 keeps that dimension.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([[1], [2]])?.expand((-1, 3))?.to_vec::<i32>()?, [1, 1, 1, 2, 2, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn expand(&self, shape: impl Shape) -> Result<Tensor> {
         self.expand_to("expand", shape.to_list())
     }
 
     /// The same as [`expand`](Self::expand).
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([1, 2])?.broadcast_to([2, 2])?.to_vec::<i32>()?, [1, 2, 1, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("broadcast_as"))]
     #[track_caller]
     pub fn broadcast_to(&self, shape: impl Shape) -> Result<Tensor> {
@@ -205,6 +281,12 @@ impl Tensor {
     }
 
     /// The `length` elements of `dim` from `start` on. Unlike a [`slice`](Self::slice), they must all exist.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::arange(5)?.narrow(0, 1, 3)?.to_vec::<i64>()?, [1, 2, 3]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn narrow(&self, dim: impl Dim, start: impl Int, length: impl Int) -> Result<Tensor> {
         let dim = dim.resolve_strictly("narrow", self.dim())?;
@@ -218,6 +300,12 @@ impl Tensor {
     }
 
     /// The slice at one position of `dim`, without that dimension.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([[1, 2], [3, 4]])?.select(1, -1)?.to_vec::<i32>()?, [2, 4]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[doc(alias("get"))]
     #[track_caller]
     pub fn select(&self, dim: impl Dim, index: impl Int) -> Result<Tensor> {
@@ -227,6 +315,14 @@ impl Tensor {
     }
 
     /// A range of one dimension, such as `1..` or `..-1`, clipped to its size as in Python.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let x = Tensor::arange(5)?;
+    /// assert_eq!(x.slice(0, 3..)?.to_vec::<i64>()?, [3, 4]);
+    /// assert_eq!(x.slice(0, ..-2)?.to_vec::<i64>()?, [0, 1, 2]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn slice(&self, dim: impl Dim, range: impl Into<Index>) -> Result<Tensor> {
         let range = range.into();

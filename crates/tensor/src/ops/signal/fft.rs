@@ -122,8 +122,22 @@ transforms! {
     /// The inverse of [`fft`](Self::fft).
     Complex, true: ifft ifft_with, ifft2 ifft2_with, ifftn ifftn_with;
     /// The first `n / 2 + 1` frequencies of a real signal's [`fft`](Self::fft). The others are their conjugates.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([1.0f32, 0.0, -1.0, 0.0])?.rfft()?.abs()?;
+    /// assert!(y.allclose_with(Tensor::new([0.0, 2.0, 0.0])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     RealToHalf, false: rfft rfft_with, rfft2 rfft2_with, rfftn rfftn_with;
     /// The inverse of [`rfft`](Self::rfft), for a signal of even length.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let signal = Tensor::new([1.0f32, 2.0, 3.0, 4.0])?;
+    /// assert!(signal.rfft()?.irfft()?.allclose(&signal)?);
+    /// # Ok::<(), Error>(())
+    /// ```
     HalfToReal, true: irfft irfft_with, irfft2 irfft2_with, irfftn irfftn_with;
     /// The real spectrum of a Hermitian signal of even length, of which this is the first half.
     HalfToReal, false: hfft hfft_with, hfft2 hfft2_with, hfftn hfftn_with;
@@ -133,6 +147,12 @@ transforms! {
 
 impl Tensor {
     /// Rolls a spectrum so that frequency zero is in the middle of every dimension.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::fftfreq(4)?.fftshift()?.to_vec::<f32>()?, [-0.5, -0.25, 0.0, 0.25]);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn fftshift(&self) -> Result<Tensor> {
         self.fftshift_with(|o| o)

@@ -52,6 +52,14 @@ const LEAST_OVERLAP: f64 = 1e-11;
 impl Tensor {
     /// The complex spectra `[frequencies, frames]` of overlapping frames of `n_fft` samples of a signal. Both may have
     /// a batch dimension in front.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let spectra = Tensor::ones([64])?.stft(16)?;
+    /// assert_eq!(spectra.shape(), [9, 17]);
+    /// assert!(spectra.select(0, 0)?.abs()?.allclose_with(16.0, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
     pub fn stft(&self, n_fft: impl Int) -> Result<Tensor> {
         self.stft_with(n_fft, |o| o)

@@ -45,6 +45,13 @@ macro_rules! windows {
 
 windows! {
     /// The periodic Hann window: one period of a raised cosine.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::hann_window(4)?;
+    /// assert!(y.allclose_with(Tensor::new([0.0, 0.5, 1.0, 0.5])?, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     hann_window, hann_window_with, HannWindowOptions {} |x, _| cosines(&x, &[0.5, 0.5])?;
     /// The periodic Hamming window: a raised cosine that stops short of zero.
     hamming_window, hamming_window_with, HammingWindowOptions {

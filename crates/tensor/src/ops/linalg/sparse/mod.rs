@@ -210,7 +210,7 @@ impl SparseTensor {
         if self.is_sparse_csr() { merged.to_sparse_csr() } else { Ok(merged) }
     }
 
-    /// In the COO layout.
+    /// The same tensor in the COO layout.
     pub fn to_sparse_coo(&self) -> SparseTensor {
         Self { crow_indices: None, ..self.clone() }
     }
@@ -225,7 +225,7 @@ impl SparseTensor {
         Ok(Self { crow_indices: Some(starts), ..sorted })
     }
 
-    /// With all its zeros.
+    /// The same values as an ordinary tensor, which stores its zeros too.
     #[track_caller]
     pub fn to_dense(&self) -> Result<Tensor> {
         let mut dense = self.values.new_zeros(self.flat_shape())?;

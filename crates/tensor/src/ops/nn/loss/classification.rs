@@ -31,9 +31,24 @@ options! {
 functions! {
     /// The mean cross-entropy of the logits `[C]`, `[N, C]` or `[N, C, ..]`. The target holds either integer class
     /// indices, in that shape without `C`, or floating-point probabilities, in that shape.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let logits = Tensor::new([[0.0f32, 0.0], [0.0, 100.0]])?;
+    /// let y = logits.cross_entropy(Tensor::new([0, 1])?)?;
+    /// assert!(y.allclose_with(2f32.ln() / 2.0, |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     cross_entropy, cross_entropy_with(target) -> CrossEntropyOptions;
     /// The mean of minus the log-probability of each sample's class. The shapes are those of
     /// [`cross_entropy`](Self::cross_entropy) with class indices.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let log_probabilities = Tensor::new([[-0.5f32, -1.0], [-2.0, -0.25]])?;
+    /// assert_eq!(log_probabilities.nll_loss(Tensor::new([1, 0])?)?.item::<f32>()?, 1.5);
+    /// # Ok::<(), Error>(())
+    /// ```
     nll_loss, nll_loss_with(target) -> NllLossOptions;
 }
 

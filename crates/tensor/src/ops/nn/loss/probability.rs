@@ -61,10 +61,32 @@ options! {
 functions! {
     /// The mean of `-t ln(p) - (1 - t) ln(1 - p)` for probabilities `p`, with each logarithm at least -100.
     /// [`binary_cross_entropy_with_logits`](Self::binary_cross_entropy_with_logits) is more accurate, and faster.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([0.5f32])?.binary_cross_entropy(Tensor::new([1.0f32])?)?;
+    /// assert!(y.allclose_with(2f32.ln(), |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     binary_cross_entropy, binary_cross_entropy_with(target) -> BinaryCrossEntropyOptions;
     /// The [`binary_cross_entropy`](Self::binary_cross_entropy) of `sigmoid(self)`, exact for logits of any size.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let loss = Tensor::new([0.0f32])?.binary_cross_entropy_with_logits(Tensor::new([1.0f32])?)?;
+    /// assert!(loss.allclose_with(2f32.ln(), |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     binary_cross_entropy_with_logits, binary_cross_entropy_with_logits_with(target) -> BinaryCrossEntropyWithLogitsOptions;
     /// The mean of `target × (ln(target) - self)`: this tensor holds log-probabilities, and the target probabilities.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let log_probabilities = Tensor::new([[0.5f32, 0.5]])?.log()?;
+    /// let divergence = log_probabilities.kl_div_with(Tensor::new([[1.0f32, 0.0]])?, |o| o.reduction(Reduction::BatchMean))?;
+    /// assert!(divergence.allclose_with(2f32.ln(), |o| o.atol(1e-4))?);
+    /// # Ok::<(), Error>(())
+    /// ```
     kl_div, kl_div_with(target) -> KlDivOptions;
     /// The mean of `exp(self) - target × self`, for counts drawn at the rates `exp(self)`.
     poisson_nll_loss, poisson_nll_loss_with(target) -> PoissonNllLossOptions;

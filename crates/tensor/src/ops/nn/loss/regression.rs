@@ -49,10 +49,30 @@ functions! {
     /// ```
     mse_loss, mse_loss_with(target) -> RegressionLossOptions;
     /// The mean of `|self - target|`.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([1.0f32, 4.0])?.l1_loss(Tensor::new([0.0f32, 1.0])?)?;
+    /// assert_eq!(y.item::<f32>()?, 2.0);
+    /// # Ok::<(), Error>(())
+    /// ```
     l1_loss, l1_loss_with(target) -> RegressionLossOptions;
     /// The mean of `e² / 2` for errors `e` below `delta`, and of `delta × (e - delta / 2)` for larger ones.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let y = Tensor::new([0.5f32, 3.0])?.huber_loss(Tensor::zeros([2])?)?;
+    /// assert_eq!(y.item::<f32>()?, (0.125 + 2.5) / 2.0);
+    /// # Ok::<(), Error>(())
+    /// ```
     huber_loss, huber_loss_with(target) -> HuberLossOptions;
     /// The Huber loss divided by its threshold `beta`, so that large errors have a slope of 1.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// assert_eq!(Tensor::new([3.0f32])?.smooth_l1_loss(Tensor::new([0.0f32])?)?.item::<f32>()?, 2.5);
+    /// # Ok::<(), Error>(())
+    /// ```
     smooth_l1_loss, smooth_l1_loss_with(target) -> SmoothL1LossOptions;
 }
 
