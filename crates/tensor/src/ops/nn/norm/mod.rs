@@ -1,5 +1,8 @@
 //! Normalisation layers as functions. All but local response norm are one primitive.
 
+mod composite;
+
+pub(crate) use composite::{backward, forward};
 use tapegrad_core::ops::norm::{Norm, Over};
 
 use crate::args::OptionalTensor;
@@ -8,7 +11,7 @@ use crate::call::apply_many;
 use crate::lost_write::writing;
 use crate::ops::elementwise::promotion::epsilon;
 use crate::primitive::{Inputs, Primitive};
-use crate::{DType, Int, Keep, Result, Shape, Tensor, bail, ensure, options};
+use crate::{DType, Int, Result, Shape, Tensor, bail, ensure, options};
 
 options! {
     /// The options of [`Tensor::layer_norm_with`] and [`Tensor::group_norm_with`].
@@ -425,47 +428,4 @@ fn scale_and_shift(x: Tensor, affine: &[Tensor]) -> Result<Tensor> {
         [weight] => x.mul(weight.unsqueeze(1)?),
         [weight, bias, ..] => bias.unsqueeze(1)?.addcmul(x, weight.unsqueeze(1)?),
     }
-}
-
-/// The mean of `x` over the elements that share a statistic, in the shape that [`grouped`] broadcasts with.
-fn average(norm: &Norm, x: &Tensor) -> Result<Tensor> {
-    if norm.over == Over::Batch { x.mean(Keep([0, 2])) } else { x.mean(Keep(2)) }
-}
-
-/// `x` with each statistic's elements at one index of dimension 1.
-fn grouped(norm: &Norm, x: &Tensor) -> Result<Tensor> {
-    match norm.over {
-        Over::Batch => x.widened(),
-        Over::Groups(groups) => x.widened()?.reshape((x.shape()[0], groups, -1)),
-    }
-}
-
-/// The grouped `x` with a mean of 0 and a variance of 1, then the mean, the variance and the inverse deviation.
-fn standardise(norm: &Norm, x: &Tensor) -> Result<[Tensor; 4]> {
-    let x = grouped(norm, x)?;
-    let mean = average(norm, &x)?;
-    let (centred, mean) = if norm.centred { (x.sub(&mean)?, mean) } else { (x, mean.zeros_like()?) };
-    let variance = average(norm, &centred.square()?)?;
-    let scale = variance.add(norm.eps)?.rsqrt()?;
-    Ok([centred.mul(&scale)?, mean, variance, scale])
-}
-
-/// The composite form of [`Primitive::Norm`].
-pub(crate) fn forward(norm: &Norm, x: &Tensor, affine: &[Tensor]) -> Result<[Tensor; 3]> {
-    let [standard, mean, variance, _] = standardise(norm, x)?;
-    let y = scale_and_shift(standard.reshape(x.shape())?, affine)?.to(x.dtype())?;
-    Ok([y, mean.detach().reshape(-1)?, variance.detach().reshape(-1)?])
-}
-
-/// The composite form of [`Primitive::NormBackward`].
-pub(crate) fn backward(norm: &Norm, grad: &Tensor, x: &Tensor, weight: &[Tensor]) -> Result<[Tensor; 3]> {
-    let grad = grad.widened()?;
-    let [standard, _, _, scale] = standardise(norm, x)?;
-    let weighted = grouped(norm, &scale_and_shift(grad.clone(), weight)?)?;
-    let mut dx = weighted.sub(standard.mul(average(norm, &weighted.mul(&standard)?)?)?)?;
-    if norm.centred {
-        dx.sub_(average(norm, &weighted)?)?;
-    }
-    let weight_grad = grad.mul(standard.reshape(x.shape())?)?.sum([0, 2])?;
-    Ok([dx.mul(scale)?.reshape(x.shape())?.to(x.dtype())?, weight_grad, grad.sum([0, 2])?])
 }
