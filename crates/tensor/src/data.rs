@@ -109,6 +109,7 @@ lists! {
     [const N: usize] &[T; N];
 }
 
+/// # From and to Rust values
 impl Tensor {
     /// A tensor from a number or from nested arrays, slices or `Vec`s.
     ///

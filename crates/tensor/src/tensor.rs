@@ -10,23 +10,7 @@ use crate::storage::Storage;
 use crate::trace::Trace;
 use crate::{DType, Device, Dim, Result, Scalar, bail};
 
-/// An n-dimensional array whose dtype, shape and device are known at run time.
-///
-/// A tensor is a value. Cloning is cheap and views share memory, but a write copies shared memory first, so
-/// changing one tensor never changes another. Strides never affect a result.
-///
-/// A write to a view therefore never reaches its parent. If a view is written and then dropped unread, as in
-/// `x.diagonal()?.fill_(1)?`, the next op fails. Write through the parent, with [`set`](Self::set) or
-/// [`update_at`](Self::update_at).
-///
-/// ```
-/// # use tapegrad_tensor::*;
-/// let x = Tensor::new([[1.0f32, 2.0], [3.0, 4.0]])?;
-/// let mut y = x.clone();
-/// y.set(s![0, ..], 0.0)?;
-/// assert_eq!((&x * 2.0 + &y).sum(0)?.to_vec::<f32>()?, [11.0, 16.0]);
-/// # Ok::<(), Error>(())
-/// ```
+#[doc = include_str!("tensor.md")]
 #[must_use = "ops return a new tensor; the in-place forms end in `_`"]
 pub struct Tensor {
     pub(crate) value: Arc<Value>,
@@ -61,6 +45,7 @@ impl Clone for Value {
     }
 }
 
+/// # Properties
 impl Tensor {
     /// The type of the elements.
     #[inline]

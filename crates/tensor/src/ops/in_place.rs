@@ -3,6 +3,15 @@
 use crate::lost_write::writing;
 use crate::{AsTensor, Result, Tensor, ensure};
 
+/// The paragraph on views in the documentation of every op that writes values.
+macro_rules! view_note {
+    () => {
+        "A write to a view never reaches its parent, so it is an error to write to a view and then drop it unread. To \
+         change part of a tensor, use [`set`](Self::set) or [`update_at`](Self::update_at)."
+    };
+}
+
+/// # Overwriting a whole tensor
 impl Tensor {
     /// Makes this tensor the output of an op, as PyTorch's `out=` does: `out.assign(x.tril()?)?`.
     ///
@@ -18,7 +27,7 @@ impl Tensor {
 
     /// Takes a copy of the values of `source`, broadcast to this tensor's shape and converted to its dtype and device.
     ///
-    /// A view's parent never changes: to write into part of a tensor, use [`set`](Self::set).
+    #[doc = view_note!()]
     ///
     /// ```
     /// # use tapegrad_tensor::*;
@@ -56,16 +65,16 @@ impl Tensor {
     }
 }
 
+/// The documentation of the in-place form of the op `$name`, which writes values unless it is marked `reshape`.
 macro_rules! in_place_doc {
+    (reshape $name:ident) => {
+        concat!("[`", stringify!($name), "`](Self::", stringify!($name), ") in place.")
+    };
+    (write $name:ident) => {
+        $crate::ops::in_place::in_place_doc!($name)
+    };
     ($name:ident) => {
-        concat!(
-            "[`",
-            stringify!($name),
-            "`](Self::",
-            stringify!($name),
-            ") in place. A view's parent never changes: ",
-            "to write into part of a tensor, use [`set`](Self::set) or [`update_at`](Self::update_at)."
-        )
+        concat!($crate::ops::in_place::in_place_doc!(reshape $name), "\n\n", $crate::ops::in_place::view_note!())
     };
 }
 
@@ -78,8 +87,9 @@ macro_rules! in_place {
         $crate::lost_write::writing!($op, $target, $target.store($op, $result))
     };
     (@declare $kind:ident $($in_place:ident = $name:ident($($argument:ident: $type:ty),*);)*) => {
+        /// The in-place forms of the ops above.
         impl $crate::Tensor {$(
-            #[doc = $crate::ops::in_place::in_place_doc!($name)]
+            #[doc = $crate::ops::in_place::in_place_doc!($kind $name)]
             #[track_caller]
             pub fn $in_place(&mut self, $($argument: $type),*) -> $crate::Result<()> {
                 $crate::ops::in_place::in_place!(@$kind stringify!($in_place), self, self.$name($($argument),*)?)
@@ -89,4 +99,4 @@ macro_rules! in_place {
     ($($forms:tt)*) => { $crate::ops::in_place::in_place!(@declare write $($forms)*); };
 }
 
-pub(crate) use {in_place, in_place_doc};
+pub(crate) use {in_place, in_place_doc, view_note};

@@ -3,16 +3,25 @@
 //! Options are set in a closure, so these names seldom need importing.
 
 mod composite;
-pub(crate) mod in_place;
 
+// Rustdoc lists the methods of `Tensor` in the order of these modules. The blank lines keep rustfmt from sorting them.
 pub(crate) mod create;
+
 pub(crate) mod elementwise;
-pub(crate) mod index;
-pub(crate) mod linalg;
-pub(crate) mod nn;
-pub(crate) mod reduce;
+
 pub(crate) mod shape;
+
+pub(crate) mod index;
+
+pub(crate) mod reduce;
+
+pub(crate) mod linalg;
+
+pub(crate) mod nn;
+
 pub(crate) mod signal;
+
+pub(crate) mod in_place;
 
 pub use create::*;
 pub use elementwise::*;

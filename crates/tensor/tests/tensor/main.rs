@@ -6,6 +6,7 @@ mod basics;
 mod device;
 mod print;
 mod range;
+mod topics;
 mod tree;
 
 mod create {

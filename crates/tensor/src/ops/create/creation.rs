@@ -7,7 +7,7 @@ use crate::{DType, Device, Result, Scalar, Shape, Tensor, options};
 options! {
     /// The dtype and device of a new tensor.
     CreationOptions {
-        /// The dtype. Without it, the values decide, and otherwise it is f32.
+        /// The dtype. Without it, that of the given values, or f32 if there are none.
         dtype: Option<DType>,
         /// The device. Without it, the CPU.
         device: Option<Device>,
@@ -39,6 +39,7 @@ impl CreationOptions {
     }
 }
 
+/// # Constant tensors
 impl Tensor {
     /// A tensor filled with zeros, in f32 on the CPU.
     ///

@@ -8,7 +8,7 @@ use tapegrad_core::ops::random::{Distribution, uniform_limit};
 use super::random::whole_numbers;
 use crate::lost_write::writing;
 use crate::ops::elementwise::promotion::{broadcast_shape, inexact, result_type};
-use crate::ops::in_place::in_place;
+use crate::ops::in_place::{in_place, view_note};
 use crate::ops::index::gather::require_in_range;
 use crate::{AsTensor, DType, ErrorKind, Generator, RandomOptions, Result, Tensor, bail, ensure, options};
 
@@ -35,10 +35,14 @@ impl DrawOptions {
 
 /// Declares the four forms of a draw that takes only the shape, dtype and device from its tensor.
 macro_rules! draws {
-    ($(
-        $(#[$doc:meta])*
-        $name:ident, $in_place:ident, $with:ident, $with_in_place:ident($($parameter:ident: $type:ty),*);
-    )*) => {
+    (
+        #![$heading:meta]
+        $(
+            $(#[$doc:meta])*
+            $name:ident, $in_place:ident, $with:ident, $with_in_place:ident($($parameter:ident: $type:ty),*);
+        )*
+    ) => {
+        #[$heading]
         impl Tensor {$(
             $(#[$doc])*
             ///
@@ -63,6 +67,8 @@ macro_rules! draws {
 }
 
 draws! {
+    //! # Distributions with fixed parameters
+
     /// Uniform draws from `[low, high)`.
     ///
     /// ```
@@ -108,14 +114,8 @@ fn exponential(template: &Tensor, rate: f64, options: DrawOptions) -> Result<Ten
 #[track_caller]
 fn cauchy(template: &Tensor, median: f64, sigma: f64, options: DrawOptions) -> Result<Tensor> {
     ensure!(sigma > 0.0, Argument, "cauchy", "sigma must be positive, but is {sigma}");
-    options
-        .unit_uniform(template.floating("cauchy")?)?
-        .sub(0.5)?
-        .mul(PI)?
-        .tan()?
-        .mul(sigma)?
-        .add(median)?
-        .to(template.dtype())
+    let angles = options.unit_uniform(template.floating("cauchy")?)?.sub(0.5)?.mul(PI)?;
+    angles.tan()?.mul(sigma)?.add(median)?.to(template.dtype())
 }
 
 #[track_caller]
@@ -139,6 +139,7 @@ fn random(template: &Tensor, from: i64, to: impl Into<Option<i64>>, options: Dra
     options.like(template).integers("random", from, last, template.shape())
 }
 
+/// # Distributions with tensor parameters
 impl Tensor {
     /// Normal draws, each with its own `mean` and `std`. These broadcast, and give the shape, dtype and device.
     ///
@@ -169,7 +170,9 @@ impl Tensor {
         mean.addcmul(Tensor::randn_with(shape, |_| options(Default::default()).like(template).dtype(dtype))?, &std)
     }
 
-    /// Fills this tensor with normal draws. A view's parent never changes.
+    /// Fills this tensor with normal draws.
+    ///
+    #[doc = view_note!()]
     #[track_caller]
     pub fn normal_(&mut self, mean: f64, std: f64) -> Result<()> {
         self.normal_with_(mean, std, |o| o)
@@ -204,7 +207,9 @@ impl Tensor {
         bernoulli(self.floating("bernoulli")?, self.clone(), options(Default::default()))
     }
 
-    /// Fills this tensor with 1 with probability `p`, which broadcasts, and otherwise 0. A view's parent never changes.
+    /// Fills this tensor with 1 with probability `p`, which broadcasts, and otherwise 0.
+    ///
+    #[doc = view_note!()]
     #[track_caller]
     pub fn bernoulli_(&mut self, p: impl AsTensor) -> Result<()> {
         self.bernoulli_with_(p, |o| o)

@@ -40,6 +40,7 @@ options! {
     }
 }
 
+/// # Grids and combinations
 impl Tensor {
     /// Views of each vector over the grid that they span together. A scalar counts as a vector of one element.
     ///

@@ -1,10 +1,16 @@
 //! New tensors: constants, ranges and random draws.
 
+// These are in the order of their topics in the documentation of `Tensor`.
 pub(crate) mod creation;
-mod distributions;
-mod grid;
-pub(crate) mod random;
+
 mod ranges;
+
+mod grid;
+
+pub(crate) mod random;
+
+mod distributions;
+
 mod sampling;
 
 pub use creation::*;

@@ -84,6 +84,7 @@ pub(crate) fn whole_numbers(dtype: DType) -> (i64, i64) {
     }
 }
 
+/// # Random tensors
 impl Tensor {
     /// Uniform draws from `[0, 1)`. None is 1, even in f16 and bf16.
     ///

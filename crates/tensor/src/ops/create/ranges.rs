@@ -40,6 +40,7 @@ options! {
 
 super::creation::like!(ArangeOptions, LogspaceOptions, EyeOptions);
 
+/// # Ranges and identity matrices
 impl Tensor {
     /// `0, 1, 2, ..` up to but not including `end`.
     ///

@@ -22,6 +22,7 @@ options! {
     }
 }
 
+/// # Sampling categories
 impl Tensor {
     /// The indices of `num_samples` different categories, drawn in proportion to the weights in this vector or in
     /// each row of this matrix. As in PyTorch, those of weight zero come last, if the others run out.

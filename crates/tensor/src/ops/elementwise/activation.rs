@@ -81,7 +81,11 @@ options! {
 
 /// Declares the forms of each activation that take the default options.
 macro_rules! with_defaults {
-    ($($(#[$doc:meta])* $name:ident, $in_place:ident = $with:ident, $with_in_place:ident($options:ty);)*) => {
+    (
+        #![$heading:meta]
+        $($(#[$doc:meta])* $name:ident, $in_place:ident = $with:ident, $with_in_place:ident($options:ty);)*
+    ) => {
+        #[$heading]
         impl Tensor {$(
             $(#[$doc])*
             #[track_caller]
@@ -98,6 +102,8 @@ macro_rules! with_defaults {
 }
 
 with_defaults! {
+    //! # Activations with default options
+
     /// `x` times the normal distribution function of `x`.
     ///
     /// ```
@@ -155,6 +161,7 @@ with_defaults! {
     stanh, stanh_ = stanh_with, stanh_with_(StanhOptions);
 }
 
+/// # Other activations
 impl Tensor {
     /// [`gelu`](Self::gelu), optionally approximated.
     #[track_caller]

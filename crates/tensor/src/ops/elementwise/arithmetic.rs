@@ -54,6 +54,7 @@ options! {
     }
 }
 
+/// # Powers and compound arithmetic
 impl Tensor {
     /// `self + alpha * other`.
     ///

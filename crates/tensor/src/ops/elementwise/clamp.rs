@@ -29,6 +29,7 @@ options! {
     }
 }
 
+/// # Clamping
 impl Tensor {
     /// Limits values to `min..=max`; all become `max` if that is the lower. NaN stays NaN.
     ///

@@ -9,6 +9,7 @@ use crate::autocast::Policy;
 use crate::ops::in_place::{in_place, in_place_doc};
 use crate::{AsTensor, DType, Result, Tensor, ensure};
 
+/// # Absolute values and complex numbers
 impl Tensor {
     /// `real + i * imag`, from f32 or f64 parts that broadcast.
     ///

@@ -16,6 +16,7 @@ pub struct Frexp {
     pub exponent: Tensor,
 }
 
+/// # Mantissas and exponents
 impl Tensor {
     /// `self * 2^exponent`. With an integer exponent it is exact, and the power alone may be out of range.
     #[track_caller]

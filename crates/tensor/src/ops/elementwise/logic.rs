@@ -16,6 +16,7 @@ options! {
     }
 }
 
+/// # Logic and closeness
 impl Tensor {
     /// `!x`, of integers or booleans.
     #[doc(alias("bitwise_invert"))]

@@ -4,8 +4,10 @@ use tapegrad_cpu::try_collect;
 
 use super::promotion::broadcast_shape;
 use crate::lost_write::writing;
+use crate::ops::in_place::view_note;
 use crate::{AsTensor, Element, Result, Tensor, ensure};
 
+/// # Mapping a closure
 impl Tensor {
     /// Applies `function` to each element, read as a `T`, in row-major order. The result has the dtype of `U`.
     ///
@@ -47,14 +49,17 @@ impl Tensor {
         Tensor::from_slice(&try_collect(columns[0].iter().enumerate().map(row))?, shape)?.to(self.device())
     }
 
-    /// [`map`](Self::map) in place. The results are converted to this tensor's dtype. A view's parent never changes.
+    /// [`map`](Self::map) in place. The results are converted to this tensor's dtype.
+    ///
+    #[doc = view_note!()]
     #[track_caller]
     pub fn map_<T: Element>(&mut self, function: impl FnMut(T) -> T) -> Result<()> {
         writing!("map_", self, self.store("map_", self.map(function)?.to(self.dtype())?))
     }
 
-    /// [`zip_map`](Self::zip_map) in place. The results are converted to this tensor's dtype. A view's parent never
-    /// changes.
+    /// [`zip_map`](Self::zip_map) in place. The results are converted to this tensor's dtype.
+    ///
+    #[doc = view_note!()]
     #[track_caller]
     pub fn zip_map_<T: Element, const N: usize>(
         &mut self,

@@ -4,11 +4,16 @@ use tapegrad_core::ops::elementwise::Op;
 
 use super::promotion::{elementwise, elementwise_in_place};
 use crate::lost_write::writing;
+use crate::ops::in_place::view_note;
 use crate::{AsTensor, Result, Tensor};
 
 /// Declares each op's method and its in-place form, on tensors and on trees.
 macro_rules! methods {
-    ($($(#[$doc:meta])* $name:ident, $in_place:ident = $op:ident($($operand:ident),*);)*) => {
+    (
+        #![$heading:meta]
+        $($(#[$doc:meta])* $name:ident, $in_place:ident = $op:ident($($operand:ident),*);)*
+    ) => {
+        #[$heading]
         impl Tensor {$(
             $(#[$doc])*
             #[track_caller]
@@ -28,8 +33,9 @@ macro_rules! methods {
     };
 }
 
-// Signs and rounding
 methods! {
+    //! # Signs and rounding
+
     /// Negates each element: `-x`.
     ///
     /// ```
@@ -84,8 +90,9 @@ methods! {
     round, round_ = Round();
 }
 
-// Arithmetic
 methods! {
+    //! # Arithmetic
+
     /// `self + other`. For booleans it is their logical or.
     ///
     /// ```
@@ -177,8 +184,9 @@ methods! {
     minimum, minimum_ = Minimum(other);
 }
 
-// Powers and logarithms
 methods! {
+    //! # Roots, exponentials and logarithms
+
     /// The square root.
     ///
     /// ```
@@ -261,8 +269,9 @@ methods! {
     xlog1py, xlog1py_ = Xlog1py(other);
 }
 
-// Trigonometric and hyperbolic functions
 methods! {
+    //! # Trigonometric and hyperbolic functions
+
     /// The sine of each element, which is an angle in radians.
     ///
     /// ```
@@ -320,8 +329,9 @@ methods! {
     atanh, atanh_ = Atanh();
 }
 
-// Special functions
 methods! {
+    //! # Special functions
+
     /// The error function.
     ///
     /// ```
@@ -365,8 +375,9 @@ methods! {
     i1e, i1e_ = I1e();
 }
 
-// Activations
 methods! {
+    //! # Basic activations
+
     /// The rectified linear unit: `max(x, 0)`. Its derivative at 0 is 0.
     ///
     /// ```
@@ -397,8 +408,9 @@ methods! {
     silu, silu_ = Silu();
 }
 
-// Integers and bits
 methods! {
+    //! # Integers and bits
+
     /// `self & other`, of integers or booleans.
     ///
     /// ```
@@ -427,8 +439,9 @@ methods! {
     lcm, lcm_ = Lcm(other);
 }
 
-// Comparisons
 methods! {
+    //! # Comparisons
+
     /// A boolean tensor that is true where `self == other`. To compare whole tensors, see [`equal`](Self::equal).
     ///
     /// ```
@@ -484,6 +497,7 @@ methods! {
     ge, ge_ = Ge(other);
 }
 
+/// # Choosing by a condition
 impl Tensor {
     /// A boolean tensor that is true where the sign bit is set, as it is for negative numbers and for `-0.0`.
     #[track_caller]
@@ -505,8 +519,9 @@ impl Tensor {
         elementwise(Op::Where, [self.clone(), if_true.to_tensor()?, if_false.to_tensor()?])
     }
 
-    /// Keeps this tensor's values where `condition` is true, and takes those of `other` elsewhere. A view's parent
-    /// never changes.
+    /// Keeps this tensor's values where `condition` is true, and takes those of `other` elsewhere.
+    ///
+    #[doc = view_note!()]
     #[track_caller]
     pub fn where_(&mut self, condition: impl AsTensor, other: impl AsTensor) -> Result<()> {
         writing!("where_", self, self.store("where_", condition.to_tensor()?.where_cond(&*self, other)?))

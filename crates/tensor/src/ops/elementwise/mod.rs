@@ -1,16 +1,26 @@
 //! Ops that treat each element by itself, after broadcasting.
 
-pub(crate) mod activation;
-mod arithmetic;
-mod clamp;
-mod complex;
-mod float_parts;
-mod logic;
-mod map;
-mod methods;
 mod operators;
 pub(crate) mod promotion;
+
+// These are in the order of their topics in the documentation of `Tensor`.
+mod methods;
+
+mod logic;
+
+mod arithmetic;
+
+mod clamp;
+
+pub(crate) mod activation;
+
+mod complex;
+
 mod special;
+
+mod float_parts;
+
+mod map;
 
 pub use activation::*;
 pub use arithmetic::*;

@@ -64,7 +64,8 @@ macro_rules! binary {
             fn $method(self, other: $right) -> Tree {
                 let left = or_panic(self.to_tree());
                 let right = or_panic(other.to_tree());
-                or_panic(left.lift(Op::$op.name(), vec![right], &|pair| elementwise(Op::$op, [pair[0].clone(), pair[1].clone()])))
+                let op = |pair: &[Tensor]| elementwise(Op::$op, [pair[0].clone(), pair[1].clone()]);
+                or_panic(left.lift(Op::$op.name(), vec![right], &op))
             }
         }
     )*};

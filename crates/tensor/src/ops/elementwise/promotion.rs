@@ -154,8 +154,8 @@ fn check(op: Op, operands: &[Tensor]) -> Result<(DType, Sizes)> {
     Ok((dtype, broadcast_shape(op.name(), operands.iter().map(Tensor::shape))?))
 }
 
-/// Whether `operand` is a zero-dim tensor that must not be rounded to the f16 or bf16 of the result: a count of 70,000 is
-/// infinite in f16, though a sum divided by it is not. To be compared with such values, it is rounded as they were.
+/// Whether `operand` is a zero-dim tensor that must not be rounded to the f16 or bf16 of the result: a count of 70,000
+/// is infinite in f16, though a sum divided by it is not. To be compared with such values, it is rounded as they were.
 fn stays_unrounded(op: Op, dtype: DType, operand: &Tensor) -> bool {
     matches!(dtype, DType::F16 | DType::BF16)
         && !matches!(op.rule(), Rule::Test | Rule::Select)

@@ -16,6 +16,7 @@ options! {
     }
 }
 
+/// # Other special functions
 impl Tensor {
     /// The derivative of [`lgamma`](Self::lgamma).
     #[track_caller]

@@ -9,6 +9,7 @@ use crate::args::OptionalTensor;
 use crate::call::apply;
 use crate::index::resolve_position;
 use crate::lost_write::writing;
+use crate::ops::in_place::view_note;
 use crate::primitive::{Custom, Outputs, Primitive};
 use crate::{AsTensor, Combine, Int, Result, Tensor, bail, ensure, options};
 
@@ -19,8 +20,8 @@ options! {
         padding_idx: Option<i64>,
         /// Whether each row's gradient is divided by how often its id occurs in the input.
         scale_grad_by_freq: bool = false,
-        /// Whether the gradient of a weight that is a leaf is kept as a [`SparseTensor`](crate::SparseTensor) of the rows
-        /// that were used, so that `SGD`, `Adagrad` and `SparseAdam` touch no others.
+        /// Whether the gradient of a weight that is a leaf is kept as a [`SparseTensor`](crate::SparseTensor) of the
+        /// rows that were used, so that `SGD`, `Adagrad` and `SparseAdam` touch no others.
         sparse: bool = false,
     }
 
@@ -38,12 +39,13 @@ options! {
         padding_idx: Option<i64>,
         /// Whether each row's gradient is divided by how often its id occurs in the input.
         scale_grad_by_freq: bool = false,
-        /// Whether the gradient of a weight that is a leaf is kept as a [`SparseTensor`](crate::SparseTensor) of the rows
-        /// that were used, so that `SGD`, `Adagrad` and `SparseAdam` touch no others.
+        /// Whether the gradient of a weight that is a leaf is kept as a [`SparseTensor`](crate::SparseTensor) of the
+        /// rows that were used, so that `SGD`, `Adagrad` and `SparseAdam` touch no others.
         sparse: bool = false,
     }
 }
 
+/// # Embeddings
 impl Tensor {
     /// The row of `weight` for each of these ids, along a new last dimension. The backward pass touches only the
     /// rows that were used. For PyTorch's `max_norm`, call [`embedding_renorm_`](Self::embedding_renorm_) first.
@@ -72,6 +74,8 @@ impl Tensor {
     }
 
     /// Shrinks the rows of this table that `ids` name, so that their norm of order `norm_type` is at most `max_norm`.
+    ///
+    #[doc = view_note!()]
     #[track_caller]
     pub fn embedding_renorm_(&mut self, ids: impl AsTensor, max_norm: f64, norm_type: f64) -> Result<()> {
         let ids = as_indices("embedding_renorm_", &ids.to_tensor()?, self)?.unique()?.values;
@@ -149,7 +153,8 @@ fn look_up(op: &'static str, ids: &Tensor, weight: &Tensor, options: EmbeddingOp
 
 #[track_caller]
 fn combine_bags(ids: &Tensor, weight: &Tensor, options: EmbeddingBagOptions) -> Result<Tensor> {
-    /// About the most elements that are looked up at once: 16 MiB of f32. Fewer would save memory, but take more strips.
+    /// About the most elements that are looked up at once: 16 MiB of f32. Fewer would save memory, but take more
+    /// strips.
     const MOST_ELEMENTS: usize = 1 << 22;
     /// The narrowest strip: a cache line of f32. A narrower one would fetch the same lines of the table again.
     const LEAST_WIDTH: usize = 16;
@@ -229,7 +234,8 @@ fn assign_bags(ids: &Tensor, positions: &Tensor, offsets: Option<Tensor>, has_en
     }
 }
 
-/// `[rows, counts] -> [rows]`, whose gradient is divided by the counts. Its tangent is not: that is the true derivative.
+/// `[rows, counts] -> [rows]`, whose gradient is divided by the counts. Its tangent is not: that is the true
+/// derivative.
 struct DividedGradient;
 
 impl Custom for DividedGradient {

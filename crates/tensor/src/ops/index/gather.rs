@@ -76,6 +76,7 @@ pub(crate) fn cropped(op: &'static str, x: &Tensor, shape: &[usize], except: Opt
     Ok(x)
 }
 
+/// # Gathering
 impl Tensor {
     /// One element for each of `index`: `out[i][j] = self[i][index[i][j]]` if `dim` is 1. The index has this
     /// tensor's rank, is no larger in the other dimensions, and holds no negative position.

@@ -2,7 +2,7 @@
 
 use super::selection::Selection;
 use crate::lost_write::{adopt, derived_from, writing};
-use crate::ops::in_place::in_place_doc;
+use crate::ops::in_place::{in_place_doc, view_note};
 use crate::{AsTensor, Index, Result, Tensor, ensure, options};
 
 options! {
@@ -13,6 +13,7 @@ options! {
     }
 }
 
+/// # Reading and writing by index
 impl Tensor {
     /// The part that an [`s!`](crate::s) index names: Python's `x[..]`. Integers and ascending ranges give a
     /// view; masks, index tensors and negative steps give a copy.
@@ -128,7 +129,7 @@ impl Tensor {
 
     /// Sets every element to `value`, which is a number or a zero-dim tensor.
     ///
-    /// A view's parent never changes: to write into part of a tensor, use [`set`](Self::set).
+    #[doc = view_note!()]
     ///
     /// ```
     /// # use tapegrad_tensor::*;
@@ -146,7 +147,7 @@ impl Tensor {
 
     /// Sets every element to zero.
     ///
-    /// A view's parent never changes: to write into part of a tensor, use [`set`](Self::set).
+    #[doc = view_note!()]
     ///
     /// ```
     /// # use tapegrad_tensor::*;

@@ -7,6 +7,7 @@ use crate::ops::in_place::in_place;
 use crate::ops::shape::join::tensor_list;
 use crate::{AsTensor, DType, Dim, Index, Result, Shape, Tensor, bail, ensure};
 
+/// # Masks, coordinates and counts
 impl Tensor {
     /// The elements where `mask` is true, as a vector in row-major order. The two broadcast.
     ///

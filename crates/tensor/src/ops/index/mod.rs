@@ -1,12 +1,19 @@
 //! Reading and writing the elements that an index, a mask or a search chooses.
 
-mod embedding;
-pub(crate) mod gather;
-mod indexing;
-mod masked;
-mod scatter;
-mod search;
 mod selection;
+
+// These are in the order of their topics in the documentation of `Tensor`.
+mod indexing;
+
+pub(crate) mod gather;
+
+mod scatter;
+
+mod masked;
+
+mod embedding;
+
+mod search;
 
 pub use embedding::*;
 pub use indexing::*;

@@ -163,7 +163,11 @@ pub(crate) fn require_same_dtype(op: &'static str, target: &Tensor, source: &Ten
 
 /// Declares an op and its in-place form, from the body of the latter.
 macro_rules! writers {
-    ($($(#[$doc:meta])* $name:ident, $in_place:ident($target:ident $(, $argument:ident: $type:ty)*) $body:block)*) => {
+    (
+        #![$heading:meta]
+        $($(#[$doc:meta])* $name:ident, $in_place:ident($target:ident $(, $argument:ident: $type:ty)*) $body:block)*
+    ) => {
+        #[$heading]
         impl Tensor {$(
             $(#[$doc])*
             #[track_caller]
@@ -186,6 +190,8 @@ macro_rules! writers {
 }
 
 writers! {
+    //! # Scattering
+
     /// Writes one element for each of `index`: `out[i][index[i][j]] = src[i][j]` if `dim` is 1. The source may be a
     /// number. Of several elements for one position, the last stands.
     ///
@@ -218,7 +224,8 @@ writers! {
     ///
     /// ```
     /// # use tapegrad_tensor::*;
-    /// let largest = Tensor::new([0, 0])?.scatter_reduce(0, Tensor::new([1, 0, 1])?, Tensor::new([1, 2, 4])?, Combine::Amax)?;
+    /// let index = Tensor::new([1, 0, 1])?;
+    /// let largest = Tensor::new([0, 0])?.scatter_reduce(0, index, Tensor::new([1, 2, 4])?, Combine::Amax)?;
     /// assert_eq!(largest.to_vec::<i32>()?, [2, 4]);
     /// # Ok::<(), Error>(())
     /// ```

@@ -26,6 +26,7 @@ options! {
     }
 }
 
+/// # Searching
 impl Tensor {
     /// Where each of `values` would go in this ascending sequence to keep it sorted. A sequence of several
     /// dimensions is one sorted row for each row of `values`.

@@ -126,11 +126,8 @@ impl Selection {
             self.spans = part.whole();
             self.spans[covered_dims.clone()].copy_from_slice(&inside);
             let flat_index = self.flat_index(&part, covered_dims.clone())?;
-            part = part.reshaped(self.op, merged(part.shape(), &covered_dims))?.selected(
-                self.op,
-                covered_dims.start,
-                &flat_index,
-            )?;
+            let flattened = part.reshaped(self.op, merged(part.shape(), &covered_dims))?;
+            part = flattened.selected(self.op, covered_dims.start, &flat_index)?;
         }
         part = part.reshaped(self.op, self.shape.clone())?;
         if !self.reversed.is_empty() {
@@ -197,10 +194,8 @@ impl Selection {
     }
 
     fn advanced_first(&self) -> Sizes {
-        self.advanced_dims
-            .clone()
-            .chain((0..self.shape.len()).filter(|dim| !self.advanced_dims.contains(dim)))
-            .collect()
+        let others = (0..self.shape.len()).filter(|dim| !self.advanced_dims.contains(dim));
+        self.advanced_dims.clone().chain(others).collect()
     }
 
     /// The tensor's dimensions from the first advanced index to the last.

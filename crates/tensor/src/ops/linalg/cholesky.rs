@@ -37,6 +37,7 @@ pub struct CholeskyPivoted {
 /// unchanged, as in PyTorch.
 const MIRROR: Formula = Formula { value: |inputs| inputs[0].adjoint(), gradients: |g, _, _| Ok(vec![g.clone()]) };
 
+/// # Cholesky factorization
 impl Tensor {
     /// The lower triangular `l` with `self = l lᴴ`. Only the lower triangle is read, but the gradient is symmetric,
     /// as in PyTorch. A matrix that is not positive-definite is an error that names its place in the batch.

@@ -18,6 +18,7 @@ pub struct Slogdet {
     pub logabsdet: Tensor,
 }
 
+/// # Determinants
 impl Tensor {
     /// The determinant. Its gradient, the matrix of cofactors, is right for singular matrices too.
     ///

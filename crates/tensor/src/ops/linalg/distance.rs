@@ -70,6 +70,8 @@ options! {
 }
 
 functions! {
+    //! # Distances and similarities
+
     /// Divides each vector along dimension 1 by its Euclidean length.
     ///
     /// ```

@@ -201,6 +201,7 @@ fn einsum(equation: &str, operands: Vec<Tensor>) -> Result<Tensor> {
     contract(op, terms, &output)
 }
 
+/// # Contractions
 impl Tensor {
     /// Multiplies the operands, and sums over every subscript that the output lacks.
     ///

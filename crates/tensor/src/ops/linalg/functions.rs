@@ -20,6 +20,7 @@ const TAYLOR_BLOCKS: usize = 5;
 /// of one product for each doubling. A matrix that needs more gives NaN.
 const FALLBACK_SQUARINGS: f64 = 48.0;
 
+/// # Matrix functions and chains
 impl Tensor {
     /// The `n`-th power of square matrices, by repeated squaring. A negative power is that of the inverse.
     #[track_caller]

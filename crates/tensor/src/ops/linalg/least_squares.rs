@@ -54,6 +54,7 @@ pub struct Lstsq {
     pub singular_values: Tensor,
 }
 
+/// # Least squares
 impl Tensor {
     /// How many singular values exceed the rounding error, as i64.
     #[track_caller]

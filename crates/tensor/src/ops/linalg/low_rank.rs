@@ -43,6 +43,7 @@ pub struct LowRank {
     pub v: Tensor,
 }
 
+/// # Low-rank approximations
 impl Tensor {
     /// A randomised approximation of the leading singular values and vectors, at the cost of a few thin products.
     #[track_caller]

@@ -51,6 +51,7 @@ pub struct LuFactor {
     pub pivots: Tensor,
 }
 
+/// # LU factorization
 impl Tensor {
     /// The LU factorization with partial pivoting of matrices of any shape, singular ones too.
     #[track_caller]

@@ -17,6 +17,7 @@ options! {
     }
 }
 
+/// # Matrix products
 impl Tensor {
     /// The matrix product over the last two dimensions. The others broadcast.
     ///

@@ -2,23 +2,40 @@
 //!
 //! The decompositions take stacks of matrices, in f32, f64 and the complex dtypes.
 
-mod cholesky;
-mod determinant;
-pub(crate) mod distance;
-mod einsum;
-mod functions;
-mod least_squares;
-mod low_rank;
-mod lu;
-pub(crate) mod matmul;
-mod norm;
-mod product;
-mod qr;
 mod quantized;
+
+// These are in the order of their topics in the documentation of `Tensor`.
+pub(crate) mod matmul;
+
+mod product;
+
+mod einsum;
+
+pub(crate) mod distance;
+
+mod norm;
+
 mod solve;
-mod sparse;
-mod spectral;
+
 mod triangular;
+
+mod least_squares;
+
+mod determinant;
+
+mod cholesky;
+
+mod lu;
+
+mod qr;
+
+mod spectral;
+
+mod low_rank;
+
+mod functions;
+
+mod sparse;
 
 use std::sync::Arc;
 

@@ -50,6 +50,7 @@ impl Setting<Option<NormOrder>> for i32 {
     }
 }
 
+/// # Matrix norms
 impl Tensor {
     /// The Frobenius norm of the matrices in the last two dimensions.
     #[track_caller]

@@ -50,8 +50,12 @@ impl AddProductOptions {
 
 /// Declares an op that adds a product to a tensor, with its options and its in-place forms.
 macro_rules! added_products {
-    ($($(#[$doc:meta])* $name:ident, $with:ident, $in_place:ident, $with_in_place:ident [$policy:expr] =
-        |$a:ident: $a_rank:literal, $b:ident: $b_rank:literal| $product:expr;)*) => {
+    (
+        #![$heading:meta]
+        $($(#[$doc:meta])* $name:ident, $with:ident, $in_place:ident, $with_in_place:ident [$policy:expr] =
+            |$a:ident: $a_rank:literal, $b:ident: $b_rank:literal| $product:expr;)*
+    ) => {
+        #[$heading]
         impl Tensor {$(
             $(#[$doc])*
             #[track_caller]
@@ -87,6 +91,8 @@ macro_rules! added_products {
 }
 
 added_products! {
+    //! # Adding a product
+
     /// `self + mat1 @ mat2`, for two matrices. In all ops of this kind, `self` is broadcast to the shape of the
     /// product.
     ///
@@ -132,6 +138,7 @@ fn summed_products(a: &Tensor, b: &Tensor) -> Result<Tensor> {
     a.transpose(0, 1)?.flatten(1, 2)?.mm(b.flatten(0, 1)?)
 }
 
+/// # Other products
 impl Tensor {
     /// The matrix of `self[i] * other[j]`, for two vectors.
     ///

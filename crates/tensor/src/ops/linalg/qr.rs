@@ -52,6 +52,7 @@ pub struct Geqrf {
     pub tau: Tensor,
 }
 
+/// # QR factorization
 impl Tensor {
     /// The reduced QR factorization. The gradient needs the first `min(m, n)` columns to be independent.
     ///

@@ -60,6 +60,7 @@ fn solution<const ADJOINT: bool>() -> Formula {
     }
 }
 
+/// # Linear systems and inverses
 impl Tensor {
     /// Solves the linear system `self @ x = b` for `x`. Batch dimensions broadcast. As in PyTorch, `b` counts as
     /// vectors if it has one dimension, or if its shape is this tensor's without the last size. A singular matrix is an

@@ -42,6 +42,7 @@ pub struct Eigen {
     pub eigenvectors: Tensor,
 }
 
+/// # Singular values and eigenvalues
 impl Tensor {
     /// The singular value decomposition, with square `u` and `vh`. The vectors are unique only up to a sign or a
     /// phase, and their gradients are not finite where singular values repeat. NaN or infinity is an error.
@@ -90,7 +91,8 @@ impl Tensor {
     ///
     /// ```
     /// # use tapegrad_tensor::*;
-    /// assert!(Tensor::new([[2.0, 1.0], [1.0, 2.0]])?.eigh()?.eigenvalues.allclose_with(Tensor::new([1.0, 3.0])?, |o| o.atol(1e-4))?);
+    /// let eigen = Tensor::new([[2.0, 1.0], [1.0, 2.0]])?.eigh()?;
+    /// assert!(eigen.eigenvalues.allclose(Tensor::new([1.0, 3.0])?)?);
     /// # Ok::<(), Error>(())
     /// ```
     #[doc(alias("symeig"))]

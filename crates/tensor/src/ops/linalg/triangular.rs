@@ -29,6 +29,7 @@ options! {
     }
 }
 
+/// # Triangular systems
 impl Tensor {
     /// The `x` with `a @ x == self`, where only the upper triangle of `a` is read.
     ///

@@ -32,6 +32,7 @@ options! {
     }
 }
 
+/// # Attention
 impl Tensor {
     /// `softmax(q kᵀ / √E) v` for the queries `self: [.., L, E]`, `key: [.., S, E]` and `value: [.., S, F]`.
     ///

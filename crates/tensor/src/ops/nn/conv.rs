@@ -69,7 +69,11 @@ options! {
 }
 
 macro_rules! methods {
-    ($($(#[$doc:meta])* $name:ident, $with:ident($options:ty) = $body:ident($dims:literal);)*) => {
+    (
+        #![$heading:meta]
+        $($(#[$doc:meta])* $name:ident, $with:ident($options:ty) = $body:ident($dims:literal);)*
+    ) => {
+        #[$heading]
         impl Tensor {$(
             $(#[$doc])*
             #[track_caller]
@@ -87,6 +91,8 @@ macro_rules! methods {
 }
 
 methods! {
+    //! # Convolution
+
     /// [`conv2d`](Self::conv2d) along one dimension: `[batch, in, length]` with a weight `[out, in / groups, taps]`.
     ///
     /// ```

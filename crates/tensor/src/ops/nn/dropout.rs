@@ -36,7 +36,11 @@ enum Dropped {
 }
 
 macro_rules! dropouts {
-    ($($(#[$doc:meta])* $name:ident, $with:ident = $unit:expr, $dropped:ident;)*) => {
+    (
+        #![$heading:meta]
+        $($(#[$doc:meta])* $name:ident, $with:ident = $unit:expr, $dropped:ident;)*
+    ) => {
+        #[$heading]
         impl Tensor {$(
             $(#[$doc])*
             #[track_caller]
@@ -54,6 +58,8 @@ macro_rules! dropouts {
 }
 
 dropouts! {
+    //! # Dropout
+
     /// Zeroes each element with probability `p`, and divides the rest by `1 - p`, which keeps the mean.
     ///
     /// ```

@@ -47,6 +47,7 @@ options! {
     }
 }
 
+/// # Sampling on a grid
 impl Tensor {
     /// Reads `[batch, channels, h, w]` at the positions in `grid`, of shape `[batch, out h, out w, 2]`. A position is
     /// `(x, y)`, each from -1 to 1 across the image. Volumes have one more dimension, and `(x, y, z)`.

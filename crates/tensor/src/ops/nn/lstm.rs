@@ -41,6 +41,7 @@ pub struct LstmOutput {
     pub c_n: Tensor,
 }
 
+/// # Recurrence
 impl Tensor {
     /// Runs an LSTM over `N` sequences of `T` steps, `[T, N, I]`. The weights are `[4H, I]` and `[4H, H]`, with the
     /// input, forget, cell and output gates in that order, as in PyTorch.

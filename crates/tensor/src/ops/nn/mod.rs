@@ -1,15 +1,25 @@
 //! The ops of neural networks: convolution, pooling, norms, attention and losses.
 
-pub(crate) mod attention;
+// These are in the order of their topics in the documentation of `Tensor`.
 mod conv;
-mod dropout;
-mod grid_sample;
-pub(crate) mod loss;
-pub(crate) mod lstm;
-pub(crate) mod norm;
+
 pub(crate) mod pool;
-mod resample;
+
+pub(crate) mod norm;
+
 pub(crate) mod softmax;
+
+mod dropout;
+
+pub(crate) mod attention;
+
+pub(crate) mod lstm;
+
+mod resample;
+
+mod grid_sample;
+
+pub(crate) mod loss;
 
 pub use attention::AttentionOptions;
 pub use conv::*;

@@ -208,8 +208,12 @@ impl Resize {
 
 /// Declares an upsampler and its backward pass, each with and without options.
 macro_rules! upsamplers {
-    ($($(#[$doc:meta])* $name:ident, $with:ident, $backward:ident, $backward_with:ident =
-        $mode:ident($spatial:literal $(, $align:ident)?);)*) => {
+    (
+        #![$heading:meta]
+        $($(#[$doc:meta])* $name:ident, $with:ident, $backward:ident, $backward_with:ident =
+            $mode:ident($spatial:literal $(, $align:ident)?);)*
+    ) => {
+        #[$heading]
         impl Tensor {$(
             $(#[$doc])*
             $(#[doc = concat!(
@@ -266,6 +270,8 @@ impl UpsampleOptions {
 }
 
 upsamplers! {
+    //! # Upsampling
+
     /// Resizes `[batch, channels, width]`, of any dtype: output `i` is input `floor(i * inputs / outputs)`.
     upsample_nearest1d, upsample_nearest1d_with, upsample_nearest1d_backward, upsample_nearest1d_backward_with =
         Nearest(1);
@@ -290,6 +296,7 @@ upsamplers! {
         Trilinear(3, align_corners);
 }
 
+/// # Interpolation
 impl Tensor {
     /// Applies filters that are known to fit.
     #[track_caller]

@@ -13,6 +13,7 @@ options! {
     }
 }
 
+/// # Softmax
 impl Tensor {
     /// `exp(x) / Σ exp(x)` along `dim`, without overflow. A line that is all `-inf` gives NaN.
     ///

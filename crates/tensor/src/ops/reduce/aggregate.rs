@@ -19,6 +19,7 @@ options! {
     }
 }
 
+/// # Sums, means and extremes
 impl Tensor {
     #[track_caller]
     pub(crate) fn reduce(&self, name: &'static str, op: Op, axes: Axes) -> Result<Tensor> {

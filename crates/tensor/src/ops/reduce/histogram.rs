@@ -65,6 +65,7 @@ pub struct Histogram<Edges = Tensor> {
     pub bin_edges: Edges,
 }
 
+/// # Histograms
 impl Tensor {
     /// How often each of 0, 1, .. occurs in this vector of integers, up to its largest.
     ///

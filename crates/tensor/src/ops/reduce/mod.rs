@@ -1,14 +1,23 @@
 //! Reductions, scans, statistics and sorting.
 
-pub(crate) mod aggregate;
-mod histogram;
-mod quantile;
 mod scaling;
-mod scan;
+
+// These are in the order of their topics in the documentation of `Tensor`.
+pub(crate) mod aggregate;
+
 mod sort;
+
 mod statistics;
-mod unique;
+
+mod quantile;
+
 mod vector_norm;
+
+mod scan;
+
+mod unique;
+
+mod histogram;
 
 pub use aggregate::*;
 pub use histogram::*;

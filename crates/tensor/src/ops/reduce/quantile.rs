@@ -30,6 +30,7 @@ options! {
     }
 }
 
+/// # Medians, quantiles and modes
 impl Tensor {
     /// The middle element, or the lower of two, or NaN if there is one. It takes linear time. Of equal elements the
     /// first is chosen along a dimension; over `..` they share the gradient.

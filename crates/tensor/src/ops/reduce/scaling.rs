@@ -23,8 +23,8 @@ pub(crate) fn least_accurate_sum(dtype: DType) -> f64 {
     least_normal(dtype) / epsilon(dtype)
 }
 
-/// The result of `plain` if all of it is finite and at least `least`, which spares the usual case the passes that scaling
-/// takes. It is not tried where `x` cannot be read at once: on a GPU, or under `vmap`.
+/// The result of `plain` if all of it is finite and at least `least`, which spares the usual case the passes that
+/// scaling takes. It is not tried where `x` cannot be read at once: on a GPU, or under `vmap`.
 #[track_caller]
 pub(crate) fn try_unscaled(x: &Tensor, least: f64, plain: impl FnOnce() -> Result<Tensor>) -> Result<Option<Tensor>> {
     if x.is_empty() {

@@ -32,6 +32,7 @@ options! {
     }
 }
 
+/// # Running totals and differences
 impl Tensor {
     #[track_caller]
     fn scan(&self, name: &'static str, op: Op, dim: impl Dim) -> Result<Tensor> {

@@ -103,6 +103,7 @@ pub(crate) fn ranked(
     if x.dim() == 0 && positions.numel() == 1 { positions.reshape(()) } else { Ok(positions) }
 }
 
+/// # Sorting and selecting by rank
 impl Tensor {
     /// The largest element, or NaN if there is one. Along a dimension, the first of equals is chosen and takes the
     /// whole gradient; over `..` they share it. For the larger of two tensors, see `maximum`.
@@ -204,7 +205,7 @@ impl Tensor {
     #[track_caller]
     pub fn argsort_with(&self, dim: impl Dim, options: impl FnOnce(SortOptions) -> SortOptions) -> Result<Tensor> {
         let dim = dim.resolve("argsort", self.dim())?;
-        ranked("argsort", self, dim, options(Default::default()).descending, 0..lifted(self)?.shape()[dim])
+        ranked("argsort", self, dim, options(Default::default()).descending, 0..scalar_as_vector(self)?.shape()[dim])
     }
 
     /// Sorts `dim` in ascending order. Equal elements keep their order.
@@ -225,7 +226,8 @@ impl Tensor {
     ///
     /// ```
     /// # use tapegrad_tensor::*;
-    /// assert_eq!(Tensor::new([30, 10, 20])?.sort_with(0, |o| o.descending(true))?.values.to_vec::<i32>()?, [30, 20, 10]);
+    /// let sorted = Tensor::new([30, 10, 20])?.sort_with(0, |o| o.descending(true))?;
+    /// assert_eq!(sorted.values.to_vec::<i32>()?, [30, 20, 10]);
     /// # Ok::<(), Error>(())
     /// ```
     #[track_caller]

@@ -49,6 +49,7 @@ pub struct StdMean {
     pub mean: Tensor,
 }
 
+/// # Variance and covariance
 impl Tensor {
     /// The sample variance over `dims`, which divides by one less than the count.
     ///
@@ -174,7 +175,8 @@ fn variance(x: &Tensor, axes: Axes, VarOptions { correction }: VarOptions) -> Re
     if let Some(variance) = try_unscaled(&x, 0.0, || unscaled_variance("var", &x, axes, correction))? {
         return Ok(variance);
     }
-    // At this scale the sums overflow only if the result does. A smaller one would make gradients overflow on their way.
+    // At this scale the sums overflow only if the result does. A smaller one would make gradients overflow on their
+    // way.
     let least_scale = 0.5 / axes.count(x.shape()).next_power_of_two() as f64;
     // Small values are left as they are: where their squares underflow, so does the result.
     let scale = balancing_scale(&x, axes)?.clamp(least_scale, 1)?;

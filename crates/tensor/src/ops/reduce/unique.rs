@@ -27,6 +27,7 @@ pub struct Unique {
     pub counts: Tensor,
 }
 
+/// # Distinct elements
 impl Tensor {
     /// The distinct elements, in ascending order. Every NaN is distinct.
     ///

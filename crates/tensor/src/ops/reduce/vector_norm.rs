@@ -81,6 +81,7 @@ fn general_norm(magnitudes: &Tensor, p: f64, axes: Axes) -> Result<Tensor> {
     norm.mul(unit.reshape(norm.shape())?)
 }
 
+/// # Vector norms
 impl Tensor {
     /// The Euclidean norm over `dims`, taken together as one vector.
     ///

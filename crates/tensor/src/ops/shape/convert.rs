@@ -43,6 +43,7 @@ impl<T: Destination> Destination for &T {
     }
 }
 
+/// # Dtypes, devices and copies
 impl Tensor {
     /// The same values in another dtype, on another device, or both. It costs nothing if they are there already.
     ///

@@ -46,6 +46,7 @@ fn locate(shape: &[usize], offset: i64) -> [usize; 3] {
     [row, column, (rows - row).min(columns - column)]
 }
 
+/// # Diagonals
 impl Tensor {
     /// A view of the main diagonal of the first two dimensions. They are removed, and it becomes the last.
     ///

@@ -40,6 +40,7 @@ fn concatenate(op: &'static str, mut parts: Vec<Tensor>, dim: i64) -> Result<Ten
     apply(op, Primitive::Concat { dim }, parts)
 }
 
+/// # Joining
 impl Tensor {
     /// Joins tensors along an existing dimension, in which alone their shapes may differ. Dtypes promote.
     ///

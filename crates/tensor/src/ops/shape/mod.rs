@@ -1,18 +1,31 @@
 //! Views, conversions, and ops that move elements without computing with them.
 
+// These are in the order of their topics in the documentation of `Tensor`.
 pub(crate) mod convert;
-mod diagonal;
-pub(crate) mod join;
-mod pad;
-mod patches;
-mod rearrange;
-mod replace;
-mod reshape;
-mod sequence;
-mod split;
-mod triangle;
-mod unfold;
+
 pub(crate) mod view;
+
+mod reshape;
+
+pub(crate) mod join;
+
+mod split;
+
+mod rearrange;
+
+mod replace;
+
+mod pad;
+
+mod sequence;
+
+mod diagonal;
+
+mod triangle;
+
+mod unfold;
+
+mod patches;
 
 pub use convert::Destination;
 pub use diagonal::*;

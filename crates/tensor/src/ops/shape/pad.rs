@@ -34,6 +34,7 @@ options! {
     }
 }
 
+/// # Padding
 impl Tensor {
     /// Adds zeros at the edges. `pad` has two numbers, before and after, for each dimension from the last one
     /// backward. A negative number crops.

@@ -19,6 +19,7 @@ options! {
     }
 }
 
+/// # Image patches
 impl Tensor {
     /// The patches of `[batch, channels, height, width]` as the columns of `[batch, channels * kernel area, patches]`:
     /// `torch.nn.functional.unfold`. The batch may be left out.

@@ -16,6 +16,7 @@ options! {
     }
 }
 
+/// # Reordering and repeating
 impl Tensor {
     /// Reverses the order of the elements along each of `dims`.
     ///

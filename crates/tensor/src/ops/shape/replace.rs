@@ -7,6 +7,7 @@ use crate::index::{Entry, resolve_position, resolve_reversible_range};
 use crate::primitive::Primitive;
 use crate::{AsTensor, Dim, Index, Int, Result, Tensor, bail, ensure};
 
+/// # Replacing a slice
 impl Tensor {
     /// A copy in which `source` replaces what [`select`](Self::select) would give.
     #[track_caller]

@@ -20,6 +20,7 @@ pub fn broadcast_shapes(shapes: impl IntoIterator<Item = impl Shape>) -> Result<
     Ok(all.to_vec())
 }
 
+/// # Other changes of shape
 impl Tensor {
     /// The same as [`reshape`](Self::reshape). Where PyTorch's `view` would refuse the strides, this one copies.
     ///

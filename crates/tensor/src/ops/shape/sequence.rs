@@ -27,6 +27,7 @@ options! {
     }
 }
 
+/// # Padding sequences
 impl Tensor {
     /// Stacks `N` sequences `[length, ..]` as `[T, N, ..]`, with zeros after those that are shorter than the longest.
     ///

@@ -6,6 +6,7 @@ use super::join::tensor_list;
 use crate::index::resolve_range;
 use crate::{AsTensor, Dim, Int, Ints, Result, Shape, Tensor, ensure};
 
+/// # Splitting
 impl Tensor {
     /// `count` views of `dim`, the `i`-th of which takes `span(i)`.
     #[track_caller]
@@ -193,7 +194,11 @@ impl Tensor {
 
 /// Declares a split along a fixed dimension, into equal parts or at indices.
 macro_rules! splits {
-    ($($name:ident, $at:ident $(($alias:literal))?: $along:literal, rank >= $rank:literal, $dim:literal;)*) => {
+    (
+        #![$heading:meta]
+        $($name:ident, $at:ident $(($alias:literal))?: $along:literal, rank >= $rank:literal, $dim:literal;)*
+    ) => {
+        #[$heading]
         impl Tensor {$(
             #[doc = concat!("`sections` equal pieces along ", $along, ".")]
             #[track_caller]
@@ -218,6 +223,8 @@ macro_rules! splits {
 }
 
 splits! {
+    //! # Splitting a fixed dimension
+
     hsplit, hsplit_at: "dimension 1, or along 0 of a vector", rank >= 1, 1;
     vsplit, vsplit_at("vsplit_array"): "dimension 0 of two or more", rank >= 2, 0;
     dsplit, dsplit_at: "dimension 2", rank >= 3, 2;

@@ -18,6 +18,7 @@ options! {
     }
 }
 
+/// # Triangles
 impl Tensor {
     /// Keeps the lower triangle of the last two dimensions, main diagonal included, and zeroes the rest.
     ///

@@ -40,6 +40,7 @@ impl Unfolding {
     }
 }
 
+/// # Sliding windows and strides
 impl Tensor {
     /// A view of the windows of `size` elements that start every `step` along `dim`. That dimension counts the
     /// windows, and a new last one runs along each. Windows may overlap or leave gaps; a short last one is dropped.
@@ -104,8 +105,8 @@ impl Tensor {
         self.strided(&size.to_sizes("as_strided")?, &stride.to_list(), options(Default::default()).storage_offset)
     }
 
-    /// A view of the elements of `storage`, counted in row-major order, from `offset` on. It shares their memory if they
-    /// are contiguous. This is ATen's `set_`, as a constructor.
+    /// A view of the elements of `storage`, counted in row-major order, from `offset` on. It shares their memory if
+    /// they are contiguous. This is ATen's `set_`, as a constructor.
     #[track_caller]
     pub fn from_storage(storage: &Tensor, offset: impl Int, size: impl Shape, stride: impl Ints) -> Result<Tensor> {
         storage.as_strided_with(size, stride, |o| o.storage_offset(offset.to_i64()))

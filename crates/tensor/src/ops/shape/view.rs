@@ -41,6 +41,7 @@ pub(crate) fn infer_shape(op: &'static str, wanted: &IntList, old: &[usize]) -> 
     Ok(shape)
 }
 
+/// # Basic views
 impl Tensor {
     #[track_caller]
     pub(crate) fn viewed(&self, op: &'static str, view: View) -> Result<Tensor> {

@@ -74,8 +74,12 @@ enum Domain {
 
 /// Declares a transform's forms over one, two and any number of dimensions.
 macro_rules! transforms {
-    ($($(#[$doc:meta])* $domain:ident, $inverse:literal: $one:ident $one_with:ident, $two:ident $two_with:ident,
-        $many:ident $many_with:ident;)*) => {
+    (
+        #![$heading:meta]
+        $($(#[$doc:meta])* $domain:ident, $inverse:literal: $one:ident $one_with:ident, $two:ident $two_with:ident,
+            $many:ident $many_with:ident;)*
+    ) => {
+        #[$heading]
         impl Tensor {$(
             $(#[$doc])*
             #[track_caller]
@@ -110,6 +114,8 @@ macro_rules! transforms {
 }
 
 transforms! {
+    //! # Fourier transforms
+
     /// The discrete Fourier transform along the last dimension. Integers count as f32; f16 and bf16 are errors.
     ///
     /// ```
@@ -145,6 +151,7 @@ transforms! {
     RealToHalf, true: ihfft ihfft_with, ihfft2 ihfft2_with, ihfftn ihfftn_with;
 }
 
+/// # Frequencies of a spectrum
 impl Tensor {
     /// Rolls a spectrum so that frequency zero is in the middle of every dimension.
     ///

@@ -49,6 +49,7 @@ options! {
 /// The least sum of squared window values at which a sample can be recovered. It is PyTorch's bound.
 const LEAST_OVERLAP: f64 = 1e-11;
 
+/// # Short-time Fourier transforms
 impl Tensor {
     /// The complex spectra `[frequencies, frames]` of overlapping frames of `n_fft` samples of a signal. Both may have
     /// a batch dimension in front.

@@ -6,23 +6,30 @@ use crate::{DType, Device, Int, Result, Tensor, ensure, options};
 
 /// Declares each window, with its own options and its formula in the position `x`, which goes from -1 to 1.
 macro_rules! windows {
-    ($($(#[$doc:meta])* $name:ident, $with:ident, $options:ident { $($fields:tt)* } |$x:ident, $o:pat_param| $formula:expr;)*) => {$(
-        options! {
-            #[doc = concat!("The options of [`Tensor::", stringify!($with), "`].")]
-            $options {
-                /// Whether this is the symmetric window of one more value without its last, as suits `stft`.
-                periodic: bool = true,
-                $($fields)*
-                /// The dtype. Without it, f32.
-                dtype: Option<DType>,
-                /// The device. Without it, the CPU.
-                device: Option<Device>,
+    (
+        #![$heading:meta]
+        $($(#[$doc:meta])* $name:ident, $with:ident, $options:ident { $($fields:tt)* }
+            |$x:ident, $o:pat_param| $formula:expr;)*
+    ) => {
+        $(
+            options! {
+                #[doc = concat!("The options of [`Tensor::", stringify!($with), "`].")]
+                $options {
+                    /// Whether this is the symmetric window of one more value without its last, as suits `stft`.
+                    periodic: bool = true,
+                    $($fields)*
+                    /// The dtype. Without it, f32.
+                    dtype: Option<DType>,
+                    /// The device. Without it, the CPU.
+                    device: Option<Device>,
+                }
             }
-        }
 
-        crate::ops::create::creation::like!($options);
+            crate::ops::create::creation::like!($options);
+        )*
 
-        impl Tensor {
+        #[$heading]
+        impl Tensor {$(
             $(#[$doc])*
             #[track_caller]
             pub fn $name(window_length: impl Int) -> Result<Tensor> {
@@ -39,11 +46,13 @@ macro_rules! windows {
                 let $o = options;
                 if len == 1 { $x.ones_like()? } else { $formula }.to(dtype)
             }
-        }
-    )*};
+        )*}
+    };
 }
 
 windows! {
+    //! # Window functions
+
     /// The periodic Hann window: one period of a raised cosine.
     ///
     /// ```

@@ -83,10 +83,8 @@ impl SparseTensor {
     pub fn mul(&self, dense: impl AsTensor) -> Result<SparseTensor> {
         let dense = dense.to_tensor()?;
         self.check_shape("mul", &broadcast_shape("mul", [self.shape(), dense.shape()].into_iter())?)?;
-        Ok(Self {
-            values: self.values.mul(if dense.dim() == 0 { dense } else { self.gather_dense(&dense)? })?,
-            ..self.clone()
-        })
+        let factors = if dense.dim() == 0 { dense } else { self.gather_dense(&dense)? };
+        Ok(Self { values: self.values.mul(factors)?, ..self.clone() })
     }
 
     /// The element-wise product with another sparse tensor, at this one's places.
@@ -152,6 +150,7 @@ impl SparseTensor {
     }
 }
 
+/// # Sparse operands
 impl Tensor {
     /// This tensor plus a sparse one of the same shape. A multiple is added with [`SparseTensor::mul`], and a product
     /// (PyTorch's sparse `addcmul`) with [`SparseTensor::mul_sparse`].
@@ -166,6 +165,8 @@ impl Tensor {
 
     /// [`add_sparse`](Self::add_sparse) in place. It touches only the sparse tensor's places, if this one is
     /// contiguous and nothing shares its memory.
+    ///
+    #[doc = crate::ops::in_place::view_note!()]
     #[track_caller]
     pub fn add_sparse_(&mut self, sparse: &SparseTensor) -> Result<()> {
         let op = "add_sparse";

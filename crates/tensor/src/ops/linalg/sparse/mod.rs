@@ -281,6 +281,7 @@ impl SparseTensor {
     }
 }
 
+/// # Conversion to sparse tensors
 impl Tensor {
     /// The elements that are not zero, in the COO layout.
     #[track_caller]

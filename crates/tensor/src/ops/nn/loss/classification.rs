@@ -29,6 +29,8 @@ options! {
 }
 
 functions! {
+    //! # Classification losses
+
     /// The mean cross-entropy of the logits `[C]`, `[N, C]` or `[N, C, ..]`. The target holds either integer class
     /// indices, in that shape without `C`, or floating-point probabilities, in that shape.
     ///

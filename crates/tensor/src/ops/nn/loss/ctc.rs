@@ -23,6 +23,7 @@ options! {
     }
 }
 
+/// # Connectionist temporal classification
 impl Tensor {
     /// Minus the log-probability that `[T, N, C]` or `[T, C]` log-probabilities spell the `targets`, once repeats are
     /// merged and blanks removed. The targets are padded rows `[N, S]`, or are joined into one vector.

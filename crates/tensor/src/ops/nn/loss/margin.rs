@@ -63,6 +63,8 @@ options! {
 }
 
 functions! {
+    //! # Margin losses
+
     /// The mean of `ln(1 + exp(-target × self))`, for targets of ±1.
     soft_margin_loss, soft_margin_loss_with(target) -> LossOptions;
     /// The mean of `max(0, margin - target × (self - other))`, for targets of ±1 that say which should be larger.
@@ -84,6 +86,7 @@ functions! {
     multilabel_soft_margin_loss, multilabel_soft_margin_loss_with(target) -> MultilabelSoftMarginLossOptions;
 }
 
+/// # Triplet loss with any distance
 impl Tensor {
     /// [`triplet_margin_loss`](Self::triplet_margin_loss) with any distance.
     #[track_caller]
@@ -155,10 +158,10 @@ fn hinge_embedding_loss(op: &'static str, [x, target]: [Tensor; 2], options: Mar
     options.reduction.apply(apart.add(target.ne(-1)?.where_cond(x, 0)?)?, dtype)
 }
 
-#[track_caller]
 /// What PyTorch adds to each squared length, so that a vector of zeros has a cosine.
 const COSINE_EPS: f64 = 1e-12;
 
+#[track_caller]
 fn cosine_embedding_loss(op: &'static str, [a, b, target]: [Tensor; 3], options: MarginLossOptions) -> Result<Tensor> {
     let shapes = [&a, &b, &target].map(Tensor::shape);
     let fits = target.dim() <= 1 && [a.dim(), b.dim()] == [target.dim() + 1; 2];

@@ -59,7 +59,11 @@ impl Reduction {
 /// Declares each op's plain method and its `_with` form. The latter converts its arguments, and calls the
 /// function of the same name, which takes the op's name, an array of all tensors and the options.
 macro_rules! functions {
-    ($($(#[$doc:meta])* $name:ident, $with:ident($($operand:ident),*) -> $options:ty;)*) => {
+    (
+        #![$heading:meta]
+        $($(#[$doc:meta])* $name:ident, $with:ident($($operand:ident),*) -> $options:ty;)*
+    ) => {
+        #[$heading]
         impl $crate::Tensor {$(
             $(#[$doc])*
             #[track_caller]

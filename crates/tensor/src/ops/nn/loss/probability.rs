@@ -59,6 +59,8 @@ options! {
 }
 
 functions! {
+    //! # Likelihoods and divergences
+
     /// The mean of `-t ln(p) - (1 - t) ln(1 - p)` for probabilities `p`, with each logarithm at least -100.
     /// [`binary_cross_entropy_with_logits`](Self::binary_cross_entropy_with_logits) is more accurate, and faster.
     ///
@@ -83,7 +85,8 @@ functions! {
     /// ```
     /// # use tapegrad_tensor::*;
     /// let log_probabilities = Tensor::new([[0.5f32, 0.5]])?.log()?;
-    /// let divergence = log_probabilities.kl_div_with(Tensor::new([[1.0f32, 0.0]])?, |o| o.reduction(Reduction::BatchMean))?;
+    /// let target = Tensor::new([[1.0f32, 0.0]])?;
+    /// let divergence = log_probabilities.kl_div_with(target, |o| o.reduction(Reduction::BatchMean))?;
     /// assert!(divergence.allclose_with(2f32.ln(), |o| o.atol(1e-4))?);
     /// # Ok::<(), Error>(())
     /// ```

@@ -36,6 +36,8 @@ options! {
 }
 
 functions! {
+    //! # Regression losses
+
     /// The mean of `(self - target)²`. One may broadcast to the other, but `[N, 1]` against `[N]` is an error.
     ///
     /// ```

@@ -71,6 +71,7 @@ options! {
     }
 }
 
+/// # Normalisation
 impl Tensor {
     /// Gives the last dimensions, whose sizes are `normalized_shape`, a mean of 0 and a variance of 1.
     ///

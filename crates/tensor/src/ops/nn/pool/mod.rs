@@ -64,14 +64,36 @@ options! {
     }
 }
 
+/// An example in which a pooling op over two dimensions gives `$expected`. The ops of other ranks have none.
+macro_rules! example {
+    (2, $call:literal, $expected:literal) => {
+        concat!(
+            "\n```\n",
+            "# use tapegrad_tensor::*;\n",
+            "let image = Tensor::new([[[1.0f32, 2.0, 5.0, 6.0], [3.0, 4.0, 7.0, 8.0]]])?;\n",
+            concat!("assert_eq!(image.", $call, "?.to_vec::<f32>()?, ", $expected, ");\n"),
+            "# Ok::<(), Error>(())\n",
+            "```"
+        )
+    };
+    ($spatial:literal, $call:literal, $expected:literal) => {
+        ""
+    };
+}
+
 /// Declares the pooling ops of one rank.
 macro_rules! pools {
-    ($($spatial:literal, $dims:literal: $max:ident, $max_with:ident, $max_indices:ident, $avg:ident, $avg_with:ident,
-        $adaptive_max:ident, $adaptive_max_indices:ident, $adaptive_avg:ident,
-        $lp:ident, $lp_with:ident, $unpool:ident, $unpool_with:ident;)*) => {
+    (
+        #![$heading:meta]
+        $($spatial:tt, $dims:literal: $max:ident, $max_with:ident, $max_indices:ident, $avg:ident, $avg_with:ident,
+            $adaptive_max:ident, $adaptive_max_indices:ident, $adaptive_avg:ident,
+            $lp:ident, $lp_with:ident, $unpool:ident, $unpool_with:ident;)*
+    ) => {
+        #[$heading]
         impl Tensor {$(
             #[doc = concat!("The maximum of each window over ", $dims, ". The first of equal values gets the ")]
             #[doc = "gradient, and NaN beats every number."]
+            #[doc = example!($spatial, "max_pool2d(2)", "[4.0, 8.0]")]
             #[track_caller]
             pub fn $max(&self, kernel_size: impl Ints) -> Result<Tensor> {
                 self.$max_with(kernel_size, |o| o)
@@ -101,6 +123,7 @@ macro_rules! pools {
             }
 
             #[doc = concat!("The mean of each window over ", $dims, ".")]
+            #[doc = example!($spatial, "avg_pool2d(2)", "[2.5, 6.5]")]
             #[track_caller]
             pub fn $avg(&self, kernel_size: impl Ints) -> Result<Tensor> {
                 self.$avg_with(kernel_size, |o| o)
@@ -117,6 +140,7 @@ macro_rules! pools {
             }
 
             #[doc = concat!("Max pooling over ", $dims, ", with windows chosen to give `output_size`.")]
+            #[doc = example!($spatial, "adaptive_max_pool2d(1)", "[8.0]")]
             #[track_caller]
             pub fn $adaptive_max(&self, output_size: impl Ints) -> Result<Tensor> {
                 Ok(self.$adaptive_max_indices(output_size)?.values)
@@ -130,6 +154,7 @@ macro_rules! pools {
             }
 
             #[doc = concat!("Average pooling over ", $dims, ", with windows chosen to give `output_size`.")]
+            #[doc = example!($spatial, "adaptive_avg_pool2d(1)", "[4.5]")]
             #[track_caller]
             pub fn $adaptive_avg(&self, output_size: impl Ints) -> Result<Tensor> {
                 let pooling = Pooling::adaptive(stringify!($adaptive_avg), self, $spatial, &output_size.to_list())?;
@@ -177,6 +202,8 @@ macro_rules! pools {
 }
 
 pools! {
+    //! # Pooling
+
     1, "the last dimension": max_pool1d, max_pool1d_with, max_pool1d_with_indices, avg_pool1d, avg_pool1d_with,
         adaptive_max_pool1d, adaptive_max_pool1d_with_indices, adaptive_avg_pool1d,
         lp_pool1d, lp_pool1d_with, max_unpool1d, max_unpool1d_with;
