@@ -17,6 +17,8 @@ impl Tensor {
     ///
     /// It keeps its dtype and device, and takes over the result's memory where they agree. The result must have its
     /// shape, unless this tensor is empty, and must not be a higher kind of number.
+    ///
+    #[doc = view_note!()]
     #[doc(alias("out"))]
     #[track_caller]
     pub fn assign(&mut self, result: impl AsTensor) -> Result<()> {

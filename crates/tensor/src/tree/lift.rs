@@ -64,6 +64,8 @@ macro_rules! lift {
     };
     (@in_place $name:ident $in_place:ident ($($operand:ident),*)) => {
         #[doc = concat!("[`", stringify!($name), "`](Self::", stringify!($name), ") in place.")]
+        ///
+        /// It is an error to write to a leaf that is a view and then drop it unread.
         #[track_caller]
         pub fn $in_place(&mut self, $($operand: impl $crate::AsTree),*) -> $crate::Result<()> {
             let writes = self.begin_writes();

@@ -7,9 +7,9 @@ use crate::{DType, Device, Result, Scalar, Shape, Tensor, options};
 options! {
     /// The dtype and device of a new tensor.
     CreationOptions {
-        /// The dtype. Without it, that of the given values, or f32 if there are none.
+        /// The dtype. The default is that of the given values, or f32 if there are none.
         dtype: Option<DType>,
-        /// The device. Without it, the CPU.
+        /// The device. The default is the CPU.
         device: Option<Device>,
     }
 }

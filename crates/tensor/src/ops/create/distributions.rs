@@ -15,7 +15,7 @@ use crate::{AsTensor, DType, ErrorKind, Generator, RandomOptions, Result, Tensor
 options! {
     /// The options of a draw whose dtype and device are those of a tensor.
     DrawOptions {
-        /// The source of the draws. Without it, the thread's default.
+        /// The source of the draws. The default is the thread's generator.
         generator: Option<Generator>,
     }
 }

@@ -33,7 +33,7 @@ options! {
 
     /// The options of [`Tensor::vander_with`].
     VanderOptions {
-        /// How many powers. Without it, as many as there are values.
+        /// How many powers. The default is as many as there are values.
         n: Option<i64>,
         /// Whether the powers rise from left to right, as in `torch.linalg.vander`.
         increasing: bool = false,

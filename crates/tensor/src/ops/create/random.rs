@@ -13,11 +13,11 @@ use crate::{CreationOptions, DType, Device, Generator, Int, Result, Shape, Tenso
 options! {
     /// The dtype, device and generator of a new random tensor.
     RandomOptions {
-        /// The dtype. Without it, f32, or i64 for whole numbers.
+        /// The dtype. The default is f32, or i64 for whole numbers.
         dtype: Option<DType>,
-        /// The device. Without it, the CPU.
+        /// The device. The default is the CPU.
         device: Option<Device>,
-        /// The source of the draws. Without it, the thread's default.
+        /// The source of the draws. The default is the thread's generator.
         generator: Option<Generator>,
     }
 }

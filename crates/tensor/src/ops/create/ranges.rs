@@ -11,9 +11,9 @@ options! {
         start: Scalar = 0,
         /// The difference between neighbours.
         step: Scalar = 1,
-        /// The dtype. Without it, f32 if any of the three numbers is a float, and otherwise i64.
+        /// The dtype. The default is f32 if any of the three numbers is a float, and otherwise i64.
         dtype: Option<DType>,
-        /// The device. Without it, the CPU.
+        /// The device. The default is the CPU.
         device: Option<Device>,
     }
 
@@ -21,9 +21,9 @@ options! {
     LogspaceOptions {
         /// What is raised to the powers.
         base: f64 = 10.0,
-        /// The dtype. Without it, f32, or complex64 if an end is complex.
+        /// The dtype. The default is f32, or complex64 if an end is complex.
         dtype: Option<DType>,
-        /// The device. Without it, that of the ends.
+        /// The device. The default is that of the ends.
         device: Option<Device>,
     }
 
@@ -31,9 +31,9 @@ options! {
     EyeOptions {
         /// The number of columns. Without it, the matrix is square.
         m: Option<i64>,
-        /// The dtype. Without it, f32.
+        /// The dtype. The default is f32.
         dtype: Option<DType>,
-        /// The device. Without it, the CPU.
+        /// The device. The default is the CPU.
         device: Option<Device>,
     }
 }

@@ -7,7 +7,7 @@ options! {
     MultinomialOptions {
         /// Whether a category can be drawn again.
         replacement: bool = false,
-        /// The source of the draws. Without it, the thread's default.
+        /// The source of the draws. The default is the thread's generator.
         generator: Option<Generator>,
     }
 
@@ -17,7 +17,7 @@ options! {
         tau: f64 = 1.0,
         /// Whether to return one-hot values, with the gradient of the soft ones.
         hard: bool = false,
-        /// The source of the noise. Without it, the thread's default.
+        /// The source of the noise. The default is the thread's generator.
         generator: Option<Generator>,
     }
 }

@@ -38,7 +38,7 @@ options! {
         upper: f64 = 1.0 / 3.0,
         /// Whether each element draws its slope. Otherwise all take the mean.
         training: bool = false,
-        /// The source of the slopes. Without it, the thread's default.
+        /// The source of the slopes. The default is the thread's generator.
         generator: Option<Generator>,
     }
 

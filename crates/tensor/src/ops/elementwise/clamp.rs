@@ -22,9 +22,9 @@ options! {
     NanToNumOptions {
         /// What replaces NaN.
         nan: f64 = 0.0,
-        /// What replaces infinity. Without it, the dtype's greatest finite value.
+        /// What replaces infinity. The default is the dtype's greatest finite value.
         posinf: Option<f64>,
-        /// What replaces minus infinity. Without it, the dtype's least finite value.
+        /// What replaces minus infinity. The default is the dtype's least finite value.
         neginf: Option<f64>,
     }
 }

@@ -16,7 +16,7 @@ options! {
     CholeskyPivotedOptions {
         /// Whether the upper triangle is read, and the factor is upper triangular.
         upper: bool = false,
-        /// Pivots up to this count as zero. Without it: the side, times epsilon, times the largest diagonal element.
+        /// Pivots up to this count as zero. The default is the side, times epsilon, times the largest diagonal element.
         tol: Option<f64>,
     }
 }

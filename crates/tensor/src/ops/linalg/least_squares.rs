@@ -9,9 +9,10 @@ use crate::{AsTensor, DType, Keep, Result, Tensor, ensure, options};
 options! {
     /// Which singular values count as zero: those up to `max(atol, rtol * largest)`.
     RankOptions {
-        /// A number, or a tensor that broadcasts with the batch. Without it, 0.
+        /// A number, or a tensor that broadcasts with the batch. The default is 0.
         atol: OptionalTensor,
-        /// Likewise. Without it, epsilon times the longer side, or 0 where `atol` is positive.
+        /// A number or a tensor, like `atol`. The default is epsilon times the longer side, or 0 where `atol` is
+        /// positive.
         rtol: OptionalTensor,
         /// Whether the matrix is taken to be Hermitian, with only its lower triangle read.
         hermitian: bool = false,
@@ -19,7 +20,7 @@ options! {
 
     /// The options of [`Tensor::lstsq_with`].
     LstsqOptions {
-        /// Singular values up to this share of the largest count as zero. Without it, epsilon times the longer side.
+        /// Singular values up to this share of the largest count as zero. The default is epsilon times the longer side.
         /// A negative one means epsilon.
         rcond: Option<f64>,
         /// Which results are wanted besides the solution.

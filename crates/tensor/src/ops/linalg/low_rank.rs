@@ -14,19 +14,19 @@ options! {
         niter: i64 = 2,
         /// Subtracted from the matrices first, with broadcasting: PyTorch's `M`.
         mean: OptionalTensor,
-        /// The source of the sketch. Without it, the thread's default.
+        /// The source of the sketch. The default is the thread's generator.
         generator: Option<Generator>,
     }
 
     /// The options of [`Tensor::pca_lowrank_with`].
     PcaLowrankOptions {
-        /// How many components to find. Without it, 6, or the shorter side if that is less.
+        /// How many components to find. The default is 6, or the shorter side if that is less.
         q: Option<i64>,
         /// Whether the mean of each column is subtracted first.
         center: bool = true,
         /// How many passes refine the sketch.
         niter: i64 = 2,
-        /// The source of the sketch. Without it, the thread's default.
+        /// The source of the sketch. The default is the thread's generator.
         generator: Option<Generator>,
     }
 }

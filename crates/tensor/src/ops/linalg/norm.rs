@@ -8,7 +8,7 @@ use crate::{DType, Dims, Result, Setting, Tensor, bail, ensure, options};
 options! {
     /// The options of [`Tensor::matrix_norm_with`] and [`Tensor::linalg_norm_with`].
     MatrixNormOptions {
-        /// Which norm. Without it, the root of the sum of squares.
+        /// Which norm. The default is the root of the sum of squares.
         ord: Option<NormOrder>,
         /// The dimensions of the rows and the columns, or the one of a vector.
         dim: Option<IntList>,
@@ -20,7 +20,7 @@ options! {
 
     /// The options of [`Tensor::cond_with`].
     CondOptions {
-        /// Which norm. Without it, the spectral norm.
+        /// Which norm. The default is the spectral norm.
         p: Option<NormOrder>,
     }
 }

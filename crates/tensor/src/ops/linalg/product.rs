@@ -17,7 +17,7 @@ options! {
 
     /// The options of [`Tensor::cross_with`].
     CrossOptions {
-        /// The dimension of the vectors, of size 3. Without it, the first that has that size.
+        /// The dimension of the vectors, of size 3. The default is the first that has that size.
         dim: Option<i64>,
     }
 }

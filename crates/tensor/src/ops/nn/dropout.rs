@@ -12,7 +12,7 @@ options! {
     DropoutOptions {
         /// Whether to drop anything. Otherwise the tensor is returned as it is.
         training: bool = true,
-        /// The source of the mask. Without it, the thread's default.
+        /// The source of the mask. The default is the thread's generator.
         generator: Option<Generator>,
     }
 }

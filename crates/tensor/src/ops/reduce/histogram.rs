@@ -30,7 +30,7 @@ options! {
 
     /// The options of [`Tensor::histogram_with`].
     HistogramOptions {
-        /// Where a number of bins start and end. Without it, the data's extremes.
+        /// Where a number of bins start and end. The default is the data's extremes.
         range: Option<[f64; 2]>,
         /// What each element adds to its bin, in place of 1.
         weight: OptionalTensor,
@@ -40,13 +40,13 @@ options! {
 
     /// The options of [`Tensor::histogram_bin_edges_with`].
     HistogramBinEdgesOptions {
-        /// Where a number of bins start and end. Without it, the data's extremes.
+        /// Where a number of bins start and end. The default is the data's extremes.
         range: Option<[f64; 2]>,
     }
 
     /// The options of [`Tensor::histogramdd_with`].
     HistogramddOptions {
-        /// For each coordinate, where a number of bins start and end. Without it, the data's extremes.
+        /// For each coordinate, where a number of bins start and end. The default is the data's extremes.
         range: Option<Vec<[f64; 2]>>,
         /// What each point adds to its bin, in place of 1.
         weight: OptionalTensor,

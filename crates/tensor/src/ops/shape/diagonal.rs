@@ -13,9 +13,9 @@ options! {
     DiagonalOptions {
         /// How far above the main diagonal it lies; below, if negative.
         offset: i64 = 0,
-        /// The dimension of the rows. Without it, 0, but -2 for [`Tensor::diag_embed_with`].
+        /// The dimension of the rows. The default is 0, but -2 for [`Tensor::diag_embed_with`].
         dim1: Option<i64>,
-        /// The dimension of the columns. Without it, 1, but -1 for [`Tensor::diag_embed_with`].
+        /// The dimension of the columns. The default is 1, but -1 for [`Tensor::diag_embed_with`].
         dim2: Option<i64>,
     }
 

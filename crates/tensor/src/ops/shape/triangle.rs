@@ -13,7 +13,7 @@ options! {
         offset: i64 = 0,
         /// The dtype of the result.
         dtype: DType = DType::I64,
-        /// The device of the result. Without it, the CPU.
+        /// The device of the result. The default is the CPU.
         device: Option<Device>,
     }
 }

@@ -26,7 +26,7 @@ options! {
     FftnOptions {
         /// The signal's length in each of them, where -1 takes the input's. The input is cut, or padded with zeros.
         s: Option<IntList>,
-        /// The dimensions to transform. Of a half spectrum, the last of them is the halved one. Without it: the last
+        /// The dimensions to transform. Of a half spectrum, the last of them is the halved one. The default is the last
         /// two for the `2` forms, and for the `n` forms as many as `s` has, or all.
         dim: Option<IntList>,
         /// Which direction is scaled.
@@ -35,7 +35,7 @@ options! {
 
     /// The options of [`Tensor::fftshift_with`] and [`Tensor::ifftshift_with`].
     FftshiftOptions {
-        /// The dimensions to shift. Without it, all.
+        /// The dimensions to shift. The default is all of them.
         dim: Option<IntList>,
     }
 
@@ -43,9 +43,9 @@ options! {
     FftfreqOptions {
         /// The spacing of the samples.
         d: f64 = 1.0,
-        /// The dtype. Without it, f32.
+        /// The dtype. The default is f32.
         dtype: Option<DType>,
-        /// The device. Without it, the CPU.
+        /// The device. The default is the CPU.
         device: Option<Device>,
     }
 }

@@ -7,11 +7,11 @@ use crate::{FftNorm, Int, PadMode, Result, Tensor, ensure, options};
 options! {
     /// The options of [`Tensor::stft_with`].
     StftOptions {
-        /// The distance between frames. Without it, `n_fft / 4`.
+        /// The distance between frames. The default is `n_fft / 4`.
         hop_length: Option<i64>,
-        /// The length of the window, which is padded on both sides to `n_fft`. Without it, `n_fft`.
+        /// The length of the window, which is padded on both sides to `n_fft`. The default is `n_fft`.
         win_length: Option<i64>,
-        /// What each frame is multiplied by. Without it, ones.
+        /// What each frame is multiplied by. The default is ones.
         window: OptionalTensor,
         /// Whether the signal is padded so that frame `t` is centred on sample `t * hop_length`.
         center: bool = true,
@@ -19,7 +19,8 @@ options! {
         pad_mode: PadMode = PadMode::Reflect,
         /// Whether the result is divided by the root of `n_fft`.
         normalized: bool = false,
-        /// Whether only the first `n_fft / 2 + 1` frequencies are kept. Without it, so they are if all is real.
+        /// Whether only the first `n_fft / 2 + 1` frequencies are kept. By default they are, unless the signal or the
+        /// window is complex.
         onesided: Option<bool>,
         /// Without `center`: whether the window, and not the frame, starts at sample `t * hop_length`.
         align_to_window: bool = false,
@@ -27,17 +28,17 @@ options! {
 
     /// The options of [`Tensor::istft_with`]. Those that [`StftOptions`] has too must be as they were there.
     IstftOptions {
-        /// The distance between frames. Without it, `n_fft / 4`.
+        /// The distance between frames. The default is `n_fft / 4`.
         hop_length: Option<i64>,
-        /// The length of the window. Without it, `n_fft`.
+        /// The length of the window. The default is `n_fft`.
         win_length: Option<i64>,
-        /// What each frame was multiplied by. Without it, ones.
+        /// What each frame was multiplied by. The default is ones.
         window: OptionalTensor,
         /// Whether the signal was padded.
         center: bool = true,
         /// Whether the spectra were divided by the root of `n_fft`.
         normalized: bool = false,
-        /// Whether they are halves. Without it, so they are unless they have `n_fft` frequencies.
+        /// Whether they are halves. By default they are, unless they have `n_fft` frequencies.
         onesided: Option<bool>,
         /// The length that the signal is cut or padded to.
         length: Option<i64>,

@@ -18,9 +18,9 @@ macro_rules! windows {
                     /// Whether this is the symmetric window of one more value without its last, as suits `stft`.
                     periodic: bool = true,
                     $($fields)*
-                    /// The dtype. Without it, f32.
+                    /// The dtype. The default is f32.
                     dtype: Option<DType>,
-                    /// The device. Without it, the CPU.
+                    /// The device. The default is the CPU.
                     device: Option<Device>,
                 }
             }

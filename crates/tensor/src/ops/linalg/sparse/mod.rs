@@ -11,7 +11,7 @@ use crate::{AsTensor, DType, Destination, Device, Dim, Result, Shape, Tensor, ba
 options! {
     /// The options of [`Tensor::to_sparse_with`].
     ToSparseOptions {
-        /// How many leading dimensions are indexed; whole slices of the others are stored. Without it, all.
+        /// How many leading dimensions are indexed; whole slices of the others are stored. The default is all of them.
         sparse_dim: Option<i64>,
     }
 }

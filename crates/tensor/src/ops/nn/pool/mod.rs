@@ -21,7 +21,7 @@ options! {
     /// # Ok::<(), Error>(())
     /// ```
     MaxPoolOptions {
-        /// The distance between windows. Without it, the kernel's size.
+        /// The distance between windows. The default is the kernel's size.
         stride: IntList,
         /// How many positions that never win are added at each end: at most half a kernel.
         padding: IntList = 0,
@@ -33,7 +33,7 @@ options! {
 
     /// The options of average pooling. Each list has one value for all pooled dimensions, or one for each.
     AvgPoolOptions {
-        /// The distance between windows. Without it, the kernel's size.
+        /// The distance between windows. The default is the kernel's size.
         stride: IntList,
         /// How many zeros are added at each end: at most half a kernel.
         padding: IntList = 0,
@@ -47,7 +47,7 @@ options! {
 
     /// The options of power-average pooling.
     LpPoolOptions {
-        /// The distance between windows, in all pooled dimensions or in each. Without it, the kernel's size.
+        /// The distance between windows, in all pooled dimensions or in each. The default is the kernel's size.
         stride: IntList,
         /// Whether a last window that runs past the end is kept.
         ceil_mode: bool = false,
@@ -55,11 +55,11 @@ options! {
 
     /// The options of unpooling, which repeat those of the pooling that it undoes.
     MaxUnpoolOptions {
-        /// The distance between windows. Without it, the kernel's size.
+        /// The distance between windows. The default is the kernel's size.
         stride: IntList,
         /// The padding at each end.
         padding: IntList = 0,
-        /// The spatial sizes of the result, or its whole batched shape. Without it, the least that fits.
+        /// The spatial sizes of the result, or its whole batched shape. The default is the least that fits.
         output_size: Option<IntList>,
     }
 }
