@@ -39,7 +39,7 @@ pages! {
     examples "examples" ["where-results-go"];
     files "files" ["checkpoints", "reading-a-part-of-a-file"];
     glossary "glossary" [];
-    layers "layers" ["copying-sharing-and-tying", "fine-tuning-and-lora", "writing-a-module"];
+    layers "layers" ["copying-sharing-and-tying", "fine-tuning-and-lora", "the-meta-device", "writing-a-module"];
     linalg "linalg" ["sparse-gradients"];
     mixed_precision "mixed-precision" [];
     #[allow(rustdoc::broken_intra_doc_links, reason = "its generated table has indexing in brackets")]

@@ -18,6 +18,9 @@ pub struct Modes {
     pub detects_anomaly: bool,
     /// Whether the thread is inside a `vmap`.
     pub is_mapping: bool,
+    /// Whether a model is being run only for its shapes. An operand that meets one on the meta device then follows it
+    /// there, and nothing leaves that device.
+    pub is_dry_run: bool,
     /// The dtype that products compute in.
     pub(crate) autocast: Option<DType>,
     /// What is shown every primitive that a back end runs.
@@ -37,6 +40,7 @@ impl Modes {
         lowest_recording: 0,
         detects_anomaly: false,
         is_mapping: false,
+        is_dry_run: false,
         autocast: None,
         observer: None,
         draw_traces: Vec::new(),

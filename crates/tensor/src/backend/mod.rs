@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 use tapegrad_cpu::Cpu;
 
 use crate::device::Kind;
+use crate::modes::Modes;
 use crate::primitive::{Custom, Outputs, Primitive, Signature};
 use crate::storage::{NO_VALUES_ON_META, Storage};
 use crate::{Device, Result, Tensor, bail, ensure, lost_write};
@@ -59,13 +60,17 @@ fn run_checked(
 fn run_on_meta(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Outputs> {
     match primitive {
         Primitive::Custom(op) => return run_custom(op.as_ref(), inputs),
-        Primitive::Transfer(device) if !device.is_meta() => bail!(Device, "", "{NO_VALUES_ON_META}"),
+        Primitive::Transfer(device) if !device.is_meta() && !is_dry_run() => bail!(Device, "", "{NO_VALUES_ON_META}"),
         _ => {}
     }
     let Some(signatures) = primitive.shape_rule(inputs)? else {
         bail!(Device, "", "the shape of the result depends on values, which the meta device does not have");
     };
     signatures.iter().map(|Signature { shape, dtype }| Ok(Tensor::wrap(Storage::meta(shape, *dtype)?))).collect()
+}
+
+fn is_dry_run() -> bool {
+    Modes::read(|modes| modes.is_dry_run)
 }
 
 /// Runs the forward function of an op that is defined elsewhere. What that returns is new, however it was made.
@@ -79,6 +84,9 @@ fn run_custom(op: &dyn Custom, inputs: &mut [Tensor]) -> Result<Outputs> {
 fn gather(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Device> {
     let present = inputs.iter().all(|input| !matches!(input.value.storage, Storage::Absent(_)));
     ensure!(present, Autograd, "", "a tensor has lost its values, having escaped from vmap");
+    if is_dry_run() && inputs.iter().any(|input| input.device().is_meta()) {
+        return Ok(Device::meta());
+    }
     let device = match primitive {
         Primitive::Create { device, .. } => device.clone(),
         _ => inputs.iter().map(Tensor::device).find(|device| !device.is_cpu()).unwrap_or_default(),

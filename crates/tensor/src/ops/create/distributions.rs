@@ -261,6 +261,9 @@ impl Tensor {
     /// Fails, showing the first offender, unless `valid`, which has this tensor's shape, is all true.
     #[track_caller]
     pub(crate) fn require(&self, op: &'static str, valid: Tensor, rule: &str) -> Result<()> {
+        if valid.device().is_meta() {
+            return Ok(());
+        }
         match valid.all(..)?.item() {
             Ok(true) => return Ok(()),
             Ok(false) => {}

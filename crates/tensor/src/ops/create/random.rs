@@ -40,7 +40,9 @@ impl RandomOptions {
             };
             return self.dtype(dtype.to_real()).draw(op, parts, &pairs.to_sizes(op)?)?.view_as_complex();
         }
-        let blocks = distribution.blocks(dtype, shape.iter().product());
+        // A tensor without values takes none from the stream.
+        let is_meta = self.device.as_ref().is_some_and(Device::is_meta);
+        let blocks = if is_meta { 0 } else { distribution.blocks(dtype, shape.iter().product()) };
         let stream = self.generator.unwrap_or_else(Generator::current).take(blocks);
         CreationOptions { dtype: None, device: self.device }.create(
             op,

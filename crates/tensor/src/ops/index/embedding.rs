@@ -78,7 +78,12 @@ impl Tensor {
     #[doc = view_note!()]
     #[track_caller]
     pub fn embedding_renorm_(&mut self, ids: impl AsTensor, max_norm: f64, norm_type: f64) -> Result<()> {
-        let ids = as_indices("embedding_renorm_", &ids.to_tensor()?, self)?.unique()?.values;
+        let ids = as_indices("embedding_renorm_", &ids.to_tensor()?, self)?;
+        if ids.device().is_meta() {
+            // It changes only values.
+            return Ok(());
+        }
+        let ids = ids.unique()?.values;
         writing!("embedding_renorm_", self, {
             self.index_copy_(0, &ids, self.index_select(0, &ids)?.renorm(norm_type, 0, max_norm)?)
         })
@@ -141,7 +146,7 @@ fn look_up(op: &'static str, ids: &Tensor, weight: &Tensor, options: EmbeddingOp
     let ids = as_indices(op, ids, weight)?.reshape((ids.numel(), 1))?;
     let index = super::gather::expand_index(&ids, 0, weight.shape())?;
     let mut rows = apply(op, Primitive::Gather { dim: 0, sparse: options.sparse }, [weight.clone(), index])?;
-    if options.scale_grad_by_freq {
+    if options.scale_grad_by_freq && !ids.device().is_meta() {
         let groups = ids.unique()?;
         rows = apply(op, Primitive::Custom(Arc::new(DividedGradient)), [rows, groups.counts.take(groups.inverse)?])?;
     }
@@ -217,16 +222,18 @@ fn assign_bags(ids: &Tensor, positions: &Tensor, offsets: Option<Tensor>, has_en
         (&[count, length], None) => Ok((positions.floor_divide(length.max(1))?, count)),
         (&[length], Some(offsets)) if offsets.dim() == 1 && offsets.numel() >= usize::from(has_end) => {
             let offsets = as_indices(op, &offsets, positions)?;
-            let bounds = offsets.to_vec::<i64>()?;
-            let fits = bounds.first().is_none_or(|&first| first == 0) && bounds.last() <= Some(&(length as i64));
-            ensure!(
-                fits && bounds.is_sorted(),
-                Argument,
-                op,
-                "offsets must rise from 0 to at most {length}: {bounds:?}"
-            );
+            if !offsets.device().is_meta() {
+                let bounds = offsets.to_vec::<i64>()?;
+                let fits = bounds.first().is_none_or(|&first| first == 0) && bounds.last() <= Some(&(length as i64));
+                ensure!(
+                    fits && bounds.is_sorted(),
+                    Argument,
+                    op,
+                    "offsets must rise from 0 to at most {length}: {bounds:?}"
+                );
+            }
             let bags = offsets.slice(0, 1..)?.searchsorted_with(positions, |o| o.right(true))?;
-            Ok((bags, bounds.len() - usize::from(has_end)))
+            Ok((bags, offsets.numel() - usize::from(has_end)))
         }
         (shape, _) => {
             bail!(Shape, op, "expected a matrix of ids, or a vector with a vector of offsets: {shape:?}")

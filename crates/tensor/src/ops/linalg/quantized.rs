@@ -52,6 +52,11 @@ impl QTensor {
             op,
             "{format} needs a last dimension that is a multiple of {len}, but the shape is {shape:?}"
         );
+        if x.device().is_meta() {
+            let mut bytes = Sizes::from_slice(shape);
+            bytes[shape.len() - 1] = shape[shape.len() - 1] / len * format.block_bytes();
+            return Self::from_blocks(Tensor::zeros_with(bytes, |o| o.dtype(DType::U8).device(x.device()))?, format);
+        }
         match quantized::quantize(&host_array(op, x)?, format) {
             Ok(blocks) => Self::from_blocks(Tensor::from(blocks).to(x.device())?, format),
             Err(error) => Err(Error::from(error).blame(op, std::panic::Location::caller())),

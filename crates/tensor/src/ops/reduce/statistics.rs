@@ -245,7 +245,12 @@ fn covariance(op: &'static str, x: &Tensor, options: CovOptions) -> Result<(Tens
     let importance = importance.unwrap_or(x.new_ones(count)?.to(x.dtype().to_real())?).widened()?;
     let weights = importance.mul(frequency.unwrap_or(importance.new_ones(())?))?;
     let total = weights.sum(..)?;
-    ensure!(count == 0 || total.item::<f64>()? != 0.0, Argument, op, "the weights sum to zero");
+    ensure!(
+        count == 0 || total.device().is_meta() || total.item::<f64>()? != 0.0,
+        Argument,
+        op,
+        "the weights sum to zero"
+    );
     let divisor = total.sub(weights.mul(importance)?.sum(..)?.mul(options.correction)?.div(&total)?)?.relu()?;
     let centred = x.sub(x.mul(&weights)?.sum(Keep(1))?.div(&total)?)?;
     Ok((centred.matmul(centred.mul(weights)?.adjoint()?)?.div(divisor)?, dtype))
@@ -263,6 +268,11 @@ fn observation_weights(
     let shape = given.shape();
     ensure!(shape.len() <= 1 && given.numel() == count, Shape, "cov", "{count} observations, but {name} is {shape:?}");
     ensure!(accepts(given.dtype()), DType, "cov", "{name} cannot be {}", given.dtype());
-    ensure!(!given.lt(0)?.any(..)?.item::<bool>()?, Argument, "cov", "{name} must not be negative");
+    ensure!(
+        given.device().is_meta() || !given.lt(0)?.any(..)?.item::<bool>()?,
+        Argument,
+        "cov",
+        "{name} must not be negative"
+    );
     given.reshape(count).map(Some)
 }

@@ -104,9 +104,13 @@ impl Lengths {
     pub fn of(&self, op: &'static str, x: &Tensor) -> Result<Option<Tensor>> {
         let (Some(lengths), &[steps, batch, ..]) = (self.0.get()?, x.shape()) else { return Ok(None) };
         ensure!(lengths.is_integer(), DType, op, "the lengths must be integers, but are {}", lengths.dtype());
-        let values = lengths.to_vec::<i64>()?;
-        let fits = values.len() == batch && values.iter().all(|length| (1..=steps as i64).contains(length));
-        ensure!(fits, Argument, op, "expected {batch} lengths from 1 to {steps}, but they are {values:?}");
+        if lengths.device().is_meta() {
+            ensure!(lengths.numel() == batch, Argument, op, "expected {batch} lengths, not {}", lengths.numel());
+        } else {
+            let values = lengths.to_vec::<i64>()?;
+            let fits = values.len() == batch && values.iter().all(|length| (1..=steps as i64).contains(length));
+            ensure!(fits, Argument, op, "expected {batch} lengths from 1 to {steps}, but they are {values:?}");
+        }
         lengths.reshape(batch)?.to((x.device(), DType::I64)).map(Some)
     }
 }

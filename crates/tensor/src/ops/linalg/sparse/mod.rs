@@ -100,7 +100,8 @@ impl SparseTensor {
         }
         let mut sparse = Self::unordered(shape, indices, values);
         let flat_indices = sparse.flat_indices()?;
-        sparse.coalesced = flat_indices.slice(0, 1..)?.gt(flat_indices.slice(0, ..-1)?)?.all(..)?.item()?;
+        sparse.coalesced =
+            flat_indices.device().is_meta() || flat_indices.slice(0, 1..)?.gt(flat_indices.slice(0, ..-1)?)?.all(..)?.item()?;
         Ok(sparse)
     }
 
@@ -199,6 +200,10 @@ impl SparseTensor {
     pub fn coalesce(&self) -> Result<SparseTensor> {
         if self.coalesced {
             return Ok(self.clone());
+        }
+        if self.values.device().is_meta() {
+            // No duplicates can be seen, so the result has as many entries as it could have at most.
+            return Ok(Self { coalesced: true, ..self.clone() });
         }
         let groups = self.flat_indices()?.unique()?;
         let count = groups.values.numel();

@@ -130,7 +130,7 @@ fn ensure_paired(op: &'static str, operands: &[&Tensor]) -> Result<()> {
 /// Fails with `rule` and an offending value unless all of `values` are from `low` to `high`.
 #[track_caller]
 fn ensure_within(op: &'static str, rule: &str, values: &Tensor, [low, high]: [f64; 2]) -> Result<()> {
-    if values.is_empty() {
+    if values.is_empty() || values.device().is_meta() {
         return Ok(());
     }
     for extreme in [values.detach().amin(..)?, values.detach().amax(..)?] {
