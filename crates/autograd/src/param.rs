@@ -9,10 +9,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
 use smallvec::SmallVec;
 use tapegrad_tensor::lost_write::{adopt, handed_out};
-use tapegrad_tensor::seam::{self, Finally, Sealed, Trace, list};
+use tapegrad_tensor::seam::{self, Finally, Modes, Sealed, Trace, list};
 use tapegrad_tensor::{AsTensor, Error, ErrorKind, Result, Tensor, bail, ensure};
 
-use crate::func::vmap::is_mapping;
 use crate::no_grad;
 use crate::tape::{Link, Recorded};
 
@@ -58,18 +57,35 @@ impl Slot {
             return Err(Self::busy());
         }
         let mut tensors: Few<&mut Tensor> = list(borrows.iter_mut().map(|borrow| &mut **borrow));
-        let before =
-            if is_mapping() { tensors.iter().map(|tensor| Tensor::clone(tensor)).collect() } else { Vec::new() };
+        let may_be_undone = Modes::read(|modes| modes.is_mapping || modes.is_dry_run);
+        let before = may_be_undone.then(|| tensors.iter().map(|tensor| Tensor::clone(tensor)).collect());
         let result = no_grad(|| change(&mut tensors));
         for tensor in &mut tensors {
             tensor.detach_();
             adopt(tensor);
         }
-        if is_mapping() && tensors.iter().any(|tensor| seam::trace(tensor).is_some()) {
-            tensors.into_iter().zip(before).for_each(|(tensor, old)| *tensor = old);
-            bail!(Autograd, "update", "one Param or Buffer cannot take a value for each item under vmap; try `eval`");
+        if let Some(before) = before {
+            Self::undo_where_due(&mut tensors, before)?;
         }
         result
+    }
+
+    /// Takes back an update that a dry run has made to real values, or that has left a batch of `vmap` in a slot.
+    #[cold]
+    #[track_caller]
+    fn undo_where_due(tensors: &mut [&mut Tensor], before: Vec<Tensor>) -> Result<()> {
+        let is_dry_run = Modes::read(|modes| modes.is_dry_run);
+        let is_mapping = Modes::read(|modes| modes.is_mapping);
+        let holds_batch = is_mapping && tensors.iter().any(|tensor| seam::trace(tensor).is_some());
+        for (tensor, old) in tensors.iter_mut().zip(before) {
+            if holds_batch || (is_dry_run && !old.device().is_meta()) {
+                **tensor = old;
+            }
+        }
+        if holds_batch {
+            bail!(Autograd, "update", "one Param or Buffer cannot take a value for each item under vmap; try `eval`");
+        }
+        Ok(())
     }
 
     #[track_caller]

@@ -145,7 +145,7 @@ fn expand(input: DeriveInput) -> Result<TokenStream> {
         #[automatically_derived]
         impl #impl_generics ::tapegrad::__derive::Module for #name #type_generics #where_clause {
             fn walk_members(&self, __walk: &mut ::tapegrad::__derive::Walk<'_>) {
-                __walk.announce(#label);
+                __walk.announce(#label, self);
                 match self { #(#walks)* }
             }
 

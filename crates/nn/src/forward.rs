@@ -3,6 +3,8 @@
 use tapegrad_tensor::seam::Sealed;
 use tapegrad_tensor::{Result, Tensor};
 
+use crate::module::reported;
+
 /// A computation from one tensor to one tensor. A model with another signature has a plain method instead.
 pub trait Forward {
     /// Computes the output.
@@ -12,14 +14,14 @@ pub trait Forward {
 impl<F: Forward + ?Sized> Forward for &F {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        (**self).forward(x)
+        reported(&**self, (**self).forward(x))
     }
 }
 
 impl<F: Forward + ?Sized> Forward for Box<F> {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        (**self).forward(x)
+        reported(&**self, (**self).forward(x))
     }
 }
 
@@ -28,7 +30,7 @@ impl<F: Forward> Forward for Option<F> {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         match self {
-            Some(layer) => layer.forward(x),
+            Some(layer) => reported(layer, layer.forward(x)),
             None => Ok(x.clone()),
         }
     }
@@ -40,7 +42,7 @@ impl<F: Forward> Forward for Vec<F> {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         let mut x = x.clone();
         for (index, layer) in self.iter().enumerate() {
-            x = layer.forward(&x).map_err(|error| error.within(format_args!("layer {index}")))?;
+            x = reported(layer, layer.forward(&x)).map_err(|error| error.within(format_args!("layer {index}")))?;
         }
         Ok(x)
     }
@@ -55,7 +57,7 @@ pub trait Apply: Sealed {
 
 impl Apply for Tensor {
     fn apply<F: Forward + ?Sized>(&self, layer: &F) -> Result<Tensor> {
-        layer.forward(self).map_err(|error| error.within(without_paths(std::any::type_name::<F>())))
+        reported(layer, layer.forward(self)).map_err(|error| error.within(without_paths(std::any::type_name::<F>())))
     }
 }
 

@@ -1,7 +1,8 @@
 //! First values for weights, as in `torch.nn.init`. Each function fills a tensor in place:
 //! `layer.weight.update(nn::init::xavier_uniform_)`.
 //!
-//! Plain draws and constants are methods of `Tensor`: `uniform_`, `normal_`, `fill_` and `zero_`.
+//! Plain draws and constants are methods of `Tensor`: `uniform_`, `normal_`, `fill_` and `zero_`. The schemes
+//! that compute on the host skip that work for a weight on the meta device, which would keep none of it.
 
 use std::f64::consts::SQRT_2;
 
@@ -116,6 +117,9 @@ schemes! {
 #[track_caller]
 pub fn eye_(weight: &mut Tensor) -> Result<()> {
     let [rows, columns] = weight.dims()?;
+    if weight.device().is_meta() {
+        return Ok(());
+    }
     weight.copy_(Tensor::eye_with(rows, |o| o.m(columns))?)
 }
 
@@ -147,6 +151,9 @@ fn truncated(weight: &mut Tensor, TruncNormalOptions { mean, std, a, b }: TruncN
     /// In standard deviations. The probability of a tail underflows at 38, and [`far_tail`] is good from about 20 on.
     const FAR: f64 = 30.0;
     ensure!(std > 0.0 && a < b, Argument, "", "expected std > 0 and a < b, but std is {std}, a is {a} and b is {b}");
+    if weight.device().is_meta() {
+        return Ok(());
+    }
     let draws = Tensor::rand_with(weight.shape(), |o| o.dtype(DType::F64))?;
     let width = (b - a) / std;
     let values = if a - mean > FAR * std {
@@ -176,6 +183,9 @@ fn far_tail(draws: &Tensor, start: f64, width: f64) -> Result<Tensor> {
 
 fn orthogonal(weight: &mut Tensor, options: GainOptions) -> Result<()> {
     fans(weight)?;
+    if weight.device().is_meta() {
+        return Ok(());
+    }
     let [rows, columns] = weight.flatten(1, -1)?.dims()?;
     let factors = Tensor::randn([rows.max(columns), rows.min(columns)])?.qr()?;
     // The signs make the distribution uniform over such matrices.

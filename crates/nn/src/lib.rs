@@ -16,7 +16,7 @@ mod module;
 pub use build::{BuildOptions, build_with, new_buffer, new_param};
 pub use forward::{Apply, Forward};
 pub use layers::*;
-pub use module::{LoadOptions, LoadReport, Member, Mode, Module};
+pub use module::{LoadOptions, LoadReport, Member, Mode, Module, report_outputs};
 pub use tapegrad_derive::Module;
 
 #[doc(hidden)]

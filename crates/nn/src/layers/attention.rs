@@ -6,7 +6,7 @@ use tapegrad_tensor::{DType, Result, Tensor, ensure, options};
 
 use super::plain_constructor;
 use crate::build::constant_param;
-use crate::{Apply, Dropout, Linear, Module, init, new_param};
+use crate::{Apply, Dropout, Linear, Module, init, new_param, report_outputs};
 
 const NAME: &str = "MultiheadAttention";
 
@@ -193,6 +193,7 @@ impl MultiheadAttention {
         } else if !self.batch_first {
             output.transpose_(0, 1)?;
         }
+        report_outputs(self, [&output].into_iter().chain(&weights));
         Ok(AttentionOutput { output, weights })
     }
 

@@ -8,6 +8,7 @@ use tapegrad_tensor::{Device, Ints, Result, Tensor, bail, ensure, options};
 
 use super::plain_constructor;
 use crate::build::uniform_param;
+use crate::module::reported;
 use crate::{Forward, Module};
 
 options! {
@@ -177,7 +178,8 @@ macro_rules! forward {
             fn forward(&self, x: &Tensor) -> Result<Tensor> {
                 let ConvOptions { stride, dilation, groups, .. } = self.options.clone();
                 let (x, padding) = self.options.pad(stringify!($conv), x, &self.weight)?;
-                x.$conv_op(&self.weight, |o| o.bias(&self.bias).stride(stride).padding(padding).dilation(dilation).groups(groups))
+                let y = x.$conv_op(&self.weight, |o| o.bias(&self.bias).stride(stride).padding(padding).dilation(dilation).groups(groups));
+                reported(self, y)
             }
         }
 
@@ -185,9 +187,10 @@ macro_rules! forward {
             #[track_caller]
             fn forward(&self, x: &Tensor) -> Result<Tensor> {
                 let ConvTransposeOptions { stride, padding, output_padding, dilation, groups, .. } = self.options.clone();
-                x.$transposed_op(&self.weight, |o| {
+                let y = x.$transposed_op(&self.weight, |o| {
                     o.bias(&self.bias).stride(stride).padding(padding).output_padding(output_padding).dilation(dilation).groups(groups)
-                })
+                });
+                reported(self, y)
             }
         }
     )*};

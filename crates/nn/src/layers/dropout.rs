@@ -2,6 +2,7 @@
 
 use tapegrad_tensor::{Result, Tensor, ensure};
 
+use crate::module::reported;
 use crate::{Forward, Mode, Module};
 
 macro_rules! dropouts {
@@ -30,7 +31,7 @@ macro_rules! dropouts {
         impl Forward for $name {
             #[track_caller]
             fn forward(&self, x: &Tensor) -> Result<Tensor> {
-                x.$op(self.p, |o| o.training(self.mode.is_training()))
+                reported(self, x.$op(self.p, |o| o.training(self.mode.is_training())))
             }
         }
     )*};

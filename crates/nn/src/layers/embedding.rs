@@ -5,6 +5,7 @@ use tapegrad_tensor::ops::{self, Combine};
 use tapegrad_tensor::{Result, Tensor, options, s};
 
 use super::plain_constructor;
+use crate::module::reported;
 use crate::{Forward, Module, new_param};
 
 options! {
@@ -97,9 +98,10 @@ impl Forward for Embedding {
     fn forward(&self, ids: &Tensor) -> Result<Tensor> {
         let EmbeddingOptions { padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse } = self.options;
         limit_norms(&self.weight, ids, max_norm, norm_type)?;
-        ids.embedding_with(&self.weight, |o| {
+        let vectors = ids.embedding_with(&self.weight, |o| {
             o.padding_idx(padding_idx).scale_grad_by_freq(scale_grad_by_freq).sparse(sparse)
-        })
+        });
+        reported(self, vectors)
     }
 }
 
@@ -147,10 +149,11 @@ impl EmbeddingBag {
     ) -> Result<Tensor> {
         let own = &self.options;
         limit_norms(&self.weight, ids, own.max_norm, own.norm_type)?;
-        ids.embedding_bag_with(&self.weight, |o| {
+        let bags = ids.embedding_bag_with(&self.weight, |o| {
             let o = o.mode(own.mode).padding_idx(own.padding_idx).scale_grad_by_freq(own.scale_grad_by_freq);
             options(o.include_last_offset(own.include_last_offset).sparse(own.sparse))
-        })
+        });
+        reported(self, bags)
     }
 }
 

@@ -2,6 +2,8 @@
 
 use tapegrad_tensor::{Result, Tensor, ensure, s};
 
+use crate::module::current_dry_run;
+
 /// The keys and values of one attention layer, `[.., T, D]`, for the positions decoded so far.
 ///
 /// An append writes only the new positions, provided that the results of the previous append have been dropped.
@@ -20,6 +22,14 @@ use tapegrad_tensor::{Result, Tensor, ensure, s};
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct KvCache {
+    entries: Entries,
+    /// The number of a summary's dry run, and the copy of the entries that it works on. A module's copy does not protect
+    /// a cache, which is often held outside the module.
+    stand_in: Option<(u64, Entries)>,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Entries {
     /// The keys and the values, with room to spare.
     stores: Option<[Tensor; 2]>,
     len: usize,
@@ -33,23 +43,43 @@ impl KvCache {
 
     /// How many positions it holds.
     pub fn len(&self) -> usize {
-        self.len
+        match &self.stand_in {
+            Some((run, entries)) if current_dry_run() == Some(*run) => entries.len,
+            _ => self.entries.len,
+        }
     }
 
     /// Whether it holds none.
     pub fn is_empty(&self) -> bool {
-        self.len == 0
+        self.len() == 0
     }
 
     /// Forgets all but the first `len` positions.
     pub fn truncate(&mut self, len: usize) {
-        self.len = self.len.min(len);
-        self.stores.take_if(|_| len == 0);
+        let entries = self.entries_mut();
+        entries.len = entries.len.min(len);
+        entries.stores.take_if(|_| len == 0);
     }
 
     /// Adds positions, and returns the keys and the values of all so far.
     #[track_caller]
     pub fn append(&mut self, keys: &Tensor, values: &Tensor) -> Result<(Tensor, Tensor)> {
+        self.entries_mut().append(keys, values)
+    }
+
+    fn entries_mut(&mut self) -> &mut Entries {
+        let dry_run = current_dry_run();
+        self.stand_in.take_if(|(run, _)| dry_run != Some(*run));
+        match dry_run {
+            Some(run) => &mut self.stand_in.get_or_insert_with(|| (run, self.entries.clone())).1,
+            None => &mut self.entries,
+        }
+    }
+}
+
+impl Entries {
+    #[track_caller]
+    fn append(&mut self, keys: &Tensor, values: &Tensor) -> Result<(Tensor, Tensor)> {
         let (added, start) = (keys.size(-2)?, self.len);
         ensure!(
             values.size(-2)? == added,

@@ -5,6 +5,7 @@ use tapegrad_tensor::{DType, Result, Tensor, ensure, options};
 
 use super::plain_constructor;
 use crate::build::param_dtype;
+use crate::module::reported;
 use crate::{Apply, Dropout, Forward, Linear, Module, build_with, new_param};
 
 options! {
@@ -112,9 +113,9 @@ impl<L: Module> Lora<L> {
 impl<L: Forward> Forward for Lora<L> {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        let y = self.base.forward(x)?;
+        let y = reported(&self.base, self.base.forward(x))?;
         let x = x.apply(&self.dropout)?.to(self.down.weight.tensor()?.dtype())?;
         let correction = x.apply(&self.down)?.mul(self.scale)?.apply(&self.up)?;
-        y.add(correction)?.to(y.dtype())
+        reported(self, y.add(correction)?.to(y.dtype()))
     }
 }

@@ -5,6 +5,7 @@ use tapegrad_tensor::{Result, Shape, Tensor, ensure, options};
 
 use super::plain_constructor;
 use crate::build::constant_param;
+use crate::module::reported;
 use crate::{Forward, Mode, Module, new_buffer};
 
 options! {
@@ -69,6 +70,15 @@ impl RunningStats {
         })
     }
 
+    /// The momentum that gives the next batch the same weight as each one before it.
+    #[track_caller]
+    fn cumulative_momentum(&self) -> Result<f64> {
+        let count = self.num_batches_tracked.tensor()?;
+        // On the meta device there is no count to read, and no statistics that the momentum could change.
+        let batches = if count.device().is_meta() { 0.0 } else { count.item::<f64>()? };
+        Ok((batches + 1.0).recip())
+    }
+
     /// Takes in the statistics that a training batch has led to.
     fn store(&self, mean: Tensor, var: Tensor, batches: i64) -> Result<()> {
         self.running_mean.update(|old| old.assign(mean))?;
@@ -118,13 +128,14 @@ macro_rules! running_norms {
                 let norm = Running { weight, bias, stats, training: mode.is_training(), eps: *eps, momentum: *momentum };
                 let ranks = $ranks;
                 ensure!(ranks.contains(&x.dim()), Shape, stringify!($name), "expected {ranks:?} dimensions, but the shape is {:?}", x.shape());
-                if $is_batch {
+                let y = if $is_batch {
                     norm.forward(x, true)
                 } else if x.dim() == ranks[0] {
                     norm.forward(&x.unsqueeze(0)?, false)?.squeeze(0)
                 } else {
                     norm.forward(x, false)
-                }
+                };
+                reported(self, y)
             }
         }
     )*};
@@ -188,7 +199,7 @@ impl Running<'_> {
         if let Some(stats) = self.stats {
             (mean, var) = (Some(stats.running_mean.tensor()?), Some(stats.running_var.tensor()?));
             if over_batch && self.training && self.momentum.is_none() {
-                momentum = (stats.num_batches_tracked.tensor()?.item::<f64>()? + 1.0).recip();
+                momentum = stats.cumulative_momentum()?;
             }
         }
         let (Self { weight, bias, eps, .. }, own) = (*self, self.training || self.stats.is_none());
@@ -252,7 +263,7 @@ impl GroupNorm {
 impl Forward for GroupNorm {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        x.group_norm_with(self.groups, |o| o.weight(&self.weight).bias(&self.bias).eps(self.eps))
+        reported(self, x.group_norm_with(self.groups, |o| o.weight(&self.weight).bias(&self.bias).eps(self.eps)))
     }
 }
 
@@ -296,7 +307,7 @@ impl LayerNorm {
 impl Forward for LayerNorm {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        x.layer_norm_with(&self.shape, |o| o.weight(&self.weight).bias(&self.bias).eps(self.eps))
+        reported(self, x.layer_norm_with(&self.shape, |o| o.weight(&self.weight).bias(&self.bias).eps(self.eps)))
     }
 }
 
@@ -338,6 +349,6 @@ impl RMSNorm {
 impl Forward for RMSNorm {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        x.rms_norm_with(&self.shape, |o| o.weight(&self.weight).eps(self.eps))
+        reported(self, x.rms_norm_with(&self.shape, |o| o.weight(&self.weight).eps(self.eps)))
     }
 }

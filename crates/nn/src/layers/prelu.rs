@@ -4,6 +4,7 @@ use tapegrad_autograd::Param;
 use tapegrad_tensor::{Result, Tensor, options};
 
 use super::plain_constructor;
+use crate::module::reported;
 use crate::{Forward, Module, new_param};
 
 options! {
@@ -48,6 +49,6 @@ impl PReLU {
 impl Forward for PReLU {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        x.prelu(&self.weight)
+        reported(self, x.prelu(&self.weight))
     }
 }

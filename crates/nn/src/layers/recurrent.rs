@@ -7,7 +7,7 @@ use tapegrad_tensor::{Result, Tensor, ensure, options};
 use super::plain_constructor;
 use super::recurrent_cell::{Cell, Kind};
 use crate::module::{Copies, Walk};
-use crate::{Apply, Dropout, Module, RNNActivation};
+use crate::{Apply, Dropout, Module, RNNActivation, report_outputs};
 
 options! {
     /// The options of [`RNN`], [`GRU`] and [`LSTM`].
@@ -211,6 +211,7 @@ macro_rules! networks {
             #[track_caller]
             pub fn forward_with(&self, x: &Tensor, options: impl FnOnce(RNNForwardOptions) -> RNNForwardOptions) -> Result<$output> {
                 let (output, states) = self.0.forward(x, options(Default::default()))?;
+                report_outputs(self, [&output].into_iter().chain(&states));
                 Ok($output { output, $($state: states[$index].clone()),* })
             }
         }

@@ -4,9 +4,9 @@ use tapegrad_autograd::Param;
 use tapegrad_tensor::{Result, Tensor, ensure, options};
 
 use super::plain_constructor;
-use crate::Module;
 use crate::build::uniform_param;
-use crate::module::{Copies, Walk};
+use crate::module::{Copies, Walk, reported};
+use crate::{Module, report_outputs};
 
 /// The nonlinearity of an [`RNN`](crate::RNN) or an [`RNNCell`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -214,7 +214,7 @@ macro_rules! steps {
             #[track_caller]
             pub fn forward(&self, x: &Tensor, h: Option<&Tensor>) -> Result<Tensor> {
                 let gates = self.0.read(x)?;
-                self.0.advance(&gates, &self.0.start(&gates, h)?)
+                reported(self, self.0.advance(&gates, &self.0.start(&gates, h)?))
             }
         }
     )*};
@@ -231,6 +231,8 @@ impl LSTMCell {
         let gates = gates.add(h.linear_with(&cell.weight_hh, |o| o.bias(&cell.bias_hh))?)?;
         let [input, forget, new, output] = gates.unflatten(-1, [4, -1])?.unbind_array(-2)?;
         let c = forget.sigmoid()?.mul(c)?.add(input.sigmoid()?.mul(new.tanh()?)?)?;
-        Ok(LSTMState { h: output.sigmoid()?.mul(c.tanh()?)?, c })
+        let h = output.sigmoid()?.mul(c.tanh()?)?;
+        report_outputs(self, [&h, &c]);
+        Ok(LSTMState { h, c })
     }
 }

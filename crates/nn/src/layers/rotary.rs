@@ -3,6 +3,7 @@
 use tapegrad_tensor::{DType, Result, Tensor, bail, ensure, options};
 
 use super::plain_constructor;
+use crate::module::reported;
 use crate::{Forward, Module};
 
 options! {
@@ -81,7 +82,8 @@ impl RotaryEmbedding {
         let [a, b] = x.narrow(-1, 0, self.dim)?.unflatten(-1, pairs)?.unbind_array(pair_dim)?;
         let turned = [a.mul(&cos)?.sub(b.mul(&sin)?)?, b.mul(&cos)?.add(a.mul(&sin)?)?];
         let turned = Tensor::stack(turned, pair_dim)?.flatten(-2, -1)?;
-        if features == self.dim { Ok(turned) } else { Tensor::cat([turned, x.slice(-1, self.dim..)?], -1) }
+        let y = if features == self.dim { Ok(turned) } else { Tensor::cat([turned, x.slice(-1, self.dim..)?], -1) };
+        reported(self, y)
     }
 }
 

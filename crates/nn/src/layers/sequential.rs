@@ -5,7 +5,7 @@ use std::fmt;
 
 use tapegrad_tensor::{Result, Tensor};
 
-use crate::module::{Copies, Walk};
+use crate::module::{Copies, OwnAddress, Walk, reported};
 use crate::{Apply, Forward, Module};
 
 /// Builds a [`Sequential`](crate::Sequential): `sequential![Linear::new(4, 8)?, ReLU::new(), Linear::new(8, 1)?]`.
@@ -42,12 +42,12 @@ impl Sequential {
     /// Adds a layer at the end.
     #[doc(alias("append"))]
     pub fn push(&mut self, layer: impl Module + Forward + Send + Sync + 'static) {
-        self.0.push(AnyLayer(Box::new(layer)));
+        self.0.push(AnyLayer::new(layer));
     }
 
     /// The layer at a position, if there is one and it is an `L`.
     pub fn get<L: 'static>(&self, index: usize) -> Option<&L> {
-        (&*self.0.get(index)?.0 as &dyn Any).downcast_ref()
+        (&*self.0.get(index)?.0 as &dyn Any).downcast_ref::<Held<L>>().map(|held| &held.layer)
     }
 
     /// The number of layers.
@@ -64,7 +64,7 @@ impl Sequential {
 impl Forward for Sequential {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        self.0.forward(x)
+        reported(self, self.0.forward(x))
     }
 }
 
@@ -76,7 +76,21 @@ impl fmt::Debug for Sequential {
 
 struct AnyLayer(Box<dyn Layer>);
 
-trait Layer: Module + Any + Send + Sync {
+impl AnyLayer {
+    fn new(layer: impl Module + Forward + Any + Send + Sync) -> Self {
+        Self(Box::new(Held { layer, _address: OwnAddress::default() }))
+    }
+}
+
+/// A layer in its box, where a summary can tell it from another even if it has no fields.
+struct Held<L> {
+    layer: L,
+    _address: OwnAddress,
+}
+
+trait Layer: Any + Send + Sync {
+    fn walk(&self, walk: &mut Walk<'_>);
+
     /// Unlike `Forward::forward`, it keeps the caller's line through a `dyn` call.
     #[track_caller]
     fn run(&self, x: &Tensor) -> Result<Tensor>;
@@ -84,19 +98,23 @@ trait Layer: Module + Any + Send + Sync {
     fn copy_boxed(&self, copies: &mut Copies) -> Result<AnyLayer>;
 }
 
-impl<L: Module + Forward + Any + Send + Sync> Layer for L {
+impl<L: Module + Forward + Any + Send + Sync> Layer for Held<L> {
+    fn walk(&self, walk: &mut Walk<'_>) {
+        self.layer.walk_members(walk);
+    }
+
     fn run(&self, x: &Tensor) -> Result<Tensor> {
-        x.apply(self)
+        x.apply(&self.layer)
     }
 
     fn copy_boxed(&self, copies: &mut Copies) -> Result<AnyLayer> {
-        Ok(AnyLayer(Box::new(self.copy_members(copies)?)))
+        Ok(AnyLayer::new(self.layer.copy_members(copies)?))
     }
 }
 
 impl Module for AnyLayer {
     fn walk_members(&self, walk: &mut Walk<'_>) {
-        self.0.walk_members(walk);
+        self.0.walk(walk);
     }
 
     fn copy_members(&self, copies: &mut Copies) -> Result<Self> {

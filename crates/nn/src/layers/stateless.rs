@@ -7,6 +7,7 @@ use tapegrad_tensor::ops::*;
 use tapegrad_tensor::seam::IntList;
 use tapegrad_tensor::{Dim, Ints, Result, Tensor, options};
 
+use crate::module::{OwnAddress, reported};
 use crate::{Forward, Module};
 
 options! {
@@ -62,13 +63,15 @@ macro_rules! layers {
             $(#[module(skip)] $argument: argument!(stored $kind),)*
             #[module(skip)]
             options: $options,
+            #[module(skip)]
+            _address: OwnAddress,
         }
 
         impl $name {
             /// A new layer.
             #[allow(clippy::new_without_default, reason = "layers are made alike, with or without arguments")]
             pub fn new($($argument: argument!(given $kind)),*) -> Self {
-                Self { $($argument: argument!(store $kind $argument),)* options: Default::default() }
+                Self { $($argument: argument!(store $kind $argument),)* options: Default::default(), _address: OwnAddress::default() }
             }
         }
 
@@ -77,7 +80,7 @@ macro_rules! layers {
             fn forward(&self, $x: &Tensor) -> Result<Tensor> {
                 #[allow(unused_variables, reason = "some layers have no fields to read")]
                 let $layer = self;
-                $call
+                reported(self, $call)
             }
         }
     };
@@ -85,7 +88,7 @@ macro_rules! layers {
         impl $name {
             /// [`new`](Self::new) with options.
             pub fn new_with($($argument: argument!(given $kind),)* options: impl FnOnce($options) -> $options) -> Self {
-                Self { $($argument: argument!(store $kind $argument),)* options: options(Default::default()) }
+                Self { $($argument: argument!(store $kind $argument),)* options: options(Default::default()), _address: OwnAddress::default() }
             }
         }
     };
@@ -259,7 +262,7 @@ impl Upsample {
 impl Forward for Upsample {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        x.interpolate(|_| self.0.clone())
+        reported(self, x.interpolate(|_| self.0.clone()))
     }
 }
 
@@ -286,7 +289,7 @@ impl Lambda {
 
 impl Forward for Lambda {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        (self.0)(x)
+        reported(self, (self.0)(x))
     }
 }
 

@@ -5,6 +5,7 @@ use tapegrad_tensor::{Result, Tensor, options};
 
 use super::plain_constructor;
 use crate::build::initialises;
+use crate::module::reported;
 use crate::{Apply, Dropout, Forward, Lambda, LayerNorm, Linear, Module, MultiheadAttention, init};
 
 options! {
@@ -161,7 +162,8 @@ impl TransformerEncoderLayer {
     ) -> Result<Tensor> {
         let EncoderForwardOptions { src_mask, src_key_padding_mask, is_causal } = &options(Default::default());
         let attention = |x: &Tensor| attend(&self.self_attn, x, x, [src_mask, src_key_padding_mask], *is_causal);
-        self.blocks.feed_forward(&self.blocks.residual(src, &self.norm1, &attention)?, &self.norm2)
+        let x = self.blocks.residual(src, &self.norm1, &attention)?;
+        reported(self, self.blocks.feed_forward(&x, &self.norm2))
     }
 }
 
@@ -237,7 +239,7 @@ impl TransformerDecoderLayer {
             attend(&self.multihead_attn, x, memory, [&m.memory_mask, &m.memory_key_padding_mask], m.memory_is_causal)
         };
         let x = self.blocks.residual(&self.blocks.residual(tgt, &self.norm1, &own)?, &self.norm2, &cross)?;
-        self.blocks.feed_forward(&x, &self.norm3)
+        reported(self, self.blocks.feed_forward(&x, &self.norm3))
     }
 }
 
@@ -301,7 +303,7 @@ impl TransformerEncoder {
         for layer in &self.layers {
             x = layer.forward_with(&x, |_| masks.clone())?;
         }
-        x.apply(&self.norm)
+        reported(self, x.apply(&self.norm))
     }
 }
 
@@ -331,7 +333,7 @@ impl TransformerDecoder {
         for layer in &self.layers {
             x = layer.forward_with(&x, memory, |_| masks.clone())?;
         }
-        x.apply(&self.norm)
+        reported(self, x.apply(&self.norm))
     }
 }
 
@@ -393,6 +395,6 @@ impl Transformer {
     /// Encodes `src`, and decodes `tgt` against it, without masks.
     #[track_caller]
     pub fn forward(&self, src: &Tensor, tgt: &Tensor) -> Result<Tensor> {
-        self.decoder.forward(tgt, &src.apply(&self.encoder)?)
+        reported(self, self.decoder.forward(tgt, &src.apply(&self.encoder)?))
     }
 }

@@ -1,6 +1,7 @@
 //! The parameter tree.
 
 mod containers;
+mod dry_run;
 mod leaves;
 mod state;
 mod summary;
@@ -10,15 +11,19 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use tapegrad_autograd::{Buffer, Gradients, Param};
-use tapegrad_tensor::{Destination, Result, Tree};
+use tapegrad_tensor::{Destination, Device, Result, Tensor, Tree};
 
+use crate::Forward;
+
+pub use dry_run::report_outputs;
+pub(crate) use dry_run::{OwnAddress, current_dry_run, reported};
 pub use leaves::{Copies, clone};
 pub use state::{LoadOptions, LoadReport};
 pub use walk::{Member, Mode, Treatment, Walk};
 
 /// A tree of parameters and buffers. Implement it with [`#[derive(Module)]`](macro@crate::Module).
 ///
-/// It says nothing of how a model computes: that is [`Forward`](crate::Forward), or a method of your own.
+/// It says nothing of how a model computes: that is [`Forward`], or a method of your own.
 /// A `Param` that is reached by several paths is *tied*: it is listed once, under its first path, and stays tied.
 ///
 /// Cloning a module [copies](Self::copy) it, so `vec![layer; 3]` is three layers that start out equal, and
@@ -206,6 +211,51 @@ pub trait Module {
 
     /// A table of the modules, parameters and quantized weights, with their shapes and counts.
     fn summary(&self) -> Result<String> {
-        summary::summary(&|visitor| self.visit(visitor))
+        summary::summary(self, &Default::default())
+    }
+
+    /// The [`summary`](Self::summary), with the shape of each layer's output for an input such as `x`.
+    ///
+    /// A copy of the module runs on the [meta device](Device::meta), so nothing is computed and the module does not
+    /// change. Only the shape and the dtype of `x` matter. A layer of your own shows its shape if `apply` or a container
+    /// calls it, or if it calls [`report_outputs`].
+    ///
+    /// ```
+    /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+    /// let net = nn::sequential![nn::Conv2d::new(3, 8, 3)?, nn::MaxPool2d::new(2)];
+    /// let table = net.summary_for(&Tensor::zeros([1, 3, 32, 32])?)?;
+    /// assert!(table.contains("Conv2d -> [1, 8, 30, 30]"));
+    /// assert!(table.contains("MaxPool2d -> [1, 8, 15, 15]"));
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    fn summary_for(&self, x: &Tensor) -> Result<String>
+    where
+        Self: Forward + Sized,
+    {
+        let x = x.to(Device::meta())?;
+        let caller = std::panic::Location::caller();
+        self.summary_running(|module| reported(module, module.forward(&x)))
+            .map_err(|error| error.blame("summary_for", caller))
+    }
+
+    /// [`summary_for`](Self::summary_for) for a model with any other signature. `run` is given the copy on the meta
+    /// device, and calls it. A tensor on another device follows the copy there as soon as the two meet in an op.
+    ///
+    /// ```
+    /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+    /// let x = Tensor::zeros([5, 3, 4])?;
+    /// let table = nn::GRU::new(4, 8)?.summary_running(|gru| gru.forward(&x))?;
+    /// assert!(table.contains("GRU -> [5, 3, 8], [1, 3, 8]"));
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    fn summary_running<R>(&self, run: impl FnOnce(&Self) -> Result<R>) -> Result<String>
+    where
+        Self: Sized,
+    {
+        let on_meta = self.copy()?.to(Device::meta())?;
+        let reports = dry_run::dry_run(|| run(&on_meta).map(drop))?;
+        summary::summary(&on_meta, &reports)
     }
 }

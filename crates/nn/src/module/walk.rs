@@ -7,6 +7,7 @@ use tapegrad_autograd::{Buffer, Param};
 use tapegrad_tensor::QTensor;
 
 use super::Module;
+use super::dry_run::LayerId;
 
 /// What [`Module::visit`] finds at a path.
 #[derive(Clone, Copy, Debug)]
@@ -64,16 +65,26 @@ pub struct Walk<'a> {
     path: String,
     /// Those of all the fields along the path.
     treatments: Vec<Treatment>,
+    /// The modules that have been announced so far.
+    layers: Vec<LayerId>,
     visitor: &'a mut Visitor<'a>,
 }
 
 impl<'a> Walk<'a> {
     pub(super) fn new(visitor: &'a mut Visitor<'a>) -> Self {
-        Self { path: String::new(), treatments: Vec::new(), visitor }
+        Self { path: String::new(), treatments: Vec::new(), layers: Vec::new(), visitor }
+    }
+
+    /// Walks all of `module`, and returns the identity of each [`Member::Module`] that `visitor` was shown.
+    pub(super) fn layers(module: &(impl Module + ?Sized), visitor: &'a mut Visitor<'a>) -> Vec<LayerId> {
+        let mut walk = Self::new(visitor);
+        module.walk_members(&mut walk);
+        walk.layers
     }
 
     /// Reports the module at the current path.
-    pub fn announce(&mut self, type_name: &'static str) {
+    pub fn announce<M: ?Sized>(&mut self, type_name: &'static str, module: &M) {
+        self.layers.push(LayerId::of(module));
         self.report(Member::Module(type_name));
     }
 

@@ -5,6 +5,7 @@ mod draws;
 mod layers;
 mod lost_writes;
 mod manual;
+mod meta;
 mod modules;
 mod other_libraries;
 mod threads;
