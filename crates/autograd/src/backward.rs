@@ -272,7 +272,8 @@ pub(crate) fn seeds(op: &'static str, outputs: &[(Tensor, Tensor)]) -> Result<Ve
     ensure!(!is_mapping(), Autograd, op, "it cannot be used under vmap; use the `grad` or `vjp` transform");
     let mut seeds = Vec::new();
     for (output, gradient) in outputs {
-        let (link, gradient) = (tracked(op, output)?.clone(), gradient.to(output.dtype())?);
+        let link = tracked(op, output)?.clone();
+        let gradient = gradient.to(output.dtype())?;
         check_fit(op, &gradient, output)?;
         seeds.push((link, gradient));
     }
@@ -287,7 +288,8 @@ impl GradOptions {
             Some(gradient) => gradient,
             None if output.numel() == 1 && !output.is_complex() => output.ones_like()?,
             None => {
-                let (dtype, shape) = (output.dtype(), output.shape());
+                let dtype = output.dtype();
+                let shape = output.shape();
                 bail!(
                     Autograd,
                     op,

@@ -28,7 +28,8 @@ pub(crate) fn check_for_nan(what: &str, tensor: &Tensor) -> Result<()> {
 #[track_caller]
 pub fn to_dot(tensor: &Tensor) -> Result<String> {
     let root = &tracked("to_dot", tensor)?.entry;
-    let (mut lines, mut frontier) = (Vec::new(), BTreeMap::from([(root.number, root)]));
+    let mut lines = Vec::new();
+    let mut frontier = BTreeMap::from([(root.number, root)]);
     while let Some((number, entry)) = frontier.pop_last() {
         let label = format!("{}\n{}:{}", entry.name, entry.caller.file(), entry.caller.line());
         let label = label.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n").replace('&', "&amp;");

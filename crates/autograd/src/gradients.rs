@@ -100,7 +100,9 @@ impl Gradients {
     /// [`insert`](Self::insert) for a gradient that is some rows of a table, as [`get_sparse`](Self::get_sparse) gives.
     #[track_caller]
     pub fn insert_sparse(&mut self, tensor: impl AsTensor, grad: &SparseTensor) -> Result<()> {
-        let (op, tensor, rows) = ("insert_sparse", tensor.to_tensor()?, grad.coalesce()?);
+        let op = "insert_sparse";
+        let tensor = tensor.to_tensor()?;
+        let rows = grad.coalesce()?;
         ensure!(rows.sparse_dim() == 1, Shape, op, "expected whole rows, but {} dims are sparse", rows.sparse_dim());
         check_fit(op, &seam::absent(rows.shape(), rows.dtype(), rows.device()), &tensor)?;
         self.0.insert(tracked(op, &tensor)?.key(), Held::rows(rows));

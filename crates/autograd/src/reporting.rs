@@ -20,7 +20,8 @@ impl ReportingPass {
     /// The pass of `factor × loss` for the op `op`, which watches the tracked `leaves`.
     #[track_caller]
     pub fn new(op: &'static str, loss: &Tensor, factor: f64, leaves: &[Tensor]) -> Result<Self> {
-        let (dtype, shape) = (loss.dtype(), loss.shape());
+        let dtype = loss.dtype();
+        let shape = loss.shape();
         let is_number = loss.numel() == 1 && !loss.is_complex();
         ensure!(is_number, Autograd, op, "the loss is {dtype} {shape:?}, not one real number");
         let mut positions = BTreeMap::new();

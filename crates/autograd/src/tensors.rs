@@ -24,7 +24,8 @@ pub trait Tensors: Sealed + Sized {
     /// The same structure around other tensors, of which there must be as many.
     #[doc(hidden)]
     fn refill(&self, list: Vec<Tensor>) -> Result<Self> {
-        let (wanted, given) = (self.to_list().len(), list.len());
+        let wanted = self.to_list().len();
+        let given = list.len();
         ensure!(wanted == given, Shape, "", "expected {wanted} tensors, but there are {given}");
         let mut list = list.into_iter();
         self.map_tensors(&mut |tensor| Ok(list.next().unwrap_or_else(|| tensor.clone())))

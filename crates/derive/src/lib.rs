@@ -87,7 +87,8 @@ fn is_plain(ty: TokenStream) -> bool {
 fn arms(path: &TokenStream, fields: &[Field<'_>]) -> (TokenStream, TokenStream) {
     let members: Vec<_> = fields.iter().map(|field| &field.member).collect();
     let bindings: Vec<_> = (0..fields.len()).map(|index| format_ident!("__field{index}")).collect();
-    let (mut walks, mut copies) = (Vec::new(), Vec::new());
+    let mut walks = Vec::new();
+    let mut copies = Vec::new();
     for (Field { ty, name, skip, treatments, .. }, binding) in fields.iter().zip(&bindings) {
         // The field's span makes the compiler point at the field that lacks a trait.
         if *skip {
@@ -113,7 +114,8 @@ fn expand(input: DeriveInput) -> Result<TokenStream> {
         Data::Union(_) => return Err(Error::new(input.ident.span(), "a union cannot be a module")),
     };
     let mut generics = input.generics.clone();
-    let (mut walks, mut copies) = (Vec::new(), Vec::new());
+    let mut walks = Vec::new();
+    let mut copies = Vec::new();
     let mut has_members = false;
     for (path, fields) in variants {
         let fields = parse_fields(fields)?;
@@ -127,7 +129,8 @@ fn expand(input: DeriveInput) -> Result<TokenStream> {
         walks.push(walk);
         copies.push(copy);
     }
-    let (name, label) = (&input.ident, input.ident.unraw().to_string());
+    let name = &input.ident;
+    let label = input.ident.unraw().to_string();
     let (impl_generics, type_generics, where_clause) = generics.split_for_impl();
     let clone = has_members.then(|| {
         quote! {

@@ -43,11 +43,12 @@ impl Normal {
     /// One distribution for each element that the means and the positive standard deviations broadcast to.
     #[track_caller]
     pub fn new(loc: impl AsTensor, scale: impl AsTensor) -> Result<Self> {
-        let (loc, scale) = (loc.to_tensor()?, scale.to_tensor()?);
+        let loc = loc.to_tensor()?;
+        let scale = scale.to_tensor()?;
         // The quotient has the shape, dtype and device that both should have. Adding a tensor makes two numbers f32.
         let model = loc.detach().div(scale.detach())?.add(Tensor::new(false)?)?;
-        let (loc, scale) =
-            (loc.to(&model)?.broadcast_to(model.shape())?, scale.to(&model)?.broadcast_to(model.shape())?);
+        let loc = loc.to(&model)?.broadcast_to(model.shape())?;
+        let scale = scale.to(&model)?.broadcast_to(model.shape())?;
         require("Normal", scale.gt(0)?, "every scale must be positive")?;
         Ok(Self { loc, scale })
     }

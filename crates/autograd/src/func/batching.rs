@@ -16,7 +16,7 @@ pub(super) struct Batch<'a> {
     /// As the mapped function sees them.
     pub(super) items: &'a [Tensor],
     /// With the batch as their first dimension, for those that differ from item to item.
-    pub(super) wholes: Vec<Option<Tensor>>,
+    pub(super) batched: Vec<Option<Tensor>>,
 }
 
 impl Batch<'_> {
@@ -27,7 +27,7 @@ impl Batch<'_> {
         let mut primitive = call.primitive.clone();
         let inputs = match &mut primitive {
             Create { source, shape, .. } => {
-                *shape = self.prefixed(shape).to_sizes(call.name)?;
+                *shape = self.with_batch_dim(shape).to_sizes(call.name)?;
                 // The stream has room for one item only, so the batch gets a stream of its own.
                 if let Source::Random(_, stream) = source {
                     let [low, high, ..] = stream.block();
@@ -46,7 +46,9 @@ impl Batch<'_> {
                 self.expanded()?
             }
             Reduce { dims, dropped, .. } => {
-                (*dims, *dropped) = (*dims << 1, *dropped << 1);
+                // Both are masks with one bit for each dimension.
+                *dims <<= 1;
+                *dropped <<= 1;
                 self.expanded()?
             }
             Concat { dim }
@@ -62,7 +64,8 @@ impl Batch<'_> {
                 self.expanded()?
             }
             Gather { dim, sparse } => {
-                (*dim, *sparse) = (*dim + 1, false);
+                *dim += 1;
+                *sparse = false;
                 self.expanded()?
             }
             Resample(axes) => {
@@ -76,8 +79,8 @@ impl Batch<'_> {
             }
             SparseProduct { height } => return self.mapped(|inputs| sparse_product(*height, inputs)),
             SampledProduct => return self.mapped(sampled_product),
-            QuantizedMatmul { .. } if self.wholes[1].is_none() => {
-                let x = self.whole(0)?;
+            QuantizedMatmul { .. } if self.batched[1].is_none() => {
+                let x = self.batched_input(0)?;
                 let y = run(&primitive, vec![x.flatten(0, -2)?, self.items[1].clone()])?;
                 return y[0].unflatten(0, &x.shape()[..x.dim() - 1]).map(one);
             }
@@ -95,30 +98,33 @@ impl Batch<'_> {
         run(&primitive, inputs).map(Some)
     }
 
-    fn prefixed(&self, shape: &[usize]) -> Sizes {
+    /// `shape` with the size of the batch in front.
+    fn with_batch_dim(&self, shape: &[usize]) -> Sizes {
         [self.mapping.size].into_iter().chain(shape.iter().copied()).collect()
     }
 
     /// An input with the batch first, repeated if all items share it.
-    fn whole(&self, index: usize) -> Result<Tensor> {
+    fn batched_input(&self, index: usize) -> Result<Tensor> {
         let item = &self.items[index];
-        self.wholes[index].clone().map_or_else(|| item.expand(self.prefixed(item.shape())), Ok)
+        self.batched[index].clone().map_or_else(|| item.expand(self.with_batch_dim(item.shape())), Ok)
     }
 
-    /// Every input as a [`whole`](Self::whole).
+    /// Every input as [`batched_input`](Self::batched_input) gives it.
     pub(super) fn expanded(&self) -> Result<Vec<Tensor>> {
-        (0..self.items.len()).map(|index| self.whole(index)).collect()
+        (0..self.items.len()).map(|index| self.batched_input(index)).collect()
     }
 
     /// The first `count` inputs, for an op that broadcasts them to `rank` dimensions at least. Shared ones stay as
     /// they are, and the others get ones after the batch, to keep it in front.
     fn aligned(&self, count: usize, rank: usize) -> Result<Vec<Tensor>> {
         let rank = self.items[..count].iter().map(Tensor::dim).fold(rank, usize::max);
-        let align = |(item, whole): (&Tensor, &Option<Tensor>)| match whole {
-            Some(whole) => whole.reshape(self.prefixed(&[&vec![1; rank - item.dim()], item.shape()].concat())),
+        let align = |(item, batched): (&Tensor, &Option<Tensor>)| match batched {
+            Some(batched) => {
+                batched.reshape(self.with_batch_dim(&[&vec![1; rank - item.dim()], item.shape()].concat()))
+            }
             None => Ok(item.clone()),
         };
-        self.items.iter().zip(&self.wholes).take(count).map(align).collect()
+        self.items.iter().zip(&self.batched).take(count).map(align).collect()
     }
 
     /// Maps a formula in other ops.
@@ -129,8 +135,8 @@ impl Batch<'_> {
 
     fn view(&self, view: &View) -> Result<View> {
         Ok(match view {
-            View::Reshape(shape) => View::Reshape(self.prefixed(shape).to_sizes("vmap")?),
-            View::Expand(shape) => View::Expand(self.prefixed(shape).to_sizes("vmap")?),
+            View::Reshape(shape) => View::Reshape(self.with_batch_dim(shape).to_sizes("vmap")?),
+            View::Expand(shape) => View::Expand(self.with_batch_dim(shape).to_sizes("vmap")?),
             View::Permute(dims) => View::Permute([0].into_iter().chain(dims.iter().map(|dim| dim + 1)).collect()),
             View::Slice(spans) => View::Slice([Span::new(0, self.mapping.size)].iter().chain(spans).copied().collect()),
             &View::Unfold { dim, size, step } => View::Unfold { dim: dim + 1, size, step },
@@ -140,25 +146,26 @@ impl Batch<'_> {
 
     fn matmul(&self, call: &Call<'_>) -> Result<Tensor> {
         let mut inputs = self.aligned(2, 0)?;
-        let Some(Some(biases)) = self.wholes.get(2) else {
+        let Some(Some(biases)) = self.batched.get(2) else {
             inputs.extend(self.items.get(2).cloned());
             return Ok(call.run(&mut inputs)?.swap_remove(0));
         };
         let rank = self.items[0].dim().max(self.items[1].dim());
-        let shape = self.prefixed(&[&vec![1; rank - 1], self.items[2].shape()].concat());
+        let shape = self.with_batch_dim(&[&vec![1; rank - 1], self.items[2].shape()].concat());
         call.run(&mut inputs)?[0].add(biases.reshape(shape)?)
     }
 
     /// With one weight for all, the batch joins the images'. Otherwise each item becomes a group of channels.
     fn conv(&self, call: &Call<'_>, conv: &Conv) -> Result<Tensor> {
-        let (size, mut conv) = (self.mapping.size, conv.clone());
-        let shape = self.prefixed(&conv.shape).to_sizes(call.name)?;
+        let size = self.mapping.size;
+        let mut conv = conv.clone();
+        let shape = self.with_batch_dim(&conv.shape).to_sizes(call.name)?;
         if size == 0 {
-            return self.whole(0)?.new_zeros(shape);
+            return self.batched_input(0)?.new_zeros(shape);
         }
-        let shares_weight = conv.result != ConvPart::Weight && self.wholes[1..].iter().all(Option::is_none);
+        let shares_weight = conv.result != ConvPart::Weight && self.batched[1..].iter().all(Option::is_none);
         let dim_of = |part| usize::from(!shares_weight && part != ConvPart::Weight);
-        let merged = |index, dim: usize| self.whole(index)?.movedim(0, dim)?.flatten(dim, dim + 1);
+        let merged = |index, dim: usize| self.batched_input(index)?.movedim(0, dim)?.flatten(dim, dim + 1);
         let mut inputs = self.items.to_vec();
         // A bias runs along the output channels, as a weight's first dimension does.
         let parts = conv.result.operands().into_iter().chain([ConvPart::Weight]);

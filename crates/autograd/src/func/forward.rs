@@ -8,7 +8,7 @@ use tapegrad_tensor::seam::core::ops::reduce;
 use tapegrad_tensor::seam::{self, Call, Outputs, Primitive, Trace};
 use tapegrad_tensor::{Result, Tensor, bail, ensure};
 
-use super::reverse::Tape;
+use super::reverse::{Pass, Tape};
 use crate::Tensors;
 use crate::gradients::check_fit;
 use crate::mode::new_level;
@@ -20,7 +20,8 @@ use crate::tensors::{Flat, flattened};
 /// and keeps nothing for later.
 #[track_caller]
 pub fn jvp<X: Tensors, Y: Tensors>(function: impl FnOnce(&X) -> Result<Y>, x: &X, tangent: &X) -> Result<(Y, Y)> {
-    let (inputs, tangents) = (x.to_list(), tangent.to_list());
+    let inputs = x.to_list();
+    let tangents = tangent.to_list();
     ensure!(
         inputs.len() == tangents.len(),
         Shape,
@@ -112,7 +113,7 @@ impl Step<'_> {
             Matmul { .. } | Conv(_) => Self::bilinear,
             Custom(op) => {
                 let outputs = self.call.run(&mut self.values.clone())?;
-                let Some(tangents) = op.tangents(&self.filled()?, &self.values, &outputs)? else {
+                let Some(tangents) = op.tangents(&self.tangents_or_zeros()?, &self.values, &outputs)? else {
                     return self.transposed();
                 };
                 tangents.iter().zip(&outputs).try_for_each(|(tangent, output)| check_fit("", tangent, output))?;
@@ -126,13 +127,14 @@ impl Step<'_> {
     }
 
     /// Each input's tangent, which is zero where there is none.
-    fn filled(&self) -> Result<Vec<Tensor>> {
+    fn tangents_or_zeros(&self) -> Result<Vec<Tensor>> {
         let fill =
             |(value, tangent): (&Tensor, &Option<Tensor>)| tangent.clone().map_or_else(|| value.zeros_like(), Ok);
         self.values.iter().zip(&self.tangents).map(fill).collect()
     }
 
-    fn moving(&self) -> impl Iterator<Item = (usize, Tensor)> {
+    /// The tangents of the inputs that have one, each with the number of its input.
+    fn given_tangents(&self) -> impl Iterator<Item = (usize, Tensor)> {
         self.tangents.iter().enumerate().filter_map(|(index, tangent)| Some((index, tangent.clone()?)))
     }
 
@@ -145,20 +147,21 @@ impl Step<'_> {
             let pick = |kept: &Kept| if let Kept::In(index) = kept { self.values[*index].clone() } else { y.clone() };
             (partial.times)(tangent.broadcast_to(y.shape())?, &partial.kept.iter().map(pick).collect::<Vec<_>>())
         };
-        total(self.moving().map(term))
+        total(self.given_tangents().map(term))
     }
 
     /// For an op that is linear in all its inexact inputs together. The others are indices.
     fn linear(&self, _: &Tensor) -> Result<Option<Tensor>> {
-        let pairs = self.filled()?.into_iter().zip(&self.values);
+        let pairs = self.tangents_or_zeros()?.into_iter().zip(&self.values);
         let inputs = pairs.map(|(tangent, value)| if value.dtype().is_inexact() { tangent } else { value.clone() });
         Ok(self.call.run(&mut inputs.collect::<Vec<_>>())?.pop())
     }
 
     /// For a product of two inputs, plus a bias.
     fn bilinear(&self, y: &Tensor) -> Result<Option<Tensor>> {
-        total(self.moving().map(|(index, tangent)| {
-            if index == 2 {
+        const BIAS: usize = 2;
+        total(self.given_tangents().map(|(index, tangent)| {
+            if index == BIAS {
                 let trailing = if matches!(self.call.primitive, Primitive::Conv(_)) { y.dim() - 2 } else { 0 };
                 return tangent.reshape([vec![-1], vec![1; trailing]].concat())?.broadcast_to(y.shape());
             }
@@ -170,15 +173,20 @@ impl Step<'_> {
 
     /// The backward pass is linear in the outputs' gradients, so its own backward pass is the forward derivative.
     fn transposed(&self) -> Result<(Outputs, Vec<Option<Tensor>>)> {
-        let (tape, mut inputs) = (Tape::new(), self.values.clone());
-        self.moving().for_each(|(index, _)| inputs[index] = tape.watch(self.values[index].clone()));
+        let tape = Tape::new();
+        let mut inputs = self.values.clone();
+        self.given_tangents().for_each(|(index, _)| inputs[index] = tape.watch(self.values[index].clone()));
         let outputs = self.call.run(&mut inputs.clone())?;
-        let probe =
+        let zero_cotangent =
             |output: &Tensor| Ok(if tape.sees(output) { tape.watch(output.zeros_like()?) } else { output.clone() });
-        let probes = outputs.iter().map(probe).collect::<Result<Vec<_>>>()?;
-        let grads = tape.pull_back(outputs.iter().cloned().zip(probes.clone()), &inputs, [true, true])?;
+        let cotangents = outputs.iter().map(zero_cotangent).collect::<Result<Vec<_>>>()?;
+        let grads = tape.pull_back(
+            outputs.iter().cloned().zip(cotangents.clone()),
+            &inputs,
+            Pass { retain: true, record: true },
+        )?;
         let seeds = grads.into_iter().zip(&self.tangents).filter_map(|(grad, tangent)| grad.zip(tangent.clone()));
-        let tangents = tape.pull_back(seeds, &probes, [false, false])?;
+        let tangents = tape.pull_back(seeds, &cotangents, Pass { retain: false, record: false })?;
         Ok((outputs.into_iter().map(|output| tape.release(output)).collect(), tangents))
     }
 }

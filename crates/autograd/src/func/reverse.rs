@@ -16,6 +16,14 @@ use crate::tensors::{Flat, flattened};
 #[derive(Clone, Copy)]
 pub(crate) struct Tape(usize);
 
+/// What a backward pass leaves on its tape.
+pub(crate) struct Pass {
+    /// Whether the closures stay for another pass.
+    pub(crate) retain: bool,
+    /// Whether the pass is itself recorded.
+    pub(crate) record: bool,
+}
+
 impl Tape {
     pub(crate) fn new() -> Self {
         Self(new_level())
@@ -39,12 +47,12 @@ impl Tape {
         tensor
     }
 
-    /// The gradient of each input, from `(output, gradient)` pairs. With `record`, the pass is put on this tape.
+    /// The gradient of each input, from `(output, gradient)` pairs.
     pub(crate) fn pull_back(
         self,
         seeds: impl IntoIterator<Item = (Tensor, Tensor)>,
         inputs: &[Tensor],
-        [retain, record]: [bool; 2],
+        Pass { retain, record }: Pass,
     ) -> Result<Vec<Option<Tensor>>> {
         let key = |input| link_of(input, self.0).map(Link::key);
         let seeds = seeds.into_iter().filter_map(|(output, seed)| Some((link_of(&output, self.0)?.clone(), seed)));
@@ -82,7 +90,11 @@ impl Recording {
         for (seed, output) in seeds.iter().zip(&self.outputs) {
             check_fit(op, seed, output)?;
         }
-        let found = self.tape.pull_back(self.outputs.iter().cloned().zip(seeds), &self.inputs, [retain, false])?;
+        let found = self.tape.pull_back(
+            self.outputs.iter().cloned().zip(seeds),
+            &self.inputs,
+            Pass { retain, record: false },
+        )?;
         found.into_iter().zip(&self.inputs).map(|(grad, input)| grad.map_or_else(|| input.zeros_like(), Ok)).collect()
     }
 }
@@ -123,7 +135,8 @@ impl<X: Tensors, Y: Tensors> Pullback<X, Y> {
     /// The product of `gradient`, which is shaped as the function's result, with the Jacobian.
     #[track_caller]
     pub fn call(&self, gradient: &Y) -> Result<X> {
-        let (seeds, count) = (gradient.to_list(), self.recording.outputs.len());
+        let seeds = gradient.to_list();
+        let count = self.recording.outputs.len();
         ensure!(seeds.len() == count, Shape, "vjp", "the function gave {count} tensors, not {}", seeds.len());
         self.structure.refill(self.recording.gradients("vjp", seeds, true)?)
     }

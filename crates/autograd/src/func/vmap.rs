@@ -109,7 +109,7 @@ impl Mapping {
             let batched = (&**seam::trace(item)? as &dyn Any).downcast_ref::<Batched>()?;
             batched.whole.clone().filter(|_| batched.mapping.level == self.level)
         };
-        Batch { mapping: self, items, wholes: items.iter().map(whole).collect() }
+        Batch { mapping: self, items, batched: items.iter().map(whole).collect() }
     }
 }
 
@@ -132,7 +132,7 @@ impl Trace for Batched {
             }
             Randomness::Same if inputs.is_empty() => call.run(inputs),
             _ => match self.mapping.batch(inputs).run(call)? {
-                Some(wholes) => Ok(wholes.into_iter().map(|whole| self.mapping.wrap(whole)).collect()),
+                Some(batched) => Ok(batched.into_iter().map(|whole| self.mapping.wrap(whole)).collect()),
                 None => call.primitive.composite(inputs).expect("the primitive has a composite form"),
             },
         }

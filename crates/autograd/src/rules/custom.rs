@@ -10,7 +10,8 @@ use crate::gradients::check_fit;
 use crate::tape::{Kept, Rule};
 
 pub(super) fn rule<'a>(rule: Rule<'a>, op: &Arc<dyn Custom>) -> Rule<'a> {
-    let (op, count) = (Arc::clone(op), rule.inputs.len());
+    let op = Arc::clone(op);
+    let count = rule.inputs.len();
     let everything: Vec<Kept> = (0..count).map(Kept::In).chain((0..op.output_count()).map(Kept::Out)).collect();
     rule.jointly(&everything, move |step, kept| {
         let (inputs, outputs) = kept.split_at(count);

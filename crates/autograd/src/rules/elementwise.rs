@@ -220,7 +220,8 @@ fn bessel_ratio(y: &Tensor, x: &Tensor) -> Result<Tensor> {
 /// The second derivative of `x * sigmoid(u)`, where `u = linear * x + cubic * x³`.
 fn gated_curvature(x: &Tensor, linear: f64, cubic: f64) -> Result<Tensor> {
     let cubic_part = x.square()?.mul(cubic)?;
-    let (gate, slope) = (cubic_part.add(linear)?.mul(x)?.sigmoid()?, cubic_part.mul(3)?.add(linear)?);
+    let gate = cubic_part.add(linear)?.mul(x)?.sigmoid()?;
+    let slope = cubic_part.mul(3)?.add(linear)?;
     let bend = slope.square()?.mul(x)?.mul(gate.mul(2)?.rsub(1)?)?;
     elementwise(Op::SigmoidBackward, [bend.addcmul(slope, 2)?.addcmul(cubic_part, 6)?, gate])
 }

@@ -8,9 +8,14 @@ use crate::rules::reduce::aggregate::attains;
 use crate::tape::Kept::{In, Out};
 use crate::tape::{Gradient, Places, Rule};
 
+// The inputs of a scatter. A gather has the first two, and reads from the target.
+const TARGET: usize = 0;
+const INDEX: usize = 1;
+const SOURCE: usize = 2;
+
 pub(super) fn gather(rule: Rule<'_>, dim: usize) -> Rule<'_> {
-    let shape = Sizes::from_slice(rule.inputs[0].shape());
-    rule.input(0, [In(1)], move |values, [index]| {
+    let shape = Sizes::from_slice(rule.inputs[TARGET].shape());
+    rule.input(TARGET, [In(INDEX)], move |values, [index]| {
         Ok(Gradient::partial(shape.clone(), Places::Indexed { dim, index: index.clone() }, values))
     })
 }
@@ -19,25 +24,31 @@ pub(super) fn scatter(rule: Rule<'_>, dim: usize, op: Option<Op>) -> Rule<'_> {
     match op {
         // The target comes last, so that its closure owns `g` and clears the written positions in place.
         None => {
-            rule.input(2, [In(1)], move |g, [index]| g.gather(dim, index)).input(0, [In(1)], move |mut g, [index]| {
+            let rule = rule.input(SOURCE, [In(INDEX)], move |g, [index]| g.gather(dim, index));
+            rule.input(TARGET, [In(INDEX)], move |mut g, [index]| {
                 g.scatter_(dim, index, 0)?;
                 Ok(g)
             })
         }
-        Some(Op::Sum) => rule.input(2, [In(1)], move |g, [index]| g.gather(dim, index)).input(0, [], |g, []| Ok(g)),
+        Some(Op::Sum) => {
+            rule.input(SOURCE, [In(INDEX)], move |g, [index]| g.gather(dim, index)).input(TARGET, [], |g, []| Ok(g))
+        }
         Some(Op::Prod) => rule
-            .input(0, [In(1), In(2)], move |g, [index, source]| {
+            .input(TARGET, [In(INDEX), In(SOURCE)], move |g, [index, source]| {
                 g.scatter_reduce(dim, index, source.conj()?, Combine::Prod)
             })
-            .input(2, [In(0), In(1), In(2)], move |g, [target, index, source]| {
+            .input(SOURCE, [In(TARGET), In(INDEX), In(SOURCE)], move |g, [target, index, source]| {
                 g.gather(dim, index)?.mul(product_of_others(target, dim, index, source)?.conj()?)
             }),
-        Some(Op::Max | Op::Min) => rule.jointly(&[In(0), In(1), In(2), Out(0)], move |step, kept| {
-            let (Some(g), [target, index, source, y]) = (step.grad(0), kept) else { return Ok(()) };
-            let (stays, wins) = (attains(target, y)?, attains(source, &y.gather(dim, index)?)?);
-            let share = g.div(stays.to(index)?.scatter_add(dim, index, wins.to(index)?)?)?;
-            step.give(2, wins.where_cond(share.gather(dim, index)?, 0)?);
-            step.give(0, stays.where_cond(share, 0)?);
+        // Tied extremes share the gradient evenly.
+        Some(Op::Max | Op::Min) => rule.jointly(&[In(TARGET), In(INDEX), In(SOURCE), Out(0)], move |step, kept| {
+            let [target, index, source, y] = kept else { unreachable!("four tensors were kept") };
+            let Some(g) = step.grad(0) else { return Ok(()) };
+            let target_wins = attains(target, y)?;
+            let source_wins = attains(source, &y.gather(dim, index)?)?;
+            let share = g.div(target_wins.to(index)?.scatter_add(dim, index, source_wins.to(index)?)?)?;
+            step.give(SOURCE, source_wins.where_cond(share.gather(dim, index)?, 0)?);
+            step.give(TARGET, target_wins.where_cond(share, 0)?);
             Ok(())
         }),
     }

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::RwLock;
 use smallvec::SmallVec;
 
-use super::rule::Part;
+use super::rule::BackwardFn;
 
 /// For each input of an op, where it came from, if it is tracked.
 pub(crate) type Sources = SmallVec<[Option<Link>; 3]>;
@@ -30,7 +30,7 @@ pub(crate) struct Entry {
     /// Empty for a leaf.
     pub(crate) sources: Sources,
     /// The backward closures, until a replay releases them.
-    parts: RwLock<Option<Vec<Part>>>,
+    backward_fns: RwLock<Option<Vec<BackwardFn>>>,
 }
 
 /// One output of an entry.
@@ -45,9 +45,9 @@ impl Entry {
         name: &'static str,
         caller: &'static Location<'static>,
         sources: Sources,
-        parts: Vec<Part>,
+        backward_fns: Vec<BackwardFn>,
     ) -> Arc<Self> {
-        Arc::new(Self { number: next_number(), name, caller, sources, parts: Some(parts).into() })
+        Arc::new(Self { number: next_number(), name, caller, sources, backward_fns: Some(backward_fns).into() })
     }
 
     pub(crate) fn is_leaf(&self) -> bool {
@@ -57,11 +57,12 @@ impl Entry {
     /// Lends `body` the closures, if they are still there. With `release` they then go, unless another pass is using
     /// them: that may be the one that this was called from, so it cannot be waited for.
     #[inline]
-    pub(super) fn with_parts<R>(&self, release: bool, body: impl FnOnce(Option<&[Part]>) -> R) -> R {
-        let taken = release.then(|| self.parts.try_write()).flatten().map(|mut parts| parts.take());
+    pub(super) fn with_backward_fns<R>(&self, release: bool, body: impl FnOnce(Option<&[BackwardFn]>) -> R) -> R {
+        let taken =
+            release.then(|| self.backward_fns.try_write()).flatten().map(|mut backward_fns| backward_fns.take());
         match taken {
-            Some(parts) => body(parts.as_deref()),
-            None => body(self.parts.read().as_deref()),
+            Some(backward_fns) => body(backward_fns.as_deref()),
+            None => body(self.backward_fns.read().as_deref()),
         }
     }
 }
@@ -82,7 +83,7 @@ impl Drop for Entry {
     /// Frees a chain of any length in a loop, by emptying each entry that this one owns before dropping it.
     fn drop(&mut self) {
         // A user's closure may hold the inputs. While the sources do too, dropping it cannot recurse.
-        *self.parts.get_mut() = None;
+        *self.backward_fns.get_mut() = None;
         while let Some(source) = self.sources.pop() {
             if let Some(mut orphan) = source.and_then(|link| Arc::into_inner(link.entry)) {
                 while let Some(source) = orphan.sources.pop() {

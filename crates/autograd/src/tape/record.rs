@@ -36,11 +36,11 @@ impl Recorded {
         seam::replace_trace(tensor, Some(Arc::new(Self { link, level, below })));
     }
 
-    /// Takes `tensor` off the tape of `level`, shows `note` where it was there, and returns the trace that it had.
+    /// Takes `tensor` off the tape of `level`, shows `visit_link` where it was there, and returns its old trace.
     #[inline(always)]
-    pub(crate) fn peel(tensor: &mut Tensor, level: usize, note: impl FnOnce(&Link)) -> Option<Arc<dyn Trace>> {
+    pub(crate) fn peel(tensor: &mut Tensor, level: usize, visit_link: impl FnOnce(&Link)) -> Option<Arc<dyn Trace>> {
         let own = Self::of(tensor).filter(|own| own.level == level)?;
-        note(&own.link);
+        visit_link(&own.link);
         seam::replace_trace(tensor, own.below.clone())
     }
 }
@@ -52,13 +52,13 @@ struct Peeled<'a> {
 }
 
 impl Peeled<'_> {
-    /// Takes the inputs off the tape of `level`, and shows `note` where each was there.
+    /// Takes the inputs off the tape of `level`, and shows `visit_link` where each was there.
     #[inline(always)]
-    fn peel(&mut self, level: usize, mut note: impl FnMut(Option<&Link>)) {
+    fn peel(&mut self, level: usize, mut visit_link: impl FnMut(Option<&Link>)) {
         for (index, input) in self.inputs.iter_mut().enumerate() {
-            match Recorded::peel(input, level, |link| note(Some(link))) {
+            match Recorded::peel(input, level, |link| visit_link(Some(link))) {
                 Some(trace) => self.traces.push((index, trace)),
-                None => note(None),
+                None => visit_link(None),
             }
         }
     }
@@ -84,14 +84,15 @@ impl Trace for Recorded {
     }
 
     fn handle(&self, call: &Call<'_>, inputs: &mut [Tensor]) -> Result<Outputs> {
-        let (mut below, mut sources) = (Peeled { inputs, traces: SmallVec::new() }, Sources::new());
+        let mut below = Peeled { inputs, traces: SmallVec::new() };
         if !mode::is_recording(self.level) {
             below.peel(self.level, |_| {});
             return call.run(below.inputs);
         }
+        let mut sources = Sources::new();
         below.peel(self.level, |link| sources.push(link.cloned()));
-        let mut parts = match Rule::plan(call.primitive, below.inputs, &sources) {
-            Plan::Record(parts) => parts,
+        let mut backward_fns = match Rule::plan(call.primitive, below.inputs, &sources) {
+            Plan::Record(backward_fns) => backward_fns,
             Plan::Constant => return call.run(below.inputs),
             Plan::Composite => {
                 drop(below);
@@ -105,11 +106,11 @@ impl Trace for Recorded {
         let recipe = recipe_for(call, below.inputs, &sources, self.level);
         let mut outputs = call.run(below.inputs)?;
         outputs.iter().try_for_each(|output| check_for_nan("its result", output))?;
-        parts.iter_mut().for_each(|part| part.keep_outputs(&outputs));
+        backward_fns.iter_mut().for_each(|backward_fn| backward_fn.keep_outputs(&outputs));
         if let Some(recipe) = &recipe {
-            parts.iter_mut().for_each(|part| part.trade_for(recipe));
+            backward_fns.iter_mut().for_each(|backward_fn| backward_fn.release_recomputable(recipe));
         }
-        let entry = Entry::new(call.name, call.caller, sources, parts);
+        let entry = Entry::new(call.name, call.caller, sources, backward_fns);
         if let Some(recipe) = recipe.filter(|recipe| recipe.is_repeatable()) {
             remember(entry.number, recipe);
         }

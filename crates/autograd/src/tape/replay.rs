@@ -10,7 +10,7 @@ use tapegrad_tensor::{Error, Result, SparseTensor, Tensor, bail};
 
 use super::entry::Entry;
 use super::recipe::Recomputed;
-use super::rule::{Part, Step};
+use super::rule::{BackwardFn, Step};
 use super::{Gradient, Kept, Key, Link, Recorded};
 use crate::debug::check_for_nan;
 use crate::mode;
@@ -41,25 +41,26 @@ struct Visit {
     /// Whether a target is this entry or lies behind it.
     needed: bool,
     /// How many links to it have yet to be replayed.
-    waiting: usize,
+    pending_links: usize,
     /// The total so far for each output.
     grads: SmallVec<[Option<Tensor>; 1]>,
-    /// The sparse part of a leaf's total.
+    /// The sparse share of a leaf's total.
     rows: Option<Box<SparseTensor>>,
 }
 
-/// What the steps of a pass work in. Each fills the lists anew.
+/// The lists that each step of a pass fills anew, which are kept to save allocating them.
 #[derive(Default)]
-struct Room {
+struct Scratch {
     /// For each input whose gradient is needed, the position of its visit.
     positions: Vec<Option<usize>>,
     /// What the closures gave, and for which input.
-    given: Vec<(usize, Gradient)>,
+    input_grads: Vec<(usize, Gradient)>,
     recomputed: Recomputed,
 }
 
-/// The entries that there is room for from the start.
-const USUAL_LENGTH: usize = 32;
+/// The entries that a pass allocates for at once. It saves a small model's step from growing its lists several times,
+/// while a longer tape hardly notices that growth.
+const INITIAL_CAPACITY: usize = 32;
 
 /// One arrival at an entry. The newest entry is the greatest.
 struct Reached<'a> {
@@ -133,7 +134,8 @@ impl Replay {
         // What was kept is off this tape unless the pass is recorded, but a closure may reach for a `Param`.
         let ambient = if self.level == 0 { self.record } else { mode::is_grad_enabled() };
         mode::with_ambient_tape(ambient, || {
-            let (mut visits, mut room) = (self.plan(&seeds), Room::default());
+            let mut visits = self.plan(&seeds);
+            let mut scratch = Scratch::default();
             for (link, seed) in seeds {
                 if let Some(position) = visits.position(&link) {
                     visits.0[position].add(link.output, seed.into())?;
@@ -144,7 +146,7 @@ impl Replay {
                     self.report(&mut visit, finish)?;
                 }
                 if visit.needed && !visit.entry.is_leaf() {
-                    self.step(&mut visit, &mut visits, &mut room, finish)
+                    self.step(&mut visit, &mut visits, &mut scratch, finish)
                         .map_err(|error| blame(error, &visit.entry))?;
                 }
             }
@@ -152,41 +154,54 @@ impl Replay {
         })
     }
 
+    /// Whether this output of `entry` is a target, or with `None`, whether any is.
     #[inline]
     fn is_target(&self, entry: &Entry, output: Option<usize>) -> bool {
         let Targets { leaves, named } = &self.targets;
-        let keys = (entry.number, output.unwrap_or(0))..=(entry.number, output.unwrap_or(usize::MAX));
-        (*leaves && entry.is_leaf()) || !named.is_empty() && named.range(keys).next().is_some()
+        let first = (entry.number, output.unwrap_or(0));
+        let last = (entry.number, output.unwrap_or(usize::MAX));
+        (*leaves && entry.is_leaf()) || !named.is_empty() && named.range(first..=last).next().is_some()
     }
 
+    /// Finds the entries that the seeds reach, and counts the links to each.
     fn plan(&self, seeds: &[(Link, Tensor)]) -> Visits {
         // Nothing older than the oldest target can lead to one.
         let named = self.targets.named.iter().map(|key| key.0);
         let oldest = if self.targets.leaves { 0 } else { named.min().unwrap_or(u64::MAX) };
-        let mut frontier = BinaryHeap::with_capacity(USUAL_LENGTH);
+        let mut frontier = BinaryHeap::with_capacity(INITIAL_CAPACITY);
         frontier.extend(seeds.iter().map(|(link, _)| Reached { entry: &link.entry, links: 0 }));
-        let mut visits = Vec::<Visit>::with_capacity(USUAL_LENGTH);
+        let mut visits = Vec::<Visit>::with_capacity(INITIAL_CAPACITY);
         while let Some(Reached { entry, links }) = frontier.pop().filter(|next| next.entry.number >= oldest) {
             if let Some(visit) = visits.last_mut().filter(|visit| visit.number == entry.number) {
-                visit.waiting += links;
+                visit.pending_links += links;
                 continue;
             }
             entry.sources.iter().flatten().for_each(|link| frontier.push(Reached { entry: &link.entry, links: 1 }));
-            let (number, entry, grads) = (entry.number, Arc::clone(entry), SmallVec::new());
-            visits.push(Visit { entry, number, needed: self.targets.leaves, waiting: links, grads, rows: None });
+            visits.push(Visit {
+                entry: Arc::clone(entry),
+                number: entry.number,
+                needed: self.targets.leaves,
+                pending_links: links,
+                grads: SmallVec::new(),
+                rows: None,
+            });
         }
         visits.reverse();
         let mut visits = Visits(visits);
-        if self.targets.leaves {
-            // Every entry has some leaf behind it.
-            return visits;
+        // If every leaf is a target then every entry is needed, since each has some leaf behind it.
+        if !self.targets.leaves {
+            self.mark_needed(&mut visits);
         }
+        visits
+    }
+
+    /// Marks the visits that lead to a target. Sources come before their users, so one sweep is enough.
+    fn mark_needed(&self, visits: &mut Visits) {
         for position in 0..visits.0.len() {
             let entry = &visits.0[position].entry;
             let needed = self.is_target(entry, None) || entry.sources.iter().any(|link| visits.needed(link).is_some());
             visits.0[position].needed = needed;
         }
-        visits
     }
 
     /// Hands over those of a finished visit's gradients that are targets. A leaf must be a target.
@@ -214,20 +229,23 @@ impl Replay {
         &self,
         visit: &mut Visit,
         visits: &mut Visits,
-        Room { positions, given, recomputed }: &mut Room,
+        Scratch { positions, input_grads, recomputed }: &mut Scratch,
         finish: &mut dyn FnMut(Key, Gradient) -> Result<()>,
     ) -> Result<()> {
         let Visit { entry, grads, .. } = visit;
-        let (sources, grads) = (&entry.sources[..], &mut grads[..]);
+        let sources = &entry.sources[..];
+        let grads = &mut grads[..];
         recomputed.forget_after(entry.number);
         positions.clear();
         positions.extend(sources.iter().map(|source| visits.needed(source)));
         if grads.iter().any(Option::is_some) && positions.iter().any(Option::is_some) {
-            let step = Step { grads, is_last: false, wanted: positions, given };
-            entry.with_parts(!self.retain, |parts| self.run_closures(entry, parts, step, recomputed))?;
+            let step = Step { grads, is_last: false, wanted: positions, input_grads };
+            entry.with_backward_fns(!self.retain, |backward_fns| {
+                self.run_closures(entry, backward_fns, step, recomputed)
+            })?;
             // Whatever the closures left would keep its buffer from being added to in place.
             grads.fill(None);
-            for (index, gradient) in given.drain(..) {
+            for (index, gradient) in input_grads.drain(..) {
                 if let (Some(position), Some(link)) = (positions[index], &sources[index]) {
                     check_for_nan("a gradient", gradient.values())?;
                     visits.0[position].add(link.output, gradient)?;
@@ -236,8 +254,8 @@ impl Replay {
         }
         for &source in positions.iter().flatten() {
             let source = &mut visits.0[source];
-            source.waiting -= 1;
-            if source.waiting == 0 && source.entry.is_leaf() {
+            source.pending_links -= 1;
+            if source.pending_links == 0 && source.entry.is_leaf() {
                 self.report(source, finish)?;
             }
         }
@@ -247,41 +265,50 @@ impl Replay {
     fn run_closures(
         &self,
         entry: &Arc<Entry>,
-        parts: Option<&[Part]>,
+        backward_fns: Option<&[BackwardFn]>,
         mut step: Step<'_>,
         recomputed: &mut Recomputed,
     ) -> Result<()> {
-        let Some(parts) = parts else {
+        let Some(backward_fns) = backward_fns else {
             bail!(Autograd, "backward", "an earlier pass has released this tape; give that one `retain_graph(true)`");
         };
-        let is_served = |index| parts.iter().any(|part| part.serves.is_none_or(|served| served == index));
-        if let Some(index) = (0..step.wanted.len()).find(|&index| step.wants(index) && !is_served(index)) {
+        let has_rule =
+            |index| backward_fns.iter().any(|backward_fn| backward_fn.for_input.is_none_or(|input| input == index));
+        if let Some(index) = (0..step.wanted.len()).find(|&index| step.wants(index) && !has_rule(index)) {
             bail!(Autograd, entry.name, "it has no derivative with respect to input {index}");
         }
 
         let wanted = step.wanted;
-        let mut due = parts.iter().filter(|part| part.serves.is_none_or(|index| wanted[index].is_some())).peekable();
-        while let Some(part) = due.next() {
-            step.is_last = due.peek().is_none();
-            if self.record || !part.saved.is_empty() {
-                (part.closure)(&mut step, &self.restored(entry, part, recomputed)?)?;
+        let mut remaining = backward_fns
+            .iter()
+            .filter(|backward_fn| backward_fn.for_input.is_none_or(|index| wanted[index].is_some()))
+            .peekable();
+        while let Some(backward_fn) = remaining.next() {
+            step.is_last = remaining.peek().is_none();
+            if self.record || !backward_fn.saved.is_empty() {
+                (backward_fn.closure)(&mut step, &self.restored(entry, backward_fn, recomputed)?)?;
             } else {
-                (part.closure)(&mut step, &part.kept)?;
+                (backward_fn.closure)(&mut step, &backward_fn.kept)?;
             }
         }
         Ok(())
     }
 
     /// The tensors that a closure kept or can compute again. If the pass is recorded, each is where it was on the tape.
-    fn restored(&self, entry: &Arc<Entry>, part: &Part, recomputed: &mut Recomputed) -> Result<Vec<Tensor>> {
-        let mut kept = part.kept.to_vec();
-        for saved in &part.saved {
+    fn restored(
+        &self,
+        entry: &Arc<Entry>,
+        backward_fn: &BackwardFn,
+        recomputed: &mut Recomputed,
+    ) -> Result<Vec<Tensor>> {
+        let mut kept = backward_fn.kept.to_vec();
+        for saved in &backward_fn.saved {
             kept.push(recomputed.restore(saved)?);
         }
         if !self.record {
             return Ok(kept);
         }
-        for (tensor, &name) in kept.iter_mut().zip(&part.names) {
+        for (tensor, &name) in kept.iter_mut().zip(&backward_fn.names) {
             let link = match name {
                 Kept::In(index) => entry.sources[index].clone(),
                 Kept::Out(output) => tensor.dtype().is_inexact().then(|| Link { entry: Arc::clone(entry), output }),

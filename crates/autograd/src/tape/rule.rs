@@ -29,17 +29,22 @@ pub(crate) struct Rule<'a> {
     plan: &'a mut Plan,
 }
 
+/// What the tape does with one call of a primitive.
 pub(super) enum Plan {
-    Record(Vec<Part>),
+    /// It runs the call, and appends an entry with these closures.
+    Record(Vec<BackwardFn>),
+    /// It runs the call, and leaves the outputs untracked.
     Constant,
+    /// It records the primitive's composite form.
     Composite,
+    /// It records this primitive in its place.
     Instead(Box<Primitive>),
 }
 
-/// One closure, with what it keeps.
-pub(crate) struct Part {
+/// One backward closure, with the tensors that it keeps. PyTorch calls those its saved tensors.
+pub(crate) struct BackwardFn {
     /// The input that it gives a gradient for, or `None` for all.
-    pub(super) serves: Option<usize>,
+    pub(super) for_input: Option<usize>,
     pub(super) names: SmallVec<[Kept; 2]>,
     /// The tensors with those names, off this tape: an output's trace would make a cycle, and an input's a chain.
     pub(super) kept: SmallVec<[Tensor; 2]>,
@@ -48,7 +53,7 @@ pub(crate) struct Part {
     pub(super) closure: Box<Closure>,
 }
 
-impl Part {
+impl BackwardFn {
     /// Completes `kept`, which has only inputs until the op has run.
     #[inline]
     pub(super) fn keep_outputs(&mut self, outputs: &[Tensor]) {
@@ -59,8 +64,8 @@ impl Part {
         }
     }
 
-    /// Lets go of the kept tensors that can be computed again, given the recipe of this part's op.
-    pub(super) fn trade_for(&mut self, recipe: &Arc<Recipe>) {
+    /// Lets go of the kept tensors that can be computed again, given the recipe of this closure's op.
+    pub(super) fn release_recomputable(&mut self, recipe: &Arc<Recipe>) {
         let save = |(name, tensor): (&Kept, Tensor)| match *name {
             Kept::In(index) => recipe.operands[index].clone(),
             Kept::Out(index) if recipe.is_repeatable() => Saved::Output(Arc::clone(recipe), index),
@@ -146,22 +151,24 @@ impl<'a> Rule<'a> {
     }
 
     #[inline]
-    fn add(self, serves: Option<usize>, names: &[Kept], closure: Box<Closure>) -> Self {
-        let Plan::Record(parts) = self.plan else { return self };
-        if parts.is_empty() {
-            *parts = Vec::with_capacity(if serves.is_some() { self.sources.iter().flatten().count() } else { 1 });
+    fn add(self, for_input: Option<usize>, names: &[Kept], closure: Box<Closure>) -> Self {
+        let Plan::Record(backward_fns) = self.plan else { return self };
+        if backward_fns.is_empty() {
+            // A rule has either one closure for each tracked input, or one for them all.
+            let count = if for_input.is_some() { self.sources.iter().flatten().count() } else { 1 };
+            *backward_fns = Vec::with_capacity(count);
         }
-        let part = parts.push_mut(Part {
-            serves,
+        let backward_fn = backward_fns.push_mut(BackwardFn {
+            for_input,
             names: SmallVec::new(),
             kept: SmallVec::new(),
             saved: Box::default(),
             closure,
         });
         for &name in names {
-            part.names.push(name);
+            backward_fn.names.push(name);
             if let Kept::In(index) = name {
-                part.kept.push(self.inputs[index].clone());
+                backward_fn.kept.push(self.inputs[index].clone());
             }
         }
         self
@@ -170,12 +177,14 @@ impl<'a> Rule<'a> {
 
 /// What a closure sees of the backward pass.
 pub(crate) struct Step<'a> {
+    /// The gradient of each output.
     pub(super) grads: &'a mut [Option<Tensor>],
     /// Whether no later closure needs `grads`.
     pub(super) is_last: bool,
     /// `Some` for each input whose gradient the pass needs.
     pub(super) wanted: &'a [Option<usize>],
-    pub(super) given: &'a mut Vec<(usize, Gradient)>,
+    /// The gradients that the closures have given, each with the number of its input.
+    pub(super) input_grads: &'a mut Vec<(usize, Gradient)>,
 }
 
 impl Step<'_> {
@@ -197,7 +206,7 @@ impl Step<'_> {
     #[inline]
     pub(crate) fn give(&mut self, index: usize, gradient: impl Into<Gradient>) {
         if self.wants(index) {
-            self.given.push((index, gradient.into()));
+            self.input_grads.push((index, gradient.into()));
         }
     }
 }

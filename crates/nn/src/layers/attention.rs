@@ -55,6 +55,14 @@ pub struct AttentionOutput {
     pub weights: Option<Tensor>,
 }
 
+/// The three inputs, in the order of their weights in a packed projection.
+#[derive(Clone, Copy)]
+enum Role {
+    Query,
+    Key,
+    Value,
+}
+
 #[derive(Debug, Module)]
 enum Projections {
     Packed { in_proj_weight: Param },
@@ -159,14 +167,19 @@ impl MultiheadAttention {
 
     #[track_caller]
     fn attend(&self, inputs: [&Tensor; 3], options: AttentionForwardOptions) -> Result<AttentionOutput> {
-        let (shapes, batched) = (inputs.map(Tensor::shape), inputs[0].dim() == 3);
+        let shapes = inputs.map(Tensor::shape);
+        let batched = inputs[0].dim() == 3;
         let same_rank = shapes.iter().all(|shape| shape.len() == 2 + usize::from(batched));
         let batch_dim = usize::from(!self.batch_first);
         let fits = same_rank && (!batched || shapes.iter().all(|shape| shape[batch_dim] == shapes[0][batch_dim]));
         ensure!(fits, Shape, NAME, "the query, key and value {shapes:?} are not sequences of one batch");
-        let (q, k, v) = (self.project(inputs[0], 0)?, self.project(inputs[1], 1)?, self.project(inputs[2], 2)?);
+        let [query, key, value] = inputs;
+        let q = self.project(query, Role::Query)?;
+        let k = self.project(key, Role::Key)?;
+        let v = self.project(value, Role::Value)?;
         let keys = k.size(2)?;
-        let (k, v) = (self.extend(k, &self.bias_k)?, self.extend(v, &self.bias_v)?);
+        let k = self.extend(k, &self.bias_k)?;
+        let v = self.extend(v, &self.bias_v)?;
 
         let fused_causal = options.is_causal && !options.need_weights && keys == k.size(2)?;
         let mut mask = self.mask(&q, keys, &options, fused_causal)?;
@@ -174,19 +187,20 @@ impl MultiheadAttention {
         if let Some(mask) = mask.as_mut().filter(|_| added_keys > 0) {
             *mask = mask.pad([0, added_keys])?;
         }
-        let (mixed, mut weights) = if options.need_weights {
+        let (attended, mut weights) = if options.need_weights {
             let scores = q.mul((q.size(3)? as f64).sqrt().recip())?.matmul(k.matrix_transpose()?)?;
             let weights =
                 mask.map_or(Ok(scores.clone()), |mask| scores.add(mask))?.softmax(-1)?.apply(&self.dropout)?;
             (weights.matmul(v)?, Some(if options.average_attn_weights { weights.mean(1)? } else { weights }))
         } else {
-            let (causal, dropout) = (options.is_causal && mask.is_none(), self.dropout.probability());
+            let causal = options.is_causal && mask.is_none();
+            let dropout = self.dropout.probability();
             (
                 q.scaled_dot_product_attention_with(k, v, |o| o.attn_mask(mask).is_causal(causal).dropout_p(dropout))?,
                 None,
             )
         };
-        let mut output = mixed.transpose(1, 2)?.flatten(2, 3)?.apply(&self.out_proj)?;
+        let mut output = attended.transpose(1, 2)?.flatten(2, 3)?.apply(&self.out_proj)?;
         if !batched {
             output.squeeze_(0)?;
             weights.iter_mut().try_for_each(|weights| weights.squeeze_(0))?;
@@ -197,14 +211,14 @@ impl MultiheadAttention {
         Ok(AttentionOutput { output, weights })
     }
 
-    /// The queries (0), keys (1) or values (2), as `[N, heads, length, size]`.
+    /// The projected queries, keys or values, as `[N, heads, length, size]`.
     #[track_caller]
-    fn project(&self, x: &Tensor, which: usize) -> Result<Tensor> {
-        let third = |packed: &Param| packed.tensor()?.unflatten(0, [3, -1])?.select(0, which);
+    fn project(&self, x: &Tensor, role: Role) -> Result<Tensor> {
+        let third = |packed: &Param| packed.tensor()?.unflatten(0, [3, -1])?.select(0, role as usize);
         let weight = match &self.projections {
             Projections::Packed { in_proj_weight } => third(in_proj_weight)?,
             Projections::Separate { q_proj_weight: q, k_proj_weight: k, v_proj_weight: v } => {
-                [q, k, v][which].tensor()?
+                [q, k, v][role as usize].tensor()?
             }
         };
         let bias = self.in_proj_bias.as_ref().map(third).transpose()?;
@@ -235,9 +249,12 @@ impl MultiheadAttention {
         options: &AttentionForwardOptions,
         fused_causal: bool,
     ) -> Result<Option<Tensor>> {
-        let ([batch, heads, queries, _], mut masks) = (q.dims()?, Vec::new());
+        let [batch, heads, queries, _] = q.dims()?;
+        let mut masks = Vec::new();
         if let Some(mask) = options.attn_mask.get()? {
-            let (shape, shared, each) = (mask.shape(), [queries, keys], [batch * heads, queries, keys]);
+            let shape = mask.shape();
+            let shared = [queries, keys];
+            let each = [batch * heads, queries, keys];
             ensure!(
                 shape == shared || shape == each,
                 Shape,

@@ -123,9 +123,11 @@ macro_rules! layers {
                 kernel_size: impl Ints,
                 options: impl FnOnce($options) -> $options,
             ) -> Result<Self> {
-                let (name, options) = (stringify!($name), options(Default::default()));
+                let name = stringify!($name);
+                let options = options(Default::default());
                 let kernel = kernel_size.to_list().per_dim(name, "the kernel size", $dims, 1)?;
-                let (channels, bias) = ($channels(in_channels, out_channels), options.bias.then_some(out_channels));
+                let channels = $channels(in_channels, out_channels);
+                let bias = options.bias.then_some(out_channels);
                 let (weight, bias) = parameters(name, channels, &kernel, options.groups, bias)?;
                 Ok(Self { weight, bias, options })
             }
@@ -178,7 +180,9 @@ macro_rules! forward {
             fn forward(&self, x: &Tensor) -> Result<Tensor> {
                 let ConvOptions { stride, dilation, groups, .. } = self.options.clone();
                 let (x, padding) = self.options.pad(stringify!($conv), x, &self.weight)?;
-                let y = x.$conv_op(&self.weight, |o| o.bias(&self.bias).stride(stride).padding(padding).dilation(dilation).groups(groups));
+                let y = x.$conv_op(&self.weight, |o| {
+                    o.bias(&self.bias).stride(stride).padding(padding).dilation(dilation).groups(groups)
+                });
                 reported(self, y)
             }
         }

@@ -23,8 +23,8 @@ use crate::module::current_dry_run;
 #[derive(Clone, Debug, Default)]
 pub struct KvCache {
     entries: Entries,
-    /// The number of a summary's dry run, and the copy of the entries that it works on. A module's copy does not protect
-    /// a cache, which is often held outside the module.
+    /// The number of a summary's dry run, and the copy of the entries that it works on. Copying the module does not
+    /// protect a cache, which is often held outside it.
     stand_in: Option<(u64, Entries)>,
 }
 
@@ -80,7 +80,8 @@ impl KvCache {
 impl Entries {
     #[track_caller]
     fn append(&mut self, keys: &Tensor, values: &Tensor) -> Result<(Tensor, Tensor)> {
-        let (added, start) = (keys.size(-2)?, self.len);
+        let added = keys.size(-2)?;
+        let start = self.len;
         ensure!(
             values.size(-2)? == added,
             Shape,

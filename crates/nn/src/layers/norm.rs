@@ -114,8 +114,10 @@ macro_rules! running_norms {
             #[track_caller]
             pub fn new_with(num_features: usize, options: impl FnOnce(BatchNormOptions) -> BatchNormOptions) -> Result<Self> {
                 let BatchNormOptions { eps, momentum, affine, track_running_stats } = options(Default::default());
-                let (affine, tracks) = (affine.unwrap_or($is_batch), track_running_stats.unwrap_or($is_batch));
-                let (weight, bias) = (constant_param(affine, num_features, 1.0)?, constant_param(affine, num_features, 0.0)?);
+                let affine = affine.unwrap_or($is_batch);
+                let tracks = track_running_stats.unwrap_or($is_batch);
+                let weight = constant_param(affine, num_features, 1.0)?;
+                let bias = constant_param(affine, num_features, 0.0)?;
                 let stats = tracks.then(|| RunningStats::new(num_features)).transpose()?;
                 Ok(Self { weight, bias, stats, mode: Mode::new(), eps, momentum })
             }
@@ -125,7 +127,8 @@ macro_rules! running_norms {
             #[track_caller]
             fn forward(&self, x: &Tensor) -> Result<Tensor> {
                 let Self { weight, bias, stats, mode, eps, momentum } = self;
-                let norm = Running { weight, bias, stats, training: mode.is_training(), eps: *eps, momentum: *momentum };
+                let training = mode.is_training();
+                let norm = RunningNorm { weight, bias, stats, training, eps: *eps, momentum: *momentum };
                 let ranks = $ranks;
                 ensure!(ranks.contains(&x.dim()), Shape, stringify!($name), "expected {ranks:?} dimensions, but the shape is {:?}", x.shape());
                 let y = if $is_batch {
@@ -183,7 +186,7 @@ running_norms! {
 
 /// The fields that the batch and instance norms have in common.
 #[derive(Clone, Copy)]
-struct Running<'a> {
+struct RunningNorm<'a> {
     weight: &'a Option<Param>,
     bias: &'a Option<Param>,
     stats: &'a Option<RunningStats>,
@@ -192,27 +195,34 @@ struct Running<'a> {
     momentum: Option<f64>,
 }
 
-impl Running<'_> {
+impl RunningNorm<'_> {
     #[track_caller]
     fn forward(&self, x: &Tensor, over_batch: bool) -> Result<Tensor> {
-        let (mut mean, mut var, mut momentum) = (None, None, self.momentum.unwrap_or(0.0));
+        let mut mean = None;
+        let mut var = None;
+        let mut momentum = self.momentum.unwrap_or(0.0);
         if let Some(stats) = self.stats {
-            (mean, var) = (Some(stats.running_mean.tensor()?), Some(stats.running_var.tensor()?));
+            mean = Some(stats.running_mean.tensor()?);
+            var = Some(stats.running_var.tensor()?);
             if over_batch && self.training && self.momentum.is_none() {
                 momentum = stats.cumulative_momentum()?;
             }
         }
-        let (Self { weight, bias, eps, .. }, own) = (*self, self.training || self.stats.is_none());
+        let Self { weight, bias, eps, .. } = *self;
+        let use_input_stats = self.training || self.stats.is_none();
         let y = if over_batch {
             x.batch_norm_with(mean.as_mut(), var.as_mut(), |o| {
-                o.weight(weight).bias(bias).training(own).momentum(momentum).eps(eps)
+                o.weight(weight).bias(bias).training(use_input_stats).momentum(momentum).eps(eps)
             })?
         } else {
             x.instance_norm_with(mean.as_mut(), var.as_mut(), |o| {
-                o.weight(weight).bias(bias).use_input_stats(own).momentum(momentum).eps(eps)
+                o.weight(weight).bias(bias).use_input_stats(use_input_stats).momentum(momentum).eps(eps)
             })?
         };
-        if let (true, Some(stats), Some(mean), Some(var)) = (self.training, self.stats, mean, var) {
+        if self.training
+            && let Some(stats) = self.stats
+            && let Some((mean, var)) = mean.zip(var)
+        {
             // As in PyTorch, an instance norm has the count but leaves it at zero.
             stats.store(mean, var, over_batch.into())?;
         }
@@ -255,7 +265,8 @@ impl GroupNorm {
         let GroupNormOptions { eps, affine } = options(Default::default());
         let divides = num_groups > 0 && num_channels.is_multiple_of(num_groups);
         ensure!(divides, Argument, "GroupNorm", "{num_groups} groups do not divide {num_channels} channels");
-        let (weight, bias) = (constant_param(affine, num_channels, 1.0)?, constant_param(affine, num_channels, 0.0)?);
+        let weight = constant_param(affine, num_channels, 1.0)?;
+        let bias = constant_param(affine, num_channels, 0.0)?;
         Ok(Self { weight, bias, groups: num_groups, eps })
     }
 }

@@ -89,7 +89,8 @@ impl Stack {
     #[track_caller]
     fn new(name: &'static str, kind: Kind, inputs: usize, hidden: usize, options: RNNOptions) -> Result<Self> {
         let RNNOptions { num_layers, bias, batch_first, dropout, bidirectional, nonlinearity, proj_size } = options;
-        let (kind, directions) = (kind.with(name, nonlinearity)?, 1 + usize::from(bidirectional));
+        let kind = kind.with(name, nonlinearity)?;
+        let directions = 1 + usize::from(bidirectional);
         ensure!(hidden > 0 && num_layers > 0, Argument, name, "hidden_size and num_layers must be at least 1");
         let projects = proj_size == 0 || (kind == Kind::Lstm && proj_size < hidden);
         ensure!(projects, Argument, name, "only an LSTM has a proj_size, and it must be less than hidden_size");
@@ -106,7 +107,8 @@ impl Stack {
     /// The output, and the final states: the hidden ones, and then an LSTM's cell states.
     #[track_caller]
     fn forward(&self, x: &Tensor, options: RNNForwardOptions) -> Result<(Tensor, Vec<Tensor>)> {
-        let (cells, batched) = (&self.cells.0, x.dim() == 3);
+        let cells = &self.cells.0;
+        let batched = x.dim() == 3;
         ensure!(
             batched || x.dim() == 2,
             Shape,
@@ -114,10 +116,16 @@ impl Stack {
             "expected 2 or 3 dimensions, but the shape is {:?}",
             x.shape()
         );
-        let mut firsts = [options.h0.get()?, options.c0.get()?];
-        ensure!(firsts[1].is_none() || cells[0].kind == Kind::Lstm, Argument, self.name, "only an LSTM has a c0");
-        for first in firsts.iter_mut().flatten() {
-            let (shape, count) = (first.shape(), cells.len());
+        let mut initial_states = [options.h0.get()?, options.c0.get()?];
+        ensure!(
+            initial_states[1].is_none() || cells[0].kind == Kind::Lstm,
+            Argument,
+            self.name,
+            "only an LSTM has a c0"
+        );
+        for first in initial_states.iter_mut().flatten() {
+            let shape = first.shape();
+            let count = cells.len();
             let fits = shape.len() == x.dim() && shape[0] == count;
             ensure!(fits, Shape, self.name, "expected {count} first states in {} dimensions, not {shape:?}", x.dim());
             *first = if batched { first.clone() } else { first.unsqueeze(1)? };
@@ -125,23 +133,24 @@ impl Stack {
         let time_major = |x: &Tensor| if self.batch_first { x.transpose(0, 1) } else { Ok(x.clone()) };
         let mut x = if batched { time_major(x)? } else { x.unsqueeze(1)? };
 
-        let mut finals = Vec::new();
+        let mut final_states = Vec::new();
         for (layer, pair) in cells.chunks(self.directions).enumerate() {
             let input = if layer > 0 { x.apply(&self.dropout)? } else { x };
             let mut outputs = Vec::new();
             for (direction, cell) in pair.iter().enumerate() {
-                let own = |first: &Option<Tensor>| first.as_ref().map(|all| all.select(0, finals.len())).transpose();
-                let first = [own(&firsts[0])?, own(&firsts[1])?];
+                let own =
+                    |first: &Option<Tensor>| first.as_ref().map(|all| all.select(0, final_states.len())).transpose();
+                let first = [own(&initial_states[0])?, own(&initial_states[1])?];
                 let (output, last) = run(cell, &input, first, direction == 1, &options.lengths)?;
                 outputs.push(output);
-                finals.push(last);
+                final_states.push(last);
             }
             x = if let [only] = &outputs[..] { only.clone() } else { Tensor::cat(outputs, 2)? };
         }
 
         let mut states = Vec::new();
-        for part in 0..finals[0].len() {
-            let state = Tensor::stack(finals.iter().map(|last| &last[part]), 0)?;
+        for part in 0..final_states[0].len() {
+            let state = Tensor::stack(final_states.iter().map(|last| &last[part]), 0)?;
             states.push(if batched { state } else { state.squeeze(1)? });
         }
         Ok((if batched { time_major(&x)? } else { x.squeeze(1)? }, states))
@@ -167,17 +176,23 @@ fn run(
     let steps = x.size(0)?;
     ensure!(steps > 0, Shape, "forward", "the sequences are empty");
     // Padding is zeroed first, since a NaN in it would otherwise reach the gradients.
-    let within = lengths
+    let is_valid_step = lengths
         .of("forward", x)?
         .map(|ends| ends.unsqueeze(1)?.gt(Tensor::arange_with(steps, |o| o.device(x.device()))?.reshape([-1, 1, 1])?))
         .transpose()?;
-    let masked = |values: Tensor| within.as_ref().map_or(Ok(values.clone()), |within| within.where_cond(&values, 0));
-    let mut outputs = cell.read(&masked(x.clone())?)?.unbind(0)?;
-    let mut h = cell.start(&outputs[0], h0.as_ref())?;
+    let masked = |values: Tensor| {
+        is_valid_step.as_ref().map_or(Ok(values.clone()), |is_valid_step| is_valid_step.where_cond(&values, 0))
+    };
+    let mut outputs = cell.input_gates(&masked(x.clone())?)?.unbind(0)?;
+    let mut h = cell.state_or_zeros(&outputs[0], h0.as_ref())?;
     for count in 0..steps {
         let step = if reverse { steps - 1 - count } else { count };
-        let next = cell.advance(&outputs[step], &h)?;
-        h = if let Some(within) = &within { within.select(0, step)?.where_cond(next, h)? } else { next };
+        let next = cell.step(&outputs[step], &h)?;
+        h = if let Some(is_valid_step) = &is_valid_step {
+            is_valid_step.select(0, step)?.where_cond(next, h)?
+        } else {
+            next
+        };
         outputs[step] = h.clone();
     }
     Ok((masked(Tensor::stack(outputs, 0)?)?, vec![h]))

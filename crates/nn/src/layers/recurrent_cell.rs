@@ -104,13 +104,13 @@ impl Cell {
 
     /// The input's share of the gates, for one step or for all at once.
     #[track_caller]
-    pub(super) fn read(&self, x: &Tensor) -> Result<Tensor> {
+    pub(super) fn input_gates(&self, x: &Tensor) -> Result<Tensor> {
         x.linear_with(&self.weight_ih, |o| o.bias(&self.bias_ih))
     }
 
     /// The state to start from, for one step's `gates`: the given one if it has the right shape, or else zeros.
     #[track_caller]
-    pub(super) fn start(&self, gates: &Tensor, given: Option<&Tensor>) -> Result<Tensor> {
+    pub(super) fn state_or_zeros(&self, gates: &Tensor, given: Option<&Tensor>) -> Result<Tensor> {
         let mut shape = gates.shape().to_vec();
         shape[gates.dim() - 1] = self.weight_hh.tensor()?.size(1)?;
         let Some(state) = given else { return gates.new_zeros(shape) };
@@ -120,16 +120,16 @@ impl Cell {
 
     /// The next hidden state of a plain or a GRU cell.
     #[track_caller]
-    pub(super) fn advance(&self, gates: &Tensor, h: &Tensor) -> Result<Tensor> {
-        let recalled = h.linear_with(&self.weight_hh, |o| o.bias(&self.bias_hh))?;
+    pub(super) fn step(&self, gates: &Tensor, h: &Tensor) -> Result<Tensor> {
+        let hidden_gates = h.linear_with(&self.weight_hh, |o| o.bias(&self.bias_hh))?;
         match self.kind {
-            Kind::Plain(RNNActivation::Relu) => gates.add(recalled)?.relu(),
-            Kind::Plain(RNNActivation::Tanh) => gates.add(recalled)?.tanh(),
+            Kind::Plain(RNNActivation::Relu) => gates.add(hidden_gates)?.relu(),
+            Kind::Plain(RNNActivation::Tanh) => gates.add(hidden_gates)?.tanh(),
             Kind::Gru | Kind::Lstm => {
-                let [x_reset, x_keep, x_new] = gates.unflatten(-1, [3, -1])?.unbind_array(-2)?;
-                let [h_reset, h_keep, h_new] = recalled.unflatten(-1, [3, -1])?.unbind_array(-2)?;
+                let [x_reset, x_update, x_new] = gates.unflatten(-1, [3, -1])?.unbind_array(-2)?;
+                let [h_reset, h_update, h_new] = hidden_gates.unflatten(-1, [3, -1])?.unbind_array(-2)?;
                 let new = x_reset.add(h_reset)?.sigmoid()?.mul(h_new)?.add(x_new)?.tanh()?;
-                new.lerp(h, x_keep.add(h_keep)?.sigmoid()?)
+                new.lerp(h, x_update.add(h_update)?.sigmoid()?)
             }
         }
     }
@@ -213,8 +213,8 @@ macro_rules! steps {
             /// The next hidden state, from `[N, input_size]` or `[input_size]` and the last state, which starts as zeros.
             #[track_caller]
             pub fn forward(&self, x: &Tensor, h: Option<&Tensor>) -> Result<Tensor> {
-                let gates = self.0.read(x)?;
-                reported(self, self.0.advance(&gates, &self.0.start(&gates, h)?))
+                let gates = self.0.input_gates(x)?;
+                reported(self, self.0.step(&gates, &self.0.state_or_zeros(&gates, h)?))
             }
         }
     )*};
@@ -226,8 +226,10 @@ impl LSTMCell {
     /// The next state, from `[N, input_size]` or `[input_size]` and the last state, which starts as zeros.
     #[track_caller]
     pub fn forward(&self, x: &Tensor, state: Option<&LSTMState>) -> Result<LSTMState> {
-        let (cell, gates) = (&self.0, self.0.read(x)?);
-        let (h, c) = (cell.start(&gates, state.map(|s| &s.h))?, cell.start(&gates, state.map(|s| &s.c))?);
+        let cell = &self.0;
+        let gates = self.0.input_gates(x)?;
+        let h = cell.state_or_zeros(&gates, state.map(|s| &s.h))?;
+        let c = cell.state_or_zeros(&gates, state.map(|s| &s.c))?;
         let gates = gates.add(h.linear_with(&cell.weight_hh, |o| o.bias(&cell.bias_hh))?)?;
         let [input, forget, new, output] = gates.unflatten(-1, [4, -1])?.unbind_array(-2)?;
         let c = forget.sigmoid()?.mul(c)?.add(input.sigmoid()?.mul(new.tanh()?)?)?;

@@ -74,15 +74,16 @@ impl RotaryEmbedding {
         };
         // Angles are large, so they are reduced in f64 whatever the input's precision.
         let count = |end: usize| Tensor::arange_with(end, |o| o.dtype(DType::F64).device(x.device()));
-        let speeds = count(self.dim / 2)?.mul(-2.0 * self.base.ln() / self.dim as f64)?.exp()?;
-        let angles = count(steps)?.add(position)?.outer(speeds)?;
-        let (cos, sin) = (angles.cos()?.to(x)?, angles.sin()?.to(x)?);
+        let frequencies = count(self.dim / 2)?.mul(-2.0 * self.base.ln() / self.dim as f64)?.exp()?;
+        let angles = count(steps)?.add(position)?.outer(frequencies)?;
+        let cos = angles.cos()?.to(x)?;
+        let sin = angles.sin()?.to(x)?;
 
         let (pairs, pair_dim) = if self.interleaved { ([-1, 2], -1) } else { ([2, -1], -2) };
         let [a, b] = x.narrow(-1, 0, self.dim)?.unflatten(-1, pairs)?.unbind_array(pair_dim)?;
-        let turned = [a.mul(&cos)?.sub(b.mul(&sin)?)?, b.mul(&cos)?.add(a.mul(&sin)?)?];
-        let turned = Tensor::stack(turned, pair_dim)?.flatten(-2, -1)?;
-        let y = if features == self.dim { Ok(turned) } else { Tensor::cat([turned, x.slice(-1, self.dim..)?], -1) };
+        let rotated = [a.mul(&cos)?.sub(b.mul(&sin)?)?, b.mul(&cos)?.add(a.mul(&sin)?)?];
+        let rotated = Tensor::stack(rotated, pair_dim)?.flatten(-2, -1)?;
+        let y = if features == self.dim { Ok(rotated) } else { Tensor::cat([rotated, x.slice(-1, self.dim..)?], -1) };
         reported(self, y)
     }
 }

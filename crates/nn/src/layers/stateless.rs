@@ -71,7 +71,11 @@ macro_rules! layers {
             /// A new layer.
             #[allow(clippy::new_without_default, reason = "layers are made alike, with or without arguments")]
             pub fn new($($argument: argument!(given $kind)),*) -> Self {
-                Self { $($argument: argument!(store $kind $argument),)* options: Default::default(), _address: OwnAddress::default() }
+                Self {
+                    $($argument: argument!(store $kind $argument),)*
+                    options: Default::default(),
+                    _address: OwnAddress::default(),
+                }
             }
         }
 
@@ -88,7 +92,11 @@ macro_rules! layers {
         impl $name {
             /// [`new`](Self::new) with options.
             pub fn new_with($($argument: argument!(given $kind),)* options: impl FnOnce($options) -> $options) -> Self {
-                Self { $($argument: argument!(store $kind $argument),)* options: options(Default::default()), _address: OwnAddress::default() }
+                Self {
+                    $($argument: argument!(store $kind $argument),)*
+                    options: options(Default::default()),
+                    _address: OwnAddress::default(),
+                }
             }
         }
     };

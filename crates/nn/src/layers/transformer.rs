@@ -149,7 +149,8 @@ impl TransformerEncoderLayer {
         options: impl FnOnce(TransformerOptions) -> TransformerOptions,
     ) -> Result<Self> {
         let options = options(Default::default());
-        let (self_attn, blocks) = (options.attention(d_model, nhead)?, Blocks::new(d_model, &options)?);
+        let self_attn = options.attention(d_model, nhead)?;
+        let blocks = Blocks::new(d_model, &options)?;
         Ok(Self { self_attn, blocks, norm1: options.norm(d_model)?, norm2: options.norm(d_model)? })
     }
 
@@ -233,12 +234,21 @@ impl TransformerDecoderLayer {
         memory: &Tensor,
         options: impl FnOnce(DecoderForwardOptions) -> DecoderForwardOptions,
     ) -> Result<Tensor> {
-        let m = options(Default::default());
-        let own = |x: &Tensor| attend(&self.self_attn, x, x, [&m.tgt_mask, &m.tgt_key_padding_mask], m.tgt_is_causal);
-        let cross = |x: &Tensor| {
-            attend(&self.multihead_attn, x, memory, [&m.memory_mask, &m.memory_key_padding_mask], m.memory_is_causal)
+        let masks = options(Default::default());
+        let self_attention = |x: &Tensor| {
+            attend(&self.self_attn, x, x, [&masks.tgt_mask, &masks.tgt_key_padding_mask], masks.tgt_is_causal)
         };
-        let x = self.blocks.residual(&self.blocks.residual(tgt, &self.norm1, &own)?, &self.norm2, &cross)?;
+        let cross_attention = |x: &Tensor| {
+            attend(
+                &self.multihead_attn,
+                x,
+                memory,
+                [&masks.memory_mask, &masks.memory_key_padding_mask],
+                masks.memory_is_causal,
+            )
+        };
+        let x = self.blocks.residual(tgt, &self.norm1, &self_attention)?;
+        let x = self.blocks.residual(&x, &self.norm2, &cross_attention)?;
         reported(self, self.blocks.feed_forward(&x, &self.norm3))
     }
 }
@@ -299,7 +309,8 @@ impl TransformerEncoder {
         src: &Tensor,
         options: impl FnOnce(EncoderForwardOptions) -> EncoderForwardOptions,
     ) -> Result<Tensor> {
-        let (masks, mut x) = (options(Default::default()), src.clone());
+        let masks = options(Default::default());
+        let mut x = src.clone();
         for layer in &self.layers {
             x = layer.forward_with(&x, |_| masks.clone())?;
         }
@@ -329,7 +340,8 @@ impl TransformerDecoder {
         memory: &Tensor,
         options: impl FnOnce(DecoderForwardOptions) -> DecoderForwardOptions,
     ) -> Result<Tensor> {
-        let (masks, mut x) = (options(Default::default()), tgt.clone());
+        let masks = options(Default::default());
+        let mut x = tgt.clone();
         for layer in &self.layers {
             x = layer.forward_with(&x, memory, |_| masks.clone())?;
         }
@@ -372,10 +384,8 @@ impl Transformer {
         options: impl FnOnce(TransformerOptions) -> TransformerOptions,
     ) -> Result<Self> {
         let options = options(Default::default());
-        let (encoding, decoding) = (
-            TransformerEncoderLayer::new_with(d_model, nhead, |_| options.clone())?,
-            TransformerDecoderLayer::new_with(d_model, nhead, |_| options.clone())?,
-        );
+        let encoding = TransformerEncoderLayer::new_with(d_model, nhead, |_| options.clone())?;
+        let decoding = TransformerDecoderLayer::new_with(d_model, nhead, |_| options.clone())?;
         let model = Self {
             encoder: TransformerEncoder {
                 norm: Some(options.norm(d_model)?),

@@ -54,7 +54,8 @@ pub trait Module {
 
     /// The parameters with their paths.
     fn named_parameters(&self) -> Vec<(String, Param)> {
-        let (mut seen, mut found) = (HashSet::new(), Vec::new());
+        let mut seen = HashSet::new();
+        let mut found = Vec::new();
         self.visit(&mut |path, member| match member {
             Member::Param(param) if seen.insert(param.id()) => found.push((path.to_owned(), param.clone())),
             _ => {}
@@ -70,7 +71,8 @@ pub trait Module {
 
     /// The buffers with their paths.
     fn named_buffers(&self) -> Vec<(String, Buffer)> {
-        let (mut seen, mut found) = (HashSet::new(), Vec::new());
+        let mut seen = HashSet::new();
+        let mut found = Vec::new();
         self.visit(&mut |path, member| match member {
             Member::Buffer(buffer) if seen.insert(buffer.id()) => found.push((path.to_owned(), buffer.clone())),
             _ => {}
@@ -217,8 +219,8 @@ pub trait Module {
     /// The [`summary`](Self::summary), with the shape of each layer's output for an input such as `x`.
     ///
     /// A copy of the module runs on the [meta device](Device::meta), so nothing is computed and the module does not
-    /// change. Only the shape and the dtype of `x` matter. A layer of your own shows its shape if `apply` or a container
-    /// calls it, or if it calls [`report_outputs`].
+    /// change. Only the shape and the dtype of `x` matter. A layer of your own shows its shape if `apply` or a
+    /// container calls it, or if it calls [`report_outputs`].
     ///
     /// ```
     /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};

@@ -148,7 +148,8 @@ pub(super) fn load(slots: Vec<Slot>, state: &Tree, options: LoadOptions) -> Resu
         unexpected_keys: state.paths().filter(|path| !known.contains(path)).map(Into::into).collect(),
     };
     if options.strict && report != LoadReport::default() {
-        let (missing, unexpected) = (abridge(&report.missing_keys), abridge(&report.unexpected_keys));
+        let missing = abridge(&report.missing_keys);
+        let unexpected = abridge(&report.unexpected_keys);
         bail!(Index, LOAD, "missing keys: {missing}; unexpected keys: {unexpected}");
     }
 
@@ -186,6 +187,7 @@ pub(super) fn substitutes(slots: Vec<Slot>, state: &Tree) -> Result<Vec<(usize, 
 }
 
 fn abridge(keys: &[String]) -> String {
+    /// Enough to show a pattern, such as a wrong prefix, in a message of a few lines.
     const SHOWN: usize = 8;
     match keys.len() {
         0 => "none".into(),

@@ -328,14 +328,14 @@ fn a_summary_changes_nothing_that_the_model_shares() -> Result<()> {
     let state = norm.state_dict()?;
     let cache = Arc::new(Mutex::new(nn::KvCache::new()));
     let prompt = Tensor::randn([4, 2, 3])?;
-    cache.lock().unwrap().append(&prompt, &prompt)?;
+    drop(cache.lock().unwrap().append(&prompt, &prompt)?);
 
     let captured_norm = norm.share();
     let captured_cache = Arc::clone(&cache);
     let net = nn::Lambda::new(move |x| {
         let x = captured_norm.forward(x)?.add(Tensor::randn(x.shape())?)?;
         let mut cache = captured_cache.lock().unwrap();
-        cache.append(&x, &x)?;
+        drop(cache.append(&x, &x)?);
         assert_eq!(cache.len(), 4);
         Ok(cache.append(&x, &x)?.0)
     });

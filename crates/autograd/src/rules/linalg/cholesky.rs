@@ -6,8 +6,10 @@ use tapegrad_tensor::{Result, Tensor, s};
 
 use super::{divide_right, split, strictly_lower};
 
-/// The largest side at which the closed form beats halving.
+/// The largest side at which the closed form beats halving, which does less arithmetic but in more and smaller ops.
 const BLOCK: usize = 64;
+/// A block is cut at a multiple of this, so that the rows of its first half fill whole SIMD vectors.
+const ALIGNMENT: usize = 16;
 
 pub(super) fn gradient(g: &Tensor, l: &Tensor) -> Result<Tensor> {
     let side = l.size(-1)?;
@@ -34,9 +36,11 @@ fn by_halves(gradient: &mut Tensor, place: Range<usize>, g: &Tensor, l: &Tensor)
     if place.len() <= BLOCK {
         return gradient.set(s![Ellipsis, place.clone(), place], closed_form(g, l)?);
     }
-    let half = (place.len() / 2).next_multiple_of(16);
-    let (top, bottom) = (place.start..place.start + half, place.start + half..place.end);
-    let ([g11, g21, g22], [l11, l21, l22]) = (lower_blocks(g, half)?, lower_blocks(l, half)?);
+    let half = (place.len() / 2).next_multiple_of(ALIGNMENT);
+    let top = place.start..place.start + half;
+    let bottom = place.start + half..place.end;
+    let [g11, g21, g22] = lower_blocks(g, half)?;
+    let [l11, l21, l22] = lower_blocks(l, half)?;
     by_halves(gradient, bottom.clone(), &g22, &l22)?;
     let pulled = gradient.at(s![Ellipsis, bottom.clone(), bottom.clone()])?.matmul(&l21)?;
     let corner = divide_right(&g21.mul(0.5)?.sub(pulled)?, &l11, false)?;

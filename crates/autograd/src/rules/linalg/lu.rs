@@ -17,12 +17,14 @@ pub(super) fn restore_rows(x: &Tensor, order: &Tensor) -> Result<Tensor> {
 
 /// Without pivoting. What lies outside the leading square is `u₂ = l⁻¹ a₂` or `l₂ = a₂ u⁻¹`.
 pub(super) fn gradient(g: &Tensor, lu: &Tensor) -> Result<Tensor> {
-    let (rows, cols) = (lu.size(-2)?, lu.size(-1)?);
+    let rows = lu.size(-2)?;
+    let cols = lu.size(-1)?;
     if rows == cols {
         return square(g, lu);
     }
     let dim = if rows < cols { -1 } else { -2 };
-    let ([g1, g2], [lu1, lu2]) = (split(g, dim, rows.min(cols))?, split(lu, dim, rows.min(cols))?);
+    let [g1, g2] = split(g, dim, rows.min(cols))?;
+    let [lu1, lu2] = split(lu, dim, rows.min(cols))?;
     let (rest, pulled);
     if rows < cols {
         rest = lu1.adjoint()?.solve_triangular_with(g2, true, |o| o.unitriangular(true))?;
@@ -37,6 +39,7 @@ pub(super) fn gradient(g: &Tensor, lu: &Tensor) -> Result<Tensor> {
 /// `l⁻ᴴ m u⁻ᴴ`, where `m` is `lᴴ g` below the diagonal and `g uᴴ` elsewhere.
 fn square(g: &Tensor, lu: &Tensor) -> Result<Tensor> {
     let below = strictly_lower(&strictly_lower(lu)?.adjoint()?.matmul(g)?.add(g)?)?;
-    let (middle, factors) = (below.add(g.matmul(lu.triu()?.adjoint()?)?.triu()?)?, lu.adjoint()?);
+    let middle = below.add(g.matmul(lu.triu()?.adjoint()?)?.triu()?)?;
+    let factors = lu.adjoint()?;
     divide_right(&factors.solve_triangular_with(middle, true, |o| o.unitriangular(true))?, &factors, false)
 }

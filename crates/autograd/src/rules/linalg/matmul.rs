@@ -7,12 +7,18 @@ use tapegrad_tensor::{Result, Tensor};
 use crate::tape::Kept::In;
 use crate::tape::Rule;
 
-pub(crate) fn rule(rule: Rule<'_>, [left, right]: [bool; 2]) -> Rule<'_> {
-    let (a, b) = (Factor::of(&rule.inputs[0], left), Factor::of(&rule.inputs[1], right));
-    let features = b.shape[b.shape.len() - 1 - usize::from(right)];
-    rule.input(2, [], move |g, []| g.sum_to_size(features))
-        .input(1, [In(0)], move |g, [a]| b.product([a.conj()?, g], [!left, false]))
-        .input(0, [In(1)], move |g, [b]| a.product([g, b.conj()?], [false, !right]))
+// The inputs.
+const A: usize = 0;
+const B: usize = 1;
+const BIAS: usize = 2;
+
+pub(crate) fn rule(rule: Rule<'_>, [a_transposed, b_transposed]: [bool; 2]) -> Rule<'_> {
+    let a = Factor::of(&rule.inputs[A], a_transposed);
+    let b = Factor::of(&rule.inputs[B], b_transposed);
+    let features = b.shape[b.shape.len() - 1 - usize::from(b_transposed)];
+    rule.input(BIAS, [], move |g, []| g.sum_to_size(features))
+        .input(B, [In(A)], move |g, [a]| b.product([a.conj()?, g], [!a_transposed, false]))
+        .input(A, [In(B)], move |g, [b]| a.product([g, b.conj()?], [false, !b_transposed]))
 }
 
 /// A stack of matrices whose gradient is a product.
@@ -52,8 +58,8 @@ impl Factor {
         let batch: Sizes = (0..rank).map(|dim| either(dim).unwrap_or(1)).collect();
         let (kept, summed): (Sizes, Sizes) = (0..rank).partition(|&dim| size(&self.shape, dim) == batch[dim]);
         if !summed.is_empty() {
-            let (outer, count) = (kept.iter().map(|&dim| batch[dim]), summed.iter().map(|&dim| batch[dim]));
-            let (outer, count): (Sizes, usize) = (outer.collect(), count.product());
+            let outer: Sizes = kept.iter().map(|&dim| batch[dim]).collect();
+            let count: usize = summed.iter().map(|&dim| batch[dim]).product();
             let fold = |x: &Tensor, terms_last: bool| {
                 let x = if terms_last { x.matrix_transpose()? } else { x.clone() };
                 let [terms, columns] = [rank, rank + 1].map(|dim| size(x.shape(), dim));
@@ -61,7 +67,8 @@ impl Factor {
                     .permute([&kept[..], &summed, &[rank, rank + 1]].concat())?
                     .reshape([&outer[..], &[count * terms, columns]].concat())
             };
-            (*left, *right) = (fold(left, !transposed[0])?, fold(right, transposed[1])?);
+            *left = fold(left, !transposed[0])?;
+            *right = fold(right, transposed[1])?;
             *transposed = [true, false];
         }
         Ok(())

@@ -6,17 +6,21 @@ use tapegrad_tensor::{Result, Tensor, ensure};
 use super::{diagonals, divide_right, lu, or_zeros, split, strictly_lower};
 
 pub(super) fn gradient([for_q, for_r]: [Option<Tensor>; 2], [q, r]: &[Tensor; 2]) -> Result<Tensor> {
-    let (inner, cols) = (r.size(-2)?, r.size(-1)?);
+    let inner = r.size(-2)?;
+    let cols = r.size(-1)?;
     let side = inner.min(cols);
-    let ([for_q, beyond], for_r) = (split(&or_zeros(for_q, q)?, -1, side)?, or_zeros(for_r, r)?.slice(-2, ..side)?);
+    let [for_q, beyond] = split(&or_zeros(for_q, q)?, -1, side)?;
+    let for_r = or_zeros(for_r, r)?.slice(-2, ..side)?;
     let unused = beyond.is_empty() || beyond.eq(0)?.all(..)?.item().unwrap_or(false);
     ensure!(unused, Autograd, "qr", "the columns of q after the first {side} are not unique, and have no gradient");
-    let (q, r) = (q.slice(-1, ..side)?, r.slice(-2, ..side)?);
+    let q = q.slice(-1, ..side)?;
+    let r = r.slice(-2, ..side)?;
     if side == cols {
         return tall(&for_q, &for_r, &q, &r);
     }
     // The columns past the leading square are `r₂ = qᴴ a₂`.
-    let ([g1, g2], [r1, r2]) = (split(&for_r, -1, side)?, split(&r, -1, side)?);
+    let [g1, g2] = split(&for_r, -1, side)?;
+    let [r1, r2] = split(&r, -1, side)?;
     let for_q = for_q.add(q.matmul(r2.matmul(g2.adjoint()?)?)?)?;
     Tensor::cat([tall(&for_q, &g1, &q, &r1)?, q.matmul(g2)?], -1)
 }
@@ -32,11 +36,14 @@ fn tall(for_q: &Tensor, for_r: &Tensor, q: &Tensor, r: &Tensor) -> Result<Tensor
 /// The LU factors of `1 - q`, without pivoting, hold the reflectors below the diagonal and `tau` on it. So the gradient
 /// passes through that factorization to `q`. It is not finite where a column needed no reflection.
 pub(super) fn packed([g, for_tau]: [Option<Tensor>; 2], [packed, tau]: &[Tensor; 2]) -> Result<Tensor> {
-    let (g, rows, side) = (or_zeros(g, packed)?, packed.size(-2)?, tau.size(-1)?);
+    let g = or_zeros(g, packed)?;
+    let rows = packed.size(-2)?;
+    let side = tau.size(-1)?;
     let q = packed.slice(-1, ..side)?.householder_product(tau)?;
     // A real reflector in the last row is always the identity.
     let varying = if side == rows && !packed.is_complex() { side.saturating_sub(1) } else { side };
-    let ([q1, q2], identity) = (split(&q, -1, varying)?, Tensor::eye_with(rows, |o| o.m(varying))?.to(&q)?);
+    let [q1, q2] = split(&q, -1, varying)?;
+    let identity = Tensor::eye_with(rows, |o| o.m(varying))?.to(&q)?;
     let factors =
         apply("geqrf", Primitive::Linalg(Linalg::Lu { pivot: false, invertible: false }), [identity.sub(q1)?])?;
     let on_diagonal = identity.mul(or_zeros(for_tau, tau)?.slice(-1, ..varying)?.unsqueeze(-2)?)?;

@@ -6,20 +6,31 @@ use tapegrad_tensor::{Result, SparseTensor, Tensor};
 use crate::tape::Kept::In;
 use crate::tape::{Gradient, Rule};
 
+// The first inputs of both products.
+const ROWS: usize = 0;
+const COLUMNS: usize = 1;
+
 pub(crate) fn product(rule: Rule<'_>) -> Rule<'_> {
-    let depth = rule.inputs[3].shape()[0];
-    rule.input(2, [In(0), In(1), In(3)], |g, [rows, columns, dense]| {
+    const VALUES: usize = 2;
+    const DENSE: usize = 3;
+    let depth = rule.inputs[DENSE].shape()[0];
+    rule.input(VALUES, [In(ROWS), In(COLUMNS), In(DENSE)], |g, [rows, columns, dense]| {
         apply("matmul", Primitive::SampledProduct, [rows.clone(), columns.clone(), g, dense.conj()?])
     })
-    .input(3, [In(0), In(1), In(2)], move |g, [rows, columns, values]| {
+    .input(DENSE, [In(ROWS), In(COLUMNS), In(VALUES)], move |g, [rows, columns, values]| {
         multiply(depth, columns, rows, values.conj()?, g)
     })
 }
 
 pub(crate) fn sampled_product(rule: Rule<'_>) -> Rule<'_> {
-    let [height, width] = [2, 3].map(|index| rule.inputs[index].shape()[0]);
-    rule.input(2, [In(0), In(1), In(3)], move |g, [rows, columns, b]| multiply(height, rows, columns, g, b.conj()?))
-        .input(3, [In(0), In(1), In(2)], move |g, [rows, columns, a]| multiply(width, columns, rows, g, a.conj()?))
+    const A: usize = 2;
+    const B: usize = 3;
+    let height = rule.inputs[A].shape()[0];
+    let width = rule.inputs[B].shape()[0];
+    rule.input(A, [In(ROWS), In(COLUMNS), In(B)], move |g, [rows, columns, b]| {
+        multiply(height, rows, columns, g, b.conj()?)
+    })
+    .input(B, [In(ROWS), In(COLUMNS), In(A)], move |g, [rows, columns, a]| multiply(width, columns, rows, g, a.conj()?))
 }
 
 /// A lookup of rows, whose index repeats each id across the columns.

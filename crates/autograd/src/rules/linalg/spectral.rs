@@ -9,14 +9,19 @@ use super::{diagonals, or_zeros};
 
 pub(super) fn svd([for_u, for_s, for_v]: [Option<Tensor>; 3], [u, s, v]: &[Tensor; 3]) -> Result<Tensor> {
     let side = s.size(-1)?;
-    let (u, v, for_s) = (u.slice(-1, ..side)?, v.slice(-1, ..side)?, or_zeros(for_s, s)?);
+    let u = u.slice(-1, ..side)?;
+    let v = v.slice(-1, ..side)?;
+    let for_s = or_zeros(for_s, s)?;
     let vh = v.adjoint()?;
     if for_u.is_none() && for_v.is_none() {
         return u.mul(for_s.unsqueeze(-2)?)?.matmul(vh);
     }
     let thin = |grad: Option<Tensor>| grad.map(|grad| grad.slice(-1, ..side)).transpose();
-    let (for_u, for_v, row) = (thin(for_u)?, thin(for_v)?, s.unsqueeze(-2)?);
-    let (left, right) = (Turn::new(&u, for_u, &row)?, Turn::new(&v, for_v, &row)?);
+    let for_u = thin(for_u)?;
+    let for_v = thin(for_v)?;
+    let row = s.unsqueeze(-2)?;
+    let left = VectorGradient::new(&u, for_u, &row)?;
+    let right = VectorGradient::new(&v, for_v, &row)?;
     let mut diagonal = for_s;
     if u.is_complex() {
         let phases = diagonals(&left.inside)?;
@@ -33,14 +38,14 @@ pub(super) fn svd([for_u, for_s, for_v]: [Option<Tensor>; 3], [u, s, v]: &[Tenso
 }
 
 /// The gradient of one side's singular vectors, in two parts.
-struct Turn {
+struct VectorGradient {
     /// The skew-Hermitian part within their span.
     inside: Tensor,
     /// The part outside it, over the singular values.
     outside: Option<Tensor>,
 }
 
-impl Turn {
+impl VectorGradient {
     fn new(vectors: &Tensor, grad: Option<Tensor>, values: &Tensor) -> Result<Self> {
         let leaves_span = grad.is_some() && vectors.size(-2)? > vectors.size(-1)?;
         let grad = or_zeros(grad, vectors)?;
@@ -51,7 +56,8 @@ impl Turn {
 }
 
 pub(super) fn eigh([for_values, for_vectors]: [Option<Tensor>; 2], [values, vectors]: &[Tensor; 2]) -> Result<Tensor> {
-    let (for_values, inverse) = (or_zeros(for_values, values)?, vectors.adjoint()?);
+    let for_values = or_zeros(for_values, values)?;
+    let inverse = vectors.adjoint()?;
     let Some(for_vectors) = for_vectors else {
         return vectors.mul(for_values.unsqueeze(-2)?)?.matmul(inverse);
     };
@@ -61,7 +67,8 @@ pub(super) fn eigh([for_values, for_vectors]: [Option<Tensor>; 2], [values, vect
 }
 
 pub(super) fn eig([for_values, for_vectors]: [Option<Tensor>; 2], [values, vectors]: &[Tensor; 2]) -> Result<Tensor> {
-    let (for_values, adjoint) = (or_zeros(for_values, values)?, vectors.adjoint()?);
+    let for_values = or_zeros(for_values, values)?;
+    let adjoint = vectors.adjoint()?;
     let Some(for_vectors) = for_vectors else {
         return adjoint.solve(for_values.unsqueeze(-1)?.mul(&adjoint)?);
     };
@@ -95,6 +102,7 @@ fn over_gaps(x: &Tensor, values: &Tensor, diagonal: &Tensor) -> Result<Tensor> {
 /// Fails if the loss changes with the phases of complex vectors, as the imaginary parts of `rates` say. Under vmap
 /// they cannot be read.
 fn check_phases(op: &'static str, rates: &Tensor) -> Result<()> {
+    /// It is as loose as PyTorch's, so that rounding in a loss that ignores the phases raises no error.
     const TOLERANCE: f64 = 1e-2;
     let depends = rates.is_complex() && rates.imag()?.abs()?.gt(TOLERANCE)?.any(..)?.item().unwrap_or(false);
     ensure!(!depends, Autograd, op, "the loss depends on the phase of a complex vector, which is arbitrary");

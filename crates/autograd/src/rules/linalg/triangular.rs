@@ -7,20 +7,27 @@ use super::matmul::Factor;
 use crate::tape::Kept::{In, Out};
 use crate::tape::Rule;
 
+// The inputs.
+const A: usize = 0;
+const B: usize = 1;
+
 /// From `a x = b`: the gradient of `b` solves the adjoint system, and that of `a` is minus it times the adjoint of `x`.
 pub(crate) fn rule(rule: Rule<'_>, Triangle { upper, unit }: Triangle) -> Rule<'_> {
-    let (matrix, sides) = (Factor::of(&rule.inputs[0], false), Sizes::from_slice(rule.inputs[1].shape()));
-    rule.jointly(&[In(0), Out(0)], move |step, kept| {
-        let (Some(g), [a, x]) = (step.grad(0), kept) else { return Ok(()) };
+    let matrix = Factor::of(&rule.inputs[A], false);
+    let b_shape = Sizes::from_slice(rule.inputs[B].shape());
+    rule.jointly(&[In(A), Out(0)], move |step, kept| {
+        let [a, x] = kept else { unreachable!("two tensors were kept") };
+        let Some(g) = step.grad(0) else { return Ok(()) };
         let g = a.adjoint()?.solve_triangular_with(g, !upper, |o| o.unitriangular(unit))?;
-        if step.wants(0) {
-            let (full, skipped) = (matrix.product([g.neg()?, x.conj()?], [false, true])?, i64::from(unit));
+        if step.wants(A) {
+            let full = matrix.product([g.neg()?, x.conj()?], [false, true])?;
+            let skipped = i64::from(unit);
             let read =
                 if upper { full.triu_with(|o| o.diagonal(skipped)) } else { full.tril_with(|o| o.diagonal(-skipped)) };
-            step.give(0, read?);
+            step.give(A, read?);
         }
-        if step.wants(1) {
-            step.give(1, g.sum_to_size(&sides)?);
+        if step.wants(B) {
+            step.give(B, g.sum_to_size(&b_shape)?);
         }
         Ok(())
     })

@@ -5,23 +5,38 @@ use tapegrad_tensor::seam::{Inputs, Primitive, apply_many};
 use crate::tape::Kept::{In, Out};
 use crate::tape::Rule;
 
+// The inputs.
+const GATES: usize = 0;
+const H0: usize = 1;
+const C0: usize = 2;
+const WEIGHT: usize = 3;
+
+// The outputs.
+const HIDDEN: usize = 0;
+const CELLS: usize = 1;
+const ACTIVATED: usize = 2;
+
 pub(crate) fn rule(rule: Rule<'_>) -> Rule<'_> {
-    rule.jointly(&[Out(2), Out(1), In(2), In(3), Out(0), In(1)], |step, kept| {
-        let (weight, hidden, h0) = (&kept[3], &kept[4], &kept[5]);
-        let grads = [0, 1, 2].map(|output| step.grad(output));
+    rule.jointly(&[Out(ACTIVATED), Out(CELLS), In(C0), In(WEIGHT), Out(HIDDEN), In(H0)], |step, kept| {
+        let [activated, cells, c0, weight, hidden, h0] = kept else { unreachable!("six tensors were kept") };
+        let grads = [HIDDEN, CELLS, ACTIVATED].map(|output| step.grad(output));
         let primitive = Primitive::LstmBackward { given: grads.each_ref().map(Option::is_some) };
-        let inputs: Inputs = kept[..4].iter().cloned().chain(grads.into_iter().flatten()).collect();
-        let [gates, c0] = apply_many("lstm_backward", primitive, inputs)?;
-        let first = gates.select(0, 0)?;
-        if step.wants(1) {
-            step.give(1, first.matmul(weight)?);
+        let inputs: Inputs =
+            [activated, cells, c0, weight].into_iter().cloned().chain(grads.into_iter().flatten()).collect();
+        let [for_gates, for_c0] = apply_many("lstm_backward", primitive, inputs)?;
+        let for_first_gates = for_gates.select(0, 0)?;
+        if step.wants(H0) {
+            step.give(H0, for_first_gates.matmul(weight)?);
         }
-        if step.wants(3) {
-            let (later, before) = (gates.slice(0, 1..)?.flatten(0, 1)?, hidden.slice(0, ..-1)?.flatten(0, 1)?);
-            step.give(3, later.t()?.matmul(before)?.add(first.t()?.matmul(h0)?)?);
+        if step.wants(WEIGHT) {
+            // The weight turns the hidden state of each step into gates of the next.
+            let for_later_gates = for_gates.slice(0, 1..)?.flatten(0, 1)?;
+            let earlier_hidden = hidden.slice(0, ..-1)?.flatten(0, 1)?;
+            let from_later_steps = for_later_gates.t()?.matmul(earlier_hidden)?;
+            step.give(WEIGHT, from_later_steps.add(for_first_gates.t()?.matmul(h0)?)?);
         }
-        step.give(0, gates);
-        step.give(2, c0);
+        step.give(GATES, for_gates);
+        step.give(C0, for_c0);
         Ok(())
     })
 }

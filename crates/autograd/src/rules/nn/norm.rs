@@ -6,8 +6,18 @@ use tapegrad_tensor::seam::{Inputs, Primitive, apply_many};
 use crate::tape::Kept::{In, Out};
 use crate::tape::Rule;
 
+// The inputs.
+const X: usize = 0;
+const WEIGHT: usize = 1;
+
+// The outputs.
+const MEAN: usize = 1;
+const VARIANCE: usize = 2;
+
 pub(crate) fn rule(rule: Rule<'_>, norm: Norm) -> Rule<'_> {
-    let kept = &[Out(1), Out(2), In(0), In(1)][..2 + rule.inputs.len().min(2)];
+    let with_weight = [Out(MEAN), Out(VARIANCE), In(X), In(WEIGHT)];
+    let [without_weight @ .., _] = &with_weight;
+    let kept: &[_] = if rule.inputs.len() > WEIGHT { &with_weight } else { without_weight };
     rule.jointly(kept, move |step, kept| {
         let Some(g) = step.grad(0) else { return Ok(()) };
         let inputs: Inputs = [g].into_iter().chain(kept.iter().cloned()).collect();

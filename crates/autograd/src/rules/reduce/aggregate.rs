@@ -9,7 +9,8 @@ use crate::tape::Kept::{In, Out};
 use crate::tape::Rule;
 
 pub(crate) fn rule(rule: Rule<'_>, op: Op, dims: u64, dropped: u64, divisor: Option<usize>) -> Rule<'_> {
-    let (shape, axes) = (Sizes::from_slice(rule.inputs[0].shape()), Axes { mask: dims, keep: true });
+    let shape = Sizes::from_slice(rule.inputs[0].shape());
+    let axes = Axes { mask: dims, keep: true };
     // Broadcasting puts leading dimensions back by itself.
     let are_leading = dropped.trailing_ones() == dropped.count_ones();
     let aligned = move |y: Tensor, shape: &[usize]| if are_leading { Ok(y) } else { y.reshape(axes.reduced(shape)) };
@@ -35,7 +36,8 @@ pub(crate) fn attains(x: &Tensor, extreme: &Tensor) -> Result<Tensor> {
 
 /// For each element, the product of those before it and those after it. Nothing is divided, so zeros do no harm.
 fn product_of_others(x: &Tensor, axes: Axes) -> Result<Tensor> {
-    let (lanes, order) = (x.merged_last(axes)?, axes.moved_last(x.dim()));
+    let lanes = x.merged_last(axes)?;
+    let order = axes.moved_last(x.dim());
     let before = super::scan::product_before(&lanes, lanes.dim() - 1)?;
     let after = super::scan::product_before(&lanes.flip(-1)?, lanes.dim() - 1)?.flip(-1)?;
     let moved: Sizes = order.iter().map(|&dim| x.shape()[dim]).collect();

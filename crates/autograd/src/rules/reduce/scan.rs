@@ -23,14 +23,17 @@ pub(crate) fn rule(rule: Rule<'_>, op: Op, dim: usize) -> Rule<'_> {
 }
 
 pub(crate) fn recurrence(rule: Rule<'_>, dim: usize, reverse: bool) -> Rule<'_> {
-    rule.jointly(&[In(0), Out(0)], move |step, kept| {
-        let (Some(g), [factors, y]) = (step.grad(0), kept) else { return Ok(()) };
+    const FACTORS: usize = 0;
+    const TERMS: usize = 1;
+    rule.jointly(&[In(FACTORS), Out(0)], move |step, kept| {
+        let [factors, y] = kept else { unreachable!("two tensors were kept") };
+        let Some(g) = step.grad(0) else { return Ok(()) };
         let of_terms = solve(factors.conj()?, g, dim, !reverse)?;
-        if step.wants(0) {
+        if step.wants(FACTORS) {
             let (earlier, later) = if reverse { (&of_terms, &y.conj()?) } else { (&y.conj()?, &of_terms) };
-            step.give(0, earlier.slice(dim, ..-1)?.mul(later.slice(dim, 1..)?)?);
+            step.give(FACTORS, earlier.slice(dim, ..-1)?.mul(later.slice(dim, 1..)?)?);
         }
-        step.give(1, of_terms);
+        step.give(TERMS, of_terms);
         Ok(())
     })
 }
