@@ -34,7 +34,8 @@ pub(crate) fn replace(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> 
     }
     // A link keeps pointing where it did.
     let path = if old.is_some() { fs::canonicalize(path)? } else { std::path::absolute(path)? };
-    let (folder, name) = (path.parent().unwrap_or(&path), path.file_name().unwrap_or_default().to_string_lossy());
+    let folder = path.parent().unwrap_or(&path);
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
     let prefix = format!(".{}.", &name[..name.floor_char_boundary(200)]);
     remove_abandoned(folder, &prefix);
 

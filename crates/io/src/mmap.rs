@@ -62,7 +62,8 @@ impl MmapStorage {
     }
 
     pub(crate) fn array(&self, offset: usize, dtype: DType, shape: &[usize]) -> Result<Array> {
-        let (len, size) = (byte_count(dtype, shape)?, self.map.len());
+        let len = byte_count(dtype, shape)?;
+        let size = self.map.len();
         require!(offset <= size && len <= size - offset, "{len} bytes from byte {offset} pass its end at {size}");
         let bytes = &self.map[offset..][..len];
         let has_odd_booleans = dtype == DType::Bool && bytes.iter().any(|&byte| byte > 1);

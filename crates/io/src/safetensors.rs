@@ -157,14 +157,17 @@ pub(crate) fn write(path: &Path, tree: &Tree, metadata: &BTreeMap<String, String
     // With the widest elements first, every tensor is aligned for mapping.
     let mut tensors: Vec<_> = tree.iter().collect();
     tensors.sort_by_key(|(_, tensor)| Reverse(tensor.element_size()));
-    let (mut header, mut metadata, mut end) = (Map::new(), metadata.clone(), 0usize);
+    let mut header = Map::new();
+    let mut metadata = metadata.clone();
+    let mut end = 0usize;
     for &(name, tensor) in &tensors {
         ensure!(name != METADATA, Argument, "", "the format reserves the name {METADATA}");
         ensure!(name.matches('.').count() <= MOST_DEPTH, Argument, "", "{name:?} is nested over {MOST_DEPTH} deep");
         let Some((_, dtype)) = DTYPES.iter().find(|pair| pair.0 == tensor.dtype()) else {
             bail!(DType, "", "{name:?} has the dtype {}, which the format lacks", tensor.dtype());
         };
-        let (mut shape, start) = (tensor.shape().to_vec(), end);
+        let mut shape = tensor.shape().to_vec();
+        let start = end;
         if tensor.dtype() == DType::Complex128 {
             shape.push(2);
             metadata.insert(format!("{PAIRS}{name}"), "pairs".into());

@@ -25,10 +25,11 @@ pub(crate) struct Index {
 
 impl Index {
     pub(crate) fn read(input: &mut Input) -> Result<Self> {
-        let (json, broken) =
-            (input.bytes(input.len)?, |error| damaged(format!("it is a damaged index of shards: {error}")));
+        let json = input.bytes(input.len)?;
+        let broken = |error| damaged(format!("it is a damaged index of shards: {error}"));
         let mut index = Members::of(&json).map_err(broken)?;
-        let (places, metadata) = (index.take_object("weight_map"), index.take_object("metadata"));
+        let places = index.take_object("weight_map");
+        let metadata = index.take_object("metadata");
         drop(index);
         let Some(places) = places.map_err(broken)? else {
             bail!(Format, "", "it is JSON without a \"weight_map\", so not an index of shards");
@@ -81,7 +82,8 @@ fn inside(file: String) -> Option<String> {
 /// The index is replaced last, and the new shards avoid the names of the old, so the old model is whole until the new one is.
 pub(crate) fn write(path: &Path, tree: &Tree, metadata: &BTreeMap<String, String>, limit: usize) -> Result<()> {
     let size = |tensor: &Tensor| tensor.numel().saturating_mul(tensor.element_size());
-    let (mut groups, mut filled) = (Vec::<Tree>::new(), 0usize);
+    let mut groups = Vec::<Tree>::new();
+    let mut filled = 0usize;
     for (name, tensor) in tree.iter() {
         filled = filled.saturating_add(size(tensor));
         match groups.last_mut() {
@@ -111,7 +113,8 @@ pub(crate) fn write(path: &Path, tree: &Tree, metadata: &BTreeMap<String, String
     let places = files.iter().zip(&groups).flat_map(|(file, group)| group.paths().map(move |name| (name, file)));
     let mut index = json!({ "metadata": metadata, "weight_map": BTreeMap::from_iter(places) });
     index["metadata"]["total_size"] = tree.leaves().map(size).sum::<usize>().into();
-    let (index, count) = (format!("{index:#}\n"), tree.len());
+    let index = format!("{index:#}\n");
+    let count = tree.len();
     let is_readable = index.len() as u64 <= MOST_HEADER_BYTES && count <= MOST_MEMBERS;
     ensure!(is_readable, Argument, "", "the index would have {count} tensors in {} bytes, over the limit", index.len());
     for (file, group) in files.iter().zip(&groups) {

@@ -80,7 +80,8 @@ impl WeightAverage {
             params.len()
         );
         for (index, (param, average)) in params.iter().zip(&self.averages).enumerate() {
-            let (param, shape) = (param.tensor()?, average.shape());
+            let param = param.tensor()?;
+            let shape = average.shape();
             ensure!(
                 param.shape() == shape,
                 Shape,
@@ -107,12 +108,14 @@ impl WeightAverage {
     #[track_caller]
     pub fn load_state_dict(&mut self, state: &Tree) -> Result<()> {
         let mut saved = Saved::from_tree(OP, state);
-        let (updates, mut averages) = (saved.take_count("n_averaged")?, Vec::new());
+        let updates = saved.take_count("n_averaged")?;
+        let mut averages = Vec::new();
         for (index, average) in self.averages.iter().enumerate() {
             averages.push(saved.take_like(&format!("averages.{index}"), average)?);
         }
         saved.finish()?;
-        (self.updates, self.averages) = (updates, averages);
+        self.updates = updates;
+        self.averages = averages;
         Ok(())
     }
 }

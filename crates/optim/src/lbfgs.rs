@@ -126,7 +126,8 @@ impl LBFGS {
     fn run(&mut self, loss: &mut Loss<'_>) -> Result<Tensor> {
         let o = self.options.clone();
         let (first, mut value, mut grad) = self.evaluate(loss)?;
-        let (budget, mut evaluations) = (o.max_eval.unwrap_or(o.max_iter.saturating_add(o.max_iter / 4)), 1);
+        let budget = o.max_eval.unwrap_or(o.max_iter.saturating_add(o.max_iter / 4));
+        let mut evaluations = 1;
         for iteration in 1..=o.max_iter {
             if largest(&grad)? <= o.tolerance_grad {
                 break;
@@ -139,7 +140,9 @@ impl LBFGS {
                 self.last = Some([direction.mul(length)?, grad]);
                 break;
             }
-            let (origin, reach, left) = (self.position()?, largest(&direction)?, budget.saturating_sub(evaluations));
+            let origin = self.position()?;
+            let reach = largest(&direction)?;
+            let left = budget.saturating_sub(evaluations);
             let mut probe = |length: f64| {
                 self.move_to(&origin.addcmul(&direction, length)?)?;
                 let (_, loss, grad) = self.evaluate(loss)?;
@@ -151,7 +154,9 @@ impl LBFGS {
                 None => (iteration < o.max_iter).then(|| probe(length)).transpose()?,
             };
             if let Some(end) = end {
-                (length, value, grad) = (end.length, end.loss, end.grad);
+                length = end.length;
+                value = end.loss;
+                grad = end.grad;
             }
             self.move_to(&origin.addcmul(&direction, length)?)?;
             self.last = Some([direction.mul(length)?, start.grad]);
@@ -168,24 +173,27 @@ impl LBFGS {
     /// Learns from the last move, and multiplies `-grad` by the estimated inverse Hessian with the two-loop recursion.
     #[track_caller]
     fn direction(&mut self, grad: &Tensor) -> Result<Tensor> {
+        /// A pair with less curvature is left out, since the recursion divides by it. The bound is PyTorch's.
+        const LEAST_CURVATURE: f64 = 1e-10;
         if let Some([moved, before]) = self.last.take() {
             let pair = Pair::new(moved, grad.sub(before)?)?;
-            if pair.curvature > 1e-10 {
+            if pair.curvature > LEAST_CURVATURE {
                 self.history.push_back(pair);
                 self.history.drain(..self.history.len().saturating_sub(self.options.history_size));
             }
         }
-        let (mut direction, mut shares) = (grad.neg()?, Vec::new());
+        let mut direction = grad.neg()?;
+        let mut alphas = Vec::new();
         for pair in self.history.iter().rev() {
-            let share = dot(&pair.moved, &direction)? / pair.curvature;
-            direction.addcmul_(&pair.change, -share)?;
-            shares.push(share);
+            let alpha = dot(&pair.moved, &direction)? / pair.curvature;
+            direction.addcmul_(&pair.change, -alpha)?;
+            alphas.push(alpha);
         }
         if let Some(newest) = self.history.back() {
             direction.mul_(newest.curvature / dot(&newest.change, &newest.change)?)?;
         }
-        for (pair, share) in self.history.iter().zip(shares.iter().rev()) {
-            direction.addcmul_(&pair.moved, share - dot(&pair.change, &direction)? / pair.curvature)?;
+        for (pair, alpha) in self.history.iter().zip(alphas.iter().rev()) {
+            direction.addcmul_(&pair.moved, alpha - dot(&pair.change, &direction)? / pair.curvature)?;
         }
         Ok(direction)
     }
@@ -194,7 +202,9 @@ impl LBFGS {
     #[track_caller]
     fn evaluate(&self, loss: &mut Loss<'_>) -> Result<(Tensor, f64, Tensor)> {
         let loss = enable_grad(loss)?;
-        let (gradients, mut parts, mut found) = (loss.backward()?, Vec::new(), false);
+        let gradients = loss.backward()?;
+        let mut parts = Vec::new();
+        let mut found = false;
         for param in &self.params {
             let grad = gradient_of(OP, &gradients, param)?;
             found |= grad.is_some();
@@ -202,7 +212,8 @@ impl LBFGS {
             parts.push(to_working(&grad)?.reshape(-1)?);
         }
         ensure!(found, Autograd, OP, "the loss depends on none of its {} parameters", parts.len());
-        let (value, grad) = (loss.item::<f64>()?, Tensor::cat(parts, 0)?);
+        let value = loss.item::<f64>()?;
+        let grad = Tensor::cat(parts, 0)?;
         Ok(if self.options.maximize { (loss.detach(), -value, grad.neg()?) } else { (loss.detach(), value, grad) })
     }
 
@@ -245,8 +256,11 @@ impl LBFGS {
     /// Restores a [`state_dict`](Self::state_dict). An error leaves the optimizer as it was.
     #[track_caller]
     pub fn load_state_dict(&mut self, state: &Tree) -> Result<()> {
-        let (mut saved, model) = (Saved::from_tree(OP, state), self.position()?);
-        let (lr, mut last, mut history) = (saved.take_number("lr")?, None, VecDeque::new());
+        let mut saved = Saved::from_tree(OP, state);
+        let model = self.position()?;
+        let lr = saved.take_number("lr")?;
+        let mut last = None;
+        let mut history = VecDeque::new();
         if saved.has("last_move") {
             last = Some([saved.take_like("last_move", &model)?, saved.take_like("last_grad", &model)?]);
         }

@@ -2,12 +2,19 @@
 
 use tapegrad_tensor::{Result, Tensor};
 
-/// The share of the slope's promise that a step must keep.
+/// The sufficient-decrease constant c₁: the share of the decrease that the slope predicts which a step must achieve.
 const DECREASE: f64 = 1e-4;
-/// How much of the slope may remain at the end of a step.
+/// The curvature constant c₂: how much of the slope may remain at the end of a step. Both are the usual values for
+/// quasi-Newton methods, which are loose so that the first trial is mostly accepted.
 const CURVATURE: f64 = 0.9;
 /// The search ends when the bracket moves no parameter by more than this.
 const NARROWEST: f64 = 1e-9;
+/// While bracketing, a trial goes beyond the last by at least this share of the last advance, so that the search moves.
+const LEAST_ADVANCE: f64 = 0.01;
+/// It is at most this many times as long as the last, since a cubic fit says little far from its points.
+const MOST_GROWTH: f64 = 10.0;
+/// A trial within this share of the bracket from one of its ends would hardly narrow it.
+const MARGIN: f64 = 0.1;
 
 /// The objective at one length along the direction.
 #[derive(Clone)]
@@ -27,46 +34,54 @@ pub(crate) fn strong_wolfe(
     reach: f64,
     budget: usize,
 ) -> Result<Probe> {
-    let too_high =
+    let lacks_decrease =
         |point: &Probe| point.loss.is_nan() || point.loss > start.loss + DECREASE * point.length * start.slope;
-    let flat = |point: &Probe| point.slope.abs() <= -CURVATURE * start.slope;
-    let (mut previous, mut current, mut tries) = (start.clone(), probe(length)?, 0);
+    let meets_curvature = |point: &Probe| point.slope.abs() <= -CURVATURE * start.slope;
+    let mut previous = start.clone();
+    let mut current = probe(length)?;
+    let mut tries = 0;
     let (mut low, mut high) = loop {
         if tries == budget {
             break by_loss(start.clone(), current);
         }
-        let rose = too_high(&current) || tries > 1 && current.loss >= previous.loss;
-        if !rose && flat(&current) {
+        let rose = lacks_decrease(&current) || tries > 1 && current.loss >= previous.loss;
+        if !rose && meets_curvature(&current) {
             return Ok(current);
         }
         if rose || current.slope >= 0.0 {
             break by_loss(previous, current);
         }
-        let bounds = [current.length + 0.01 * (current.length - previous.length), 10.0 * current.length];
+        let bounds =
+            [current.length + LEAST_ADVANCE * (current.length - previous.length), MOST_GROWTH * current.length];
         let next = probe(cubic_minimum(&previous, &current, bounds))?;
-        (previous, current, tries) = (current, next, tries + 1);
+        previous = current;
+        current = next;
+        tries += 1;
     };
-    let mut hugged = false;
+    let mut was_near_end = false;
     for _ in tries..budget {
-        let (near, far) = (low.length.min(high.length), low.length.max(high.length));
+        let near = low.length.min(high.length);
+        let far = low.length.max(high.length);
         if (far - near) * reach < NARROWEST {
             break;
         }
-        // A trial may hug an end of the bracket once. The next one is moved inward, so that the bracket shrinks.
-        let (mut length, margin) = (cubic_minimum(&low, &high, [near, far]), 0.1 * (far - near));
-        let hugs = (far - length).min(length - near) < margin;
-        let moved = hugs && (hugged || length <= near || length >= far);
+        // A trial may lie near an end of the bracket once. The next one is moved inward, so that the bracket shrinks.
+        let mut length = cubic_minimum(&low, &high, [near, far]);
+        let margin = MARGIN * (far - near);
+        let is_near_end = (far - length).min(length - near) < margin;
+        let moved = is_near_end && (was_near_end || length <= near || length >= far);
         if moved {
             length = if far - length < length - near { far - margin } else { near + margin };
         }
-        hugged = hugs && !moved;
+        was_near_end = is_near_end && !moved;
         let point = probe(length)?;
-        if too_high(&point) || point.loss >= low.loss {
+        if lacks_decrease(&point) || point.loss >= low.loss {
             (low, high) = by_loss(low, point);
-        } else if flat(&point) {
+        } else if meets_curvature(&point) {
             return Ok(point);
         } else if point.slope * (high.length - low.length) >= 0.0 {
-            (low, high) = (point, low);
+            high = low;
+            low = point;
         } else {
             low = point;
         }

@@ -142,8 +142,10 @@ impl ReduceLROnPlateau {
     #[track_caller]
     pub fn load_state_dict(&mut self, state: &Tree) -> Result<()> {
         let mut saved = Saved::from_tree(OP, state);
-        let (lr, best) = (saved.take_number("lr")?, saved.take_number("best")?);
-        let (bad, cooling) = (saved.take_count("num_bad_epochs")?, saved.take_count("cooldown_counter")?);
+        let lr = saved.take_number("lr")?;
+        let best = saved.take_number("best")?;
+        let bad = saved.take_count("num_bad_epochs")?;
+        let cooling = saved.take_count("cooldown_counter")?;
         let options = saved.take_options("", &self.options)?;
         saved.finish()?;
         *self = Self { best, bad, cooling, ..Self::new_with(lr, |_| options)? };

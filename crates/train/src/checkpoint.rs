@@ -30,7 +30,8 @@ const LOAD: &str = "Checkpoint::load";
 /// # use {tapegrad_nn::{self as nn, Module}, tapegrad_optim as optim, tapegrad_train::Checkpoint};
 /// # let folder = tempfile::tempdir()?;
 /// # let path = folder.path().join("run.safetensors");
-/// let (net, mut step) = (nn::Linear::new(4, 2)?, 100usize);
+/// let net = nn::Linear::new(4, 2)?;
+/// let mut step = 100usize;
 /// let mut optimizer = optim::AdamW::new(net.parameters(), 1e-3)?;
 /// let mut checkpoint =
 ///     Checkpoint::new().module("model", &net).optimizer("optimizer", &mut optimizer).state("step", &mut step);
@@ -131,7 +132,8 @@ impl<'a> Checkpoint<'a> {
     /// Restores every part or, after an error, none. The file may hold parts that were not asked for.
     #[track_caller]
     pub fn load(&mut self, path: impl AsRef<Path>) -> Result<()> {
-        let (path, before) = (path.as_ref(), self.states()?);
+        let path = path.as_ref();
+        let before = self.states()?;
         let (tree, checksum) = self.world.agree(LOAD, read(path))?;
         self.world.meet(LOAD, &format!("a file with the checksum {checksum}"), 0)?;
         about_file(LOAD, path, || self.restore(tree, &before))
@@ -170,7 +172,8 @@ impl<'a> Checkpoint<'a> {
 /// The contents of a sound checkpoint, and their checksum.
 #[track_caller]
 fn read(path: &Path) -> Result<(Tree, String)> {
-    let (metadata, tree) = (io::load_metadata(path)?, io::load(path)?);
+    let metadata = io::load_metadata(path)?;
+    let tree = io::load(path)?;
     about_file(LOAD, path, || verified(tree, &metadata))
 }
 

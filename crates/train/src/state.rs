@@ -53,7 +53,8 @@ macro_rules! values {
             }
 
             fn load_state_dict(&mut self, state: &Tree) -> Result<()> {
-                let ($own, $leaf) = (self, state.leaf("value")?);
+                let $own = self;
+                let $leaf = state.leaf("value")?;
                 $load;
                 Ok(())
             }

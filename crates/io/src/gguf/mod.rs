@@ -24,6 +24,7 @@ enum Type {
 }
 
 const ALIGNMENT: &str = "general.alignment";
+/// What the format prescribes for a file that names no alignment.
 const DEFAULT_ALIGNMENT: u64 = 32;
 
 /// GGML's numbers for its types.

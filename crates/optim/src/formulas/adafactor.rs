@@ -78,7 +78,8 @@ impl Method for AdafactorOptions {
 
     fn update(&self, jobs: &mut [Job<'_>], lr: f64) -> Result<()> {
         for job in jobs {
-            let (eps1, share) = (self.eps1.unwrap_or(epsilon(job.param.dtype())), job.step.powf(self.beta2_decay));
+            let eps1 = self.eps1.unwrap_or(epsilon(job.param.dtype()));
+            let share = job.step.powf(self.beta2_decay);
             let step_size = root_mean_square(job.param)?.clamp_min(self.eps2)?.mul(lr.min(job.step.sqrt().recip()))?;
             let grad = job.decay(self.maximize, self.weight_decay, true, lr)?;
             let squares = grad.square()?;

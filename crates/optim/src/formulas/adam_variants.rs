@@ -99,14 +99,15 @@ impl Method for NAdamOptions {
         let (beta1, beta2) = self.betas;
         for job in jobs {
             let grad = job.decay(self.maximize, self.weight_decay, self.decoupled_weight_decay, lr)?;
+            // The momentum warms up from half of beta1, by the schedule of NAdam's paper.
             let [mu, next] =
                 [job.step, job.step + 1.0].map(|step| beta1 * (1.0 - 0.5 * 0.96f64.powf(step * self.momentum_decay)));
             let product = if job.step == 1.0 { mu } else { *job.carried * mu };
-            blend(&mut job.state[0], &grad, beta1)?;
-            blend(&mut job.state[1], &grad.square()?, beta2)?;
-            let root = job.state[1].div(1.0 - beta2.powf(job.step))?.sqrt()?.add(self.eps)?;
-            let ahead =
-                grad.mul((1.0 - mu) / (1.0 - product))?.addcmul(&job.state[0], next / (1.0 - product * next))?;
+            let [exp_avg, exp_avg_sq] = job.state else { unreachable!("`state` names two tensors") };
+            blend(exp_avg, &grad, beta1)?;
+            blend(exp_avg_sq, &grad.square()?, beta2)?;
+            let root = exp_avg_sq.div(1.0 - beta2.powf(job.step))?.sqrt()?.add(self.eps)?;
+            let ahead = grad.mul((1.0 - mu) / (1.0 - product))?.addcmul(&*exp_avg, next / (1.0 - product * next))?;
             job.param.addcmul_(ahead.div(root)?, -lr)?;
             *job.carried = product;
         }
@@ -133,18 +134,21 @@ impl Method for RAdamOptions {
         let (beta1, beta2) = self.betas;
         for job in jobs {
             let grad = job.decay(self.maximize, self.weight_decay, self.decoupled_weight_decay, lr)?;
-            blend(&mut job.state[0], &grad, beta1)?;
-            blend(&mut job.state[1], &grad.square()?, beta2)?;
-            let (step_size, correction) = (lr / (1.0 - beta1.powf(job.step)), 1.0 - beta2.powf(job.step));
+            let [exp_avg, exp_avg_sq] = job.state else { unreachable!("`state` names two tensors") };
+            blend(exp_avg, &grad, beta1)?;
+            blend(exp_avg_sq, &grad.square()?, beta2)?;
+            let step_size = lr / (1.0 - beta1.powf(job.step));
+            let correction = 1.0 - beta2.powf(job.step);
             // The number of steps that the average square stands for: in the limit, and now.
             let limit = 2.0 / (1.0 - beta2) - 1.0;
             let rho = limit - 2.0 * job.step * (1.0 - correction) / correction;
+            // The variance of the adaptive rate is finite above 4, and PyTorch keeps a margin of 1.
             if rho > 5.0 {
                 let rectifier = (rho - 4.0) * (rho - 2.0) * limit / ((limit - 4.0) * (limit - 2.0) * rho);
-                let scaled = job.state[0].div(job.state[1].sqrt()?.add(self.eps)?)?;
+                let scaled = exp_avg.div(exp_avg_sq.sqrt()?.add(self.eps)?)?;
                 job.param.addcmul_(scaled, -step_size * (rectifier * correction).sqrt())?;
             } else {
-                job.param.addcmul_(&job.state[0], -step_size)?;
+                job.param.addcmul_(&*exp_avg, -step_size)?;
             }
         }
         Ok(())
@@ -169,10 +173,11 @@ impl Method for AdamaxOptions {
     fn update(&self, jobs: &mut [Job<'_>], lr: f64) -> Result<()> {
         for job in jobs {
             let grad = job.gradient(self.maximize, self.weight_decay)?;
-            blend(&mut job.state[0], &grad, self.betas.0)?;
-            job.state[1].mul_(self.betas.1)?;
-            job.state[1].maximum_(grad.abs()?.add(self.eps)?)?;
-            job.param.addcmul_(job.state[0].div(&job.state[1])?, -lr / (1.0 - self.betas.0.powf(job.step)))?;
+            let [exp_avg, exp_inf] = job.state else { unreachable!("`state` names two tensors") };
+            blend(exp_avg, &grad, self.betas.0)?;
+            exp_inf.mul_(self.betas.1)?;
+            exp_inf.maximum_(grad.abs()?.add(self.eps)?)?;
+            job.param.addcmul_(exp_avg.div(&*exp_inf)?, -lr / (1.0 - self.betas.0.powf(job.step)))?;
         }
         Ok(())
     }

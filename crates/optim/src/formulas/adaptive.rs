@@ -106,12 +106,12 @@ impl Method for RMSpropOptions {
             let grad = job.gradient(self.maximize, self.weight_decay)?;
             let (mean, rest) = job.state.split_at_mut(usize::from(self.centered));
             blend(&mut rest[0], &grad.square()?, self.alpha)?;
-            let mut spread = rest[0].clone();
+            let mut variance = rest[0].clone();
             if let [mean] = mean {
                 blend(mean, &grad, self.alpha)?;
-                spread = spread.sub(mean.square()?)?;
+                variance = variance.sub(mean.square()?)?;
             }
-            let mut change = grad.div(spread.sqrt()?.add(self.eps)?)?;
+            let mut change = grad.div(variance.sqrt()?.add(self.eps)?)?;
             if let [_, velocity] = rest {
                 change.addcmul_(&*velocity, self.momentum)?;
                 *velocity = change.clone();
@@ -145,9 +145,10 @@ impl Method for AdagradOptions {
     fn update(&self, jobs: &mut [Job<'_>], lr: f64) -> Result<()> {
         for job in jobs {
             let grad = job.gradient(self.maximize, self.weight_decay)?;
-            job.state[0].addcmul_(&grad, &grad)?;
+            let [sum] = job.state else { unreachable!("`state` names one tensor") };
+            sum.addcmul_(&grad, &grad)?;
             let step_size = lr / (1.0 + (job.step - 1.0) * self.lr_decay);
-            job.param.addcmul_(grad.div(job.state[0].sqrt()?.add(self.eps)?)?, -step_size)?;
+            job.param.addcmul_(grad.div(sum.sqrt()?.add(self.eps)?)?, -step_size)?;
         }
         Ok(())
     }
@@ -168,9 +169,10 @@ impl Method for AdadeltaOptions {
     fn update(&self, jobs: &mut [Job<'_>], lr: f64) -> Result<()> {
         for job in jobs {
             let grad = job.gradient(self.maximize, self.weight_decay)?;
-            blend(&mut job.state[0], &grad.square()?, self.rho)?;
-            let change = job.state[1].add(self.eps)?.div(job.state[0].add(self.eps)?)?.sqrt()?.mul(grad)?;
-            blend(&mut job.state[1], &change.square()?, self.rho)?;
+            let [square_avg, acc_delta] = job.state else { unreachable!("`state` names two tensors") };
+            blend(square_avg, &grad.square()?, self.rho)?;
+            let change = acc_delta.add(self.eps)?.div(square_avg.add(self.eps)?)?.sqrt()?.mul(grad)?;
+            blend(acc_delta, &change.square()?, self.rho)?;
             job.param.addcmul_(change, -lr)?;
         }
         Ok(())

@@ -84,8 +84,9 @@ impl Method for MuonOptions {
     fn update(&self, jobs: &mut [Job<'_>], lr: f64) -> Result<()> {
         for job in jobs {
             let grad = job.decay(false, self.weight_decay, true, lr)?;
-            blend(&mut job.state[0], &grad, self.momentum)?;
-            let direction = if self.nesterov { grad.lerp(&job.state[0], self.momentum)? } else { job.state[0].clone() };
+            let [velocity] = job.state else { unreachable!("`state` names one tensor") };
+            blend(velocity, &grad, self.momentum)?;
+            let direction = if self.nesterov { grad.lerp(&*velocity, self.momentum)? } else { velocity.clone() };
             let [rows, columns] = grad.dims()?.map(|size| size as f64);
             let change = if rows > columns {
                 self.orthogonalise(&direction.t()?)?.t()?
@@ -94,6 +95,7 @@ impl Method for MuonOptions {
             };
             let factor = match self.adjust_lr_fn {
                 AdjustLr::Original => (rows / columns).max(1.0).sqrt(),
+                // AdamW's updates typically have a root mean square of 0.2.
                 AdjustLr::MatchRmsAdamW => 0.2 * rows.max(columns).sqrt(),
                 AdjustLr::SpectralUnclamped => (rows / columns).sqrt(),
             };
@@ -108,7 +110,8 @@ impl MuonOptions {
     #[track_caller]
     fn orthogonalise(&self, matrix: &Tensor) -> Result<Tensor> {
         let round = |x: Tensor| x.to(DType::BF16)?.to(DType::F32);
-        let ((a, b, c), x) = (self.ns_coefficients, round(matrix.clone())?);
+        let (a, b, c) = self.ns_coefficients;
+        let x = round(matrix.clone())?;
         let mut x = round(x.div(round(x.square()?.sum(..)?.sqrt()?)?.clamp_min(self.eps)?)?)?;
         for _ in 0..self.ns_steps {
             let gram = round(x.matmul(x.t()?)?)?;

@@ -127,7 +127,8 @@ impl Method for ASGDOptions {
             let eta = if job.step == 1.0 { lr } else { *job.carried };
             job.param.mul_(1.0 - self.lambd * eta)?;
             job.param.addcmul_(grad, -eta)?;
-            job.state[0].lerp_(&*job.param, (job.step - 1.0 - self.t0).max(1.0).recip())?;
+            let [average] = job.state else { unreachable!("`state` names one tensor") };
+            average.lerp_(&*job.param, (job.step - 1.0 - self.t0).max(1.0).recip())?;
             *job.carried = lr / (1.0 + self.lambd * lr * job.step).powf(self.alpha);
         }
         Ok(())
@@ -165,12 +166,15 @@ impl Method for RpropOptions {
     fn update(&self, jobs: &mut [Job<'_>], _: f64) -> Result<()> {
         for job in jobs {
             let grad = job.gradient(self.maximize, 0.0)?;
-            let (agreement, sizes) = (grad.mul(&job.state[0])?, &job.state[1]);
-            let (turned, grown) = (agreement.lt(0)?, agreement.gt(0)?.where_cond(sizes.mul(self.etas.1)?, sizes)?);
-            job.state[1] =
-                turned.where_cond(sizes.mul(self.etas.0)?, grown)?.clamp(self.step_sizes.0, self.step_sizes.1)?;
-            job.state[0] = grad.masked_fill(turned, 0)?;
-            job.param.addcmul_(job.state[0].sign()?.neg()?, &job.state[1])?;
+            let [previous, step_size] = job.state else { unreachable!("`state` names two tensors") };
+            let (shrink, grow) = self.etas;
+            let (least, greatest) = self.step_sizes;
+            let agreement = grad.mul(&*previous)?;
+            let sign_changed = agreement.lt(0)?;
+            let grown = agreement.gt(0)?.where_cond(step_size.mul(grow)?, &*step_size)?;
+            *step_size = sign_changed.where_cond(step_size.mul(shrink)?, grown)?.clamp(least, greatest)?;
+            *previous = grad.masked_fill(sign_changed, 0)?;
+            job.param.addcmul_(previous.sign()?.neg()?, &*step_size)?;
         }
         Ok(())
     }

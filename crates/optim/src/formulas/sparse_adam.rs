@@ -55,10 +55,11 @@ impl Method for SparseAdamOptions {
     fn update(&self, jobs: &mut [Job<'_>], lr: f64) -> Result<()> {
         for job in jobs {
             let grad = job.gradient(self.maximize, 0.0)?;
-            blend(&mut job.state[0], &grad, self.betas.0)?;
-            blend(&mut job.state[1], &grad.square()?, self.betas.1)?;
+            let [exp_avg, exp_avg_sq] = job.state else { unreachable!("`state` names two tensors") };
+            blend(exp_avg, &grad, self.betas.0)?;
+            blend(exp_avg_sq, &grad.square()?, self.betas.1)?;
             let step_size = lr * (1.0 - self.betas.1.powf(job.step)).sqrt() / (1.0 - self.betas.0.powf(job.step));
-            job.param.addcmul_(job.state[0].div(job.state[1].sqrt()?.add(self.eps)?)?, -step_size)?;
+            job.param.addcmul_(exp_avg.div(exp_avg_sq.sqrt()?.add(self.eps)?)?, -step_size)?;
         }
         Ok(())
     }

@@ -41,8 +41,10 @@ options! {
 ///
 /// ```
 /// # use {tapegrad_autograd::*, tapegrad_optim::*, tapegrad_tensor::*};
-/// let (weight, x) = (Param::new(Tensor::zeros([1, 4])?)?, Tensor::ones([8, 4])?);
-/// let (mut optimizer, mut scaler) = (SGD::new([&weight], 0.1)?, GradScaler::new());
+/// let weight = Param::new(Tensor::zeros([1, 4])?)?;
+/// let x = Tensor::ones([8, 4])?;
+/// let mut optimizer = SGD::new([&weight], 0.1)?;
+/// let mut scaler = GradScaler::new();
 /// for _ in 0..20 {
 ///     let loss = autocast(DType::F16, || x.linear(&weight)?.mse_loss(100.0))?;
 ///     scaler.step(&mut optimizer, scaler.scale(&loss)?.backward()?)?;

@@ -34,10 +34,12 @@ impl Collate for Tree {
     type Batch = Tree;
 
     fn collate(samples: Vec<Self>) -> Result<Tree> {
-        let (mut samples, mut columns) = (samples.into_iter(), BTreeMap::new());
+        let mut samples = samples.into_iter();
+        let mut columns = BTreeMap::new();
         columns.extend(samples.next().into_iter().flatten().map(|(path, leaf)| (path, vec![leaf])));
         for sample in samples {
-            let (own, first) = (Vec::from_iter(sample.paths()), Vec::from_iter(columns.keys()));
+            let own = Vec::from_iter(sample.paths());
+            let first = Vec::from_iter(columns.keys());
             ensure!(own == first, Index, "collate", "one sample has the leaves {first:?}, and another {own:?}");
             columns.values_mut().zip(sample).for_each(|(column, (_, leaf))| column.push(leaf));
         }

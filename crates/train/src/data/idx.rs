@@ -30,7 +30,8 @@ fn parse(bytes: &[u8]) -> Result<Tensor> {
     };
     let shape: Vec<usize> = header[4..].as_chunks().0.iter().map(|&size| u32::from_be_bytes(size) as usize).collect();
     ensure!(shape.len() <= 64, Format, "", "it has {} dimensions, and the limit is 64", shape.len());
-    let (needed, held) = (shape.iter().fold(dtype.size(), |count, &size| count.saturating_mul(size)), data.len());
+    let needed = shape.iter().fold(dtype.size(), |count, &size| count.saturating_mul(size));
+    let held = data.len();
     ensure!(
         needed == held,
         Format,

@@ -58,7 +58,8 @@ fn decode(bytes: &[u8], options: &ImageOptions) -> Result<Tensor> {
     image.apply_orientation(orientation);
 
     // Grey is divided as RGB is, so a picture has the same values however it was stored.
-    let (color, shape) = (image.color(), (image.height() as usize, image.width() as usize, -1));
+    let color = image.color();
+    let shape = (image.height() as usize, image.width() as usize, -1);
     let pixels = match color.bytes_per_pixel() / color.channel_count() {
         1 => Tensor::from_slice(image.as_bytes(), shape)?.to(DType::F32)?.div(u8::MAX)?,
         2 => Tensor::new(image.as_bytes())?.view_dtype(DType::U16)?.reshape(shape)?.to(DType::F32)?.div(u16::MAX)?,
@@ -141,7 +142,8 @@ fn encode(path: &Path, image: &Tensor) -> Result<Vec<u8>> {
         _ => bail!(Shape, "", "expected a picture of 1, 3 or 4 channels, but the shape is {:?}", image.shape()),
     };
     ensure!(u32::try_from(height.max(width)).is_ok(), Shape, "", "{width} by {height} pixels are too many");
-    let (pixels, mut out) = (picture.permute([1, 2, 0])?.to_vec::<u8>()?, Cursor::new(Vec::new()));
+    let pixels = picture.permute([1, 2, 0])?.to_vec::<u8>()?;
+    let mut out = Cursor::new(Vec::new());
     let write = |format| image::write_buffer_with_format(&mut out, &pixels, width as u32, height as u32, color, format);
     ImageFormat::from_path(path).and_then(write).map_err(|error| Error::new(ErrorKind::Argument, "", error))?;
     Ok(out.into_inner())
@@ -150,7 +152,8 @@ fn encode(path: &Path, image: &Tensor) -> Result<Vec<u8>> {
 /// Lays out a batch as one picture, with a black pixel around each.
 fn grid(batch: &Tensor) -> Result<Tensor> {
     let [count, channels, height, width] = batch.dims()?;
-    let (across, down) = (count.min(8), count.div_ceil(8));
+    let across = count.min(8);
+    let down = count.div_ceil(8);
     let cells = batch.pad([1, 1, 1, 1, 0, 0, 0, across * down - count])?.unflatten(0, (down, across))?;
     cells.permute([2, 0, 3, 1, 4])?.reshape((channels, down * (height + 2), across * (width + 2)))
 }

@@ -74,13 +74,16 @@ impl<D: Dataset<Item: Collate>> Loader<D> {
         batch_size: usize,
         options: impl FnOnce(LoaderOptions) -> LoaderOptions,
     ) -> Result<Self> {
-        let (op, mut options, len) = ("Loader::new", options(LoaderOptions::default()), dataset.len());
+        let op = "Loader::new";
+        let mut options = options(LoaderOptions::default());
+        let len = dataset.len();
         let mut seed = options.seed.unwrap_or_else(|| Generator::current().next_u64());
         if let Some(world) = options.world.take() {
             let LoaderOptions { shuffle, drop_last, .. } = options;
             let subject = format!("{len} samples in batches of {batch_size}, shuffle {shuffle}, drop_last {drop_last}");
             seed = world.meet(op, &subject, seed)?.numbers[0];
-            (options.rank, options.world_size) = (world.rank(), world.size());
+            options.rank = world.rank();
+            options.world_size = world.size();
         }
         let LoaderOptions { rank, world_size, .. } = options;
         ensure!(batch_size > 0, Argument, op, "the batch size is 0");
@@ -159,7 +162,9 @@ impl<D: Dataset> Loader<D> {
     #[track_caller]
     pub fn load_state_dict(&self, state: &Tree) -> Result<()> {
         let [seed, epoch, done, len] = KEYS.map(|key| state.leaf(key)?.item::<i64>());
-        let (op, own, len) = ("load_state_dict", self.dataset.len(), len?);
+        let op = "load_state_dict";
+        let own = self.dataset.len();
+        let len = len?;
         ensure!(len == own as i64, Argument, op, "the loader was saved with {len} samples, but this one has {own}");
         let (Ok(epoch), Some(done)) = (epoch?.try_into(), usize::try_from(done?).ok().filter(|&done| done <= own))
         else {
@@ -239,7 +244,8 @@ impl<B> Worker<B> {
     where
         B: Send + 'static,
     {
-        let (make, (sender, batches)) = (Arc::clone(make), mpsc::sync_channel(ahead));
+        let make = Arc::clone(make);
+        let (sender, batches) = mpsc::sync_channel(ahead);
         let work = move || _ = steps.try_for_each(|step| sender.send(make(step)));
         Some(Self { batches, thread: thread::Builder::new().name("tapegrad-loader".into()).spawn(work).ok()? })
     }

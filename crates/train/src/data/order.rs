@@ -24,7 +24,8 @@ impl Order {
 
     /// Calls `get` on this rank's samples of a step, each under its own stream as the thread's default generator.
     pub(super) fn gather<T>(&self, step: usize, get: impl Fn(usize, &Generator) -> Result<T>) -> Result<Vec<T>> {
-        let (current, saved) = (Generator::current(), Generator::current().state());
+        let current = Generator::current();
+        let saved = current.state();
         let _restore = Finally::new(|| current.set_state(saved));
         let get_one = |position: usize| {
             let index = self.shuffled.as_ref().map_or(position, |order| order[position] as usize);
@@ -48,10 +49,13 @@ pub(super) struct Steps {
 
 impl Steps {
     pub(super) fn new(positions: Range<usize>, batch_size: usize, options: &LoaderOptions) -> Self {
-        let (ranks, size) = (options.world_size, batch_size.saturating_mul(options.world_size));
-        let (whole, left) = (positions.len() / size, positions.len() % size);
+        let ranks = options.world_size;
+        let size = batch_size.saturating_mul(options.world_size);
+        let full_steps = positions.len() / size;
+        let remainder = positions.len() % size;
         // A remainder too small to give each rank a sample joins the step before it.
-        let (count, dropped) = if options.drop_last { (whole, left) } else { (whole + usize::from(left >= ranks), 0) };
+        let count = full_steps + usize::from(!options.drop_last && remainder >= ranks);
+        let dropped = if options.drop_last { remainder } else { 0 };
         Self { count, start: positions.start, end: positions.end - dropped, size, rank: options.rank, ranks }
     }
 

@@ -18,7 +18,8 @@ pub(super) fn read_unpacked(path: &Path) -> Result<Vec<u8>> {
     }
     let damaged =
         |error| Error::new(ErrorKind::Format, "", format!("its gzip stream is cut short or damaged: {error}"));
-    let (mut stream, mut bytes) = (MultiGzDecoder::new(&packed[..]), Vec::new());
+    let mut stream = MultiGzDecoder::new(&packed[..]);
+    let mut bytes = Vec::new();
     stream.by_ref().take(HARMLESS_BYTES).read_to_end(&mut bytes).map_err(damaged)?;
     // The rest is first only counted, so that refusing a bomb takes no more memory than this.
     let room = (MOST_EXPANSION * packed.len() as u64).saturating_sub(HARMLESS_BYTES);

@@ -54,12 +54,14 @@ pub fn random_horizontal_flip(image: &Tensor, generator: &Generator) -> Result<T
 /// `(image - mean) / std`, with one value of each for all channels or one per channel.
 #[track_caller]
 pub fn normalize(image: &Tensor, mean: &[f64], std: &[f64]) -> Result<Tensor> {
-    let (op, [channels, ..]) = ("normalize", sizes("normalize", image)?);
+    let op = "normalize";
+    let [channels, ..] = sizes("normalize", image)?;
     ensure!(image.is_floating_point(), DType, op, "expected a floating-point picture, but it is {}", image.dtype());
     let fits = [mean, std].iter().all(|values| values.len() == 1 || values.len() == channels);
     ensure!(fits, Shape, op, "the mean {mean:?} and the deviation {std:?} do not fit {channels} channels");
     ensure!(!std.contains(&0.0), Argument, op, "the deviation {std:?} has a zero");
-    let (mean, std) = (Tensor::from_slice(mean, [-1, 1, 1])?, Tensor::from_slice(std, [-1, 1, 1])?);
+    let mean = Tensor::from_slice(mean, [-1, 1, 1])?;
+    let std = Tensor::from_slice(std, [-1, 1, 1])?;
     image.sub(mean.to(image)?)?.div(std.to(image)?)
 }
 

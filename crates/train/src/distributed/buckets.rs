@@ -11,13 +11,16 @@ pub(super) const BUCKET_BYTES: usize = 4 << 20;
 
 /// Cuts a list into runs of one dtype and device. A run ends with the tensor that brings it to `bytes`.
 pub(super) fn plan(tensors: &[Tensor], bytes: usize) -> Vec<Range<usize>> {
-    let (mut buckets, mut start, mut filled) = (Vec::new(), 0, 0);
+    let mut buckets = Vec::new();
+    let mut start = 0;
+    let mut filled = 0;
     for (index, tensor) in tensors.iter().enumerate() {
         filled += tensor.numel() * tensor.element_size();
         let is_alike = |next: &Tensor| (next.dtype(), next.device()) == (tensor.dtype(), tensor.device());
         if filled >= bytes || !tensors.get(index + 1).is_some_and(is_alike) {
             buckets.push(start..index + 1);
-            (start, filled) = (index + 1, 0);
+            start = index + 1;
+            filled = 0;
         }
     }
     buckets
@@ -51,7 +54,8 @@ impl World {
         root: usize,
         mut take: impl FnMut(usize, Tensor) -> Result<()>,
     ) -> Result<()> {
-        let (buckets, mut tensors) = (plan(&tensors, BUCKET_BYTES), tensors.into_iter());
+        let buckets = plan(&tensors, BUCKET_BYTES);
+        let mut tensors = tensors.into_iter();
         for bucket in buckets {
             // The old values are let go of bucket by bucket, so that memory never holds a model twice.
             let own: Vec<Tensor> = tensors.by_ref().take(bucket.len()).collect();

@@ -98,7 +98,9 @@ impl World {
 
     #[track_caller]
     fn scatter(&self, tensor: &Tensor, how: ReduceOp) -> Result<Tensor> {
-        let (op, ranks, mut shape) = ("reduce_scatter", self.size(), tensor.shape().to_vec());
+        let op = "reduce_scatter";
+        let ranks = self.size();
+        let mut shape = tensor.shape().to_vec();
         match shape.first_mut() {
             Some(rows) if rows.is_multiple_of(ranks) => *rows /= ranks,
             _ => bail!(Shape, op, "the first dimension of {shape:?} does not divide among {ranks} ranks"),
@@ -115,7 +117,8 @@ impl World {
         tensor: &Tensor,
         how: ReduceOp,
     ) -> Result<Tensor> {
-        let (meeting, dtype) = (self.meet(op, &format!("{} by {how:?}", describe(tensor)), 0)?, tensor.dtype());
+        let meeting = self.meet(op, &format!("{} by {how:?}", describe(tensor)), 0)?;
+        let dtype = tensor.dtype();
         let (combine, is_defined) = match how {
             ReduceOp::Sum => (Op::Sum, true),
             ReduceOp::Mean => (Op::Sum, dtype.is_inexact()),
@@ -133,7 +136,8 @@ impl World {
 
     #[track_caller]
     pub(super) fn gather(&self, op: &'static str, tensor: &Tensor) -> Result<Tensor> {
-        let (rows, row) = (tensor.size(0)?, &tensor.shape()[1..]);
+        let rows = tensor.size(0)?;
+        let row = &tensor.shape()[1..];
         let meeting =
             self.meet(op, &format!("rows of {} {row:?} on {}", tensor.dtype(), kind_of_device(tensor)), rows as u64)?;
         let counts: Vec<usize> = meeting.numbers.iter().map(|&count| count as usize).collect();

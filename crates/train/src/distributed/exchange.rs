@@ -81,7 +81,8 @@ impl Exchange<'_> {
             let (queue, vectors) = mpsc::channel();
             let send_all = || early.iter().zip(vectors).map(|(bucket, vector)| self.send(bucket, vector)).collect();
             let sender = thread::Builder::new().name("tapegrad-exchange".into()).spawn_scoped(scope, send_all)?;
-            let (mut is_complete, mut next) = (vec![false; self.params.len()], 0);
+            let mut is_complete = vec![false; self.params.len()];
+            let mut next = 0;
             let outcome = backward(gradients, &mut |index, gradients| {
                 is_complete[index] = true;
                 while let Some(bucket) = early.get(next).filter(|&bucket| !is_complete[bucket.clone()].contains(&false))
@@ -136,7 +137,8 @@ impl Exchange<'_> {
                 Some(own) => (own.indices().select(0, 0)?, own.values().clone()),
                 None => (Tensor::arange(0)?.to(table.device())?, table.detach().narrow(0, 0, 0)?),
             };
-            let (ids, rows) = (self.world.gather(OP, &ids)?, self.world.gather(OP, &rows)?);
+            let ids = self.world.gather(OP, &ids)?;
+            let rows = self.world.gather(OP, &rows)?;
             gradients.insert_sparse(table, &SparseTensor::coo(ids.unsqueeze(0)?, rows, table.shape())?)?;
         }
         Ok(())

@@ -31,7 +31,8 @@ impl State for Generators {
     }
 
     fn load_state_dict(&mut self, state: &Tree) -> Result<()> {
-        let (rank, mut generator) = (self.0.rank(), Generator::current());
+        let rank = self.0.rank();
+        let mut generator = Generator::current();
         if let Some(ranks) = state.get("ranks").filter(|ranks| ranks.shape() == [self.0.size(), 2]) {
             return generator.load_state_dict(&Tree::from_iter([("value", ranks.select(0, rank)?)]));
         }

@@ -48,8 +48,10 @@ impl Mpi {
             Op::Max => SystemOperation::max(),
             Op::Min => SystemOperation::min(),
         };
-        let (world, len) = (self.0.world(), output.numel());
-        let (input, output) = (&input.data::<T>()[..input.numel()], &mut output.data_mut::<T>()[..len]);
+        let world = self.0.world();
+        let len = output.numel();
+        let input = &input.data::<T>()[..input.numel()];
+        let output = &mut output.data_mut::<T>()[..len];
         if output.len() < input.len() {
             return scope(|scope| drive(world.immediate_reduce_scatter_block_into(scope, input, output, op)));
         }
@@ -65,7 +67,8 @@ impl Transport for Mpi {
     }
 
     fn meet(&self, card: Card) -> Vec<Card> {
-        let (world, start) = (self.0.world(), Instant::now());
+        let world = self.0.world();
+        let start = Instant::now();
         let mut cards = vec![Card::default(); world.size() as usize];
         let rest = || if start.elapsed() < SPIN { thread::yield_now() } else { thread::sleep(NAP) };
         scope(|scope| wait(world.immediate_all_gather_into(scope, &card[..], cards.as_flattened_mut()), rest));
@@ -73,7 +76,8 @@ impl Transport for Mpi {
     }
 
     fn run(&self, collective: Collective, input: &Array, output: &mut Array) -> Result<()> {
-        let (world, bytes) = (self.0.world(), input.bytes().len().max(output.bytes().len()));
+        let world = self.0.world();
+        let bytes = input.bytes().len().max(output.bytes().len());
         let can_be_cut = matches!(collective, Collective::Broadcast(_) | Collective::AllReduce(_));
         ensure!(can_be_cut || bytes <= MOST_ELEMENTS, Shape, "", "MPI takes less than 2 GiB here, not {bytes} bytes");
         match collective {

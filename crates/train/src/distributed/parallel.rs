@@ -24,8 +24,10 @@ options! {
 ///
 /// ```
 /// # use {tapegrad_nn::{self as nn, *}, tapegrad_optim::*, tapegrad_tensor::*, tapegrad_train::distributed::*};
-/// let (world, net) = (World::init()?, nn::Linear::new(4, 1)?);
-/// let (parallel, mut optimizer) = (DataParallel::new(&world, &net)?, SGD::new(net.parameters(), 0.1)?);
+/// let world = World::init()?;
+/// let net = nn::Linear::new(4, 1)?;
+/// let parallel = DataParallel::new(&world, &net)?;
+/// let mut optimizer = SGD::new(net.parameters(), 0.1)?;
 /// let x = Tensor::randn([8, 4])?;
 /// let loss = net.forward(&x)?.mse_loss(1.0)?;
 /// optimizer.step(&parallel.backward(&loss, x.size(0)?)?)?;
@@ -57,8 +59,9 @@ impl DataParallel {
         module: &dyn Module,
         options: impl FnOnce(DataParallelOptions) -> DataParallelOptions,
     ) -> Result<Self> {
-        let (params, buffers, options) =
-            (module.named_parameters(), module.named_buffers(), options(Default::default()));
+        let params = module.named_parameters();
+        let buffers = module.named_buffers();
+        let options = options(Default::default());
         let parallel = Self { world: world.clone(), params, buffers, options };
         if world.size() > 1 {
             parallel.make_equal()?;
@@ -68,7 +71,8 @@ impl DataParallel {
 
     #[track_caller]
     fn make_equal(&self) -> Result<()> {
-        let (op, params) = ("DataParallel::new", values(&self.params)?);
+        let op = "DataParallel::new";
+        let params = values(&self.params)?;
         let model = listing(&self.params, &params) + &listing(&self.buffers, &values(&self.buffers)?);
         self.world.meet(op, &format!("a module with{model}"), 0)?;
         self.world.broadcast_all(op, params, 0, |index, value| self.params[index].1.update(|own| own.copy_(value)))?;
@@ -113,7 +117,8 @@ impl DataParallel {
         ensure!(total > 0, Argument, OP, "no rank has a sample");
 
         // Weighing the loss, and not the gradients, saves a pass over them.
-        let (share, caller) = (samples as f64 / total as f64, std::panic::Location::caller());
+        let share = samples as f64 / total as f64;
+        let caller = std::panic::Location::caller();
         let pass = if samples > 0 { Some(ReportingPass::new(OP, loss, share, &params)?) } else { None };
         if pass.is_none() {
             *gradients = Gradients::new();

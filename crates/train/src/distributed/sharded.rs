@@ -104,7 +104,8 @@ impl Shards {
 
         let mut order: Vec<usize> = (0..params.len()).collect();
         order.sort_by_key(|&index| (params[index].is_frozen(), Reverse(values[index].numel())));
-        let (mut owners, mut loads) = (vec![0; params.len()], vec![0; world.size()]);
+        let mut owners = vec![0; params.len()];
+        let mut loads = vec![0; world.size()];
         for index in order {
             owners[index] = (0..loads.len()).min_by_key(|&rank| loads[rank]).unwrap_or(0);
             loads[owners[index]] += values[index].numel();
@@ -115,7 +116,8 @@ impl Shards {
     #[track_caller]
     fn step(&self, inner: &mut dyn Optimizer, gradients: &Gradients) -> Result<()> {
         ensure!(inner.parameters().len() == self.params.len(), Argument, OP, "a group was added after the sharding");
-        let (mut own, mut stepped) = (Gradients::new(), vec![Vec::new(); self.world.size()]);
+        let mut own = Gradients::new();
+        let mut stepped = vec![Vec::new(); self.world.size()];
         for (param, &owner) in self.params.iter().zip(&self.owners) {
             let is_own = owner == self.world.rank();
             if let Some(rows) = gradients.get_sparse(param) {
@@ -150,11 +152,13 @@ impl Shards {
     #[track_caller]
     fn gather(&self, own: &Tree) -> Result<Tree> {
         let own = own.to(Device::cpu())?;
-        let (shard, mut leaves) = (own.filter(|path, _| self.owner(path).is_some()), Vec::new());
+        let shard = own.filter(|path, _| self.owner(path).is_some());
+        let mut leaves = Vec::new();
         for rank in 0..self.world.size() {
             let outline = self.world.meet(OP, "its state", 0)?.text_of(rank, &outline(&shard))?;
             let mut theirs = if rank == self.world.rank() { shard.clone() } else { zeros(&outline)? };
-            let (paths, models) = (Vec::from_iter(theirs.paths().map(String::from)), theirs.flatten());
+            let paths = Vec::from_iter(theirs.paths().map(String::from));
+            let models = theirs.flatten();
             self.world.broadcast_all(OP, models, rank, |index, value| {
                 theirs.insert(&paths[index], value);
                 Ok(())
@@ -181,7 +185,8 @@ fn outline(tree: &Tree) -> String {
 fn zeros(outline: &str) -> Result<Tree> {
     let parse = |line: &'_ str| {
         let mut fields = line.split('\t');
-        let (path, name) = (fields.next()?.to_owned(), fields.next()?);
+        let path = fields.next()?.to_owned();
+        let name = fields.next()?;
         let dtype = *DType::ALL.iter().find(|dtype| dtype.to_string() == name)?;
         Some((path, dtype, fields.map(|size| size.parse().ok()).collect::<Option<Vec<usize>>>()?))
     };

@@ -71,7 +71,9 @@ impl World {
     pub fn over(transport: Box<dyn Transport>, machine: &str) -> Self {
         let [rank, size] = transport.place();
         let local_rank = ranks_alike(&*transport, machine).partition_point(|&other| other < rank);
-        let (departed, nccl, transport) = (NOBODY.into(), Mutex::default(), ReentrantMutex::new(transport));
+        let departed = NOBODY.into();
+        let nccl = Mutex::default();
+        let transport = ReentrantMutex::new(transport);
         Self(Arc::new(Member { rank, size, local_rank, departed, nccl, transport }))
     }
 
@@ -100,7 +102,8 @@ impl World {
     /// Waits for all ranks, and checks that they come for the same `op` on the same `subject`, a text of any length.
     #[track_caller]
     pub(crate) fn meet(&self, op: &'static str, subject: &str, number: u64) -> Result<Meeting<'_>> {
-        let (transport, purpose) = (self.0.transport.lock(), format!("{op} of {subject}"));
+        let transport = self.0.transport.lock();
+        let purpose = format!("{op} of {subject}");
         let mut cards = Vec::new();
         if self.0.departed.load(Relaxed) == NOBODY {
             cards = transport.meet([digest(&purpose), number]);
@@ -137,7 +140,9 @@ impl Meeting<'_> {
     /// Starts a collective on a vector. No op may use its result before [`World::finish`].
     #[track_caller]
     pub(super) fn start(&self, collective: Collective, input: &Tensor) -> Result<Tensor> {
-        let (world, op, device) = (self.world, self.op, input.device());
+        let world = self.world;
+        let op = self.op;
+        let device = input.device();
         if world.size() == 1 || input.is_empty() {
             return Ok(input.clone());
         }

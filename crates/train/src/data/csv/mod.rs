@@ -20,7 +20,8 @@ use super::source::read_unpacked;
 
 /// Each cell of a line takes memory while the line is split, even an empty one.
 const MOST_CELLS: usize = 1 << 20;
-/// How many rows the delimiter and the header are told from.
+/// How many rows the delimiter and the header are told from: enough to outvote a few odd ones, and quick to
+/// split again for each delimiter that is tried.
 const SAMPLE_ROWS: usize = 200;
 
 options! {
@@ -80,7 +81,8 @@ impl Csv {
     /// [`load`](Self::load) with options.
     #[track_caller]
     pub fn load_with(path: impl AsRef<Path>, options: impl FnOnce(CsvOptions) -> CsvOptions) -> Result<Self> {
-        let (path, options) = (path.as_ref(), options(CsvOptions::default()));
+        let path = path.as_ref();
+        let options = options(CsvOptions::default());
         about_file("Csv::load", path, || Self::new(path, decode(read_unpacked(path)?), options))
     }
 
@@ -187,7 +189,9 @@ impl Csv {
     /// The position of the column with this name: in this letter case if there is one, or else in any.
     #[track_caller]
     pub fn column(&self, name: &str) -> Result<usize> {
-        let (names, path, lower) = (self.header().unwrap_or_default(), self.path.display(), name.to_lowercase());
+        let names = self.header().unwrap_or_default();
+        let path = self.path.display();
+        let lower = name.to_lowercase();
         let exact = names.iter().position(|own| own == name);
         match exact.or_else(|| names.iter().position(|own| own.to_lowercase() == lower)) {
             Some(column) => Ok(column),
