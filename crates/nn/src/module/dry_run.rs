@@ -70,9 +70,9 @@ pub(crate) fn current_dry_run() -> Option<u64> {
 ///
 /// A layer that is called through `apply` or by a container does not need it.
 ///
-/// ```
-/// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+/// ```standalone_crate
 /// # extern crate tapegrad_nn as tapegrad;
+/// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
 /// #[derive(Module)]
 /// struct Gaussian {
 ///     head: nn::Linear,
