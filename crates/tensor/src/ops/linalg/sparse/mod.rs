@@ -100,8 +100,8 @@ impl SparseTensor {
         }
         let mut sparse = Self::unordered(shape, indices, values);
         let flat_indices = sparse.flat_indices()?;
-        sparse.coalesced =
-            flat_indices.device().is_meta() || flat_indices.slice(0, 1..)?.gt(flat_indices.slice(0, ..-1)?)?.all(..)?.item()?;
+        sparse.coalesced = flat_indices.device().is_meta()
+            || flat_indices.slice(0, 1..)?.gt(flat_indices.slice(0, ..-1)?)?.all(..)?.item()?;
         Ok(sparse)
     }
 
