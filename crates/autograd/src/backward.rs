@@ -273,7 +273,8 @@ pub(crate) fn seeds(op: &'static str, outputs: &[(Tensor, Tensor)]) -> Result<Ve
     let mut seeds = Vec::new();
     for (output, gradient) in outputs {
         let link = tracked(op, output)?.clone();
-        let gradient = gradient.to(output.dtype())?;
+        let mut gradient = gradient.clone();
+        gradient.to_(output.dtype())?;
         check_fit(op, &gradient, output)?;
         seeds.push((link, gradient));
     }

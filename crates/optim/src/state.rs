@@ -81,6 +81,18 @@ impl State {
     #[track_caller]
     fn prepare(&mut self, options: &impl Formula, param: &Tensor, lr: f64) -> Result<bool> {
         let wanted = options.state(param.dim());
+        let lacks_some = self.names != wanted && self.rearrange(options, param, wanted, lr)?;
+        for tensor in &mut self.tensors {
+            tensor.to_((param.device(), working_dtype(param.dtype())))?;
+            // It may have begun as a view of the parameter, or of a saved state.
+            lost_write::adopt(tensor);
+        }
+        Ok(lacks_some)
+    }
+
+    /// Puts the `wanted` tensors first, and says whether it had to make one.
+    #[track_caller]
+    fn rearrange(&mut self, options: &impl Formula, param: &Tensor, wanted: &[&'static str], lr: f64) -> Result<bool> {
         let lacks_some = wanted.iter().any(|name| !self.names.contains(name));
         let waiting = (self.names.contains(&VELOCITY) && !wanted.contains(&VELOCITY)).then_some(VELOCITY);
         let names = wanted.iter().copied().chain(waiting);
@@ -92,11 +104,6 @@ impl State {
             });
             self.tensors = tensors.collect::<Result<_>>()?;
             self.names = names.collect();
-        }
-        for tensor in &mut self.tensors {
-            tensor.to_((param.device(), working_dtype(param.dtype())))?;
-            // It may have begun as a view of the parameter, or of a saved state.
-            lost_write::adopt(tensor);
         }
         Ok(lacks_some)
     }

@@ -116,11 +116,10 @@ impl Method for AdamOptions {
         let mut inputs = Vec::with_capacity(jobs.iter().map(|job| 2 + job.state.len()).sum());
         inputs.extend(jobs.iter().map(|job| job.grad.clone()));
         // The states are moved, since the kernel would have to copy a tensor that had a clone.
-        inputs.extend(states(jobs).map(Tensor::move_out));
+        for_each_state(jobs, |state| inputs.push(state.move_out()));
         let outcome = Call::new(Self::NAME, &primitive).run(&mut inputs);
-        for (updated, state) in inputs.drain(jobs.len()..).zip(states(jobs)) {
-            *state = updated;
-        }
+        let mut updated = inputs[jobs.len()..].iter_mut();
+        for_each_state(jobs, |state| std::mem::swap(state, updated.next().expect("each state was moved out")));
         outcome.map(drop)
     }
 
@@ -177,7 +176,10 @@ impl Method for AdamWOptions {
     }
 }
 
-/// Each job's parameter, followed by its moments.
-fn states<'a>(jobs: &'a mut [Job<'_>]) -> impl Iterator<Item = &'a mut Tensor> {
-    jobs.iter_mut().flat_map(|job| [&mut *job.param].into_iter().chain(job.state.iter_mut()))
+/// Visits each job's parameter, followed by its moments.
+fn for_each_state(jobs: &mut [Job<'_>], mut visit: impl FnMut(&mut Tensor)) {
+    for job in jobs {
+        visit(job.param);
+        job.state.iter_mut().for_each(&mut visit);
+    }
 }

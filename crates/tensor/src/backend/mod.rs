@@ -17,6 +17,14 @@ use crate::{Device, Result, Tensor, bail, ensure, lost_write};
 #[inline]
 pub(crate) fn run(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Outputs> {
     let on_host = !inputs.is_empty() && inputs.iter().all(|input| matches!(input.value.storage, Storage::Cpu(_)));
+    if on_host && primitive.is_plainly_sound_on_cpu(inputs) && !cfg!(debug_assertions) {
+        check_settings()?;
+        return dispatch::run(Cpu, primitive, inputs);
+    }
+    run_anywhere(primitive, inputs, on_host)
+}
+
+fn run_anywhere(primitive: &Primitive, inputs: &mut [Tensor], on_host: bool) -> Result<Outputs> {
     let device = match primitive {
         // Nothing needs to be read for a tensor that will have no values.
         Primitive::Transfer(device) if device.is_meta() => Device::meta(),
@@ -41,16 +49,10 @@ fn run_checked(
     inputs: &mut [Tensor],
     kernel: impl FnOnce(&mut [Tensor]) -> Result<Outputs>,
 ) -> Result<Outputs> {
-    if !cfg!(debug_assertions) {
-        if !primitive.kernel_checks_itself() {
-            primitive.shape_rule(inputs)?;
-        }
-        return kernel(inputs);
-    }
-    // So every test of an op is a test of its primitives' shape rules too.
     let promised = primitive.shape_rule(inputs)?;
     let outputs = kernel(inputs)?;
-    if let Some(promised) = promised {
+    // So every test of an op is a test of its primitives' shape rules too.
+    if let Some(promised) = promised.filter(|_| cfg!(debug_assertions)) {
         let found: Vec<Signature> = outputs.iter().map(Signature::of).collect();
         assert_eq!(promised[..], found, "the shape rule of {primitive:?} disagrees with its kernel");
     }
@@ -116,5 +118,6 @@ fn check_settings() -> Result<()> {
         tapegrad_cpu::threads::configured()?;
         tapegrad_cpu::simd::Level::configured().map(drop)
     });
-    Ok(OUTCOME.clone()?)
+    OUTCOME.as_ref().map_err(Clone::clone)?;
+    Ok(())
 }

@@ -6,6 +6,7 @@ use tapegrad_core::ops::elementwise::Op;
 
 use super::promotion::{broadcast_shape, elementwise, elementwise_in_place, result_type};
 use crate::autocast::Policy;
+use crate::lost_write::same_handle;
 use crate::ops::in_place::{in_place, in_place_doc};
 use crate::{AsTensor, DType, Result, Tensor, ensure};
 
@@ -68,7 +69,7 @@ impl Tensor {
     #[doc(alias("conj_physical"))]
     #[track_caller]
     pub fn conj(&self) -> Result<Tensor> {
-        if self.is_complex() { elementwise(Op::Conj, [self.clone()]) } else { Ok(self.alias()) }
+        if self.is_complex() { elementwise(Op::Conj, [self.clone()]) } else { Ok(same_handle(self)) }
     }
 
     /// The absolute value, which is real. Its gradient at zero is zero.

@@ -74,6 +74,13 @@ impl Tensor {
         Ok(())
     }
 
+    /// [`to`](Self::to) for a tensor that is given up, and so needs no view of it if it has the dtype already.
+    #[inline]
+    #[track_caller]
+    pub(crate) fn into_dtype(self, dtype: DType) -> Result<Tensor> {
+        if self.dtype() == dtype && !self.is_number() { Ok(self) } else { self.convert(None, Some(dtype)) }
+    }
+
     #[track_caller]
     fn convert(&self, device: Option<Device>, dtype: Option<DType>) -> Result<Tensor> {
         // A scalar argument becomes an ordinary tensor even if it has the dtype already.

@@ -27,11 +27,24 @@ fn product([a, b]: &[Tensor; 2], transposed: [bool; 2]) -> Option<Signature> {
     Some(Signature { shape, dtype: a.dtype() })
 }
 
+/// Passes the inputs that [`matmul`] passes, if the factors are single matrices.
+#[inline]
+pub(super) fn are_fitting_matrices(transposed: [bool; 2], inputs: &[Tensor]) -> Option<()> {
+    let ([a, b], bias) = with_optional(inputs)?;
+    let ([], [_, a_depth]) = matrices(a, transposed[0])? else { return None };
+    let ([], [b_depth, columns]) = matrices(b, transposed[1])? else { return None };
+    require(a_depth == b_depth && a.dtype() == b.dtype() && is_bias(bias, columns, a.dtype()))
+}
+
+#[inline]
+fn is_bias(bias: Option<&Tensor>, columns: usize, dtype: DType) -> bool {
+    bias.is_none_or(|bias| bias.shape() == [columns] && bias.dtype() == dtype)
+}
+
 pub(super) fn matmul(transposed: [bool; 2], inputs: &[Tensor]) -> Option<Signature> {
     let (factors, bias) = with_optional(inputs)?;
     let output = product(factors, transposed)?;
-    let columns = *output.shape.last()?;
-    bias.is_none_or(|bias| bias.shape() == [columns] && bias.dtype() == output.dtype).then_some(output)
+    is_bias(bias, *output.shape.last()?, output.dtype).then_some(output)
 }
 
 pub(super) fn triangular_solve(operands: &[Tensor; 2]) -> Option<Signature> {

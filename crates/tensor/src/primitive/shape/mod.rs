@@ -84,11 +84,18 @@ impl Primitive {
         Ok(Some(outputs))
     }
 
-    /// Whether the kernels of this primitive check whatever their soundness rests on, so that its rule need not run
-    /// before them. These are the most frequent primitives, and on small tensors the rule would be much of their time.
+    /// Whether it is sound to run the CPU's kernel on these inputs, by a quicker test than the shape rule. This is for the
+    /// most frequent primitives, since on small tensors their rules would be much of their time.
     #[inline]
-    pub(crate) fn kernel_checks_itself(&self) -> bool {
-        matches!(self, Self::Create { .. } | Self::Cast(_) | Self::Copy | Self::Elementwise { .. })
+    pub(crate) fn is_plainly_sound_on_cpu(&self, inputs: &[Tensor]) -> bool {
+        match self {
+            // These kernels work out the shape of the result themselves, and panic if their operands disagree.
+            Self::Create { .. } | Self::Cast(_) | Self::Copy | Self::Elementwise { .. } | Self::Reduce { .. } => true,
+            // This kernel has no unsafe code.
+            Self::Adam(_) => true,
+            Self::Matmul { transposed } => algebra::are_fitting_matrices(*transposed, inputs).is_some(),
+            _ => false,
+        }
     }
 
     fn outputs(&self, inputs: &[Tensor]) -> Option<Signatures> {

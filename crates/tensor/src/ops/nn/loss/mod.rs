@@ -46,7 +46,7 @@ impl Reduction {
             Self::Sum => losses.sum(..)?,
             Self::BatchMean => losses.sum(..)?.div(*losses.shape().first().unwrap_or(&1) as f64)?,
         }
-        .to(dtype)
+        .into_dtype(dtype)
     }
 
     /// Like `apply`, but the mean divides by the sum of `weights`.
