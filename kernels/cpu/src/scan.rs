@@ -1,6 +1,6 @@
 //! Running totals and extremes along one dimension.
 //!
-//! [`lanes`] makes the scanned dimension the innermost. Each lane is then scanned in order by one thread, and it is
+//! `lanes` makes the scanned dimension the innermost. Each lane is then scanned in order by one thread, and it is
 //! the lanes that threads share.
 
 use num_complex::Complex64;

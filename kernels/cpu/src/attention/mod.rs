@@ -1,7 +1,7 @@
 //! Scaled dot-product attention in tiles, so that the scores of all queries and keys are never stored.
 //!
 //! The method is FlashAttention's. Forward takes a block of queries through the keys a tile at a time, with an
-//! [online softmax](softmax): each query has a running maximum and sum, and its output is rescaled whenever the maximum
+//! online softmax: each query has a running maximum and sum, and its output is rescaled whenever the maximum
 //! grows. Backward recomputes the weights from the final maxima and sums.
 //!
 //! Inputs are `[.., positions, features]` with any strides. A tile of scores is laid out keys by queries, so a lane of

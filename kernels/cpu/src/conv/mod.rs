@@ -3,10 +3,10 @@
 //! Images are `[batch, channels, ..]` and weights `[out channels, in channels / groups, ..]`. Any strides will do.
 //! Images are returned channels-last and are quickest so; weights are quickest in [`weight_order`].
 //!
-//! The usual method is an implicit matrix product ([`direct`]): output pixels are rows, output channels are columns,
+//! The usual method is an implicit matrix product (`direct`): output pixels are rows, output channels are columns,
 //! and the sum runs over the filter's taps and the input channels. The micro-kernel reads the windows where they lie,
 //! so no "im2col" matrix is built. A transposed convolution is split into phases, each an ordinary one. Filters of
-//! 3 by 3 with many channels use [`winograd`], and groups of one channel use [`depthwise`].
+//! 3 by 3 with many channels use `winograd`, and groups of one channel use `depthwise`.
 
 mod blocking;
 mod depthwise;

@@ -3,7 +3,7 @@
 //! Cholesky, LU and QR are ours: they run on our product and our threads, and `faer`'s LU and QR treat singular
 //! matrices differently from LAPACK. The spectral decompositions are `faer`'s.
 //!
-//! Ours work in place on a column-major copy. They are recursive, blocked and right-looking: see [`columns::Sweep`].
+//! Ours work in place on a column-major copy. They are recursive, blocked and right-looking: see `columns::Sweep`.
 
 mod cholesky;
 mod columns;

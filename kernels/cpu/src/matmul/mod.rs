@@ -2,9 +2,9 @@
 //!
 //! The method is Goto's, as in BLIS. `[m, k]` by `[k, n]` is cut three times over:
 //!
-//! 1. [`tasks`] cuts a batch of products into blocks for the threads.
-//! 2. [`blocked`] cuts one block to fit the caches. It [packs](pack) the right factor into panels a few vectors wide.
-//! 3. The [micro-kernel](tile) multiplies a few rows by one panel, with its accumulators in registers.
+//! 1. `tasks` cuts a batch of products into blocks for the threads.
+//! 2. `blocked` cuts one block to fit the caches. It packs the right factor into panels a few vectors wide.
+//! 3. The micro-kernel multiplies a few rows by one panel, with its accumulators in registers.
 //!
 //! The factors may have any strides, and the result is row-major. The cuts follow from the shapes and never from the
 //! number of threads, so a result has the same bits on any number of them.

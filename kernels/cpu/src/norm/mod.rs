@@ -5,7 +5,7 @@
 //! read where they lie, and the result has the same layout.
 //!
 //! The mean and the variance come from one pass that sums the values and their squares. Where that would lose digits,
-//! a second pass sums again around the first mean: see [`refine`].
+//! a second pass sums again around the first mean: see `refine`.
 
 mod block;
 mod rows;

@@ -1,7 +1,7 @@
 //! Sorting, selection and searching, all of which answer with `i64` positions.
 //!
 //! Values are compared through integer keys, in whose order NaN follows infinity and the two zeros are equal.
-//! Complex numbers have no order. A sort packs each key with its position into one integer, and sorts [those](entries).
+//! Complex numbers have no order. A sort packs each key with its position into one integer, and sorts those.
 
 mod entries;
 
