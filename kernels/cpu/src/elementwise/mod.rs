@@ -1,6 +1,6 @@
 //! Element-wise kernels: the loop that runs any line of the [op table](Op) over broadcast, strided operands.
 //!
-//! The result is filled in its memory order, a tile at a time. Each [operand] is presented as a contiguous tile of the
+//! The result is filled in its memory order, a tile at a time. Each operand is presented as a contiguous tile of the
 //! wide type, borrowed where it already is one, so an op's own loop sees only slices.
 
 mod complex;
