@@ -3,6 +3,7 @@
 use tapegrad_core::ops::adam::{Coefficients, Update};
 use tapegrad_core::ops::attention::Attention;
 use tapegrad_core::ops::norm::{Norm, Over};
+use tapegrad_cpu::{attention, norm};
 
 use super::*;
 

@@ -1,6 +1,6 @@
 //! Reductions, scans, sorting, gathering and sparse products.
 
-use tapegrad_cpu::{reduce, scan};
+use tapegrad_core::ops::{reduce, scan};
 
 use super::*;
 
