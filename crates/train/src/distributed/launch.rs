@@ -21,8 +21,7 @@ impl World {
         #[cfg(feature = "mpi")]
         let (transport, machine) = super::mpi::Mpi::init()?;
         #[cfg(not(feature = "mpi"))]
-        let transport = super::transport::Alone;
-        let machine = String::new();
+        let (transport, machine) = (super::transport::Alone, String::new());
         let world = Self::over(Box::new(transport), &machine);
 
         // Ranks that cannot find each other would each train alone, and write over each other's files.
