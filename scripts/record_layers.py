@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from safetensors.torch import save_file
-from torch import Tensor, distributions, nn
+from torch import Tensor, nn
 
 FIXTURE = Path(__file__).parent.parent / "crates/tapegrad/tests/tapegrad/layers.safetensors"
 LENGTHS = [3, 1]
@@ -69,17 +69,6 @@ def main() -> None:
     encoder = nn.TransformerEncoderLayer(4, 2, 5, 0.0, "gelu", batch_first=True, norm_first=True)
     record("encoder", encoder, (2, 3, 4), call=lambda layer, x: (layer(x, causal), layer(x, causal, padding)))
     record("transformer", nn.Transformer(4, 2, 1, 2, 3, 0.0), (3, 2, 4), (2, 2, 4))
-
-    def densities(_: nn.Module, x: Tensor) -> list[Any]:
-        values = [x.flip(0), ids[0, :2], (x > 0).float()]
-        kinds = [
-            distributions.Normal(x, x.exp()),
-            distributions.Categorical(logits=x),
-            distributions.Bernoulli(logits=x),
-        ]
-        return [torch.cat([kind.log_prob(at), kind.entropy()]) for kind, at in zip(kinds, values, strict=True)]
-
-    record("distributions", nn.Identity(), (2, 3), call=densities)
     save_file(recorded, FIXTURE)
 
 

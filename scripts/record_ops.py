@@ -133,9 +133,16 @@ def with_derivative(function: Callable[..., Any], derivative: Callable[..., Any]
     return function(x.detach()) + (x - x.detach()) * derivative(x.detach())
 
 
+def by_differences(function: Callable[..., Any], a: Tensor, x: Tensor) -> Any:
+    """An element-wise function of two operands, whose gradient in the first comes from central differences."""
+    step = 3e-4
+    near, far = (function(a.detach() + k * step, x) - function(a.detach() - k * step, x) for k in (1, 2))
+    return function(a.detach(), x) + (a - a.detach()) * ((8 * near - far) / (12 * step)).detach()
+
+
 HELPERS = [
     general, definite, sparse, quantized_weight, lstm, reversed_lstm, inter_area, pivoted_cholesky, by_parts,
-    with_derivative,
+    with_derivative, by_differences,
 ]  # fmt: skip
 
 # The names that a row's function can use. Where several modules have a name, the last one wins.

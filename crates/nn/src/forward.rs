@@ -62,6 +62,6 @@ impl Apply for Tensor {
 }
 
 /// `Vec<Linear>` for `alloc::vec::Vec<tapegrad_nn::layers::Linear>`.
-fn without_paths(type_name: &str) -> String {
+pub(crate) fn without_paths(type_name: &str) -> String {
     type_name.split_inclusive(['<', ',', '&']).filter_map(|path| path.rsplit("::").next()).collect()
 }

@@ -7,7 +7,7 @@
 use std::f64::consts::SQRT_2;
 
 use tapegrad_tensor::lost_write::Write;
-use tapegrad_tensor::{DType, Result, Tensor, bail, ensure, options};
+use tapegrad_tensor::{DType, Generator, Result, Tensor, bail, ensure, options};
 
 /// The function that follows a layer, which decides how large its weights should be.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,6 +53,8 @@ options! {
     GainOptions {
         /// A factor on the weights, such as [`calculate_gain`] gives.
         gain: f64 = 1.0,
+        /// The source of the draws. The default is the thread's generator.
+        generator: Option<Generator>,
     }
 
     /// The options of the Kaiming schemes.
@@ -61,6 +63,8 @@ options! {
         mode: FanMode = FanMode::FanIn,
         /// The function that follows the layer.
         nonlinearity: Nonlinearity = Nonlinearity::Relu,
+        /// The source of the draws. The default is the thread's generator.
+        generator: Option<Generator>,
     }
 
     /// The options of [`trunc_normal_with_`].
@@ -73,6 +77,8 @@ options! {
         a: f64 = -2.0,
         /// The highest value.
         b: f64 = 2.0,
+        /// The source of the draws. The default is the thread's generator.
+        generator: Option<Generator>,
     }
 }
 
@@ -100,13 +106,13 @@ macro_rules! schemes {
 
 schemes! {
     /// Uniform, with the variance `2 / (fan_in + fan_out)`.
-    xavier_uniform_, xavier_uniform_with_(GainOptions) = |weight, o| uniform(weight, xavier(weight, o)?);
+    xavier_uniform_, xavier_uniform_with_(GainOptions) = |weight, o| uniform(weight, xavier(weight, &o)?, o.generator);
     /// Normal, with the variance `2 / (fan_in + fan_out)`.
-    xavier_normal_, xavier_normal_with_(GainOptions) = |weight, o| weight.normal_(0.0, xavier(weight, o)?);
+    xavier_normal_, xavier_normal_with_(GainOptions) = |weight, o| normal(weight, xavier(weight, &o)?, o.generator);
     /// Uniform, with the variance `2 / fan_in`.
-    kaiming_uniform_, kaiming_uniform_with_(KaimingOptions) = |weight, o| uniform(weight, kaiming(weight, o)?);
+    kaiming_uniform_, kaiming_uniform_with_(KaimingOptions) = |weight, o| uniform(weight, kaiming(weight, &o)?, o.generator);
     /// Normal, with the variance `2 / fan_in`.
-    kaiming_normal_, kaiming_normal_with_(KaimingOptions) = |weight, o| weight.normal_(0.0, kaiming(weight, o)?);
+    kaiming_normal_, kaiming_normal_with_(KaimingOptions) = |weight, o| normal(weight, kaiming(weight, &o)?, o.generator);
     /// Normal, but only between two bounds.
     trunc_normal_, trunc_normal_with_(TruncNormalOptions) = truncated;
     /// A random matrix with orthonormal rows or columns. Dimensions after the first count as one.
@@ -132,29 +138,34 @@ fn fans(weight: &Tensor) -> Result<(f64, f64)> {
     Ok(((inputs * field).max(1) as f64, (outputs * field).max(1) as f64))
 }
 
-fn xavier(weight: &Tensor, options: GainOptions) -> Result<f64> {
+fn xavier(weight: &Tensor, options: &GainOptions) -> Result<f64> {
     let (fan_in, fan_out) = fans(weight)?;
     Ok(options.gain * (2.0 / (fan_in + fan_out)).sqrt())
 }
 
-fn kaiming(weight: &Tensor, options: KaimingOptions) -> Result<f64> {
+fn kaiming(weight: &Tensor, options: &KaimingOptions) -> Result<f64> {
     let (fan_in, fan_out) = fans(weight)?;
     Ok(calculate_gain(options.nonlinearity) / if options.mode == FanMode::FanIn { fan_in } else { fan_out }.sqrt())
 }
 
-fn uniform(weight: &mut Tensor, std: f64) -> Result<()> {
-    weight.uniform_(-std * 3f64.sqrt(), std * 3f64.sqrt())
+fn uniform(weight: &mut Tensor, std: f64, generator: Option<Generator>) -> Result<()> {
+    let bound = std * 3f64.sqrt();
+    weight.uniform_with_(-bound, bound, |o| o.generator(generator))
+}
+
+fn normal(weight: &mut Tensor, std: f64, generator: Option<Generator>) -> Result<()> {
+    weight.normal_with_(0.0, std, |o| o.generator(generator))
 }
 
 /// Draws uniformly between the bounds' probabilities, and inverts the normal distribution there.
-fn truncated(weight: &mut Tensor, TruncNormalOptions { mean, std, a, b }: TruncNormalOptions) -> Result<()> {
+fn truncated(weight: &mut Tensor, TruncNormalOptions { mean, std, a, b, generator }: TruncNormalOptions) -> Result<()> {
     /// In standard deviations. The probability of a tail underflows at 38, and [`far_tail`] is good from about 20 on.
     const FAR: f64 = 30.0;
     ensure!(std > 0.0 && a < b, Argument, "", "expected std > 0 and a < b, but std is {std}, a is {a} and b is {b}");
     if weight.device().is_meta() {
         return Ok(());
     }
-    let draws = Tensor::rand_with(weight.shape(), |o| o.dtype(DType::F64))?;
+    let draws = Tensor::rand_with(weight.shape(), |o| o.dtype(DType::F64).generator(generator))?;
     let width = (b - a) / std;
     let values = if a - mean > FAR * std {
         far_tail(&draws, (a - mean) / std, width)?.mul(std)?.add(a)?
@@ -187,7 +198,8 @@ fn orthogonal(weight: &mut Tensor, options: GainOptions) -> Result<()> {
         return Ok(());
     }
     let [rows, columns] = weight.flatten(1, -1)?.dims()?;
-    let factors = Tensor::randn([rows.max(columns), rows.min(columns)])?.qr()?;
+    let factors =
+        Tensor::randn_with([rows.max(columns), rows.min(columns)], |o| o.generator(options.generator))?.qr()?;
     // The signs make the distribution uniform over such matrices.
     let tall = factors.q.mul(factors.r.diagonal()?.sign()?)?.mul(options.gain)?;
     weight.copy_(if rows < columns { tall.t()? } else { tall }.reshape(weight.shape())?)

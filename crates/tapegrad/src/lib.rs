@@ -43,10 +43,10 @@ pub use tapegrad_nn::__derive;
 pub use tapegrad_nn::{Apply, Forward, Module};
 pub use tapegrad_tensor::ops::{Along, Destination, ParseQFormatError, QFormat, QTensor, SparseTensor};
 pub use tapegrad_tensor::{
-    AsTensor, AsTree, Branch, Complex, DType, Data, Device, Dim, Dims, Element, Ellipsis, Error, ErrorKind, Generator,
-    Index, Int, Ints, Join, Keep, NewAxis, PrintOptions, Profile, ProfileRecord, Result, Scalar, Setting, Shape,
-    Tensor, Tree, ZipOptions, autocast, autocast_dtype, bf16, f16, manual_seed, ops, profile, rand_core, s,
-    set_printoptions, tree,
+    AsTensor, AsTree, Branch, Complex, DType, Data, Device, Dim, Dims, Element, Ellipsis, Error, ErrorKind, FloatInfo,
+    Generator, Index, Int, IntegerInfo, Ints, Join, Keep, NewAxis, PrintOptions, Profile, ProfileRecord, Result,
+    Scalar, SelectedTrees, Setting, Shape, Tensor, Tree, ZipOptions, autocast, autocast_dtype, bf16, f16, finfo,
+    get_num_threads, iinfo, manual_seed, ops, profile, rand_core, s, set_num_threads, set_printoptions, tree,
 };
 pub use tapegrad_train::{Checkpoint, State, data, distributed};
 #[doc(inline)]

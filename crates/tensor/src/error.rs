@@ -2,8 +2,10 @@
 
 use std::borrow::Cow;
 use std::cell::Cell;
+use std::error::Error as StdError;
 use std::fmt;
 use std::panic::Location;
+use std::sync::Arc;
 
 /// The result of nearly every function in tapegrad.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -23,6 +25,8 @@ struct Report {
     /// What the op was a part of, innermost first.
     within: Vec<String>,
     caller: &'static Location<'static>,
+    /// The user's own error, if this one wraps it.
+    wrapped: Option<Arc<dyn StdError + Send + Sync>>,
 }
 
 /// The broad cause of an [`Error`], for programs that recover from some.
@@ -53,6 +57,8 @@ pub enum ErrorKind {
     Distributed,
     /// An earlier in-place op changed only a view or a copy, which was then dropped unread.
     LostWrite,
+    /// It is not tapegrad's own, but was wrapped by [`Error::other`].
+    Other,
 }
 
 thread_local! {
@@ -72,7 +78,34 @@ impl Error {
         ERRORS.set(ERRORS.get() + 1);
         let op = op.into();
         let message = message.to_string();
-        Self(Box::new(Report { kind, op, message, within: Vec::new(), caller: Location::caller() }))
+        Self(Box::new(Report { kind, op, message, within: Vec::new(), caller: Location::caller(), wrapped: None }))
+    }
+
+    /// Wraps an error of your own or of another library, or a plain message, so that `?` can return it.
+    /// [`downcast_ref`](Self::downcast_ref) gives it back.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let error = "ten".parse::<usize>().map_err(Error::other).unwrap_err();
+    /// assert_eq!(error.message(), "invalid digit found in string");
+    /// assert!(error.downcast_ref::<std::num::ParseIntError>().is_some());
+    /// ```
+    #[doc(alias("wrap", "msg", "custom"))]
+    #[cold]
+    #[track_caller]
+    pub fn other(error: impl Into<Box<dyn StdError + Send + Sync>>) -> Self {
+        let wrapped = match error.into().downcast::<Self>() {
+            Ok(own) => return *own,
+            Err(foreign) => foreign,
+        };
+        let mut error = Self::new(ErrorKind::Other, "", &wrapped);
+        error.0.wrapped = Some(wrapped.into());
+        error
+    }
+
+    /// The error that [`other`](Self::other) wrapped, if it is an `E`.
+    pub fn downcast_ref<E: StdError + 'static>(&self) -> Option<&E> {
+        self.0.wrapped.as_ref()?.downcast_ref()
     }
 
     /// The broad cause.
@@ -132,7 +165,12 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl StdError for Error {
+    /// The message already has the wrapped error's own words, so the chain goes on with what caused that.
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.0.wrapped.as_ref()?.source()
+    }
+}
 
 impl From<std::io::Error> for Error {
     #[track_caller]

@@ -10,6 +10,7 @@ mod device;
 mod error;
 mod generator;
 mod index;
+mod limits;
 #[doc(hidden)]
 pub mod lost_write;
 mod modes;
@@ -22,6 +23,7 @@ mod scalar;
 pub mod seam;
 mod storage;
 mod tensor;
+mod threads;
 mod trace;
 mod tree;
 
@@ -37,9 +39,11 @@ pub use device::Device;
 pub use error::{Error, ErrorKind, Result};
 pub use generator::{Generator, manual_seed};
 pub use index::{Ellipsis, Index, NewAxis};
+pub use limits::{FloatInfo, IntegerInfo, finfo, iinfo};
 pub use ops::*;
 pub use print::{PrintOptions, set_printoptions};
 pub use profile::{Profile, ProfileRecord, profile};
 pub use scalar::Scalar;
 pub use tensor::Tensor;
-pub use tree::{AsTree, Branch, Join, Tree, ZipOptions};
+pub use threads::{get_num_threads, set_num_threads};
+pub use tree::{AsTree, Branch, Join, SelectedTrees, Tree, ZipOptions};

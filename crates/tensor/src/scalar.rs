@@ -121,7 +121,7 @@ pub(crate) fn greatest_float(dtype: DType) -> f64 {
 
 /// The values of an integer dtype.
 #[inline]
-fn integer_range(dtype: DType) -> Range<i128> {
+pub(crate) fn integer_range(dtype: DType) -> Range<i128> {
     let count = 1 << (8 * dtype.size());
     if dtype.is_signed() { -count / 2..count / 2 } else { 0..count }
 }

@@ -111,6 +111,11 @@ impl Tensor {
         self.dtype().size()
     }
 
+    /// The bytes that all elements take, if none shares its memory with another.
+    pub fn nbytes(&self) -> usize {
+        self.numel().saturating_mul(self.element_size())
+    }
+
     /// Whether the dtype is a real floating-point type.
     pub fn is_floating_point(&self) -> bool {
         self.dtype().is_floating_point()
@@ -150,6 +155,13 @@ impl Tensor {
     #[doc(alias("storage"))]
     pub fn shares_storage(&self, other: &Tensor) -> bool {
         self.value.storage.block() == other.value.storage.block()
+    }
+
+    /// Whether both tensors are the same view of the same memory.
+    pub fn is_set_to(&self, other: &Tensor) -> bool {
+        let layout = |x: &Tensor| (x.storage_offset(), x.dtype());
+        let is_same_view = self.is_same_size(other) && self.stride() == other.stride() && layout(self) == layout(other);
+        self.shares_storage(other) && is_same_view
     }
 
     /// The address of the first element on its device, for reading only. It is null under `vmap` and on the meta device.

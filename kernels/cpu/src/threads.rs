@@ -9,7 +9,6 @@
 use std::any::Any;
 use std::marker::PhantomData;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::LazyLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
 use std::thread::{self, Thread};
@@ -26,12 +25,12 @@ pub const GRAIN: usize = 1 << 14;
 /// Long enough to bridge the gap between two ops; short enough that an idle program uses no processor.
 const SPIN: Duration = Duration::from_micros(200);
 /// A larger setting is taken for a mistake.
-const MOST_THREADS: usize = 1024;
+pub const MOST_THREADS: usize = 1024;
 
 /// How many processes use this one's cores.
 static SHARERS: AtomicUsize = AtomicUsize::new(1);
 
-/// Takes only a share of the cores, as one of `processes`. It has no effect once the pool has started.
+/// Takes only a share of the cores, as one of `processes`. It has no effect once the count has been read or set.
 pub fn share_cores(processes: usize) {
     SHARERS.store(processes.max(1), Relaxed);
 }
@@ -47,7 +46,16 @@ pub fn configured() -> Result<usize> {
 
 /// How many threads share a loop, the caller included. Results must never depend on it.
 pub fn count() -> usize {
-    POOL.cursors.len()
+    if POOL.count.load(Relaxed) == 0 {
+        // A bad setting is reported by the first op, through `configured`.
+        let _unless_set_meanwhile = POOL.count.compare_exchange(0, configured().unwrap_or(1), Relaxed, Relaxed);
+    }
+    POOL.count.load(Relaxed)
+}
+
+/// Changes the [`count`] for the loops that start from now on. Workers that are no longer needed stay parked.
+pub fn set_count(count: usize) {
+    POOL.count.store(count.clamp(1, MOST_THREADS), Relaxed);
 }
 
 /// Runs `task(0)` to `task(count - 1)`, in any order and on any threads.
@@ -135,31 +143,46 @@ impl<'a, T> Disjoint<'a, T> {
     }
 }
 
-static POOL: LazyLock<Pool> = LazyLock::new(|| {
-    // A bad setting is reported by the first op, through `configured`.
-    let wanted = configured().unwrap_or(1);
-    let spawn = |thread_index| {
-        thread::Builder::new().name(format!("tapegrad-{thread_index}")).spawn(move || POOL.serve(thread_index)).ok()
-    };
-    let workers: Vec<Thread> = (1..wanted).map_while(spawn).map(|handle| handle.thread().clone()).collect();
-    Pool {
-        cursors: (0..=workers.len()).map(|_| Cursor::default()).collect(),
-        workers: Mutex::new(workers),
-        job: AtomicPtr::default(),
-        jobs_posted: AtomicUsize::new(0),
-        visitors: AtomicUsize::new(0),
-    }
-});
+static POOL: Pool = Pool {
+    count: AtomicUsize::new(0),
+    crew: Mutex::new(Crew { workers: Vec::new(), cursors: Vec::new() }),
+    job: AtomicPtr::new(ptr::null_mut()),
+    jobs_posted: AtomicUsize::new(0),
+    visitors: AtomicUsize::new(0),
+};
 
 struct Pool {
+    /// How many threads share a loop, or 0 until that is first read or set.
+    count: AtomicUsize,
     /// Locked by the caller whose loop is running.
-    workers: Mutex<Vec<Thread>>,
-    /// The next task of each thread's share.
-    cursors: Vec<Cursor>,
+    crew: Mutex<Crew>,
     job: AtomicPtr<Job<'static>>,
     jobs_posted: AtomicUsize,
     /// The workers that may be looking at `job`.
     visitors: AtomicUsize,
+}
+
+/// The threads that have been started. The caller of a loop is thread 0, and the workers count from 1.
+struct Crew {
+    workers: Vec<Thread>,
+    /// One for each thread.
+    cursors: Vec<Cursor>,
+}
+
+impl Crew {
+    /// Starts workers until there are `wanted` threads, and returns how many of those there are.
+    fn hire(&mut self, wanted: usize) -> usize {
+        for thread_index in self.workers.len() + 1..wanted {
+            let builder = thread::Builder::new().name(format!("tapegrad-{thread_index}"));
+            let Ok(worker) = builder.spawn(move || POOL.serve(thread_index)) else {
+                set_count(thread_index);
+                break;
+            };
+            self.workers.push(worker.thread().clone());
+        }
+        self.cursors.resize_with(self.workers.len() + 1, Cursor::default);
+        wanted.min(self.cursors.len())
+    }
 }
 
 /// It has a pair of cache lines to itself, so that threads do not contend for each other's.
@@ -170,21 +193,24 @@ struct Cursor(AtomicUsize);
 struct Job<'a> {
     task: &'a (dyn Fn(usize) + Sync),
     count: usize,
+    /// The next task of each thread's share.
+    cursors: &'a [Cursor],
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
 fn run(count: usize, task: &(dyn Fn(usize) + Sync)) {
-    let Some(workers) = (count > 1).then(|| POOL.workers.try_lock()).flatten().filter(|all| !all.is_empty()) else {
+    let Some(mut crew) = (count > 1 && self::count() > 1).then(|| POOL.crew.try_lock()).flatten() else {
         return (0..count).for_each(task);
     };
-    let job = Job { task, count, panic: Mutex::new(None) };
-    for (thread_index, cursor) in POOL.cursors.iter().enumerate() {
-        cursor.0.store(POOL.share_start(thread_index, count), Relaxed);
+    let threads = crew.hire(self::count());
+    let job = Job { task, count, cursors: &crew.cursors[..threads], panic: Mutex::new(None) };
+    for (thread_index, cursor) in job.cursors.iter().enumerate() {
+        cursor.0.store(job.share_start(thread_index), Relaxed);
     }
     POOL.job.store(ptr::from_ref(&job).cast_mut().cast(), SeqCst);
     POOL.jobs_posted.fetch_add(1, SeqCst);
-    workers.iter().take(count - 1).for_each(Thread::unpark);
-    POOL.work(0, &job);
+    crew.workers.iter().take(threads.min(count) - 1).for_each(Thread::unpark);
+    job.work(0);
     POOL.job.store(ptr::null_mut(), SeqCst);
     wait_until(|| POOL.visitors.load(SeqCst) == 0, thread::yield_now);
     if let Some(payload) = job.panic.into_inner() {
@@ -192,35 +218,40 @@ fn run(count: usize, task: &(dyn Fn(usize) + Sync)) {
     }
 }
 
-impl Pool {
-    fn share_start(&self, thread_index: usize, count: usize) -> usize {
-        (thread_index * count).div_ceil(self.cursors.len())
+impl Job<'_> {
+    fn share_start(&self, thread_index: usize) -> usize {
+        (thread_index * self.count).div_ceil(self.cursors.len())
     }
 
     /// Runs this thread's share and then what is left of the others'. Starting from a fixed share lets a
     /// thread meet the data that it wrote in the last op, still in its own cache.
-    fn work(&self, thread_index: usize, job: &Job<'_>) {
+    fn work(&self, thread_index: usize) {
         let tasks = AssertUnwindSafe(|| {
             for share in (thread_index..self.cursors.len()).chain(0..thread_index) {
-                let end = self.share_start(share + 1, job.count);
+                let end = self.share_start(share + 1);
                 let next = || Some(self.cursors[share].0.fetch_add(1, Relaxed)).filter(|&index| index < end);
-                std::iter::from_fn(next).for_each(job.task);
+                std::iter::from_fn(next).for_each(self.task);
             }
         });
         if let Err(payload) = panic::catch_unwind(tasks) {
-            *job.panic.lock() = Some(payload);
+            *self.panic.lock() = Some(payload);
         }
     }
+}
 
+impl Pool {
     fn serve(&self, thread_index: usize) {
         let mut seen = 0;
         loop {
-            wait_until(|| self.jobs_posted.load(SeqCst) != seen, thread::park);
+            let is_wanted = || thread_index < self.count.load(Relaxed);
+            wait_until(|| self.jobs_posted.load(SeqCst) != seen && is_wanted(), thread::park);
             seen = self.jobs_posted.load(SeqCst);
             self.visitors.fetch_add(1, SeqCst);
             // SAFETY: `run` withdraws its job and then waits for `visitors` to reach zero before dropping it.
-            if let Some(job) = unsafe { self.job.load(SeqCst).as_ref() } {
-                self.work(thread_index, job);
+            if let Some(job) = unsafe { self.job.load(SeqCst).as_ref() }
+                && thread_index < job.cursors.len()
+            {
+                job.work(thread_index);
             }
             self.visitors.fetch_sub(1, SeqCst);
         }

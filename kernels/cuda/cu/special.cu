@@ -67,6 +67,40 @@ ROUTINE f64 incomplete_gamma(bool upper, f64 a, f64 x) {
   return upper ? front * fraction : 1 - front * fraction;
 }
 
+// How log x must move with a for the incomplete gamma function to stay as it is. The CPU's `gamma.rs` explains the three
+// methods and their bounds.
+ROUTINE f64 gamma_log_slope(f64 a, f64 log_x) {
+  f64 x = exp(log_x), offset = x / a - 1;
+  if (a < 0 || offset != offset) return NOT_A_NUMBER;
+  if (x == INF || a == INF) return 0;
+  if (a > 1e5 && fabs(offset) < 0.03) {
+    f64 leading = offset == 0 ? 1 : log1p(offset) / offset;
+    return (leading + (1 / 6.0 - offset / 12 + offset * offset / 20) / a) / a;
+  }
+  if (x < a + 1) {
+    f64 weight = polygamma(0, a + 1) - log_x, sum = 0;
+    for (f64 shape = a + 1, term = 1; term > EPSILON / 4; shape += 1) {
+      sum += term * weight;
+      term *= x / shape;
+      weight += 1 / shape;
+    }
+    return sum / a;
+  }
+  f64 b = x + 1 - a, c = INF, c_rate = 0, d = 1 / b, d_rate = d, fraction = d, rate = d;
+  for (f64 k = 1; k < 1e5; k += 1) {
+    f64 numerator = k * (a - k);
+    b += 2;
+    f64 next_d = 1 / (b + numerator * d), next_c = b + numerator / c;
+    d_rate = (1 - (k + numerator * d_rate) * d) * next_d;
+    c_rate = ((k - numerator * c_rate) / c - 1) / next_c;
+    c = next_c, d = next_d;
+    fraction *= c * d;
+    rate += c_rate + d_rate;
+    if (fabs(c * d - 1) + fabs(c_rate + d_rate) < 8 * EPSILON) break;
+  }
+  return fraction * (log_x - polygamma(0, a) + rate);
+}
+
 UNARY(Erf, floating, erf(x))
 UNARY(Erfc, floating, erfc(x))
 UNARY(Erfcx, floating, erfcx(x))
@@ -79,6 +113,7 @@ UNARY(Lgamma, floating, lgamma(x))
 BINARY(Polygamma, floating, polygamma(b, a))
 BINARY(Igamma, floating, incomplete_gamma(false, a, b))
 BINARY(Igammac, floating, incomplete_gamma(true, a, b))
+BINARY(GammaLogSlope, floating, gamma_log_slope(a, b))
 UNARY(I0, floating, bessel(0, x))
 UNARY(I0e, floating, scaled_bessel(0, x))
 UNARY(I1, floating, bessel(1, x))

@@ -4,8 +4,8 @@ use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10, TAU};
 
 use tapegrad_tensor::seam::core::Sizes;
 use tapegrad_tensor::seam::core::ops::elementwise::Op;
-use tapegrad_tensor::seam::elementwise;
 use tapegrad_tensor::seam::kernels::elementwise::{GELU_CUBIC, GELU_LINEAR};
+use tapegrad_tensor::seam::{elementwise, result_type};
 use tapegrad_tensor::{DType, Result, Tensor};
 
 use crate::tape::{Kept, Rule};
@@ -115,8 +115,12 @@ pub(crate) fn partials(op: Op) -> &'static [Option<Partial>] {
         Entr => &[d!(|g, x| g.mul(x.log()?.rsub(-1)?))],
         Lgamma => &[d!(|g, x| g.mul(x.digamma()?))],
         Polygamma => &[d!(|g, x, b| g.mul(elementwise(Polygamma, [x.clone(), b.add(1)?])?)), None],
-        Igamma => &[None, d!(|g, a, b| g.mul(gamma_density(a, b)?))],
-        Igammac => &[None, d!(|g, a, b| g.mul(gamma_density(a, b)?)?.neg())],
+        Igamma => &[d!(|g, a, b| g.mul(igammac_by_shape(a, b)?)?.neg()), d!(|g, a, b| g.mul(gamma_density(a, b)?))],
+        Igammac => &[d!(|g, a, b| g.mul(igammac_by_shape(a, b)?)), d!(|g, a, b| g.mul(gamma_density(a, b)?)?.neg())],
+        GammaLogSlope => &[
+            d!(|g, a, b| g.mul(gamma_slope_by_shape(a, b)?)),
+            d!(|g, a, b, y| g.mul(a.digamma()?.sub(b)?.addcmul(y, b.exp()?.sub(a)?)?)),
+        ],
         I0 => &[d!(|g, x| g.mul(x.i1()?))],
         I0e => &[d!(|g, x, y| g.mul(x.i1e()?.sub(x.sign()?.mul(y)?)?))],
         I1 => &[d!(|g, x, y| g.mul(x.i0()?.sub(bessel_ratio(y, x)?)?))],
@@ -209,6 +213,31 @@ fn normal_density(x: &Tensor) -> Result<Tensor> {
 
 fn gamma_density(shape: &Tensor, x: &Tensor) -> Result<Tensor> {
     shape.sub(1)?.xlogy(x)?.sub(x)?.sub(shape.lgamma()?)?.exp()
+}
+
+/// The derivative of `igammac` in its first argument. It is zero where `x` is zero or infinite.
+fn igammac_by_shape(shape: &Tensor, x: &Tensor) -> Result<Tensor> {
+    let is_flat = x.eq(0)?.bitwise_or(x.isposinf()?)?;
+    let wide_shape = shape.to(DType::F64)?;
+    let wide_x = is_flat.where_cond(1, x.to(DType::F64)?)?;
+    let log_x = wide_x.log()?;
+    // The terms of this exponent are large and nearly cancel, which is why it is f64.
+    let log_density = wide_shape.mul(&log_x)?.sub(wide_x)?.sub(wide_shape.lgamma()?)?;
+    let derivative = elementwise(Op::GammaLogSlope, [wide_shape, log_x])?.mul(log_density.exp()?)?;
+    derivative.masked_fill(is_flat, 0)?.to(result_type(&[shape.clone(), x.clone()]))
+}
+
+/// The derivative of `GammaLogSlope` in its first operand, which has no closed form. The slope is smooth on the scale
+/// of `shape`, so central differences of fourth order give about ten digits.
+fn gamma_slope_by_shape(shape: &Tensor, log_x: &Tensor) -> Result<Tensor> {
+    /// A relative step, at which the errors of truncation and of rounding are about equal.
+    const STEP: f64 = 1.0 / 1024.0;
+    let wide_shape = shape.to(DType::F64)?;
+    let slope =
+        |steps: f64| elementwise(Op::GammaLogSlope, [wide_shape.mul(1.0 + steps * STEP)?, log_x.to(DType::F64)?]);
+    let near = slope(1.0)?.sub(slope(-1.0)?)?;
+    let far = slope(2.0)?.sub(slope(-2.0)?)?;
+    near.mul(8)?.sub(far)?.div(wide_shape.mul(12.0 * STEP)?)?.to(result_type(&[shape.clone(), log_x.clone()]))
 }
 
 /// `y / x` for a Bessel function `y` of order 1, whose limit at zero is a half.

@@ -17,6 +17,8 @@ options! {
         momentum: Option<f64> = 0.1,
         /// Whether there is a weight and a bias. By default a batch norm has them, and an instance norm does not.
         affine: Option<bool>,
+        /// Whether there is a bias beside the weight.
+        bias: bool = true,
         /// Whether running statistics are kept, for use in evaluation. By default only a batch norm keeps them.
         track_running_stats: Option<bool>,
     }
@@ -27,6 +29,8 @@ options! {
         eps: f64 = 1e-5,
         /// Whether there is a weight and a bias.
         affine: bool = true,
+        /// Whether there is a bias beside the weight.
+        bias: bool = true,
     }
 
     /// The options of [`LayerNorm`].
@@ -113,11 +117,11 @@ macro_rules! running_norms {
             /// [`new`](Self::new) with options.
             #[track_caller]
             pub fn new_with(num_features: usize, options: impl FnOnce(BatchNormOptions) -> BatchNormOptions) -> Result<Self> {
-                let BatchNormOptions { eps, momentum, affine, track_running_stats } = options(Default::default());
+                let BatchNormOptions { eps, momentum, affine, bias, track_running_stats } = options(Default::default());
                 let affine = affine.unwrap_or($is_batch);
                 let tracks = track_running_stats.unwrap_or($is_batch);
                 let weight = constant_param(affine, num_features, 1.0)?;
-                let bias = constant_param(affine, num_features, 0.0)?;
+                let bias = constant_param(affine && bias, num_features, 0.0)?;
                 let stats = tracks.then(|| RunningStats::new(num_features)).transpose()?;
                 Ok(Self { weight, bias, stats, mode: Mode::new(), eps, momentum })
             }
@@ -262,11 +266,11 @@ impl GroupNorm {
         num_channels: usize,
         options: impl FnOnce(GroupNormOptions) -> GroupNormOptions,
     ) -> Result<Self> {
-        let GroupNormOptions { eps, affine } = options(Default::default());
+        let GroupNormOptions { eps, affine, bias } = options(Default::default());
         let divides = num_groups > 0 && num_channels.is_multiple_of(num_groups);
         ensure!(divides, Argument, "GroupNorm", "{num_groups} groups do not divide {num_channels} channels");
         let weight = constant_param(affine, num_channels, 1.0)?;
-        let bias = constant_param(affine, num_channels, 0.0)?;
+        let bias = constant_param(affine && bias, num_channels, 0.0)?;
         Ok(Self { weight, bias, groups: num_groups, eps })
     }
 }

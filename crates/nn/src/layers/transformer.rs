@@ -402,6 +402,12 @@ impl Transformer {
         Ok(model)
     }
 
+    /// A model from an encoder and a decoder that you have set up yourself. Their weights stay as they are.
+    #[doc(alias("custom_encoder", "custom_decoder"))]
+    pub fn from_parts(encoder: TransformerEncoder, decoder: TransformerDecoder) -> Self {
+        Self { encoder, decoder }
+    }
+
     /// Encodes `src`, and decodes `tgt` against it, without masks.
     #[track_caller]
     pub fn forward(&self, src: &Tensor, tgt: &Tensor) -> Result<Tensor> {

@@ -5,7 +5,7 @@
 use std::panic::catch_unwind;
 
 use tapegrad::autograd::func::{Randomness, jvp, vmap_with};
-use tapegrad::nn::distributions::{Bernoulli, Categorical, Normal};
+use tapegrad::nn::distributions::*;
 use tapegrad::nn::init;
 use tapegrad::prelude::*;
 use tapegrad::rand_core::Rng;
@@ -220,6 +220,14 @@ calls! {
     normal: Normal::new(x(1)?, x(1)?).and_then(|normal| normal.log_prob(normal.rsample(size())?));
     categorical: Categorical::from_probs(&x(2)?).and_then(|classes| classes.log_prob(ids(1)?)?.add(classes.sample(size())?));
     bernoulli: Bernoulli::from_logits(&x(1)?).and_then(|coins| coins.log_prob(coins.sample(size())?));
+    beta: Beta::new(x(1)?.exp()?, float()).and_then(|beta| beta.log_prob(beta.rsample(size())?));
+    dirichlet: Dirichlet::new(x(2)?.exp()?).and_then(|dirichlet| dirichlet.log_prob(dirichlet.rsample(size())?));
+    student: StudentT::new(float(), x(1)?, 1).and_then(|student| student.log_prob(student.rsample(size())?));
+    binomial: Binomial::from_logits(size(), x(1)?).and_then(|trials| trials.log_prob(trials.sample(size())?));
+    multinomial: Multinomial::from_logits(size(), x(2)?).and_then(|counts| counts.log_prob(counts.sample(size())?));
+    multivariate: MultivariateNormal::from_covariance(x(2)?, x(1)?.exp()?.diag_embed()?)?.log_prob(x(2)?);
+    mixture: MixtureSameFamily::new(Categorical::from_logits(x(1)?)?, Normal::new(x(2)?, 1)?)?.sample(size());
+    sticks: TransformedDistribution::new(Normal::new(x(2)?, 1)?, StickBreakingTransform)?.rsample_with_log_prob(size())?.1.exp();
 
     sgd: stepped(|params, lr| optim::SGD::new_with(params, lr, |o| o.momentum(float()).nesterov(flag())));
     adam: stepped(|params, lr| optim::AdamW::new_with(params, lr, |o| o.betas((float(), float())).amsgrad(flag())));

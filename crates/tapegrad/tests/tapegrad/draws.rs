@@ -10,9 +10,9 @@ fn a_class_that_is_ruled_out_is_never_drawn() -> Result<()> {
     manual_seed(277);
     assert_eq!(Tensor::rand([SAMPLES, 2])?.select(1, 1)?.amin(..)?.item::<f32>()?, 0.0);
     for distribution in [
-        Categorical::from_logits(&Tensor::new([f32::NEG_INFINITY, 0.0])?)?,
-        Categorical::from_logits(&Tensor::new([-50f32, 0.0])?)?,
-        Categorical::from_probs(&Tensor::new([-0f32, 1.0])?)?,
+        Categorical::from_logits(Tensor::new([f32::NEG_INFINITY, 0.0])?)?,
+        Categorical::from_logits(Tensor::new([-50f32, 0.0])?)?,
+        Categorical::from_probs(Tensor::new([-0f32, 1.0])?)?,
     ] {
         manual_seed(277);
         assert_eq!(distribution.sample(SAMPLES)?.amin(..)?.item::<i64>()?, 1);
@@ -22,7 +22,7 @@ fn a_class_that_is_ruled_out_is_never_drawn() -> Result<()> {
 
 #[test]
 fn a_certain_bernoulli_has_no_surprise() -> Result<()> {
-    let certain = Bernoulli::from_logits(&Tensor::new([f32::NEG_INFINITY, f32::INFINITY])?)?;
+    let certain = Bernoulli::from_logits(Tensor::new([f32::NEG_INFINITY, f32::INFINITY])?)?;
     let sample = certain.sample(())?;
     assert_eq!(sample.to_vec::<f32>()?, [0.0, 1.0]);
     assert_eq!(certain.log_prob(&sample)?.to_vec::<f32>()?, [0.0; 2]);

@@ -1,7 +1,6 @@
 //! Each layer takes PyTorch's weights under their own names and gives PyTorch's results.
 //! `scripts/record_layers.py` records them.
 
-use tapegrad::nn::distributions::{Bernoulli, Categorical, Normal};
 use tapegrad::prelude::*;
 
 fn check<M: Module>(name: &str, layer: M, call: impl FnOnce(&M, &[Tensor]) -> Result<Vec<Tensor>>) -> Result<()> {
@@ -107,33 +106,6 @@ fn attention_layers() -> Result<()> {
     })?;
     let transformer = nn::Transformer::new_with(4, 2, 1, 2, |o| o.dim_feedforward(3).dropout(0))?;
     check("transformer", transformer, |model, x| Ok(vec![model.forward(&x[0], &x[1])?]))
-}
-
-#[test]
-fn densities_and_entropies() -> Result<()> {
-    check("distributions", (), |(), x| {
-        let x = &x[0];
-        let (normal, classes, coins) =
-            (Normal::new(x, x.exp()?)?, Categorical::from_logits(x)?, Bernoulli::from_logits(x)?);
-        Ok(vec![
-            Tensor::cat([normal.log_prob(x.flip(0)?)?, normal.entropy()?], 0)?,
-            Tensor::cat([classes.log_prob(Tensor::new([0, 2])?)?, classes.entropy()?], 0)?,
-            Tensor::cat([coins.log_prob(x.gt(0)?)?, coins.entropy()?], 0)?,
-        ])
-    })
-}
-
-#[test]
-fn samples_have_their_distributions_means() -> Result<()> {
-    manual_seed(0);
-    let mean = |samples: Tensor| samples.to(DType::F64)?.mean(..)?.item::<f64>();
-    let weights = Tensor::new([1.0f32, 0.0, 3.0])?;
-    assert!((mean(Normal::new(2.0, 0.5)?.sample(4000)?)? - 2.0).abs() < 0.03);
-    assert!((mean(Bernoulli::from_probs(&Tensor::new(0.2f32)?)?.sample(4000)?)? - 0.2).abs() < 0.03);
-    let classes = Categorical::from_probs(&weights)?.sample(4000)?;
-    assert!(!classes.eq(1)?.any(..)?.item::<bool>()? && (mean(classes)? - 1.5).abs() < 0.05);
-    assert!(Normal::new(0.0, -1.0).is_err() && Categorical::from_probs(&weights.neg()?).is_err());
-    Ok(())
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The library as its users see it.
 
 mod bad_input;
+mod distributions;
 mod draws;
 mod layers;
 mod lost_writes;

@@ -1,6 +1,6 @@
 //! The tables of `docs/ops.md` that give the equivalent of another library's call. Each row is run here, as it is
-//! written there. The values for Paddle are those of Paddle 3.3.1. Those for ATen and candle were computed with NumPy
-//! from the libraries' definitions.
+//! written there. The values for Paddle are those of Paddle 3.3.1, except for `scale`, `set_` and `top_p_sampling`.
+//! Those, and the values for ATen and candle, were computed from the libraries' definitions.
 
 use tapegrad::prelude::*;
 
@@ -153,10 +153,15 @@ fn paddle_calls() -> Result<()> {
     let result =
         call!(page, "put_along_axis(x, index[:1], 0.0, 1)", x.scatter(1, index.slice(0, ..1)?.expand((2, -1))?, 0)?);
     assert_close(&result, [[0.0, 1.0, 4.0, 0.0], [0.0, 9.0, 2.0, 0.0]])?;
-    let result = call!(page, "range(0, 3)", Tensor::arange(4.0)?);
+    let result = call!(page, "range(0, 3)", Tensor::arange_with(3.0, |o| o.inclusive(true))?);
     assert_close(&result, [0.0, 1.0, 2.0, 3.0])?;
     let result = call!(page, "reshape(x, [0, 2, 2])", x.reshape((x.size(0)?, 2, 2))?);
     assert_close(&result, [[[3.0, 1.0], [4.0, 1.0]], [[5.0, 9.0], [2.0, 6.0]]])?;
+    let result = call!(page, "scale(x, 2, -5, act=\"relu\")", x.scale_with(2, |o| o.bias(-5))?.relu()?);
+    assert_close(&result, [[1.0, 0.0, 3.0, 0.0], [5.0, 13.0, 0.0, 7.0]])?;
+    assert!(call!(page, "set_(y, x)", x.clone()).is_set_to(&x));
+    let result = call!(page, "top_p_sampling(x, p, k=2, return_top=True)[2]", x.topk(2, -1)?.values);
+    assert_close(&result, [[4.0, 3.0], [9.0, 6.0]])?;
     let result = call!(page, "scatter(x, rows, y)", x.index_copy(0, &rows, &y)?);
     assert_close(&result, [[2.0, 9.0, 2.0, 8.0], [3.0, 7.0, 1.0, 8.0]])?;
     let result = call!(
@@ -237,14 +242,7 @@ fn aten_calls() -> Result<()> {
     let result = call!(page, "gesv(b, m)", m.solve(&b)?);
     assert_close(&result, [[1.2, 2.4], [0.4, 0.8]])?;
     for (z, is_set_to) in [(x.clone(), true), (x.slice(1, ..2)?, false), (x.slice(0, 1..)?, false), (y, false)] {
-        assert_eq!(
-            call!(
-                page,
-                "is_set_to(x, z)",
-                x.data_ptr() == z.data_ptr() && x.shape() == z.shape() && x.stride() == z.stride()
-            ),
-            is_set_to
-        );
+        assert_eq!(x.is_set_to(&z), is_set_to);
     }
     let result = call!(page, "potrf(a)", a.cholesky_with(|o| o.upper(true))?);
     assert_close(&result, [[2.0, 1.0], [0.0, 3.0]])?;
@@ -254,7 +252,7 @@ fn aten_calls() -> Result<()> {
     assert_close(&result, [[0.22222, 0.44444], [0.55556, 1.11111]])?;
     let result = call!(page, "pstrf(a)", a.cholesky_pivoted_with(|o| o.upper(true))?.factor);
     assert_close(&result, [[3.16228, 0.63246], [0.0, 1.89737]])?;
-    let result = call!(page, "range(0, 3)", Tensor::arange(4.0)?);
+    let result = call!(page, "range(0, 3)", Tensor::arange_with(3.0, |o| o.inclusive(true))?);
     assert_close(&result, [0.0, 1.0, 2.0, 3.0])?;
     let result = call!(page, "svd(x)[2].abs()", x.svd_with(|o| o.full_matrices(false))?.vh.t()?.abs()?);
     assert_close(&result, [[0.45002, 0.37061], [0.71162, 0.39208], [0.24264, 0.82226], [0.48187, 0.18114]])?;

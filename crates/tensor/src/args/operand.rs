@@ -8,6 +8,11 @@ use crate::{Result, Scalar, Tensor};
 ///
 /// A number acts as a zero-dim tensor that takes its precision from the tensors that it meets, as Python's
 /// numbers do in PyTorch: `x.mul(0.5)` is f16 if `x` is, and to a u8 tensor -1 is 255.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a tensor or a number",
+    label = "expected a `Tensor`, a `Param`, a `Buffer` or a number",
+    note = "an op returns a `Result`, so put a `?` after a call that is itself an operand: `x.add(y.exp()?)`"
+)]
 pub trait AsTensor: Sealed {
     #[doc(hidden)]
     #[track_caller]

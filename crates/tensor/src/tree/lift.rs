@@ -6,7 +6,7 @@ use std::panic::Location;
 use super::zip::align;
 use super::{AsTree, at_leaf};
 use crate::lost_write::Write;
-use crate::{Dim, Dims, Index, Int, Ints, Result, Shape, Tensor, Tree, ensure};
+use crate::{Along, Dim, Dims, Index, Int, Ints, Result, Selected, Shape, Tensor, Tree, ensure};
 
 impl Tree {
     /// Applies an op to the matching leaves of this tree and `others`.
@@ -122,7 +122,47 @@ per_leaf! {
     reshape (shape: Shape), reshape_; squeeze (dims: Dims), squeeze_; unsqueeze (dim: Dim), unsqueeze_;
     permute (dims: Ints); transpose (dim0: Dim, dim1: Dim); expand (shape: Shape);
     sum (dims: Dims); mean (dims: Dims); prod (dims: Dims); var (dims: Dims); std (dims: Dims); norm (dims: Dims);
-    amax (dims: Dims); amin (dims: Dims); all (dims: Dims); any (dims: Dims);
+    amax (dims: Dims); amin (dims: Dims); argmax (dims: Dims); argmin (dims: Dims); all (dims: Dims); any (dims: Dims);
+}
+
+/// The elements chosen along a dimension of each leaf, and where they were.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct SelectedTrees {
+    /// The elements.
+    pub values: Tree,
+    /// Their positions along the dimension, as i64.
+    pub indices: Tree,
+}
+
+impl Tree {
+    /// [`Tensor::max`] along one dimension of each leaf.
+    #[track_caller]
+    pub fn max(&self, dim: impl Along<Output = Selected> + Clone) -> Result<SelectedTrees> {
+        self.select_in_leaves("max", &|leaf| leaf.max(dim.clone()))
+    }
+
+    /// [`Tensor::min`] along one dimension of each leaf.
+    #[track_caller]
+    pub fn min(&self, dim: impl Along<Output = Selected> + Clone) -> Result<SelectedTrees> {
+        self.select_in_leaves("min", &|leaf| leaf.min(dim.clone()))
+    }
+
+    #[track_caller]
+    fn select_in_leaves(
+        &self,
+        op: &'static str,
+        select: &dyn Fn(&Tensor) -> Result<Selected>,
+    ) -> Result<SelectedTrees> {
+        let caller = Location::caller();
+        let mut trees = SelectedTrees { values: Tree::new(), indices: Tree::new() };
+        for (path, leaf) in self.iter() {
+            let selected = at_leaf(path, select(leaf)).map_err(|error| error.blame(op, caller))?;
+            trees.values.insert(path, selected.values);
+            trees.indices.insert(path, selected.indices);
+        }
+        Ok(trees)
+    }
 }
 
 /// Declares the reductions of a whole tree to one number.

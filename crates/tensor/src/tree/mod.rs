@@ -6,6 +6,7 @@ mod zip;
 
 use std::collections::BTreeMap;
 
+pub use lift::SelectedTrees;
 pub(crate) use lift::lift;
 pub use zip::{AsTree, Join, ZipOptions};
 

@@ -160,6 +160,8 @@ table! {
     Polygamma "polygamma" Float (x, order) [real]
     Igamma "igamma" Same (a, x) [real]
     Igammac "igammac" Same (a, x) [real]
+    /// How `log x` must move with `a` for `igamma(a, x)` to stay as it is.
+    GammaLogSlope "igamma_backward" Same (a, log_x) [real]
     I0 "i0" Float (x) [real]
     I0e "i0e" Float (x) [real]
     I1 "i1" Float (x) [real]

@@ -4,6 +4,7 @@
 //! wide type, borrowed where it already is one, so an op's own loop sees only slices.
 
 mod complex;
+mod gamma;
 mod integer;
 mod narrow;
 mod operand;

@@ -12,7 +12,7 @@ use num_traits::{One, Zero};
 use tapegrad_core::ops::elementwise::Op;
 
 use super::real::{self, gated_slope};
-use super::{complex, integer};
+use super::{complex, gamma, integer};
 use crate::simd::{dispatch, math};
 use crate::{DType, Real, Wide};
 
@@ -185,6 +185,7 @@ table! {
     Polygamma (x, order) { double: real::polygamma(order as u32, x), }
     Igamma (a, x) { double: xsf::gammainc(a, x), }
     Igammac (a, x) { double: xsf::gammaincc(a, x), }
+    GammaLogSlope (a, log_x) { double: gamma::log_slope(a, log_x), }
     I0 (x) { double: xsf::bessel_i0(x), }
     I0e (x) { double: xsf::bessel_i0e(x), }
     I1 (x) { double: xsf::bessel_i1(x), }

@@ -21,7 +21,7 @@ const RANDOM: &str = "
 
 /// These say where and how the elements are stored, in which tapegrad is free to differ from PyTorch.
 const ABOUT_STORAGE: &str = "
-    data_ptr shares_storage stride storage_offset is_contiguous is_fortran_contiguous device format";
+    data_ptr shares_storage is_set_to stride storage_offset is_contiguous is_fortran_contiguous device format";
 
 #[test]
 fn every_op_has_a_row() {

@@ -102,10 +102,21 @@ impl Tensor {
     }
 
     /// [`empty`](Self::empty) of a given dtype or device.
-    #[doc(alias("empty_like"))]
     #[track_caller]
     pub fn empty_with(shape: impl Shape, options: impl FnOnce(CreationOptions) -> CreationOptions) -> Result<Tensor> {
         Self::zeros_with(shape, options)
+    }
+
+    /// [`empty`](Self::empty) with this tensor's shape, dtype and device.
+    #[track_caller]
+    pub fn empty_like(&self) -> Result<Tensor> {
+        self.zeros_like()
+    }
+
+    /// [`empty`](Self::empty) of another shape, with this tensor's dtype and device.
+    #[track_caller]
+    pub fn new_empty(&self, shape: impl Shape) -> Result<Tensor> {
+        self.new_zeros(shape)
     }
 
     /// A tensor filled with ones, in f32 on the CPU.

@@ -2,7 +2,7 @@
 
 use std::f64::consts::PI;
 
-use rand_distr::{Binomial, Distribution as _, Poisson};
+use rand_distr::{Binomial, Distribution as _, Gamma, OpenClosed01, Poisson};
 use tapegrad_core::ops::random::{Distribution, uniform_limit};
 
 use super::random::whole_numbers;
@@ -305,6 +305,24 @@ fn binomial(count: &Tensor, prob: &Tensor, options: DrawOptions) -> Result<Tenso
     draw_on_host("binomial", [count, prob], options, |count, p, generator| {
         Binomial::new(count as u64, p).map_or(f64::NAN, |binomial| binomial.sample(generator) as f64)
     })
+}
+
+/// The logarithm of one gamma draw with rate 1 for each positive `concentration`. It is made on the CPU.
+#[track_caller]
+pub fn log_gamma_draws(concentration: &Tensor) -> Result<Tensor> {
+    // A draw is one for a concentration that is greater by 1, times a power of a uniform one. That power can underflow,
+    // but its logarithm cannot.
+    draw_on_host("sample", [concentration; 2], DrawOptions::default(), |concentration, _, generator| {
+        let boosted = Gamma::new(concentration + 1.0, 1.0).map_or(f64::NAN, |gamma| gamma.sample(generator));
+        let uniform: f64 = OpenClosed01.sample(generator);
+        boosted.ln() + uniform.ln() / concentration
+    })
+}
+
+/// Fails, showing the first offender among `values`, unless `valid`, which has their shape, is all true.
+#[track_caller]
+pub fn require(op: &'static str, values: &Tensor, valid: Tensor, rule: &str) -> Result<()> {
+    values.require(op, valid, rule)
 }
 
 /// Draws one value for each pair of parameters, in the first one's dtype. Rejection sampling takes a varying number

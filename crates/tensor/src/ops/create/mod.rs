@@ -9,12 +9,12 @@ mod grid;
 
 pub(crate) mod random;
 
-mod distributions;
+pub(crate) mod distributions;
 
 mod sampling;
 
 pub use creation::*;
-pub use distributions::*;
+pub use distributions::DrawOptions;
 pub use grid::*;
 pub use random::*;
 pub use ranges::*;

@@ -7,6 +7,7 @@ use tapegrad_core::ops::random::Distribution;
 use tapegrad_cpu::Array;
 
 use crate::primitive::Source;
+use crate::scalar::integer_range;
 use crate::storage::Storage;
 use crate::{CreationOptions, DType, Device, Generator, Int, Result, Shape, Tensor, bail, ensure, options};
 
@@ -81,8 +82,10 @@ pub(crate) fn whole_numbers(dtype: DType) -> (i64, i64) {
         DType::BF16 => around_zero(half::bf16::MANTISSA_DIGITS),
         DType::F32 => around_zero(f32::MANTISSA_DIGITS),
         DType::F64 => around_zero(f64::MANTISSA_DIGITS),
-        _ if dtype.is_signed() => (i64::MIN >> (64 - 8 * dtype.size()), i64::MAX >> (64 - 8 * dtype.size())),
-        _ => (0, (1 << (8 * dtype.size())) - 1),
+        _ => {
+            let values = integer_range(dtype);
+            (values.start as i64, (values.end - 1) as i64)
+        }
     }
 }
 

@@ -11,6 +11,8 @@ options! {
         start: Scalar = 0,
         /// The difference between neighbours.
         step: Scalar = 1,
+        /// Whether `end` is included if a step lands on it, as in `torch.range`.
+        inclusive: bool = false,
         /// The dtype. The default is f32 if any of the three numbers is a float, and otherwise i64.
         dtype: Option<DType>,
         /// The device. The default is the CPU.
@@ -145,7 +147,7 @@ impl Tensor {
 }
 
 #[track_caller]
-fn range(end: Scalar, ArangeOptions { start, step, dtype, device }: ArangeOptions) -> Result<Tensor> {
+fn range(end: Scalar, ArangeOptions { start, step, inclusive, dtype, device }: ArangeOptions) -> Result<Tensor> {
     let numbers = [start.to_tensor()?, end.to_tensor()?, step.to_tensor()?];
     let inferred = result_type(&numbers).promote(DType::I64);
     let dtype = dtype.unwrap_or(inferred);
@@ -164,8 +166,10 @@ fn range(end: Scalar, ArangeOptions { start, step, dtype, device }: ArangeOption
     }
     let count = match inferred {
         DType::I64 => {
-            last.item::<i64>()?.abs_diff(first.item()?).div_ceil(stride.item::<i64>()?.unsigned_abs()) as usize
+            let span = last.item::<i64>()?.abs_diff(first.item()?).saturating_add(inclusive.into());
+            span.div_ceil(stride.item::<i64>()?.unsigned_abs()) as usize
         }
+        _ if inclusive => ((b - a) / d + 1.0) as usize,
         _ => ((b - a) / d).ceil() as usize,
     };
     let placement = CreationOptions { dtype: None, device };

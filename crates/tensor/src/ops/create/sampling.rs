@@ -11,6 +11,16 @@ options! {
         generator: Option<Generator>,
     }
 
+    /// The options of [`Tensor::top_p_sampling_with`].
+    TopPOptions {
+        /// Only so many of the likeliest categories can be drawn.
+        k: Option<i64>,
+        /// A category whose share of the row's total is below this cannot be drawn, unless it is the likeliest.
+        threshold: f64 = 0.0,
+        /// The source of the draws. The default is the thread's generator.
+        generator: Option<Generator>,
+    }
+
     /// The options of [`Tensor::gumbel_softmax_with`].
     GumbelSoftmaxOptions {
         /// The temperature: the lower it is, the nearer the result is to one-hot.
@@ -56,12 +66,12 @@ impl Tensor {
         self.top_p_sampling_with(p, |o| o)
     }
 
-    /// [`top_p_sampling`](Self::top_p_sampling) from a given generator.
+    /// [`top_p_sampling`](Self::top_p_sampling) with further limits on the categories, or from a given generator.
     #[track_caller]
     pub fn top_p_sampling_with(
         &self,
         p: impl AsTensor,
-        options: impl FnOnce(DrawOptions) -> DrawOptions,
+        options: impl FnOnce(TopPOptions) -> TopPOptions,
     ) -> Result<Selected> {
         nucleus(self, p.to_tensor()?, options(Default::default()))
     }
@@ -124,8 +134,15 @@ fn checked_weights(op: &'static str, weights: &Tensor) -> Result<Tensor> {
 }
 
 #[track_caller]
-fn nucleus(probabilities: &Tensor, p: Tensor, DrawOptions { generator }: DrawOptions) -> Result<Selected> {
+fn nucleus(
+    probabilities: &Tensor,
+    p: Tensor,
+    TopPOptions { k, threshold, generator }: TopPOptions,
+) -> Result<Selected> {
     let op = "top_p_sampling";
+    let k = k.unwrap_or(i64::MAX);
+    ensure!(k >= 1, Argument, op, "k must be at least 1, but is {k}");
+    ensure!((0.0..=1.0).contains(&threshold), Argument, op, "the threshold must be from 0 to 1, but is {threshold}");
     let sorted = checked_weights(op, probabilities)?.sort_with(-1, |o| o.descending(true))?;
     let totals = sorted.values.cumsum(-1)?;
     let whole = totals.narrow(-1, -1, 1)?;
@@ -133,7 +150,8 @@ fn nucleus(probabilities: &Tensor, p: Tensor, DrawOptions { generator }: DrawOpt
     ensure!(fits, Shape, op, "p of shape {:?} does not match the rows of {:?}", p.shape(), probabilities.shape());
     p.require_probabilities(op)?;
     let p = if p.is_number() { p } else { p.detach().reshape(-1)?.expand(whole.numel())?.reshape(whole.shape())? };
-    let last = totals.searchsorted(whole.mul(p)?)?;
+    let likely_enough = sorted.values.ge(whole.mul(threshold)?)?.sum(Keep(-1))?;
+    let last = totals.searchsorted(whole.mul(p)?)?.minimum(likely_enough.clamp(1, k)?.sub(1)?)?;
     let mass = totals.gather(-1, last)?;
     let point = DrawOptions { generator }.unit_uniform(&mass)?.mul(mass)?;
     let rank = totals.searchsorted_with(point, |o| o.right(true))?;

@@ -14,6 +14,12 @@ options! {
         /// Whether two NaNs are close.
         equal_nan: bool = false,
     }
+
+    /// The options of [`Tensor::bitwise_right_shift_with`].
+    ShiftOptions {
+        /// Whether copies of the sign bit are shifted in. Otherwise zeros are.
+        is_arithmetic: bool = true,
+    }
 }
 
 /// # Logic and closeness
@@ -24,6 +30,23 @@ impl Tensor {
     pub fn bitwise_not(&self) -> Result<Tensor> {
         ensure!(!self.dtype().is_inexact(), DType, "bitwise_not", "it is not defined for {}", self.dtype());
         if self.is_integer() { self.bitwise_xor(-1) } else { self.bitwise_xor(true) }
+    }
+
+    /// [`bitwise_right_shift`](Self::bitwise_right_shift), which may be a logical shift.
+    #[track_caller]
+    pub fn bitwise_right_shift_with(
+        &self,
+        other: impl AsTensor,
+        options: impl FnOnce(ShiftOptions) -> ShiftOptions,
+    ) -> Result<Tensor> {
+        let places = other.to_tensor()?;
+        let shifted = self.bitwise_right_shift(&places)?;
+        if options(Default::default()).is_arithmetic || !shifted.dtype().is_signed() {
+            return Ok(shifted);
+        }
+        let bits = 8 * shifted.element_size();
+        let kept_bits = places.to(shifted.dtype())?.clamp(0, bits)?.rsub(bits)?;
+        shifted.bitwise_and(shifted.new_full((), -1)?.bitwise_left_shift(kept_bits)?.bitwise_not()?)
     }
 
     /// A boolean tensor that is true where the value is zero or false.

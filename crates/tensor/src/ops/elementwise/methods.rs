@@ -5,7 +5,7 @@ use tapegrad_core::ops::elementwise::Op;
 use super::promotion::{elementwise, elementwise_in_place};
 use crate::lost_write::writing;
 use crate::ops::in_place::view_note;
-use crate::{AsTensor, Result, Tensor};
+use crate::{AsTensor, DType, Result, Tensor};
 
 /// Declares each op's method and its in-place form, on tensors and on trees.
 macro_rules! methods {
@@ -358,8 +358,8 @@ methods! {
     /// The logarithm of the gamma function's magnitude.
     #[doc(alias("gammaln"))]
     lgamma, lgamma_ = Lgamma();
-    /// The regularised lower incomplete gamma function `P(self, other)`. As in PyTorch, only `other` has a gradient;
-    /// asking for that of `self` is an error.
+    /// The regularised lower incomplete gamma function `P(self, other)`. Unlike in PyTorch, `self` has a gradient too.
+    /// Its second derivative is found by differences, and has about ten digits.
     #[doc(alias("gammainc"))]
     igamma, igamma_ = Igamma(other);
     /// `1 - igamma(self, other)`, accurate where that is small.
@@ -449,6 +449,7 @@ methods! {
     /// assert_eq!(Tensor::new([1, 2, 3])?.eq(2)?.to_vec::<bool>()?, [false, true, false]);
     /// # Ok::<(), Error>(())
     /// ```
+    #[doc(alias("equal_"))]
     eq, eq_ = Eq(other);
     /// A boolean tensor that is true where `self != other`.
     ///
@@ -506,6 +507,7 @@ impl Tensor {
     }
 
     /// Takes `if_true` where this boolean tensor is true, and `if_false` elsewhere. It is `torch.where`.
+    /// A mask of u8 or u32 is true where it is not zero.
     ///
     /// ```
     /// # use tapegrad_tensor::*;
@@ -516,7 +518,8 @@ impl Tensor {
     #[doc(alias("where", "where_self", "where_scalar", "where_scalarself", "where_scalarother"))]
     #[track_caller]
     pub fn where_cond(&self, if_true: impl AsTensor, if_false: impl AsTensor) -> Result<Tensor> {
-        elementwise(Op::Where, [self.clone(), if_true.to_tensor()?, if_false.to_tensor()?])
+        let condition = if matches!(self.dtype(), DType::U8 | DType::U32) { self.ne(0)? } else { self.clone() };
+        elementwise(Op::Where, [condition, if_true.to_tensor()?, if_false.to_tensor()?])
     }
 
     /// Keeps this tensor's values where `condition` is true, and takes those of `other` elsewhere.

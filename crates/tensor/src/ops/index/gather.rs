@@ -5,7 +5,27 @@ use tapegrad_core::{Sizes, Span};
 use crate::call::apply;
 use crate::ops::elementwise::promotion::broadcast_shape;
 use crate::primitive::Primitive;
-use crate::{AsTensor, DType, Dim, Result, Tensor, ensure};
+use crate::{AsTensor, DType, Dim, Result, Tensor, ensure, options};
+
+/// What [`Tensor::take_with`] does with a position that is out of range.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TakeMode {
+    /// It is an error. A negative position counts from the end.
+    Raise,
+    /// It is taken modulo the number of elements.
+    Wrap,
+    /// It becomes the first or the last position. So does a negative one.
+    Clip,
+}
+
+options! {
+    /// The options of [`Tensor::take_with`].
+    TakeOptions {
+        /// What becomes of a position that is out of range.
+        mode: TakeMode = TakeMode::Raise,
+    }
+}
 
 /// A zero-dim tensor as a vector, which is how ops along a dimension treat it. Any other stays as it is.
 #[track_caller]
@@ -145,7 +165,20 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn take(&self, index: impl AsTensor) -> Result<Tensor> {
-        let index = wrap_negative(&as_indices("take", &index.to_tensor()?, self)?, self.numel())?;
+        self.take_with(index, |o| o)
+    }
+
+    /// [`take`](Self::take), which may wrap or clip the positions that are out of range.
+    #[track_caller]
+    pub fn take_with(&self, index: impl AsTensor, options: impl FnOnce(TakeOptions) -> TakeOptions) -> Result<Tensor> {
+        let index = as_indices("take", &index.to_tensor()?, self)?;
+        // An empty tensor has no position to move to, so position 0 gives the usual error.
+        let count = self.numel().max(1);
+        let index = match options(Default::default()).mode {
+            TakeMode::Raise => wrap_negative(&index, self.numel())?,
+            TakeMode::Wrap => index.remainder(count)?,
+            TakeMode::Clip => index.clamp(0, count - 1)?,
+        };
         self.reshape(self.numel())?.selected("take", 0, &index)?.reshape(index.shape())
     }
 

@@ -16,6 +16,7 @@ mod embedding;
 mod search;
 
 pub use embedding::*;
+pub use gather::{TakeMode, TakeOptions};
 pub use indexing::*;
 pub use scatter::*;
 pub use search::*;

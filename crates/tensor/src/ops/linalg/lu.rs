@@ -3,7 +3,7 @@
 use crate::autocast::{Policy, Scope};
 use crate::call::apply;
 use crate::primitive::{Linalg, Primitive};
-use crate::{AsTensor, Result, Tensor, ensure, options};
+use crate::{AsTensor, DType, Result, Tensor, ensure, options};
 
 options! {
     /// The options of [`Tensor::lu_with`] and [`Tensor::lu_factor_with`].
@@ -51,6 +51,18 @@ pub struct LuFactor {
     pub pivots: Tensor,
 }
 
+/// The result of [`Tensor::lu_factor_ex`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LuFactorEx {
+    /// `l` below the diagonal, and `u` on and above it.
+    pub lu: Tensor,
+    /// As in [`LuFactor`].
+    pub pivots: Tensor,
+    /// For each matrix, as i32: 0 if it has full rank, or else the first zero on the diagonal of `u`, counting from 1.
+    pub info: Tensor,
+}
+
 /// # LU factorization
 impl Tensor {
     /// The LU factorization with partial pivoting of matrices of any shape, singular ones too.
@@ -80,6 +92,16 @@ impl Tensor {
         let pivot = options(Default::default()).pivot;
         let [lu, pivots] = self.decompose("lu_factor", Linalg::Lu { pivot, invertible: true })?;
         Ok(LuFactor { lu, pivots })
+    }
+
+    /// [`lu_factor`](Self::lu_factor) that reports each singular matrix of a batch, and does not fail.
+    #[track_caller]
+    pub fn lu_factor_ex(&self) -> Result<LuFactorEx> {
+        let [lu, pivots] = self.decompose("lu_factor_ex", Linalg::Lu { pivot: true, invertible: false })?;
+        let is_zero = lu.detach().diagonals()?.eq(0)?;
+        let before_first_zero = is_zero.cumsum(-1)?.eq(0)?.sum(-1)?;
+        let info = is_zero.any(-1)?.where_cond(before_first_zero.add(1)?, 0)?.to(DType::I32)?;
+        Ok(LuFactorEx { lu, pivots, info })
     }
 
     /// The three matrices that [`lu_factor`](Self::lu_factor) packed into this tensor and `pivots`.

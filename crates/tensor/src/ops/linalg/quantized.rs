@@ -95,6 +95,12 @@ impl QTensor {
         &self.shape
     }
 
+    /// The number of dimensions.
+    #[doc(alias("rank"))]
+    pub fn dim(&self) -> usize {
+        self.shape.len()
+    }
+
     /// Where the blocks live.
     pub fn device(&self) -> Device {
         self.blocks().device()

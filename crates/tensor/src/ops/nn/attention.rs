@@ -135,6 +135,17 @@ fn check(inputs: [&Tensor; 3], options: &AttentionOptions) -> Result<()> {
     ensure!(fits, Shape, OP, "expected {expected}, but the shapes are {q:?}, {k:?} and {v:?}");
     let grouped = !options.enable_gqa || [k, v].iter().all(|shape| size(q, 3).is_multiple_of(size(shape, 3)));
     ensure!(grouped, Shape, OP, "the heads of the key {k:?} and the value {v:?} must divide those of the query {q:?}");
+    if !options.enable_gqa && q.len() >= 4 && k.len() >= 4 {
+        let heads = size(q, 3);
+        let key_heads = size(k, 3);
+        ensure!(
+            heads == key_heads || heads == 1 || key_heads == 1,
+            Shape,
+            OP,
+            "the query {q:?} has {heads} heads, but the key {k:?} has {key_heads}; set `enable_gqa` to let groups of \
+             query heads share a key head"
+        );
+    }
     let p = options.dropout_p;
     ensure!((0.0..=1.0).contains(&p), Argument, OP, "dropout_p must be from 0 to 1, but is {p}");
     Ok(())

@@ -26,6 +26,8 @@ options! {
         fweights: OptionalTensor,
         /// The importance of each observation, as floats.
         aweights: OptionalTensor,
+        /// Whether each row is a variable. Otherwise each column is.
+        rowvar: bool = true,
     }
 }
 
@@ -141,7 +143,7 @@ impl Tensor {
         self.cov_with(|o| o)
     }
 
-    /// [`cov`](Self::cov) with weights or another divisor.
+    /// [`cov`](Self::cov) with weights, another divisor, or the variables in the columns.
     #[track_caller]
     pub fn cov_with(&self, options: impl FnOnce(CovOptions) -> CovOptions) -> Result<Tensor> {
         let (cov, dtype) = covariance("cov", self, options(Default::default()))?;
@@ -234,7 +236,11 @@ fn covariance(op: &'static str, x: &Tensor, options: CovOptions) -> Result<(Tens
     }
     ensure!(x.dim() <= 2, Shape, op, "expected at most 2 dimensions, but the shape is {:?}", x.shape());
     ensure!(x.dtype() != DType::Bool, DType, op, "it is not defined for bool");
-    let x = if x.dim() < 2 { x.reshape((1, x.numel()))? } else { x.clone() };
+    let x = match x.dim() {
+        0 | 1 => x.reshape((1, x.numel()))?,
+        _ if options.rowvar => x.clone(),
+        _ => x.t()?,
+    };
     let count = x.shape()[1];
     let frequency = observation_weights("fweights", options.fweights.get()?, DType::is_integer, count)?;
     let importance = observation_weights("aweights", options.aweights.get()?, DType::is_floating_point, count)?;

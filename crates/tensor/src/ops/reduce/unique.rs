@@ -25,6 +25,9 @@ pub struct Unique {
     pub inverse: Tensor,
     /// How often each of `values` occurs.
     pub counts: Tensor,
+    /// Where each of `values` first occurs in the input.
+    #[doc(alias("return_index"))]
+    pub indices: Tensor,
 }
 
 /// # Distinct elements
@@ -93,8 +96,10 @@ fn group(op: &'static str, x: &Tensor, dim: Option<i64>, sort: bool) -> Result<U
     is_new.set(crate::s![1..], rows.slice(0, 1..)?.ne(rows.slice(0, ..-1)?)?.any(1)?)?;
     let starts = is_new.flat_nonzero(op)?;
     let end = order.new_full(1, count)?;
+    let indices = order.index_select(0, &starts)?;
     Ok(Unique {
-        values: items.index_select(along, order.index_select(0, &starts)?)?,
+        values: items.index_select(along, &indices)?,
+        indices,
         inverse: order.scatter(0, &order, is_new.cumsum(0)?.sub(1)?)?.reshape(shape)?,
         counts: starts.diff_with(0, |o| o.append(end))?,
     })

@@ -4,9 +4,11 @@ use tapegrad_core::{Sizes, Span};
 
 use super::join::tensor_list;
 use crate::autocast::Policy;
+use crate::lost_write::writing;
 use crate::ops::elementwise::promotion::result_type;
+use crate::ops::in_place::view_note;
 use crate::primitive::View;
-use crate::{AsTensor, DType, Dim, Result, Shape, Tensor, bail, ensure, options, s};
+use crate::{AsTensor, DType, Dim, Result, Scalar, Shape, Tensor, bail, ensure, options, s};
 
 options! {
     /// Which diagonal, of which two dimensions.
@@ -19,12 +21,19 @@ options! {
         dim2: Option<i64>,
     }
 
-    /// Which diagonal of the last two dimensions.
+    /// The options of [`Tensor::diag_with`] and [`Tensor::diagflat_with`].
     DiagOptions {
         /// How far above the main diagonal it lies; below, if negative.
         diagonal: i64 = 0,
+        /// What a new matrix holds off that diagonal.
+        padding_value: Scalar = 0,
     }
 
+    /// The options of [`Tensor::fill_diagonal_with_`].
+    FillDiagonalOptions {
+        /// Whether the diagonal of a tall matrix starts again, one row after it has reached the last column.
+        wrap: bool = false,
+    }
 }
 
 impl DiagonalOptions {
@@ -90,6 +99,49 @@ impl Tensor {
         self.movedim(dims, [-2, -1])?.with_diagonal(op, options.offset, source.to_tensor()?)?.movedim([-2, -1], dims)
     }
 
+    /// Sets the elements whose indices are all equal to `value`. With more than two dimensions, all must have one size.
+    ///
+    #[doc = view_note!()]
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let mut distances = Tensor::new([[0, 5], [5, 0]])?;
+    /// distances.fill_diagonal_(99)?;
+    /// assert_eq!(distances.to_vec::<i32>()?, [99, 5, 5, 99]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn fill_diagonal_(&mut self, value: impl AsTensor) -> Result<()> {
+        self.fill_diagonal_with_(value, |o| o)
+    }
+
+    /// [`fill_diagonal_`](Self::fill_diagonal_), which may wrap around in a tall matrix.
+    #[track_caller]
+    pub fn fill_diagonal_with_(
+        &mut self,
+        value: impl AsTensor,
+        options: impl FnOnce(FillDiagonalOptions) -> FillDiagonalOptions,
+    ) -> Result<()> {
+        let op = "fill_diagonal_";
+        writing!(op, self, self.store(op, self.filled_diagonal(op, value.to_tensor()?, options(Default::default()))?))
+    }
+
+    #[track_caller]
+    fn filled_diagonal(&self, op: &'static str, value: Tensor, options: FillDiagonalOptions) -> Result<Tensor> {
+        let shape = self.shape();
+        let fits = shape.len() == 2 || (shape.len() > 2 && shape.iter().all(|&size| size == shape[0]));
+        ensure!(fits, Shape, op, "expected a matrix, or more dimensions of one size, but the shape is {shape:?}");
+        if self.is_empty() {
+            return Ok(self.clone());
+        }
+        // In row-major order, the next element of the diagonal is one stride of each dimension further on.
+        let step: usize = (1..=shape.len()).map(|dim| shape[dim..].iter().product::<usize>()).sum();
+        let end = if options.wrap { self.numel() } else { self.numel().min(step * shape[1]) };
+        let mut flat = self.ravel()?.clone();
+        flat.set(s![..end;step], value)?;
+        flat.reshape(shape)
+    }
+
     /// Replaces a diagonal of the last two dimensions, which is a stepped slice once they are merged.
     #[track_caller]
     fn with_diagonal(self, op: &'static str, offset: i64, source: Tensor) -> Result<Tensor> {
@@ -133,12 +185,19 @@ impl Tensor {
         self.diag_with(|o| o)
     }
 
-    /// [`diag`](Self::diag) for any diagonal.
+    /// [`diag`](Self::diag) for any diagonal, or with another value around it.
     #[track_caller]
     pub fn diag_with(&self, options: impl FnOnce(DiagOptions) -> DiagOptions) -> Result<Tensor> {
-        let offset = options(Default::default()).diagonal;
+        let DiagOptions { diagonal: offset, padding_value } = options(Default::default());
         match self.shape() {
-            [_] => self.diag_embed_with(|o| o.offset(offset)),
+            [len] => {
+                let side = len.saturating_add(offset.unsigned_abs() as usize);
+                self.new_full([side, side].to_sizes("diag")?, padding_value)?.with_diagonal(
+                    "diag",
+                    offset,
+                    self.clone(),
+                )
+            }
             [_, _] => self.diagonal_with(|o| o.offset(offset))?.copy(),
             shape => bail!(Shape, "diag", "expected a vector or a matrix, but the shape is {shape:?}"),
         }

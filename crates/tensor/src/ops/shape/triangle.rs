@@ -2,11 +2,16 @@
 
 use tapegrad_cpu::Array;
 
-use super::DiagOptions;
 use crate::ops::in_place::in_place;
 use crate::{DType, Device, Int, Result, Shape, Tensor, bail, ensure, options};
 
 options! {
+    /// The options of [`Tensor::tril_with`] and [`Tensor::triu_with`].
+    TriangleOptions {
+        /// How far above the main diagonal the triangle's edge lies; below, if negative.
+        diagonal: i64 = 0,
+    }
+
     /// The options of [`Tensor::tril_indices_with`] and [`Tensor::triu_indices_with`].
     TriangleIndicesOptions {
         /// How far above the main diagonal the triangle's edge lies; below, if negative.
@@ -34,7 +39,7 @@ impl Tensor {
 
     /// [`tril`](Self::tril) up to any diagonal.
     #[track_caller]
-    pub fn tril_with(&self, options: impl FnOnce(DiagOptions) -> DiagOptions) -> Result<Tensor> {
+    pub fn tril_with(&self, options: impl FnOnce(TriangleOptions) -> TriangleOptions) -> Result<Tensor> {
         let first_dropped = options(Default::default()).diagonal.saturating_add(1);
         self.below("tril", first_dropped)?.where_cond(self, false)
     }
@@ -53,7 +58,7 @@ impl Tensor {
 
     /// [`triu`](Self::triu) from any diagonal.
     #[track_caller]
-    pub fn triu_with(&self, options: impl FnOnce(DiagOptions) -> DiagOptions) -> Result<Tensor> {
+    pub fn triu_with(&self, options: impl FnOnce(TriangleOptions) -> TriangleOptions) -> Result<Tensor> {
         self.below("triu", options(Default::default()).diagonal)?.where_cond(false, self)
     }
 
@@ -130,7 +135,7 @@ impl TriangleIndicesOptions {
 
 in_place! {
     tril_ = tril();
-    tril_with_ = tril_with(options: impl FnOnce(DiagOptions) -> DiagOptions);
+    tril_with_ = tril_with(options: impl FnOnce(TriangleOptions) -> TriangleOptions);
     triu_ = triu();
-    triu_with_ = triu_with(options: impl FnOnce(DiagOptions) -> DiagOptions);
+    triu_with_ = triu_with(options: impl FnOnce(TriangleOptions) -> TriangleOptions);
 }

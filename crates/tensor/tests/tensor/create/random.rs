@@ -97,6 +97,8 @@ fn categories_are_chosen_in_proportion() -> Result<()> {
     counts_fit(order.select(1, 1)?, 0, masses.map(second))?;
     counts_fit(order.select(1, 3)?, 1, [1.0])?;
     counts_fit(rows.top_p_sampling(0.7)?.indices, 0, [0.0, 0.0, 0.625, 0.375])?;
+    counts_fit(rows.top_p_sampling_with(1, |o| o.k(2))?.indices, 0, [0.0, 0.0, 0.625, 0.375])?;
+    counts_fit(rows.top_p_sampling_with(1, |o| o.threshold(0.4))?.indices, 2, [1.0])?;
     counts_fit(rows.top_p_sampling(Tensor::zeros(COUNT)?)?.indices, 2, [1.0])?;
     counts_fit(rows.log()?.gumbel_softmax_with(1, |o| o.hard(true))?.argmax(1)?, 0, masses)
 }

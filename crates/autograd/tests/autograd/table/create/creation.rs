@@ -11,7 +11,10 @@ pub(super) fn rows() -> Vec<Row> {
         .on(())
         .values_only(),
         // Unlike PyTorch's, it holds zeros.
-        op("empty", |[]| Tensor::empty([2, 3])).torch("lambda: zeros(2, 3)").on(()).values_only(),
+        op("empty", |[x]| Ok([Tensor::empty([2, 3])?, x.empty_like()?, x.new_empty(3)?]))
+            .torch("lambda x: [zeros(2, 3), zeros_like(x), x.new_zeros(3)]")
+            .on([2])
+            .values_only(),
         op("full", |[]| {
             Ok([
                 Tensor::full(2, 1.5)?,
@@ -70,5 +73,13 @@ pub(super) fn rows() -> Vec<Row> {
         op("logspace", |[a, b]| Tensor::logspace_with(a, b, 4, |o| o.base(2).like(a)))
             .torch("lambda a, b: logspace(a, b, 4, 2, dtype=a.dtype)")
             .on(([], [])),
+        op("arange, inclusive", |[]| {
+            let from_one = |end: f64, step: f64| Tensor::arange_with(end, |o| o.start(1).step(step).inclusive(true));
+            let whole = |end: i64| Tensor::arange_with(end, |o| o.step(2).inclusive(true));
+            Ok([from_one(3.0, 0.5)?, from_one(-0.9, -0.5)?, whole(0)?, whole(4)?, whole(5)?])
+        })
+        .torch("lambda: [torch.range(1, 3, 0.5), torch.range(1, -0.9, -0.5), *(torch.range(0, n, 2).long() for n in (0, 4, 5))]")
+        .on(())
+        .values_only(),
     ]
 }

@@ -31,5 +31,16 @@ pub(super) fn rows() -> Vec<Row> {
             .torch("lambda w: embedding_renorm_(w, tensor([2, 0, 2]), 1, 2)")
             .on([4, 2])
             .values_only(),
+        op("fill_diagonal_", |[x]| written(x, |y| y.fill_diagonal_(5)))
+            .torch("lambda x: x.clone().fill_diagonal_(5)")
+            .on([2, 3])
+            .on([5, 2])
+            .on([2, 2, 2])
+            .on([0, 2]),
+        op("fill_diagonal_, wrapping", |[x]| written(x, |y| y.fill_diagonal_with_(5, |o| o.wrap(true))))
+            .torch("lambda x: x.clone().fill_diagonal_(5, wrap=True)")
+            .on([5, 2])
+            .on([4, 2])
+            .values_only(),
     ]
 }

@@ -1,4 +1,4 @@
-use tapegrad_tensor::{Complex, Tensor};
+use tapegrad_tensor::{Complex, DType, Tensor};
 
 use crate::harness::{Row, ints, op};
 
@@ -8,6 +8,14 @@ pub(super) fn rows() -> Vec<Row> {
         op("bitwise_and", |[a, b]| a.bitwise_and(b)).on(([3, 1], [4])).within(-20.0, 20.0).integers_only(),
         op("bitwise_or", |[a, b]| a.bitwise_or(b)).on(([3, 1], [4])).within(-20.0, 20.0).integers_only(),
         op("bitwise_xor", |[a, b]| a.bitwise_xor(b)).on(([3, 1], [4])).within(-20.0, 20.0).integers_only(),
+        op("logical shift", |[a]| {
+            let places = ints(a, [0, 1, 7, 8, 9])?.to(DType::I8)?;
+            a.to(DType::I8)?.bitwise_right_shift_with(places, |o| o.is_arithmetic(false))
+        })
+        .torch("lambda a: ((a % 256) >> tensor([0, 1, 7, 8, 9])).char()")
+        .on([4, 1])
+        .within(-99.0, 99.0)
+        .integers_only(),
         op("shifts", |[a, b]| Ok([a.bitwise_left_shift(b.abs()?)?, a.bitwise_right_shift(b.abs()?)?]))
             .torch("lambda a, b: [a << b.abs(), a >> b.abs()]")
             .on(([3, 1], [4]))

@@ -34,13 +34,14 @@ pub(super) fn rows() -> Vec<Row> {
             .within(-2.7, -2.3)
             .no_halves(),
         op("mvlgamma", |[x]| x.mvlgamma(3)).torch("lambda x: x.mvlgamma(3)").on([2, 3]).within(1.5, 3.0),
-        op("igamma", |[x]| x.full_like(1.5)?.igamma(x))
-            .torch("lambda x: full_like(x, 1.5).igamma(x)")
-            .on([3])
+        // PyTorch has no derivative in the first argument, so the rows take it from differences.
+        op("igamma", |[a, x]| a.igamma(x))
+            .torch("lambda a, x: by_differences(igamma, a, x)")
+            .on(([2, 3], [3]))
             .within(0.2, 3.0),
-        op("igammac", |[x]| x.full_like(1.5)?.igammac(x))
-            .torch("lambda x: full_like(x, 1.5).igammac(x)")
-            .on([3])
+        op("igammac", |[a, x]| a.igammac(x))
+            .torch("lambda a, x: by_differences(igammac, a, x)")
+            .on(([2, 3], [3]))
             .within(0.2, 3.0),
     ]
 }

@@ -1,4 +1,4 @@
-use tapegrad_tensor::{Combine, Result, Tensor, s};
+use tapegrad_tensor::{Combine, Result, TakeMode, Tensor, s};
 
 use crate::harness::{Row, ints, mask, op};
 
@@ -17,6 +17,12 @@ pub(super) fn rows() -> Vec<Row> {
         op("take", |[x]| Ok([x.take(ints(x, [[-1, 2]])?)?, x.take_along_dim(ints(x, [[0, -1]])?, 1)?]))
             .torch("lambda x: [x.take(tensor([[-1, 2]])), x.take_along_dim(tensor([[0, 2]]), 1)]")
             .on([2, 3]),
+        op("take, out of range", |[x]| {
+            let take = |mode: TakeMode| x.take_with(ints(x, [-8, -1, 2, 6])?, |o| o.mode(mode));
+            Ok([take(TakeMode::Wrap)?, take(TakeMode::Clip)?])
+        })
+        .torch("lambda x: [x.take(tensor([4, 5, 2, 0])), x.take(tensor([0, 0, 2, 5]))]")
+        .on([2, 3]),
         op("scatter", |[x, s]| x.scatter(1, ints(x, [[2, 0]])?, s))
             .torch("lambda x, s: x.scatter(1, tensor([[2, 0]]), s[:1, :2])")
             .on(([1, 3], [1, 2]))

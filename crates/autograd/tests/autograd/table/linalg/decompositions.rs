@@ -110,6 +110,14 @@ pub(super) fn rows() -> Vec<Row> {
                 .torch("lambda x: matrix_norm(general(x)) * matrix_norm(inv(general(x)))"),
         ),
         square(op("logdet", |[x]| definite(x)?.logdet()).torch("lambda x: logdet(definite(x))")).values_only(),
+        op("lu_factor_ex", |[x]| {
+            let singular = general(x)?.mul(crate::harness::mask(x, [1, 0, 0])?)?;
+            let factors = Tensor::stack([general(x)?, singular], 0)?.lu_factor_ex()?;
+            Ok([factors.lu, factors.pivots, factors.info])
+        })
+        .torch("lambda x: lu_factor_ex(stack([general(x), general(x) * tensor([1, 0, 0])]))")
+        .on([3, 3])
+        .values_only(),
         op("lu_unpack", |[x]| {
             let factors = general(x)?.lu_factor()?;
             let unpacked = factors.lu.lu_unpack(&factors.pivots)?;

@@ -100,5 +100,6 @@ pub(super) fn rows() -> Vec<Row> {
         op("var_mean", |[x]| x.var_mean(0).map(|both| [both.var, both.mean]))
             .torch("lambda x: var_mean(x, 0)")
             .on([3, 2]),
+        op("cov of columns", |[x]| x.cov_with(|o| o.rowvar(false))).torch("lambda x: x.T.cov()").on([3, 2]),
     ]
 }

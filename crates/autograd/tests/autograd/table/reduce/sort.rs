@@ -87,5 +87,10 @@ pub(super) fn rows() -> Vec<Row> {
         .within(-1.0, 1.0)
         .integers()
         .values_only(),
+        op("unique, with first positions", |[x]| Ok(x.unique()?.indices))
+            .torch("lambda x: tensor([x.flatten().tolist().index(value) for value in x.unique().tolist()])")
+            .on([5, 2])
+            .within(-1.0, 1.0)
+            .integers_only(),
     ]
 }

@@ -29,5 +29,8 @@ pub(super) fn rows() -> Vec<Row> {
             .torch("lambda: [triu_indices(3, 2), triu_indices(3, 4, 1)]")
             .on(())
             .values_only(),
+        op("diag, padded", |[x]| x.diag_with(|o| o.diagonal(-1).padding_value(7)))
+            .torch("lambda x: x.diag(-1) + 7 * (1 - ones_like(x).diag(-1))")
+            .on([2]),
     ]
 }

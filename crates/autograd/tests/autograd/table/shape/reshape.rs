@@ -30,11 +30,11 @@ pub(super) fn rows() -> Vec<Row> {
         .values_only(),
         op("sizes", |[x, other]| {
             let [rows, columns] = x.dims()?;
-            let sizes = [x.dim(), x.size(-1)?, x.shape()[0], rows, columns, x.numel(), x.element_size()];
+            let sizes = [x.dim(), x.size(-1)?, x.shape()[0], rows, columns, x.numel(), x.element_size(), x.nbytes()];
             Ok([Tensor::new(sizes.map(|size| size as i64))?, Tensor::new([x.is_empty(), x.is_same_size(other)])?])
         })
         .torch(
-            "lambda x, other: [tensor([x.dim(), x.size(-1), len(x), *x.shape, x.numel(), x.element_size()]), \
+            "lambda x, other: [tensor([x.dim(), x.size(-1), len(x), *x.shape, x.numel(), x.element_size(), x.nbytes]), \
              tensor([x.numel() == 0, x.is_same_size(other)])]",
         )
         .on(([2, 3], [2, 3]))
