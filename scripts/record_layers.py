@@ -34,6 +34,13 @@ def train_then_eval(layer: nn.Module, x: Tensor) -> list[Tensor]:
     return [layer(x), layer(x * 2), layer.eval()(x)]
 
 
+def with_gradients(layer: nn.Module, x: Tensor) -> list[Tensor]:
+    """`train_then_eval`, and then the gradients of the parameters, from the smallest to the largest."""
+    outputs = train_then_eval(layer, x)
+    loss = torch.stack(outputs).sin().sum()
+    return [*outputs, torch.cat([g.flatten() for g in torch.autograd.grad(loss, [*layer.parameters()])]).sort().values]
+
+
 def packed(layer: nn.Module, x: Tensor, *first: Tensor) -> Any:
     sequences = nn.utils.rnn.pack_padded_sequence(x, torch.tensor(LENGTHS), batch_first=True)
     output, last = layer(sequences, first if len(first) == 2 else first[0])
@@ -69,6 +76,14 @@ def main() -> None:
     encoder = nn.TransformerEncoderLayer(4, 2, 5, 0.0, "gelu", batch_first=True, norm_first=True)
     record("encoder", encoder, (2, 3, 4), call=lambda layer, x: (layer(x, causal), layer(x, causal, padding)))
     record("transformer", nn.Transformer(4, 2, 1, 2, 3, 0.0), (3, 2, 4), (2, 2, 4))
+    new, old = nn.utils.parametrizations, nn.utils
+    for age, utils in [("new", new), ("old", old)]:
+        record(f"{age}_weight_norm", utils.weight_norm(nn.Conv1d(2, 3, 2)), (2, 2, 3), call=with_gradients)
+        record(f"{age}_whole_weight_norm", utils.weight_norm(nn.Linear(3, 2), dim=None), (2, 3), call=with_gradients)
+    record("spectral_norm", new.spectral_norm(nn.ConvTranspose1d(2, 2, 2)), (2, 2, 3), call=with_gradients)
+    record("old_spectral_norm", old.spectral_norm(nn.Linear(3, 2)).eval(), (2, 3), call=with_gradients)
+    record("lstm_weight_norm", new.weight_norm(nn.LSTM(2, 3), "weight_hh_l0"), (3, 2))
+    record("unbiased_norms", nn.Sequential(nn.BatchNorm1d(2, bias=False), nn.GroupNorm(1, 2, bias=False)), (3, 2, 2))
     save_file(recorded, FIXTURE)
 
 

@@ -83,11 +83,19 @@ fn is_plain(ty: TokenStream) -> bool {
     })
 }
 
-/// The `match` arms that walk and that copy the struct or variant `path`.
-fn arms(path: &TokenStream, fields: &[Field<'_>]) -> (TokenStream, TokenStream) {
+/// One `match` arm for each method of `Module` that is derived.
+struct Arms {
+    walk: TokenStream,
+    walk_mut: TokenStream,
+    copy: TokenStream,
+}
+
+/// The arms for the struct or variant `path`.
+fn arms(path: &TokenStream, fields: &[Field<'_>]) -> Arms {
     let members: Vec<_> = fields.iter().map(|field| &field.member).collect();
     let bindings: Vec<_> = (0..fields.len()).map(|index| format_ident!("__field{index}")).collect();
     let mut walks = Vec::new();
+    let mut mutable_walks = Vec::new();
     let mut copies = Vec::new();
     for (Field { ty, name, skip, treatments, .. }, binding) in fields.iter().zip(&bindings) {
         // The field's span makes the compiler point at the field that lacks a trait.
@@ -96,13 +104,18 @@ fn arms(path: &TokenStream, fields: &[Field<'_>]) -> (TokenStream, TokenStream) 
         } else {
             let treatments = quote!(&[#(::tapegrad::__derive::Treatment::#treatments),*]);
             walks.push(quote_spanned!(ty.span()=> __walk.field_with::<#ty>(#name, #binding, #treatments);));
+            mutable_walks.push(quote_spanned!(ty.span()=> __walk.field::<#ty>(#name, #binding);));
             copies.push(
                 quote_spanned!(ty.span()=> <#ty as ::tapegrad::__derive::Module>::copy_members(#binding, __copies)?),
             );
         }
     }
     let pattern = quote!(#path { #(#members: #bindings),* });
-    (quote!(#pattern => { #(#walks)* }), quote!(#pattern => #path { #(#members: #copies),* },))
+    Arms {
+        walk: quote!(#pattern => { #(#walks)* }),
+        walk_mut: quote!(#pattern => { #(#mutable_walks)* }),
+        copy: quote!(#pattern => #path { #(#members: #copies),* },),
+    }
 }
 
 fn expand(input: DeriveInput) -> Result<TokenStream> {
@@ -114,8 +127,7 @@ fn expand(input: DeriveInput) -> Result<TokenStream> {
         Data::Union(_) => return Err(Error::new(input.ident.span(), "a union cannot be a module")),
     };
     let mut generics = input.generics.clone();
-    let mut walks = Vec::new();
-    let mut copies = Vec::new();
+    let mut all_arms = Vec::new();
     let mut has_members = false;
     for (path, fields) in variants {
         let fields = parse_fields(fields)?;
@@ -125,10 +137,11 @@ fn expand(input: DeriveInput) -> Result<TokenStream> {
             let bound = if *skip { quote!(::core::clone::Clone) } else { quote!(::tapegrad::__derive::Module) };
             generics.make_where_clause().predicates.push(parse_quote!(#ty: #bound));
         }
-        let (walk, copy) = arms(&path, &fields);
-        walks.push(walk);
-        copies.push(copy);
+        all_arms.push(arms(&path, &fields));
     }
+    let walks = all_arms.iter().map(|arms| &arms.walk);
+    let mutable_walks = all_arms.iter().map(|arms| &arms.walk_mut);
+    let copies = all_arms.iter().map(|arms| &arms.copy);
     let name = &input.ident;
     let label = input.ident.unraw().to_string();
     let (impl_generics, type_generics, where_clause) = generics.split_for_impl();
@@ -150,6 +163,13 @@ fn expand(input: DeriveInput) -> Result<TokenStream> {
             fn walk_members(&self, __walk: &mut ::tapegrad::__derive::Walk<'_>) {
                 __walk.announce(#label, self);
                 match self { #(#walks)* }
+            }
+
+            fn walk_fields(&mut self, __walk: &mut ::tapegrad::__derive::WalkMut<'_>)
+            where
+                Self: 'static,
+            {
+                match self { #(#mutable_walks)* }
             }
 
             fn copy_members(&self, __copies: &mut ::tapegrad::__derive::Copies) -> ::tapegrad::__derive::Result<Self> {

@@ -12,16 +12,17 @@ mod forward;
 pub mod init;
 mod layers;
 mod module;
+pub mod utils;
 
 pub use build::{BuildOptions, build_with, new_buffer, new_param};
 pub use forward::{Apply, Forward};
 pub use layers::*;
-pub use module::{LoadOptions, LoadReport, Member, Mode, Module, report_outputs};
+pub use module::{Captured, LoadOptions, LoadReport, Member, Mode, Module, report_outputs};
 pub use tapegrad_derive::Module;
 
 #[doc(hidden)]
 pub mod __derive {
     pub use tapegrad_tensor::Result;
 
-    pub use crate::module::{Copies, Module, Treatment, Walk, clone};
+    pub use crate::module::{Copies, Module, Treatment, Walk, WalkMut, clone};
 }

@@ -22,6 +22,8 @@ struct Report {
     kind: ErrorKind,
     op: Cow<'static, str>,
     message: String,
+    /// The path of the innermost layer that knew its own.
+    layer: Option<String>,
     /// What the op was a part of, innermost first.
     within: Vec<String>,
     caller: &'static Location<'static>,
@@ -78,7 +80,15 @@ impl Error {
         ERRORS.set(ERRORS.get() + 1);
         let op = op.into();
         let message = message.to_string();
-        Self(Box::new(Report { kind, op, message, within: Vec::new(), caller: Location::caller(), wrapped: None }))
+        Self(Box::new(Report {
+            kind,
+            op,
+            message,
+            layer: None,
+            within: Vec::new(),
+            caller: Location::caller(),
+            wrapped: None,
+        }))
     }
 
     /// Wraps an error of your own or of another library, or a plain message, so that `?` can return it.
@@ -128,6 +138,20 @@ impl Error {
         self.0.caller
     }
 
+    /// The path of the layer that failed, such as `blocks.3.attention`. A layer knows its path if it has parameters, and
+    /// its model is a `Sequential` or has been asked for its parameters or its state, or been loaded or moved.
+    pub fn layer(&self) -> Option<&str> {
+        self.0.layer.as_deref()
+    }
+
+    /// Names the layer that failed, unless one inside it has been named.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn at_layer(mut self, path: Option<String>) -> Self {
+        self.0.layer = self.0.layer.take().or(path);
+        self
+    }
+
     /// Says what the failing op was a part of, such as `layer encoder.0`. It is printed after the word "in".
     #[must_use]
     pub fn within(mut self, whole: impl fmt::Display) -> Self {
@@ -149,11 +173,12 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Report { op, message, within, caller, .. } = &*self.0;
+        let Report { op, message, layer, within, caller, .. } = &*self.0;
         if !op.is_empty() {
             write!(f, "{op}: ")?;
         }
         f.write_str(message)?;
+        layer.iter().try_for_each(|path| write!(f, ", at layer {path}"))?;
         within.iter().try_for_each(|whole| write!(f, ", in {whole}"))?;
         write!(f, " ({}:{})", caller.file(), caller.line())
     }

@@ -116,7 +116,11 @@ impl Step<'_> {
                 let Some(tangents) = op.tangents(&self.tangents_or_zeros()?, &self.values, &outputs)? else {
                     return self.transposed();
                 };
-                tangents.iter().zip(&outputs).try_for_each(|(tangent, output)| check_fit("", tangent, output))?;
+                if let Err(misfit) =
+                    tangents.iter().zip(&outputs).try_for_each(|(tangent, y)| check_fit("", tangent, y))
+                {
+                    bail!(Shape, "", "its jvp rule gives a tangent that does not fit: {}", misfit.message());
+                }
                 return Ok((outputs, tangents.into_iter().map(Some).collect()));
             }
             _ => return self.transposed(),

@@ -17,7 +17,7 @@ pub(crate) type Key = (u64, usize);
 
 /// A number larger than all before it, which puts entries and recipes in the order of their making.
 #[inline]
-pub(super) fn next_number() -> u64 {
+pub(crate) fn next_number() -> u64 {
     static COUNT: AtomicU64 = AtomicU64::new(0);
     COUNT.fetch_add(1, Ordering::Relaxed)
 }

@@ -12,7 +12,7 @@ mod record;
 mod replay;
 mod rule;
 
-pub(crate) use entry::{Key, Link};
+pub(crate) use entry::{Key, Link, next_number};
 pub(crate) use gradient::{Gradient, Places};
 pub(crate) use recipe::{Recipe, Saved};
 pub(crate) use record::{Recorded, link_of};

@@ -6,6 +6,7 @@ use tapegrad_tensor::{DType, Result, Tensor, ensure, options};
 
 use super::plain_constructor;
 use crate::build::constant_param;
+use crate::module::located;
 use crate::{Apply, Dropout, Linear, Module, init, new_param, report_outputs};
 
 const NAME: &str = "MultiheadAttention";
@@ -162,7 +163,7 @@ impl MultiheadAttention {
         value: &Tensor,
         options: impl FnOnce(AttentionForwardOptions) -> AttentionForwardOptions,
     ) -> Result<AttentionOutput> {
-        self.attend([query, key, value], options(Default::default()))
+        located(self, self.attend([query, key, value], options(Default::default())))
     }
 
     #[track_caller]

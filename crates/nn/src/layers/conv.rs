@@ -8,7 +8,7 @@ use tapegrad_tensor::{Device, Ints, Result, Tensor, bail, ensure, options};
 
 use super::plain_constructor;
 use crate::build::uniform_param;
-use crate::module::reported;
+use crate::module::{finished, located};
 use crate::{Forward, Module};
 
 options! {
@@ -179,11 +179,11 @@ macro_rules! forward {
             #[track_caller]
             fn forward(&self, x: &Tensor) -> Result<Tensor> {
                 let ConvOptions { stride, dilation, groups, .. } = self.options.clone();
-                let (x, padding) = self.options.pad(stringify!($conv), x, &self.weight)?;
+                let (x, padding) = located(self, self.options.pad(stringify!($conv), x, &self.weight))?;
                 let y = x.$conv_op(&self.weight, |o| {
                     o.bias(&self.bias).stride(stride).padding(padding).dilation(dilation).groups(groups)
                 });
-                reported(self, y)
+                finished(self, y)
             }
         }
 
@@ -194,7 +194,7 @@ macro_rules! forward {
                 let y = x.$transposed_op(&self.weight, |o| {
                     o.bias(&self.bias).stride(stride).padding(padding).output_padding(output_padding).dilation(dilation).groups(groups)
                 });
-                reported(self, y)
+                finished(self, y)
             }
         }
     )*};

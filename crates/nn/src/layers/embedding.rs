@@ -5,7 +5,7 @@ use tapegrad_tensor::ops::{self, Combine};
 use tapegrad_tensor::{Result, Tensor, options, s};
 
 use super::plain_constructor;
-use crate::module::reported;
+use crate::module::finished;
 use crate::{Forward, Module, new_param};
 
 options! {
@@ -101,7 +101,7 @@ impl Forward for Embedding {
         let vectors = ids.embedding_with(&self.weight, |o| {
             o.padding_idx(padding_idx).scale_grad_by_freq(scale_grad_by_freq).sparse(sparse)
         });
-        reported(self, vectors)
+        finished(self, vectors)
     }
 }
 
@@ -153,7 +153,7 @@ impl EmbeddingBag {
             let o = o.mode(own.mode).padding_idx(own.padding_idx).scale_grad_by_freq(own.scale_grad_by_freq);
             options(o.include_last_offset(own.include_last_offset).sparse(own.sparse))
         });
-        reported(self, bags)
+        finished(self, bags)
     }
 }
 

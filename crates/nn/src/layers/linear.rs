@@ -5,7 +5,7 @@ use tapegrad_tensor::{Result, Tensor, options};
 
 use super::plain_constructor;
 use crate::build::uniform_param;
-use crate::module::reported;
+use crate::module::finished;
 use crate::{Forward, Module};
 
 options! {
@@ -62,7 +62,7 @@ impl Linear {
 impl Forward for Linear {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        reported(self, x.linear_with(&self.weight, |o| o.bias(&self.bias)))
+        finished(self, x.linear_with(&self.weight, |o| o.bias(&self.bias)))
     }
 }
 
@@ -105,6 +105,6 @@ impl Bilinear {
     /// Applies the forms to inputs that differ only in their last dimension.
     #[track_caller]
     pub fn forward(&self, x1: &Tensor, x2: &Tensor) -> Result<Tensor> {
-        reported(self, x1.bilinear_with(x2, &self.weight, |o| o.bias(&self.bias)))
+        finished(self, x1.bilinear_with(x2, &self.weight, |o| o.bias(&self.bias)))
     }
 }

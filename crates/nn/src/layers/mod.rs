@@ -1,5 +1,6 @@
 //! The layers, one family per file.
 
+mod any_layer;
 mod attention;
 mod conv;
 mod dropout;
@@ -16,6 +17,7 @@ mod sequential;
 mod stateless;
 mod transformer;
 
+pub use any_layer::*;
 pub use attention::*;
 pub use conv::*;
 pub use dropout::*;

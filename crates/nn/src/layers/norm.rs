@@ -5,7 +5,7 @@ use tapegrad_tensor::{Result, Shape, Tensor, ensure, options};
 
 use super::plain_constructor;
 use crate::build::constant_param;
-use crate::module::reported;
+use crate::module::finished;
 use crate::{Forward, Mode, Module, new_buffer};
 
 options! {
@@ -133,16 +133,8 @@ macro_rules! running_norms {
                 let Self { weight, bias, stats, mode, eps, momentum } = self;
                 let training = mode.is_training();
                 let norm = RunningNorm { weight, bias, stats, training, eps: *eps, momentum: *momentum };
-                let ranks = $ranks;
-                ensure!(ranks.contains(&x.dim()), Shape, stringify!($name), "expected {ranks:?} dimensions, but the shape is {:?}", x.shape());
-                let y = if $is_batch {
-                    norm.forward(x, true)
-                } else if x.dim() == ranks[0] {
-                    norm.forward(&x.unsqueeze(0)?, false)?.squeeze(0)
-                } else {
-                    norm.forward(x, false)
-                };
-                reported(self, y)
+                let y = norm.forward(stringify!($name), x, &$ranks, $is_batch);
+                finished(self, y)
             }
         }
     )*};
@@ -200,8 +192,24 @@ struct RunningNorm<'a> {
 }
 
 impl RunningNorm<'_> {
+    /// `ranks` are those that the layer `name` takes. For an instance norm, the first is that of a single sample.
     #[track_caller]
-    fn forward(&self, x: &Tensor, over_batch: bool) -> Result<Tensor> {
+    fn forward(&self, name: &'static str, x: &Tensor, ranks: &[usize], over_batch: bool) -> Result<Tensor> {
+        ensure!(
+            ranks.contains(&x.dim()),
+            Shape,
+            name,
+            "expected {ranks:?} dimensions, but the shape is {:?}",
+            x.shape()
+        );
+        if !over_batch && x.dim() == ranks[0] {
+            return self.normalise(&x.unsqueeze(0)?, false)?.squeeze(0);
+        }
+        self.normalise(x, over_batch)
+    }
+
+    #[track_caller]
+    fn normalise(&self, x: &Tensor, over_batch: bool) -> Result<Tensor> {
         let mut mean = None;
         let mut var = None;
         let mut momentum = self.momentum.unwrap_or(0.0);
@@ -278,7 +286,7 @@ impl GroupNorm {
 impl Forward for GroupNorm {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        reported(self, x.group_norm_with(self.groups, |o| o.weight(&self.weight).bias(&self.bias).eps(self.eps)))
+        finished(self, x.group_norm_with(self.groups, |o| o.weight(&self.weight).bias(&self.bias).eps(self.eps)))
     }
 }
 
@@ -322,7 +330,7 @@ impl LayerNorm {
 impl Forward for LayerNorm {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        reported(self, x.layer_norm_with(&self.shape, |o| o.weight(&self.weight).bias(&self.bias).eps(self.eps)))
+        finished(self, x.layer_norm_with(&self.shape, |o| o.weight(&self.weight).bias(&self.bias).eps(self.eps)))
     }
 }
 
@@ -364,6 +372,6 @@ impl RMSNorm {
 impl Forward for RMSNorm {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        reported(self, x.rms_norm_with(&self.shape, |o| o.weight(&self.weight).eps(self.eps)))
+        finished(self, x.rms_norm_with(&self.shape, |o| o.weight(&self.weight).eps(self.eps)))
     }
 }

@@ -4,7 +4,7 @@ use tapegrad_autograd::Param;
 use tapegrad_tensor::{Result, Tensor, options};
 
 use super::plain_constructor;
-use crate::module::reported;
+use crate::module::finished;
 use crate::{Forward, Module, new_param};
 
 options! {
@@ -49,6 +49,6 @@ impl PReLU {
 impl Forward for PReLU {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        reported(self, x.prelu(&self.weight))
+        finished(self, x.prelu(&self.weight))
     }
 }

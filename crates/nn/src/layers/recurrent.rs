@@ -6,7 +6,7 @@ use tapegrad_tensor::{Result, Tensor, ensure, options};
 
 use super::plain_constructor;
 use super::recurrent_cell::{Cell, Kind};
-use crate::module::{Copies, Walk};
+use crate::module::{Copies, Walk, located};
 use crate::{Apply, Dropout, Module, RNNActivation, report_outputs};
 
 options! {
@@ -225,7 +225,7 @@ macro_rules! networks {
             /// [`forward`](Self::forward) from given states, or over sequences of different lengths.
             #[track_caller]
             pub fn forward_with(&self, x: &Tensor, options: impl FnOnce(RNNForwardOptions) -> RNNForwardOptions) -> Result<$output> {
-                let (output, states) = self.0.forward(x, options(Default::default()))?;
+                let (output, states) = located(self, self.0.forward(x, options(Default::default())))?;
                 report_outputs(self, [&output].into_iter().chain(&states));
                 Ok($output { output, $($state: states[$index].clone()),* })
             }

@@ -5,7 +5,7 @@ use tapegrad_tensor::{Result, Tensor, ensure, options};
 
 use super::plain_constructor;
 use crate::build::uniform_param;
-use crate::module::{Copies, Walk, reported};
+use crate::module::{Copies, Walk, finished, located};
 use crate::{Module, report_outputs};
 
 /// The nonlinearity of an [`RNN`](crate::RNN) or an [`RNNCell`].
@@ -213,8 +213,8 @@ macro_rules! steps {
             /// The next hidden state, from `[N, input_size]` or `[input_size]` and the last state, which starts as zeros.
             #[track_caller]
             pub fn forward(&self, x: &Tensor, h: Option<&Tensor>) -> Result<Tensor> {
-                let gates = self.0.input_gates(x)?;
-                reported(self, self.0.step(&gates, &self.0.state_or_zeros(&gates, h)?))
+                let gates = located(self, self.0.input_gates(x))?;
+                finished(self, self.0.step(&gates, &self.0.state_or_zeros(&gates, h)?))
             }
         }
     )*};
@@ -227,7 +227,7 @@ impl LSTMCell {
     #[track_caller]
     pub fn forward(&self, x: &Tensor, state: Option<&LSTMState>) -> Result<LSTMState> {
         let cell = &self.0;
-        let gates = self.0.input_gates(x)?;
+        let gates = located(self, self.0.input_gates(x))?;
         let h = cell.state_or_zeros(&gates, state.map(|s| &s.h))?;
         let c = cell.state_or_zeros(&gates, state.map(|s| &s.c))?;
         let gates = gates.add(h.linear_with(&cell.weight_hh, |o| o.bias(&cell.bias_hh))?)?;

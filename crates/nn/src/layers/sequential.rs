@@ -1,12 +1,11 @@
 //! Layers of any types, one after another.
 
-use std::any::Any;
 use std::fmt;
 
 use tapegrad_tensor::{Result, Tensor};
 
-use crate::module::{Copies, OwnAddress, Walk, reported};
-use crate::{Apply, Forward, Module};
+use crate::module::{parameters_with_paths, reported};
+use crate::{AnyLayer, Forward, Module};
 
 /// Builds a [`Sequential`](crate::Sequential): `sequential![Linear::new(4, 8)?, ReLU::new(), Linear::new(8, 1)?]`.
 #[macro_export]
@@ -42,12 +41,14 @@ impl Sequential {
     /// Adds a layer at the end.
     #[doc(alias("append"))]
     pub fn push(&mut self, layer: impl Module + Forward + Send + Sync + 'static) {
+        // The layer learns its path, for messages.
+        parameters_with_paths(&layer, &self.len().to_string());
         self.0.push(AnyLayer::new(layer));
     }
 
     /// The layer at a position, if there is one and it is an `L`.
     pub fn get<L: 'static>(&self, index: usize) -> Option<&L> {
-        (&*self.0.get(index)?.0 as &dyn Any).downcast_ref::<Held<L>>().map(|held| &held.layer)
+        self.0.get(index)?.downcast_ref()
     }
 
     /// The number of layers.
@@ -71,60 +72,5 @@ impl Forward for Sequential {
 impl fmt::Debug for Sequential {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Sequential").field("len", &self.len()).finish_non_exhaustive()
-    }
-}
-
-struct AnyLayer(Box<dyn Layer>);
-
-impl AnyLayer {
-    fn new(layer: impl Module + Forward + Any + Send + Sync) -> Self {
-        Self(Box::new(Held { layer, _address: OwnAddress::default() }))
-    }
-}
-
-/// A layer in its box, where a summary can tell it from another even if it has no fields.
-struct Held<L> {
-    layer: L,
-    _address: OwnAddress,
-}
-
-trait Layer: Any + Send + Sync {
-    fn walk(&self, walk: &mut Walk<'_>);
-
-    /// Unlike `Forward::forward`, it keeps the caller's line through a `dyn` call.
-    #[track_caller]
-    fn run(&self, x: &Tensor) -> Result<Tensor>;
-
-    fn copy_boxed(&self, copies: &mut Copies) -> Result<AnyLayer>;
-}
-
-impl<L: Module + Forward + Any + Send + Sync> Layer for Held<L> {
-    fn walk(&self, walk: &mut Walk<'_>) {
-        self.layer.walk_members(walk);
-    }
-
-    fn run(&self, x: &Tensor) -> Result<Tensor> {
-        x.apply(&self.layer)
-    }
-
-    fn copy_boxed(&self, copies: &mut Copies) -> Result<AnyLayer> {
-        Ok(AnyLayer::new(self.layer.copy_members(copies)?))
-    }
-}
-
-impl Module for AnyLayer {
-    fn walk_members(&self, walk: &mut Walk<'_>) {
-        self.0.walk(walk);
-    }
-
-    fn copy_members(&self, copies: &mut Copies) -> Result<Self> {
-        self.0.copy_boxed(copies)
-    }
-}
-
-impl Forward for AnyLayer {
-    #[track_caller]
-    fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        self.0.run(x)
     }
 }

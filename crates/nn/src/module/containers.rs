@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tapegrad_tensor::Result;
 
-use super::{Copies, Module, Walk};
+use super::{Copies, Module, Walk, WalkMut};
 
 /// A plain value is a module without members.
 macro_rules! plain {
@@ -27,6 +27,13 @@ impl<M: Module> Module for Option<M> {
         self.iter().for_each(|module| module.walk_members(walk));
     }
 
+    fn walk_fields(&mut self, walk: &mut WalkMut<'_>)
+    where
+        Self: 'static,
+    {
+        self.iter_mut().for_each(|module| walk.field("", module));
+    }
+
     fn copy_members(&self, copies: &mut Copies) -> Result<Self> {
         self.as_ref().map(|module| module.copy_members(copies)).transpose()
     }
@@ -37,6 +44,13 @@ impl<M: Module> Module for Box<M> {
         (**self).walk_members(walk);
     }
 
+    fn walk_fields(&mut self, walk: &mut WalkMut<'_>)
+    where
+        Self: 'static,
+    {
+        walk.field("", &mut **self);
+    }
+
     fn copy_members(&self, copies: &mut Copies) -> Result<Self> {
         (**self).copy_members(copies).map(Box::new)
     }
@@ -44,6 +58,10 @@ impl<M: Module> Module for Box<M> {
 
 fn walk_list<M: Module>(modules: &[M], walk: &mut Walk<'_>) {
     modules.iter().enumerate().for_each(|(index, module)| walk.field(&index.to_string(), module));
+}
+
+fn walk_list_fields<M: Module + 'static>(modules: &mut [M], walk: &mut WalkMut<'_>) {
+    modules.iter_mut().enumerate().for_each(|(index, module)| walk.field(&index.to_string(), module));
 }
 
 fn copy_list<M: Module>(modules: &[M], copies: &mut Copies) -> Result<Vec<M>> {
@@ -56,6 +74,13 @@ impl<M: Module> Module for Vec<M> {
         walk_list(self, walk);
     }
 
+    fn walk_fields(&mut self, walk: &mut WalkMut<'_>)
+    where
+        Self: 'static,
+    {
+        walk_list_fields(self, walk);
+    }
+
     fn copy_members(&self, copies: &mut Copies) -> Result<Self> {
         copy_list(self, copies)
     }
@@ -64,6 +89,13 @@ impl<M: Module> Module for Vec<M> {
 impl<M: Module, const N: usize> Module for [M; N] {
     fn walk_members(&self, walk: &mut Walk<'_>) {
         walk_list(self, walk);
+    }
+
+    fn walk_fields(&mut self, walk: &mut WalkMut<'_>)
+    where
+        Self: 'static,
+    {
+        walk_list_fields(self, walk);
     }
 
     fn copy_members(&self, copies: &mut Copies) -> Result<Self> {
@@ -77,6 +109,13 @@ impl<M: Module> Module for BTreeMap<String, M> {
         self.iter().for_each(|(name, module)| walk.field(name, module));
     }
 
+    fn walk_fields(&mut self, walk: &mut WalkMut<'_>)
+    where
+        Self: 'static,
+    {
+        self.iter_mut().for_each(|(name, module)| walk.field(name, module));
+    }
+
     fn copy_members(&self, copies: &mut Copies) -> Result<Self> {
         self.iter().map(|(name, module)| Ok((name.clone(), module.copy_members(copies)?))).collect()
     }
@@ -87,6 +126,13 @@ macro_rules! tuples {
         impl<$($type: Module),*> Module for ($($type,)*) {
             fn walk_members(&self, walk: &mut Walk<'_>) {
                 $(walk.field(stringify!($index), &self.$index);)*
+            }
+
+            fn walk_fields(&mut self, walk: &mut WalkMut<'_>)
+            where
+                Self: 'static,
+            {
+                $(walk.field(stringify!($index), &mut self.$index);)*
             }
 
             fn copy_members(&self, copies: &mut Copies) -> Result<Self> {

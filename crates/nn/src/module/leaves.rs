@@ -7,6 +7,7 @@ use tapegrad_autograd::{Buffer, Param};
 use tapegrad_tensor::{QTensor, Result};
 
 use super::{Member, Mode, Module, Walk};
+use crate::utils::ParametrizationList;
 
 /// What becomes of the parameters and other state when a module is duplicated.
 pub enum Copies {
@@ -18,7 +19,13 @@ pub enum Copies {
 
 impl Copies {
     /// A handle on `original` or on its one copy. `share` makes another handle on either.
-    fn of<T: 'static>(&mut self, original: &T, id: usize, share: fn(&T) -> T, copy: fn(&T) -> Result<T>) -> Result<T> {
+    fn of<T: 'static>(
+        &mut self,
+        original: &T,
+        id: usize,
+        share: fn(&T) -> T,
+        copy: impl FnOnce(&T) -> Result<T>,
+    ) -> Result<T> {
         let Self::Independent(made) = self else { return Ok(share(original)) };
         if let Some(earlier) = made.get(&id).and_then(|earlier| earlier.downcast_ref()) {
             return Ok(share(earlier));
@@ -36,11 +43,18 @@ pub fn clone<M: Module>(module: &M) -> M {
 
 impl Module for Param {
     fn walk_members(&self, walk: &mut Walk<'_>) {
-        walk.report(Member::Param(self));
+        match ParametrizationList::of(self).filter(|_| !walk.shows_parametrized) {
+            Some(chain) => walk.field_in_group("parametrizations", &*chain),
+            None => walk.report(Member::Param(self)),
+        }
     }
 
     fn copy_members(&self, copies: &mut Copies) -> Result<Self> {
-        copies.of(self, self.id(), Param::clone, Param::copy)
+        let Some(chain) = ParametrizationList::of(self).filter(|_| !matches!(copies, Copies::Shared)) else {
+            return copies.of(self, self.id(), Param::clone, Param::copy);
+        };
+        let chain = chain.copy_members(copies)?;
+        copies.of(self, self.id(), Param::clone, |_| chain.into_param())
     }
 }
 

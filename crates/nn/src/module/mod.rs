@@ -1,11 +1,15 @@
 //! The parameter tree.
 
+mod capture;
 mod containers;
 mod dry_run;
 mod leaves;
+mod paths;
 mod state;
+mod submodules;
 mod summary;
 mod walk;
+mod watch;
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
@@ -15,11 +19,16 @@ use tapegrad_tensor::{Destination, Device, Result, Tensor, Tree};
 
 use crate::Forward;
 
-pub use dry_run::report_outputs;
-pub(crate) use dry_run::{OwnAddress, current_dry_run, reported};
+pub use capture::Captured;
+pub(crate) use dry_run::current_dry_run;
 pub use leaves::{Copies, clone};
+pub(crate) use paths::{located, parameters_with_paths};
 pub use state::{LoadOptions, LoadReport};
+pub use submodules::WalkMut;
+pub(crate) use submodules::no_such_path;
 pub use walk::{Member, Mode, Treatment, Walk};
+pub use watch::report_outputs;
+pub(crate) use watch::{OwnAddress, finished, reported};
 
 /// A tree of parameters and buffers. Implement it with [`#[derive(Module)]`](macro@crate::Module).
 ///
@@ -35,6 +44,13 @@ pub use walk::{Member, Mode, Treatment, Walk};
 pub trait Module {
     #[doc(hidden)]
     fn walk_members(&self, walk: &mut Walk<'_>);
+
+    #[doc(hidden)]
+    fn walk_fields(&mut self, _walk: &mut WalkMut<'_>)
+    where
+        Self: Sized + 'static,
+    {
+    }
 
     #[doc(hidden)]
     fn copy_members(&self, copies: &mut Copies) -> Result<Self>
@@ -54,13 +70,7 @@ pub trait Module {
 
     /// The parameters with their paths.
     fn named_parameters(&self) -> Vec<(String, Param)> {
-        let mut seen = HashSet::new();
-        let mut found = Vec::new();
-        self.visit(&mut |path, member| match member {
-            Member::Param(param) if seen.insert(param.id()) => found.push((path.to_owned(), param.clone())),
-            _ => {}
-        });
-        found
+        parameters_with_paths(self, "").into_iter().map(|(param, mut paths)| (paths.swap_remove(0), param)).collect()
     }
 
     /// The values of the parameters that are not frozen, untracked, under their paths.
@@ -78,6 +88,97 @@ pub trait Module {
             _ => {}
         });
         found
+    }
+
+    /// The path and the name of the type of this module and of each one inside it, parents first.
+    #[doc(alias("modules", "children", "named_children"))]
+    fn named_modules(&self) -> Vec<(String, &'static str)> {
+        let mut found = Vec::new();
+        self.visit(&mut |path, member| {
+            if let Member::Module(type_name) = member {
+                found.push((path.to_owned(), type_name));
+            }
+        });
+        found
+    }
+
+    /// A [shared](Self::share) handle on the module at a path, which must be an `L`.
+    ///
+    /// ```
+    /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+    /// let mut net = nn::TransformerEncoder::new(&nn::TransformerEncoderLayer::new(8, 2)?, 2)?;
+    /// net.get_submodule::<nn::Linear>("layers.0.linear1")?.freeze();
+    /// assert!(net.layers[0].parameters().iter().any(|param| param.is_frozen()));
+    ///
+    /// let old = net.set_submodule("layers.1.norm2", nn::LayerNorm::new_with(8, |o| o.bias(false))?)?;
+    /// assert!(old.bias.is_some() && net.state_dict()?.get("layers.1.norm2.bias").is_none());
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    fn get_submodule<L: Module + 'static>(&self, path: &str) -> Result<L>
+    where
+        Self: Sized + 'static,
+    {
+        submodules::with_one("get_submodule", &mut self.share(), path, |found: &mut L| found.share())
+    }
+
+    /// Replaces the module at a path by another of its type, and returns the old one. To change the type, the place
+    /// must hold an [`AnyLayer`](crate::AnyLayer), as each of a `Sequential` does. An optimizer keeps the parameters
+    /// that it was given, so make it afterwards.
+    #[track_caller]
+    fn set_submodule<L: Module + 'static>(&mut self, path: &str, module: L) -> Result<L>
+    where
+        Self: Sized + 'static,
+    {
+        submodules::with_one("set_submodule", self, path, |found| std::mem::replace(found, module))
+    }
+
+    /// Gives `change` each `L` in this module with its path, to look at, change or replace. It does not look for further
+    /// ones inside an `L`.
+    ///
+    /// ```
+    /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+    /// let mut net = nn::sequential![nn::Linear::new(4, 8)?, nn::ReLU::new(), nn::Linear::new(8, 2)?];
+    /// net.for_each_submodule(|_path, layer: &mut nn::Linear| layer.weight.update(Tensor::zero_))?;
+    /// assert!(net.state_dict()?["2.weight"].allclose(0)?);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[doc(alias("apply"))]
+    fn for_each_submodule<L: Module + 'static>(
+        &mut self,
+        mut change: impl FnMut(&str, &mut L) -> Result<()>,
+    ) -> Result<()>
+    where
+        Self: Sized + 'static,
+    {
+        submodules::for_each(self, &mut change)
+    }
+
+    /// Runs `body`, and also returns what the layers at `paths` returned in it on this thread.
+    ///
+    /// The outputs are on the tape, so `loss.grad([..])` gives their gradients. Outside `no_grad` that holds in a frozen
+    /// model too, for a layer that returns one tensor. A layer of your own must be called through `apply` or by a
+    /// container, or call [`report_outputs`].
+    ///
+    /// ```
+    /// # use {tapegrad_autograd::*, tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
+    /// let net = nn::sequential![nn::Linear::new(4, 8)?, nn::ReLU::new(), nn::Linear::new(8, 2)?];
+    /// let (y, captured) = net.capture(["1"], |net| net.forward(&Tensor::ones([5, 4])?))?;
+    /// let [gradient] = y.sum(..)?.grad([&captured["1"]])?;
+    /// assert_eq!(gradient.shape(), [5, 8]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[doc(alias("register_forward_hook", "register_full_backward_hook"))]
+    #[track_caller]
+    fn capture<R>(
+        &self,
+        paths: impl IntoIterator<Item = impl Into<String>>,
+        body: impl FnOnce(&Self) -> Result<R>,
+    ) -> Result<(R, Captured)>
+    where
+        Self: Sized,
+    {
+        capture::capture(self, paths.into_iter().map(Into::into).collect(), || body(self))
     }
 
     /// The gradients of those parameters that have one, under their paths.
@@ -211,7 +312,8 @@ pub trait Module {
         self.parameters().iter().for_each(|param| param.set_frozen(false));
     }
 
-    /// A table of the modules, parameters and quantized weights, with their shapes and counts.
+    /// A table of the modules, parameters and quantized weights. Each module shows how many weights it has, and how much
+    /// memory those and its buffers take. Equal neighbours in a list are shown once, with the size of one.
     fn summary(&self) -> Result<String> {
         summary::summary(self, &Default::default())
     }

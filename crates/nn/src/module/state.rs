@@ -6,7 +6,8 @@ use tapegrad_autograd::{Buffer, Param};
 use tapegrad_tensor::seam::{arranged, order};
 use tapegrad_tensor::{DType, Device, QTensor, Result, Tensor, Tree, bail, ensure, options};
 
-use super::{Member, Module, Treatment, Walk};
+use super::{Member, Module, Treatment, Walk, parameters_with_paths};
+use crate::utils::older_key;
 
 const LOAD: &str = "load_state_dict";
 
@@ -32,7 +33,7 @@ pub struct LoadReport {
 pub(super) struct Slot {
     id: usize,
     holder: Holder,
-    /// Its keys in a state dict: several if it is tied, and none if it is unsaved.
+    /// Its keys in a state dict: several if it is tied or has an older name, and none if it is unsaved. The first is written.
     keys: Vec<String>,
     treatments: Vec<Treatment>,
 }
@@ -95,6 +96,8 @@ impl Slot {
 }
 
 pub(super) fn slots(module: &(impl Module + ?Sized)) -> Vec<Slot> {
+    // Each parameter learns its path, for messages.
+    parameters_with_paths(module, "");
     let mut slots = Vec::<Slot>::new();
     let mut positions = HashMap::new();
     module.walk_members(&mut Walk::new(&mut |path, member, treatments| {
@@ -112,6 +115,7 @@ pub(super) fn slots(module: &(impl Module + ?Sized)) -> Vec<Slot> {
         slot.treatments.extend(treatments);
         if !treatments.contains(&Treatment::Unsaved) {
             slot.keys.push(key(path, member));
+            slot.keys.extend(older_key(path));
         }
     }));
     slots
@@ -186,7 +190,7 @@ pub(super) fn substitutes(slots: Vec<Slot>, state: &Tree) -> Result<Vec<(usize, 
     Ok(substitutes)
 }
 
-fn abridge(keys: &[String]) -> String {
+pub(super) fn abridge(keys: &[String]) -> String {
     /// Enough to show a pattern, such as a wrong prefix, in a message of a few lines.
     const SHOWN: usize = 8;
     match keys.len() {

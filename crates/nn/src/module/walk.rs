@@ -7,7 +7,7 @@ use tapegrad_autograd::{Buffer, Param};
 use tapegrad_tensor::QTensor;
 
 use super::Module;
-use super::dry_run::LayerId;
+use super::watch::LayerId;
 
 /// What [`Module::visit`] finds at a path.
 #[derive(Clone, Copy, Debug)]
@@ -60,31 +60,62 @@ pub enum Treatment {
 
 type Visitor<'a> = dyn FnMut(&str, Member<'_>, &[Treatment]) + 'a;
 
+/// Where a walk has found a module, which may be a container or a plain value.
+pub(super) struct Place {
+    pub(super) path: String,
+    pub(super) id: LayerId,
+    /// Whether it was shown as a [`Member::Module`].
+    pub(super) is_announced: bool,
+}
+
+/// Adds a `name`, unless it is empty, to a `path`, and returns the length that the path had.
+pub(super) fn push_name(path: &mut String, name: &str) -> usize {
+    let parent = path.len();
+    if parent > 0 && !name.is_empty() {
+        path.push('.');
+    }
+    path.push_str(name);
+    parent
+}
+
 /// A walk over a module tree.
 pub struct Walk<'a> {
     path: String,
     /// Those of all the fields along the path.
     treatments: Vec<Treatment>,
-    /// The modules that have been announced so far.
-    layers: Vec<LayerId>,
+    /// The modules so far, if they are wanted.
+    places: Option<Vec<Place>>,
+    /// Whether a parametrized `Param` is shown itself, and not what it is computed from.
+    pub(super) shows_parametrized: bool,
     visitor: &'a mut Visitor<'a>,
 }
 
 impl<'a> Walk<'a> {
     pub(super) fn new(visitor: &'a mut Visitor<'a>) -> Self {
-        Self { path: String::new(), treatments: Vec::new(), layers: Vec::new(), visitor }
+        Self { path: String::new(), treatments: Vec::new(), places: None, shows_parametrized: false, visitor }
     }
 
-    /// Walks all of `module`, and returns the identity of each [`Member::Module`] that `visitor` was shown.
-    pub(super) fn layers(module: &(impl Module + ?Sized), visitor: &'a mut Visitor<'a>) -> Vec<LayerId> {
-        let mut walk = Self::new(visitor);
-        module.walk_members(&mut walk);
-        walk.layers
+    /// Walks all of `module`, and returns where each module in it is, parents first.
+    pub(super) fn places(module: &(impl Module + ?Sized), visitor: &'a mut Visitor<'a>) -> Vec<Place> {
+        let mut walk = Self { places: Some(Vec::new()), ..Self::new(visitor) };
+        walk.field("", module);
+        walk.places.unwrap_or_default()
+    }
+
+    /// Walks all of `module`, and shows a parametrized `Param` like any other.
+    pub(crate) fn with_parametrized(module: &dyn Module, visitor: &'a mut Visitor<'a>) {
+        Self { shows_parametrized: true, ..Self::new(visitor) }.field("", module);
+    }
+
+    fn note<M: ?Sized>(&mut self, module: &M, is_announced: bool) {
+        if let Some(places) = &mut self.places {
+            places.push(Place { path: self.path.clone(), id: LayerId::of(module), is_announced });
+        }
     }
 
     /// Reports the module at the current path.
     pub fn announce<M: ?Sized>(&mut self, type_name: &'static str, module: &M) {
-        self.layers.push(LayerId::of(module));
+        self.note(module, true);
         self.report(Member::Module(type_name));
     }
 
@@ -95,15 +126,22 @@ impl<'a> Walk<'a> {
 
     /// Walks a field that has attributes.
     pub fn field_with<M: Module + ?Sized>(&mut self, name: &str, module: &M, treatments: &[Treatment]) {
-        let parent = self.path.len();
-        if parent > 0 && !name.is_empty() {
-            self.path.push('.');
-        }
-        self.path.push_str(name);
+        let parent = push_name(&mut self.path, name);
+        self.note(module, false);
         self.treatments.extend(treatments);
         module.walk_members(self);
         self.treatments.truncate(self.treatments.len() - treatments.len());
         self.path.truncate(parent);
+    }
+
+    /// Walks `module` in place of the current field, with `group` in the path before the field's name.
+    pub(super) fn field_in_group(&mut self, group: &str, module: &impl Module) {
+        let own = self.path.clone();
+        let (parent, name) = own.rsplit_once('.').unwrap_or(("", &own));
+        self.path.truncate(parent.len());
+        push_name(&mut self.path, group);
+        self.field(name, module);
+        self.path = own;
     }
 
     pub(super) fn report(&mut self, member: Member<'_>) {

@@ -20,6 +20,12 @@ fn forward(layer: &impl Forward, x: &[Tensor]) -> Result<Vec<Tensor>> {
     Ok(vec![layer.forward(&x[0])?])
 }
 
+fn train_then_eval(layer: &(impl Forward + Module), x: &[Tensor]) -> Result<Vec<Tensor>> {
+    let trained = [layer.forward(&x[0])?, layer.forward(&x[0].mul(2)?)?];
+    layer.eval();
+    Ok([&trained[..], &forward(layer, x)?].concat())
+}
+
 #[test]
 fn layers_of_one_input() -> Result<()> {
     let image = nn::sequential![
@@ -50,11 +56,11 @@ fn layers_of_one_input() -> Result<()> {
 
 #[test]
 fn running_statistics() -> Result<()> {
-    fn train_then_eval(layer: &(impl Forward + Module), x: &[Tensor]) -> Result<Vec<Tensor>> {
-        let trained = [layer.forward(&x[0])?, layer.forward(&x[0].mul(2)?)?];
-        layer.eval();
-        Ok([&trained[..], &forward(layer, x)?].concat())
-    }
+    let unbiased = nn::sequential![
+        nn::BatchNorm1d::new_with(2, |o| o.bias(false))?,
+        nn::GroupNorm::new_with(1, 2, |o| o.bias(false))?
+    ];
+    check("unbiased_norms", unbiased, forward)?;
     check("batch_norm", nn::BatchNorm1d::new(2)?, train_then_eval)?;
     check("cumulative_norm", nn::BatchNorm2d::new_with(2, |o| o.momentum(None).affine(false))?, train_then_eval)?;
     check(
@@ -62,6 +68,31 @@ fn running_statistics() -> Result<()> {
         nn::InstanceNorm1d::new_with(2, |o| o.affine(true).track_running_stats(true))?,
         train_then_eval,
     )
+}
+
+#[test]
+fn reparametrised_layers() -> Result<()> {
+    use nn::utils::{spectral_norm, weight_norm, weight_norm_with};
+
+    fn with_gradients(layer: &(impl Forward + Module), x: &[Tensor]) -> Result<Vec<Tensor>> {
+        let mut outputs = train_then_eval(layer, x)?;
+        let gradients = Tensor::stack(&outputs, 0)?.sin()?.sum(..)?.backward()?;
+        outputs.push(layer.named_gradients(&gradients).ravel()?.sort(0)?.values);
+        Ok(outputs)
+    }
+    for age in ["new", "old"] {
+        check(&format!("{age}_weight_norm"), weight_norm(nn::Conv1d::new(2, 3, 2)?)?, with_gradients)?;
+        let whole = weight_norm_with(nn::Linear::new(3, 2)?, |o| o.dim(None))?;
+        check(&format!("{age}_whole_weight_norm"), whole, with_gradients)?;
+    }
+    check("spectral_norm", spectral_norm(nn::ConvTranspose1d::new(2, 2, 2)?)?, with_gradients)?;
+    let evaluating = spectral_norm(nn::Linear::new(3, 2)?)?;
+    evaluating.eval();
+    check("old_spectral_norm", evaluating, with_gradients)?;
+    check("lstm_weight_norm", weight_norm_with(nn::LSTM::new(2, 3)?, |o| o.name("weight_hh_l0"))?, |lstm, x| {
+        let result = lstm.forward(&x[0])?;
+        Ok(vec![result.output, result.h_n, result.c_n])
+    })
 }
 
 #[test]

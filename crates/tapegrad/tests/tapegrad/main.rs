@@ -3,10 +3,13 @@
 mod bad_input;
 mod distributions;
 mod draws;
+mod gradcheck;
 mod layers;
 mod lost_writes;
 mod manual;
 mod meta;
 mod modules;
 mod other_libraries;
+mod parametrizations;
+mod submodules;
 mod threads;

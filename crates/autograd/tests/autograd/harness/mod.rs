@@ -9,7 +9,7 @@ mod row;
 pub(crate) mod source;
 mod transforms;
 
-use tapegrad_autograd::{Autograd, checkpoint, grad_many, gradcheck_with, gradgradcheck_with};
+use tapegrad_autograd::{Autograd, GradcheckOptions, checkpoint, grad_many, gradcheck_with, gradgradcheck_with};
 use tapegrad_tensor::{DType, Result, Tensor, ensure};
 
 pub(crate) use compare::assert_close;
@@ -69,8 +69,9 @@ fn check_sample(row: &Row, sample: &[Vec<usize>]) -> Result<()> {
 /// Checks the first and second derivatives against finite differences, more tightly than the defaults do.
 fn check_derivatives<const N: usize>(row: &Row, inputs: &[Tensor]) -> Result<()> {
     let inputs: &[Tensor; N] = inputs.try_into().expect("one shape per input");
-    gradcheck_with(|inputs| (row.function)(inputs), inputs.each_ref(), |o| o.atol(1e-6).rtol(1e-5))?;
-    gradgradcheck_with(|inputs| (row.function)(inputs), inputs.each_ref(), |o| o.atol(1e-6).rtol(1e-5))
+    let strict = |options: GradcheckOptions| options.eps(1e-6).atol(1e-6).rtol(1e-5).fast_mode(false);
+    gradcheck_with(|inputs| (row.function)(inputs), inputs.each_ref(), strict)?;
+    gradgradcheck_with(|inputs| (row.function)(inputs), inputs.each_ref(), strict)
 }
 
 /// What a checkpoint computes again must have the same bits.

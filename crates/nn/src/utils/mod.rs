@@ -1,0 +1,16 @@
+//! Reparametrising the weights of a layer, as in `torch.nn.utils`.
+//!
+//! A parametrized `Param` is computed from other parameters each time that it is read, so the layer keeps its type and
+//! its methods. Those others take its place in `parameters` and in the state dict, under PyTorch's keys, such as
+//! `parametrizations.weight.original`. Initialise a layer before you parametrize it, and make the optimizer afterwards.
+//! A weight that is tied is parametrized wherever it is used.
+
+mod norms;
+mod parametrize;
+
+pub(crate) use norms::older_key;
+pub use norms::{
+    SpectralNormOptions, WeightNormOptions, spectral_norm, spectral_norm_with, weight_norm, weight_norm_with,
+};
+pub(crate) use parametrize::ParametrizationList;
+pub use parametrize::{Parametrization, register_parametrization, remove_parametrizations};
