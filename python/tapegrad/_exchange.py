@@ -38,6 +38,13 @@ def tensor(
     return result.to(device=device, dtype=dtype).requires_grad_(requires_grad)
 
 
+def to_float32(data: Any) -> Tensor:
+    """What `Tensor(data)` makes."""
+    if isinstance(data, int):
+        raise TypeError("Tensor: PyTorch takes a whole number for a size; call empty(size) or tensor(value)")
+    return tensor(data, _native.float32)
+
+
 def _dtype_for_numbers(numbers: Tensor, wanted: _native.dtype | None) -> _native.dtype | None:
     """The dtype that Python's numbers become. Unlike an array's elements, they never wrap around."""
     if wanted is None:

@@ -25,7 +25,7 @@ DTYPES = [tg.float32] * 8 + [tg.int64] * 3 + [value for value in vars(tg).values
 INTEGERS = [-3, -2, -1, 0, 0, 1, 1, 1, 2, 2, 3, 7] * 3 + [-(2**63), -(2**62), 2**62, 2**63 - 1]
 FLOATS = [-1.5, 0.0, 0.5, 1.0, 2.0] * 2 + [1e-300, 1e300, float("inf"), float("-inf"), float("nan")]
 # These change the whole process, or need a GPU.
-SKIPPED = {"set_printoptions", "manual_seed", "cuda"}
+SKIPPED = {"set_printoptions", "manual_seed", "set_num_threads", "cuda"}
 
 
 class Wild:

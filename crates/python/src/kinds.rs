@@ -85,6 +85,11 @@ impl PyDType {
         self.0.is_complex()
     }
 
+    /// It is pickled as its name in the package, and so stays the one object.
+    fn __reduce__(&self) -> &'static str {
+        self.name()
+    }
+
     fn __repr__(&self) -> String {
         format!("tapegrad.{}", self.name())
     }
@@ -104,6 +109,10 @@ impl PyDevice {
     #[getter]
     fn r#type(&self) -> String {
         self.__str__().split(':').take(1).collect()
+    }
+
+    fn __getnewargs__(&self) -> (String,) {
+        (self.__str__(),)
     }
 
     fn __str__(&self) -> String {

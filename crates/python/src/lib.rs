@@ -13,6 +13,7 @@ mod generator;
 mod kinds;
 mod ops;
 mod outcome;
+mod quantized;
 mod tensor;
 mod value;
 
@@ -49,6 +50,7 @@ fn _signatures() -> Vec<(&'static str, String, Vec<String>, String)> {
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add_class::<tensor::PyTensor>()?;
     module.add_class::<generator::PyGenerator>()?;
+    module.add_class::<quantized::PyQTensor>()?;
     kinds::register(module)?;
     autograd::register(module)?;
     func::register(module)?;

@@ -37,6 +37,7 @@ outcomes! {
     [] bool, "_bool", |flag| Value::Number(flag.into());
     [] i64, "_int", |number| Value::Number(number.into());
     [] usize, "_int", |number| Value::Number(number.into());
+    [] u32, "_int", |number| Value::Number(number.into());
     [] f64, "_float", |number| Value::Number(number.into());
     [] String, "str", |text| Value::Text(text);
     [] DType, "_dtype", |dtype| Value::DType(dtype);

@@ -11,6 +11,7 @@ use tapegrad_tensor::lost_write::{adopt, derived_from, same_handle};
 use tapegrad_tensor::{Device, Result, Tensor, bail, ensure, seam};
 
 use crate::kinds::PyDType;
+use crate::quantized::PyQTensor;
 use crate::value::raise;
 use crate::{autograd, dlpack};
 
@@ -150,6 +151,25 @@ impl PyTensor {
 
 #[pymethods]
 impl PyTensor {
+    /// `tensor(data)` in float32.
+    #[new]
+    fn from_data(data: Bound<'_, PyAny>) -> PyResult<Self> {
+        let made = data.py().import("tapegrad._exchange")?.call_method1("to_float32", (&data,))?;
+        made.cast::<Self>()?.get().tensor().and_then(Self::new).map_err(raise)
+    }
+
+    fn quantize(&self, py: Python<'_>, format: &str) -> PyResult<PyQTensor> {
+        PyQTensor::quantize(py, self, format)
+    }
+
+    fn __reduce__<'py>(this: Bound<'py, Self>) -> PyResult<Bound<'py, PyAny>> {
+        this.py().import("tapegrad._pickling")?.call_method1("reduce", (this,))
+    }
+
+    fn __deepcopy__<'py>(this: Bound<'py, Self>, memo: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        this.py().import("tapegrad._pickling")?.call_method1("deep_copy", (this, memo))
+    }
+
     #[getter]
     fn is_leaf(&self) -> bool {
         !matches!(&*self.state.lock(), State::Value(tensor) if tensor.is_tracked())

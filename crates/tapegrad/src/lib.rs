@@ -48,7 +48,7 @@ pub use tapegrad_tensor::{
     Scalar, SelectedTrees, Setting, Shape, Tensor, Tree, ZipOptions, autocast, autocast_dtype, bf16, f16, finfo,
     get_num_threads, iinfo, manual_seed, ops, profile, rand_core, s, set_num_threads, set_printoptions, tree,
 };
-pub use tapegrad_train::{Checkpoint, State, data, distributed};
+pub use tapegrad_train::{Checkpoint, State, SummaryWriter, SummaryWriterOptions, data, distributed};
 #[doc(inline)]
 pub use {tapegrad_autograd as autograd, tapegrad_io as io, tapegrad_nn as nn, tapegrad_optim as optim};
 

@@ -32,14 +32,15 @@ macro_rules! pages {
 }
 
 pages! {
-    autograd "autograd" ["custom-ops", "function-transforms", "saving-memory", "the-tape"];
+    autograd "autograd" ["checking-gradients", "custom-ops", "function-transforms", "saving-memory", "the-tape"];
     cuda "cuda" ["decompositions", "which-libraries-are-taken"];
-    data "data" ["limits", "the-classify-example"];
+    data "data" ["limits", "samplers", "streams", "the-classify-example"];
     distributed "distributed" ["collectives"];
+    distributions "distributions" [];
     examples "examples" ["where-results-go"];
     files "files" ["checkpoints", "reading-a-part-of-a-file"];
     glossary "glossary" [];
-    layers "layers" ["copying-sharing-and-tying", "fine-tuning-and-lora", "the-meta-device", "writing-a-module"];
+    layers "layers" ["copying-sharing-and-tying", "fine-tuning-and-lora", "layers-by-their-paths", "reparametrising-a-weight", "the-meta-device", "writing-a-module"];
     linalg "linalg" ["sparse-gradients"];
     mixed_precision "mixed-precision" [];
     #[allow(rustdoc::broken_intra_doc_links, reason = "its generated table has indexing in brackets")]
@@ -50,6 +51,7 @@ pages! {
     pytorch "pytorch" ["writing-to-a-view"];
     quantized "quantized" ["gguf-files"];
     random "random" [];
+    tensorboard "tensorboard" [];
     trees "trees" [];
     tutorial "tutorial" [];
 }

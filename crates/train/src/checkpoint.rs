@@ -10,7 +10,7 @@ use tapegrad_tensor::seam::host_array;
 use tapegrad_tensor::{Error, Generator, Result, Tree, bail, ensure};
 
 use crate::State;
-use crate::data::{Dataset, Loader};
+use crate::data::{Dataset, Loader, StreamLoader};
 use crate::distributed::{Generators, World};
 
 const VERSION: &str = "1";
@@ -70,6 +70,11 @@ impl<'a> Checkpoint<'a> {
     /// Adds an optimizer's state, learning rates and options.
     pub fn optimizer(self, name: &str, optimizer: &'a mut dyn Optimizer) -> Self {
         self.add(name, optimizer)
+    }
+
+    /// Adds a stream's seed and position.
+    pub fn stream<B>(self, name: &str, loader: &'a StreamLoader<B>) -> Self {
+        self.add(name, loader)
     }
 
     /// Adds a loader's seed and position.

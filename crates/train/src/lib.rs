@@ -4,6 +4,8 @@ mod checkpoint;
 pub mod data;
 pub mod distributed;
 mod state;
+mod tensorboard;
 
 pub use checkpoint::Checkpoint;
 pub use state::State;
+pub use tensorboard::{SummaryWriter, SummaryWriterOptions};

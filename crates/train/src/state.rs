@@ -4,7 +4,7 @@ use tapegrad_nn::Module;
 use tapegrad_optim::{GradScaler, LBFGS, Optimizer, ReduceLROnPlateau, WeightAverage};
 use tapegrad_tensor::{Generator, Result, Tensor, Tree, bail, tree};
 
-use crate::data::{Dataset, Loader};
+use crate::data::{Dataset, Loader, StreamLoader};
 
 /// A part of a [`Checkpoint`](crate::Checkpoint): something whose state is a tree of tensors.
 pub trait State {
@@ -37,6 +37,7 @@ delegate! {
     ['a] &'a mut dyn Optimizer => dyn Optimizer + 'a, |own| *own;
     ['a] &'a mut dyn State => dyn State + 'a, |own| *own;
     [D: Dataset] &Loader<D> => Loader<D>, |own| own;
+    [B] &StreamLoader<B> => StreamLoader<B>, |own| own;
     [] GradScaler => Self, |own| own;
     [] LBFGS => Self, |own| own;
     [] ReduceLROnPlateau => Self, |own| own;

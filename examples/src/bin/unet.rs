@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::Parser;
+use tapegrad::SummaryWriter;
 use tapegrad::data::transforms::random_crop;
 use tapegrad::data::{load_image, save_image};
 use tapegrad::prelude::*;
@@ -70,19 +71,28 @@ fn main() -> Result<()> {
     let denoise = |noisy: &Tensor| noisy.sub(0.5)?.apply(&net)?.add(0.5);
     let mut optimizer = optim::Adam::new(net.parameters(), 5e-3)?;
     let schedule = optim::Schedule::one_cycle(5e-3, steps)?;
+    let log = SummaryWriter::new(&*out)?;
     let mut curve = Vec::new();
     for step in progress("training", steps).wrap_iter(0..steps) {
         let (noisy, clean) = draw(BATCH_SIZE)?;
         let loss = denoise(&noisy)?.mse_loss(clean)?;
         optimizer.follow(&schedule, step)?;
         optimizer.step(&loss.backward()?)?;
-        curve.push((step as f64, decibels(&loss)?));
+        let psnr = decibels(&loss)?;
+        log.add_scalar("psnr/training", psnr, step)?;
+        curve.push((step as f64, psnr));
     }
 
     let (noisy, clean) = draw(32)?;
     let denoised = no_grad(|| denoise(&noisy))?;
     let rows = [noisy.slice(0, ..8)?, denoised.slice(0, ..8)?, clean.slice(0, ..8)?];
-    save_image(out.join("denoised.png"), &Tensor::cat(rows, 0)?)?;
+    let sheet = Tensor::cat(rows, 0)?;
+    save_image(out.join("denoised.png"), &sheet)?;
+    log.add_image("denoised", &sheet, steps)?;
+    log.add_text("model", &net.summary()?, steps)?;
+    for (path, param) in net.named_parameters() {
+        log.add_histogram(&format!("weights/{path}"), param, steps)?;
+    }
     save_plots(out.join("psnr.svg"), &[Plot::new("PSNR in dB", "step").line("training", curve)])?;
     println!("wrote denoised.png (noisy, denoised and clean rows) and psnr.svg in {}", out.display());
     println!("noisy PSNR in dB {:.2}", decibels(&noisy.mse_loss(&clean)?)?);

@@ -73,7 +73,8 @@ fn a_save_that_is_killed_or_runs_out_of_room_leaves_the_last_checkpoint() -> Res
         assert!(fs::read(folder.join(CHECKPOINT))? == before);
     }
     run(folder, &format!("{gpt} --steps 3"));
-    assert_eq!((losses(folder)?.len(), fs::read_dir(folder.join("runs/gpt"))?.count()), (3, 3));
+    // The checkpoint, the weights, the plot, and a log for each of the four runs.
+    assert_eq!((losses(folder)?.len(), fs::read_dir(folder.join("runs/gpt"))?.count()), (3, 3 + 4));
     Ok(())
 }
 

@@ -51,3 +51,6 @@ pub use backend::Cpu;
 pub use buffer::{Buffer, try_collect, try_reserve, try_with_capacity};
 pub use element::Real;
 pub use tapegrad_core::{Bool, DType, Element, Error, Layout, Result, Sizes, Span, Wide};
+
+/// Whether the kernels were compiled with any optimisation.
+pub const IS_OPTIMISED: bool = !matches!(env!("TAPEGRAD_OPT_LEVEL").as_bytes(), b"0");

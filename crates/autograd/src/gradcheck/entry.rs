@@ -198,8 +198,8 @@ impl Column<'_> {
         let value = check.evaluation.values[entry.row];
         let change = |step: f64| check.nudged(&nudge, step).map_or(f64::NAN, |values| values[entry.row] - value);
         let opt_out = check.subject.variables[self.variable].opt_out;
-        if !numerical.is_finite() {
-            return Ok("; the function is not finite within a step of this input, so try another".into());
+        if !(numerical.is_finite() && analytical.is_finite()) {
+            return Ok("; one of them is not finite, so see whether this input is at the end of its domain".into());
         }
         if change(0.0) != 0.0 {
             return Ok("; the function gives different results for the same inputs".into());

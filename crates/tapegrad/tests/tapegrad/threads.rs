@@ -20,6 +20,18 @@ fn images(seed: u64) -> Result<Tensor> {
     Tensor::randn_with([16, 3, 16, 16], |o| o.generator(Generator::new(seed)))
 }
 
+#[test]
+fn the_number_of_threads_can_change_at_any_time_and_changes_no_result() -> Result<()> {
+    let before = tapegrad::get_num_threads();
+    let expected = train()?;
+    for count in [1, 5, 2, before] {
+        tapegrad::set_num_threads(count)?;
+        assert!(train()?.equal(&expected)? && tapegrad::get_num_threads() == count);
+    }
+    assert!(tapegrad::set_num_threads(0).is_err());
+    Ok(())
+}
+
 fn train() -> Result<Tensor> {
     let net = model(1)?;
     let mut optimizer = optim::AdamW::new(net.parameters(), 0.01)?;

@@ -111,10 +111,17 @@ fn gather(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Device> {
     Ok(device)
 }
 
-/// Fails if `TAPEGRAD_THREADS` or `TAPEGRAD_SIMD` has a value with no meaning.
+/// Fails if `TAPEGRAD_THREADS` or `TAPEGRAD_SIMD` has a value with no meaning. The first call also tells the user of an
+/// unoptimised build how to mend it.
 #[inline]
 fn check_settings() -> Result<()> {
     static OUTCOME: LazyLock<tapegrad_core::Result<()>> = LazyLock::new(|| {
+        if !tapegrad_cpu::IS_OPTIMISED {
+            eprintln!(
+                "tapegrad: this build is unoptimised, and about a hundred times slower than it could be. Build with \
+                 --release, or add this to your Cargo.toml:\n\n[profile.dev.package.\"*\"]\nopt-level = 3\n"
+            );
+        }
         tapegrad_cpu::threads::configured()?;
         tapegrad_cpu::simd::Level::configured().map(drop)
     });

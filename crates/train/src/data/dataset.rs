@@ -1,5 +1,7 @@
 //! Collections of samples that are read by position.
 
+use std::sync::Arc;
+
 use tapegrad_tensor::{Generator, Result, Tensor, Tree, bail, ensure, lost_write};
 
 /// A collection of samples that are read by position, from any thread.
@@ -38,7 +40,7 @@ pub trait Dataset: Send + Sync + 'static {
     where
         Self: Sized,
     {
-        Subset { dataset: self, indices: indices.into_iter().collect() }
+        Subset { dataset: Arc::new(self), indices: indices.into_iter().collect() }
     }
 }
 
@@ -61,11 +63,18 @@ impl<D: Dataset, T, F: Fn(D::Item, &Generator) -> Result<T> + Send + Sync + 'sta
     }
 }
 
-/// The result of [`Dataset::subset`].
+/// The result of [`Dataset::subset`] and of [`random_split`](super::random_split).
 #[derive(Clone, Debug)]
 pub struct Subset<D> {
-    dataset: D,
-    indices: Vec<usize>,
+    pub(super) dataset: Arc<D>,
+    pub(super) indices: Vec<usize>,
+}
+
+impl<D> Subset<D> {
+    /// The position of each of its samples in the whole dataset.
+    pub fn indices(&self) -> &[usize] {
+        &self.indices
+    }
 }
 
 impl<D: Dataset> Dataset for Subset<D> {

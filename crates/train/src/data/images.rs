@@ -121,11 +121,22 @@ fn understood<T>(result: ImageResult<T>) -> Result<T> {
 /// grid, eight to a row. `u8` values are written as they are, and others are clamped to the range from 0 to 1.
 #[track_caller]
 pub fn save_image(path: impl AsRef<Path>, image: &Tensor) -> Result<()> {
-    let bytes = about_file("save_image", path.as_ref(), || encode(path.as_ref(), image))?;
+    let bytes = about_file("save_image", path.as_ref(), || {
+        let format = ImageFormat::from_path(&path).map_err(|error| Error::new(ErrorKind::Argument, "", error))?;
+        Ok(encode(image, format)?.bytes)
+    })?;
     write_atomically(path, |out| Ok(out.write_all(&bytes)?))
 }
 
-fn encode(path: &Path, image: &Tensor) -> Result<Vec<u8>> {
+/// A picture as a file would hold it.
+pub(crate) struct Encoded {
+    pub(crate) bytes: Vec<u8>,
+    /// Its channels, height and width.
+    pub(crate) shape: [usize; 3],
+}
+
+/// Takes what [`save_image`] takes.
+pub(crate) fn encode(image: &Tensor, format: ImageFormat) -> Result<Encoded> {
     let mut image = image.detach().to(Device::cpu())?;
     if image.dtype() != DType::U8 {
         image = image.to(DType::F32)?.clamp(0.0, 1.0)?.mul(255.0)?.round()?.to(DType::U8)?;
@@ -144,9 +155,9 @@ fn encode(path: &Path, image: &Tensor) -> Result<Vec<u8>> {
     ensure!(u32::try_from(height.max(width)).is_ok(), Shape, "", "{width} by {height} pixels are too many");
     let pixels = picture.permute([1, 2, 0])?.to_vec::<u8>()?;
     let mut out = Cursor::new(Vec::new());
-    let write = |format| image::write_buffer_with_format(&mut out, &pixels, width as u32, height as u32, color, format);
-    ImageFormat::from_path(path).and_then(write).map_err(|error| Error::new(ErrorKind::Argument, "", error))?;
-    Ok(out.into_inner())
+    image::write_buffer_with_format(&mut out, &pixels, width as u32, height as u32, color, format)
+        .map_err(|error| Error::new(ErrorKind::Argument, "", error))?;
+    Ok(Encoded { bytes: out.into_inner(), shape: picture.dims()? })
 }
 
 /// Lays out a batch as one picture, with a black pixel around each.

@@ -6,11 +6,11 @@ use std::thread::{self, JoinHandle};
 
 use parking_lot::Mutex;
 use tapegrad_tensor::rand_core::Rng;
-use tapegrad_tensor::{Generator, Result, Tensor, Tree, bail, ensure, options};
+use tapegrad_tensor::{Generator, Result, Tree, ensure, options};
 
-use super::order::{Order, Steps};
+use super::order::{Order, Sampling};
 use super::progress::{PassId, Position, Progress};
-use super::{Collate, Dataset};
+use super::{BatchSampler, Collate, Dataset, Sampler};
 use crate::distributed::World;
 
 options! {
@@ -37,6 +37,22 @@ options! {
     }
 }
 
+impl LoaderOptions {
+    /// Agrees with the other ranks on the seed, which it returns. They must all describe their data as `subject`.
+    #[track_caller]
+    pub(super) fn settle(&mut self, op: &'static str, subject: &str) -> Result<u64> {
+        let mut seed = self.seed.unwrap_or_else(|| Generator::current().next_u64());
+        if let Some(world) = self.world.take() {
+            let subject = format!("{subject}, shuffle {}, drop_last {}", self.shuffle, self.drop_last);
+            seed = world.meet(op, &subject, seed)?.numbers[0];
+            self.rank = world.rank();
+            self.world_size = world.size();
+        }
+        ensure!(self.rank < self.world_size, Argument, op, "there is no rank {} among {}", self.rank, self.world_size);
+        Ok(seed)
+    }
+}
+
 /// Cuts a [`Dataset`] into batches, epoch by epoch.
 ///
 /// ```
@@ -54,7 +70,7 @@ options! {
 /// ```
 pub struct Loader<D> {
     dataset: Arc<D>,
-    batch_size: usize,
+    sampling: Sampling,
     options: LoaderOptions,
     progress: Arc<Mutex<Progress>>,
 }
@@ -74,23 +90,78 @@ impl<D: Dataset<Item: Collate>> Loader<D> {
         batch_size: usize,
         options: impl FnOnce(LoaderOptions) -> LoaderOptions,
     ) -> Result<Self> {
+        Self::of(dataset, Sampling::Whole(batch_size), options(Default::default()))
+    }
+
+    /// A loader whose samples a [`Sampler`] chooses.
+    #[track_caller]
+    pub fn from_sampler(dataset: D, batch_size: usize, sampler: impl Sampler) -> Result<Self> {
+        Self::from_sampler_with(dataset, batch_size, sampler, |options| options)
+    }
+
+    /// [`from_sampler`](Self::from_sampler) with options. The sampler decides the order, so `shuffle` is an error.
+    #[track_caller]
+    pub fn from_sampler_with(
+        dataset: D,
+        batch_size: usize,
+        sampler: impl Sampler,
+        options: impl FnOnce(LoaderOptions) -> LoaderOptions,
+    ) -> Result<Self> {
+        Self::of(dataset, Sampling::Samples(Arc::new(sampler), batch_size), options(Default::default()))
+    }
+
+    /// A loader whose batches a [`BatchSampler`] chooses.
+    #[track_caller]
+    pub fn from_batch_sampler(dataset: D, sampler: impl BatchSampler) -> Result<Self> {
+        Self::from_batch_sampler_with(dataset, sampler, |options| options)
+    }
+
+    /// [`from_batch_sampler`](Self::from_batch_sampler) with options. The sampler decides the order, so `shuffle` is an
+    /// error.
+    ///
+    /// Ranks take whole batches in turn. If too few are left at the end, the ranks share out their samples, unless
+    /// `drop_last` leaves them out.
+    #[track_caller]
+    pub fn from_batch_sampler_with(
+        dataset: D,
+        sampler: impl BatchSampler,
+        options: impl FnOnce(LoaderOptions) -> LoaderOptions,
+    ) -> Result<Self> {
+        Self::of(dataset, Sampling::Batches(Arc::new(sampler)), options(Default::default()))
+    }
+
+    #[track_caller]
+    fn of(dataset: D, sampling: Sampling, mut options: LoaderOptions) -> Result<Self> {
         let op = "Loader::new";
-        let mut options = options(LoaderOptions::default());
         let len = dataset.len();
-        let mut seed = options.seed.unwrap_or_else(|| Generator::current().next_u64());
-        if let Some(world) = options.world.take() {
-            let LoaderOptions { shuffle, drop_last, .. } = options;
-            let subject = format!("{len} samples in batches of {batch_size}, shuffle {shuffle}, drop_last {drop_last}");
-            seed = world.meet(op, &subject, seed)?.numbers[0];
-            options.rank = world.rank();
-            options.world_size = world.size();
-        }
-        let LoaderOptions { rank, world_size, .. } = options;
-        ensure!(batch_size > 0, Argument, op, "the batch size is 0");
-        ensure!(rank < world_size, Argument, op, "there is no rank {rank} among {world_size}");
-        ensure!(len == 0 || len >= world_size, Argument, op, "{len} samples cannot be split over {world_size} ranks");
+        let (batch_size, expected_len) = match &sampling {
+            Sampling::Whole(batch_size) => (Some(*batch_size), None),
+            Sampling::Samples(sampler, batch_size) => (Some(*batch_size), sampler.dataset_len()),
+            Sampling::Batches(sampler) => (None, sampler.dataset_len()),
+        };
+        let size = batch_size.map_or("a sampler's choice".into(), |size| size.to_string());
+        let seed = options.settle(op, &format!("{len} samples in batches of {size}"))?;
+        ensure!(batch_size != Some(0), Argument, op, "the batch size is 0");
+        let expected_len = expected_len.unwrap_or(len);
+        ensure!(
+            expected_len == len,
+            Argument,
+            op,
+            "the sampler is for {expected_len} samples, but the dataset has {len}"
+        );
+        let has_sampler = !matches!(sampling, Sampling::Whole(_));
+        ensure!(
+            !(has_sampler && options.shuffle),
+            Argument,
+            op,
+            "a sampler decides the order, so it cannot be shuffled"
+        );
+
         let progress = Arc::new(Mutex::new(Progress::new(seed)));
-        Ok(Self { dataset: Arc::new(dataset), batch_size, options, progress })
+        let loader = Self { dataset: Arc::new(dataset), sampling, options, progress };
+        let caller = std::panic::Location::caller();
+        loader.outline(seed, 0).map_err(|error| error.blame(op, caller))?;
+        Ok(loader)
     }
 
     /// The batches of one epoch, whose number decides the shuffle. After a state was [loaded](Self::load_state_dict),
@@ -111,28 +182,37 @@ impl<D: Dataset<Item: Collate>> Loader<D> {
     }
 
     fn batches(&self, position: Position, pass: Option<PassId>) -> Batches<<D::Item as Collate>::Batch> {
-        let len = self.dataset.len();
-        let steps = Steps::new(position.done..len, self.batch_size, &self.options);
-        let seed = self.progress.lock().seed;
-        let order = Order::new(steps, seed, position.epoch, self.options.shuffle.then_some(len));
+        let generator = Generator::new(self.progress.lock().seed).derive(position.epoch as u64);
+        let order =
+            Order::new(&self.sampling, self.dataset.len(), generator, position.done, &self.options).map(Arc::new);
+        // Without an order there is one step, which yields the error.
+        let steps = order.as_ref().map_or(1, |order| order.steps.count());
         let dataset = Arc::clone(&self.dataset);
+        let for_maker = order.clone();
         let make: Arc<Maker<_>> = Arc::new(move |step| {
-            let order = order.as_ref().map_err(Clone::clone)?;
+            let order = for_maker.as_ref().map_err(Clone::clone)?;
             Collate::collate(order.gather(step, |index, generator| dataset.get(index, generator))?)
         });
-        let count = self.options.num_workers.min(steps.count);
-        let start = |first| {
-            Worker::start(&make, (first..steps.count).step_by(count), self.options.prefetch_factor.min(steps.count))
-        };
+        let count = self.options.num_workers.min(steps);
+        let start =
+            |first| Worker::start(&make, (first..steps).step_by(count), self.options.prefetch_factor.min(steps));
         let workers = (0..count).map(start).collect();
-        Batches { make, workers, steps, next: 0, epoch: position.epoch, pass, progress: Arc::clone(&self.progress) }
+        let progress = Arc::clone(&self.progress);
+        Batches { make, workers, order: order.ok(), steps, next: 0, epoch: position.epoch, pass, progress }
     }
 }
 
 impl<D: Dataset> Loader<D> {
-    /// The batches in a whole epoch.
+    /// The batches in a whole epoch. If a sampler makes that vary, it is for the [current](Self::current_epoch) one.
     pub fn len(&self) -> usize {
-        Steps::new(0..self.dataset.len(), self.batch_size, &self.options).count
+        let seed = self.progress.lock().seed;
+        self.outline(seed, self.current_epoch()).map_or(0, |order| order.steps.count())
+    }
+
+    /// An epoch's order, but for the shuffle, which changes neither its length nor its steps.
+    fn outline(&self, seed: u64, epoch: usize) -> Result<Order> {
+        let generator = Generator::new(seed).derive(epoch as u64);
+        Order::new(&self.sampling, self.dataset.len(), generator, 0, &self.options.clone().shuffle(false))
     }
 
     /// Whether an epoch has no batches.
@@ -152,30 +232,22 @@ impl<D: Dataset> Loader<D> {
 
     /// The seed, and the position after the last batch that was yielded. Prefetched batches do not count.
     pub fn state_dict(&self) -> Result<Tree> {
-        let progress = self.progress.lock();
-        let Position { epoch, done } = progress.position();
-        let numbers = [progress.seed as i64, epoch as i64, done as i64, self.dataset.len() as i64];
-        KEYS.into_iter().zip(numbers).map(|(key, number)| Ok((key, Tensor::new(number)?))).collect()
+        self.progress.lock().state_dict("len", self.dataset.len())
     }
 
     /// Returns to a saved position, even with another batch size or number of ranks.
     #[track_caller]
     pub fn load_state_dict(&self, state: &Tree) -> Result<()> {
-        let [seed, epoch, done, len] = KEYS.map(|key| state.leaf(key)?.item::<i64>());
         let op = "load_state_dict";
+        let (seed, position, len) = Progress::read_state(state, "len")?;
         let own = self.dataset.len();
-        let len = len?;
-        ensure!(len == own as i64, Argument, op, "the loader was saved with {len} samples, but this one has {own}");
-        let (Ok(epoch), Some(done)) = (epoch?.try_into(), usize::try_from(done?).ok().filter(|&done| done <= own))
-        else {
-            bail!(Argument, op, "the loader's saved position is outside its dataset");
-        };
-        self.progress.lock().restore(seed? as u64, Position { epoch, done });
+        ensure!(len == own, Argument, op, "the loader was saved with {len} samples, but this one has {own}");
+        let is_inside = position.done <= self.outline(seed, position.epoch)?.len;
+        ensure!(is_inside, Argument, op, "the loader's saved position is outside its dataset");
+        self.progress.lock().restore(seed, position);
         Ok(())
     }
 }
-
-const KEYS: [&str; 4] = ["seed", "epoch", "done", "len"];
 
 type Maker<B> = dyn Fn(usize) -> Result<B> + Send + Sync;
 
@@ -184,7 +256,9 @@ pub struct Batches<B> {
     make: Arc<Maker<B>>,
     /// They take turns, so batches arrive in order. Where the system gave no thread, the caller stands in.
     workers: Vec<Option<Worker<B>>>,
-    steps: Steps,
+    /// There is none if a sampler has failed.
+    order: Option<Arc<Order>>,
+    steps: usize,
     next: usize,
     epoch: usize,
     /// An untracked pass has none, and neither has one that has ended.
@@ -197,23 +271,23 @@ impl<B> Iterator for Batches<B> {
 
     fn next(&mut self) -> Option<Result<B>> {
         let step = self.next;
-        if step == self.steps.count {
-            if let Some(pass) = self.pass.take() {
+        if step == self.steps {
+            if let Some(pass) = self.pass.take_if(|_| self.order.is_some()) {
                 self.progress.lock().finish(pass, self.epoch);
             }
             return None;
         }
         self.next += 1;
-        if let Some(pass) = self.pass {
-            let position = Position { epoch: self.epoch, done: self.steps.span(step).end };
-            self.progress.lock().advance(pass, position, self.next == self.steps.count);
+        if let Some((pass, order)) = self.pass.zip(self.order.as_ref()) {
+            let position = Position { epoch: self.epoch, done: order.steps.get(step).span.end };
+            self.progress.lock().advance(pass, position, self.next == self.steps);
         }
         let worker = step.checked_rem(self.workers.len()).and_then(|turn| Worker::receive(&mut self.workers[turn]));
         Some(worker.unwrap_or_else(|| (self.make)(step)))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        (self.steps.count - self.next, Some(self.steps.count - self.next))
+        (self.steps - self.next, Some(self.steps - self.next))
     }
 }
 

@@ -7,11 +7,14 @@ mod idx;
 #[cfg(feature = "images")]
 mod image_folder;
 #[cfg(feature = "images")]
-mod images;
+pub(crate) mod images;
 mod loader;
 mod order;
 mod progress;
+mod samplers;
 mod source;
+mod split;
+mod stream;
 pub mod transforms;
 
 pub use self::collate::{Batch, Collate};
@@ -23,3 +26,8 @@ pub use self::image_folder::{ImageFolder, ImageFolderOptions};
 #[cfg(feature = "images")]
 pub use self::images::{ImageOptions, load_image, load_image_with, save_image};
 pub use self::loader::{Batches, Loader, LoaderOptions};
+pub use self::samplers::{
+    BatchSampler, BucketBatchSampler, BucketOptions, Sampler, WeightedRandomSampler, WeightedSamplerOptions,
+};
+pub use self::split::{ConcatDataset, SplitOptions, random_split, random_split_with};
+pub use self::stream::{StreamBatches, StreamLoader, StreamOptions};

@@ -4,6 +4,8 @@
 //! the middle of an epoch changes nothing. When the leader ends, the further of its position and the one before it
 //! stays, so an evaluation between two epochs changes nothing either.
 
+use tapegrad_tensor::{Result, Tensor, Tree, bail};
+
 /// A place in the stream of all epochs. Later ones compare as greater.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Position {
@@ -53,6 +55,24 @@ impl Progress {
     pub(super) fn restore(&mut self, seed: u64, settled: Position) {
         let next_pass = self.next_pass;
         *self = Self { settled, is_restored: true, next_pass, first_pass: next_pass, ..Self::new(seed) };
+    }
+
+    /// The seed and the position, and a `number` under `key` that must be the same in the loader that resumes.
+    pub(super) fn state_dict(&self, key: &str, number: usize) -> Result<Tree> {
+        let Position { epoch, done } = self.position();
+        let numbers =
+            [("seed", self.seed as i64), ("epoch", epoch as i64), ("done", done as i64), (key, number as i64)];
+        numbers.into_iter().map(|(key, number)| Ok((key, Tensor::new(number)?))).collect()
+    }
+
+    /// The reverse of [`state_dict`](Self::state_dict).
+    #[track_caller]
+    pub(super) fn read_state(state: &Tree, key: &str) -> Result<(u64, Position, usize)> {
+        let [seed, epoch, done, number] = ["seed", "epoch", "done", key].map(|key| state.leaf(key)?.item::<i64>());
+        let (Ok(epoch), Ok(done), Ok(number)) = (epoch?.try_into(), done?.try_into(), number?.try_into()) else {
+            bail!(Argument, "load_state_dict", "the loader's saved position is outside its dataset");
+        };
+        Ok((seed? as u64, Position { epoch, done }, number))
     }
 
     pub(super) fn position(&self) -> Position {

@@ -1,11 +1,11 @@
 use tapegrad_tensor::{Device, Error, ErrorKind, Generator, Result, Tensor, manual_seed, tree};
 use tapegrad_train::data::{Batch, Dataset, Loader};
 
-fn counting(len: i64) -> Tensor {
+pub(crate) fn counting(len: i64) -> Tensor {
     Tensor::new(Vec::from_iter(0..len)).unwrap()
 }
 
-fn listed(batches: impl Iterator<Item = Result<Tensor>>) -> Vec<Vec<i64>> {
+pub(crate) fn listed(batches: impl Iterator<Item = Result<Tensor>>) -> Vec<Vec<i64>> {
     batches.map(|batch| batch.unwrap().to_vec().unwrap()).collect()
 }
 

@@ -6,5 +6,8 @@ mod distributed;
 mod images;
 mod loader;
 mod migration;
+mod samplers;
+mod stream;
 mod tables;
+mod tensorboard;
 mod transforms;

@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use tapegrad::distributed::{DataParallel, World};
 use tapegrad::prelude::*;
-use tapegrad::{Checkpoint, io};
+use tapegrad::{Checkpoint, SummaryWriter, io};
 use tapegrad_examples::{
     CHECKPOINT, Fingerprint, Interrupt, Plot, RunFolder, Scaling, device_of_rank, progress, save_plots,
 };
@@ -96,6 +96,7 @@ fn train(arguments: &Arguments) -> Result<ExitCode> {
         data.task.shape
     )?;
 
+    let log = is_first.then(|| SummaryWriter::new_with(&*out, |o| o.purge_step(run.steps[0].len()))).transpose()?;
     let bar = progress("training", epochs * run.loader.len()).with_position(run.steps[0].len() as u64);
     for epoch in run.loader.current_epoch()..epochs {
         run.net.train();
@@ -107,6 +108,7 @@ fn train(arguments: &Arguments) -> Result<ExitCode> {
             let gradients = run.parallel.backward(&run.scaler.scale(&loss)?, labels.numel())?;
             run.scaler.step(&mut *run.optimizer, gradients)?;
             record(&mut run.steps, score(&logits.detach(), &labels)?);
+            log.iter().try_for_each(|log| run.log_latest(log, "training", &run.steps))?;
             bar.inc(1);
             if interrupt.is_raised_in(&world)? {
                 run.checkpoint().save(path)?;
@@ -119,6 +121,7 @@ fn train(arguments: &Arguments) -> Result<ExitCode> {
         }
         let [loss, accuracy] = evaluate(&run.net, &data.test, device)?;
         record(&mut run.tests, [loss, accuracy]);
+        log.iter().try_for_each(|log| run.log_latest(log, "test", &run.tests))?;
         run.checkpoint().save(path)?;
         bar.suspend(|| {
             writeln!(report, "epoch {}/{epochs}: held-out loss {loss:.4}, accuracy {accuracy:.4}", epoch + 1)
@@ -207,6 +210,15 @@ impl Run {
             .state("test_loss", test_loss)
             .state("test_accuracy", test_accuracy)
             .metadata("classify", serde_json::json!([self.task, self.epochs]).to_string())
+    }
+
+    /// Logs the last loss and accuracy of a `history` at the step that was made last.
+    fn log_latest(&self, log: &SummaryWriter, split: &str, history: &[Vec<f64>; 2]) -> Result<()> {
+        let step = self.steps[0].len().saturating_sub(1);
+        for (measure, scores) in ["loss", "accuracy"].iter().zip(history) {
+            log.add_scalar(&format!("{measure}/{split}"), scores[scores.len() - 1], step)?;
+        }
+        Ok(())
     }
 
     fn plot(&self, title: &str, measure: usize) -> Plot {

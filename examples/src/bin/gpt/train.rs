@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use tapegrad::distributed::{DataParallel, World};
 use tapegrad::prelude::*;
-use tapegrad::{Checkpoint, Error, ErrorKind, io};
+use tapegrad::{Checkpoint, Error, ErrorKind, SummaryWriter, io};
 use tapegrad_examples::{CHECKPOINT, Fingerprint, Interrupt, Plot, progress, save_plots};
 
 use crate::Arguments;
@@ -57,11 +57,13 @@ impl<'a> Run<'a> {
             .then(warmup, optim::Schedule::cosine(PEAK_LR, steps, 0.0)?);
 
         let (remaining, start) = (self.losses.len()..steps, Instant::now());
+        let log = is_first.then(|| SummaryWriter::new_with(out, |o| o.purge_step(remaining.start))).transpose()?;
         let bar = progress("training", steps).with_position(remaining.start as u64);
         for step in remaining.clone() {
             self.optimizer.follow(&schedule, step)?;
             let loss = self.step(&self.batch(windows, step)?)?;
             self.losses.push(loss);
+            log.iter().try_for_each(|log| log.add_scalar("loss/training", loss, step))?;
             bar.set_message(format!("loss {loss:.3}"));
             bar.inc(1);
             let is_stopped = interrupt.is_raised_in(self.world)?;

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 
 use clap::Parser;
+use tapegrad::SummaryWriter;
 use tapegrad::nn::distributions::Categorical;
 use tapegrad::prelude::*;
 use tapegrad_examples::{Plot, Setup, progress, save_plots};
@@ -50,7 +51,7 @@ impl Agent {
     }
 
     fn policy(&self, observation: &Tensor) -> Result<Categorical> {
-        Categorical::from_logits(&observation.apply(&self.actor)?)
+        Categorical::from_logits(observation.apply(&self.actor)?)
     }
 
     fn value(&self, observation: &Tensor) -> Result<Tensor> {
@@ -110,6 +111,7 @@ fn main() -> Result<()> {
     let mut optimizer = optim::Adam::new(agent.parameters(), LR)?;
     let schedule = optim::Schedule::linear(LR, 0.0, rollouts)?;
 
+    let log = SummaryWriter::new(&*out)?;
     let (bar, mut curve) = (progress("training", rollouts), Vec::new());
     for index in bar.wrap_iter(0..rollouts) {
         let rollout = no_grad(|| agent.roll_out(&mut games))?;
@@ -122,6 +124,7 @@ fn main() -> Result<()> {
             }
         }
         for (_, earned) in games.returns.drain(..) {
+            log.add_scalar("return", earned, curve.len())?;
             curve.push((index as f64, earned));
             bar.set_message(format!("return {earned}"));
         }

@@ -36,6 +36,8 @@ bindings! {
             Tensor::arange_with(end, given!(start = Some(start), step, dtype, device));
         arange(end: Scalar, step: Option<Scalar>, dtype: Option<DType>, device: Option<Device>) =>
             Tensor::arange_with(end, given!(step, dtype, device));
+        range(start: Scalar, end: Scalar, step: Option<Scalar>, dtype: DType = DType::F32, device: Option<Device>) =>
+            Tensor::arange_with(end, given!(start = Some(start), step, inclusive = Some(true), dtype = Some(dtype), device));
         linspace(start: Operand, end: Operand, steps: i64, dtype: Option<DType>, device: Option<Device>) =>
             Tensor::linspace_with(start, end, steps, given!(dtype, device));
         logspace(

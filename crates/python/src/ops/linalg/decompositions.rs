@@ -14,6 +14,7 @@ bindings! {
         cholesky_pivoted(A: Tensor, upper: Option<bool>, tol: Option<f64>) =>
             fields!(A.cholesky_pivoted_with(given!(upper, tol))?; factor, permutation, rank);
         lu(A: Tensor, pivot: Option<bool>) => fields!(A.lu_with(given!(pivot))?; "P" = p, "L" = l, "U" = u);
+        lu_factor_ex(A: Tensor) => fields!(A.lu_factor_ex()?; "LU" = lu, pivots, info);
         lu_factor(A: Tensor, pivot: Option<bool>) => fields!(A.lu_factor_with(given!(pivot))?; "LU" = lu, pivots);
         lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, left: Option<bool>, adjoint: Option<bool>) =>
             LU.lu_solve_with(pivots, B, given!(left, adjoint));

@@ -18,6 +18,12 @@ bindings! {
         tril(input: Tensor, diagonal: Option<i64>) => input.tril_with(given!(diagonal));
         triu(input: Tensor, diagonal: Option<i64>) => input.triu_with(given!(diagonal));
     }
+    [InPlace] {
+        fill_diagonal(input: Tensor, fill_value: Operand, wrap: Option<bool>) => {
+            let mut filled = input.clone();
+            filled.fill_diagonal_with_(fill_value, given!(wrap)).map(|()| filled)
+        };
+    }
     [Top] {
         block_diag(tensors: Rest<Tensor>) => Tensor::block_diag(tensors);
         tril_indices(row: i64, col: i64, offset: Option<i64>, dtype: Option<DType>, device: Option<Device>) =>

@@ -9,6 +9,7 @@ bindings! {
         dtype(input: Inspected) => Ok(input.dtype());
         device(input: Inspected) => Ok(input.device());
         ndim(input: Inspected) => Ok(input.dim());
+        nbytes(input: Inspected) => Ok(input.nbytes());
     }
     [Method] {
         size(input: Inspected) => Ok(input.shape().to_vec());
@@ -19,6 +20,7 @@ bindings! {
         storage_offset(input: Inspected) => Ok(input.storage_offset());
         data_ptr(input: Inspected) => Ok(input.data_ptr().addr());
         shares_storage(input: Inspected, other: Inspected) => Ok(input.shares_storage(&other));
+        is_set_to(input: Inspected, tensor: Inspected) => Ok(input.is_set_to(&tensor));
         is_contiguous(input: Inspected) => Ok(input.is_contiguous());
         is_fortran_contiguous(input: Inspected) => Ok(input.is_fortran_contiguous());
         item(input: Inspected) => Ok(input.reshape(())?.to_scalars()?[0]);
@@ -39,6 +41,10 @@ bindings! {
     }
     [Top] {
         promote_types(type1: DType, type2: DType) => Ok(type1.promote(type2));
+        finfo(r#type: DType = DType::F32) => fields!(finfo(r#type)?; bits, eps, max, min, tiny, resolution);
+        iinfo(r#type: DType) => fields!(iinfo(r#type)?; bits, max, min);
+        set_num_threads(count: usize) => set_num_threads(count);
+        get_num_threads() => Ok(get_num_threads());
         set_printoptions(
             precision: Option<usize>, threshold: Option<usize>, edgeitems: Option<usize>, linewidth: Option<usize>,
             sci_mode: Option<bool>,
