@@ -118,7 +118,7 @@ fn check_settings() -> Result<()> {
     static OUTCOME: LazyLock<tapegrad_core::Result<()>> = LazyLock::new(|| {
         if !tapegrad_cpu::IS_OPTIMISED {
             eprintln!(
-                "tapegrad: this build is unoptimised, and about a hundred times slower than it could be. Build with \
+                "tapegrad: this build is unoptimised, and about fifty times slower than it could be. Build with \
                  --release, or add this to your Cargo.toml:\n\n[profile.dev.package.\"*\"]\nopt-level = 3\n"
             );
         }
