@@ -1,113 +1,109 @@
 #!/usr/bin/env python3
-"""Checks the examples' distilgpt2 and ResNet-18 against those of `transformers` and `timm`.
+"""Checks real pretrained models against `transformers`, and times both.
 
-Their logits, and their losses over five fine-tuning steps without dropout, must agree to 1e-3.
+Their outputs, and their losses over five fine-tuning steps without dropout, must agree to 1e-3, and greedy tokens must be
+equal. Inference and a training step with dropout and AdamW are timed in f32, as the least of three runs after a first.
 
-    pip install torch transformers timm
-    cargo build --release -p tapegrad-examples --bin replay
-    scripts/compare_pretrained.py
+    pip install torch transformers peft gguf pillow torchvision
+    cargo build --release -p tapegrad-models --example replay
+    scripts/compare_pretrained.py [--time] [PART-OF-A-NAME..]
 """
 
 import argparse
+import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterable
+import timeit
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-import timm
+import record_models as recording
 import torch
 from huggingface_hub import hf_hub_download
-from safetensors.torch import load_file, save_file
-from torch.nn import functional
-from transformers import AutoTokenizer, GPT2LMHeadModel
 
-GPT, RESNET = "distilbert/distilgpt2", "timm/resnet18.a1_in1k"
 TOLERANCE = 1e-3
-STEPS = 5
-RANK = 8
-# At 1e-3 the steps amplify rounding: PyTorch's own fifth loss then differs by 0.3 between f32 and f64.
-RESNET_LR = 1e-5
-TEXT = """The ferry left at six, before the baker had opened, and so we crossed the sound with nothing to eat.
-A woman in a yellow coat counted the gulls aloud. Her son, who could not yet count, corrected her twice.
-Halfway over, the engine stopped, and for a minute we heard the bell on the island, which nobody rings by hand any more.
-Then the mate came up from below with oil to his elbows, said that it was only a belt, and asked who had a stocking.
-We landed at nine. The road to the lighthouse was under water, the inn was shut for the winter, and it began to snow."""
+# Resizing rounds to bytes, so a pixel may be one of 255 levels off, which normalising enlarges.
+PIXEL_TOLERANCE = 0.02
+# Larger steps amplify rounding: PyTorch's own fifth loss then differs between f32 and f64 by more than the tolerance.
+LR = 1e-5
+# The name, the task, and the rows and the length of the batch that is timed.
+MODELS = [
+    ("HuggingFaceTB/SmolLM2-135M-Instruct", "causal", 2, 128),
+    ("distilbert/distilgpt2", "causal", 2, 128),
+    ("sentence-transformers/all-MiniLM-L6-v2", "embedding", 16, 64),
+    ("cross-encoder/ms-marco-MiniLM-L6-v2", "text", 16, 64),
+    ("dslim/bert-base-NER", "token", 4, 64),
+    ("FacebookAI/roberta-base", "embedding", 4, 64),
+    ("distilbert/distilbert-base-uncased", "embedding", 8, 64),
+    ("google/flan-t5-small", "t5", 8, 64),
+    ("openai/whisper-tiny", "whisper", 1, 32),
+    ("microsoft/resnet-50", "image", 4, 300),
+    ("google/vit-base-patch16-224", "image", 2, 300),
+]
 
-Tensors = dict[str, torch.Tensor]
+
+def folder_of(name: str, task: str) -> Path:
+    files = ["config.json", "model.safetensors"] + ["preprocessor_config.json"] * (task in ["image", "whisper"])
+    return [Path(hf_hub_download(name, file)).parent for file in files][0]
 
 
-def folder_of(model: str) -> Path:
-    hf_hub_download(model, "config.json")
-    return Path(hf_hub_download(model, "model.safetensors")).parent
+def times(task: str, model: Any, folder: Path, inputs: recording.Tensors) -> dict[str, float]:
+    def least(run: Callable[[], object]) -> float:
+        return min(timeit.repeat(run, number=1, repeat=4)[1:])
 
+    def infer() -> None:
+        with torch.inference_mode():
+            recording.forward(task, model, recording.arguments_for(task, inputs, folder), inputs["labels"])
 
-def train(optimizer: torch.optim.Optimizer, losses: Iterable[torch.Tensor]) -> torch.Tensor:
-    """Takes a step on each loss, which must be computed lazily."""
-    seen = []
-    for loss in losses:
+    def step() -> None:
         optimizer.zero_grad()
-        torch.autograd.backward(loss)
+        torch.autograd.backward(
+            recording.loss(task, model, recording.arguments_for(task, inputs, folder), inputs["labels"])
+        )
         optimizer.step()
-        seen.append(loss.detach())
-    return torch.stack(seen)
 
-
-def run_gpt(folder: Path) -> tuple[Tensors, Tensors]:
-    """Returns the inputs and the results of fine-tuning with LoRA."""
-    torch.manual_seed(0)
-    tokens = torch.tensor(AutoTokenizer.from_pretrained(GPT)(TEXT).input_ids)[: STEPS * 24].view(STEPS, 2, 12)
-    model = GPT2LMHeadModel.from_pretrained(folder).eval().requires_grad_(False)
-    logits = model(tokens[0]).logits
-
-    inputs, adapters, width = {"tokens": tokens}, [], model.config.n_embd
-    for index, block in enumerate(model.transformer.h):
-        down, up = torch.nn.Linear(width, RANK, bias=False), torch.nn.Linear(RANK, 3 * width, bias=False)
-        torch.nn.init.zeros_(up.weight)
-        block.attn.c_attn.register_forward_hook(lambda _, x, y, down=down, up=up: y + up(down(x[0])))
-        inputs[f"adapters.h.{index}.attn.c_attn.lora_A.weight"] = down.weight.detach().clone()
-        adapters += [down.weight, up.weight]
-    losses = train(torch.optim.AdamW(adapters, 1e-3), (model(batch, labels=batch).loss for batch in tokens))
-    return inputs, {"gpt.logits": logits, "gpt.cached_logits": logits[:, -1], "gpt.losses": losses}
-
-
-def run_resnet(folder: Path) -> tuple[Tensors, Tensors]:
-    """Returns the inputs and the results of fine-tuning every parameter, with batch statistics."""
-    torch.manual_seed(0)
-    images = functional.interpolate(torch.randn(STEPS * 4, 3, 28, 28), size=96, mode="bicubic").view(-1, 4, 3, 96, 96)
-    labels = torch.randint(1000, (STEPS, 4))
-    model = timm.create_model("resnet18").eval()
-    model.load_state_dict(load_file(folder / "model.safetensors"))
-    with torch.no_grad():
-        logits = model(images[0])
-
-    optimizer = torch.optim.SGD(model.train().parameters(), RESNET_LR, momentum=0.9)
-    losses = train(optimizer, (functional.cross_entropy(model(x), y) for x, y in zip(images, labels, strict=True)))
-    inputs = {"images": images, "labels": labels, "resnet_lr": torch.tensor(RESNET_LR, dtype=torch.float64)}
-    return inputs, {"resnet.logits": logits, "resnet.losses": losses}
+    inference = least(infer)
+    optimizer = torch.optim.AdamW(model.train().parameters(), 1e-5, fused=True)
+    return {"inference": inference, "training": least(step)}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--replay", type=Path, default=Path(__file__).parent.parent / "target/release/replay")
+    parser.add_argument("names", nargs="*", default=[""])
+    parser.add_argument("--replay", type=Path, default=Path(__file__).parent.parent / "target/release/examples/replay")
     parser.add_argument("--device", default="cpu", help="where tapegrad runs; PyTorch stays on the CPU")
+    parser.add_argument("--time", action="store_true", help="time the models instead")
     arguments = parser.parse_args()
 
-    gpt, resnet = folder_of(GPT), folder_of(RESNET)
-    (gpt_inputs, gpt_results), (resnet_inputs, resnet_results) = run_gpt(gpt), run_resnet(resnet)
-    with tempfile.TemporaryDirectory() as scratch:
-        inputs, results = Path(scratch, "inputs"), Path(scratch, "results")
-        save_file(gpt_inputs | resnet_inputs, inputs)
-        command = [arguments.replay.resolve(), gpt, resnet, inputs, results, "--device", arguments.device]
-        subprocess.run(command, check=True)
-        ours = load_file(results)
+    def replay(folder: Path, path: Path) -> dict[str, float]:
+        command = [arguments.replay, folder, path, arguments.device] + ["time"] * arguments.time
+        lines = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()
+        return {key: float(value) for key, value in map(str.split, lines)}
 
     all_agree = True
-    for name, theirs in (gpt_results | resnet_results).items():
-        gap = (ours[name] - theirs).abs().max().item()
-        agrees = ours[name].shape == theirs.shape and gap <= TOLERANCE
-        all_agree &= agrees
-        print(f"{'ok' if agrees else 'FAILED':6} {name:18} largest difference {gap:.1e}")
+    scratch = Path(tempfile.mkdtemp())
+    path = scratch / "recording.safetensors"
+    for name, task, rows, length in MODELS:
+        if not any(part in name for part in arguments.names):
+            continue
+        folder = folder_of(name, task)
+        model = recording.load(task, folder)
+        if arguments.time:
+            inputs = recording.inputs_for(task, model, folder, rows, length)
+            recording.save_file({key: tensor.contiguous() for key, tensor in inputs.items()}, path, {"task": task})
+            ours, theirs = replay(folder, path), times(task, model, folder, inputs)
+            figures = [f"{key} {ours[key] * 1000:.0f} ms, {theirs[key] / ours[key]:.2f} times as fast" for key in ours]
+        else:
+            inputs = recording.inputs_for(task, model, folder, min(rows, 2), length if task == "image" else 12)
+            recording.record(task, model, folder, inputs, LR, path)
+            gaps = replay(folder, path)
+            agrees = all(gap <= (PIXEL_TOLERANCE if key == "preprocessed" else TOLERANCE) for key, gap in gaps.items())
+            all_agree &= agrees
+            figures = ["ok" if agrees else "FAILED"] + [f"{key} {gap:.1e}" for key, gap in gaps.items()]
+        print(f"{name:40}", "; ".join(figures), flush=True)
+    shutil.rmtree(scratch)
     return 0 if all_agree else 1
 
 

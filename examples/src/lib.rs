@@ -1,8 +1,7 @@
-//! What the examples share: flags, output folders, a progress bar, plots, downloads, and stopping cleanly on Ctrl-C.
+//! What the examples share: flags, output folders, a progress bar, plots, and stopping cleanly on Ctrl-C.
 
 mod csv_flags;
 mod fingerprint;
-mod hub;
 mod plot;
 mod run_folder;
 mod scaling;
@@ -19,7 +18,6 @@ use tapegrad::distributed::World;
 
 pub use csv_flags::{CsvFlags, naming_flags};
 pub use fingerprint::Fingerprint;
-pub use hub::{model_config, model_file};
 pub use plot::{Plot, save_plots};
 pub use run_folder::{CHECKPOINT, RunFolder};
 pub use scaling::{Scaling, device_of_rank};
@@ -32,6 +30,11 @@ pub fn progress(label: impl Into<String>, steps: usize) -> ProgressBar {
         .with_style(style.expect("the template is valid").progress_chars("=> "))
         .with_prefix(label.into())
         .with_finish(ProgressFinish::AndClear)
+}
+
+/// A model's text without the control characters that a terminal would obey.
+pub fn printable(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\n' && c != '\t', " ")
 }
 
 /// Turns the first Ctrl-C, or a request to terminate, into a flag for the training loop. A second Ctrl-C ends the

@@ -91,14 +91,14 @@ pub(crate) fn load_whole(op: &'static str, path: &Path, options: &LoadOptions, m
     about_file(op, path, || read_tree(path, options, mapper)?.into_whole("load"))
 }
 
-fn find_in_folder(path: &Path) -> PathBuf {
+pub(crate) fn find_in_folder(path: &Path) -> PathBuf {
     let mut candidates = USUAL_NAMES.iter().map(|name| path.join(name));
     let usual = path.is_dir().then(|| candidates.find(|path| path.exists()).unwrap_or(path.join(USUAL_NAMES[0])));
     usual.unwrap_or(path.into())
 }
 
 fn read_tree(path: &Path, options: &LoadOptions, mapper: Option<Mapper>) -> Result<Partial<Tree>> {
-    let mut reader = Reader { options, mapper, budget: Budget::new(options.max_expansion) };
+    let mut reader = WholeFiles { options, mapper, budget: Budget::new(options.max_expansion) };
     let entries = match recognise(path)? {
         (Kind::Index, mut input) => {
             shards::Index::read(&mut input)?.gather(path, options, |shard| reader.read(shard, recognise(shard)?))?
@@ -110,13 +110,13 @@ fn read_tree(path: &Path, options: &LoadOptions, mapper: Option<Mapper>) -> Resu
 }
 
 /// Reads one file, or each shard of a model in turn.
-struct Reader<'a> {
+struct WholeFiles<'a> {
     options: &'a LoadOptions,
     mapper: Option<Mapper>,
     budget: Budget,
 }
 
-impl Reader<'_> {
+impl WholeFiles<'_> {
     fn read(&mut self, path: &Path, (kind, mut input): (Kind, Input)) -> Result<Entries> {
         self.budget.add_file(input.len);
         match kind {

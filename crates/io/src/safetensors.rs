@@ -49,14 +49,15 @@ const MOST_DESCRIPTION_BYTES: usize = 1 << 16;
 pub(crate) struct Header {
     pub(crate) metadata: BTreeMap<String, String>,
     /// In the order of the data.
-    tensors: Vec<(String, Description)>,
+    pub(crate) tensors: Vec<(String, Description)>,
 }
 
-struct Description {
+#[derive(Clone)]
+pub(crate) struct Description {
     /// Counted from the end of the header.
     bytes: Range<usize>,
     encoding: Entry<Encoding>,
-    shape: Vec<usize>,
+    pub(crate) shape: Vec<usize>,
 }
 
 impl Header {
@@ -111,8 +112,16 @@ impl Description {
         Ok(Self { bytes: start..end, encoding, shape })
     }
 
+    /// The description of some `rows`, which must be among those of its first dimension.
+    pub(crate) fn rows(mut self, rows: Range<usize>) -> Self {
+        let row_bytes = self.bytes.len() / self.shape[0].max(1);
+        self.bytes = self.bytes.start + rows.start * row_bytes..self.bytes.start + rows.end * row_bytes;
+        self.shape[0] = rows.len();
+        self
+    }
+
     /// `data` is where the header ends.
-    fn read(self, input: &mut Input, data: usize, mapped: Option<&MmapStorage>) -> Result<Entry> {
+    pub(crate) fn read(self, input: &mut Input, data: usize, mapped: Option<&MmapStorage>) -> Result<Entry> {
         let encoding = match self.encoding {
             Ok(encoding) => encoding,
             Err(unsupported) => return Ok(Err(unsupported)),

@@ -20,7 +20,7 @@ use crate::{LoadOptions, atomic, safetensors};
 pub(crate) struct Index {
     pub(crate) metadata: BTreeMap<String, String>,
     /// Each tensor's file and name, in order.
-    places: Vec<(String, String)>,
+    pub(crate) places: Vec<(String, String)>,
 }
 
 impl Index {

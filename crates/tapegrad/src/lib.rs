@@ -38,6 +38,9 @@
 pub mod manual;
 
 pub use tapegrad_autograd::{Autograd, Buffer, Gradients, Param, TreeAutograd, no_grad};
+#[cfg(feature = "models")]
+#[doc(inline)]
+pub use tapegrad_models as models;
 #[doc(hidden)]
 pub use tapegrad_nn::__derive;
 pub use tapegrad_nn::{Apply, Forward, Module};
@@ -58,6 +61,9 @@ pub mod prelude {
     pub use crate::autograd::{CustomOp, gradcheck, gradgradcheck};
     #[doc(no_inline)]
     pub use crate::data::{Batch, Dataset, Loader};
+    #[cfg(feature = "models")]
+    #[doc(no_inline)]
+    pub use crate::models::Pretrained;
     #[doc(no_inline)]
     pub use crate::ops::{InterpolateMode, PadMode, Reduction};
     #[doc(no_inline)]

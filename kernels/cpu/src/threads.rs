@@ -1,12 +1,14 @@
 //! The one thread pool: a fork-join loop over numbered tasks.
 //!
 //! The caller works on its own loop and never on another's, so its thread-local state cannot leak into foreign
-//! work. While the pool is busy, a second caller or a nested loop runs its tasks by itself.
+//! work. A nested loop runs its tasks by itself, and so does a second caller while the pool is busy. Each such caller
+//! takes a core, so the pool leaves one free for it: threads that outnumber the cores would wait for each other.
 //!
 //! Each thread starts on a fixed share of the task numbers, and then steals what is left of the others' shares. Between
 //! loops a worker spins briefly, and then parks.
 
 use std::any::Any;
+use std::cell::Cell;
 use std::marker::PhantomData;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -24,6 +26,8 @@ use crate::{Error, Result};
 pub const GRAIN: usize = 1 << 14;
 /// Long enough to bridge the gap between two ops; short enough that an idle program uses no processor.
 const SPIN: Duration = Duration::from_micros(200);
+/// How long another caller still counts after it was last met in a loop. It is then mostly between two of its ops.
+const LINGER: Duration = Duration::from_millis(1);
 /// A larger setting is taken for a mistake.
 pub const MOST_THREADS: usize = 1024;
 
@@ -149,7 +153,41 @@ static POOL: Pool = Pool {
     job: AtomicPtr::new(ptr::null_mut()),
     jobs_posted: AtomicUsize::new(0),
     visitors: AtomicUsize::new(0),
+    callers: AtomicUsize::new(0),
 };
+
+thread_local! {
+    /// Whether this thread is a worker, or the caller of a loop that is running.
+    static IS_IN_LOOP: Cell<bool> = const { Cell::new(false) };
+    /// How many other callers this thread has last met, and when.
+    static LAST_MET: Cell<Option<(usize, Instant)>> = const { Cell::new(None) };
+}
+
+/// A thread while it calls a loop.
+struct Caller;
+
+impl Caller {
+    fn enter() -> Self {
+        IS_IN_LOOP.set(true);
+        POOL.callers.fetch_add(1, Relaxed);
+        Self
+    }
+
+    /// How many threads its loop may have, beside the other callers.
+    fn allowance(&self) -> usize {
+        let present = POOL.callers.load(Relaxed) - 1;
+        let recent = LAST_MET.get().filter(|(others, when)| *others > present && when.elapsed() < LINGER);
+        LAST_MET.set(recent.or_else(|| (present > 0).then(|| (present, Instant::now()))));
+        count().saturating_sub(recent.map_or(present, |(others, _)| others))
+    }
+}
+
+impl Drop for Caller {
+    fn drop(&mut self) {
+        POOL.callers.fetch_sub(1, Relaxed);
+        IS_IN_LOOP.set(false);
+    }
+}
 
 struct Pool {
     /// How many threads share a loop, or 0 until that is first read or set.
@@ -160,6 +198,8 @@ struct Pool {
     jobs_posted: AtomicUsize,
     /// The workers that may be looking at `job`.
     visitors: AtomicUsize,
+    /// The threads that are in a loop of their own.
+    callers: AtomicUsize,
 }
 
 /// The threads that have been started. The caller of a loop is thread 0, and the workers count from 1.
@@ -199,10 +239,24 @@ struct Job<'a> {
 }
 
 fn run(count: usize, task: &(dyn Fn(usize) + Sync)) {
-    let Some(mut crew) = (count > 1 && self::count() > 1).then(|| POOL.crew.try_lock()).flatten() else {
+    if count <= 1 || self::count() == 1 || IS_IN_LOOP.get() {
         return (0..count).for_each(task);
-    };
-    let threads = crew.hire(self::count());
+    }
+    let caller = Caller::enter();
+    // A caller that has to begin alone looks again after each task.
+    for done in 0..count {
+        let threads = caller.allowance();
+        match (threads > 1).then(|| POOL.crew.try_lock()).flatten() {
+            Some(mut crew) if done == 0 => return share(&mut crew, threads, count, task),
+            Some(mut crew) => return share(&mut crew, threads, count - done, &|index| task(done + index)),
+            None => task(done),
+        }
+    }
+}
+
+/// Runs a loop on up to so many `threads`.
+fn share(crew: &mut Crew, threads: usize, count: usize, task: &(dyn Fn(usize) + Sync)) {
+    let threads = crew.hire(threads);
     let job = Job { task, count, cursors: &crew.cursors[..threads], panic: Mutex::new(None) };
     for (thread_index, cursor) in job.cursors.iter().enumerate() {
         cursor.0.store(job.share_start(thread_index), Relaxed);
@@ -241,9 +295,10 @@ impl Job<'_> {
 
 impl Pool {
     fn serve(&self, thread_index: usize) {
+        IS_IN_LOOP.set(true);
         let mut seen = 0;
         loop {
-            let is_wanted = || thread_index < self.count.load(Relaxed);
+            let is_wanted = || thread_index + self.callers.load(Relaxed).saturating_sub(1) < self.count.load(Relaxed);
             wait_until(|| self.jobs_posted.load(SeqCst) != seen && is_wanted(), thread::park);
             seen = self.jobs_posted.load(SeqCst);
             self.visitors.fetch_add(1, SeqCst);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use tapegrad_io::{Gguf, load, load_mapped_with, load_partial, load_partial_with, load_with, save_with};
+use tapegrad_io::{Gguf, Reader, load, load_mapped_with, load_partial, load_partial_with, load_with, save_with};
 use tapegrad_tensor::{ErrorKind, Result, Tensor, tree};
 
 use crate::{assert_leaf, fixture};
@@ -99,4 +99,27 @@ fn only_the_shards_of_selected_tensors_are_needed() -> Result<()> {
     fs::remove_file(folder.path().join("model-00001-of-00002.safetensors"))?;
     assert!(load_partial(&folder).unwrap_err().message().contains("model-00001-of-00002"));
     assert_leaf(&load_with(&folder, |o| o.select(["b"]))?, "b", &[2], &[1.0, 1.0])
+}
+
+#[test]
+fn a_reader_gives_singly_what_load_gives_at_once() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let index = folder.path().join("model.safetensors.index.json");
+    let tensors = tree! { a: Tensor::arange(12)?.reshape([4, 3])?, b: Tensor::arange(5)?, c: Tensor::new(1.5)? };
+    save_with(&index, &tensors, |o| o.max_shard_bytes(50))?;
+    for path in [index, fixture("widened.safetensors"), fixture("layers.pt")] {
+        let whole = load(&path)?;
+        let mut reader = Reader::open(&path)?;
+        assert_eq!(reader.names().count(), whole.len());
+        for (name, tensor) in whole.iter() {
+            let is_same = |a: Tensor, b: Tensor| a.allclose_with(b, |o| o.rtol(0).atol(0).equal_nan(true));
+            assert!(reader.shape(name)? == tensor.shape() && is_same(reader.read(name)?, tensor.clone())?);
+            if let [rows @ (2..), ..] = *tensor.shape() {
+                assert!(is_same(reader.read_rows(name, 1..rows)?, tensor.slice(0, 1..)?)?);
+            }
+            assert_eq!(reader.read_rows(name, 0..1 << 40).unwrap_err().kind(), ErrorKind::Index);
+        }
+        assert!(reader.read("absent").unwrap_err().to_string().contains("absent"));
+    }
+    Ok(())
 }

@@ -10,7 +10,7 @@ macro_rules! dropouts {
         $(#[$doc])*
         #[derive(Debug, Module)]
         pub struct $name {
-            p: f64,
+            pub(super) p: f64,
             mode: Mode,
         }
 

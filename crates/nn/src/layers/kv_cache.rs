@@ -43,10 +43,7 @@ impl KvCache {
 
     /// How many positions it holds.
     pub fn len(&self) -> usize {
-        match &self.stand_in {
-            Some((run, entries)) if current_dry_run() == Some(*run) => entries.len,
-            _ => self.entries.len,
-        }
+        self.current().len
     }
 
     /// Whether it holds none.
@@ -65,6 +62,29 @@ impl KvCache {
     #[track_caller]
     pub fn append(&mut self, keys: &Tensor, values: &Tensor) -> Result<(Tensor, Tensor)> {
         self.entries_mut().append(keys, values)
+    }
+
+    /// The keys and the values of all positions so far, unless there are none.
+    #[track_caller]
+    pub fn entries(&self) -> Result<Option<(Tensor, Tensor)>> {
+        let Entries { stores: Some([keys, values]), len } = self.current() else { return Ok(None) };
+        Ok(Some((keys.narrow(-2, 0, *len)?, values.narrow(-2, 0, *len)?)))
+    }
+
+    /// Keeps these `rows` of the batch, in this order. A row may be named several times, as in a beam search.
+    #[track_caller]
+    pub fn select_rows(&mut self, rows: &Tensor) -> Result<()> {
+        let Some([keys, values]) = &mut self.entries_mut().stores else { return Ok(()) };
+        let rows = rows.to(keys.device())?;
+        (*keys, *values) = (keys.index_select(0, &rows)?, values.index_select(0, &rows)?);
+        Ok(())
+    }
+
+    fn current(&self) -> &Entries {
+        match &self.stand_in {
+            Some((run, entries)) if current_dry_run() == Some(*run) => entries,
+            _ => &self.entries,
+        }
     }
 
     fn entries_mut(&mut self) -> &mut Entries {

@@ -72,7 +72,7 @@ impl Lora {
     #[track_caller]
     pub fn merge(&self) -> Result<Linear> {
         let merged = self.base.copy()?;
-        let correction = no_grad(|| self.up.weight.tensor()?.matmul(&self.down.weight)?.mul(self.scale))?;
+        let correction = self.correction()?;
         merged.weight.update(|weight| weight.assign(weight.add(correction)?.to(weight.dtype())?))?;
         merged.unfreeze();
         Ok(merged)
@@ -107,6 +107,22 @@ impl<L: Module> Lora<L> {
         let scale = options.alpha.map_or(1.0, |alpha| alpha / rank as f64);
         base.freeze();
         Ok(Self { base, down, up, dropout, scale })
+    }
+
+    /// The factor of the adapter's output, `alpha / rank`.
+    pub fn scale(&self) -> f64 {
+        self.scale
+    }
+
+    /// The probability with which the adapter's input is dropped in training.
+    pub fn dropout(&self) -> f64 {
+        self.dropout.p
+    }
+
+    /// What the adapter adds to the frozen weights.
+    #[track_caller]
+    pub(super) fn correction(&self) -> Result<Tensor> {
+        no_grad(|| self.up.weight.tensor()?.matmul(&self.down.weight)?.mul(self.scale))
     }
 }
 

@@ -25,7 +25,7 @@ pub use leaves::{Copies, clone};
 pub(crate) use paths::{located, parameters_with_paths};
 pub use state::{LoadOptions, LoadReport};
 pub use submodules::WalkMut;
-pub(crate) use submodules::no_such_path;
+pub(crate) use submodules::{no_such_path, walk_mut};
 pub use walk::{Member, Mode, Treatment, Walk};
 pub use watch::report_outputs;
 pub(crate) use watch::{OwnAddress, finished, reported};

@@ -28,18 +28,22 @@ impl WalkMut<'_> {
     }
 }
 
+/// Shows `visitor` the modules in `module`, parents first, and `module` itself.
+pub(crate) fn walk_mut<M: Module + 'static>(module: &mut M, visitor: &mut dyn FnMut(&str, &mut dyn Any) -> bool) {
+    WalkMut { path: String::new(), visitor: &mut |path, found, _| visitor(path, found) }.field("", module);
+}
+
 /// Gives `change` each outermost `L` in `module`, until it fails.
 pub(super) fn for_each<M: Module + 'static, L: 'static>(
     module: &mut M,
     change: &mut dyn FnMut(&str, &mut L) -> Result<()>,
 ) -> Result<()> {
     let mut outcome = Ok(());
-    let mut visitor = |path: &str, found: &mut dyn Any, _| {
+    walk_mut(module, &mut |path, found| {
         let Some(found) = found.downcast_mut().filter(|_| outcome.is_ok()) else { return outcome.is_ok() };
         outcome = change(path, found);
         false
-    };
-    WalkMut { path: String::new(), visitor: &mut visitor }.field("", module);
+    });
     outcome
 }
 

@@ -1,4 +1,4 @@
-//! Reparametrising the weights of a layer, as in `torch.nn.utils`.
+//! Changing the layers of a model: reparametrising them as in `torch.nn.utils`, quantizing them and adding adapters.
 //!
 //! A parametrized `Param` is computed from other parameters each time that it is read, so the layer keeps its type and
 //! its methods. Those others take its place in `parameters` and in the state dict, under PyTorch's keys, such as
@@ -7,6 +7,7 @@
 
 mod norms;
 mod parametrize;
+mod projections;
 
 pub(crate) use norms::older_key;
 pub use norms::{
@@ -14,3 +15,4 @@ pub use norms::{
 };
 pub(crate) use parametrize::ParametrizationList;
 pub use parametrize::{Parametrization, register_parametrization, remove_parametrizations};
+pub use projections::{add_lora, add_lora_with, merge_lora, quantize, quantize_layers};

@@ -11,5 +11,6 @@ mod meta;
 mod modules;
 mod other_libraries;
 mod parametrizations;
+mod projections;
 mod submodules;
 mod threads;

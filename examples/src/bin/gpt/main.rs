@@ -75,7 +75,10 @@ fn main() -> Result<ExitCode> {
     manual_seed(arguments.setup.seed);
     let quantize = |model: &mut Gpt| arguments.quantize.map_or(Ok(()), |format| model.quantize(format));
     let (tokenizer, mut model) = match &arguments.pretrained {
+        #[cfg(feature = "pretrained")]
         Some(name) => (Tokenizer::pretrained(name)?, Gpt::pretrained(name)?.to(device)?),
+        #[cfg(not(feature = "pretrained"))]
+        Some(_) => return Err(Error::other("this program was built without `--features pretrained`")),
         None => (Tokenizer::Bytes, Gpt::new(SMALL)?.to(device)?),
     };
     let text = match &arguments.text {
@@ -95,7 +98,7 @@ fn main() -> Result<ExitCode> {
     if is_pretrained {
         quantize(&mut model)?;
         if steps > 0 || arguments.weights.is_some() {
-            model.add_adapters(LORA_RANK)?;
+            nn::utils::add_lora(&mut model, LORA_RANK, ["c_attn"])?;
         }
     }
     if let Some(path) = &arguments.weights {

@@ -1,10 +1,9 @@
 //! GPT-2, with the parameter names of its published checkpoints.
 
 use serde::Deserialize;
+use tapegrad::nn::Projection;
 use tapegrad::ops::{Approximate, QFormat};
 use tapegrad::prelude::*;
-use tapegrad::{QTensor, io};
-use tapegrad_examples::{model_config, model_file};
 
 /// The sizes of a model, named as in a `config.json`.
 #[derive(Clone, Copy, Deserialize)]
@@ -45,45 +44,25 @@ impl Gpt {
         })
     }
 
-    /// Loads a model from a folder, or by its name on Hugging Face.
+    /// A model with the sizes and the weights of a pretrained GPT-2.
+    #[cfg(feature = "pretrained")]
     pub(crate) fn pretrained(name: &str) -> Result<Self> {
-        let config = model_config(name)?;
+        use tapegrad::models::{CausalLm, model_file};
+
+        let state = CausalLm::from_pretrained(name)?.state_dict()?.subtree("transformer")?;
+        let config = serde_json::from_slice(&std::fs::read(model_file(name, "config.json")?)?);
+        let config = config.map_err(|error| tapegrad::Error::other(format!("{name} is no GPT-2: {error}")))?;
         let model = nn::build_with(|o| o.init(false), || Self::new(config))?;
-        let mut state = Tree::new();
-        for (path, tensor) in io::load(model_file(name, "model.safetensors")?)? {
-            // The files hold causal masks too, and their blocks' matrices are `[inputs, outputs]`.
-            if !path.ends_with(".attn.bias") && !path.ends_with(".attn.masked_bias") {
-                let path = path.trim_start_matches("transformer.");
-                state.insert(path, if path.starts_with("h.") && tensor.dim() == 2 { tensor.t()? } else { tensor });
-            }
-        }
-        model.load_state_dict(&state)?;
-        Ok(model)
+        model.load_state_dict(&state).map(|()| model)
     }
 
-    /// Keeps every matrix product's weights in a few bits each.
+    /// Keeps every matrix product's weights in a few bits each. The embedding table stays as it is.
     pub(crate) fn quantize(&mut self, format: QFormat) -> Result<()> {
-        for Block { attn, mlp, .. } in &mut self.h {
-            for layer in [&mut attn.c_attn, &mut attn.c_proj, &mut mlp.c_fc, &mut mlp.c_proj] {
-                layer.quantize(format)?;
-            }
-        }
-        self.lm_head.quantize(format)
+        nn::utils::quantize(&mut self.h, format)?;
+        nn::utils::quantize(&mut self.lm_head, format)
     }
 
-    /// Freezes the model, and puts a trainable adapter on each block's queries, keys and values.
-    pub(crate) fn add_adapters(&mut self, rank: usize) -> Result<()> {
-        self.freeze();
-        let (width, device) = (self.config.n_embd, self.wte.weight.tensor()?.device());
-        for Block { attn, .. } in &mut self.h {
-            let adapted = nn::Lora::around(attn.c_attn.share(), width, 3 * width, rank)?;
-            attn.c_attn = Projection::Adapted(Box::new(adapted.to(&device)?));
-        }
-        Ok(())
-    }
-
-    /// The logits `[N, vocabulary]` of the token that follows `[N, T]`. There is one cache per block. Empty ones take a
-    /// whole prompt, and after that one token at a time.
+    /// The logits `[N, vocabulary]` of the token that follows `[N, T]`. There is one cache per block.
     pub(crate) fn next_logits(&self, tokens: &Tensor, caches: &mut [nn::KvCache]) -> Result<Tensor> {
         self.features(tokens, caches)?.select(1, -1)?.apply(&self.lm_head)
     }
@@ -151,9 +130,7 @@ impl Attention {
             Some(cache) => cache.append(&k, &v)?,
             None => (k, v),
         };
-        // A single query is the latest position, which sees every key.
-        let is_causal = x.size(1)? > 1;
-        let mixed = q.scaled_dot_product_attention_with(k, v, |o| o.is_causal(is_causal))?;
+        let mixed = q.scaled_dot_product_attention_with(k, v, |o| o.is_causal_from_end(true))?;
         mixed.transpose(1, 2)?.flatten(2, 3)?.apply(&self.c_proj)
     }
 }
@@ -167,33 +144,5 @@ struct Mlp {
 impl Forward for Mlp {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
         x.apply(&self.c_fc)?.gelu_with(|o| o.approximate(Approximate::Tanh))?.apply(&self.c_proj)
-    }
-}
-
-/// A linear layer in any of its forms. All name their parameters alike.
-#[derive(Module)]
-enum Projection {
-    Dense(nn::Linear),
-    Quantized { weight: QTensor, bias: Option<Param> },
-    Adapted(Box<nn::Lora<Projection>>),
-}
-
-impl Projection {
-    fn quantize(&mut self, format: QFormat) -> Result<()> {
-        if let Self::Dense(layer) = self {
-            *self = Self::Quantized { weight: QTensor::quantize(&layer.weight, format)?, bias: layer.bias.clone() };
-        }
-        Ok(())
-    }
-}
-
-impl Forward for Projection {
-    fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        match self {
-            Self::Dense(layer) => layer.forward(x),
-            Self::Quantized { weight, bias: None } => weight.matmul_t(x),
-            Self::Quantized { weight, bias: Some(bias) } => weight.matmul_t(x)?.add(bias),
-            Self::Adapted(layer) => layer.forward(x),
-        }
     }
 }

@@ -1,7 +1,7 @@
 //! Text to train on, and its tokens.
 
 use tapegrad::prelude::*;
-use tapegrad::{Error, ErrorKind};
+use tapegrad_examples::printable;
 
 /// Sentences from a small grammar, the same for every seed.
 pub(crate) fn fables() -> Result<String> {
@@ -21,46 +21,29 @@ pub(crate) enum Tokenizer {
     /// Each byte is a token.
     Bytes,
     #[cfg(feature = "pretrained")]
-    Pretrained(Box<tokenizers::Tokenizer>),
-}
-
-fn failure(cause: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Format, "tokenizer", cause)
+    Pretrained(Box<tapegrad::models::Tokenizer>),
 }
 
 impl Tokenizer {
     #[cfg(feature = "pretrained")]
     pub(crate) fn pretrained(model: &str) -> Result<Self> {
-        let path = tapegrad_examples::model_file(model, "tokenizer.json")?;
-        let tokenizer =
-            tokenizers::Tokenizer::from_file(&path).map_err(|error| failure(error).within(path.display()))?;
-        Ok(Self::Pretrained(Box::new(tokenizer)))
-    }
-
-    #[cfg(not(feature = "pretrained"))]
-    pub(crate) fn pretrained(_: &str) -> Result<Self> {
-        Err(failure("this program was built without `--features pretrained`"))
+        Ok(Self::Pretrained(Box::new(tapegrad::models::Tokenizer::from_pretrained(model)?)))
     }
 
     pub(crate) fn encode(&self, text: &str) -> Result<Vec<i64>> {
-        Ok(match self {
-            Self::Bytes => text.bytes().map(i64::from).collect(),
+        match self {
+            Self::Bytes => Ok(text.bytes().map(i64::from).collect()),
             #[cfg(feature = "pretrained")]
-            Self::Pretrained(inner) => {
-                inner.encode_fast(text, false).map_err(failure)?.get_ids().iter().map(|&id| id.into()).collect()
-            }
-        })
+            Self::Pretrained(inner) => inner.encode_with(text, |o| o.add_special_tokens(false)),
+        }
     }
 
-    /// The text, without the control characters that a terminal would obey.
+    /// The text, ready to be printed.
     pub(crate) fn decode(&self, tokens: &[i64]) -> Result<String> {
-        let text = match self {
+        Ok(printable(&match self {
             Self::Bytes => String::from_utf8_lossy(&Vec::from_iter(tokens.iter().map(|&id| id as u8))).into_owned(),
             #[cfg(feature = "pretrained")]
-            Self::Pretrained(inner) => {
-                inner.decode(&Vec::from_iter(tokens.iter().map(|&id| id as u32)), true).map_err(failure)?
-            }
-        };
-        Ok(text.replace(|c: char| c.is_control() && c != '\n', " "))
+            Self::Pretrained(inner) => inner.decode(tokens)?,
+        }))
     }
 }

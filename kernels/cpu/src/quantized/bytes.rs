@@ -61,6 +61,20 @@ pub(super) fn widen<S: Simd>(bytes: Bytes) -> [f32; LANES] {
     }
 }
 
+/// Sixteen little-endian `f16`s.
+#[inline(always)]
+pub(super) fn widen_halves<S: Simd>(halves: [Bytes; 2]) -> [f32; LANES] {
+    match S::LEVEL {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: `S` is AVX-512, whose vector is sixteen floats.
+        Level::Avx512 => unsafe { std::mem::transmute::<__m512, [f32; LANES]>(_mm512_cvtph_ps(cast(halves))) },
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: `S` is AVX2, which implies F16C here.
+        Level::Avx2 => cast(unsafe { [_mm256_cvtph_ps(halves[0]), _mm256_cvtph_ps(halves[1])] }),
+        _ => cast::<_, [half::f16; LANES]>(halves).map(tapegrad_core::halves::from_f16),
+    }
+}
+
 /// Of each byte, the four bits from bit `from` pick an entry of `table`. `None` where that is not one instruction.
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), allow(unused_variables))]

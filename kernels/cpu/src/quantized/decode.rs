@@ -6,7 +6,7 @@ use bytemuck::{cast, pod_read_unaligned};
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
-use super::bytes::{Bytes, LANES as CHUNK, add, field, look_up, widen};
+use super::bytes::{Bytes, LANES as CHUNK, add, field, look_up, widen, widen_halves};
 use crate::simd::{Simd, Vector, dispatch, prefetch};
 use tapegrad_core::ops::quantized::{BLOCKS, Block, Integers, MOST_GROUPS, Plane, Scales};
 
@@ -60,6 +60,31 @@ pub(super) fn dot<const B: usize>(blocks: &[u8], x: &[f32]) -> f32 {
         }
         (a + b + (c + d)).sum()
     })
+}
+
+/// The dot product of plain `f16`s with `x`.
+pub(super) fn dot_halves(bytes: &[u8], x: &[f32]) -> f32 {
+    /// The values in a cache line.
+    const LINE: usize = 32;
+
+    let (lines, last_bytes) = bytes.as_chunks::<{ 2 * LINE }>();
+    let (x, last_x) = x.as_chunks::<LINE>();
+    let last = last_bytes.as_chunks().0.iter().zip(last_x).map(|(&half, x)| f16::from_le_bytes(half).to_f32() * x);
+    let whole = dispatch!(S => {
+        type V = <S as Simd>::F32;
+        let [mut a, mut b, mut c, mut d] = [V::zero(); 4];
+        for (line, x) in lines.iter().zip(x) {
+            prefetch(line.as_ptr().wrapping_add(AHEAD));
+            for start in [0, CHUNK] {
+                let values = widen_halves::<S>(pod_read_unaligned(&line[2 * start..][..2 * CHUNK]));
+                for lane in (0..CHUNK).step_by(V::LANES) {
+                    [a, b, c, d] = [b, c, d, V::load(&values[lane..]).mul_add(V::load(&x[start + lane..]), a)];
+                }
+            }
+        }
+        (a + b + (c + d)).sum()
+    });
+    last.fold(whole, |sum, term| sum + term)
 }
 
 /// Widens plain `f16`s, which need not be aligned.

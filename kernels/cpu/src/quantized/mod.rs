@@ -86,7 +86,7 @@ impl Kernels {
             ($($index:literal)*) => {
                 match format as usize {
                     $($index => Self { decode: decode::decode::<$index>, dot: Some(decode::dot::<$index>) },)*
-                    _ if format == QFormat::F16 => Self { decode: decode::halves, dot: None },
+                    _ if format == QFormat::F16 => Self { decode: decode::halves, dot: Some(decode::dot_halves) },
                     _ => Self { decode: |bytes, out| bytemuck::cast_slice_mut(out).copy_from_slice(bytes), dot: None },
                 }
             };

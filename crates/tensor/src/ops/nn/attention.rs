@@ -19,9 +19,11 @@ options! {
         attn_mask: OptionalTensor,
         /// The probability of dropping each weight. Above 0, all `L × S` weights are stored.
         dropout_p: f64 = 0.0,
-        /// Whether query `i` sees only the keys up to `i`. Both count from the first, so queries that continue a
-        /// cache of keys need a mask instead.
+        /// Whether query `i` sees only the keys up to `i`. Both count from the first.
         is_causal: bool = false,
+        /// The same with both counted from the last, for queries that continue a cache of keys. It is PyTorch's mask
+        /// `causal_lower_right`.
+        is_causal_from_end: bool = false,
         /// The factor of the scores. By default it is `1 / √E`.
         scale: Option<f64>,
         /// Whether the keys and values may have fewer heads (dimension -3) than the queries, each head serving a
@@ -86,23 +88,39 @@ fn attend(mut operands: [Tensor; 3], options: AttentionOptions) -> Result<Tensor
         _ => [q.unflatten(-3, (k.size(-3)?, group_size))?, k.unsqueeze(-3)?, v.unsqueeze(-3)?],
     });
     let batch = broadcast_shape(OP, inputs.iter().map(|input| &input.shape()[..input.dim() - 2]))?;
-    if let Some(mask) = options.attn_mask.get()? {
-        let mut scores = [&batch[..], &[len, keys]].concat();
-        if group_size > 1 {
-            scores[batch.len() - 2] *= scores.remove(batch.len() - 1);
-        }
-        let mask = additive(&mask, &scores, inputs[0].dtype())?.broadcast_to(scores)?;
-        inputs.push(mask.reshape([&batch[..], &[len, keys]].concat())?);
+    let mut scores = [&batch[..], &[len, keys]].concat();
+    if group_size > 1 {
+        scores[batch.len() - 2] *= scores.remove(batch.len() - 1);
+    }
+    let mut mask = options.attn_mask.get()?.map(|mask| additive(&mask, &scores, inputs[0].dtype())).transpose()?;
+    // A single query sees all keys, and with as many queries as keys the two ends agree.
+    let causal = options.is_causal || (options.is_causal_from_end && len == keys && len > 1);
+    if options.is_causal_from_end && len != keys && len > 1 {
+        let count = |len: usize| Tensor::arange_with(len, |o| o.device(inputs[0].device()));
+        let is_seen = count(len)?.unsqueeze(1)?.add(keys)?.ge(count(keys)?.add(len)?)?;
+        let hidden = additive(&is_seen, &scores, inputs[0].dtype())?;
+        mask = Some(mask.map_or(Ok(hidden.clone()), |mask| mask.add(hidden))?);
+    }
+    if let Some(mask) = mask {
+        inputs.push(mask.broadcast_to(scores)?.reshape([&batch[..], &[len, keys]].concat())?);
     }
     for input in &mut inputs {
         *input = input.broadcast_to([&batch[..], &input.shape()[input.dim() - 2..]].concat())?;
     }
     let scale = options.scale.unwrap_or((head_dim.max(1) as f64).sqrt().recip());
-    let attention = Attention { scale, causal: options.is_causal };
+    let attention = Attention { scale, causal };
     let output = if options.dropout_p > 0.0 || inputs.iter().any(Tensor::is_empty) {
         let [weights, ..] = weights(&attention, &inputs)?;
         let weights = weights.dropout_with(options.dropout_p, |o| o.generator(options.generator))?;
         weights.matmul(inputs[2].widened()?)?.to(inputs[2].dtype())?
+    } else if len == 1 && group_size > 1 && !causal {
+        // As the queries of one head, a group reads its keys and values once. That is most of a decoding step's traffic.
+        let regrouped = |(position, input): (usize, &Tensor)| match position {
+            1 | 2 => input.select(-3, 0),
+            _ => input.squeeze(-2),
+        };
+        let inputs = inputs.iter().enumerate().map(regrouped).collect::<Result<Inputs>>()?;
+        apply(OP, Primitive::Attention(attention), inputs)?.unsqueeze(-2)?
     } else {
         apply(OP, Primitive::Attention(attention), inputs)?
     };

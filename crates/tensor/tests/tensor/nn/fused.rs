@@ -117,3 +117,17 @@ fn errors_name_the_op_and_the_cause() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn queries_that_continue_the_keys_get_the_last_rows_of_causal_attention() -> Result<()> {
+    let q = wave([2, 6, 5, 4], 0.0)?;
+    let k = wave([2, 2, 5, 4], 1.0)?;
+    let bias = wave([6, 5, 5], 2.0)?;
+    let whole = q.scaled_dot_product_attention_with(&k, &k, |o| o.enable_gqa(true).attn_mask(&bias).is_causal(true))?;
+    for start in 0..5 {
+        let [q, bias, expected] = [&q, &bias, &whole].map(|x| x.slice(-2, start..).unwrap());
+        let options = |o: ops::AttentionOptions| o.enable_gqa(true).attn_mask(bias).is_causal_from_end(true);
+        assert_close(&q.scaled_dot_product_attention_with(&k, &k, options)?, &expected);
+    }
+    Ok(())
+}

@@ -1,0 +1,31 @@
+//! WAV files.
+
+use std::f64::consts::TAU;
+
+use hound::{SampleFormat, WavSpec, WavWriter};
+use tapegrad_models::load_wav;
+use tapegrad_tensor::{Result, Tensor};
+
+use crate::{assert_close, assert_fails};
+
+#[test]
+fn any_rate_and_any_channels_give_the_same_tone() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("tone.wav");
+    let tone = |hertz: f64, sample: u32, rate: u32| 0.4 * (TAU * hertz * f64::from(sample) / f64::from(rate)).sin();
+    let expected = Tensor::new(Vec::from_iter((0..4000).map(|sample| tone(440.0, sample, 16_000) as f32)))?;
+    for (rate, channels, bits) in [(16_000, 1, 16), (8000, 1, 24), (44_100, 2, 16), (48_000, 2, 32)] {
+        let spec = WavSpec { channels, sample_rate: rate, bits_per_sample: bits, sample_format: SampleFormat::Int };
+        let mut writer = WavWriter::create(&path, spec).unwrap();
+        for sample in 0..rate / 4 {
+            // A tone above half the new rate must vanish, and not fold back.
+            let value = tone(440.0, sample, rate) + if rate > 24_000 { tone(11_000.0, sample, rate) } else { 0.0 };
+            (0..channels).for_each(|_| writer.write_sample((value * 2f64.powi(i32::from(bits) - 1)) as i32).unwrap());
+        }
+        writer.finalize().unwrap();
+        assert_close(&load_wav(&path, 16_000)?.slice(0, 100..-100)?, &expected.slice(0, 100..-100)?, 5e-3);
+    }
+    std::fs::write(&path, b"ID3 and so no WAV file")?;
+    assert_fails(load_wav(&path, 16_000), "tone.wav");
+    Ok(())
+}
