@@ -26,7 +26,8 @@ from huggingface_hub import hf_hub_download
 TOLERANCE = 1e-3
 # Resizing rounds to bytes, so a pixel may be one of 255 levels off, which normalising enlarges.
 PIXEL_TOLERANCE = 0.02
-# Larger steps amplify rounding: PyTorch's own fifth loss then differs between f32 and f64 by more than the tolerance.
+# Larger steps amplify rounding. So would batch statistics, with which PyTorch's own losses for ResNet-50 differ by 1
+# between f32 and f64. Its batch norms therefore use their running statistics.
 LR = 1e-5
 # The name, the task, and the rows and the length of the batch that is timed.
 MODELS = [

@@ -130,7 +130,7 @@ def record(task: str, model: Any, folder: Path, inputs: Tensors, lr: float, path
             results["outputs"][inputs["attention_mask"] == 0] = 0
         if task in ["causal", "t5", "whisper"]:
             results["greedy"] = greedy(task, model, arguments, inputs)
-    optimizer = torch.optim.SGD(model.train(task == "image").parameters(), lr, momentum=0.9)
+    optimizer = torch.optim.SGD(model.train("batch_statistics" in inputs).parameters(), lr, momentum=0.9)
     losses = []
     for _ in range(STEPS):
         optimizer.zero_grad()
@@ -259,6 +259,7 @@ def main() -> None:
         save_tiny(task, config, folder)
         model = load(task, folder)
         inputs = inputs_for(task, model, folder, rows=2, length=24 if task == "image" else 8)
+        inputs |= {"batch_statistics": torch.tensor(True)} if task == "image" else {}
         record(task, model, folder, inputs, 1e-3 if task == "image" else 1e-2, folder / "recording.safetensors")
     add_companions(FOLDER / "llama")
 

@@ -125,9 +125,8 @@ impl Recording {
         }
         if let Model::Image(model) = model {
             results.insert("preprocessed", model.preprocess(&self.get("picture")?)?);
-            // These have no dropout, and a batch norm is to use its batch.
-            model.train();
         }
+        model.set_training(self.get("batch_statistics").is_ok());
         let mut optimizer = SGD::new_with(model.parameters(), self.get("lr")?.item()?, |o| o.momentum(0.9))?;
         let step = |_| self.loss(model).and_then(|loss| optimizer.step(&loss.backward()?).map(|()| loss.detach()));
         results.insert("losses", Tensor::stack((0..STEPS).map(step).collect::<Result<Vec<_>>>()?, 0)?);

@@ -14,7 +14,8 @@ struct Net {
 impl Net {
     fn new() -> Result<Self> {
         let table = nn::Projection::from(nn::Linear::new_with(32, 10, |o| o.bias(false))?);
-        let block = || Result::<_>::Ok(nn::sequential![nn::Linear::new(32, 32)?, nn::sequential![nn::Linear::new(32, 32)?]]);
+        let block =
+            || Result::<_>::Ok(nn::sequential![nn::Linear::new(32, 32)?, nn::sequential![nn::Linear::new(32, 32)?]]);
         Ok(Self { head: table.share(), table, blocks: vec![block()?, block()?] })
     }
 

@@ -7,6 +7,7 @@
 //! Inputs are `[.., positions, features]` with any strides. A tile of scores is laid out keys by queries, so a lane of
 //! a vector is a query, and the softmax needs no sums across lanes.
 
+mod decoding;
 mod softmax;
 mod stack;
 
@@ -120,6 +121,10 @@ impl Problem {
         let value_dim = self.v.heads.shape[1];
         let mut result = StackMut::<T>::allocate(q, value_dim)?;
         let mut statistics = Array::empty(T::DTYPE, &[&q.shape()[..q.layout.rank() - 1], &[2]].concat())?;
+        if self.is_decoding() {
+            self.decode::<T>(&mut result, statistics.data_mut())?;
+            return Ok([result.cast(q.dtype)?, statistics]);
+        }
         let out = StackMut::<T>::new(&mut result);
         let stats = Disjoint::<T>::new(statistics.data_mut());
         let tasks_per_head = len.div_ceil(QUERIES_PER_TASK);

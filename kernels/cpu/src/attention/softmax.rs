@@ -8,7 +8,7 @@ use crate::vectors::{each_vector, largest, sums};
 /// The exponential of a score less the maximum. A weight too small to change a sum is zero, since its products would
 /// be subnormal, and slow.
 #[inline(always)]
-fn weight<S: Simd, T: Real>(difference: T) -> T {
+pub(super) fn weight<S: Simd, T: Real>(difference: T) -> T {
     // `e⁻⁶⁰` and `e⁻⁶⁰⁰` lie far below each type's epsilon, and far enough above its subnormals to be multiplied.
     let cutoff = if size_of::<T>() == 4 { -60.0 } else { -600.0 };
     let negligible = difference < T::of(cutoff);
@@ -32,9 +32,6 @@ impl<T: Real> OnlineSoftmax<T> {
     /// Turns a tile of scores into weights, and rescales the `accumulator` of earlier tiles to the new maxima.
     #[inline(always)]
     pub(super) fn update<S: Simd>(&mut self, tile: &mut [T], count: usize, accumulator: &mut [T]) {
-        if count == 1 {
-            return self.update_single::<S>(tile, accumulator);
-        }
         let mut rescales = self.maxima;
         each_vector!(T::Vector<S>, count, |at| {
             let mut maximum = at.load(&self.maxima);
@@ -64,20 +61,17 @@ impl<T: Real> OnlineSoftmax<T> {
             each_vector!(T::Vector<S>, row.len(), |at| at.store(row, at.load(row) * Vector::splat(rescale)));
         }
     }
+}
 
-    /// [`update`](Self::update) for one query, as in decoding. The lanes are keys here, or all but one would be idle.
-    #[inline(always)]
-    fn update_single<S: Simd>(&mut self, scores: &mut [T], accumulator: &mut [T]) {
-        let maximum = self.maxima[0].max(largest::<S, T>(scores));
-        let rescale = weight::<S, T>(self.maxima[0] - maximum);
-        for score in scores.iter_mut() {
-            *score = weight::<S, T>(*score - maximum);
-        }
-        let [sum] = sums!(T::Vector<S>, scores.len(), 1, |at| [at.load(scores)]);
-        self.maxima[0] = maximum;
-        self.sums[0] = self.sums[0] * rescale + T::of(sum);
-        accumulator.iter_mut().for_each(|value| *value *= rescale);
+/// Turns the scores of one query into weights, and returns the largest score and the sum of the weights.
+#[inline(always)]
+pub(super) fn weigh<S: Simd, T: Real>(scores: &mut [T]) -> [T; 2] {
+    let maximum = T::min_value().max(largest::<S, T>(scores));
+    for score in scores.iter_mut() {
+        *score = weight::<S, T>(*score - maximum);
     }
+    let [sum] = sums!(T::Vector<S>, scores.len(), 1, |at| [at.load(scores)]);
+    [maximum, T::of(sum)]
 }
 
 /// What backward knows of each query's softmax.

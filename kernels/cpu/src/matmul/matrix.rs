@@ -52,6 +52,13 @@ impl<'a, T: Pod> Matrix<'a, T> {
         self.data[row * self.row_step + col * self.col_step]
     }
 
+    /// One row, whose elements must be adjacent.
+    #[inline(always)]
+    pub(crate) fn row(&self, row: usize) -> &'a [T] {
+        debug_assert!(self.col_step == 1);
+        &self.data[row * self.row_step..][..self.cols]
+    }
+
     /// Names the element type, which must be `T` under another name.
     #[inline]
     pub(super) fn cast<U: Pod>(self) -> Matrix<'a, U> {

@@ -11,7 +11,7 @@ use crate::simd::{Simd, Vector, dispatch, prefetch};
 use tapegrad_core::ops::quantized::{BLOCKS, Block, Integers, MOST_GROUPS, Plane, Scales};
 
 /// How many bytes ahead a product asks for blocks. The processor by itself stops at each page.
-const AHEAD: usize = 2048;
+const AHEAD: usize = 4096;
 /// How many blocks have their groups' scales decoded ahead of their values, which would otherwise wait for them.
 const BATCH: usize = 8;
 
@@ -27,25 +27,24 @@ pub(super) fn decode<const B: usize>(blocks: &[u8], out: &mut [f32]) {
     })
 }
 
-/// The dot product of the values of whole blocks with `x`.
-pub(super) fn dot<const B: usize>(blocks: &[u8], x: &[f32]) -> f32 {
+/// The dot product of `x` with each row of `blocks`.
+pub(super) fn dots<const B: usize>(blocks: &[u8], x: &[f32], out: &mut [f32]) {
     dispatch!(S => {
         let format = const { &BLOCKS[B] };
         let halves = &**HALVES;
         type V = <S as Simd>::F32;
-        // Four sums take turns, so that an addition need not wait for those just before it.
-        let [mut a, mut b, mut c, mut d] = [V::zero(); 4];
         let grouped = format.group < format.len;
         let mut ahead = [Groups::default(); BATCH];
-        let batch = if grouped { BATCH } else { x.len().max(1) };
-        for (blocks, x) in blocks.chunks(batch * format.bytes).zip(x.chunks(batch * format.len)) {
-            let blocks = blocks.chunks_exact(format.bytes);
-            if grouped {
-                for (groups, block) in ahead.iter_mut().zip(blocks.clone()) {
-                    *groups = Groups::read::<S>(format.scales, halves, block);
+        let count = x.len() / format.len;
+        for (row, out) in blocks.chunks_exact(count * format.bytes).zip(out) {
+            // Four sums take turns, so that an addition need not wait for those just before it.
+            let [mut a, mut b, mut c, mut d] = [V::zero(); 4];
+            for (index, (block, x)) in row.chunks_exact(format.bytes).zip(x.chunks_exact(format.len)).enumerate() {
+                if grouped && index % BATCH == 0 {
+                    for (groups, block) in ahead.iter_mut().zip(row[index * format.bytes..].chunks_exact(format.bytes)) {
+                        *groups = Groups::read::<S>(format.scales, halves, block);
+                    }
                 }
-            }
-            for (index, (block, x)) in blocks.zip(x.chunks_exact(format.len)).enumerate() {
                 for line in 0..format.bytes.div_ceil(64) {
                     prefetch(block.as_ptr().wrapping_add(AHEAD + 64 * line));
                 }
@@ -57,21 +56,20 @@ pub(super) fn dot<const B: usize>(blocks: &[u8], x: &[f32]) -> f32 {
                     [a, b, c, d] = [b, c, d, values.mul_add(V::load(&x[start..]), a)];
                 });
             }
+            *out = (a + b + (c + d)).sum();
         }
-        (a + b + (c + d)).sum()
     })
 }
 
-/// The dot product of plain `f16`s with `x`.
-pub(super) fn dot_halves(bytes: &[u8], x: &[f32]) -> f32 {
+/// The dot product of `x` with each row of plain `f16`s.
+pub(super) fn dots_of_halves(bytes: &[u8], x: &[f32], out: &mut [f32]) {
     /// The values in a cache line.
     const LINE: usize = 32;
 
-    let (lines, last_bytes) = bytes.as_chunks::<{ 2 * LINE }>();
-    let (x, last_x) = x.as_chunks::<LINE>();
-    let last = last_bytes.as_chunks().0.iter().zip(last_x).map(|(&half, x)| f16::from_le_bytes(half).to_f32() * x);
-    let whole = dispatch!(S => {
+    dispatch!(S => for (row, out) in bytes.chunks_exact(2 * x.len()).zip(out) {
         type V = <S as Simd>::F32;
+        let (lines, last_bytes) = row.as_chunks::<{ 2 * LINE }>();
+        let (x, last_x) = x.as_chunks::<LINE>();
         let [mut a, mut b, mut c, mut d] = [V::zero(); 4];
         for (line, x) in lines.iter().zip(x) {
             prefetch(line.as_ptr().wrapping_add(AHEAD));
@@ -82,9 +80,9 @@ pub(super) fn dot_halves(bytes: &[u8], x: &[f32]) -> f32 {
                 }
             }
         }
-        (a + b + (c + d)).sum()
-    });
-    last.fold(whole, |sum, term| sum + term)
+        let last = last_bytes.as_chunks().0.iter().zip(last_x);
+        *out = last.fold((a + b + (c + d)).sum(), |sum, (&half, x)| sum + f16::from_le_bytes(half).to_f32() * x);
+    })
 }
 
 /// Widens plain `f16`s, which need not be aligned.

@@ -22,8 +22,9 @@ const FEW_ROWS: usize = 4;
 /// The side of the square of weights that a task decodes at once. It is the longest block, and so a whole number
 /// of any. In `f32` a tile takes 256 KiB, which stays in the second-level cache.
 const TILE: usize = 256;
-/// The weights of one task of dot products. Each is a few bits and one multiply-add, so it takes many to repay a task.
-const WEIGHTS_PER_TASK: usize = 8 * GRAIN;
+/// The weights of one task of dot products, which take about a microsecond. Larger tasks would split the small matrices
+/// of a language model unevenly among the threads.
+const WEIGHTS_PER_TASK: usize = GRAIN;
 
 /// The blocks nearest to `x`, whose last dimension is a whole number of them.
 pub fn quantize(x: &Array, format: QFormat) -> Result<Array> {
@@ -73,7 +74,8 @@ pub fn matmul(x: &Array, blocks: &Array, format: QFormat, transposed: bool) -> R
     out.cast(x.dtype)
 }
 
-type Dot = fn(&[u8], &[f32]) -> f32;
+/// The dot products of some rows of blocks with one row of activations.
+type Dot = fn(&[u8], &[f32], &mut [f32]);
 
 struct Kernels {
     decode: fn(&[u8], &mut [f32]),
@@ -85,8 +87,8 @@ impl Kernels {
         macro_rules! by_index {
             ($($index:literal)*) => {
                 match format as usize {
-                    $($index => Self { decode: decode::decode::<$index>, dot: Some(decode::dot::<$index>) },)*
-                    _ if format == QFormat::F16 => Self { decode: decode::halves, dot: Some(decode::dot_halves) },
+                    $($index => Self { decode: decode::decode::<$index>, dot: Some(decode::dots::<$index>) },)*
+                    _ if format == QFormat::F16 => Self { decode: decode::halves, dot: Some(decode::dots_of_halves) },
                     _ => Self { decode: |bytes, out| bytemuck::cast_slice_mut(out).copy_from_slice(bytes), dot: None },
                 }
             };
@@ -122,13 +124,16 @@ impl Weights {
         let rows = self.blocks.shape()[0];
         let rows_per_task = WEIGHTS_PER_TASK.div_ceil(self.cols);
         let out = Disjoint::new(out);
+        let bytes = self.blocks.bytes();
+        let row_bytes = last(&self.blocks);
         threads::for_each(rows.div_ceil(rows_per_task), |piece| {
-            let blocks = self.blocks.bytes().chunks(last(&self.blocks)).enumerate();
-            for (row, blocks) in blocks.skip(piece * rows_per_task).take(rows_per_task) {
-                for (index, x) in x.chunks(self.cols).enumerate() {
-                    // SAFETY: each task has its own columns.
-                    unsafe { out.slice(index * rows + row, 1)[0] = dot(blocks, x) };
-                }
+            let first = piece * rows_per_task;
+            let count = rows_per_task.min(rows - first);
+            for (index, x) in x.chunks(self.cols).enumerate() {
+                // SAFETY: each task has its own columns.
+                dot(&bytes[first * row_bytes..][..count * row_bytes], x, unsafe {
+                    out.slice(index * rows + first, count)
+                });
             }
         });
     }

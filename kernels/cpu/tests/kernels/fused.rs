@@ -142,6 +142,7 @@ fn attention_over_several_tiles() {
         (270, 135, true, false),
         (40, 50, true, true),
         (1, 140, false, true),
+        (3, 530, false, true),
     ] {
         let attention = Attention { scale: 0.7, causal };
         let q = noise(&[2, queries, 5], 0).arranged(DType::F64, &[1, 0, 2]).unwrap();

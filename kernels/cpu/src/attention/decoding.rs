@@ -1,0 +1,103 @@
+//! The forward pass for a few queries over many keys, as in decoding.
+//!
+//! Here the time goes into reading the keys and values, and a few heads would not keep the threads busy. So a task takes
+//! one stretch of a head's keys, with a softmax of its own, and the stretches are weighed against each other at the end.
+
+use super::softmax::{weigh, weight};
+use super::stack::StackMut;
+use super::{Problem, split_scratch};
+use crate::matmul::{Matrix, product};
+use crate::simd::{Simd, Vector, dispatch, prefetch};
+use crate::threads;
+use crate::vectors::each_vector;
+use crate::{Array, Buffer, Real, Result};
+
+/// With more queries than this, they fill enough of a vector's lanes for the tiles to be faster.
+const MOST_QUERIES: usize = 8;
+/// The keys of a task. Its values are fetched while its keys are read, and must stay in the second-level cache.
+const STRETCH: usize = 256;
+/// How many rows ahead the keys are asked for, which is 2 KiB with heads of 64 features.
+const AHEAD: usize = 8;
+
+impl Problem {
+    pub(super) fn is_decoding(&self) -> bool {
+        let has_dense_rows = [&self.q, &self.k, &self.v].iter().all(|stack| stack.heads.steps[1] == 1);
+        self.q.heads.shape[0] <= MOST_QUERIES && has_dense_rows && !self.options.causal
+    }
+
+    /// Writes the output and the `[.., L, 2]` statistics.
+    pub(super) fn decode<T: Real>(&self, result: &mut Array, statistics: &mut [T]) -> Result<()> {
+        let queries = self.q.heads.shape[0];
+        let [keys, value_dim] = self.v.heads.shape;
+        let stretches = keys.div_ceil(STRETCH);
+        // For each query, a stretch gives its weighted values, its largest score and the sum of its weights.
+        let row_len = value_dim + 2;
+        let part_len = queries * row_len;
+        let count = self.q.heads.count() * stretches * part_len;
+        let mut parts = Buffer::scratch::<T>(count + value_dim)?;
+        let (parts, total) = parts.as_mut_slice::<T>()[..count + value_dim].split_at_mut(count);
+        threads::try_for_chunks(parts, part_len, |task, part| {
+            let head = task / stretches;
+            let first = task % stretches * STRETCH;
+            let stretch = first..keys.min(first + STRETCH);
+            let mut scratch = None;
+            let [scores] = split_scratch::<T, 1>(&mut scratch, [queries * stretch.len()])?;
+            dispatch!(S => {
+                self.stretch_scores::<S, T>(head, first, scores);
+                for (scores, row) in scores.chunks_mut(stretch.len()).zip(part.chunks_mut(row_len)) {
+                    row[value_dim..].copy_from_slice(&weigh::<S, T>(scores));
+                }
+            });
+            product(part, row_len, Matrix::dense(scores, queries, stretch.len()), self.v.rows(head, &stretch));
+            Ok(())
+        })?;
+
+        let out = StackMut::<T>::new(result);
+        for (position, statistics) in statistics.chunks_exact_mut(2).take(self.q.heads.count() * queries).enumerate() {
+            let (head, query) = (position / queries, position % queries);
+            let own = &parts[head * stretches * part_len..][..stretches * part_len];
+            let rows = own.chunks(part_len).map(|part| part[query * row_len..][..row_len].split_at(value_dim));
+            let maximum = rows.clone().fold(T::min_value(), |maximum, (_, own)| maximum.max(own[0]));
+            let mut sum = T::zero();
+            total.fill(T::zero());
+            dispatch!(S => for (values, own) in rows {
+                let share = weight::<S, T>(own[0] - maximum);
+                sum += share * own[1];
+                total.iter_mut().zip(values).for_each(|(total, &value)| *total += share * value);
+            });
+            let inverse = if sum == T::zero() { sum } else { sum.recip() };
+            statistics.copy_from_slice(&[maximum, inverse]);
+            // SAFETY: no task is running.
+            unsafe { out.write(head, query, total, |_| inverse) };
+        }
+        Ok(())
+    }
+
+    /// Fills `[queries, keys]` with the masked scores of the keys from `first` on, and asks for those keys' values.
+    #[inline(always)]
+    fn stretch_scores<S: Simd, T: Real>(&self, head: usize, first: usize, scores: &mut [T]) {
+        let [queries, key_dim] = self.q.heads.shape;
+        let count = scores.len() / queries;
+        let scale = T::of(self.options.scale);
+        let q = self.q.rows::<T>(head, &(0..queries));
+        let [k, v] = [&self.k, &self.v].map(|stack| stack.rows::<T>(head, &(first..first + count)));
+        let fetch = |row: &[T]| row.chunks(64 / size_of::<T>()).for_each(|line| prefetch(line.as_ptr()));
+        for key in 0..count {
+            fetch(k.row((key + AHEAD).min(count - 1)));
+            fetch(v.row(key));
+            let features = k.row(key);
+            for query in 0..queries {
+                let row = q.row(query);
+                let mut sum = T::Vector::<S>::zero();
+                each_vector!(T::Vector<S>, key_dim, |at| sum = at.load(features).mul_add(at.load(row), sum));
+                scores[query * count + key] = scale * sum.sum();
+            }
+        }
+        if let Some(mask) = &self.mask {
+            let mask = mask.rows::<T>(head, &(0..queries));
+            for (query, scores) in scores.chunks_mut(count).enumerate() {
+                (first..).zip(scores).for_each(|(key, score)| *score += mask.at(query, key));
+            }
+        }
+    }
+}
