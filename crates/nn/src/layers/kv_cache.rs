@@ -1,6 +1,6 @@
 //! What an attention layer remembers while a sequence is decoded.
 
-use tapegrad_tensor::{Result, Tensor, ensure, s};
+use tapegrad_tensor::{Result, Tensor, bail, ensure, s};
 
 use crate::module::current_dry_run;
 
@@ -115,18 +115,14 @@ impl Entries {
             empty => empty.insert([keys.narrow(-2, 0, 0)?.zeros_like()?, values.narrow(-2, 0, 0)?.zeros_like()?]),
         };
         for (store, new) in stores.iter().zip([keys, values]) {
-            let fits = store.dtype() == new.dtype() && store.narrow(-2, 0, 0)?.is_same_size(&new.narrow(-2, 0, 0)?);
-            let held = store.narrow(-2, 0, start)?;
-            ensure!(
-                fits,
-                Shape,
-                "KvCache",
-                "cannot append {} {:?} to {} {:?}",
-                new.dtype(),
-                new.shape(),
-                held.dtype(),
-                held.shape()
-            );
+            let fits = store.dtype() == new.dtype()
+                && store.shape()[..store.dim() - 2] == new.shape()[..new.dim() - 2]
+                && store.shape().last() == new.shape().last();
+            if !fits {
+                let held = store.narrow(-2, 0, start)?;
+                let [new, held] = [new, &held].map(|x| format!("{} {:?}", x.dtype(), x.shape()));
+                bail!(Shape, "KvCache", "cannot append {new} to {held}");
+            }
         }
         let end = start + added;
         for (store, new) in stores.iter_mut().zip([keys, values]) {

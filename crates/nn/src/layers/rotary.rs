@@ -108,11 +108,12 @@ impl Rotation {
     pub fn apply(&self, x: &Tensor) -> Result<Tensor> {
         let pairs = [self.sin.size(-2)?, self.sin.size(-1)?];
         let dim = pairs[0] * pairs[1];
-        if steps_of(x, dim).map(|_| x.size(-1))?? > dim {
+        steps_of(x, dim)?;
+        if x.size(-1)? > dim {
             return Tensor::cat([self.apply(&x.narrow(-1, 0, dim)?)?, x.slice(-1, dim..)?], -1);
         }
         let x = x.unflatten(-1, pairs)?;
-        x.mul(&self.cos)?.add(x.flip(self.pair_dim)?.mul(&self.sin)?)?.flatten(-2, -1)
+        x.mul(&self.cos)?.addcmul(x.flip(self.pair_dim)?, &self.sin)?.flatten(-2, -1)
     }
 
     #[track_caller]
