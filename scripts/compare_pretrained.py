@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Checks real pretrained models against `transformers`, and times both.
 
-Their outputs, and their losses over five fine-tuning steps without dropout, must agree to 1e-3, and greedy tokens must be
-equal. Inference and a training step with dropout and AdamW are timed in f32, as the least of three runs after a first.
+Their outputs, and their losses over five fine-tuning steps without dropout, must agree to 1e-3, and greedy tokens
+must be equal. Inference and a training step with dropout and AdamW are timed in f32, as the least of three runs after
+a first.
 
     pip install torch transformers peft gguf pillow torchvision
     cargo build --release -p tapegrad-models --example replay
@@ -22,6 +23,7 @@ from typing import Any
 import record_models as recording
 import torch
 from huggingface_hub import hf_hub_download
+from safetensors.torch import save_file
 
 TOLERANCE = 1e-3
 # Resizing rounds to bytes, so a pixel may be one of 255 levels off, which normalising enlarges.
@@ -93,7 +95,7 @@ def main() -> int:
         model = recording.load(task, folder)
         if arguments.time:
             inputs = recording.inputs_for(task, model, folder, rows, length)
-            recording.save_file({key: tensor.contiguous() for key, tensor in inputs.items()}, path, {"task": task})
+            save_file({key: tensor.contiguous() for key, tensor in inputs.items()}, path, {"task": task})
             ours, theirs = replay(folder, path), times(task, model, folder, inputs)
             figures = [f"{key} {ours[key] * 1000:.0f} ms, {theirs[key] / ours[key]:.2f} times as fast" for key in ours]
         else:

@@ -182,12 +182,13 @@ impl TokenClassifier {
         let best =
             no_grad(|| self.forward(&tokenizer.batch(std::slice::from_ref(&encoding))?))?.softmax(-1)?.max(-1)?;
         let guesses = best.indices.to_vec::<i64>()?.into_iter().zip(best.values.to_vec::<f32>()?);
-        let tokens = encoding.get_offsets().iter().zip(guesses).zip(encoding.get_special_tokens_mask());
-        let describe = |((&(start, end), (class, score)), _): ((&(usize, usize), (i64, f32)), _)| TokenLabel {
-            span: start..end,
-            label: self.labels()[class as usize].clone(),
-            score,
-        };
-        Ok(tokens.filter(|(_, is_special)| **is_special == 0).map(describe).collect())
+        let mut labels = Vec::new();
+        for (position, (class, score)) in guesses.enumerate() {
+            let (start, end) = encoding.get_offsets()[position];
+            if encoding.get_special_tokens_mask()[position] == 0 {
+                labels.push(TokenLabel { span: start..end, label: self.labels()[class as usize].clone(), score });
+            }
+        }
+        Ok(labels)
     }
 }

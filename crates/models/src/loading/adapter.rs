@@ -43,7 +43,7 @@ pub(super) fn save<M: Task>(model: &M, folder: &Path) -> Result<()> {
     for (key, param) in params.iter().filter(|(key, _)| key.contains(".lora_") || whole.contains(&layer_of(key))) {
         let tensor = param.tensor()?.detach();
         let is_transposed = origin.names.is_transposed(key) && !key.contains(".lora_");
-        weights.insert(&format!("{PREFIX}{key}"), if is_transposed { tensor.t()? } else { tensor });
+        weights.insert(format!("{PREFIX}{key}"), if is_transposed { tensor.t()? } else { tensor });
     }
 
     let unusual = || adapters.iter().filter(|(_, own)| **own != usual);

@@ -1,6 +1,7 @@
 //! Giving a model on the meta device its weights.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use tapegrad_autograd::Buffer;
 use tapegrad_tensor::{QFormat, QTensor, s};
@@ -35,11 +36,11 @@ pub(super) fn fill<M: Module + 'static>(
     let mut quantized = HashMap::<usize, Option<QTensor>>::new();
     model.for_each_submodule(|_, layer: &mut Projection| {
         let Projection::Dense(dense) = &*layer else { return Ok(()) };
-        let id = dense.weight.id();
-        if !quantized.contains_key(&id) {
-            quantized.insert(id, filler.quantized(&dense.weight)?);
-        }
-        if let Some(weight) = &quantized[&id] {
+        let weight = match quantized.entry(dense.weight.id()) {
+            Entry::Occupied(earlier) => earlier.into_mut(),
+            Entry::Vacant(place) => place.insert(filler.quantized(&dense.weight)?),
+        };
+        if let Some(weight) = weight {
             *layer = nn::QuantizedLinear::from_params(weight.share(), dense.bias.clone()).into();
         }
         Ok(())

@@ -23,7 +23,7 @@ fn any_rate_and_any_channels_give_the_same_tone() -> Result<()> {
             (0..channels).for_each(|_| writer.write_sample((value * 2f64.powi(i32::from(bits) - 1)) as i32).unwrap());
         }
         writer.finalize().unwrap();
-        assert_close(&load_wav(&path, 16_000)?.slice(0, 100..-100)?, &expected.slice(0, 100..-100)?, 5e-3);
+        assert_close(&load_wav(&path, 16_000)?.slice(0, 100..3900)?, &expected.slice(0, 100..3900)?, 5e-3);
     }
     std::fs::write(&path, b"ID3 and so no WAV file")?;
     assert_fails(load_wav(&path, 16_000), "tone.wav");

@@ -14,6 +14,7 @@ const STEPS: usize = 5;
 
 /// A model of any task.
 #[derive(Module)]
+#[allow(clippy::large_enum_variant, reason = "a run has only one")]
 pub(crate) enum Model {
     Causal(CausalLm),
     Embedding(SentenceEmbedder),
