@@ -38,6 +38,8 @@ pub use entry::Partial;
 #[doc(hidden)]
 pub use fault::about_file;
 pub use gguf::{Gguf, GgufArray, GgufValue};
+#[doc(hidden)]
+pub use load::USUAL_NAMES;
 pub use load::{load, load_metadata, load_partial, load_partial_with, load_with};
 pub use mmap::{MmapStorage, load_mapped, load_mapped_with};
 pub use numpy::{load_npy, save_npy, save_npz};

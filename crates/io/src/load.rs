@@ -13,7 +13,8 @@ use crate::mmap::Mapper;
 use crate::{LoadOptions, Partial, about_file, numpy, safetensors, shards, torch};
 
 /// What a model's folder is searched for, in order.
-const USUAL_NAMES: [&str; 4] =
+#[doc(hidden)]
+pub const USUAL_NAMES: [&str; 4] =
     ["model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"];
 
 /// Reads the tensors of a file onto the CPU, as a tree in which the dots in their names separate the levels.

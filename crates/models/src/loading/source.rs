@@ -5,15 +5,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use tapegrad_io::about_file;
+use tapegrad_io::{USUAL_NAMES, about_file};
 use tapegrad_tensor::{Error, ErrorKind};
 
 use super::{Config, GgufMetadata, Weights, gguf};
 use crate::prelude::*;
-
-/// In the order in which `transformers` looks for them.
-const WEIGHT_FILES: [&str; 4] =
-    ["model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"];
 
 /// The path of one file of a `model`, which is a folder or, with the feature `hub`, a name such as `OWNER/NAME`.
 ///
@@ -65,13 +61,13 @@ impl Source {
         }
         let source = Self::of_files(model, revision)?;
         let config = source.required_config("config.json")?;
-        for name in WEIGHT_FILES {
+        for name in USUAL_NAMES {
             if let Some(path) = source.file(name)? {
                 source.fetch_shards(name)?;
                 return Ok((source, config, Weights::open(&path)?));
             }
         }
-        bail!(Io, "", "it has none of {}", WEIGHT_FILES.join(", "))
+        bail!(Io, "", "it has none of {}", USUAL_NAMES.join(", "))
     }
 
     /// Makes sure that the shards lie beside their `index`, if that is one.

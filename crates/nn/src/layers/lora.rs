@@ -72,8 +72,8 @@ impl Lora {
     #[track_caller]
     pub fn merge(&self) -> Result<Linear> {
         let merged = self.base.copy()?;
-        let correction = self.correction()?;
-        merged.weight.update(|weight| weight.assign(weight.add(correction)?.to(weight.dtype())?))?;
+        let corrected = self.corrected(&merged.weight.tensor()?)?;
+        merged.weight.update(|weight| weight.assign(corrected))?;
         merged.unfreeze();
         Ok(merged)
     }
@@ -119,10 +119,10 @@ impl<L: Module> Lora<L> {
         self.dropout.p
     }
 
-    /// What the adapter adds to the frozen weights.
+    /// The frozen `weight` with what the adapter adds to it.
     #[track_caller]
-    pub(super) fn correction(&self) -> Result<Tensor> {
-        no_grad(|| self.up.weight.tensor()?.matmul(&self.down.weight)?.mul(self.scale))
+    pub(super) fn corrected(&self, weight: &Tensor) -> Result<Tensor> {
+        no_grad(|| weight.add(self.up.weight.tensor()?.matmul(&self.down.weight)?.mul(self.scale)?)?.to(weight.dtype()))
     }
 }
 

@@ -1,6 +1,6 @@
 //! A linear layer that can be quantized or adapted after its model is built.
 
-use tapegrad_autograd::{Param, no_grad};
+use tapegrad_autograd::Param;
 use tapegrad_tensor::{DType, Device, QTensor, Result, Tensor, bail};
 
 use crate::module::reported;
@@ -91,8 +91,7 @@ impl Projection {
             Self::Quantized(layer) => layer.dequantize()?,
             Self::Adapted(_) => unreachable!("it was just merged"),
         };
-        let weight = weight.tensor()?;
-        let merged = no_grad(|| weight.add(lora.correction()?)?.to(weight.dtype()))?;
+        let merged = lora.corrected(&weight.tensor()?)?;
         *self = Linear::from_params(Param::new(merged)?, bias).into();
         Ok(())
     }
