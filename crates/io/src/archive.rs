@@ -1,7 +1,6 @@
 //! Zip archives, which hold both PyTorch's and NumPy's collections of tensors.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io::{BufReader, Read};
 
 use tapegrad_tensor::{Error, Result};
@@ -10,10 +9,10 @@ use zip::result::ZipError;
 use zip::{ZipArchive, ZipReadOptions};
 
 use crate::fault::{damaged, in_part};
-use crate::input::Input;
+use crate::input::{Input, Source};
 
 pub(crate) struct Archive {
-    zip: ZipArchive<BufReader<File>>,
+    zip: ZipArchive<BufReader<Source>>,
     members: BTreeMap<String, Member>,
     /// PyTorch can be told not to compute them, and then writes zero for every member.
     has_checksums: bool,

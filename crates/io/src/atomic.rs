@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{BufWriter, Write};
+use std::io::{BufWriter, ErrorKind, Write};
 use std::path::Path;
 
 use tapegrad_tensor::Result;
@@ -40,7 +40,7 @@ pub(crate) fn replace(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> 
     remove_abandoned(folder, &prefix);
 
     let create = |path: &Path| File::create_new(path);
-    let partial = tempfile::Builder::new().prefix(&prefix).suffix(SUFFIX).make_in(folder, create)?;
+    let mut partial = tempfile::Builder::new().prefix(&prefix).suffix(SUFFIX).make_in(folder, create)?;
     // On a file system without locks, `remove_abandoned` gets none either.
     _ = partial.as_file().lock();
     if let Some(old) = old {
@@ -48,12 +48,29 @@ pub(crate) fn replace(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> 
     }
     fill(partial.as_file())?;
     partial.as_file().sync_all()?;
-    partial.persist(&path).map_err(|failure| failure.error)?;
-    // The rename is durable once the folder is synced. Windows cannot open a folder, and journals the rename.
-    if let Ok(folder) = File::open(folder) {
-        folder.sync_all()?;
+    // On Windows, the standard library's rename can replace a file that is open, and that of `tempfile` cannot.
+    fs::rename(partial.path(), &path)?;
+    partial.disable_cleanup(true);
+    // A lock on Windows keeps readers out too.
+    drop(partial);
+    sync_folder(folder)
+}
+
+/// Makes a rename in `folder` durable, if the file system and our rights allow that.
+fn sync_folder(folder: &Path) -> Result<()> {
+    let opened = std::cfg_select! {
+        windows => {{
+            use std::os::windows::fs::OpenOptionsExt;
+            const FILE_FLAG_BACKUP_SEMANTICS: u32 = 0x0200_0000;
+            File::options().write(true).custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(folder)
+        }}
+        _ => File::open(folder),
+    };
+    match opened.map(|folder| folder.sync_all()) {
+        // The network file systems of macOS and Windows refuse in many ways, so only Linux's answer tells of a fault.
+        Ok(Err(error)) if cfg!(target_os = "linux") && error.kind() != ErrorKind::InvalidInput => Err(error.into()),
+        _ => Ok(()),
     }
-    Ok(())
 }
 
 /// A live writer locks its file before it writes a byte, so one that has bytes and no lock is abandoned.

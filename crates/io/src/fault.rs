@@ -5,6 +5,9 @@ use std::path::Path;
 
 use tapegrad_tensor::{Error, ErrorKind, Result};
 
+/// What an error calls a file that was given as bytes.
+pub(crate) const IN_MEMORY: &str = "the file in memory";
+
 /// Makes a failure of `work` the failure of the function `op` on the file at `path`.
 #[track_caller]
 #[doc(hidden)]

@@ -1,7 +1,7 @@
 //! Reading that checks each length against what is left before it allocates.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader, Cursor, Read, Seek, SeekFrom};
 use std::path::Path;
 
 use bytemuck::Pod;
@@ -12,8 +12,39 @@ use tapegrad_tensor::{DType, Error, Result, ensure};
 use crate::fault::{damaged, require};
 use crate::limits::{MOST_DIMS, MOST_HEADER_BYTES};
 
+/// Where the contents of a file lie.
+pub(crate) enum Source {
+    File(File),
+    Memory(Box<dyn Stream>),
+}
+
+pub(crate) trait Stream: Read + Seek + Send + Sync {}
+
+impl<T: Read + Seek + Send + Sync> Stream for T {}
+
+impl Source {
+    fn stream(&mut self) -> &mut dyn Stream {
+        match self {
+            Self::File(file) => file,
+            Self::Memory(bytes) => bytes.as_mut(),
+        }
+    }
+}
+
+impl Read for Source {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.stream().read(buffer)
+    }
+}
+
+impl Seek for Source {
+    fn seek(&mut self, position: SeekFrom) -> io::Result<u64> {
+        self.stream().seek(position)
+    }
+}
+
 /// A stream whose length is known.
-pub(crate) struct Input<R = BufReader<File>> {
+pub(crate) struct Input<R = BufReader<Source>> {
     pub(crate) reader: R,
     pub(crate) position: u64,
     pub(crate) len: u64,
@@ -25,7 +56,12 @@ impl Input {
         ensure!(fs::metadata(path)?.is_file(), Io, "", "it is not a regular file");
         let file = File::open(path)?;
         let len = file.metadata()?.len();
-        Ok(Self::new(BufReader::new(file), len))
+        Ok(Self::new(BufReader::new(Source::File(file)), len))
+    }
+
+    pub(crate) fn in_memory(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Self {
+        let len = bytes.as_ref().len() as u64;
+        Self::new(BufReader::new(Source::Memory(Box::new(Cursor::new(bytes)))), len)
     }
 
     pub(crate) fn seek(&mut self, position: u64) -> Result<()> {

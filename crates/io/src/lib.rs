@@ -40,9 +40,9 @@ pub use fault::about_file;
 pub use gguf::{Gguf, GgufArray, GgufValue};
 #[doc(hidden)]
 pub use load::USUAL_NAMES;
-pub use load::{load, load_metadata, load_partial, load_partial_with, load_with};
+pub use load::{load, load_bytes, load_bytes_with, load_metadata, load_partial, load_partial_with, load_with};
 pub use mmap::{MmapStorage, load_mapped, load_mapped_with};
 pub use numpy::{load_npy, save_npy, save_npz};
 pub use options::LoadOptions;
 pub use reader::Reader;
-pub use save::{SaveOptions, save, save_with};
+pub use save::{SaveOptions, save, save_bytes, save_with};

@@ -7,6 +7,7 @@ use tapegrad_tensor::{Result, Tree, bail};
 
 use crate::archive::Archive;
 use crate::entry::Entries;
+use crate::fault::IN_MEMORY;
 use crate::input::Input;
 use crate::limits::Budget;
 use crate::mmap::Mapper;
@@ -47,6 +48,42 @@ pub fn load(path: impl AsRef<Path>) -> Result<Tree> {
 #[track_caller]
 pub fn load_with(path: impl AsRef<Path>, options: impl FnOnce(LoadOptions) -> LoadOptions) -> Result<Tree> {
     load_whole("load", path.as_ref(), &options(LoadOptions::default()), None)
+}
+
+/// Reads the contents of a file as [`load`] does, where there is no file system or the weights are part of the program.
+/// It takes a `Vec<u8>`, or the result of `include_bytes!`.
+///
+/// ```
+/// # use tapegrad_tensor::*;
+/// # use tapegrad_io as io;
+/// let bytes = io::save_bytes(&tree! { bias: Tensor::zeros([10])? })?;
+/// assert_eq!(io::load_bytes(bytes)?.leaf("bias")?.shape(), [10]);
+/// # Ok::<(), Error>(())
+/// ```
+#[track_caller]
+pub fn load_bytes(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Tree> {
+    load_bytes_with(bytes, |options| options)
+}
+
+/// [`load_bytes`] with options.
+#[track_caller]
+pub fn load_bytes_with(
+    bytes: impl AsRef<[u8]> + Send + Sync + 'static,
+    options: impl FnOnce(LoadOptions) -> LoadOptions,
+) -> Result<Tree> {
+    load_from_memory(Input::in_memory(bytes), &options(LoadOptions::default()))
+}
+
+#[track_caller]
+fn load_from_memory(input: Input, options: &LoadOptions) -> Result<Tree> {
+    about_file("load_bytes", IN_MEMORY.as_ref(), || {
+        let mut reader = WholeFiles { options, mapper: None, budget: Budget::new(options.max_expansion) };
+        let entries = match recognise_input(input)? {
+            (Kind::Index, _) => bail!(Format, "", "it is an index of shards, which only `load` can find"),
+            opened => reader.read(IN_MEMORY.as_ref(), opened)?,
+        };
+        Ok(Tree::from_iter(Partial::sort_out(entries, options)?.into_whole("load_bytes")?))
+    })
 }
 
 /// Reads a file as [`load`] does, but leaves out the entries that tapegrad cannot hold, and reports them. A damaged
@@ -149,7 +186,10 @@ pub(crate) enum Kind {
 }
 
 pub(crate) fn recognise(path: &Path) -> Result<(Kind, Input)> {
-    let mut input = Input::open(path)?;
+    recognise_input(Input::open(path)?)
+}
+
+fn recognise_input(mut input: Input) -> Result<(Kind, Input)> {
     let start = input.bytes(input.len.min(32))?;
     input.seek(0)?;
     let kind = match start.as_slice() {

@@ -12,7 +12,7 @@ use tapegrad_tensor::seam::kernels::{Array, Buffer};
 use tapegrad_tensor::{DType, Result, Tensor, Tree};
 
 use crate::fault::require;
-use crate::input::{Input, byte_count};
+use crate::input::{Input, Source, byte_count};
 use crate::load::load_whole;
 use crate::{LoadOptions, about_file};
 
@@ -32,7 +32,7 @@ impl MmapStorage {
     /// # Safety
     ///
     /// Nothing may write to the file or shorten it while it is mapped. Saving over it with this library is safe,
-    /// because that makes a new file.
+    /// because that makes a new file. Windows may refuse such a save, and then keeps the old one.
     #[track_caller]
     pub unsafe fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
@@ -44,8 +44,9 @@ impl MmapStorage {
     ///
     /// As for [`open`](Self::open).
     pub(crate) unsafe fn map(input: &Input, path: &Path) -> Result<Self> {
+        let Source::File(file) = input.reader.get_ref() else { unreachable!("only a path is mapped") };
         // SAFETY: the caller's promise.
-        Ok(Self { map: Arc::new(unsafe { Mmap::map(input.reader.get_ref()) }?), path: path.into() })
+        Ok(Self { map: Arc::new(unsafe { Mmap::map(file) }?), path: path.into() })
     }
 
     /// The file's contents.

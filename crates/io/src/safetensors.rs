@@ -163,6 +163,10 @@ pub(crate) fn read(input: &mut Input, mapped: Option<&MmapStorage>, options: &Lo
 }
 
 pub(crate) fn write(path: &Path, tree: &Tree, metadata: &BTreeMap<String, String>) -> Result<()> {
+    atomic::replace(path, |out| write_to(out, tree, metadata))
+}
+
+pub(crate) fn write_to(out: &mut dyn Write, tree: &Tree, metadata: &BTreeMap<String, String>) -> Result<()> {
     // With the widest elements first, every tensor is aligned for mapping.
     let mut tensors: Vec<_> = tree.iter().collect();
     tensors.sort_by_key(|(_, tensor)| Reverse(tensor.element_size()));
@@ -197,9 +201,7 @@ pub(crate) fn write(path: &Path, tree: &Tree, metadata: &BTreeMap<String, String
         "",
         "the header would have {members} entries in {len} bytes, over the limit: save in shards"
     );
-    atomic::replace(path, |out| {
-        out.write_all(&len.to_le_bytes())?;
-        out.write_all(&header)?;
-        tensors.iter().try_for_each(|(_, tensor)| write_elements(out, tensor))
-    })
+    out.write_all(&len.to_le_bytes())?;
+    out.write_all(&header)?;
+    tensors.iter().try_for_each(|(_, tensor)| write_elements(out, tensor))
 }

@@ -7,6 +7,7 @@ use std::path::Path;
 use tapegrad_tensor::seam::host_array;
 use tapegrad_tensor::{Result, Tensor, Tree};
 
+use crate::fault::IN_MEMORY;
 use crate::{about_file, safetensors, shards};
 
 /// The options of [`save_with`].
@@ -45,6 +46,14 @@ pub fn save(path: impl AsRef<Path>, tree: &Tree) -> Result<()> {
 #[track_caller]
 pub fn save_with(path: impl AsRef<Path>, tree: &Tree, options: impl FnOnce(SaveOptions) -> SaveOptions) -> Result<()> {
     save_tree(path.as_ref(), tree, &options(SaveOptions::default()))
+}
+
+/// The contents of the file that [`save`] would write.
+#[track_caller]
+pub fn save_bytes(tree: &Tree) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    about_file("save_bytes", IN_MEMORY.as_ref(), || safetensors::write_to(&mut bytes, tree, &BTreeMap::new()))?;
+    Ok(bytes)
 }
 
 #[track_caller]

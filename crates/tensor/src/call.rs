@@ -2,7 +2,8 @@
 
 use std::panic::Location;
 use std::sync::Arc;
-use std::time::Instant;
+
+use tapegrad_core::clock::Instant;
 
 use crate::cast_cache::{CAST, cast_once};
 use crate::modes::{AutocastPause, Event, Modes, Observer};

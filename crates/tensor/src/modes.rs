@@ -4,7 +4,8 @@ use std::cell::RefCell;
 use std::mem::ManuallyDrop;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Instant;
+
+use tapegrad_core::clock::Instant;
 
 use crate::trace::{Call, Trace};
 use crate::{DType, Tensor};

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::panic::Location;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tapegrad_core::clock::Instant;
 
 use crate::modes::{Event, observe};
 

@@ -5,6 +5,7 @@
 
 mod array;
 mod backend;
+pub mod clock;
 mod dtype;
 mod element;
 mod error;

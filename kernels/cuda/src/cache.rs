@@ -17,7 +17,8 @@ impl Cache {
     /// `TAPEGRAD_CACHE`, or else `tapegrad` in the user's cache folder.
     pub fn of_user() -> Self {
         let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let shared = || variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
+        let of_system = if cfg!(windows) { "LOCALAPPDATA" } else { "XDG_CACHE_HOME" };
+        let shared = || variable(of_system).or_else(|| Some(env::home_dir()?.join(".cache")));
         Self(variable("TAPEGRAD_CACHE").or_else(|| Some(shared()?.join("tapegrad"))))
     }
 

@@ -1,8 +1,9 @@
 //! Unscaled one-dimensional Fourier transforms of any length.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use tapegrad_core::clock::Instant;
 use bytemuck::cast_slice_mut;
 use num_complex::Complex64;
 use parking_lot::Mutex;

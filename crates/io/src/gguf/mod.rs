@@ -13,6 +13,8 @@ use tapegrad_tensor::{DType, QFormat, QTensor, Result, Tensor, bail, ensure};
 use self::metadata::{Field, write_string};
 pub use self::metadata::{GgufArray, GgufValue};
 use self::part::Stored;
+use crate::fault::IN_MEMORY;
+use crate::input::Input;
 use crate::fault::damaged;
 use crate::save::write_elements;
 use crate::{LoadOptions, Partial, about_file, atomic};
@@ -82,14 +84,26 @@ impl Gguf {
     #[track_caller]
     pub fn load_with(path: impl AsRef<Path>, options: impl FnOnce(LoadOptions) -> LoadOptions) -> Result<Self> {
         let path = path.as_ref();
-        about_file("Gguf::load", path, || Self::read(path, &options(LoadOptions::default()))?.into_whole("Gguf::load"))
+        about_file("Gguf::load", path, || {
+            Self::read(Input::open(path)?, path, &options(LoadOptions::default()))?.into_whole("Gguf::load")
+        })
+    }
+
+    /// Reads the contents of a file that is not split, such as a `Vec<u8>` or the result of `include_bytes!`.
+    #[track_caller]
+    pub fn load_bytes(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<Self> {
+        let name = IN_MEMORY.as_ref();
+        about_file("Gguf::load_bytes", name, || {
+            Self::read(Input::in_memory(bytes), name, &LoadOptions::default())?.into_whole("Gguf::load_bytes")
+        })
     }
 
     /// Reads a file as [`load`](Self::load) does, but leaves out the entries that tapegrad cannot hold, and reports
     /// them.
     #[track_caller]
     pub fn load_partial(path: impl AsRef<Path>) -> Result<Partial<Self>> {
-        about_file("Gguf::load_partial", path.as_ref(), || Self::read(path.as_ref(), &LoadOptions::default()))
+        let path = path.as_ref();
+        about_file("Gguf::load_partial", path, || Self::read(Input::open(path)?, path, &LoadOptions::default()))
     }
 
     /// Writes a file of version 3, atomically.
@@ -98,8 +112,8 @@ impl Gguf {
         about_file("Gguf::save", path.as_ref(), || atomic::replace(path.as_ref(), |out| self.write(out)))
     }
 
-    fn read(path: &Path, options: &LoadOptions) -> Result<Partial<Self>> {
-        let whole = split::read_all_parts(path, options)?;
+    fn read(input: Input, path: &Path, options: &LoadOptions) -> Result<Partial<Self>> {
+        let whole = split::read_all_parts(input, path, options)?;
         let Partial { loaded, left_out } = Partial::sort_out(whole.entries, options)?;
         let mut file = Self { metadata: whole.metadata, ..Self::default() };
         for (name, tensor) in loaded {

@@ -1,7 +1,6 @@
 //! Reading one GGUF file, which may be a part of a model.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::string::FromUtf8Error;
 
 use tapegrad_tensor::{DType, QTensor, Result, Tensor};
@@ -44,8 +43,7 @@ struct TensorInfo {
 }
 
 impl Part {
-    pub(super) fn open(path: &Path) -> Result<Self> {
-        let mut input = Input::open(path)?;
+    pub(super) fn open(mut input: Input) -> Result<Self> {
         require!(input.value::<[u8; 4]>()? == *b"GGUF", "it is not a GGUF file");
         let version = input.value::<u32>()?;
         require!(matches!(version, 2 | 3), "it has version {version}; little-endian versions 2 and 3 are read");

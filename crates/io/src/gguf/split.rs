@@ -10,6 +10,7 @@ use super::{ALIGNMENT, GgufValue, stated_alignment};
 use crate::LoadOptions;
 use crate::entry::Entries;
 use crate::fault::{in_part, require};
+use crate::input::Input;
 
 /// The contents of all parts.
 pub(super) struct Whole {
@@ -49,8 +50,8 @@ impl Split {
 }
 
 /// Reads a file and, if it is the first of several, the others.
-pub(super) fn read_all_parts(path: &Path, options: &LoadOptions) -> Result<Whole> {
-    let mut first = Part::open(path)?;
+pub(super) fn read_all_parts(input: Input, path: &Path, options: &LoadOptions) -> Result<Whole> {
+    let mut first = Part::open(input)?;
     let split = Split::take(&mut first);
     let later_paths = split.map_or(Ok(Vec::new()), |split| find_later_parts(path, split, first.tensor_count()))?;
     let alignment = stated_alignment(&first.metadata)?;
@@ -60,7 +61,7 @@ pub(super) fn read_all_parts(path: &Path, options: &LoadOptions) -> Result<Whole
 
     for (index, path) in (1..).zip(later_paths) {
         let mut read_part = || {
-            let mut part = Part::open(&path)?;
+            let mut part = Part::open(Input::open(&path)?)?;
             let belongs = Split::take(&mut part)
                 .is_some_and(|own| (own.index, own.parts, own.tensors) == (index, parts, tensors));
             require!(belongs, "it is not part {} of the same {parts}", index + 1);

@@ -9,14 +9,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ptr::NonNull;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tapegrad_core::clock::Instant;
 
 use super::segment::Segment;
 use crate::{Error, Result};
 
 /// Runs are multiples of this, which keeps slivers from piling up.
 const UNIT: usize = 1 << 10;
-const SMALLEST_SEGMENT: usize = 256 << 20;
+/// Large segments let more neighbours join, and cost nothing until they are written. WebAssembly's memory is not so lazy.
+const SMALLEST_SEGMENT: usize = if cfg!(target_family = "wasm") { 8 << 20 } else { 256 << 20 };
 /// With more free memory than this, unused segments go back to the system.
 const MOST_FREE: usize = 2 << 30;
 /// Less free memory than this is not worth a thread to give it back.

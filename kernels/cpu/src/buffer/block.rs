@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::ops::Range;
 use std::ptr::NonNull;
 
-use super::heap;
+use super::{heap, pages};
 use crate::{Error, Result};
 
 /// A cache line, and the widest vector.
@@ -83,17 +83,8 @@ impl Block {
     /// Nothing may be using those bytes.
     pub(super) unsafe fn discard(&self, bytes: Range<usize>) {
         assert!(bytes.end <= self.capacity());
-        #[cfg(unix)]
-        // SAFETY: the pages lie within this allocation, and the caller vouches that they are unused.
-        unsafe {
-            let page = libc::sysconf(libc::_SC_PAGESIZE) as usize;
-            let start = self.start().as_ptr();
-            let first = (start.addr() + bytes.start).next_multiple_of(page);
-            let end = (start.addr() + bytes.end) / page * page;
-            if first < end {
-                libc::madvise(start.with_addr(first).cast(), end - first, libc::MADV_DONTNEED);
-            }
-        }
+        // SAFETY: the bytes lie within this allocation, and the caller vouches that they are unused.
+        unsafe { pages::discard(self.start().as_ptr().add(bytes.start), bytes.len()) };
     }
 }
 

@@ -2,7 +2,8 @@
 //! for as long as one live block lies above them, unless it is asked to trim its heap.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::Instant;
+
+use tapegrad_core::clock::Instant;
 
 use super::arena::IDLE;
 use super::sweeper;

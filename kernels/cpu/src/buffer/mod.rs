@@ -6,7 +6,9 @@
 
 mod arena;
 mod block;
+mod duty;
 mod heap;
+mod pages;
 mod segment;
 mod sweeper;
 mod vec;
@@ -15,6 +17,7 @@ pub use vec::{try_collect, try_reserve, try_with_capacity};
 
 use std::any::Any;
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicBool;
 
 use bytemuck::Pod;
 use parking_lot::Mutex;

@@ -1,7 +1,9 @@
 //! One large allocation of the arena, and how long each zone of it has lain unused.
 
 use std::ops::Range;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tapegrad_core::clock::Instant;
 
 use super::block::Block;
 use crate::{Error, Result};

@@ -2,11 +2,14 @@
 //!
 //! It runs only while some memory is waiting to be given back.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tapegrad_core::clock::Instant;
 
 use super::ARENA;
+use super::duty::Duty;
 use super::heap::Heap;
 
 /// The time between two sweeps.
@@ -14,13 +17,12 @@ const PERIOD: Duration = Duration::from_millis(250);
 /// A sweep calls little, and under a cap on address space every thread's stack counts.
 const STACK_BYTES: usize = 256 << 10;
 
-/// It is cleared only while the arena is locked, so a buffer is either seen by the last sweep or starts a new thread.
-static IS_RUNNING: AtomicBool = AtomicBool::new(false);
+static SWEEPING: Duty = Duty(AtomicBool::new(false));
 
-/// Starts the thread, unless it is running.
+/// Starts the thread, unless it is running. WebAssembly can neither start one nor give memory back.
 #[inline]
 pub(super) fn start() {
-    if !IS_RUNNING.load(Relaxed) && !IS_RUNNING.swap(true, Relaxed) {
+    if !cfg!(target_family = "wasm") && SWEEPING.take() {
         spawn();
     }
 }
@@ -31,7 +33,7 @@ fn spawn() {
     prepare_for_fork();
     let builder = thread::Builder::new().name("tapegrad-sweep".into()).stack_size(STACK_BYTES);
     if builder.spawn(run).is_err() {
-        IS_RUNNING.store(false, Relaxed);
+        SWEEPING.end(&ARENA.lock());
     }
 }
 
@@ -50,8 +52,7 @@ fn run() {
         }
         is_waiting |= heap.sweep(now);
         if !is_waiting {
-            IS_RUNNING.store(false, Relaxed);
-            return;
+            return SWEEPING.end(&arena);
         }
     }
 }
@@ -71,8 +72,7 @@ fn prepare_for_fork() {
         let _ = HELD.try_with(|held| held.set(None));
     }
     extern "C" fn in_child() {
-        IS_RUNNING.store(false, Relaxed);
-        after();
+        let _ = HELD.try_with(|held| SWEEPING.end(&held.take()));
     }
     static REGISTER: std::sync::Once = std::sync::Once::new();
     // SAFETY: the handlers live as long as the program, and are registered once.

@@ -164,6 +164,8 @@ unsafe fn sweep<S: Simd, T: Real>(left: &Left<'_, T>, panel: Panel<T>, target: &
     debug_assert_eq!(row, left.rows);
 }
 
+/// The bytes that one prefetch brings.
+const CACHE_LINE: usize = 64;
 /// How many rows of the panel are prefetched ahead, to hide the latency of the second-level cache that it comes from.
 const PREFETCH_ROWS: usize = 8;
 /// How many terms are added between the requests for two rows of the target. All rows at once would stall the loop.
@@ -215,7 +217,8 @@ unsafe fn tile<T: Real, V: Vector<Element = T>, const ROWS: usize, const VECTORS
             terms -= PREFETCH_INTERVAL;
             if let Some(row) = rows_to_prefetch.next() {
                 let to = target.data.wrapping_add(target.starts.of(row));
-                (0..VECTORS).for_each(|j| prefetch(to.wrapping_add(j * V::LANES)));
+                let lines = (0..VECTORS).step_by(CACHE_LINE / size_of::<V>());
+                lines.for_each(|j| prefetch(to.wrapping_add(j * V::LANES)));
             }
         }
     }
@@ -236,7 +239,8 @@ unsafe fn accumulate<T: Real, V: Vector<Element = T>, const ROWS: usize, const V
     for j in 0..VECTORS {
         // SAFETY: the caller vouches for the panel.
         right[j] = unsafe { V::read(from.add(j * V::LANES)) };
-        if VECTORS > 2 {
+        // Narrow vectors make a panel so small that it stays in the first-level cache.
+        if VECTORS > 2 && size_of::<V>() == CACHE_LINE {
             prefetch(from.wrapping_add(PREFETCH_ROWS * step + j * V::LANES));
         }
     }
@@ -252,8 +256,9 @@ unsafe fn accumulate<T: Real, V: Vector<Element = T>, const ROWS: usize, const V
 /// The same number, which the optimiser can no longer follow. It would otherwise advance every row's pointer
 /// in place of one shared offset, and the loop has no instruction slots to spare.
 #[inline(always)]
+#[allow(unused_mut, reason = "not every architecture has assembly")]
 pub(crate) fn opaque(mut value: usize) -> usize {
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
     // SAFETY: there is no instruction.
     unsafe {
         std::arch::asm!("/* {0} */", inout(reg) value, options(pure, nomem, nostack, preserves_flags));

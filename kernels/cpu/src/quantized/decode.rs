@@ -11,7 +11,7 @@ use crate::simd::{Simd, Vector, dispatch, prefetch};
 use tapegrad_core::ops::quantized::{BLOCKS, Block, Integers, MOST_GROUPS, Plane, Scales};
 
 /// How many bytes ahead a product asks for blocks. The processor by itself stops at each page.
-const AHEAD: usize = 4096;
+pub(super) const AHEAD: usize = 4096;
 /// How many blocks have their groups' scales decoded ahead of their values, which would otherwise wait for them.
 const BATCH: usize = 8;
 
@@ -184,7 +184,7 @@ fn six_bits(own: u32, shared: u32) -> Bytes {
 }
 
 /// Reads small integers from a block.
-trait ReadIntegers: Copy {
+pub(super) trait ReadIntegers: Copy {
     /// Sixteen of them, from `start`.
     fn read(self, block: &[u8], start: usize) -> Bytes;
 }

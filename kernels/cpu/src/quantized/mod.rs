@@ -2,13 +2,15 @@
 //!
 //! The blocks of a tensor are a `u8` array whose last dimension holds the bytes of one row. Products decode
 //! blocks as they go and do not round the activations, so they equal the product with the dequantized matrix
-//! but for the order of summation.
+//! but for the rounding of a sum in `f32`.
 //!
 //! A few rows of activations, as in decoding, take dot products with blocks that are decoded in registers. More rows
 //! repay decoding a tile of weights into a buffer, for an ordinary matrix product.
 
 mod bytes;
 mod decode;
+#[cfg(target_arch = "aarch64")]
+mod digits;
 mod encode;
 
 use tapegrad_core::ops::quantized::{BLOCKS, QFormat};
@@ -67,7 +69,7 @@ pub fn matmul(x: &Array, blocks: &Array, format: QFormat, transposed: bool) -> R
         let len = x.numel();
         match weights.kernels.dot.filter(|_| transposed && len <= FEW_ROWS * depth) {
             _ if dtype == DType::F64 => weights.multiply_tiles::<f64>(&wide, transposed, &mut out)?,
-            Some(dot) => weights.dot_rows(dot, &wide.data()[..len], out.data_mut()),
+            Some(dot) => weights.multiply_rows(dot, &wide.data()[..len], out.data_mut()),
             None => weights.multiply_tiles::<f32>(&wide, transposed, &mut out)?,
         }
     }
@@ -75,7 +77,17 @@ pub fn matmul(x: &Array, blocks: &Array, format: QFormat, transposed: bool) -> R
 }
 
 /// The dot products of some rows of blocks with one row of activations.
-type Dot = fn(&[u8], &[f32], &mut [f32]);
+type Dot<X = f32> = fn(&[u8], &[X], &mut [f32]);
+
+/// The instance of a function for the index of a format, or `None` for a format that has no blocks.
+macro_rules! for_format {
+    ($format:expr, $module:ident::$function:ident as $type:ty) => {
+        for_format!($format, $module::$function as $type, 0 1 2 3 4 5 6 7 8 9 10 11)
+    };
+    ($format:expr, $module:ident::$function:ident as $type:ty, $($index:literal)*) => {
+        [$($module::$function::<$index> as $type),*].get($format as usize).copied()
+    };
+}
 
 struct Kernels {
     decode: fn(&[u8], &mut [f32]),
@@ -84,16 +96,11 @@ struct Kernels {
 
 impl Kernels {
     fn of(format: QFormat) -> Self {
-        macro_rules! by_index {
-            ($($index:literal)*) => {
-                match format as usize {
-                    $($index => Self { decode: decode::decode::<$index>, dot: Some(decode::dots::<$index>) },)*
-                    _ if format == QFormat::F16 => Self { decode: decode::halves, dot: Some(decode::dots_of_halves) },
-                    _ => Self { decode: |bytes, out| bytemuck::cast_slice_mut(out).copy_from_slice(bytes), dot: None },
-                }
-            };
+        match for_format!(format, decode::decode as fn(&[u8], &mut [f32])) {
+            Some(decode) => Self { decode, dot: for_format!(format, decode::dots as Dot) },
+            None if format == QFormat::F16 => Self { decode: decode::halves, dot: Some(decode::dots_of_halves) },
+            None => Self { decode: |bytes, out| bytemuck::cast_slice_mut(out).copy_from_slice(bytes), dot: None },
         }
-        by_index!(0 1 2 3 4 5 6 7 8 9 10 11)
     }
 }
 
@@ -120,8 +127,20 @@ impl Weights {
         (self.kernels.decode)(self.bytes(start, out.len()), out);
     }
 
-    fn dot_rows(&self, dot: Dot, x: &[f32], out: &mut [f32]) {
+    /// Multiplies a few rows of activations by the transposed weights.
+    fn multiply_rows(&self, dot: Dot, x: &[f32], out: &mut [f32]) {
+        #[cfg(target_arch = "aarch64")]
+        if let Some(dot) = for_format!(self.format, digits::dots as Dot<digits::Digits>)
+            && let Some(digits) = digits::Digits::of(x)
+        {
+            return self.dot_rows(dot, &digits, out);
+        }
+        self.dot_rows(dot, x, out);
+    }
+
+    fn dot_rows<X: Sync>(&self, dot: Dot<X>, x: &[X], out: &mut [f32]) {
         let rows = self.blocks.shape()[0];
+        let width = x.len() / (out.len() / rows);
         let rows_per_task = WEIGHTS_PER_TASK.div_ceil(self.cols);
         let out = Disjoint::new(out);
         let bytes = self.blocks.bytes();
@@ -129,7 +148,7 @@ impl Weights {
         threads::for_each(rows.div_ceil(rows_per_task), |piece| {
             let first = piece * rows_per_task;
             let count = rows_per_task.min(rows - first);
-            for (index, x) in x.chunks(self.cols).enumerate() {
+            for (index, x) in x.chunks(width).enumerate() {
                 // SAFETY: each task has its own columns.
                 dot(&bytes[first * row_bytes..][..count * row_bytes], x, unsafe {
                     out.slice(index * rows + first, count)

@@ -4,9 +4,15 @@
 //! It may use [`Vector`]s, or be a plain loop for the compiler to vectorise. Everything that it calls in its
 //! hot loop must be inlined too, so enter `dispatch!` inside a thread's task and not around it.
 
+#[cfg(target_arch = "aarch64")]
+pub(crate) mod arm;
 pub(crate) mod halves;
 pub mod math;
 pub(crate) mod portable;
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_feature = "simd128"))]
+mod register;
+#[cfg(target_feature = "simd128")]
+pub(crate) mod wasm;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod x86;
 
@@ -25,19 +31,21 @@ pub enum Level {
     Avx2,
     /// The 128-bit vectors that every 64-bit Arm processor has.
     Neon,
-    /// Whatever the compiler makes of plain Rust.
+    /// WebAssembly's 128-bit vectors.
+    Simd128,
+    /// Whatever the compiler makes of plain Rust. It is left out where every processor has a better level.
     Portable,
 }
 
 impl Level {
     /// The levels that this processor has, widest first.
     pub fn available() -> Vec<Level> {
-        let mut levels = Vec::new();
-        #[cfg(target_arch = "x86_64")]
-        levels.extend(x86::available());
-        levels.extend(cfg!(target_arch = "aarch64").then_some(Level::Neon));
-        levels.push(Level::Portable);
-        levels
+        std::cfg_select! {
+            target_arch = "x86_64" => x86::available().chain([Level::Portable]).collect(),
+            target_arch = "aarch64" => vec![Level::Neon],
+            target_feature = "simd128" => vec![Level::Simd128],
+            _ => vec![Level::Portable],
+        }
     }
 
     /// The level that `TAPEGRAD_SIMD` asks for, or else the widest.
@@ -59,7 +67,7 @@ impl Level {
     #[inline]
     pub fn current() -> Level {
         // A bad setting is reported by the first op, through `configured`.
-        static CURRENT: LazyLock<Level> = LazyLock::new(|| Level::configured().unwrap_or(Level::Portable));
+        static CURRENT: LazyLock<Level> = LazyLock::new(|| Level::configured().unwrap_or(Level::available()[0]));
         *CURRENT
     }
 }
@@ -84,9 +92,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// `a * b + c` on scalars: fused where that is one instruction.
     #[inline(always)]
     fn mul_add<T: Real>(a: T, b: T, c: T) -> T {
-        if matches!(Self::LEVEL, Level::Portable) { a * b + c } else { a.mul_add(b, c) }
+        if matches!(Self::LEVEL, Level::Simd128 | Level::Portable) { a * b + c } else { a.mul_add(b, c) }
     }
 }
+
+/// The most lanes of a vector that has no masked loads and stores.
+const UNMASKED_LANES: usize = 4;
 
 /// One register of floats.
 pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self> {
@@ -113,10 +124,24 @@ pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
     unsafe fn write(self, to: *mut Self::Element);
 
     /// Reads as many lanes as `from` has elements; the others are zero.
-    fn load_partial(from: &[Self::Element]) -> Self;
+    #[inline(always)]
+    fn load_partial(from: &[Self::Element]) -> Self {
+        let lanes: [_; UNMASKED_LANES] = std::array::from_fn(|lane| from.get(lane).copied().unwrap_or_default());
+        Self::load(&lanes)
+    }
 
     /// Writes as many lanes as `to` has elements.
-    fn store_partial(self, to: &mut [Self::Element]);
+    #[inline(always)]
+    fn store_partial(self, to: &mut [Self::Element]) {
+        let mut lanes = [Self::Element::default(); UNMASKED_LANES];
+        self.store(&mut lanes);
+        // A loop of a fixed length becomes a few stores, where a copy would become a call.
+        for (lane, value) in lanes.into_iter().enumerate().take(Self::LANES) {
+            if let Some(to) = to.get_mut(lane) {
+                *to = value;
+            }
+        }
+    }
 
     /// `self * b + c`: fused where that is one instruction.
     fn mul_add(self, b: Self, c: Self) -> Self;
@@ -159,15 +184,17 @@ pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
 
 /// Whether the instruction set has products of pairs of `bf16`.
 pub fn has_pair_products() -> bool {
-    #[cfg(target_arch = "x86_64")]
-    return Level::current() == Level::Avx512 && is_x86_feature_detected!("avx512bf16");
-    #[cfg(not(target_arch = "x86_64"))]
-    false
+    std::cfg_select! {
+        target_arch = "x86_64" => Level::current() == Level::Avx512 && is_x86_feature_detected!("avx512bf16"),
+        target_arch = "aarch64" => arm::has_pair_products(),
+        _ => false,
+    }
 }
 
 /// Keeps this thread's `f32` multiply-add units as busy as they can be, and returns the number of operations.
 pub fn saturate(rounds: usize) -> usize {
-    const CHAINS: usize = 12;
+    // Four units with a latency of four cycles, as Arm's have, need sixteen sums. Sixteen registers hold only twelve.
+    const CHAINS: usize = if cfg!(target_arch = "aarch64") { 16 } else { 12 };
     dispatch!(S => {
         let (mut sums, factor) = std::hint::black_box(([<S as Simd>::F32::zero(); CHAINS], Vector::splat(0.5)));
         for _ in 0..rounds {
@@ -188,6 +215,11 @@ pub(crate) fn prefetch<T>(address: *const T) {
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
     }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{0}]", in(reg) address, options(readonly, nostack, preserves_flags));
+    }
     let _ = address;
 }
 
@@ -195,20 +227,23 @@ pub(crate) fn prefetch<T>(address: *const T) {
 /// becomes a closure, so `return` and `?` leave only the body. If `paired`, [`Vector::add_term`] takes pairs of `bf16`.
 macro_rules! dispatch {
     ($S:ident, $T:ty, paired: $paired:expr => $body:expr) => {'chosen: {
-        #[cfg(target_arch = "x86_64")]
         if const { size_of::<$T>() == 4 } && $paired && $crate::simd::has_pair_products() {
+            #[cfg(target_arch = "x86_64")]
             break 'chosen $crate::simd::dispatch!(@enter x86::Avx512Pairs, $S => $body);
+            #[cfg(target_arch = "aarch64")]
+            break 'chosen $crate::simd::dispatch!(@enter arm::NeonPairs, $S => $body);
         }
-        $crate::simd::dispatch!($S => $body)
+        break 'chosen $crate::simd::dispatch!($S => $body);
     }};
     ($S:ident => $body:expr) => {
-        match $crate::simd::Level::current() {
-            #[cfg(target_arch = "x86_64")]
-            $crate::simd::Level::Avx512 => $crate::simd::dispatch!(@enter x86::Avx512, $S => $body),
-            #[cfg(target_arch = "x86_64")]
-            $crate::simd::Level::Avx2 => $crate::simd::dispatch!(@enter x86::Avx2, $S => $body),
-            #[cfg(target_arch = "aarch64")]
-            $crate::simd::Level::Neon => $crate::simd::dispatch!(@enter portable::Neon, $S => $body),
+        std::cfg_select! {
+            target_arch = "x86_64" => match $crate::simd::Level::current() {
+                $crate::simd::Level::Avx512 => $crate::simd::dispatch!(@enter x86::Avx512, $S => $body),
+                $crate::simd::Level::Avx2 => $crate::simd::dispatch!(@enter x86::Avx2, $S => $body),
+                _ => $crate::simd::dispatch!(@enter portable::Portable, $S => $body),
+            },
+            target_arch = "aarch64" => $crate::simd::dispatch!(@enter arm::Neon, $S => $body),
+            target_feature = "simd128" => $crate::simd::dispatch!(@enter wasm::Simd128, $S => $body),
             _ => $crate::simd::dispatch!(@enter portable::Portable, $S => $body),
         }
     };

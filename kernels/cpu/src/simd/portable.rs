@@ -1,50 +1,42 @@
-//! 128-bit vectors as plain arrays, which the compiler maps to NEON on Arm and to SSE2 on older x86.
+//! 128-bit vectors as plain arrays, for any processor. On older x86 the compiler maps them to SSE2.
 
 use std::array;
-use std::marker::PhantomData;
 use std::ops::{Add, Div, Mul, Sub};
 
 use super::{Level, Simd, Vector};
 use crate::Real;
 
-macro_rules! instruction_set {
-    ($name:ident, $registers:literal) => {
-        #[derive(Clone, Copy)]
-        pub(crate) struct $name;
+#[derive(Clone, Copy)]
+pub(crate) struct Portable;
 
-        impl $name {
-            #[inline(always)]
-            pub(crate) fn enter<R>(body: impl FnOnce() -> R) -> R {
-                body()
-            }
-        }
-
-        impl Simd for $name {
-            const LEVEL: Level = Level::$name;
-            const REGISTERS: usize = $registers;
-            type F32 = Lanes<f32, 4, Self>;
-            type F64 = Lanes<f64, 2, Self>;
-        }
-    };
+impl Portable {
+    #[inline(always)]
+    #[allow(dead_code, reason = "some architectures always have a better level")]
+    pub(crate) fn enter<R>(body: impl FnOnce() -> R) -> R {
+        body()
+    }
 }
 
-instruction_set!(Portable, 16);
-#[cfg(target_arch = "aarch64")]
-instruction_set!(Neon, 32);
+impl Simd for Portable {
+    const LEVEL: Level = Level::Portable;
+    const REGISTERS: usize = 16;
+    type F32 = Lanes<f32, 4>;
+    type F64 = Lanes<f64, 2>;
+}
 
 #[derive(Clone, Copy)]
-pub(crate) struct Lanes<T, const N: usize, S>([T; N], PhantomData<S>);
+pub(crate) struct Lanes<T, const N: usize>([T; N]);
 
-impl<T, const N: usize, S> Lanes<T, N, S> {
+impl<T, const N: usize> Lanes<T, N> {
     #[inline(always)]
     fn from_fn(lane: impl Fn(usize) -> T) -> Self {
-        Self(array::from_fn(lane), PhantomData)
+        Self(array::from_fn(lane))
     }
 }
 
 macro_rules! operators {
     ($($operator:ident $method:ident),*) => {$(
-        impl<T: Real, const N: usize, S> $operator for Lanes<T, N, S> {
+        impl<T: Real, const N: usize> $operator for Lanes<T, N> {
             type Output = Self;
 
             #[inline(always)]
@@ -57,19 +49,19 @@ macro_rules! operators {
 
 operators!(Add add, Sub sub, Mul mul, Div div);
 
-impl<T: Real, const N: usize, S: Simd> Vector for Lanes<T, N, S> {
+impl<T: Real, const N: usize> Vector for Lanes<T, N> {
     type Element = T;
     const LANES: usize = N;
 
     #[inline(always)]
     fn splat(value: T) -> Self {
-        Self([value; N], PhantomData)
+        Self([value; N])
     }
 
     #[inline(always)]
     unsafe fn read(from: *const T) -> Self {
         // SAFETY: the caller vouches for the memory, and an array is aligned as its elements are.
-        Self(unsafe { from.cast::<[T; N]>().read() }, PhantomData)
+        Self(unsafe { from.cast::<[T; N]>().read() })
     }
 
     #[inline(always)]
@@ -79,18 +71,8 @@ impl<T: Real, const N: usize, S: Simd> Vector for Lanes<T, N, S> {
     }
 
     #[inline(always)]
-    fn load_partial(from: &[T]) -> Self {
-        Self::from_fn(|i| from.get(i).copied().unwrap_or_default())
-    }
-
-    #[inline(always)]
-    fn store_partial(self, to: &mut [T]) {
-        to.iter_mut().zip(self.0).for_each(|(to, lane)| *to = lane);
-    }
-
-    #[inline(always)]
     fn mul_add(self, b: Self, c: Self) -> Self {
-        Self::from_fn(|i| S::mul_add(self.0[i], b.0[i], c.0[i]))
+        Self::from_fn(|i| self.0[i] * b.0[i] + c.0[i])
     }
 
     #[inline(always)]

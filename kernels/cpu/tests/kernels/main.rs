@@ -6,6 +6,8 @@ mod copy;
 mod elementwise;
 mod fused;
 mod gather;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+mod interleavings;
 mod linalg;
 mod matmul;
 #[cfg(target_os = "linux")]
@@ -18,6 +20,7 @@ mod reduce;
 mod resample;
 mod sort;
 mod sparse;
+mod threads;
 mod unfold;
 mod winograd;
 

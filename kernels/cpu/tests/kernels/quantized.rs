@@ -72,3 +72,23 @@ fn products_match_the_dequantized_matrix() {
         }
     }
 }
+
+#[test]
+fn one_row_keeps_the_precision_of_activations_of_any_size() {
+    let pattern = noise([1, 256]).to_vec::<f32>().unwrap();
+    for &format in QFormat::ALL {
+        let blocks = quantize(&noise([3, 256]), format).unwrap();
+        let w = dequantize(&blocks, format).unwrap().to_vec::<f32>().unwrap();
+        for (size, odd_one) in [(1.0, 0.0), (1.0, 4.0), (1e-30, 0.0), (1e30, 0.0), (0.0, 0.0), (1.0, f32::NAN)] {
+            let mut x: Vec<f32> = pattern.iter().map(|value| value * size).collect();
+            x[40] = odd_one;
+            let found = matmul(&Array::from_slice(&x, &[1, 256]).unwrap(), &blocks, format, true).unwrap();
+            for (found, row) in found.to_vec::<f32>().unwrap().into_iter().zip(w.chunks(256)) {
+                let terms = || x.iter().zip(row).map(|(&x, &w)| f64::from(x) * f64::from(w));
+                let error = (f64::from(found) - terms().sum::<f64>()).abs();
+                let bound = 1e-6 * terms().map(f64::abs).sum::<f64>();
+                assert!(if odd_one.is_nan() { found.is_nan() } else { error <= bound }, "{format}, {size}: {error}");
+            }
+        }
+    }
+}

@@ -47,7 +47,8 @@ pub(super) fn part(main: &Path, stem: &str) -> Vec<PathBuf> {
 /// The files of a dependency in the installation that `main` belongs to.
 pub(super) fn dependency(main: &Path, &Dependency { stem, package }: &Dependency) -> Vec<PathBuf> {
     let files = part(main, stem);
-    if files.is_empty() { beside(main, &format!("../../{package}/lib"), stem) } else { files }
+    let libraries = if cfg!(windows) { "bin" } else { "lib" };
+    if files.is_empty() { beside(main, &format!("../../{package}/{libraries}"), stem) } else { files }
 }
 
 /// The files of `stem` in a folder that is given relative to that of `main`, or else to that of the file it links to.
@@ -106,8 +107,12 @@ fn ask_loader(name: &str) -> Option<PathBuf> {
 fn usual_folders() -> Vec<PathBuf> {
     let named = ["CUDA_HOME", "CUDA_PATH", "VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().flat_map(folders_of);
     let roots = named.chain(["/usr/local/cuda".into(), "/usr/local".into()]);
-    let tails = ["lib64", "lib", "bin", "lib/python3*/*-packages/nvidia/*/lib"];
-    roots.flat_map(|root| tails.map(|tail| matching(&root, tail))).flatten().collect()
+    let tails: &[&str] = match cfg!(windows) {
+        // CUDA 13 has moved its libraries one folder down.
+        true => &["bin/x64", "bin", "Library/bin", "Lib/*/nvidia/*/bin/x86_64", "Lib/*/nvidia/*/bin"],
+        false => &["lib64", "lib", "lib/python3*/*-packages/nvidia/*/lib"],
+    };
+    roots.flat_map(|root| tails.iter().flat_map(move |tail| matching(&root, tail))).collect()
 }
 
 /// The folders in an environment variable. An empty entry does not stand for the working folder.
@@ -121,10 +126,12 @@ fn within(folders: Vec<PathBuf>, library: &Library) -> impl Iterator<Item = Path
     files.filter(|file| file.is_file())
 }
 
-/// The names that a library's main file may have. `cudarc` knows them for each system, but not NCCL's version.
+/// The names that a library's main file may have. `cudarc` knows them for each system, but not with the versions
+/// of NCCL, or of CUDA 12's NVRTC on Windows.
 fn file_names(library: &Library) -> impl Iterator<Item = String> {
-    let names = |stem: &&str| cudarc::get_lib_name_candidates(stem).into_iter().chain([format!("lib{stem}.so.2")]);
-    library.stems.iter().flat_map(names)
+    let other = |stem| if cfg!(windows) { format!("{stem}64_120_0.dll") } else { format!("lib{stem}.so.2") };
+    let names = move |stem| cudarc::get_lib_name_candidates(stem).into_iter().chain([other(stem)]);
+    library.stems.iter().copied().flat_map(names)
 }
 
 /// Matches the names of a stem's files that have a version, which are those that libraries ask each other for.
