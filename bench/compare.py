@@ -19,7 +19,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 # The arithmetic of each step's products and direct convolutions.
 GFLOP = {"mlp": 0.41, "cnn": 1.6, "resnet": 53, "unet": 3.2, "gpt": 21, "lstm": 1.1, "patches": 0.44}
-IMAGE_STEPS = {"cnn", "resnet", "unet"}
+IMAGE_STEPS = {"cnn", "resnet", "unet", "mobile"}
 PEER_STEPS = {"tiny", "mlp", "cnn", "gpt"}
 TORCH_DTYPES = {"bf16": "bfloat16", "f16": "float16"}
 # The peer's best case for time: glibc keeps freed memory instead of handing it back at every step.
@@ -103,7 +103,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--binary", help="our benchmark, if it is already built")
     parser.add_argument("--peer", type=Path, action="append", default=[], help="another library's benchmark program")
     parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
-    parser.add_argument("--compile", action="store_true", help="also time torch.compile")
+    parser.add_argument("--compile", action="store_true", help="also time torch.compile and our compile")
+    parser.add_argument("--infer", action="store_true", help="time one sample's forward pass instead")
     parser.add_argument("--scaling", action="store_true", help="also time tapegrad on one thread")
     parser.add_argument("--memory", action="store_true", help="also measure peak memory, and ours after 1,000 steps")
     args = parser.parse_intermixed_args()
@@ -121,19 +122,24 @@ def main() -> None:
     if args.threads:
         env |= dict.fromkeys(["TAPEGRAD_THREADS", "OMP_NUM_THREADS", "RAYON_NUM_THREADS"], str(args.threads))
     autocast = [str(Path(__file__).with_name("torch_autocast.py")), TORCH_DTYPES[args.dtype]] if args.dtype else []
-    torch = [sys.executable, *autocast, str(args.script), "--device", args.device]
-    ours = Side("tapegrad", [args.binary or build(), "--device", args.device, "--dtype", args.dtype or "f32"], env)
+    shared = ["--device", args.device, *(["--infer"] if args.infer else [])]
+    torch = [sys.executable, *autocast, str(args.script), *shared]
+    ours = Side("tapegrad", [args.binary or build(), *shared, "--dtype", args.dtype or "f32"], env)
     default = Side("PyTorch", torch, env, KEEP_MEMORY)
     channels_last = Side("channels-last", [*torch, "--channels-last"], env, KEEP_MEMORY)
-    others = [Side("`torch.compile`", [*torch, "--compile"], env, KEEP_MEMORY)] if args.compile else []
+    others = [Side("`compile`", [*ours.command, "--compile"], env)] if args.compile else []
+    if args.compile and not args.infer:
+        others.append(Side("`torch.compile`", [*torch, "--compile"], env, KEEP_MEMORY))
     others += [Side("one thread", ours.command, env | {"TAPEGRAD_THREADS": "1"})] if args.scaling else []
     peers = [Side(path.stem, [str(path.resolve())], env, KEEP_MEMORY) for path in args.peer]
 
     for turn in range(args.rounds):
         print(f"round {turn + 1} of {args.rounds}", file=sys.stderr)
         ours.time(args.names)
+        if args.infer:
+            ours.times.pop("gp", None)
         # PyTorch's script may have steps that we lack.
-        for side in [default, *others]:
+        for side in [*others, default]:
             side.time(list(ours.times))
         for side, steps in [(channels_last, IMAGE_STEPS), *((peer, PEER_STEPS) for peer in peers)]:
             if names := sorted(steps & ours.times.keys()):

@@ -2,17 +2,19 @@
 //!
 //! A step is forward, loss, backward, one AdamW update and reading the loss back. Data is made once, beforehand.
 
+mod estimate;
 mod steps;
 
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Parser, value_parser};
 use tapegrad::prelude::*;
 use tapegrad_cpu::{simd, threads};
 
+use estimate::Estimator;
 use steps::{STEPS, Workload};
 
 /// Times training steps, and prints each one's name and median milliseconds.
@@ -33,6 +35,21 @@ struct Arguments {
     /// The fewest steps to time.
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
     steps: u32,
+    /// Time one sample's forward pass instead, in eval mode.
+    #[arg(long)]
+    infer: bool,
+    /// Run each step under `compile`.
+    #[arg(long)]
+    compile: bool,
+    /// Make the batch this many times as large.
+    #[arg(long, default_value_t = 1, value_parser = value_parser!(u8).range(1..))]
+    batch_factor: u8,
+    /// Print the time of each op in one step instead.
+    #[arg(long)]
+    profile: bool,
+    /// Print the estimated gain on so many imagined cores instead, and the ops that limit it.
+    #[arg(long, value_name = "CORES", value_delimiter = ',', conflicts_with = "device")]
+    estimate: Vec<usize>,
     /// Print the GFLOP/s of nothing but f32 multiply-adds on all threads instead.
     #[arg(long)]
     peak: bool,
@@ -57,10 +74,63 @@ fn run(arguments @ Arguments { names, device, .. }: &Arguments) -> Result<()> {
         println!("{:.1}", peak_flops() / 1e9);
         return Ok(());
     }
+    let estimator = (!arguments.estimate.is_empty()).then(Estimator::start).transpose()?;
     for (name, build) in STEPS.iter().filter(|(name, _)| names.is_empty() || names.iter().any(|asked| asked == name)) {
         manual_seed(0);
         let workload = nn::build_with(|o| o.device(device), || build(device))?;
-        println!("{name} {:.4}", 1e3 * median_seconds(&workload, arguments)?);
+        let workload = match arguments.batch_factor {
+            1 => Some(workload),
+            factor => workload.enlarged(factor.into())?,
+        };
+        let Some(workload) = workload else { continue };
+        let step = &mut warmed_step(&workload, arguments)?;
+        if let Some(estimator) = &estimator {
+            print_estimates(name, estimator, &arguments.estimate, step)?;
+        } else if arguments.profile {
+            let (outcome, profile) = tapegrad::profile(step);
+            outcome?;
+            println!("{name}\n{profile}\n");
+        } else {
+            println!("{name} {:.4}", 1e3 * median_seconds(step, arguments)?);
+        }
+    }
+    Ok(())
+}
+
+/// The step that the arguments ask for, which has run three times.
+fn warmed_step(workload: &Workload, arguments: &Arguments) -> Result<impl FnMut() -> Result<f64>> {
+    let mut optimizer = optim::AdamW::new(workload.net.parameters(), 1e-3)?;
+    if arguments.infer {
+        workload.net.eval();
+    }
+    // The backward pass and the optimizer are not affected by autocast.
+    let mut eager = move || {
+        autocast(arguments.dtype, || if arguments.infer { workload.infer() } else { workload.step(&mut optimizer) })
+    };
+    let mut step = move || if arguments.compile { compile(&mut eager) } else { eager() };
+    for _ in 0..3 {
+        step()?;
+    }
+    Ok(step)
+}
+
+fn print_estimates(
+    name: &str,
+    estimator: &Estimator,
+    cores: &[usize],
+    step: &mut dyn FnMut() -> Result<f64>,
+) -> Result<()> {
+    const OPS_SHOWN: usize = 4;
+
+    let alone = estimator.estimate(1, step)?.time;
+    println!("{name}: {alone:.2?} on one core, and {:.2?} for a hand-over", estimator.hand_over);
+    for &cores in cores {
+        let estimate = estimator.estimate(cores, step)?;
+        let share =
+            |(op, loss): &(String, _)| format!("{op} {:.0}%", 100.0 * Duration::div_duration_f64(*loss, estimate.time));
+        let limits: Vec<_> = estimate.losses.iter().take(OPS_SHOWN).map(share).collect();
+        let gain = alone.div_duration_f64(estimate.time);
+        println!("    an estimated gain of {gain:.1} on {cores} cores; lost in {}", limits.join(", "));
     }
     Ok(())
 }
@@ -75,22 +145,14 @@ fn peak_flops() -> f64 {
     (0..30).map(run).fold(0.0, f64::max)
 }
 
-fn median_seconds(workload: &Workload, &Arguments { dtype, seconds, steps, .. }: &Arguments) -> Result<f64> {
-    let mut optimizer = optim::AdamW::new(workload.net.parameters(), 1e-3)?;
-    let mut step = || -> Result<f64> {
-        let start = Instant::now();
-        // The backward pass and the optimizer are not affected by the scope.
-        autocast(dtype, || workload.step(&mut optimizer))?;
-        Ok(start.elapsed().as_secs_f64())
-    };
-    for _ in 0..3 {
-        step()?;
-    }
-    let (mut times, mut total) = (Vec::new(), 0.0);
+fn median_seconds(step: &mut dyn FnMut() -> Result<f64>, &Arguments { seconds, steps, .. }: &Arguments) -> Result<f64> {
+    let mut times = Vec::new();
+    let mut total = 0.0;
     while times.len() < steps as usize || total < seconds {
-        let time = step()?;
-        times.push(time);
-        total += time;
+        let start = Instant::now();
+        step()?;
+        times.push(start.elapsed().as_secs_f64());
+        total += times[times.len() - 1];
     }
     times.sort_by(f64::total_cmp);
     Ok(times[(times.len() - 1) / 2].midpoint(times[times.len() / 2]))

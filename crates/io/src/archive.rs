@@ -29,11 +29,16 @@ impl Archive {
     pub(crate) fn open(input: Input) -> Result<Self> {
         // The archive starts where the file does. Left to guess, `zip` is misled by names of certain lengths.
         let config = Config { archive_offset: ArchiveOffset::Known(0) };
-        let zip = ZipArchive::with_config(config, input.reader).map_err(zip_error)?;
+        #[allow(unused_mut, reason = "only the version for WebAssembly needs it")]
+        let mut zip = ZipArchive::with_config(config, input.reader).map_err(zip_error)?;
         let mut members = BTreeMap::new();
         let mut has_checksums = false;
         for index in 0..zip.len() {
-            let entry = zip.by_index_data(index).map_err(zip_error)?;
+            let entry = std::cfg_select! {
+                target_family = "wasm" => zip.by_index_raw(index),
+                _ => zip.by_index_data(index),
+            };
+            let entry = entry.map_err(zip_error)?;
             has_checksums |= entry.crc32() != 0;
             if !entry.is_dir() {
                 let name = String::from_utf8_lossy(entry.name_raw()).into_owned();

@@ -46,10 +46,11 @@ pub use tapegrad_nn::__derive;
 pub use tapegrad_nn::{Apply, Forward, Module};
 pub use tapegrad_tensor::ops::{Along, Destination, ParseQFormatError, QFormat, QTensor, SparseTensor};
 pub use tapegrad_tensor::{
-    AsTensor, AsTree, Branch, Complex, DType, Data, Device, Dim, Dims, Element, Ellipsis, Error, ErrorKind, FloatInfo,
-    Generator, Index, Int, IntegerInfo, Ints, Join, Keep, NewAxis, PrintOptions, Profile, ProfileRecord, Result,
-    Scalar, SelectedTrees, Setting, Shape, Tensor, Tree, ZipOptions, autocast, autocast_dtype, bf16, f16, finfo,
-    get_num_threads, iinfo, manual_seed, ops, profile, rand_core, s, set_num_threads, set_printoptions, tree,
+    AsTensor, AsTree, Branch, CompileOptions, Complex, DType, Data, Device, Dim, Dims, Element, Ellipsis, Error,
+    ErrorKind, FloatInfo, Generator, Index, Int, IntegerInfo, Ints, Join, Keep, NewAxis, Plan, PrintOptions, Profile,
+    ProfileRecord, Program, Result, Scalar, SelectedTrees, Setting, Shape, Tensor, Tree, ZipOptions, autocast,
+    autocast_dtype, bf16, compile, compile_with, explain, f16, finfo, get_num_threads, iinfo, manual_seed, ops,
+    profile, rand_core, s, set_num_threads, set_printoptions, tree,
 };
 pub use tapegrad_train::{Checkpoint, State, SummaryWriter, SummaryWriterOptions, data, distributed};
 #[doc(inline)]
@@ -71,6 +72,6 @@ pub mod prelude {
     #[doc(no_inline)]
     pub use crate::{
         Apply, Autograd, Buffer, DType, Device, Forward, Generator, Gradients, Keep, Module, Param, Result, Tensor,
-        Tree, TreeAutograd, autocast, manual_seed, nn, no_grad, ops, optim, s, tree,
+        Tree, TreeAutograd, autocast, compile, manual_seed, nn, no_grad, ops, optim, s, tree,
     };
 }

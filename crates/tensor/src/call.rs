@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tapegrad_core::clock::Instant;
 
 use crate::cast_cache::{CAST, cast_once};
-use crate::modes::{AutocastPause, Event, Modes, Observer};
+use crate::modes::{AutocastPause, Event, Modes};
 use crate::primitive::{Inputs, Outputs, Primitive, Source, list};
 use crate::trace::Call;
 use crate::{Result, Tensor, backend, lost_write};
@@ -62,30 +62,63 @@ impl<'a> Call<'a> {
         for input in &*inputs {
             input.mark_read();
         }
-        match Modes::read(|modes| modes.observer.clone()) {
-            Some(observer) => self.run_observed(inputs, observer),
-            None => backend::run(self.primitive, inputs),
+        if Modes::read(|modes| modes.observer.is_some() || modes.recorder.is_some()) {
+            return self.run_watched(inputs);
         }
+        backend::run(self.primitive, inputs)
     }
 
-    #[cold]
-    fn run_observed(&self, inputs: &mut [Tensor], observer: Observer) -> Result<Outputs> {
+    #[inline(never)]
+    fn run_watched(&self, inputs: &mut [Tensor]) -> Result<Outputs> {
+        if let Some(recorder) = Modes::read(|modes| modes.recorder.clone())
+            && let Some(outputs) = recorder.record(self, inputs)?
+        {
+            return Ok(outputs);
+        }
+        self.run_now(inputs)
+    }
+
+    /// Has a back end run the primitive on inputs that carry no trace, whatever is recording.
+    pub fn run_now(&self, inputs: &mut [Tensor]) -> Result<Outputs> {
+        let Some(observer) = Modes::read(|modes| modes.observer.clone()) else {
+            return backend::run(self.primitive, inputs);
+        };
         let start = Instant::now();
         let outputs = backend::run(self.primitive, inputs)?;
-        observer(&Event { call: *self, inputs, outputs: &outputs, start });
+        observer(&Event { call: *self, fused: &[], inputs, outputs: &outputs, start });
         Ok(outputs)
     }
 }
 
-/// Runs a primitive, and returns its first result.
+/// Runs the primitive of an op, and returns its first result.
+#[inline(always)]
 #[track_caller]
-pub fn apply(name: &'static str, primitive: Primitive, mut inputs: impl AsMut<[Tensor]>) -> Result<Tensor> {
+pub(crate) fn apply(name: &'static str, primitive: Primitive, inputs: impl AsMut<[Tensor]>) -> Result<Tensor> {
+    backend::families::link(&primitive);
+    apply_linked(name, primitive, inputs)
+}
+
+/// Runs a primitive for a rule or a transform, and returns its first result. An op must have run one of its family.
+#[track_caller]
+pub fn apply_linked(name: &'static str, primitive: Primitive, mut inputs: impl AsMut<[Tensor]>) -> Result<Tensor> {
     Call::new(name, &primitive).run_for_first(inputs.as_mut())
 }
 
-/// Runs a primitive that has `N` results.
+/// Runs the primitive of an op that has `N` results.
+#[inline(always)]
 #[track_caller]
-pub fn apply_many<const N: usize>(
+pub(crate) fn apply_many<const N: usize>(
+    name: &'static str,
+    primitive: Primitive,
+    inputs: impl AsMut<[Tensor]>,
+) -> Result<[Tensor; N]> {
+    backend::families::link(&primitive);
+    apply_many_linked(name, primitive, inputs)
+}
+
+/// [`apply_linked`] for a primitive that has `N` results.
+#[track_caller]
+pub fn apply_many_linked<const N: usize>(
     name: &'static str,
     primitive: Primitive,
     mut inputs: impl AsMut<[Tensor]>,

@@ -177,8 +177,13 @@ impl Tensor {
     }
 
     /// The elements, if they can be read without waiting for a GPU and are not a batch under `vmap`.
-    pub(crate) fn host_values(&self) -> Option<&Array> {
-        if let Storage::Cpu(array) = &self.value.storage { Some(array) } else { None }
+    pub(crate) fn host_values(&self) -> Option<Array> {
+        self.are_values_on_host().then(|| self.download().ok())?
+    }
+
+    /// Whether there are [`host_values`](Self::host_values), without computing any that `compile` has put off.
+    pub(crate) fn are_values_on_host(&self) -> bool {
+        matches!(self.value.storage, Storage::Cpu(_) | Storage::Deferred(_)) && self.device().is_cpu()
     }
 
     #[track_caller]

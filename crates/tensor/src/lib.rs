@@ -18,6 +18,8 @@ pub mod ops;
 mod primitive;
 mod print;
 mod profile;
+mod program;
+mod promise;
 mod scalar;
 #[doc(hidden)]
 pub mod seam;
@@ -43,6 +45,7 @@ pub use limits::{FloatInfo, IntegerInfo, finfo, iinfo};
 pub use ops::*;
 pub use print::{PrintOptions, set_printoptions};
 pub use profile::{Profile, ProfileRecord, profile};
+pub use program::{CompileOptions, Plan, Program, compile, compile_with, explain};
 pub use scalar::Scalar;
 pub use tensor::Tensor;
 pub use threads::{get_num_threads, set_num_threads};

@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use tapegrad_core::clock::Instant;
 
+use crate::promise::Recorder;
 use crate::trace::{Call, Trace};
-use crate::{DType, Tensor};
+use crate::{DType, Result, Tensor};
 
 /// The modes of one thread.
 #[derive(Clone)]
@@ -26,6 +27,8 @@ pub struct Modes {
     pub(crate) autocast: Option<DType>,
     /// What is shown every primitive that a back end runs.
     pub(crate) observer: Option<Observer>,
+    /// What may put off a primitive in place of running it.
+    pub recorder: Option<Arc<dyn Recorder>>,
     /// The traces that handle random draws, innermost last.
     pub(crate) draw_traces: Vec<Arc<dyn Trace>>,
 }
@@ -44,6 +47,7 @@ impl Modes {
         is_dry_run: false,
         autocast: None,
         observer: None,
+        recorder: None,
         draw_traces: Vec::new(),
     };
 
@@ -103,8 +107,10 @@ pub fn hide_draws<R>(body: impl FnOnce() -> R) -> R {
 
 /// A primitive that a back end has run.
 pub struct Event<'a> {
-    /// What was run.
+    /// What was run, or the first of several primitives that were fused.
     pub call: Call<'a>,
+    /// All of those, in order, or else nothing.
+    pub fused: &'a [Call<'a>],
     /// Its inputs. Their shapes are as they were, but their values may be overwritten.
     pub inputs: &'a [Tensor],
     /// Its results.
@@ -117,7 +123,31 @@ pub(crate) type Observer = Rc<dyn Fn(&Event<'_>)>;
 
 /// Shows `observer` every primitive that `body` has a back end run from this thread.
 pub fn observe<R>(observer: Observer, body: impl FnOnce() -> R) -> R {
-    Modes::changed(|modes| modes.observer = Some(observer), body)
+    // What `compile` has put off is run on the side of the boundary where it was called. A tensor keeps its own failure.
+    _ = catch_up();
+    Modes::changed(
+        |modes| modes.observer = Some(observer),
+        || {
+            let result = body();
+            _ = catch_up();
+            result
+        },
+    )
+}
+
+fn catch_up() -> Result<()> {
+    Modes::read(|modes| modes.recorder.clone()).map_or(Ok(()), |recorder| recorder.catch_up())
+}
+
+/// Runs all that `compile` has put off, and then `body` with nothing put off. What `body` stores then has its values, so
+/// that no later failure can take them away.
+#[inline]
+pub fn eagerly<R>(body: impl FnOnce() -> Result<R>) -> Result<R> {
+    if Modes::read(|modes| modes.recorder.as_ref().is_none_or(|recorder| !recorder.defers())) {
+        return body();
+    }
+    catch_up()?;
+    Modes::changed(|modes| modes.recorder = None, body)
 }
 
 /// Runs a closure when it is dropped, so that thread-local state is restored even by a panic.

@@ -101,7 +101,7 @@ impl Tensor {
     /// [`Scalar::require_fits`] for a number or a zero-dim tensor. A value that is on a GPU or under `vmap` is not read.
     #[track_caller]
     pub(crate) fn require_fits(&self, op: &'static str, dtype: DType) -> Result<()> {
-        if self.dim() == 0 && self.dtype() != dtype && self.host_values().is_some() {
+        if self.dim() == 0 && self.dtype() != dtype && self.are_values_on_host() {
             self.to_scalars()?[0].require_fits(op, dtype)?;
         }
         Ok(())

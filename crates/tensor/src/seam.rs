@@ -5,11 +5,13 @@ pub use tapegrad_cpu as kernels;
 
 pub use crate::args::{Axes, IntList, OptionalTensor, Sealed};
 pub use crate::backend::nccl::Nccl;
-pub use crate::call::{apply, apply_in_place, apply_many, host_array};
-pub use crate::modes::{AutocastPause, Event, Finally, Modes, hide_draws, observe, trace_draws};
+pub use crate::call::{apply_in_place, apply_linked as apply, apply_many_linked as apply_many, host_array};
+pub use crate::modes::{AutocastPause, Event, Finally, Modes, eagerly, hide_draws, observe, trace_draws};
 pub use crate::ops::create::distributions::{log_gamma_draws, require};
 pub use crate::ops::elementwise::promotion::{elementwise, epsilon, result_type};
 pub use crate::ops::shape::convert::{arranged, order};
 pub use crate::primitive::*;
+pub use crate::program::{Instruction, Operand, Value};
+pub use crate::promise::Recorder;
 pub use crate::tensor::absent;
 pub use crate::trace::{Call, Identity, Trace, replace_trace, trace};

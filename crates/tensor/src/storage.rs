@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tapegrad_core::{Array, DType, Layout, Memory};
 
 use crate::device::Kind;
+use crate::promise::{Promise, redeem};
 use crate::{Device, Result, Tensor, bail};
 
 pub(crate) const NO_VALUES_ON_META: &str = "a tensor on the meta device has a shape and a dtype, but no values";
@@ -18,6 +19,8 @@ pub(crate) enum Storage {
     Meta(Array<()>),
     /// A shape, dtype and device without elements: under `vmap`, the trace holds those of the whole batch.
     Absent(Array<Device>),
+    /// The result of an op that `compile` has put off. Its layout is the one that the op will give.
+    Deferred(Array<Promise>),
 }
 
 /// Evaluates `$body` with the array of a storage, whatever its kind of memory.
@@ -29,6 +32,7 @@ macro_rules! with_array {
             Storage::Cuda($array) => $body,
             Storage::Meta($array) => $body,
             Storage::Absent($array) => $body,
+            Storage::Deferred($array) => $body,
         }
     };
 }
@@ -55,7 +59,24 @@ impl Storage {
 
     /// A number that all views of one block of memory have in common.
     pub(crate) fn block(&self) -> usize {
+        if let Self::Deferred(array) = self
+            && let Some(Ok(computed)) = array.buffer.outcome.get()
+        {
+            return computed.block();
+        }
         with_array!(self, array => Arc::as_ptr(&array.buffer).addr())
+    }
+
+    /// The same memory through another layout.
+    pub(crate) fn with_layout(&self, layout: Layout) -> Self {
+        let mut storage = self.clone();
+        with_array!(&mut storage, array => array.layout = layout);
+        storage
+    }
+
+    /// The same memory through a layout whose offset counts from this one's first element.
+    pub(crate) fn viewed(&self, layout: &Layout) -> Self {
+        self.with_layout(Layout { offset: self.layout().offset + layout.offset, ..layout.clone() })
     }
 
     #[inline]
@@ -66,6 +87,7 @@ impl Storage {
             Self::Cuda(array) => tapegrad_cuda::OnDevice::context(array).into(),
             Self::Meta(_) => Device::meta(),
             Self::Absent(array) => Device::clone(&array.buffer),
+            Self::Deferred(array) => array.buffer.device.clone(),
         }
     }
 
@@ -78,6 +100,7 @@ impl Storage {
             #[cfg(feature = "cuda")]
             Self::Cuda(array) => tapegrad_cuda::OnDevice::address(array) as *const u8,
             Self::Meta(_) | Self::Absent(_) => std::ptr::null(),
+            Self::Deferred(array) => redeem(array).map_or(std::ptr::null(), |computed| computed.address()),
         }
     }
 }
@@ -91,6 +114,7 @@ impl Tensor {
             Storage::Cuda(array) => Ok(tapegrad_cuda::OnDevice::download(array)?),
             Storage::Meta(_) => bail!(Device, "", "{NO_VALUES_ON_META}"),
             Storage::Absent(_) => bail!(Autograd, "", "a tensor's values cannot be read under vmap"),
+            Storage::Deferred(array) => Tensor::wrap(redeem(array)?).download(),
         }
     }
 }

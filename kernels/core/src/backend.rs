@@ -6,6 +6,7 @@ use num_complex::Complex64;
 
 use crate::ops::adam::Update;
 use crate::ops::attention::Attention;
+use crate::ops::chain::{Chain, Head, Input};
 use crate::ops::conv::Conv;
 use crate::ops::fft::Transform;
 use crate::ops::linalg::Linalg;
@@ -77,11 +78,16 @@ pub trait Backend<M: Memory>: Copy {
 
     // Element-wise ops
 
-    /// Applies `op` in `dtype`. Operands broadcast, and those of another dtype are converted as they are read.
+    /// Applies `op` in `dtype`. Operands broadcast, and those of another dtype are converted as they are read. The
+    /// result has the layout [`Layout::of_map`](crate::Layout::of_map).
     fn map(self, op: elementwise::Op, dtype: DType, operands: &[Operand<'_, M>]) -> Result<Array<M>>;
 
     /// Applies `op` to `target` and `others`, over `target`, which is writable and has the result's shape and dtype.
     fn update(self, op: elementwise::Op, target: &mut Array<M>, others: &[Operand<'_, M>]) -> Result<()>;
+
+    /// Runs fused element-wise ops. It returns the results of the head, then those of the steps that go to new arrays,
+    /// and then that of the reduction.
+    fn chain(self, chain: &Chain, head: Option<Head<'_, M>>, inputs: &[Input<'_, M>]) -> Result<Vec<Array<M>>>;
 
     // Shapes
 

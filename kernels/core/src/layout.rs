@@ -59,6 +59,25 @@ impl Layout {
         Self::packed(shape, [0].into_iter().chain(2..shape.len()).chain([1]))
     }
 
+    /// The layout of an element-wise result of `shape`. It follows the first operand that has all of its elements, and has
+    /// the very strides of one that is dense. So it is the same whether or not that operand's memory is reused.
+    pub fn of_map<'a>(shape: &[usize], operands: impl IntoIterator<Item = &'a Layout>) -> Self {
+        let repeats =
+            |layout: &Layout| layout.shape.iter().zip(&layout.strides).any(|(&size, &step)| size > 1 && step == 0);
+        match operands.into_iter().find(|layout| *layout.shape == *shape && !repeats(layout)) {
+            Some(model) if model.is_dense() => Self { offset: 0, ..model.clone() },
+            Some(model) => Self::ordered(shape, &model.order()),
+            None => Self::contiguous(shape),
+        }
+    }
+
+    /// Whether `other` has this shape, and its elements in the same places but for the offset.
+    #[inline]
+    pub fn lies_like(&self, other: &Self) -> bool {
+        let same = |((&size, own), other)| size == 1 || own == other;
+        self.shape == other.shape && self.shape.iter().zip(&self.strides).zip(&other.strides).all(same)
+    }
+
     #[inline]
     fn packed(shape: &[usize], order: impl DoubleEndedIterator<Item = usize>) -> Self {
         let mut strides = Sizes::from_slice(shape);

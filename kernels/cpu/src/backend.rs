@@ -5,6 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 use tapegrad_core::ops::adam::Update;
 use tapegrad_core::ops::attention::Attention;
+use tapegrad_core::ops::chain::{Chain, Head, Input};
 use tapegrad_core::ops::conv::{Conv, ConvPart};
 use tapegrad_core::ops::fft::Transform;
 use tapegrad_core::ops::linalg::Linalg;
@@ -47,6 +48,10 @@ impl Backend<Buffer> for Cpu {
     #[inline]
     fn update(self, op: elementwise::Op, target: &mut Array, others: &[Operand<'_, Buffer>]) -> Result<()> {
         with_arrays(others, |others| crate::elementwise::update(op, target, others))
+    }
+
+    fn chain(self, chain: &Chain, head: Option<Head<'_, Buffer>>, inputs: &[Input<'_, Buffer>]) -> Result<Vec<Array>> {
+        crate::elementwise::chain(chain, head, inputs)
     }
 
     fn concat(self, parts: &[&Array], dim: usize) -> Result<Array> {

@@ -4,8 +4,8 @@
 //! arrays, and may return the layout that suits it. Its arguments must have passed the primitive's shape rule; a
 //! kernel reports only what depends on the data or the machine.
 //!
-//! Work is cut into pieces by problem size and never by thread count, so results have the same bits on any
-//! number of threads.
+//! A sum is cut into pieces by the problem's size and never by the thread count, so results have the same bits on any
+//! number of threads. All other work is cut as finely as the threads need.
 
 #![allow(unsafe_code)]
 
@@ -13,6 +13,7 @@ mod array;
 mod backend;
 mod buffer;
 mod element;
+mod epilogue;
 pub mod iterate;
 mod lanes;
 pub mod simd;

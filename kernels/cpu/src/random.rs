@@ -1,5 +1,6 @@
 //! Fills arrays with the draws that [`tapegrad_core::ops::random`] defines, a tile of words at a time.
 
+use tapegrad_core::ops::attention::Dropout;
 use tapegrad_core::ops::random::{Distribution, Stream, uniform_limit};
 
 use crate::iterate::{TILE, narrower};
@@ -118,17 +119,29 @@ fn on_circle<S: Simd, T: Real>(u: T) -> (T, T) {
 }
 
 fn coins<T: Real>(source: Source, p: f64, value: T, out: &mut Array) {
-    let bound = (p * (1u64 << 32) as f64) as u32;
-    let otherwise = if p < 1.0 { T::zero() } else { value };
-    source.draw::<T>(out, &|words, tile| {
-        dispatch!(_S => {
-            // Copies, so that the compiler sees that the stores below leave them alone.
-            let threshold = bound;
-            let success = value;
-            let failure = otherwise;
-            for (to, &word) in tile.iter_mut().zip(words) {
-                *to = if word < threshold { success } else { failure };
-            }
-        })
-    });
+    source.draw::<T>(out, &|words, tile| toss(words, p, value, tile));
+}
+
+fn toss<T: Real>(words: &[u32], p: f64, value: T, tile: &mut [T]) {
+    dispatch!(_S => {
+        // Copies, so that the compiler sees that the stores below leave them alone.
+        let threshold = (p * (1u64 << 32) as f64) as u32;
+        let success = value;
+        let failure = if p < 1.0 { T::zero() } else { value };
+        for (to, &word) in tile.iter_mut().zip(words) {
+            *to = if word < threshold { success } else { failure };
+        }
+    })
+}
+
+/// Writes the elements of a dropout mask from position `start` on, at most [`TILE`] of them.
+pub(crate) fn mask_part<T: Real>(dropout: Dropout, start: usize, out: &mut [T]) {
+    /// The generator's loop is vectorised for whole batches of this many blocks.
+    const BATCH: usize = 16;
+
+    let Distribution::Bernoulli { p, value } = dropout.distribution else { unreachable!("a mask is made of coins") };
+    let mut blocks = [[0; 4]; TILE / 4 + BATCH];
+    let blocks = &mut blocks[..(start % 4 + out.len()).div_ceil(4).next_multiple_of(BATCH)];
+    generate(dropout.stream.skip(start as u64 / 4), blocks);
+    toss(&blocks.as_flattened()[start % 4..], p, T::of(value), out);
 }

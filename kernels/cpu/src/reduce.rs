@@ -51,32 +51,61 @@ fn reduce_small<W: Number>(op: Op, x: &Array, reduced: Range<usize>) -> Result<A
 }
 
 fn reduce_as<W: Number>(op: Op, x: &Array, dims: u64) -> Result<Array> {
-    let is_reduced = |dim: usize| dim < 64 && dims >> dim & 1 == 1;
-    let shape = x.shape();
-    let rank = x.layout.rank();
-    let mut order = x.layout.order();
-    let kept: Sizes = (0..rank).map(|dim| if is_reduced(dim) { 1 } else { shape[dim] }).collect();
-    let mut out = Array::allocate(W::DTYPE, Layout::ordered(&kept, &order), false)?;
+    let reader = Reader::<W>::new(x, &x.layout.permute(&reading_order(&x.layout, dims).0));
+    of_values(op, &x.layout, dims, &reader)
+}
+
+/// The elements that are reduced, in the order in which they are read. Each is read once.
+pub(crate) trait Values<W>: Sync {
+    /// How many of `len` elements from position `start` to read at once.
+    fn reach(&self, start: usize, len: usize) -> usize;
+
+    /// As many elements from position `start` as `tile` has room for.
+    fn read<'t>(&'t self, start: usize, tile: &'t mut [W]) -> &'t [W];
+}
+
+impl<W: Number> Values<W> for Reader<'_, W> {
+    fn reach(&self, start: usize, len: usize) -> usize {
+        self.reach(start, len)
+    }
+
+    fn read<'t>(&'t self, start: usize, tile: &'t mut [W]) -> &'t [W] {
+        self.read(start, tile)
+    }
+}
+
+fn is_reduced(dims: u64, dim: usize) -> bool {
+    dim < 64 && dims >> dim & 1 == 1
+}
+
+/// The dimensions from outermost to innermost as they are read, and how many come before those of `inner`.
+fn reading_order(layout: &Layout, dims: u64) -> (Sizes, usize) {
+    let mut order = layout.order();
+    // Kept dimensions that lie between reduced ones move outward, so that the reduced ones are neighbours.
+    let split =
+        order.iter().rposition(|&dim| is_reduced(dims, dim) && layout.shape[dim] > 1).map_or(0, |last| last + 1);
+    order[..split].sort_by_key(|&dim| is_reduced(dims, dim));
+    (order, split)
+}
+
+/// Whether [`reduce`] would read an array of this layout by [`of_values`], in the order of its memory.
+pub(crate) fn reads_in_order(layout: &Layout, dims: u64) -> bool {
+    layout.numel() > SMALL && layout.is_ordered(&reading_order(layout, dims).0)
+}
+
+/// Reduces `values`, which stand for an array of this `layout`.
+pub(crate) fn of_values<W: Number>(op: Op, layout: &Layout, dims: u64, values: &dyn Values<W>) -> Result<Array> {
+    let shape = &layout.shape;
+    let kept: Sizes = (0..shape.len()).map(|dim| if is_reduced(dims, dim) { 1 } else { shape[dim] }).collect();
+    let mut out = Array::allocate(W::DTYPE, Layout::ordered(&kept, &layout.order()), false)?;
     let count = out.numel();
-    if x.numel() == 0 {
+    if layout.numel() == 0 {
         out.data_mut()[..count].fill(op.identity::<W>());
         return Ok(out);
     }
-    // Kept dimensions that lie between reduced ones move outward, so that the reduced ones are neighbours.
-    let split = order.iter().rposition(|&dim| is_reduced(dim) && shape[dim] > 1).map_or(0, |last| last + 1);
-    order[..split].sort_by_key(|&dim| is_reduced(dim));
+    let (order, split) = reading_order(layout, dims);
     let inner = order[split..].iter().map(|&dim| shape[dim]).product();
-    let mut pass = Pass { op, len: x.numel() / count, inner };
-    let mut partial = None;
-    let mut layout = x.layout.permute(&order);
-    while pass.blocks() > 1 {
-        let mut totals = Array::empty(W::DTYPE, &[count * pass.blocks()])?;
-        pass.run::<W>(&Reader::new(partial.as_ref().unwrap_or(x), &layout), totals.data_mut())?;
-        layout = totals.layout.clone();
-        pass.len = pass.blocks();
-        partial = Some(totals);
-    }
-    pass.run::<W>(&Reader::new(partial.as_ref().unwrap_or(x), &layout), out.data_mut())?;
+    Pass { op, len: layout.numel() / count, inner }.run_all(values, out.data_mut())?;
     Ok(out)
 }
 
@@ -109,12 +138,22 @@ impl Pass {
         self.len.div_ceil(self.block())
     }
 
-    fn run<W: Number>(&self, reader: &Reader<W>, out: &mut [W]) -> Result<()> {
+    /// Runs this pass, and as many more as leave one value for each element of `out`.
+    fn run_all<W: Number>(self, values: &dyn Values<W>, out: &mut [W]) -> Result<()> {
+        if self.blocks() <= 1 {
+            return self.run(values, out);
+        }
+        let mut totals = Array::empty(W::DTYPE, &[out.len() * self.blocks()])?;
+        self.run(values, totals.data_mut())?;
+        Self { len: self.blocks(), ..self }.run_all(&Reader::<W>::new(&totals, &totals.layout), out)
+    }
+
+    fn run<W: Number>(&self, reader: &dyn Values<W>, out: &mut [W]) -> Result<()> {
         if self.inner == 1 && self.len <= SPAN { self.short_rows(reader, out) } else { self.blocked(reader, out) }
     }
 
     /// Whole rows are folded at once.
-    fn short_rows<W: Number>(&self, reader: &Reader<W>, out: &mut [W]) -> Result<()> {
+    fn short_rows<W: Number>(&self, reader: &dyn Values<W>, out: &mut [W]) -> Result<()> {
         let rows_per_task = 2 * GRAIN / self.len;
         threads::try_for_chunks(out, rows_per_task, |task, out| {
             let mut start = task * rows_per_task * self.len;
@@ -129,7 +168,7 @@ impl Pass {
     }
 
     /// A unit of work is one block of at most a tile's columns.
-    fn blocked<W: Number>(&self, reader: &Reader<W>, out: &mut [W]) -> Result<()> {
+    fn blocked<W: Number>(&self, reader: &dyn Values<W>, out: &mut [W]) -> Result<()> {
         let Self { len, inner, .. } = *self;
         let block = self.block();
         let blocks = self.blocks();
@@ -164,7 +203,7 @@ impl Pass {
 /// What a task needs to fold one block after another.
 struct Folder<'a, W> {
     op: Op,
-    reader: &'a Reader<'a, W>,
+    reader: &'a dyn Values<W>,
     /// Room for values that must be gathered or converted.
     tile: &'a mut [W],
     totals: &'a mut [W],

@@ -64,6 +64,9 @@ template <class W> FN W gelu_gate(W x) { return sigmoid(x * (W(LINEAR) + W(CUBIC
 // The derivative of x sigmoid(u), from the value of the sigmoid and the derivative of u.
 template <class W> FN W gated_slope(W x, W gate, W slope) { return gate + x * (gate * (1 - gate) * slope); }
 
+template <class W> FN W hardsigmoid(W x) { return x < -3 ? 0 : x > 3 ? 1 : (x + 3) / 6; }
+template <class W> FN W mish_gate(W x) { return tanh(log1p(exp(x))); }
+
 // Signs and rounding
 UNARY(Neg, any, -x)
 UNARY(Conj, complex, x.re, -x.im)
@@ -134,6 +137,10 @@ UNARY(Silu, floating, x / (1 + exp(-x)))
 UNARY(Softplus, floating, fmax(x, W(0)) + log1p(exp(-fabs(x))))
 UNARY(Gelu, floating, x * normal_cdf(x))
 UNARY(GeluTanh, floating, x * gelu_gate(x))
+UNARY(Relu6, floating, x < 0 ? 0 : x > 6 ? 6 : x)
+UNARY(Hardsigmoid, floating, hardsigmoid(x))
+UNARY(Hardswish, floating, hardsigmoid(x) * x)
+UNARY(Mish, floating, x * mish_gate(x))
 
 // Derivatives in one pass, from the gradient `a` and the op's input or output `b`
 TERNARY(SquaredErrorBackward, floating, (a + a) * (b - c))
@@ -145,6 +152,10 @@ BINARY(SigmoidBackward, inexact, a * b * (W(1) - b))
 BINARY(SiluBackward, floating, a * gated_slope(b, sigmoid(b), W(1)))
 BINARY(GeluBackward, floating, a * (normal_cdf(b) + b * normal_pdf(b)))
 BINARY(GeluTanhBackward, floating, a * gated_slope(b, gelu_gate(b), W(LINEAR) + W(3 * CUBIC) * b * b))
+BINARY(Relu6Backward, floating, b > 0 && b < 6 ? a : 0)
+BINARY(HardsigmoidBackward, floating, fabs(b) < 3 ? a / 6 : 0)
+BINARY(HardswishBackward, floating, b <= -3 ? 0 : b < 3 ? a * (b / 3 + W(0.5)) : a)
+BINARY(MishBackward, floating, a * (mish_gate(b) + b * sigmoid(b) * (1 - mish_gate(b) * mish_gate(b))))
 
 // Integers and bits
 BINARY(BitAnd, integer, a & b)

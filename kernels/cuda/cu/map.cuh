@@ -90,14 +90,16 @@ struct Map {
   }
 };
 
-// Declare the kernel of an element-wise op, under the name of its variant in the CPU's table. The operands of the
-// expression are `x`, or `a` and `b`, or `a`, `b` and `c`.
-#define ELEMENTWISE(name, types, arity, operands, ...) \
-  KERNEL(name, types, Map<W, arity> map) {             \
-    map.run(work, [&](Several<W, arity> v) {           \
-      W operands;                                      \
-      return W(__VA_ARGS__);                           \
-    });                                                \
+// Declare the kernel of an element-wise op, under the name of its variant in the CPU's table, and its function for the
+// fused kernels to call. The operands of the expression are `x`, or `a` and `b`, or `a`, `b` and `c`.
+#define ELEMENTWISE(name, types, arity, operands, ...)                        \
+  template <class W>                                                          \
+  FN W op_##name(Work work, Several<W, arity> v) {                            \
+    W operands;                                                               \
+    return W(__VA_ARGS__);                                                    \
+  }                                                                           \
+  KERNEL(name, types, Map<W, arity> map) {                                    \
+    map.run(work, [&](Several<W, arity> v) { return op_##name<W>(work, v); }); \
   }
 #define OPERANDS(...) __VA_ARGS__
 #define UNARY(name, types, ...) ELEMENTWISE(name, types, 1, x = v[0], __VA_ARGS__)

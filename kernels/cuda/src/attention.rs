@@ -99,6 +99,7 @@ struct Problem<'a>([Heads<'a>; 4], Attention);
 
 impl<'a> Problem<'a> {
     fn new(options: &Attention, [q, k, v]: [&'a Array; 3], mask: Option<&'a Array>) -> Result<Self> {
+        assert!(options.dropout.is_none(), "the op applies dropout itself on a GPU");
         let mask = Heads { data: mask, ..Heads::new(mask.unwrap_or(q))? };
         Ok(Self([Heads::new(q)?, Heads::new(k)?, Heads::new(v)?, mask], *options))
     }

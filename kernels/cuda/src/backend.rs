@@ -5,6 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 use tapegrad_core::ops::adam::Update;
 use tapegrad_core::ops::attention::Attention;
+use tapegrad_core::ops::chain::{Chain, Head, Input};
 use tapegrad_core::ops::conv::{Conv, ConvPart};
 use tapegrad_core::ops::fft::Transform;
 use tapegrad_core::ops::linalg::Linalg;
@@ -43,6 +44,10 @@ impl Backend<Buffer> for &'static Context {
     fn update(self, op: elementwise::Op, target: &mut Array, others: &[Operand<'_, Buffer>]) -> Result<()> {
         let operands: SmallVec<[_; 3]> = [Operand::Array(target)].into_iter().chain(others.iter().copied()).collect();
         crate::elementwise::map_into(op, target.dtype, &operands, target)
+    }
+
+    fn chain(self, chain: &Chain, head: Option<Head<'_, Buffer>>, inputs: &[Input<'_, Buffer>]) -> Result<Vec<Array>> {
+        crate::chain::run(self, chain, head, inputs)
     }
 
     fn concat(self, parts: &[&Array], dim: usize) -> Result<Array> {

@@ -4,9 +4,12 @@
 //! the type that arithmetic is done in. Storage types are told apart at run time, so four instances at most
 //! serve all fourteen dtypes.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
+use parking_lot::Mutex;
 use tapegrad_core::{DType, Error, Result};
+use xxhash_rust::xxh3::xxh3_128;
 
 /// A file of the `cu` folder.
 #[derive(Clone, Copy, Debug)]
@@ -23,7 +26,7 @@ macro_rules! sources {
 
 /// The files that sources may include.
 pub const HEADERS: &[Source] =
-    sources!["types.cuh", "work.cuh", "map.cuh", "complex.cuh", "random.cuh", "reduce.cuh", "tile.cuh"];
+    sources!["types.cuh", "work.cuh", "map.cuh", "chain.cuh", "complex.cuh", "random.cuh", "reduce.cuh", "tile.cuh"];
 
 /// The files that declare kernels.
 pub const SOURCES: &[Source] = sources![
@@ -53,6 +56,31 @@ pub const SOURCES: &[Source] = sources![
     "unfold.cu"
 ];
 
+/// The files whose element-wise functions a generated kernel may call.
+const OP_TABLES: &[Source] = sources!["elementwise.cu", "special.cu"];
+
+/// The kernels that have been written at run time, by their names. Like their compiled code, they are never freed.
+static GENERATED: Mutex<BTreeMap<&'static str, Source>> = Mutex::new(BTreeMap::new());
+
+/// Adds a kernel to the list, and returns its name. `definition` is its declaration from after the name on.
+pub(crate) fn generated(definition: &str) -> &'static str {
+    let name = format!("chain_{:032x}", xxh3_128(definition.as_bytes()));
+    let mut known = GENERATED.lock();
+    if let Some((&name, _)) = known.get_key_value(name.as_str()) {
+        return name;
+    }
+    let includes: String = OP_TABLES.iter().map(|table| format!("#include \"{}\"\n", table.name)).collect();
+    let text = format!("#include \"chain.cuh\"\n{includes}\nKERNEL({name}, {definition}").leak();
+    let name = &*name.leak();
+    known.insert(name, Source { name: "chain.cu", text });
+    name
+}
+
+/// The sources of the kernels that this process has written so far.
+pub fn generated_sources() -> Vec<Source> {
+    GENERATED.lock().values().copied().collect()
+}
+
 /// One instance of a kernel template.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Kernel {
@@ -77,7 +105,8 @@ impl Kernel {
     /// The file that declares this instance.
     pub fn source(self) -> Result<Source> {
         let found = SOURCES.iter().find(|source| source.kernels().any(|kernel| kernel == self));
-        found.copied().ok_or_else(|| Error::Device(format!("there is no CUDA kernel {self}")))
+        let found = found.copied().or_else(|| GENERATED.lock().get(self.name).copied());
+        found.ok_or_else(|| Error::Device(format!("there is no CUDA kernel {self}")))
     }
 }
 
@@ -89,6 +118,14 @@ impl fmt::Display for Kernel {
 }
 
 impl Source {
+    /// The files that this one may include.
+    pub(crate) fn includes(self) -> impl Iterator<Item = Source> {
+        HEADERS
+            .iter()
+            .chain(OP_TABLES.iter().filter(move |table| self.text.contains(&format!("#include \"{}\"", table.name))))
+            .copied()
+    }
+
     /// Every instance that the file declares.
     pub fn kernels(self) -> impl Iterator<Item = Kernel> {
         let declarations = self.text.lines().filter_map(|line| {

@@ -8,13 +8,10 @@ use tapegrad_core::{DType, Layout, Result, broadcast};
 use crate::{Array, Context, Operand};
 
 /// Applies `op` in `dtype`. Operands broadcast, and those of another dtype are converted as they are read.
-/// The result has the memory order of the first operand that has all of its elements.
 pub fn map(context: &'static Context, op: Op, dtype: DType, operands: &[Operand<'_>]) -> Result<Array> {
-    let mut layouts = operands.iter().filter_map(Operand::array).map(|array| &array.layout);
+    let layouts = operands.iter().filter_map(Operand::array).map(|array| &array.layout);
     let shape = broadcast(layouts.clone().map(|layout| &layout.shape[..])).expect("the operands broadcast");
-    let model = layouts.find(|layout| layout.shape == shape && !layout.strides.contains(&0));
-    let layout = model.map_or_else(|| Layout::contiguous(&shape), |model| Layout::ordered(&shape, &model.order()));
-    let out = context.allocate(op.output(dtype), layout)?;
+    let out = context.allocate(op.output(dtype), Layout::of_map(&shape, layouts))?;
     map_into(op, dtype, operands, &out)?;
     Ok(out)
 }

@@ -13,6 +13,7 @@ mod backend;
 pub mod blas;
 pub mod cache;
 pub mod catalog;
+mod chain;
 mod context;
 #[cfg(feature = "emulator")]
 pub mod emulator;

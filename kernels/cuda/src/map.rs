@@ -7,7 +7,7 @@ use crate::launch::{Param, Walk, Words, Work};
 use crate::{Array, Buffer, OnDevice};
 
 /// Elements in a pack.
-const PACK: usize = 4;
+pub(crate) const PACK: usize = 4;
 
 /// An input of an element-wise kernel. A constant travels with the launch.
 pub type Operand<'a> = tapegrad_core::Operand<'a, Buffer>;
@@ -22,6 +22,11 @@ impl Param for Operand<'_> {
             }
         }
     }
+}
+
+/// Whether an array starts at a pack, and has a dtype that packs hold.
+pub(crate) fn can_pack(x: &Array) -> bool {
+    x.layout.offset.is_multiple_of(PACK) && (wide(x.dtype) == DType::F32 || x.dtype == DType::Bool)
 }
 
 /// Fills `output` by the kernel `name`, which computes on values of `dtype`. `M` counts the inputs and the output.
@@ -40,9 +45,7 @@ pub(crate) fn map<const M: usize>(
     let walk = Walk::new(&output.layout.permute(&order).shape, strides.each_ref().map(|strides| &strides[..]))?;
     let (run, steps) = walk.dims[0];
     let outer = &walk.dims[1..];
-    let fits =
-        |x: &Array| x.layout.offset.is_multiple_of(PACK) && (wide(x.dtype) == DType::F32 || x.dtype == DType::Bool);
-    let is_aligned = |k: usize| arrays[k].is_some_and(fits) && outer.iter().all(|dim| dim.1[k] % PACK == 0);
+    let is_aligned = |k: usize| arrays[k].is_some_and(can_pack) && outer.iter().all(|dim| dim.1[k] % PACK == 0);
     let packed = wide(dtype) == DType::F32
         && run % PACK == 0
         && (0..M).all(|k| steps[k] == 0 || (steps[k] == 1 && is_aligned(k)));

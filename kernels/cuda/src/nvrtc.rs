@@ -8,7 +8,7 @@ use cudarc::nvrtc::sys;
 use tapegrad_core::{Error, Result};
 
 use crate::cache::Cache;
-use crate::catalog::{HEADERS, Kernel, Source};
+use crate::catalog::{Kernel, Source};
 use crate::library::{Library, call, version};
 use crate::replacements;
 
@@ -47,7 +47,7 @@ pub fn version() -> Result<(i32, i32)> {
 /// The symbol and the machine code of one kernel, from the cache if they are there.
 pub fn cached(cache: &Cache, kernel: Kernel, architecture: u32) -> Result<(CString, Vec<u8>)> {
     let source = replacements::current(kernel.source()?)?;
-    let headers: String = headers()?.iter().map(|header| header.text).collect();
+    let headers: String = headers(source)?.iter().map(|header| header.text).collect();
     let key = format!("{:?} {:?} {kernel} {headers} {}", version()?, options(architecture), source.text);
     let entry = cache.get_or_make(&key, || {
         let compiled = compile(source, &[kernel], architecture)?;
@@ -57,8 +57,8 @@ pub fn cached(cache: &Cache, kernel: Kernel, architecture: u32) -> Result<(CStri
     Ok((symbol.to_owned(), entry[symbol.count_bytes() + 1..].to_vec()))
 }
 
-fn headers() -> Result<Vec<Source>> {
-    HEADERS.iter().copied().map(replacements::current).collect()
+fn headers(source: Source) -> Result<Vec<Source>> {
+    source.includes().map(replacements::current).collect()
 }
 
 fn options(architecture: u32) -> [String; 3] {
@@ -116,7 +116,7 @@ struct Program(sys::nvrtcProgram);
 impl Program {
     fn new(source: Source) -> Result<Self> {
         let main = Strings::new([source.text, source.name]);
-        let headers = headers()?;
+        let headers = headers(source)?;
         let texts = Strings::new(headers.iter().map(|header| header.text));
         let names = Strings::new(headers.iter().map(|header| header.name));
         let mut program = ptr::null_mut();

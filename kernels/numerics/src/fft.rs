@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tapegrad_core::clock::Instant;
 use bytemuck::cast_slice_mut;
 use num_complex::Complex64;
 use parking_lot::Mutex;
 use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
 use rustfft::{Fft, FftPlanner};
+use tapegrad_core::clock::Instant;
 use tapegrad_core::ops::fft::Transform;
 
 /// How many plans are kept. Each holds twiddle factors in proportion to its length.

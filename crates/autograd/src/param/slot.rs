@@ -59,7 +59,7 @@ impl Slot {
         let mut tensors: Few<&mut Tensor> = list(borrows.iter_mut().map(|borrow| &mut **borrow));
         let may_be_undone = Modes::read(|modes| modes.is_mapping || modes.is_dry_run);
         let before = may_be_undone.then(|| tensors.iter().map(|tensor| Tensor::clone(tensor)).collect());
-        let result = no_grad(|| change(&mut tensors));
+        let result = seam::eagerly(|| no_grad(|| change(&mut tensors)));
         for tensor in &mut tensors {
             tensor.detach_();
             adopt(tensor);

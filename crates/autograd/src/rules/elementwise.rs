@@ -138,6 +138,10 @@ pub(crate) fn partials(op: Op) -> &'static [Option<Partial>] {
         Softplus => &[d!(|g, x| g.mul(x.sigmoid()?))],
         Gelu => &[d!(|g, x| elementwise(GeluBackward, [g, x.clone()]))],
         GeluTanh => &[d!(|g, x| elementwise(GeluTanhBackward, [g, x.clone()]))],
+        Relu6 => &[d!(|g, y| elementwise(Relu6Backward, [g, y.clone()]))],
+        Hardsigmoid => &[d!(|g, x| elementwise(HardsigmoidBackward, [g, x.clone()]))],
+        Hardswish => &[d!(|g, x| elementwise(HardswishBackward, [g, x.clone()]))],
+        Mish => &[d!(|g, x| elementwise(MishBackward, [g, x.clone()]))],
 
         // Fused derivatives: linear in their first operand
         SquaredErrorBackward => {
@@ -168,6 +172,15 @@ pub(crate) fn partials(op: Op) -> &'static [Option<Partial>] {
             d!(|g, b| elementwise(GeluBackward, [g, b.clone()])),
             d!(|g, a, b| g.mul(a)?.mul(normal_density(b)?.mul(b.square()?.rsub(2)?)?)),
         ],
+        Relu6Backward => &[d!(|g, b| elementwise(Relu6Backward, [g, b.clone()])), ZERO],
+        HardsigmoidBackward => &[d!(|g, b| elementwise(HardsigmoidBackward, [g, b.clone()])), ZERO],
+        HardswishBackward => &[
+            d!(|g, b| elementwise(HardswishBackward, [g, b.clone()])),
+            d!(|g, a, b| elementwise(HardsigmoidBackward, [g.mul(a)?.mul(2)?, b.clone()])),
+        ],
+        MishBackward => {
+            &[d!(|g, b| elementwise(MishBackward, [g, b.clone()])), d!(|g, a, b| g.mul(a)?.mul(mish_curvature(b)?))]
+        }
         GeluTanhBackward => &[
             d!(|g, b| elementwise(GeluTanhBackward, [g, b.clone()])),
             d!(|g, a, b| g.mul(a)?.mul(gated_curvature(b, GELU_LINEAR, GELU_CUBIC)?)),
@@ -253,6 +266,14 @@ fn gated_curvature(x: &Tensor, linear: f64, cubic: f64) -> Result<Tensor> {
     let slope = cubic_part.mul(3)?.add(linear)?;
     let bend = slope.square()?.mul(x)?.mul(gate.mul(2)?.rsub(1)?)?;
     elementwise(Op::SigmoidBackward, [bend.addcmul(slope, 2)?.addcmul(cubic_part, 6)?, gate])
+}
+
+/// The second derivative of `x t`, for `t = tanh(softplus(x))`. With `s = sigmoid(x)`, that of `t` is `s (1 - t²)`.
+fn mish_curvature(x: &Tensor) -> Result<Tensor> {
+    let s = x.sigmoid()?;
+    let t = elementwise(Op::Softplus, [x.clone()])?.tanh()?;
+    let slope = (1.0 - t.square()?).mul(&s)?;
+    slope.mul(x.mul(1.0 - s.mul(t.mul(2)?.add(1)?)?)?.add(2)?)
 }
 
 pub(super) fn rule(mut rule: Rule<'_>, op: Op, dtype: DType) -> Rule<'_> {

@@ -14,8 +14,8 @@ use self::metadata::{Field, write_string};
 pub use self::metadata::{GgufArray, GgufValue};
 use self::part::Stored;
 use crate::fault::IN_MEMORY;
-use crate::input::Input;
 use crate::fault::damaged;
+use crate::input::Input;
 use crate::save::write_elements;
 use crate::{LoadOptions, Partial, about_file, atomic};
 

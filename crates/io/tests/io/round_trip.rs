@@ -105,3 +105,25 @@ fn a_mapped_tensor_outlives_its_file_and_never_writes_to_it() -> Result<()> {
     assert_eq!(kept.to_vec::<f32>()?, [1.0, 2.0, 3.0]);
     assert_leaf(&load(&path)?, "x", &[2], &[12.0, 13.0])
 }
+
+#[test]
+fn bytes_in_memory_load_as_their_file_does() -> Result<()> {
+    let mut compared = 0;
+    for path in std::fs::read_dir(crate::fixture(""))?.map(|entry| entry.unwrap().path()).filter(|path| path.is_file())
+    {
+        let bytes = std::fs::read(&path)?;
+        if path.to_string_lossy().contains("-of-") {
+            // One part of several is not a whole file.
+        } else if let Ok(from_file) = tapegrad_io::Gguf::load(&path) {
+            assert!(tapegrad_io::Gguf::load_bytes(bytes)?.tensors.keys().eq(from_file.tensors.keys()));
+        } else if let Ok(from_file) = tapegrad_io::load(&path)
+            && path.extension().is_some_and(|extension| extension != "json")
+        {
+            assert!(tapegrad_io::save_bytes(&tapegrad_io::load_bytes(bytes)?)? == tapegrad_io::save_bytes(&from_file)?);
+            compared += 1;
+        }
+    }
+    assert!(compared > 3);
+    assert!(tapegrad_io::load_bytes(b"PK\x03\x04").unwrap_err().to_string().contains("the file in memory: "));
+    Ok(())
+}

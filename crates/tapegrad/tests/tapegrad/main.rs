@@ -1,6 +1,7 @@
 //! The library as its users see it.
 
 mod bad_input;
+mod compile;
 mod distributions;
 mod draws;
 mod gradcheck;

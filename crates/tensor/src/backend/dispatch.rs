@@ -1,11 +1,11 @@
-//! The one `match` from primitives to the kernels of a [`Backend`].
+//! The `match` from primitives to the kernels of a [`Backend`].
 
 use smallvec::SmallVec;
 use tapegrad_core::ops::adam::Update;
 use tapegrad_core::ops::elementwise::Op;
 use tapegrad_core::{Array, Backend, Constant, Layout, Operand, broadcasts_to};
 
-use crate::primitive::{AdamStep, Outputs, Primitive, Source, bitcast, given_gradients, list, named};
+use crate::primitive::{AdamStep, Outputs, Primitive, Source, bitcast, list, named};
 use crate::storage::Stored;
 use crate::{DType, Result, Scalar, Tensor};
 
@@ -44,12 +44,7 @@ pub(super) fn run<M: Stored>(
 
         // Reductions and scans
         Primitive::Reduce { op, dims, dropped, divisor } => {
-            let mut total = backend.reduce(*op, only(inputs), *dims)?.squeeze(*dropped);
-            if let Some(divisor) = divisor {
-                let divisor = Tensor::from(Scalar::from(*divisor).to_array_of(total.dtype)?);
-                backend.update(Op::Div, &mut total, &[operand(&divisor)])?;
-            }
-            total
+            finish_reduction(backend, backend.reduce(*op, only(inputs), *dims)?, *dropped, *divisor)?
         }
         Primitive::Scan { op, dim } => backend.scan(*op, only(inputs), *dim)?,
         Primitive::Recurrence { dim, reverse } => {
@@ -59,13 +54,6 @@ pub(super) fn run<M: Stored>(
 
         // Sorting, searching and indexing
         Primitive::ArgExtreme { dim, largest } => backend.arg_extreme(only(inputs), *dim, *largest)?,
-        Primitive::Argsort { dim, descending, ranks } => {
-            backend.argsort(only(inputs), *dim, *descending, ranks.clone())?
-        }
-        Primitive::SearchSorted { right } => {
-            let [sorted, values] = arrays(inputs);
-            backend.searchsorted(sorted, values, *right)?
-        }
         Primitive::Nonzero => backend.nonzero(only(inputs))?,
         Primitive::Gather { dim, sparse: _ } => {
             let [x, index] = arrays(inputs);
@@ -82,10 +70,6 @@ pub(super) fn run<M: Stored>(
             let (factors, bias) = arrays_and_last(inputs);
             backend.matmul(factors, *transposed, bias)?
         }
-        Primitive::Conv(conv) => {
-            let (operands, bias) = arrays_and_last(inputs);
-            backend.conv(conv, operands, bias)?
-        }
         Primitive::TriangularSolve(triangle) => {
             let [a, b] = arrays(inputs);
             backend.triangular_solve(a, b, *triangle)?
@@ -93,13 +77,6 @@ pub(super) fn run<M: Stored>(
 
         // Resampling and pooling
         Primitive::Resample(axes) => backend.resample(only(inputs), axes)?,
-        Primitive::MaxPool { windows, outputs: sizes } => {
-            return Ok(outputs(backend.max_pool(only(inputs), windows, sizes)?));
-        }
-        Primitive::MaxPoolBackward { windows, inputs: sizes } => {
-            let [grad, indices] = arrays(inputs);
-            backend.max_pool_backward(grad, indices, windows, sizes)?
-        }
         Primitive::UnfoldBackward { dim, len, step } => backend.unfold_backward(only(inputs), *dim, *len, *step)?,
 
         // Fused ops
@@ -117,54 +94,50 @@ pub(super) fn run<M: Stored>(
             let ([grad, mean, variance, x], weight) = arrays_and_last(inputs);
             return Ok(outputs(backend.norm_backward(norm, grad, x, weight, [mean, variance])?));
         }
-        Primitive::Attention(attention) => {
-            let (qkv, mask) = arrays_and_last(inputs);
-            return Ok(outputs(backend.attention(attention, qkv, mask)?));
-        }
-        Primitive::AttentionBackward { attention, for_mask: false } => {
-            let ([grad, output, statistics, q, k, v], mask) = arrays_and_last(inputs);
-            return Ok(outputs(backend.attention_backward(attention, grad, [q, k, v], mask, [output, statistics])?));
-        }
-        Primitive::Lstm => {
-            let (gates, [h0, c0, weight]) = target_and_arrays(inputs);
-            let [hidden, cells] = backend.lstm(gates, h0, c0, weight)?;
-            return Ok(outputs([hidden, cells, gates.clone()]));
-        }
-        Primitive::LstmBackward { given: given @ [_, _, false] } => {
-            let (saved, grads) = named(inputs);
-            let [gates, cells, c0, weight] = saved.each_ref().map(array);
-            let [hidden_grad, cell_grad, _] = given_gradients(*given, grads).map(|grad| grad.map(array));
-            return Ok(outputs(backend.lstm_backward([hidden_grad, cell_grad], gates, cells, c0, weight)?));
-        }
         // No kernel gives the gradient of a mask, or takes that of the activated gates.
         Primitive::AttentionBackward { for_mask: true, .. } | Primitive::LstmBackward { given: [_, _, true] } => {
             return primitive.composite(inputs).expect("a fused primitive has a composite form");
         }
         Primitive::Adam(steps) => return adam(backend, steps, inputs),
 
-        // Linear algebra and FFT
-        Primitive::Linalg(op) => return Ok(outputs(backend.decompose(*op, only(inputs))?)),
-        Primitive::Fft { transform, len, scale } => backend.fft(only(inputs), *transform, *len, *scale)?,
-        Primitive::SparseProduct { height } => {
-            let [rows, columns, values, dense] = arrays(inputs);
-            backend.sparse_product([rows, columns], values, dense, *height)?
-        }
-        Primitive::SampledProduct => {
-            let [rows, columns, a, b] = arrays(inputs);
-            backend.sampled_product([rows, columns], a, b)?
-        }
-
-        // Quantized tensors
-        Primitive::Dequantize(format) => backend.dequantize(only(inputs), *format)?,
-        Primitive::QuantizedMatmul { format, transposed } => {
-            let [x, blocks] = arrays(inputs);
-            backend.quantized_matmul(x, blocks, *format, *transposed)?
+        // The large kernels that many programs never need
+        Primitive::Argsort { .. }
+        | Primitive::SearchSorted { .. }
+        | Primitive::Conv(_)
+        | Primitive::MaxPool { .. }
+        | Primitive::MaxPoolBackward { .. }
+        | Primitive::Attention(_)
+        | Primitive::AttentionBackward { .. }
+        | Primitive::Lstm
+        | Primitive::LstmBackward { .. }
+        | Primitive::Linalg(_)
+        | Primitive::Fft { .. }
+        | Primitive::SparseProduct { .. }
+        | Primitive::SampledProduct
+        | Primitive::Dequantize(_)
+        | Primitive::QuantizedMatmul { .. } => {
+            return super::families::run(primitive, inputs);
         }
 
         // Ops defined elsewhere
         Primitive::Custom(op) => return super::run_custom(op.as_ref(), inputs),
     };
     Ok(Outputs::from_buf([Tensor::wrap(M::store(output))]))
+}
+
+#[inline]
+pub(super) fn finish_reduction<M: Stored>(
+    backend: impl Backend<M>,
+    total: Array<M>,
+    dropped: u64,
+    divisor: Option<usize>,
+) -> Result<Array<M>> {
+    let mut total = total.squeeze(dropped);
+    if let Some(divisor) = divisor {
+        let divisor = Tensor::from(Scalar::from(divisor).to_array_of(total.dtype)?);
+        backend.update(Op::Div, &mut total, &[operand(&divisor)])?;
+    }
+    Ok(total)
 }
 
 /// Runs an element-wise op, over its first operand if nothing else can see that.
@@ -209,35 +182,35 @@ pub(super) fn array<M: Stored>(tensor: &Tensor) -> &Array<M> {
 }
 
 /// The tensor's clones stay as they are, though the buffer may still be shared with them.
-fn array_mut<M: Stored>(tensor: &mut Tensor) -> &mut Array<M> {
+pub(super) fn array_mut<M: Stored>(tensor: &mut Tensor) -> &mut Array<M> {
     M::within_mut(tensor.storage_mut()).expect("the inputs are on the back end's device")
 }
 
 #[inline]
-fn only<M: Stored>(inputs: &[Tensor]) -> &Array<M> {
+pub(super) fn only<M: Stored>(inputs: &[Tensor]) -> &Array<M> {
     array(&inputs[0])
 }
 
 #[inline]
-fn arrays<M: Stored, const N: usize>(inputs: &[Tensor]) -> [&Array<M>; N] {
+pub(super) fn arrays<M: Stored, const N: usize>(inputs: &[Tensor]) -> [&Array<M>; N] {
     arrays_and_last(inputs).0
 }
 
 /// The arrays of `N` inputs, and of one more that may be left out.
 #[inline]
-fn arrays_and_last<M: Stored, const N: usize>(inputs: &[Tensor]) -> ([&Array<M>; N], Option<&Array<M>>) {
+pub(super) fn arrays_and_last<M: Stored, const N: usize>(inputs: &[Tensor]) -> ([&Array<M>; N], Option<&Array<M>>) {
     let (required, optional) = named(inputs);
     (required.each_ref().map(array), optional.first().map(array))
 }
 
 /// The first input for a kernel to change, and the `N` others.
-fn target_and_arrays<M: Stored, const N: usize>(inputs: &mut [Tensor]) -> (&mut Array<M>, [&Array<M>; N]) {
+pub(super) fn target_and_arrays<M: Stored, const N: usize>(inputs: &mut [Tensor]) -> (&mut Array<M>, [&Array<M>; N]) {
     let (target, others) = inputs.split_at_mut(1);
     (array_mut(&mut target[0]), arrays(others))
 }
 
 #[inline]
-fn operand<M: Stored>(tensor: &Tensor) -> Operand<'_, M> {
+pub(super) fn operand<M: Stored>(tensor: &Tensor) -> Operand<'_, M> {
     match M::within(&tensor.value.storage) {
         Some(array) => Operand::Array(array),
         None => Operand::Constant(Constant::of(array::<tapegrad_cpu::Buffer>(tensor))),
@@ -250,6 +223,6 @@ fn operands<M: Stored>(tensors: &[Tensor]) -> SmallVec<[Operand<'_, M>; 3]> {
 }
 
 #[inline]
-fn outputs<M: Stored>(arrays: impl IntoIterator<Item = Array<M>>) -> Outputs {
+pub(super) fn outputs<M: Stored>(arrays: impl IntoIterator<Item = Array<M>>) -> Outputs {
     list(arrays.into_iter().map(|array| Tensor::wrap(M::store(array))))
 }

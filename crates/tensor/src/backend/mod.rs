@@ -1,6 +1,8 @@
 //! Runs primitives on the device that holds their inputs.
 
+pub(crate) mod chain;
 mod dispatch;
+pub(crate) mod families;
 pub(crate) mod nccl;
 
 use std::sync::LazyLock;
@@ -25,6 +27,11 @@ pub(crate) fn run(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Output
 }
 
 fn run_anywhere(primitive: &Primitive, inputs: &mut [Tensor], on_host: bool) -> Result<Outputs> {
+    if !on_host
+        && inputs.iter_mut().try_fold(false, |any, input| input.settle().map(|was_deferred| any | was_deferred))?
+    {
+        return run(primitive, inputs);
+    }
     let device = match primitive {
         // Nothing needs to be read for a tensor that will have no values.
         Primitive::Transfer(device) if device.is_meta() => Device::meta(),

@@ -33,9 +33,11 @@ impl Nccl {
     /// Queues a collective on a vector that is on a GPU. No op may use the result before [`finish`](Self::finish).
     pub fn start(&mut self, collective: Collective, input: &Tensor) -> Result<Tensor> {
         #[cfg(feature = "cuda")]
-        return Ok(Tensor::wrap(crate::storage::Storage::Cuda(
-            self.0.start(collective, super::dispatch::array(input))?,
-        )));
+        {
+            let mut input = input.clone();
+            input.settle()?;
+            Ok(Tensor::wrap(crate::storage::Storage::Cuda(self.0.start(collective, super::dispatch::array(&input))?)))
+        }
         #[cfg(not(feature = "cuda"))]
         match self.0 {}
     }

@@ -176,6 +176,10 @@ table! {
     Softplus "softplus" Same (x) [real]
     Gelu "gelu" Same (x) [real]
     GeluTanh "gelu" Same (x) [real]
+    Relu6 "relu6" Same (x) [real]
+    Hardsigmoid "hardsigmoid" Same (x) [real]
+    Hardswish "hardswish" Same (x) [real]
+    Mish "mish" Same (x) [real]
 
     // Derivatives in one pass, from the gradient `g` and the op's input `x` or output `y`.
     SquaredErrorBackward "mse_loss_backward" Same (g, a, b) [real]
@@ -187,6 +191,10 @@ table! {
     SiluBackward "silu_backward" Same (g, x) [real]
     GeluBackward "gelu_backward" Same (g, x) [real]
     GeluTanhBackward "gelu_backward" Same (g, x) [real]
+    Relu6Backward "relu6_backward" Same (g, y) [real]
+    HardsigmoidBackward "hardsigmoid_backward" Same (g, x) [real]
+    HardswishBackward "hardswish_backward" Same (g, x) [real]
+    MishBackward "mish_backward" Same (g, x) [real]
 
     // Integers and bits
     BitAnd "bitwise_and" Same (a, b) [int]

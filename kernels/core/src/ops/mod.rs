@@ -2,6 +2,7 @@
 
 pub mod adam;
 pub mod attention;
+pub mod chain;
 pub mod collective;
 pub mod conv;
 pub mod elementwise;

@@ -22,7 +22,10 @@ const AHEAD: usize = 8;
 impl Problem {
     pub(super) fn is_decoding(&self) -> bool {
         let has_dense_rows = [&self.q, &self.k, &self.v].iter().all(|stack| stack.heads.steps[1] == 1);
-        self.q.heads.shape[0] <= MOST_QUERIES && has_dense_rows && !self.options.causal
+        self.q.heads.shape[0] <= MOST_QUERIES
+            && has_dense_rows
+            && !self.options.causal
+            && self.options.dropout.is_none()
     }
 
     /// Writes the output and the `[.., L, 2]` statistics.

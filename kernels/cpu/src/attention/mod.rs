@@ -2,11 +2,13 @@
 //!
 //! The method is FlashAttention's. Forward takes a block of queries through the keys a tile at a time, with an
 //! online softmax: each query has a running maximum and sum, and its output is rescaled whenever the maximum
-//! grows. Backward recomputes the weights from the final maxima and sums.
+//! grows. Backward recomputes the weights from the final maxima and sums. A dropout mask is not stored either: both
+//! passes draw each tile of it.
 //!
 //! Inputs are `[.., positions, features]` with any strides. A tile of scores is laid out keys by queries, so a lane of
 //! a vector is a query, and the softmax needs no sums across lanes.
 
+mod backward;
 mod decoding;
 mod softmax;
 mod stack;
@@ -15,12 +17,12 @@ use std::ops::Range;
 
 use tapegrad_core::ops::attention::Attention;
 
-use crate::matmul::{Matrix, add_product, copy_matrix, last_two, product, scaled_product};
+use crate::matmul::{Matrix, add_product, copy_matrix, product, scaled_product};
 use crate::simd::dispatch;
 use crate::threads::{self, Disjoint};
 use crate::vectors::with_real;
-use crate::{Array, Buffer, Real, Result};
-use softmax::{OnlineSoftmax, SoftmaxGradient};
+use crate::{Array, Buffer, Real, Result, random};
+use softmax::OnlineSoftmax;
 use stack::{Stack, StackMut};
 
 /// The most queries in a tile. They are the columns of a product, and fill the micro-kernel's widest panel.
@@ -28,9 +30,6 @@ const QUERIES: usize = 64;
 /// The most keys in a tile. More would rescale the output less often, but an `f32` tile of scores is 32 KiB already,
 /// the size of a first-level cache.
 const KEYS: usize = 128;
-/// The queries of a forward task. Its tiles share one scratch buffer and meet the same keys, and a long sequence with
-/// few heads still makes several tasks.
-const QUERIES_PER_TASK: usize = 4 * QUERIES;
 /// Causal sequences up to this long use tiles of half as many queries. Half of a tile on the diagonal is masked, and
 /// such tiles are much of a short sequence.
 const SHORT_SEQUENCE: usize = 4 * QUERIES;
@@ -116,6 +115,32 @@ impl Problem {
         }
     }
 
+    /// The scratch memory that [`dropout_mask`](Self::dropout_mask) needs for each query.
+    fn mask_rows(&self) -> usize {
+        if self.options.dropout.is_some() { 2 * KEYS } else { 0 }
+    }
+
+    /// A tile of the dropout mask, laid out as the scores are. It is empty if there is no dropout.
+    fn dropout_mask<'a, T: Real>(
+        &self,
+        head: usize,
+        queries: &Range<usize>,
+        keys: &Range<usize>,
+        scratch: &'a mut [T],
+    ) -> &'a [T] {
+        let Some(dropout) = self.options.dropout else { return &[] };
+        let (by_query, by_key) = scratch[..2 * queries.len() * keys.len()].split_at_mut(queries.len() * keys.len());
+        for (query, row) in queries.clone().zip(by_query.chunks_exact_mut(keys.len())) {
+            random::mask_part(
+                dropout,
+                (head * self.q.heads.shape[0] + query) * self.k.heads.shape[0] + keys.start,
+                row,
+            );
+        }
+        copy_matrix(by_key, queries.len(), Matrix::dense(by_query, queries.len(), keys.len()).t());
+        by_key
+    }
+
     fn forward<T: Real>(&self, q: &Array) -> Result<[Array; 2]> {
         let [len, key_dim] = self.q.heads.shape;
         let value_dim = self.v.heads.shape[1];
@@ -127,15 +152,16 @@ impl Problem {
         }
         let out = StackMut::<T>::new(&mut result);
         let stats = Disjoint::<T>::new(statistics.data_mut());
-        let tasks_per_head = len.div_ceil(QUERIES_PER_TASK);
+        // A task's tiles meet the same keys, so a head is cut only as far as the threads need.
+        let tasks_per_head =
+            threads::balanced_count().div_ceil(self.q.heads.count()).min(len.div_ceil(self.tile_queries));
         threads::try_for_each(self.q.heads.count() * tasks_per_head, |task| {
             let head = task / tasks_per_head;
-            let first = task % tasks_per_head * QUERIES_PER_TASK;
             let mut scratch = None;
-            let [q_t, tile, accumulator] =
-                split_scratch(&mut scratch, [key_dim, KEYS, value_dim].map(|rows| rows * self.tile_queries))?;
-            let later_queries = blocks(len, self.tile_queries).skip(first / self.tile_queries);
-            for queries in later_queries.take(QUERIES_PER_TASK / self.tile_queries) {
+            let rows = [key_dim, KEYS, value_dim, self.mask_rows()];
+            let [q_t, tile, accumulator, mask] =
+                split_scratch(&mut scratch, rows.map(|rows| rows * self.tile_queries))?;
+            for queries in blocks(len, self.tile_queries).skip(task % tasks_per_head).step_by(tasks_per_head) {
                 let count = queries.len();
                 let mut softmax = OnlineSoftmax::<T>::new();
                 let accumulator = &mut accumulator[..count * value_dim];
@@ -145,6 +171,7 @@ impl Problem {
                     self.scores(head, &queries, &keys, q_t, tile);
                     let earlier = if keys.start == 0 { &mut [] } else { &mut *accumulator };
                     dispatch!(S => softmax.update::<S>(tile, count, earlier));
+                    multiply(tile, self.dropout_mask(head, &queries, &keys, mask));
                     let weights = Matrix::dense(tile, keys.len(), count).t();
                     accumulate(accumulator, value_dim, keys.start, weights, self.v.rows(head, &keys));
                 }
@@ -161,67 +188,13 @@ impl Problem {
         })?;
         Ok([result.cast(q.dtype)?, statistics])
     }
-
-    /// A task is a whole head, because all its queries add to the gradients of the same keys and values.
-    fn backward<T: Real>(&self, grad: &Array, inputs: [&Array; 3], [out, stats]: [&Array; 2]) -> Result<[Array; 3]> {
-        let [len, key_dim] = self.q.heads.shape;
-        let [key_count, value_dim] = self.v.heads.shape;
-        let grad = Stack::new::<T>(grad)?;
-        let out = Stack::new::<T>(out)?;
-        let stats = stats.contiguous()?;
-        let [dq, dk, dv] = inputs.map(|input| StackMut::<T>::allocate(input, last_two(input.shape())[1]));
-        let mut results = [dq?, dk?, dv?];
-        let [dq_out, dk_out, dv_out] = results.each_mut().map(StackMut::<T>::new);
-        let scale = T::of(self.options.scale);
-        let tile_queries = self.tile_queries;
-        threads::try_for_each(self.q.heads.count(), |head| {
-            let mut query_scratch = None;
-            let mut key_scratch = None;
-            let [q_t, grad_t, out_t, dq, weights, score_grads] = split_scratch::<T, 6>(
-                &mut query_scratch,
-                [key_dim, value_dim, value_dim, key_dim, KEYS, KEYS].map(|rows| rows * tile_queries),
-            )?;
-            let [dk, dv] = split_scratch::<T, 2>(&mut key_scratch, [key_count * key_dim, key_count * value_dim])?;
-            dk.fill(T::zero());
-            dv.fill(T::zero());
-            for queries in blocks(len, tile_queries) {
-                let count = queries.len();
-                let q = self.q.rows(head, &queries);
-                let grad = grad.rows(head, &queries);
-                let dq = &mut dq[..count * key_dim];
-                copy_matrix(q_t, count, q.t());
-                copy_matrix(grad_t, count, grad.t());
-                copy_matrix(out_t, count, out.rows(head, &queries).t());
-                let stats = &stats.data()[2 * (head * len + queries.start)..][..2 * count];
-                let softmax = dispatch!(S => SoftmaxGradient::new::<S>(stats, &grad_t[..value_dim * count], out_t));
-                for keys in self.key_tiles(&queries) {
-                    let weights = &mut weights[..keys.len() * count];
-                    let score_grads = &mut score_grads[..keys.len() * count];
-                    self.scores(head, &queries, &keys, q_t, weights);
-                    product(score_grads, count, self.v.rows(head, &keys), Matrix::dense(grad_t, value_dim, count));
-                    dispatch!(S => softmax.differentiate::<S>(weights, score_grads, count));
-                    let [weights, score_grads] =
-                        [weights, score_grads].map(|tile| Matrix::dense(tile, keys.len(), count));
-                    add_product(&mut dv[keys.start * value_dim..], value_dim, T::one(), weights, grad);
-                    add_product(&mut dk[keys.start * key_dim..], key_dim, T::one(), score_grads, q);
-                    accumulate(dq, key_dim, keys.start, score_grads.t(), self.k.rows(head, &keys));
-                }
-                // SAFETY: each task has its own head.
-                unsafe { dq_out.write(head, queries.start, dq, |_| scale) };
-            }
-            // SAFETY: as above.
-            unsafe {
-                dk_out.write(head, 0, dk, |_| scale);
-                dv_out.write(head, 0, dv, |_| T::one());
-            }
-            Ok(())
-        })?;
-        let [dq, dk, dv] = results.map(|result| result.cast(inputs[0].dtype));
-        Ok([dq?, dk?, dv?])
-    }
 }
 
 /// Sets the dense `accumulator` to `a b` for the tile that starts at key 0, and adds to it for the later ones.
 fn accumulate<T: Real>(accumulator: &mut [T], step: usize, first_key: usize, a: Matrix<'_, T>, b: Matrix<'_, T>) {
     if first_key == 0 { product(accumulator, step, a, b) } else { add_product(accumulator, step, T::one(), a, b) }
+}
+
+fn multiply<T: Real>(tile: &mut [T], mask: &[T]) {
+    dispatch!(_S => tile.iter_mut().zip(mask).for_each(|(value, &factor)| *value *= factor));
 }

@@ -12,9 +12,13 @@ use crate::{Error, Result};
 const ALIGNMENT: usize = 64;
 /// Blocks up to this size stay with the thread that frees them, which takes no lock.
 pub(super) const LARGEST_SMALL: usize = 32 << 10;
+/// So do those up to this size that a task asks for. All threads ask at once, and would queue for the arena.
+pub(super) const LARGEST_SCRATCH: usize = 1 << 20;
 /// How many small blocks of each size a thread keeps: 1 MiB in all.
 const MOST_SPARES: usize = 16;
-const SMALL_SIZES: usize = LARGEST_SMALL.ilog2() as usize + 1;
+/// How many larger ones of each size it keeps. No task has more at once.
+const MOST_SCRATCH_SPARES: usize = 3;
+const SMALL_SIZES: usize = LARGEST_SCRATCH.ilog2() as usize + 1;
 
 thread_local! {
     /// Free small blocks, by the logarithm of their capacity.
@@ -58,7 +62,7 @@ impl Block {
         // A thread that is ending has lost its spares, and the block is freed.
         let _ = SPARES.try_with(|spares| {
             let same = &mut spares.borrow_mut()[self.capacity().ilog2() as usize];
-            if same.len() < MOST_SPARES {
+            if same.len() < if self.capacity() <= LARGEST_SMALL { MOST_SPARES } else { MOST_SCRATCH_SPARES } {
                 same.push(self);
             }
         });

@@ -7,16 +7,19 @@
 mod arena;
 mod block;
 mod duty;
+mod forms;
 mod heap;
 mod pages;
 mod segment;
 mod sweeper;
 mod vec;
 
+pub(crate) use forms::Key;
 pub use vec::{try_collect, try_reserve, try_with_capacity};
 
 use std::any::Any;
 use std::ptr::NonNull;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 
 use bytemuck::Pod;
@@ -25,7 +28,8 @@ use parking_lot::Mutex;
 use crate::threads::{self, GRAIN};
 use crate::{Error, Result};
 use arena::Arena;
-use block::{Block, LARGEST_SMALL};
+use block::{Block, LARGEST_SCRATCH, LARGEST_SMALL};
+use forms::Forms;
 
 static ARENA: Mutex<Arena> = Mutex::new(Arena::new());
 
@@ -34,6 +38,7 @@ pub struct Buffer {
     start: NonNull<u8>,
     len: usize,
     owner: Owner,
+    forms: OnceLock<Box<Forms>>,
 }
 
 enum Owner {
@@ -56,12 +61,12 @@ impl Buffer {
 
     /// `len` bytes, which are zero if `zeroed` and arbitrary otherwise.
     pub fn new(len: usize, zeroed: bool) -> Result<Self> {
-        let (mut buffer, fresh) = if len <= LARGEST_SMALL {
+        let (mut buffer, fresh) = if len <= LARGEST_SMALL || (len <= LARGEST_SCRATCH && threads::is_in_loop()) {
             let (block, fresh) = Block::small(len)?;
-            (Self { start: block.start(), len, owner: Owner::Small(Some(block)) }, fresh)
+            (Self { start: block.start(), len, owner: Owner::Small(Some(block)), forms: OnceLock::new() }, fresh)
         } else {
             let (start, fresh) = ARENA.lock().take(len)?;
-            (Self { start, len, owner: Owner::Arena }, fresh)
+            (Self { start, len, owner: Owner::Arena, forms: OnceLock::new() }, fresh)
         };
         if zeroed && !fresh {
             threads::for_chunks(buffer.as_mut_slice::<u8>(), 8 * GRAIN, |_, bytes| bytes.fill(0));
@@ -76,7 +81,7 @@ impl Buffer {
     /// `start` must point to `len` initialised bytes, aligned for the dtype that they are read as, which stay
     /// valid until `owner` is dropped and do not change while a kernel reads them.
     pub unsafe fn foreign(start: NonNull<u8>, len: usize, owner: Box<dyn Any + Send + Sync>) -> Self {
-        Self { start, len, owner: Owner::Foreign { _keep_alive: owner } }
+        Self { start, len, owner: Owner::Foreign { _keep_alive: owner }, forms: OnceLock::new() }
     }
 
     /// Whether the memory belongs to someone else.
@@ -96,6 +101,7 @@ impl Buffer {
     #[inline]
     pub fn as_mut_slice<T: Pod>(&mut self) -> &mut [T] {
         assert!(!self.is_foreign(), "foreign memory is read-only");
+        self.forms.take();
         // SAFETY: as in `as_slice`, and the block is ours alone.
         let bytes =
             unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len - self.len % size_of::<T>()) };

@@ -4,18 +4,24 @@ use std::ops::Range;
 
 use super::views::Correlation;
 use crate::matmul::{Pieces, TASK};
+use crate::threads;
 
 /// Channels are cut at multiples of the widest vector.
 pub(super) const CHANNEL_UNIT: usize = 16;
 
-/// Enough tasks to keep threads evenly busy: four as soon as the work repays them. Smaller tasks gather more pixels
-/// twice, so from there on the number grows only with the square root of the work.
+/// As many tasks as keep the threads evenly busy, if the work repays them.
 pub(super) fn task_count(multiply_adds: usize) -> usize {
+    (multiply_adds / TASK).clamp(1, threads::balanced_count())
+}
+
+/// The tasks to aim for where a sum is cut into parts, which changes its order and so cannot follow the number of threads.
+/// Each part is stored and added, so from sixteen on the number grows only with the square root of the work.
+pub(super) fn summed_task_count(multiply_adds: usize) -> usize {
     /// More tasks than this balance the threads no better.
     const MOST_TASKS: usize = 256;
 
     let repaid = multiply_adds / TASK;
-    (repaid.isqrt() / 2).max(repaid.min(4)).clamp(1, MOST_TASKS).next_power_of_two()
+    repaid.isqrt().max(repaid.min(16)).clamp(1, MOST_TASKS).next_power_of_two()
 }
 
 /// The tasks of a [direct](super::direct) convolution. Each multiplies one block of pixels by some panels.
@@ -47,6 +53,11 @@ impl Blocking {
 
     pub(super) fn task_count(&self) -> usize {
         self.blocks.count() * self.panels.count
+    }
+
+    /// Whether each task computes all channels of its pixels.
+    pub(super) fn has_whole_pixels(&self) -> bool {
+        self.panels.count == 1
     }
 
     #[inline]

@@ -2,11 +2,13 @@
 
 use std::array;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::blocking::{Block, Blocking, CHANNEL_UNIT};
 use super::depthwise;
-use super::patch::{Patch, Spacing, pixels};
+use super::patch::{Patch, Spacing, lines, pixels};
 use super::views::{Correlation, Filter, Image, dot, lift};
+use crate::epilogue::Epilogue;
 use crate::matmul::tile::{self, Base, Left, Panel, Starts, Target};
 use crate::matmul::{DEPTH, Pieces};
 use crate::threads::{self, Disjoint};
@@ -17,7 +19,7 @@ const WIDEST_DEPTHWISE_PANEL: usize = 512;
 
 /// A filter as panels for the micro-kernel: `[groups, panels, taps, inputs, width]`.
 pub(super) struct Panels {
-    buffer: Buffer,
+    buffer: Arc<Buffer>,
     /// The panels of one group.
     count: usize,
     pub width: usize,
@@ -30,14 +32,18 @@ impl Panels {
         let width = filter.outputs.next_multiple_of(tile::lanes::<T>()).min(widest);
         let count = filter.outputs.div_ceil(width);
         let len = filter.taps * filter.inputs * width;
-        let mut buffer = Buffer::scratch::<T>(Layout::count(&[filter.groups, count, len])?)?;
-        let per_task = threads::GRAIN.div_ceil(len);
-        threads::for_chunks(buffer.as_mut_slice(), per_task * len, |task, panels| {
-            for (index, panel) in (task * per_task..).zip(panels.chunks_mut(len)) {
-                let col = index % count * width;
-                filter.pack(panel, width, index / count, 0..filter.inputs, col..filter.outputs.min(col + width));
-            }
-        });
+        let pack = || {
+            let mut buffer = Buffer::scratch::<T>(Layout::count(&[filter.groups, count, len])?)?;
+            let per_task = threads::GRAIN.div_ceil(len);
+            threads::for_chunks(buffer.as_mut_slice(), per_task * len, |task, panels| {
+                for (index, panel) in (task * per_task..).zip(panels.chunks_mut(len)) {
+                    let col = index % count * width;
+                    filter.pack(panel, width, index / count, 0..filter.inputs, col..filter.outputs.min(col + width));
+                }
+            });
+            Ok(buffer)
+        };
+        let buffer = filter.buffer.kept_form(filter.key(width), pack)?.map_or_else(|| pack().map(Arc::new), Ok)?;
         Ok(Self { buffer, count, width, len })
     }
 
@@ -62,6 +68,7 @@ pub(super) fn correlate<T: Real>(
     bias: Option<&[T]>,
     phases: &[Correlation],
     out: &mut Array,
+    epilogue: &mut Epilogue<'_>,
 ) -> Result<()> {
     let job = &Job { source, bias, steps: lift(&out.layout.strides, 0), target: Disjoint::new(out.data_mut()) };
     let is_depthwise = filter.inputs == 1 && filter.outputs == 1 && filter.groups > 1;
@@ -74,6 +81,7 @@ pub(super) fn correlate<T: Real>(
         let per_pixel = panel_count * panels.len / phases.len();
         let cost_per_pixel = if is_depthwise { depthwise::COST * per_pixel } else { per_pixel };
         let blocking = Blocking::choose::<T>(phase, source.channels, panel_count, cost_per_pixel);
+        let finish = epilogue.take_if(|_| phases.len() == 1 && blocking.has_whole_pixels());
         threads::try_for_each(blocking.task_count(), |task| {
             let block = blocking.pixels_of(task);
             let windows = Windows::new(job, phase, &block, &panels, packed.inputs)?;
@@ -91,6 +99,13 @@ pub(super) fn correlate<T: Real>(
                     } else {
                         windows.multiply(group * filter.inputs, filter.inputs, panel, target);
                     }
+                }
+            }
+            if let Some(finish) = finish {
+                let len = block[3].len() * filter.groups * filter.outputs;
+                for start in lines(&block, job.steps).map(|line| windows.corner + line) {
+                    // SAFETY: each task has its own pixels.
+                    finish(start, bytemuck::cast_slice_mut(unsafe { job.target.slice(start, len) }));
                 }
             }
             Ok(())

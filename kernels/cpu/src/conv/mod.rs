@@ -17,6 +17,7 @@ mod weight;
 mod winograd;
 use tapegrad_core::ops::conv::Geometry;
 
+use crate::epilogue::Epilogue;
 use crate::matmul::pairs;
 use crate::{Array, DType, Layout, Real, Result, Sizes, matmul, threads};
 use views::{Correlation, Filter, Image};
@@ -31,8 +32,20 @@ pub fn weight_order(rank: usize) -> Sizes {
 
 /// Convolves `x` and adds `bias`, `[out channels]`. The result has `shape`.
 pub fn conv(x: &Array, weight: &Array, bias: Option<&Array>, geometry: &Geometry, shape: &[usize]) -> Result<Array> {
+    conv_then(x, weight, bias, geometry, shape, &mut None)
+}
+
+/// [`conv`] with an epilogue, for which `x` must be `f32` or `f64`.
+pub(crate) fn conv_then(
+    x: &Array,
+    weight: &Array,
+    bias: Option<&Array>,
+    geometry: &Geometry,
+    shape: &[usize],
+    epilogue: &mut Epilogue<'_>,
+) -> Result<Array> {
     let run = if x.dtype == DType::F64 { convolve::<f64> } else { convolve::<f32> };
-    run(x, weight, bias, geometry, shape, false)?.cast(x.dtype)
+    run(x, weight, bias, geometry, shape, false, epilogue)?.cast(x.dtype)
 }
 
 /// The adjoint of [`conv`] in its input, which has `shape`: a transposed convolution. `bias` is added.
@@ -44,7 +57,7 @@ pub fn conv_transpose(
     shape: &[usize],
 ) -> Result<Array> {
     let run = if y.dtype == DType::F64 { convolve::<f64> } else { convolve::<f32> };
-    run(y, weight, bias, geometry, shape, true)?.cast(y.dtype)
+    run(y, weight, bias, geometry, shape, true, &mut None)?.cast(y.dtype)
 }
 
 /// The adjoint of [`conv`] in its weight, which has `shape`. The result's dimensions are nested in `order`.
@@ -61,14 +74,16 @@ fn convolve<T: Real>(
     geometry: &Geometry,
     shape: &[usize],
     transposed: bool,
+    epilogue: &mut Epilogue<'_>,
 ) -> Result<Array> {
-    let mut out = Array::allocate(T::DTYPE, Layout::channels_last(shape), false)?;
-    if out.numel() == 0 {
-        return Ok(out);
+    let allocate = || Array::allocate(T::DTYPE, Layout::channels_last(shape), false);
+    if shape.contains(&0) {
+        return allocate();
     }
-    let bias = bias.map(|bias| bias.arranged(T::DTYPE, &[0])).transpose()?;
-    let bias = bias.as_ref().map(|bias| &bias.data::<T>()[..shape[1]]);
+    let bias_array = bias.map(|bias| bias.arranged(T::DTYPE, &[0])).transpose()?;
+    let bias = bias_array.as_ref().map(|bias| &bias.data::<T>()[..shape[1]]);
     if source.numel() == 0 || weight.numel() == 0 {
+        let mut out = allocate()?;
         threads::for_chunks(out.data_mut(), shape[1], |_, pixel| match bias {
             Some(bias) => pixel.copy_from_slice(bias),
             None => pixel.fill(T::zero()),
@@ -85,11 +100,9 @@ fn convolve<T: Real>(
     let inputs = source.shape()[1] / groups;
     if groups == 1 && phases.len() == 1 && winograd::wins(T::DTYPE, inputs, shape[1], &phases[0]) {
         let weight = weight.cast(T::DTYPE)?;
-        let filter = Filter::new(&weight, 1, transposed);
-        if !winograd::is_sparse(&filter) {
+        if !winograd::is_sparse(&Filter::new(&weight, 1, transposed)) {
             let source = channels_last(source, T::DTYPE)?;
-            winograd::correlate(&source, filter, bias.map(bytemuck::cast_slice), &phases[0], &mut out)?;
-            return Ok(out);
+            return winograd::correlate(&source, &weight, transposed, bias_array.as_ref(), &phases[0], shape);
         }
     }
     let paired =
@@ -98,7 +111,8 @@ fn convolve<T: Real>(
     let weight = factor::<T>(&weight, usize::from(!transposed), paired)?;
     let source = Image { paired, ..Image::new(&source) };
     let filter = Filter::new(&weight, groups, transposed);
-    direct::correlate(source, filter, bias, &phases, &mut out)?;
+    let mut out = allocate()?;
+    direct::correlate(source, filter, bias, &phases, &mut out, epilogue)?;
     Ok(out)
 }
 
@@ -110,17 +124,19 @@ fn weight_gradient<T: Real>(x: &Array, y: &Array, geometry: &Geometry, shape: &[
     if pointwise && geometry.padding.iter().all(|&size| size == 0) && geometry.groups == 1 && !empty {
         return pointwise_weight_gradient(x, y, shape);
     }
-    let mut out = Array::allocate(T::DTYPE, Layout::ordered(shape, &weight_order(shape.len())), empty)?;
-    if empty || out.numel() == 0 {
-        return Ok(out);
+    let allocate = || Array::allocate(T::DTYPE, Layout::ordered(shape, &weight_order(shape.len())), empty);
+    if empty || shape.contains(&0) {
+        return allocate();
     }
     let whole = Correlation::forward(geometry, &shape[2..], y.shape());
     if geometry.groups == 1
         && winograd::wins(T::DTYPE, shape[1], shape[0], &whole)
-        && winograd::gradient(&channels_last(x, T::DTYPE)?, &channels_last(y, T::DTYPE)?, &whole, out.data_mut())?
+        && let Some(out) =
+            winograd::gradient(&channels_last(x, T::DTYPE)?, &channels_last(y, T::DTYPE)?, &whole, shape)?
     {
         return Ok(out);
     }
+    let mut out = allocate()?;
     // The sums run over pixels and samples, and it is samples that are paired.
     let paired = pairs::applies(x.dtype) && x.shape()[0] > 1 && (geometry.groups == 1 || shape[1] > 1);
     let x = factor::<T>(x, 0, paired)?;

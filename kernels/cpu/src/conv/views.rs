@@ -5,9 +5,10 @@ use std::array;
 use std::ops::Range;
 
 use super::Geometry;
+use crate::buffer::Key;
 use crate::matmul::Matrix;
 use crate::matmul::pack::pack;
-use crate::{Array, Real, Result, try_collect};
+use crate::{Array, Buffer, Real, Result, try_collect};
 
 /// The values of an image's batch and spatial dimensions, with `missing` for the spatial ones that it lacks.
 pub(super) fn lift(values: &[usize], missing: usize) -> [usize; 4] {
@@ -53,6 +54,8 @@ impl<'a, T: Real> Image<'a, T> {
 #[derive(Clone, Copy)]
 pub(super) struct Filter<'a, T> {
     pub data: &'a [T],
+    /// The memory that holds the data.
+    pub buffer: &'a Buffer,
     pub groups: usize,
     pub taps: usize,
     pub inputs: usize,
@@ -72,6 +75,7 @@ impl<'a, T: Real> Filter<'a, T> {
         let (input_dim, output_dim) = if transposed { (0, 1) } else { (1, 0) };
         Self {
             data: weight.data(),
+            buffer: &weight.buffer,
             groups,
             taps: shape[2],
             inputs: sizes[input_dim],
@@ -80,6 +84,13 @@ impl<'a, T: Real> Filter<'a, T> {
             tap_step: strides[2],
             steps: [strides[input_dim], strides[output_dim]],
         }
+    }
+
+    /// Tells a packed form of this filter from the others of its buffer. `variant` is not zero.
+    pub(super) fn key(&self, variant: usize) -> Key {
+        let Self { groups, taps, inputs, outputs, group_step, tap_step, steps: [input_step, output_step], .. } = *self;
+        let start = self.data.as_ptr().addr();
+        [start, groups, taps, inputs, outputs, group_step, tap_step, input_step, output_step, variant]
     }
 
     /// Copies part of a group to `to`, as `[taps, inputs, step]`.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::blocking::{Block, Blocks, CHANNEL_UNIT, task_count};
+use super::blocking::{Block, Blocks, CHANNEL_UNIT, summed_task_count};
 use super::depthwise;
 use super::patch::{Patch, Spacing, lines};
 use super::views::{Axis, Correlation, Image};
@@ -46,7 +46,7 @@ impl Blocking {
         let panels = outputs.div_ceil(panel_width);
 
         let cost_per_pixel = taps * groups * if is_depthwise { depthwise::COST } else { inputs * outputs.max(lanes) };
-        let tasks = task_count(whole.pixels().saturating_mul(cost_per_pixel));
+        let tasks = summed_task_count(whole.pixels().saturating_mul(cost_per_pixel));
         let blocks = Blocks::new(whole, DEPTH);
         let parts =
             Pieces::counted(blocks.count(), tasks.div_ceil(group_pieces.count * input_pieces.count * panels), 1);

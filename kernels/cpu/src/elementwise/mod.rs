@@ -3,6 +3,7 @@
 //! The result is filled in its memory order, a tile at a time. Each operand is presented as a contiguous tile of the
 //! wide type, borrowed where it already is one, so an op's own loop sees only slices.
 
+mod chain;
 mod complex;
 mod gamma;
 mod integer;
@@ -15,6 +16,7 @@ mod table;
 use tapegrad_core::broadcast;
 use tapegrad_core::ops::elementwise::Op;
 
+pub use chain::chain;
 pub use real::{GELU_CUBIC, GELU_LINEAR};
 
 use crate::element::with_wide;
@@ -28,7 +30,6 @@ use table::Scalar;
 const MOST_OPERANDS: usize = 3;
 
 /// Applies `op` in `dtype`. Operands broadcast, and those of another dtype are converted as they are read.
-/// The result has the memory order of the first operand that has all of its elements.
 pub fn map(op: Op, dtype: DType, operands: &[&Array]) -> Result<Array> {
     if [dtype, op.output(dtype)] == [DType::F32; 2]
         && let Some(model) = small::model(operands)
@@ -38,13 +39,9 @@ pub fn map(op: Op, dtype: DType, operands: &[&Array]) -> Result<Array> {
         return Ok(out);
     }
     let shape = broadcast(operands.iter().map(|operand| operand.shape())).expect("the operands broadcast");
-    let whole = |layout: &&Layout| layout.shape == shape && !layout.strides.contains(&0);
-    let layout = match operands.iter().map(|operand| &operand.layout).find(whole) {
-        Some(model) if !model.is_contiguous() => Layout::ordered(&shape, &model.order()),
-        _ => Layout::contiguous(&shape),
-    };
+    let layout = Layout::of_map(&shape, operands.iter().map(|operand| &operand.layout));
     let mut out = Array::allocate(op.output(dtype), layout, false)?;
-    let alike = || operands.iter().all(|x| x.dtype == dtype && operand::lies_like(x, &out.layout));
+    let alike = || operands.iter().all(|x| x.dtype == dtype && x.layout.lies_like(&out.layout));
     match narrow::loop_for(op, dtype).filter(|_| alike()) {
         Some(direct) => direct(operands[0].bytes(), operands[operands.len() - 1].bytes(), out.bytes_mut()),
         None => with_wide!(dtype, W => run::<W>(op, dtype, &mut out, false, operands))?,

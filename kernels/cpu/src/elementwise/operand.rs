@@ -16,13 +16,6 @@ pub(super) enum Operand<'a, W> {
     Gathered(Box<Reader<'a, W>>),
 }
 
-/// Whether `x` has the shape of the dense `layout`, and its elements in the same places.
-#[inline]
-pub(super) fn lies_like(x: &Array, layout: &Layout) -> bool {
-    let same = |((&size, own), other)| size == 1 || own == other;
-    x.layout.shape == layout.shape && layout.shape.iter().zip(&x.layout.strides).zip(&layout.strides).all(same)
-}
-
 /// Whether all of `x` is one stored element.
 #[inline]
 pub(super) fn is_single(x: &Array) -> bool {
@@ -32,7 +25,11 @@ pub(super) fn is_single(x: &Array) -> bool {
 impl<'a, W: Wide> Operand<'a, W> {
     #[inline]
     pub(super) fn new(x: &'a Array, result: &Layout) -> Result<Self> {
-        if x.dtype == W::DTYPE && lies_like(x, result) { Ok(Self::Adjacent(x.data())) } else { Self::spread(x, result) }
+        if x.dtype == W::DTYPE && x.layout.lies_like(result) {
+            Ok(Self::Adjacent(x.data()))
+        } else {
+            Self::spread(x, result)
+        }
     }
 
     fn spread(x: &'a Array, result: &Layout) -> Result<Self> {

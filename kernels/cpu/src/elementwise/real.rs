@@ -94,3 +94,29 @@ pub(super) fn polygamma(order: u32, x: f64) -> f64 {
     let sign = if order % 2 == 1 { 1.0 } else { -1.0 };
     xsf::polygamma(order, part) + sign * (xsf::polygamma(order, -x - (-x).floor()) - xsf::polygamma(order, 1.0 - x))
 }
+
+#[inline(always)]
+pub(super) fn hardsigmoid<T: Real>(x: T) -> T {
+    (math::clamp(x, T::of(-3.0), T::of(3.0)) + T::of(3.0)) / T::of(6.0)
+}
+
+#[inline(always)]
+pub(super) fn hardswish_backward<T: Real>(g: T, x: T) -> T {
+    let between = g * (x * T::of(1.0 / 3.0) + T::of(0.5));
+    let above_lower_kink = if x < T::of(3.0) { between } else { g };
+    if x <= T::of(-3.0) { T::zero() } else { above_lower_kink }
+}
+
+/// `tanh(softplus(x))` and its derivative. With `n = eˣ (eˣ + 2)`, it is `n / (n + 2)`.
+#[inline(always)]
+pub(super) fn mish_gate<S: Simd, T: Real>(x: T) -> (T, T) {
+    /// From here on the gate is 1 even in `f64`, and its square does not yet overflow `f32`.
+    const SATURATED: f64 = 21.0;
+
+    let two = T::of(2.0);
+    let exponential = math::exp::<S, T>(minimum(x, T::of(SATURATED)));
+    let n = exponential * (exponential + two);
+    let inverse = (n + two).recip();
+    let slope = T::of(4.0) * exponential * inverse * ((exponential + T::one()) * inverse);
+    (n / (n + two), if x > T::of(SATURATED) { T::zero() } else { slope })
+}

@@ -1,6 +1,6 @@
 //! The usual small op in `f32`, which it would take longer to plan than to compute.
 
-use super::operand::{TILE, is_single, lies_like};
+use super::operand::{TILE, is_single};
 use super::table::Scalar;
 use super::{MOST_OPERANDS, Op};
 use crate::element::with_element;
@@ -23,7 +23,7 @@ pub(super) fn suits(result: &Layout, operands: &[&Array]) -> bool {
 
 #[inline]
 fn is_alike(x: &Array, result: &Layout) -> bool {
-    x.dtype == DType::F32 && lies_like(x, result)
+    x.dtype == DType::F32 && x.layout.lies_like(result)
 }
 
 /// With `in_place`, `out` is also the first operand.

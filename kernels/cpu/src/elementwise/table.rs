@@ -200,6 +200,10 @@ table! {
     Softplus (x) { real: x.max(T::zero()) + math::log1p::<S, T>(math::exp::<S, T>(-x.abs())), }
     Gelu (x) { real: math::gelu::<S, T>(x), }
     GeluTanh (x) { real: x * real::gelu_gate::<S, T>(x).0, }
+    Relu6 (x) { real: math::clamp(x, T::zero(), T::of(6.0)), }
+    Hardsigmoid (x) { real: real::hardsigmoid(x), }
+    Hardswish (x) { real: real::hardsigmoid(x) * x, }
+    Mish (x) { real: x * real::mish_gate::<S, T>(x).0, }
 
     // Derivatives in one pass, from the gradient `g` and the op's input `x` or output `y`.
     SquaredErrorBackward (g, a, b) { real: (g + g) * (a - b), }
@@ -211,6 +215,10 @@ table! {
     SiluBackward (g, x) { real: g * real::silu_slope::<S, T>(x), }
     GeluBackward (g, x) { real: g * gated_slope(x, math::normal_cdf_pdf::<S, T>(x)), }
     GeluTanhBackward (g, x) { real: g * gated_slope(x, real::gelu_gate::<S, T>(x)), }
+    Relu6Backward (g, y) { real: if (y > T::zero()) & (y < T::of(6.0)) { g } else { T::zero() }, }
+    HardsigmoidBackward (g, x) { real: if x.abs() < T::of(3.0) { g / T::of(6.0) } else { T::zero() }, }
+    HardswishBackward (g, x) { real: real::hardswish_backward(g, x), }
+    MishBackward (g, x) { real: g * gated_slope(x, real::mish_gate::<S, T>(x)), }
 
     // Integers and bits
     BitAnd (a, b) { int: a & b, }

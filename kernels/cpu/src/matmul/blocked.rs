@@ -7,6 +7,7 @@ use std::cell::RefCell;
 
 use bytemuck::Pod;
 
+use super::kept::Packed;
 use super::pack::pack;
 use super::product::Output;
 use super::tile::{self, Left, Panel, Starts, TILE_ROWS, Target};
@@ -24,6 +25,9 @@ const LEFT_BYTES: usize = 400 << 10;
 /// The bytes of the largest panel, whose rows are four vectors of 64 bytes.
 const PANEL_BYTES: usize = (DEPTH + TERM_UNIT) * 4 * 64;
 
+/// So many rows are at most two tiles, which read a panel too seldom to repay packing either factor.
+pub(super) const FEW_ROWS: usize = 12;
+
 /// Which factors of a product are packed, and how deep its blocks are.
 struct Blocking {
     packs_left: bool,
@@ -33,8 +37,6 @@ struct Blocking {
 }
 
 impl Blocking {
-    /// So many rows are at most two tiles, which read a panel too seldom to repay packing either factor.
-    const FEW_ROWS: usize = 12;
     /// So many rows are one tile, whose time goes to reading the right factor from memory.
     const STREAMING_ROWS: usize = 4;
     /// Such a tile sweeps along only this many rows of the right factor at once, which the prefetcher can follow.
@@ -45,7 +47,7 @@ impl Blocking {
     #[inline(always)]
     fn choose<T: Real>(a: Matrix<'_, T>, b: Matrix<'_, T>, lanes: usize) -> Self {
         let panel_width = tile::panel_width::<T>();
-        let has_few_rows = a.rows <= Self::FEW_ROWS;
+        let has_few_rows = a.rows <= FEW_ROWS;
 
         let right_is_compact = b.row_step <= 2 * panel_width;
         let packs_right = b.col_step != 1 || !(has_few_rows || right_is_compact);
@@ -54,18 +56,19 @@ impl Blocking {
         let left_is_scattered = a.col_step > 2 * lanes || a.row_step > 4 * DEPTH;
         let packs_left = b.cols > panel_width && !has_few_rows && left_is_scattered;
 
-        let streams = !packs_right
-            && a.rows <= Self::STREAMING_ROWS
-            && b.cols > 2 * panel_width
-            && b.rows <= Self::MOST_STREAMED_TERMS;
+        // The depth decides the order of the sums, so it must not follow from the width of this task's block.
+        let streams =
+            !packs_right && !right_is_compact && a.rows <= Self::STREAMING_ROWS && b.rows <= Self::MOST_STREAMED_TERMS;
         Self { packs_left, packs_right, depth: if streams { Self::STREAMING_DEPTH } else { DEPTH } }
     }
 }
 
+/// `kept` holds `b` already packed.
+///
 /// # Safety
 ///
 /// As for [`product_into`](super::product::product_into).
-pub(super) unsafe fn blocked<T: Real>(out: Output<T>, a: Matrix<'_, T>, b: Matrix<'_, T>) {
+pub(super) unsafe fn blocked<T: Real>(out: Output<T>, a: Matrix<'_, T>, b: Matrix<'_, T>, kept: Option<Packed<T>>) {
     let lanes = tile::lanes::<T>();
     let Blocking { packs_left, packs_right, depth } = Blocking::choose(a, b, lanes);
     PACKED.with_borrow_mut(|[panel_buffer, left_buffer]| {
@@ -73,7 +76,7 @@ pub(super) unsafe fn blocked<T: Real>(out: Output<T>, a: Matrix<'_, T>, b: Matri
         let is_one_block = a.cols <= depth && a.rows * a.cols * size_of::<T>() <= LEFT_BYTES;
         if is_one_block && !packs_left {
             // SAFETY: the caller's promise.
-            return unsafe { by_panels(out.at(0), a, b, packs_right, panel_buffer) };
+            return unsafe { by_panels(out.at(0), a, b, kept, packs_right, panel_buffer) };
         }
         let rows_per_block = LEFT_BYTES / size_of::<T>() / a.cols.min(DEPTH);
         for rows in Pieces::new(a.rows, rows_per_block, TILE_ROWS).iter() {
@@ -87,8 +90,9 @@ pub(super) unsafe fn blocked<T: Real>(out: Output<T>, a: Matrix<'_, T>, b: Matri
                     pack(packed, step, block);
                     block = Matrix::new(packed, [block.rows, block.cols], [step, 1]);
                 }
+                let kept = kept.map(|kept| kept.below(terms.start));
                 // SAFETY: the target is a block of `out`.
-                unsafe { by_panels(target, block, b.block(terms, 0..b.cols), packs_right, panel_buffer) };
+                unsafe { by_panels(target, block, b.block(terms, 0..b.cols), kept, packs_right, panel_buffer) };
             }
         }
     });
@@ -100,6 +104,7 @@ unsafe fn by_panels<T: Real>(
     target: Target<'_, T>,
     a: Matrix<'_, T>,
     b: Matrix<'_, T>,
+    kept: Option<Packed<T>>,
     packs_right: bool,
     buffer: &mut [T],
 ) {
@@ -120,7 +125,9 @@ unsafe fn by_panels<T: Real>(
         let part = b.block(0..b.rows, col..b.cols.min(col + panel_width));
         let mut panel = Panel { data: part.data.as_ptr(), cols: part.cols, step: part.row_step };
         let is_ragged = part.cols & lane_mask != 0;
-        if packs_right || is_ragged {
+        if let Some(kept) = kept {
+            panel = kept.panel(col, part.cols);
+        } else if packs_right || is_ragged {
             let step = (part.cols + lane_mask) & !lane_mask;
             pack(buffer, step, part);
             panel = Panel { data: buffer.as_ptr(), step, ..panel };

@@ -6,11 +6,12 @@
 //! 2. `blocked` cuts one block to fit the caches. It packs the right factor into panels a few vectors wide.
 //! 3. The micro-kernel multiplies a few rows by one panel, with its accumulators in registers.
 //!
-//! The factors may have any strides, and the result is row-major. The cuts follow from the shapes and never from the
-//! number of threads, so a result has the same bits on any number of them.
+//! The factors may have any strides, and the result is row-major. The cuts of the sums follow from the shapes
+//! and never from the number of threads, so a result has the same bits on any number of them.
 
 mod blocked;
 mod complex;
+mod kept;
 mod matrix;
 pub(crate) mod pack;
 pub(crate) mod pairs;
@@ -28,6 +29,7 @@ use tapegrad_core::ops::elementwise::Op;
 pub(crate) use tasks::{TASK, add_parts};
 
 use crate::element::with_wide;
+use crate::epilogue::Epilogue;
 use crate::iterate::Walk;
 use crate::{Array, DType, Element, Layout, Result, Sizes, Wide, elementwise};
 use product::{Output, product_into};
@@ -46,7 +48,18 @@ pub fn matmul(a: &Array, b: &Array, bias: Option<&Array>) -> Result<Array> {
 }
 
 /// [`matmul`] where each factor that is `transposed` is given with its last two dimensions swapped.
-pub fn matmul_transposed([a, b]: [&Array; 2], transposed: [bool; 2], bias: Option<&Array>) -> Result<Array> {
+pub fn matmul_transposed(factors: [&Array; 2], transposed: [bool; 2], bias: Option<&Array>) -> Result<Array> {
+    matmul_then(factors, transposed, bias, &mut None)
+}
+
+/// [`matmul_transposed`] with an epilogue.
+#[inline]
+pub(crate) fn matmul_then(
+    [a, b]: [&Array; 2],
+    transposed: [bool; 2],
+    bias: Option<&Array>,
+    epilogue: &mut Epilogue<'_>,
+) -> Result<Array> {
     if a.dtype == DType::F32
         && bias.is_none_or(|bias| bias.layout.is_contiguous())
         && let (Some(a), Some(b)) = (single(a, transposed[0]), single(b, transposed[1]))
@@ -54,7 +67,7 @@ pub fn matmul_transposed([a, b]: [&Array; 2], transposed: [bool; 2], bias: Optio
     {
         return small(a, b, bias);
     }
-    planned(&a.transpose_if(transposed[0]), &b.transpose_if(transposed[1]), bias)
+    planned(&a.transpose_if(transposed[0]), &b.transpose_if(transposed[1]), bias, epilogue)
 }
 
 /// An `f32` array as a matrix, unless it is a stack of them.
@@ -75,7 +88,7 @@ fn small(a: Matrix<'_, f32>, b: Matrix<'_, f32>, bias: Option<&Array>) -> Result
 }
 
 /// Chooses the dtype to compute in, and converts the factors to it.
-fn planned(a: &Array, b: &Array, bias: Option<&Array>) -> Result<Array> {
+fn planned(a: &Array, b: &Array, bias: Option<&Array>, epilogue: &mut Epilogue<'_>) -> Result<Array> {
     if a.dtype == DType::Complex64 && complex::repays(a, b) {
         return complex::matmul(a, b, bias);
     }
@@ -88,13 +101,13 @@ fn planned(a: &Array, b: &Array, bias: Option<&Array>) -> Result<Array> {
     with_wide!(a.dtype, T => {
         let bias = bias.map(|bias| bias.arranged(T::DTYPE, &[0])).transpose()?;
         if a.dtype == T::DTYPE {
-            batched::<T>(a, b, bias.as_ref(), false)
+            batched::<T>(a, b, bias.as_ref(), false, epilogue)
         } else if pairs::applies(a.dtype) && last_two(a.shape())[1] > 1 {
             let left = pairs::paired(a, a.layout.rank() - 1)?;
             let right = pairs::paired(b, b.layout.rank() - 2)?;
-            batched::<f32>(&left, &right, bias.as_ref(), true)?.cast(a.dtype)
+            batched::<f32>(&left, &right, bias.as_ref(), true, &mut None)?.cast(a.dtype)
         } else {
-            batched::<T>(&widened::<T>(a)?, &widened::<T>(b)?, bias.as_ref(), false)?.cast(a.dtype)
+            batched::<T>(&widened::<T>(a)?, &widened::<T>(b)?, bias.as_ref(), false, &mut None)?.cast(a.dtype)
         }
     })
 }
@@ -134,7 +147,13 @@ pub(crate) fn last_two(values: &[usize]) -> [usize; 2] {
 }
 
 /// The products of two stacks of matrices that hold `T`, or [pairs] in the bits of a `T` if `paired`.
-fn batched<T: Wide>(a: &Array, b: &Array, bias: Option<&Array>, paired: bool) -> Result<Array> {
+fn batched<T: Wide>(
+    a: &Array,
+    b: &Array,
+    bias: Option<&Array>,
+    paired: bool,
+    epilogue: &mut Epilogue<'_>,
+) -> Result<Array> {
     let [mut m, k] = last_two(a.shape());
     let [_, n] = last_two(b.shape());
     let mut a_steps = last_two(&a.layout.strides);
@@ -152,9 +171,10 @@ fn batched<T: Wide>(a: &Array, b: &Array, bias: Option<&Array>, paired: bool) ->
         m *= count;
         count = 1;
     } else if count > 1 && b.layout.rank() == 2 && m < FEW_ROWS && n >= MANY_COLS && !a.layout.is_contiguous() {
-        return batched::<T>(&a.contiguous()?, b, bias, paired);
+        return batched::<T>(&a.contiguous()?, b, bias, paired, epilogue);
     }
     let mut out = Array::empty(T::DTYPE, &shape)?;
+    let kept = if count == 1 && !paired { kept::panels(b, m)? } else { None };
     let a = a.data::<T>();
     let b = b.data::<T>();
     let bias = bias.map(Array::data::<T>);
@@ -164,6 +184,6 @@ fn batched<T: Wide>(a: &Array, b: &Array, bias: Option<&Array>, paired: bool) ->
         let b = Matrix::new(&b[b_start..], [k, n], b_steps);
         (Matrix { paired, ..a }, Matrix { paired, ..b })
     };
-    multiply_all(&mut out.data_mut()[..count * m * n], count, &factors, bias)?;
+    multiply_all(&mut out.data_mut()[..count * m * n], count, &factors, bias, kept.as_deref(), epilogue)?;
     Ok(out)
 }

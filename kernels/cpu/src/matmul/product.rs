@@ -57,7 +57,7 @@ impl<T: Pod> Output<T> {
     }
 
     /// Names the element type, which must be `T` under another name.
-    fn cast<U: Pod>(self) -> Output<U> {
+    pub(super) fn cast<U: Pod>(self) -> Output<U> {
         let base = match self.base {
             Base::Zero => Base::Zero,
             Base::Row(row) => Base::Row(row.cast()),
@@ -150,9 +150,9 @@ unsafe fn real<T: Real>(out: Output<T>, a: Matrix<'_, T>, b: Matrix<'_, T>) {
         } else if terms_are_adjacent && a.rows.min(b.cols) <= THIN && a.cols >= tile::lanes::<T>() {
             dispatch!(S, T, paired: a.paired => dots::<T, T::Vector<S>>(out, a, b));
         } else if is_dense_column && a.row_step == 1 {
-            blocked(out, b.t(), a.t());
+            blocked(out, b.t(), a.t(), None);
         } else {
-            blocked(out, a, b);
+            blocked(out, a, b, None);
         }
     }
 }

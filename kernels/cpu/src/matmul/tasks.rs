@@ -5,9 +5,12 @@
 
 use std::ops::Range;
 
+use super::blocked::blocked;
+use super::kept::Packed;
 use super::product::{Output, product_into};
 use super::tile::{Base, TILE_ROWS};
 use super::{DEPTH, Matrix, Pieces};
+use crate::epilogue::Epilogue;
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Buffer, DType, Result, Wide};
 
@@ -17,12 +20,14 @@ pub(crate) const TASK: usize = 1 << 19;
 /// Gives the two factors of the product with some index.
 type Factors<'a, T> = dyn Fn(usize) -> (Matrix<'a, T>, Matrix<'a, T>) + Sync + 'a;
 
-/// Fills `out` with `count` products of one shape, on all threads.
+/// Fills `out` with `count` products of one shape, on all threads. A single one may have its right factor already packed.
 pub(super) fn multiply_all<T: Wide>(
     out: &mut [T],
     count: usize,
     factors: &Factors<'_, T>,
     bias: Option<&[T]>,
+    kept_panels: Option<&Buffer>,
+    epilogue: &mut Epilogue<'_>,
 ) -> Result<()> {
     let (a, b) = factors(0);
     let m = a.rows;
@@ -37,6 +42,8 @@ pub(super) fn multiply_all<T: Wide>(
     let first_target = Disjoint::new(out);
     let later_targets = Disjoint::new(partial_sums);
 
+    let finish = epilogue.take_if(|_| later_parts == 0);
+
     threads::for_each(partition.task_count(), |index| {
         let Task { batches, rows, cols, part } = partition.task(index);
         let terms = partition.terms.get(part);
@@ -48,8 +55,24 @@ pub(super) fn multiply_all<T: Wide>(
             let data = target.wrapping_add((batch * m + rows.start) * n + cols.start);
             let out = Output { data, step: n, scale: T::one(), base };
             let (a, b) = factors(batch);
+            let left = a.block(rows.clone(), terms.clone());
+            let right = b.block(terms.clone(), cols.clone());
+            let kept = kept_panels.map(|panels| Packed::new(panels, b.rows, terms.start, cols.start));
             // SAFETY: each task has its own block of the result or of a partial sum.
-            unsafe { product_into(out, a.block(rows.clone(), terms.clone()), b.block(terms.clone(), cols.clone())) };
+            unsafe {
+                match kept {
+                    Some(_) => blocked(out.cast(), left.cast(), right.cast(), kept),
+                    None => product_into(out, left, right),
+                }
+            }
+            if let Some(finish) = finish {
+                // Whole rows lie end to end.
+                let (runs, run) = if cols.len() == n { (1, rows.len() * n) } else { (rows.len(), cols.len()) };
+                for start in (0..runs).map(|row| (batch * m + rows.start + row) * n + cols.start) {
+                    // SAFETY: as above.
+                    finish(start, bytemuck::cast_slice_mut(unsafe { first_target.slice(start, run) }));
+                }
+            }
         }
     });
     add_parts(out, partial_sums);
@@ -106,8 +129,8 @@ struct Task {
 }
 
 impl Partition {
-    /// More tasks than this balance the threads no better.
-    const MOST_TASKS: usize = 1024;
+    /// The inner dimension is cut no further than gives this many tasks. It cannot follow the number of threads.
+    const MOST_SPLIT_TASKS: usize = 64;
     /// A piece of this many products can be halved unevenly without leaving a thread idle for long.
     const MANY_PRODUCTS: usize = 8;
     /// Partial sums must be stored and added, which only a block this many times as deep as it is high or wide repays.
@@ -123,19 +146,20 @@ impl Partition {
 
     /// Halves the problem again and again, each time along the dimension that repeats the least packing.
     fn choose(count: usize, m: usize, k: usize, n: usize) -> Self {
-        let wanted = Self::wanted_tasks(count.saturating_mul(cost(m, k, n)));
-        let [mut batch_pieces, mut row_pieces, mut col_pieces, mut term_pieces] = [1; 4];
+        let repaid = count.saturating_mul(cost(m, k, n)) / TASK;
+        let deepest_cut = k / DEPTH.max(Self::DEEP_RATIO * m.max(n) / 2);
+        let term_pieces = 1 << deepest_cut.min(repaid.min(Self::MOST_SPLIT_TASKS) / count).max(1).ilog2();
+
+        let wanted = repaid.min(threads::balanced_count());
+        let [mut batch_pieces, mut row_pieces, mut col_pieces] = [1; 3];
         while batch_pieces * row_pieces * col_pieces * term_pieces < wanted {
             let height = m / row_pieces;
             let width = n / col_pieces;
-            let depth = k / term_pieces;
             let can_halve_batch = count >= 2 * batch_pieces;
             if can_halve_batch
                 && (count >= Self::MANY_PRODUCTS * batch_pieces || count.is_multiple_of(2 * batch_pieces))
             {
                 batch_pieces *= 2;
-            } else if depth >= 2 * DEPTH && depth >= Self::DEEP_RATIO * height.max(width) {
-                term_pieces *= 2;
             } else if width >= 2 * Self::COL_UNIT && height < Self::TALL {
                 col_pieces *= 2;
             } else if height >= 2 * TILE_ROWS {
@@ -152,13 +176,6 @@ impl Partition {
             cols: Pieces::counted(n, col_pieces, Self::COL_UNIT),
             terms: Pieces::counted(k, term_pieces, Self::TERM_UNIT),
         }
-    }
-
-    /// Two tasks as soon as the work repays them. Smaller pieces repeat more packing, so from there on the number
-    /// grows only with the square root of the work.
-    fn wanted_tasks(multiply_adds: usize) -> usize {
-        let repaid = multiply_adds / TASK;
-        (repaid.isqrt() / 4).max(repaid.min(2)).min(Self::MOST_TASKS)
     }
 
     fn task_count(&self) -> usize {

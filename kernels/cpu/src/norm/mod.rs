@@ -12,6 +12,7 @@ mod rows;
 
 use tapegrad_core::ops::norm::{Norm, Over};
 
+use crate::epilogue::Epilogue;
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::vectors::with_real;
 use crate::{Array, Layout, Real, Result, Sizes};
@@ -19,7 +20,18 @@ use crate::{Array, Layout, Real, Result, Sizes};
 /// The output, the means and the biased variances. Statistics of half-precision input are `f32`.
 /// `x` must not be empty.
 pub fn forward(norm: &Norm, x: &Array, weight: Option<&Array>, bias: Option<&Array>) -> Result<[Array; 3]> {
-    with_real!(x.dtype, T => forward_as::<T>(norm, x, weight, bias))
+    forward_then(norm, x, weight, bias, &mut None)
+}
+
+/// [`forward`] with an epilogue, for which `x` must be `f32` or `f64`.
+pub(crate) fn forward_then(
+    norm: &Norm,
+    x: &Array,
+    weight: Option<&Array>,
+    bias: Option<&Array>,
+    epilogue: &mut Epilogue<'_>,
+) -> Result<[Array; 3]> {
+    with_real!(x.dtype, T => forward_as::<T>(norm, x, [weight, bias], epilogue))
 }
 
 /// The gradients of the input, the weight and the bias, given the statistics from [`forward`]. The last
@@ -34,7 +46,18 @@ pub fn backward(
     with_real!(x.dtype, T => backward_as::<T>(norm, grad, x, weight, stats))
 }
 
-fn forward_as<T: Real>(norm: &Norm, x: &Array, weight: Option<&Array>, bias: Option<&Array>) -> Result<[Array; 3]> {
+/// The dimensions from outermost to innermost, as an input of this layout is read and its result is laid out.
+pub fn order(layout: &Layout) -> Sizes {
+    let channels_last = layout.shape[2] > 1 && layout.shape[1] > 1 && layout.strides[1] < layout.strides[2];
+    Sizes::from_slice(if channels_last { &[0, 2, 1] } else { &[0, 1, 2] })
+}
+
+fn forward_as<T: Real>(
+    norm: &Norm,
+    x: &Array,
+    [weight, bias]: [Option<&Array>; 2],
+    epilogue: &mut Epilogue<'_>,
+) -> Result<[Array; 3]> {
     let plan = Plan::new(norm, &x.layout);
     let input = x.arranged(T::DTYPE, &plan.order)?;
     let weight = plan.per_channel(weight, T::one())?;
@@ -44,6 +67,7 @@ fn forward_as<T: Real>(norm: &Norm, x: &Array, weight: Option<&Array>, bias: Opt
     let mut means = statistic()?;
     let mut variances = statistic()?;
     let [out, mean, variance] = [&mut result, &mut means, &mut variances].map(|a| Disjoint::<T>::new(a.data_mut()));
+    let finish = epilogue.take_if(|_| !plan.shares_units());
     plan.for_tasks(|_, first, units| {
         let size = plan.size();
         let groups = plan.groups;
@@ -51,8 +75,10 @@ fn forward_as<T: Real>(norm: &Norm, x: &Array, weight: Option<&Array>, bias: Opt
         let [out, mean, variance] = [(&out, size), (&mean, groups), (&variance, groups)]
             .map(|(values, per_unit)| unsafe { values.slice(first * per_unit, units * per_unit) });
         let x = &input.data()[first * size..][..units * size];
-        let job = Forward { x, weight: weight.data(), bias: bias.data(), out, mean, variance };
-        if plan.is_rows() { rows::forward(&plan, job) } else { block::forward(&plan, job) }
+        let job = Forward { x, weight: weight.data(), bias: bias.data(), out: &mut *out, mean, variance };
+        if plan.is_rows() { rows::forward(&plan, job) } else { block::forward(&plan, job) }?;
+        finish.inspect(|finish| finish(first * size, bytemuck::cast_slice_mut(out)));
+        Ok(())
     })?;
     Ok([result.cast(x.dtype)?, means, variances])
 }
@@ -117,22 +143,21 @@ struct Plan {
 impl Plan {
     /// Bounds the memory for the tasks' partial sums of the parameters' gradients.
     const MOST_TASKS: usize = 128;
-    /// Fewer tasks than this would leave threads idle, so the threads share each unit instead.
-    const FEWEST_TASKS: usize = 8;
+    /// A smaller unit does not repay the two loops that sharing it among the threads takes.
+    const LEAST_SHARED: usize = 4 * GRAIN;
     /// The most columns of a folded row. A longer one spreads the loop's set-up further, but has more coefficients to
     /// repeat and more sums to add up.
     const FOLDED_COLUMNS: usize = 256;
 
     fn new(norm: &Norm, layout: &Layout) -> Self {
         let [samples, channels, positions] = [0, 1, 2].map(|dim| layout.shape[dim]);
-        let channels_last = positions > 1 && channels > 1 && layout.strides[1] < layout.strides[2];
-        let (outer, inner) = if channels_last { (positions, 1) } else { (1, positions) };
+        let order = order(layout);
+        let (outer, inner) = if order[2] == 1 { (positions, 1) } else { (1, positions) };
         let (units, outer, groups) = match norm.over {
             Over::Batch => (1, samples * outer, channels),
             Over::Groups(groups) => (samples, outer, groups),
         };
         let units_per_task = GRAIN.div_ceil(outer * channels * inner).max(units.div_ceil(Self::MOST_TASKS));
-        let order = Sizes::from_slice(if channels_last { &[0, 2, 1] } else { &[0, 1, 2] });
         // The largest power of two that divides `outer` and keeps a folded row short enough.
         let most_folded = (Self::FOLDED_COLUMNS / channels).max(1);
         let fold = if inner == 1 { 1 << outer.trailing_zeros().min(most_folded.ilog2()) } else { 1 };
@@ -168,17 +193,19 @@ impl Plan {
         Ok(values)
     }
 
+    /// Whether the units are few and large, so that all threads work on each in turn. That changes no sum.
+    fn shares_units(&self) -> bool {
+        let tasks = self.units.div_ceil(self.units_per_task);
+        tasks < threads::balanced_count() && !self.is_rows() && self.size() >= Self::LEAST_SHARED
+    }
+
     /// Runs `task(index, first unit, number of units)` over all units.
     fn for_tasks(&self, task: impl Fn(usize, usize, usize) -> Result<()> + Sync) -> Result<()> {
         let count = self.units.div_ceil(self.units_per_task);
         let task = |index| {
             task(index, index * self.units_per_task, self.units_per_task.min(self.units - index * self.units_per_task))
         };
-        if count < Self::FEWEST_TASKS && !self.is_rows() && self.size() >= Self::FEWEST_TASKS * GRAIN {
-            (0..count).try_for_each(task)
-        } else {
-            threads::try_for_each(count, task)
-        }
+        if self.shares_units() { (0..count).try_for_each(task) } else { threads::try_for_each(count, task) }
     }
 
     /// `1 / √(variance + eps)`.

@@ -61,7 +61,8 @@ impl Digits {
         // SAFETY: every processor has NEON, and `Digits::of` has found the instruction.
         unsafe {
             let add = |digit: usize, sum| {
-                (0..HALVES).fold(sum, |sum, half| add_byte_products(levels[half], self.digits[first + half][digit], sum))
+                (0..HALVES)
+                    .fold(sum, |sum, half| add_byte_products(levels[half], self.digits[first + half][digit], sum))
             };
             // All three digits together would overflow 32 bits.
             let upper = add(1, vshlq_n_s32::<8>(add(0, vdupq_n_s32(0))));

@@ -14,6 +14,8 @@ use std::thread;
 
 pub use disjoint::Disjoint;
 use parking_lot::Mutex;
+pub(crate) use pool::is_in_loop;
+pub use pool::replace_workers;
 
 use crate::{Error, Result};
 
@@ -50,6 +52,14 @@ pub fn count() -> usize {
         let _unless_set_meanwhile = COUNT.compare_exchange(0, configured().unwrap_or(1), Relaxed, Relaxed);
     }
     COUNT.load(Relaxed)
+}
+
+/// How many tasks keep the threads evenly busy, where finer ones cost little. With several each, a slow core or an uneven
+/// cut leaves the others waiting for only a part of a share.
+pub fn balanced_count() -> usize {
+    const TASKS_PER_THREAD: usize = 4;
+
+    if count() == 1 { 1 } else { TASKS_PER_THREAD * count() }
 }
 
 /// Changes the [`count`] for the loops that start from now on. Workers that are no longer needed stay parked.

@@ -4,9 +4,9 @@
 //! core, so the pool leaves one free for it: threads that outnumber the cores would wait for each other.
 
 use std::cell::Cell;
-use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -21,6 +21,10 @@ const LINGER: Duration = Duration::from_millis(1);
 static CREW: Mutex<Crew> = Mutex::new(Crew { seats: Vec::new(), tasks_run: 0 });
 /// The threads that are in a loop of their own. It only advises, so any recent value will do.
 static CALLERS: AtomicUsize = AtomicUsize::new(0);
+
+/// Runs each of so many tasks.
+type Runner = fn(usize, &(dyn Fn(usize) + Sync));
+static RUNNER: OnceLock<Runner> = OnceLock::new();
 
 thread_local! {
     /// Whether this thread is a worker, or the caller of a loop that is running.
@@ -95,11 +99,24 @@ impl Crew {
     }
 }
 
+/// Whether this thread is running a task of a loop that several threads may share.
+pub(crate) fn is_in_loop() -> bool {
+    IS_IN_LOOP.get()
+}
+
+/// Has `runner` get the tasks of every later loop in place of the workers, for a benchmark to time them one by one.
+pub fn replace_workers(runner: Runner) {
+    RUNNER.get_or_init(|| runner);
+}
+
 pub(super) fn run(count: usize, task: &(dyn Fn(usize) + Sync)) {
     if count <= 1 || super::count() == 1 || IS_IN_LOOP.get() {
         return (0..count).for_each(task);
     }
     let caller = Caller::enter();
+    if let Some(runner) = RUNNER.get() {
+        return runner(count, task);
+    }
     // A caller that has to begin alone looks again after each task.
     for done in 0..count {
         let threads = caller.allowance();

@@ -144,7 +144,7 @@ fn attention_over_several_tiles() {
         (1, 140, false, true),
         (3, 530, false, true),
     ] {
-        let attention = Attention { scale: 0.7, causal };
+        let attention = Attention { scale: 0.7, causal, dropout: None };
         let q = noise(&[2, queries, 5], 0).arranged(DType::F64, &[1, 0, 2]).unwrap();
         let (k, v, grad) = (noise(&[2, keys, 5], 1), noise(&[2, keys, 3], 2), noise(&[2, queries, 3], 3));
         // The second query sees nothing, and the third nothing in the first tile.

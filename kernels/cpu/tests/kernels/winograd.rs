@@ -5,8 +5,6 @@ use tapegrad_core::{DType, Layout, Sizes};
 use tapegrad_cpu::Array;
 use tapegrad_cpu::conv::{conv, conv_transpose, conv_weight, weight_order};
 
-use crate::process::in_own_process;
-
 /// The error that a result may have, as a share of the sum of its terms' absolute values.
 const TOLERANCE: f64 = 2e-5;
 
@@ -187,7 +185,9 @@ fn random_shapes_are_accurate() {
     sweep();
 }
 
+// Elsewhere the usual vectors are the narrowest.
+#[cfg(target_arch = "x86_64")]
 #[test]
 fn random_shapes_are_accurate_with_the_narrowest_vectors() {
-    in_own_process(&[("TAPEGRAD_SIMD", "portable")], sweep);
+    crate::process::in_own_process(&[("TAPEGRAD_SIMD", "portable")], sweep);
 }

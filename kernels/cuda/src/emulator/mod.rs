@@ -19,7 +19,7 @@ use tapegrad_core::{Error, Result};
 
 use crate::Context;
 use crate::cache::Cache;
-use crate::catalog::{HEADERS, Kernel, Source};
+use crate::catalog::{Kernel, Source};
 use crate::context::{Address, Machine};
 use crate::gpu::Gpu;
 use crate::lapack::Lapack;
@@ -195,7 +195,7 @@ fn compile(source: Source) -> Result<Vec<u8>> {
         include_str!("runtime.h"),
         source.name
     );
-    let files = || HEADERS.iter().chain([&source]);
+    let files = || source.includes().chain([source]);
     let key: String = [FLAGS, &main].into_iter().chain(files().map(|file| file.text)).collect();
     let build = || -> io::Result<Vec<u8>> {
         let folder = tempfile::tempdir()?;

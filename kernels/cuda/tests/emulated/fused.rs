@@ -51,7 +51,7 @@ fn norms() {
 fn attention() {
     let cases = [([5, 7, 3, 4], false, true), ([70, 135, 9, 66], false, false), ([135, 70, 66, 5], true, false)];
     for (dtype, (sizes, causal, masked)) in FLOATS.into_iter().flat_map(|dtype| cases.map(|case| (dtype, case))) {
-        let ([queries, keys, depth, width], options) = (sizes, Attention { scale: 0.2, causal });
+        let ([queries, keys, depth, width], options) = (sizes, Attention { scale: 0.2, causal, dropout: None });
         let [q, k, v, grad] = [(queries, depth, 1), (keys, depth, 2), (keys, width, 3), (queries, width, 4)]
             .map(|(rows, columns, seed)| sample(dtype, &[2, rows, columns], seed));
         // The first query sees no key.

@@ -3,6 +3,7 @@
 mod autocast;
 mod case;
 mod compare;
+mod compiled;
 mod device;
 pub(crate) mod recording;
 mod row;
@@ -63,6 +64,7 @@ fn check_sample(row: &Row, sample: &[Vec<usize>]) -> Result<()> {
     for (dtype, tolerance) in narrow.into_iter().take(if row.halves { 3 } else { 1 }) {
         check_dtype(row, &row.inputs(sample, dtype)?, dtype, tolerance).map_err(|error| error.within(dtype))?;
     }
+    compiled::check(row, sample).map_err(|error| error.within("compile"))?;
     autocast::check(row, &row.inputs(sample, DType::F32)?).map_err(|error| error.within("autocast"))
 }
 

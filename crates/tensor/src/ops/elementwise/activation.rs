@@ -270,8 +270,7 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn mish(&self) -> Result<Tensor> {
-        let x = self.floating("mish")?.widened()?;
-        elementwise(Op::Softplus, [x.clone()])?.tanh()?.mul(x)?.to(self.dtype())
+        elementwise(Op::Mish, [self.floating("mish")?.clone()])
     }
 
     /// [`hardtanh`](Self::hardtanh) with other bounds. Integers stay integers.
@@ -291,13 +290,13 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn relu6(&self) -> Result<Tensor> {
-        self.clamp(0, 6)
+        if self.is_floating_point() { elementwise(Op::Relu6, [self.clone()]) } else { self.clamp(0, 6) }
     }
 
     /// `relu6(x + 3) / 6`.
     #[track_caller]
     pub fn hardsigmoid(&self) -> Result<Tensor> {
-        self.floating("hardsigmoid")?.widened()?.clamp(-3, 3)?.add(3)?.div(6)?.to(self.dtype())
+        elementwise(Op::Hardsigmoid, [self.floating("hardsigmoid")?.clone()])
     }
 
     /// `x * hardsigmoid(x)`.
@@ -310,7 +309,7 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn hardswish(&self) -> Result<Tensor> {
-        self.floating("hardswish")?.hardsigmoid()?.mul(self)
+        elementwise(Op::Hardswish, [self.floating("hardswish")?.clone()])
     }
 
     /// [`hardshrink`](Self::hardshrink) with another width.

@@ -1,12 +1,15 @@
 //! Scaled dot-product attention.
 
-use tapegrad_core::ops::attention::Attention;
+use tapegrad_core::Layout;
+use tapegrad_core::ops::attention::{Attention, Dropout};
+use tapegrad_core::ops::random::Distribution;
 
 use crate::args::OptionalTensor;
 use crate::autocast::Policy;
 use crate::call::apply;
+use crate::modes::{Modes, hide_draws};
 use crate::ops::elementwise::promotion::broadcast_shape;
-use crate::primitive::{Inputs, Primitive};
+use crate::primitive::{Inputs, Primitive, Source};
 use crate::{AsTensor, DType, Generator, Keep, Result, Tensor, autocast, ensure, options};
 
 const OP: &str = "scaled_dot_product_attention";
@@ -108,8 +111,15 @@ fn attend(mut operands: [Tensor; 3], options: AttentionOptions) -> Result<Tensor
         *input = input.broadcast_to([&batch[..], &input.shape()[input.dim() - 2..]].concat())?;
     }
     let scale = options.scale.unwrap_or((head_dim.max(1) as f64).sqrt().recip());
-    let attention = Attention { scale, causal };
-    let output = if options.dropout_p > 0.0 || inputs.iter().any(Tensor::is_empty) {
+    let mut attention = Attention { scale, causal, dropout: None };
+    let is_empty = inputs.iter().any(Tensor::is_empty);
+    // Under `vmap` the draws must be an op of their own, for it to batch.
+    let draws_in_tiles = inputs[0].device().is_cpu() && !is_empty && !Modes::read(|modes| modes.is_mapping);
+    if options.dropout_p > 0.0 && draws_in_tiles {
+        let count = Layout::count(&[&batch[..], &[len, keys]].concat())?;
+        attention.dropout = Some(reserve_draws(options.dropout_p, options.generator.clone(), count));
+    }
+    let output = if (options.dropout_p > 0.0 && !draws_in_tiles) || is_empty {
         let [weights, ..] = weights(&attention, &inputs)?;
         let weights = weights.dropout_with(options.dropout_p, |o| o.generator(options.generator))?;
         weights.matmul(inputs[2].widened()?)?.to(inputs[2].dtype())?
@@ -215,6 +225,7 @@ fn weights(attention: &Attention, inputs: &[Tensor]) -> Result<[Tensor; 3]> {
 /// The composite form of [`Primitive::Attention`].
 pub(crate) fn forward(attention: &Attention, inputs: &[Tensor]) -> Result<[Tensor; 2]> {
     let [weights, row_max, inverse] = weights(attention, inputs)?;
+    let weights = dropped(attention, weights)?;
     Ok([weights.matmul(inputs[2].widened()?)?.to(inputs[2].dtype())?, Tensor::cat([row_max, inverse.detach()], -1)?])
 }
 
@@ -223,10 +234,28 @@ pub(crate) fn backward(attention: &Attention, grad: &Tensor, inputs: &[Tensor]) 
     let [weights, ..] = weights(attention, inputs)?;
     let dtype = grad.dtype();
     let grad = grad.widened()?;
-    let grad_weights = grad.matmul(inputs[2].widened()?.matrix_transpose()?)?;
+    let grad_weights = dropped(attention, grad.matmul(inputs[2].widened()?.matrix_transpose()?)?)?;
     let [grad_scores] = super::softmax::backward(&grad_weights, &weights, weights.dim() - 1, false)?;
     let dq = grad_scores.matmul(inputs[1].widened()?)?.mul(attention.scale)?;
     let dk = grad_scores.matrix_transpose()?.matmul(inputs[0].widened()?)?.mul(attention.scale)?;
-    let dv = weights.matrix_transpose()?.matmul(grad)?;
+    let dv = dropped(attention, weights)?.matrix_transpose()?.matmul(grad)?;
     Ok([dq.to(dtype)?, dk.to(dtype)?, dv.to(dtype)?, grad_scores])
+}
+
+/// Takes the draws that `dropout` would for `count` weights, and leaves making them to the kernel.
+fn reserve_draws(p: f64, generator: Option<Generator>, count: usize) -> Dropout {
+    let distribution = Distribution::Bernoulli { p: 1.0 - p, value: if p == 1.0 { 0.0 } else { 1.0 / (1.0 - p) } };
+    let stream = generator.unwrap_or_else(Generator::current).take(distribution.blocks(DType::F32, count));
+    Dropout { distribution, stream }
+}
+
+/// `weights` times the primitive's dropout mask, if it has one.
+#[track_caller]
+fn dropped(attention: &Attention, weights: Tensor) -> Result<Tensor> {
+    let Some(Dropout { distribution, stream }) = attention.dropout else { return Ok(weights) };
+    let source = Source::Random(distribution, stream);
+    let mask =
+        Primitive::Create { source, shape: weights.shape().into(), dtype: weights.dtype(), device: weights.device() };
+    // A draw that is repeated is no new draw to a `vmap` around the backward pass.
+    weights.mul(hide_draws(|| apply(OP, mask, []))?)
 }

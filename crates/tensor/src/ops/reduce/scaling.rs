@@ -30,14 +30,14 @@ pub(crate) fn try_unscaled(x: &Tensor, least: f64, plain: impl FnOnce() -> Resul
     if x.is_empty() {
         return plain().map(Some);
     }
-    if x.host_values().is_none() {
+    if !x.are_values_on_host() {
         return Ok(None);
     }
     let result = plain()?;
     let Some(values) = result.host_values() else { return Ok(None) };
     let all_dims = Axes::of(0..result.dim()).mask;
     let extreme = |op| -> Result<f64> {
-        let extreme = if values.numel() == 1 { values.clone() } else { reduce(op, values, all_dims)? };
+        let extreme = if values.numel() == 1 { values.clone() } else { reduce(op, &values, all_dims)? };
         Ok(extreme.to_vec()?[0])
     };
     let is_in_range = extreme(Op::Min)? >= least && extreme(Op::Max)?.is_finite();

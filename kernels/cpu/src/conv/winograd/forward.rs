@@ -16,7 +16,7 @@ use crate::simd::{Simd, dispatch};
 use crate::{Array, Result, threads, try_collect};
 
 /// Fills the channels-last `out`.
-pub(in crate::conv) fn correlate(
+pub(super) fn correlate(
     source: &Array,
     filter: Filter<'_, f32>,
     bias: Option<&[f32]>,
@@ -72,15 +72,30 @@ impl Blocking {
     /// which is slower than transforming it again.
     const MOST_SHARED_PAIRS: usize = 1 << 18;
 
+    /// In narrower panels, or smaller blocks, a task would spend more on its transforms than on its products.
+    const NARROWEST_PANEL: usize = 32;
+    const FEWEST_TILES: usize = 16;
+
     fn choose(tiles: usize, inputs: usize, outputs: usize) -> Self {
         let channel_pairs = inputs * outputs;
         let shares_filter = tiles > MOST_TILES && channel_pairs <= Self::MOST_SHARED_PAIRS;
         // Small blocks stay in the cache, but each fetches the whole of a shared filter. So they grow with the filter,
         // from 16 tiles at 128 by 128 channels to 48 at about 220 by 220.
         let tiles_per_block = if shares_filter { (channel_pairs / 1024).clamp(16, 48) } else { MOST_TILES };
-        let blocks = Pieces::new(tiles, tiles_per_block, 2);
+        let mut blocks = Pieces::new(tiles, tiles_per_block, 2);
 
-        let panel_width = outputs.min(tile::panel_width::<f32>());
+        // Where threads would be idle, narrower panels repeat the transform of the tiles, and then smaller blocks that of
+        // the filter.
+        let mut panel_width = outputs.min(tile::panel_width::<f32>());
+        while blocks.count * outputs.div_ceil(panel_width) < threads::count() {
+            if panel_width.is_multiple_of(2 * Self::NARROWEST_PANEL) {
+                panel_width /= 2;
+            } else if tiles / blocks.count >= 2 * Self::FEWEST_TILES {
+                blocks = Pieces::counted(tiles, 2 * blocks.count, 2);
+            } else {
+                break;
+            }
+        }
         let panels = outputs.div_ceil(panel_width);
         let tasks = task_count(tiles.saturating_mul(POINTS * channel_pairs));
         let panel_groups =

@@ -13,6 +13,7 @@
 
 mod accuracy;
 mod forward;
+mod padding;
 mod points;
 mod recompute;
 mod tiles;
@@ -20,8 +21,7 @@ mod transforms;
 mod weight;
 
 pub(super) use accuracy::is_sparse;
-pub(super) use forward::correlate;
-pub(super) use weight::gradient;
+pub(super) use padding::{correlate, gradient};
 
 use super::views::{Axis, Correlation};
 use crate::DType;
@@ -29,7 +29,7 @@ use tiles::Grid;
 
 /// The values that a tile or a filter is transformed to.
 const POINTS: usize = 36;
-/// The lanes of the widest vector. Channel counts must be multiples of this, so that no vector is ragged.
+/// The lanes of the widest vector. Channel counts are padded to multiples of this, so that no vector is ragged.
 const CHANNEL_UNIT: usize = 16;
 /// The columns of the widest panel that the micro-kernel takes.
 const WIDEST_PANEL: usize = 64;
@@ -42,6 +42,8 @@ const MOST_TILES: usize = 64;
 pub(super) fn wins(dtype: DType, inputs: usize, outputs: usize, whole: &Correlation) -> bool {
     /// A tile's transforms cost in proportion to `inputs + outputs`, and its products to `inputs * outputs`.
     const FEWEST_CHANNEL_PAIRS: usize = 512;
+    /// Padding the channels takes a copy of each operand and of the result, which fewer would not repay.
+    const FEWEST_PADDED_CHANNELS: usize = 40;
     /// Fewer tiles do not repay the transform of the filter.
     const FEWEST_TILES: usize = 8;
     /// On average, half of a tile's 16 pixels must lie within the image.
@@ -52,13 +54,13 @@ pub(super) fn wins(dtype: DType, inputs: usize, outputs: usize, whole: &Correlat
     let has_three_adjacent_taps = |axis: &Axis| {
         axis.taps == 3 && axis.kernel == 3 && axis.stride == 1 && axis.spacing == 1 && axis.place_step == 1
     };
+    let applies = dtype == DType::F32 && is_flat && [rows, cols].into_iter().all(has_three_adjacent_taps);
     let has_whole_vectors = inputs.is_multiple_of(CHANNEL_UNIT) && outputs.is_multiple_of(CHANNEL_UNIT);
-    let applies =
-        dtype == DType::F32 && is_flat && has_whole_vectors && [rows, cols].into_iter().all(has_three_adjacent_taps);
 
     let tiles = Grid::new(whole).count;
     applies
         && inputs * outputs >= FEWEST_CHANNEL_PAIRS
+        && (has_whole_vectors || inputs.min(outputs) >= FEWEST_PADDED_CHANNELS)
         && tiles >= FEWEST_TILES
         && whole.pixels() >= FEWEST_PIXELS_PER_TILE * tiles
 }

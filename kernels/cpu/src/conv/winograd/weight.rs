@@ -8,17 +8,20 @@ use super::accuracy::suits_weight_gradient;
 use super::points::{Points, Product};
 use super::tiles::{SIDE, Tiled};
 use super::transforms::{Results, Source, Taps};
-use super::{MOST_CHANNELS, MOST_TILES, POINTS, WIDEST_PANEL};
-use crate::conv::blocking::task_count;
+use super::{CHANNEL_UNIT, MOST_CHANNELS, MOST_TILES, POINTS, WIDEST_PANEL};
+use crate::conv::blocking::{summed_task_count, task_count};
 use crate::conv::views::Correlation;
 use crate::conv::weight::sum_of_parts;
 use crate::matmul::{Pieces, tile};
 use crate::simd::{Simd, dispatch};
-use crate::{Array, Result};
+use crate::{Array, Result, threads};
+
+/// The most input channels of a band. Their sums at the points must stay in the cache beside both factors.
+const TALLEST_BAND: usize = MOST_CHANNELS / 2;
 
 /// Fills `out`, which is `[9, inputs, outputs]`. Returns false if the method is not accurate for these values, in which
 /// case `out` holds nothing of use.
-pub(in crate::conv) fn gradient(x: &Array, dy: &Array, whole: &Correlation, out: &mut [f32]) -> Result<bool> {
+pub(super) fn gradient(x: &Array, dy: &Array, whole: &Correlation, out: &mut [f32]) -> Result<bool> {
     let x = Tiled::input(x, whole);
     let dy = Tiled::output_gradient(dy, whole);
     if !suits_weight_gradient(&x, &dy)? {
@@ -47,14 +50,23 @@ struct Blocking {
 impl Blocking {
     fn choose(tiles: usize, inputs: usize, outputs: usize) -> Self {
         let blocks = Pieces::new(tiles, MOST_TILES, 1);
-        let band_height = inputs.min(MOST_CHANNELS / 2);
-        let bands = inputs.div_ceil(band_height);
+        let multiply_adds = tiles.saturating_mul(POINTS * inputs * outputs);
+        let widest_pieces = inputs.div_ceil(TALLEST_BAND) * outputs.div_ceil(WIDEST_PANEL);
+        let parts = Pieces::counted(blocks.count, summed_task_count(multiply_adds).div_ceil(widest_pieces), 1);
+
         let panel_width = outputs.min(tile::panel_width::<f32>());
         let panels = outputs.div_ceil(panel_width);
-        let tasks = task_count(tiles.saturating_mul(POINTS * inputs * outputs));
+        // Lower bands transform the same tiles of `dy` more often, and so are used only where threads would be idle.
+        let mut band_height = inputs.min(TALLEST_BAND);
+        while band_height.is_multiple_of(2 * CHANNEL_UNIT)
+            && inputs / band_height * panels * parts.count < threads::count()
+        {
+            band_height /= 2;
+        }
+        let bands = inputs.div_ceil(band_height);
         // With a single block, a task that has several bands transforms its tiles of `dy` only once.
-        let band_groups = Pieces::counted(bands, if blocks.count == 1 { tasks.div_ceil(panels) } else { bands }, 1);
-        let parts = Pieces::counted(blocks.count, tasks.div_ceil(band_groups.count * panels), 1);
+        let groups = if blocks.count == 1 { task_count(multiply_adds).div_ceil(panels) } else { bands };
+        let band_groups = Pieces::counted(bands, groups, 1);
         Self { blocks, parts, band_groups, inputs, outputs, band_height, panel_width, panels }
     }
 

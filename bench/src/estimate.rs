@@ -1,0 +1,103 @@
+//! Estimates what a step would gain from more cores than this machine has.
+//!
+//! The kernels cut their work for the imagined number of threads. Each loop's tasks are then run one by one and timed, and
+//! dealt out in turn to whichever imagined core is free first. Memory bandwidth and shared caches are not modelled, so a
+//! step that is bound by memory will gain less.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use tapegrad::{Result, profile, set_num_threads};
+use tapegrad_cpu::threads;
+
+/// How many threads each thread of the pool hands a loop to.
+const FAN_OUT: usize = 8;
+/// The best of so many steps counts, as a shared machine only ever adds time.
+const ROUNDS: usize = 5;
+
+/// The loops that have run: when each began, and how long each of its tasks took.
+static LOOPS: Mutex<Vec<(Instant, Vec<Duration>)>> = Mutex::new(Vec::new());
+
+pub(crate) struct Estimator {
+    /// The time of handing a loop to one more thread, and of hearing that it is done.
+    pub hand_over: Duration,
+}
+
+/// One step on some imagined cores.
+pub(crate) struct Estimate {
+    pub time: Duration,
+    /// The time by which each op exceeds its share on cores that are all busy, longest first.
+    pub losses: Vec<(String, Duration)>,
+}
+
+impl Estimator {
+    /// Measures a hand-over between two real threads, and then takes the place of the workers for good.
+    pub(crate) fn start() -> Result<Self> {
+        const LOOPS_TIMED: u32 = 1000;
+        const TASK: Duration = Duration::from_micros(5);
+
+        set_num_threads(2)?;
+        let spin = |_| {
+            let start = Instant::now();
+            while start.elapsed() < TASK {}
+        };
+        let time = |_| {
+            let start = Instant::now();
+            (0..LOOPS_TIMED).for_each(|_| threads::for_each(2, spin));
+            start.elapsed() / LOOPS_TIMED
+        };
+        let hand_over = (0..ROUNDS).map(time).min().unwrap_or_default().saturating_sub(TASK);
+        threads::replace_workers(|count, task| {
+            let time = |index| {
+                let start = Instant::now();
+                task(index);
+                start.elapsed()
+            };
+            let timed = (Instant::now(), (0..count).map(time).collect());
+            LOOPS.lock().expect("no task panics").push(timed);
+        });
+        Ok(Self { hand_over })
+    }
+
+    pub(crate) fn estimate(&self, cores: usize, step: &mut dyn FnMut() -> Result<f64>) -> Result<Estimate> {
+        set_num_threads(cores)?;
+        let rounds = (0..ROUNDS).map(|_| self.estimate_once(cores, step)).collect::<Result<Vec<_>>>()?;
+        Ok(rounds.into_iter().min_by_key(|round| round.time).expect("there is a round"))
+    }
+
+    fn estimate_once(&self, cores: usize, step: &mut dyn FnMut() -> Result<f64>) -> Result<Estimate> {
+        let start = Instant::now();
+        let (outcome, profile) = profile(step);
+        let mut time = start.elapsed();
+        outcome?;
+        let loops = std::mem::take(&mut *LOOPS.lock().expect("no task panics"));
+        let mut losses = BTreeMap::from([("between ops".to_owned(), time)]);
+        let mut loops = loops.iter().peekable();
+        for record in profile.records() {
+            let mut shared = record.duration;
+            while let Some((_, tasks)) = loops.next_if(|(began, _)| *began - start < record.start + record.duration) {
+                shared = shared.saturating_sub(tasks.iter().sum()) + self.span(tasks, cores);
+            }
+            time = time - record.duration + shared;
+            losses.entry("between ops".into()).and_modify(|between| *between -= record.duration);
+            let name = format!("{} ({})", record.op, record.kernel);
+            *losses.entry(name).or_default() += shared.saturating_sub(record.duration / cores as u32);
+        }
+        let mut losses = Vec::from_iter(losses);
+        losses.sort_by_key(|&(_, loss)| std::cmp::Reverse(loss));
+        Ok(Estimate { time, losses })
+    }
+
+    /// The time of a loop. A thread hears of it after one hand-over for each level of the pool's tree above it.
+    fn span(&self, tasks: &[Duration], cores: usize) -> Duration {
+        let level =
+            |core: usize| std::iter::successors(Some(core), |core| Some(core.checked_sub(1)? / FAN_OUT)).count() - 1;
+        let mut busy_until: Vec<_> =
+            (0..cores.min(tasks.len())).map(|core| self.hand_over * level(core) as u32).collect();
+        for &task in tasks {
+            *busy_until.iter_mut().min().expect("a loop has a task") += task;
+        }
+        busy_until.into_iter().max().unwrap_or_default()
+    }
+}
