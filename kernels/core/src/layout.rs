@@ -59,8 +59,8 @@ impl Layout {
         Self::packed(shape, [0].into_iter().chain(2..shape.len()).chain([1]))
     }
 
-    /// The layout of an element-wise result of `shape`. It follows the first operand that has all of its elements, and has
-    /// the very strides of one that is dense. So it is the same whether or not that operand's memory is reused.
+    /// The layout of an element-wise result of `shape`. It follows the first operand that has all of its elements, and
+    /// has the very strides of one that is dense. So it is the same whether or not that operand's memory is reused.
     pub fn of_map<'a>(shape: &[usize], operands: impl IntoIterator<Item = &'a Layout>) -> Self {
         let repeats =
             |layout: &Layout| layout.shape.iter().zip(&layout.strides).any(|(&size, &step)| size > 1 && step == 0);

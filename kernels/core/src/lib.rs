@@ -1,7 +1,7 @@
 //! What tapegrad's back ends share. This crate is an implementation detail: depend on `tapegrad`.
 //!
-//! It holds no kernel. An [`Array`] is some [`Memory`] seen through a [`DType`] and a [`Layout`]. The modules of [`ops`]
-//! say what each op computes, and a [`Backend`] computes it.
+//! It holds no kernel. An [`Array`] is some [`Memory`] seen through a [`DType`] and a [`Layout`]. The modules of
+//! [`ops`] say what each op computes, and a [`Backend`] computes it.
 
 mod array;
 mod backend;

@@ -5,7 +5,8 @@
 // `x` as a half-precision dtype holds it.
 FN f32 rounded(DType dtype, f32 x) { return from_half_precision(dtype, to_half_precision(dtype, x)); }
 
-// An array that is broadcast to the layout of the results. If `packed`, four neighbouring results read one aligned pack.
+// An array that is broadcast to the layout of the results. If `packed`, four neighbouring results read one aligned
+// pack.
 template <class W>
 struct ChainInput {
   View<W> array;

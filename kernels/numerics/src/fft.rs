@@ -58,7 +58,8 @@ enum Algorithm {
 impl Plan {
     /// The plan for signals of `len` values, which must not be zero. Recent plans are reused.
     ///
-    /// The planner aborts the process if memory runs out, so `ensure_room` is first asked for the bytes that it may need.
+    /// The planner aborts the process if memory runs out, so `ensure_room` is first asked for the bytes that it may
+    /// need.
     pub fn new<E>(
         transform: Transform,
         len: usize,

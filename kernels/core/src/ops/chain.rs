@@ -1,8 +1,8 @@
 //! Element-wise ops and casts that are fused into one pass over memory.
 //!
-//! All steps of a chain give dense results of one length, and a step reads an earlier one at its own position in memory.
-//! So the pass needs no shapes but to broadcast its inputs. Each step is still rounded to its own dtype, and so has the
-//! bits that it would have by itself.
+//! All steps of a chain give dense results of one length, and a step reads an earlier one at its own position in
+//! memory. So the pass needs no shapes but to broadcast its inputs. Each step is still rounded to its own dtype, and so
+//! has the bits that it would have by itself.
 
 use smallvec::SmallVec;
 

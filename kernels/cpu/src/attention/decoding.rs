@@ -1,7 +1,8 @@
 //! The forward pass for a few queries over many keys, as in decoding.
 //!
-//! Here the time goes into reading the keys and values, and a few heads would not keep the threads busy. So a task takes
-//! one stretch of a head's keys, with a softmax of its own, and the stretches are weighed against each other at the end.
+//! Here the time goes into reading the keys and values, and a few heads would not keep the threads busy. So a task
+//! takes one stretch of a head's keys, with a softmax of its own, and the stretches are weighed against each other at
+//! the end.
 
 use super::softmax::{weigh, weight};
 use super::stack::StackMut;

@@ -18,7 +18,8 @@ use crate::{Error, Result};
 
 /// Runs are multiples of this, which keeps slivers from piling up.
 const UNIT: usize = 1 << 10;
-/// Large segments let more neighbours join, and cost nothing until they are written. WebAssembly's memory is not so lazy.
+/// Large segments let more neighbours join, and cost nothing until they are written. WebAssembly's memory is not so
+/// lazy.
 const SMALLEST_SEGMENT: usize = if cfg!(target_family = "wasm") { 8 << 20 } else { 256 << 20 };
 /// With more free memory than this, unused segments go back to the system.
 const MOST_FREE: usize = 2 << 30;
@@ -77,7 +78,8 @@ impl Arena {
         Ok((pointer, fresh))
     }
 
-    /// Frees what [`take`](Self::take) gave for `len`. Returns whether enough is free to call for a [sweep](Self::sweep).
+    /// Frees what [`take`](Self::take) gave for `len`. Returns whether enough is free to call for a
+    /// [sweep](Self::sweep).
     pub(super) fn give_back(&mut self, start: NonNull<u8>, len: usize) -> bool {
         let start = start.addr().get();
         let len = len.next_multiple_of(UNIT);
@@ -118,7 +120,8 @@ impl Arena {
         self.segments.values().any(Segment::is_waiting)
     }
 
-    /// Pages that were given back are wanted again, after they lay unused for `gap`. The next gap may be a little longer.
+    /// Pages that were given back are wanted again, after they lay unused for `gap`. The next gap may be a little
+    /// longer.
     fn learn_patience(&mut self, gap: Duration) {
         if gap < MOST_PATIENCE {
             self.patience = self.patience.max(2 * gap).min(MOST_PATIENCE);

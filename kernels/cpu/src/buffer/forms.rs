@@ -20,11 +20,13 @@ static KEPT_BYTES: AtomicUsize = AtomicUsize::new(0);
 /// Tells a form from the others of its buffer: the address of its first element, and then its sizes and strides.
 pub(crate) type Key = [usize; 10];
 
+type Form = (Key, Arc<Buffer>);
+
 pub(super) struct Forms {
     /// The round in which the buffer was first used as a weight.
     first_round: u64,
     /// `None` until it is used in another round.
-    kept: Mutex<Option<Vec<(Key, Arc<Buffer>)>>>,
+    kept: Mutex<Option<Vec<Form>>>,
 }
 
 impl Drop for Forms {
@@ -34,8 +36,8 @@ impl Drop for Forms {
 }
 
 impl Buffer {
-    /// Notes that this is used as a weight in some `round`, such as one call of a model. Once it has been used unchanged in
-    /// two rounds, its packed forms are kept. Foreign memory may change unseen, and has none.
+    /// Notes that this is used as a weight in some `round`, such as one call of a model. Once it has been used
+    /// unchanged in two rounds, its packed forms are kept. Foreign memory may change unseen, and has none.
     pub fn note_use_as_weight(&self, round: u64) {
         if !self.is_foreign() {
             let forms = self.forms.get_or_init(|| Box::new(Forms { first_round: round, kept: Mutex::new(None) }));

@@ -45,7 +45,8 @@ impl Segment {
         self.zones_of(bytes).fill(Zone::Freed(now));
     }
 
-    /// Notes that `bytes` are in use again. If some had been discarded, returns the latest time at which those were freed.
+    /// Notes that `bytes` are in use again. If some had been discarded, returns the latest time at which those were
+    /// freed.
     pub(super) fn note_taken(&mut self, bytes: Range<usize>) -> Option<Instant> {
         let mut latest = None;
         for zone in self.zones_of(bytes) {

@@ -1,4 +1,5 @@
-//! A thread that gives unused memory back to the system, since a program that has freed its tensors may never call again.
+//! A thread that gives unused memory back to the system, since a program that has freed its tensors may never call
+//! again.
 //!
 //! It runs only while some memory is waiting to be given back.
 

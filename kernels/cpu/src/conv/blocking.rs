@@ -14,8 +14,8 @@ pub(super) fn task_count(multiply_adds: usize) -> usize {
     (multiply_adds / TASK).clamp(1, threads::balanced_count())
 }
 
-/// The tasks to aim for where a sum is cut into parts, which changes its order and so cannot follow the number of threads.
-/// Each part is stored and added, so from sixteen on the number grows only with the square root of the work.
+/// The tasks to aim for where a sum is cut into parts, which changes its order and so cannot follow the number of
+/// threads. Each part is stored and added, so from sixteen on the number grows only with the square root of the work.
 pub(super) fn summed_task_count(multiply_adds: usize) -> usize {
     /// More tasks than this balance the threads no better.
     const MOST_TASKS: usize = 256;

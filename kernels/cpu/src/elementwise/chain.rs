@@ -1,4 +1,5 @@
-//! Fused element-wise ops: the table's own loops, run one after another over a tile that stays in the first-level cache.
+//! Fused element-wise ops: the table's own loops, run one after another over a tile that stays in the first-level
+//! cache.
 
 use std::cell::RefCell;
 use std::slice;

@@ -20,7 +20,8 @@ pub(crate) const TASK: usize = 1 << 19;
 /// Gives the two factors of the product with some index.
 type Factors<'a, T> = dyn Fn(usize) -> (Matrix<'a, T>, Matrix<'a, T>) + Sync + 'a;
 
-/// Fills `out` with `count` products of one shape, on all threads. A single one may have its right factor already packed.
+/// Fills `out` with `count` products of one shape, on all threads. A single one may have its right factor already
+/// packed.
 pub(super) fn multiply_all<T: Wide>(
     out: &mut [T],
     count: usize,
@@ -42,7 +43,10 @@ pub(super) fn multiply_all<T: Wide>(
     let first_target = Disjoint::new(out);
     let later_targets = Disjoint::new(partial_sums);
 
-    let finish = epilogue.take_if(|_| later_parts == 0);
+    // An epilogue is called for each run of neighbours, and on shorter ones its set-up costs more than the cache saves.
+    const SHORTEST_RUN: usize = 512;
+    let has_long_runs = partition.cols.count == 1 || n / partition.cols.count >= SHORTEST_RUN;
+    let finish = epilogue.take_if(|_| later_parts == 0 && has_long_runs);
 
     threads::for_each(partition.task_count(), |index| {
         let Task { batches, rows, cols, part } = partition.task(index);

@@ -194,8 +194,8 @@ unsafe fn tile<T: Real, V: Vector<Element = T>, const ROWS: usize, const VECTORS
         let mut terms = left.run;
         loop {
             let mut before_prefetch = terms.min(PREFETCH_INTERVAL);
-            // With both steps known, unrolling leaves next to no bookkeeping.
-            while ROWS > 4 && adjacent && before_prefetch >= UNROLLED {
+            // With both steps known, unrolling leaves next to no bookkeeping. Arm's loads scale the offset themselves.
+            while !cfg!(target_arch = "aarch64") && ROWS > 4 && adjacent && before_prefetch >= UNROLLED {
                 for term in 0..UNROLLED {
                     let step = VECTORS * V::LANES;
                     // SAFETY: the caller vouches for both factors.
@@ -246,9 +246,9 @@ unsafe fn accumulate<T: Real, V: Vector<Element = T>, const ROWS: usize, const V
     }
     for i in 0..ROWS {
         // SAFETY: the caller vouches for the left factor.
-        let value = V::splat(unsafe { *rows[i].add(offset) });
+        let value = unsafe { *rows[i].add(offset) };
         for j in 0..VECTORS {
-            accumulators[i][j] = value.add_term(right[j], accumulators[i][j]);
+            accumulators[i][j] = right[j].add_scaled(value, accumulators[i][j]);
         }
     }
 }
@@ -266,8 +266,8 @@ pub(crate) fn opaque(mut value: usize) -> usize {
     value
 }
 
-/// Writes the accumulators of the first of `rows`. Each loop here is small enough to unroll at any level of optimisation;
-/// one that did not would move them out of their registers.
+/// Writes the accumulators of the first of `rows`. Each loop here is small enough to unroll at any level of
+/// optimisation; one that did not would move them out of their registers.
 #[inline(always)]
 pub(crate) unsafe fn finish<T: Real, V: Vector<Element = T>, const ROWS: usize, const VECTORS: usize>(
     accumulators: [[V; VECTORS]; ROWS],

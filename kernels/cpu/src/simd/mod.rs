@@ -152,6 +152,12 @@ pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
         self.mul_add(b, c)
     }
 
+    /// [`add_term`](Vector::add_term) with one `factor` for all lanes.
+    #[inline(always)]
+    fn add_scaled(self, factor: Self::Element, sum: Self) -> Self {
+        Self::splat(factor).add_term(self, sum)
+    }
+
     /// The larger of each pair of lanes; `other`'s where either is NaN.
     fn max(self, other: Self) -> Self;
 

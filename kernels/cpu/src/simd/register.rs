@@ -47,6 +47,7 @@ macro_rules! vector {
             store: |$store_mask:ident, $to:ident, $stored:ident| $store:expr,
         )?
         $(pair_term: $pair_term:ident,)?
+        $(scaled_term: $scaled_term:ident,)?
     ) => {
         /// If `PAIRED`, each lane of a product's factors holds two `bf16`.
         #[derive(Clone, Copy)]
@@ -120,6 +121,12 @@ macro_rules! vector {
             fn add_term(self, b: Self, c: Self) -> Self {
                 // SAFETY: see the module's documentation.
                 if PAIRED { Self(unsafe { $pair_term(self.0, b.0, c.0) }) } else { self.mul_add(b, c) }
+            })?
+
+            $(#[inline(always)]
+            fn add_scaled(self, factor: $element, sum: Self) -> Self {
+                // SAFETY: see the module's documentation.
+                Self(unsafe { $scaled_term::<PAIRED>(self.0, factor, sum.0) })
             })?
 
             #[inline(always)]

@@ -1,13 +1,13 @@
 //! How the threads of one loop get its tasks, with no lock and no word that all of them write.
 //!
-//! The threads form a tree, with the caller at its root. Each offers the job to its children, and starts on a fixed share
-//! of the tasks. It then steals from a few others' shares, so that a slow core holds up only the task that it has begun.
-//! At the end it waits for the children that have accepted. From one that has not, perhaps for want of a core, it takes
-//! the offer back, and does that child's part itself.
+//! The threads form a tree, with the caller at its root. Each offers the job to its children, and starts on a fixed
+//! share of the tasks. It then steals from a few others' shares, so that a slow core holds up only the task that it has
+//! begun. At the end it waits for the children that have accepted. From one that has not, perhaps for want of a core,
+//! it takes the offer back, and does that child's part itself.
 //!
-//! An offer is released to the child, and the child's return to idleness is released to the parent. So all that the caller
-//! wrote before the loop is seen by every task, and all that the tasks wrote is seen by the caller afterwards. The
-//! cursors only need to give each number out once, and so are relaxed.
+//! An offer is released to the child, and the child's return to idleness is released to the parent. So all that the
+//! caller wrote before the loop is seen by every task, and all that the tasks wrote is seen by the caller afterwards.
+//! The cursors only need to give each number out once, and so are relaxed.
 
 use std::any::Any;
 use std::ops::Range;
@@ -77,8 +77,8 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// Does the part of one seat. When this returns, the shares of that seat and of all below it have been taken, and none
-    /// of their workers is looking at the job.
+    /// Does the part of one seat. When this returns, the shares of that seat and of all below it have been taken, and
+    /// none of their workers is looking at the job.
     fn lead(&self, seat: usize) {
         let offer: *mut Job<'static> = ptr::from_ref(self).cast_mut().cast();
         let children = || self.seats.iter().enumerate().skip(seat * FAN_OUT + 1).take(FAN_OUT);
@@ -97,8 +97,8 @@ impl<'a> Job<'a> {
         }
     }
 
-    /// Runs a seat's share, and then what is left of some others. Starting from a fixed share lets a thread meet the data
-    /// that it wrote in the last op, still in its own cache.
+    /// Runs a seat's share, and then what is left of some others. Starting from a fixed share lets a thread meet the
+    /// data that it wrote in the last op, still in its own cache.
     fn work(&self, seat: usize) {
         let threads = self.seats.len();
         let next_distance = |&distance: &usize| Some(if distance < NEIGHBOURS { distance + 1 } else { 2 * distance });

@@ -54,8 +54,8 @@ pub fn count() -> usize {
     COUNT.load(Relaxed)
 }
 
-/// How many tasks keep the threads evenly busy, where finer ones cost little. With several each, a slow core or an uneven
-/// cut leaves the others waiting for only a part of a share.
+/// How many tasks keep the threads evenly busy, where finer ones cost little. With several each, a slow core or an
+/// uneven cut leaves the others waiting for only a part of a share.
 pub fn balanced_count() -> usize {
     const TASKS_PER_THREAD: usize = 4;
 

@@ -1,5 +1,5 @@
-//! The lock-free parts of the pool and the arena, under `loom`. It tries the orders in which threads may run, and the stale
-//! values that a weakly ordered processor may read.
+//! The lock-free parts of the pool and the arena, under `loom`. It tries the orders in which threads may run, and the
+//! stale values that a weakly ordered processor may read.
 
 #![allow(unsafe_code)]
 

@@ -161,8 +161,9 @@ fn a_sample_does_not_depend_on_the_others_in_its_batch() {
 /// Shapes that leave tiles, blocks, bands and panels ragged, in both layouts, with and without rejected outputs.
 fn sweep() {
     let mut random = Random(6);
-    for round in 0..36 {
-        let [inputs, outputs] = [[16, 32], [48, 16], [32, 80], [144, 16], [80, 48], [16, 144]][round % 6];
+    // The last two are padded to whole vectors.
+    let channels = [[16, 32], [48, 16], [32, 80], [144, 16], [80, 48], [16, 144], [40, 72], [72, 44]];
+    for [inputs, outputs] in channels.repeat(6) {
         let shape = [1 + random.below(3), inputs, 6 + random.below(16), 6 + random.below(16)];
         let padding = random.below(4);
         let mut problem = Problem::random(&mut random, shape, outputs, padding);

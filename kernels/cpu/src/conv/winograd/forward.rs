@@ -54,8 +54,8 @@ pub(super) struct Operands<'a> {
     pub output: Output<'a>,
 }
 
-/// How a convolution is cut into tasks. A task has one block of tiles and some panels of output channels. For each panel
-/// it sums over the bands of input channels.
+/// How a convolution is cut into tasks. A task has one block of tiles and some panels of output channels. For each
+/// panel it sums over the bands of input channels.
 struct Blocking {
     /// Whether the filter is transformed once for all tiles, or again by each task.
     shares_filter: bool,
@@ -84,8 +84,8 @@ impl Blocking {
         let tiles_per_block = if shares_filter { (channel_pairs / 1024).clamp(16, 48) } else { MOST_TILES };
         let mut blocks = Pieces::new(tiles, tiles_per_block, 2);
 
-        // Where threads would be idle, narrower panels repeat the transform of the tiles, and then smaller blocks that of
-        // the filter.
+        // Where threads would be idle, narrower panels repeat the transform of the tiles, and then smaller blocks that
+        // of the filter.
         let mut panel_width = outputs.min(tile::panel_width::<f32>());
         while blocks.count * outputs.div_ceil(panel_width) < threads::count() {
             if panel_width.is_multiple_of(2 * Self::NARROWEST_PANEL) {

@@ -34,8 +34,8 @@ pub(super) fn gradient(x: &Array, dy: &Array, whole: &Correlation, out: &mut [f3
     Ok(job.is_finite.into_inner())
 }
 
-/// How the gradient is cut into tasks. A task has some bands of input channels and one panel of output channels, and sums
-/// over one part of the blocks of tiles. The parts are added up afterwards.
+/// How the gradient is cut into tasks. A task has some bands of input channels and one panel of output channels, and
+/// sums over one part of the blocks of tiles. The parts are added up afterwards.
 struct Blocking {
     blocks: Pieces,
     parts: Pieces,
