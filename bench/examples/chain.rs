@@ -1,5 +1,5 @@
-//! Times a chain of ten element-wise ops on 16 million values, eagerly and under `compile`, and then 1,000 small training
-//! steps that each have a new sequence length. `bench/chain.py` is PyTorch's side of the first.
+//! Times a chain of ten element-wise ops on 16 million values, eagerly and under `compile`, and then 1,000 small
+//! training steps that each have a new sequence length. `bench/chain.py` is PyTorch's side of the first.
 
 use std::time::Instant;
 

@@ -1,8 +1,8 @@
 //! Estimates what a step would gain from more cores than this machine has.
 //!
-//! The kernels cut their work for the imagined number of threads. Each loop's tasks are then run one by one and timed, and
-//! dealt out in turn to whichever imagined core is free first. Memory bandwidth and shared caches are not modelled, so a
-//! step that is bound by memory will gain less.
+//! The kernels cut their work for the imagined number of threads. Each loop's tasks are then run one by one and timed,
+//! and dealt out in turn to whichever imagined core is free first. Memory bandwidth and shared caches are not modelled,
+//! so a step that is bound by memory will gain less.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;

@@ -5,6 +5,7 @@
 mod estimate;
 mod steps;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -41,6 +42,9 @@ struct Arguments {
     /// Run each step under `compile`.
     #[arg(long)]
     compile: bool,
+    /// Print how many times as fast a step is under `compile` instead. The two take turns, so noise hits both alike.
+    #[arg(long, conflicts_with = "compile")]
+    compile_gain: bool,
     /// Make the batch this many times as large.
     #[arg(long, default_value_t = 1, value_parser = value_parser!(u8).range(1..))]
     batch_factor: u8,
@@ -50,6 +54,9 @@ struct Arguments {
     /// Print the estimated gain on so many imagined cores instead, and the ops that limit it.
     #[arg(long, value_name = "CORES", value_delimiter = ',', conflicts_with = "device")]
     estimate: Vec<usize>,
+    /// Write each model to a subfolder of this one instead, as ONNX, with three samples and their outputs.
+    #[arg(long, value_name = "FOLDER")]
+    export: Option<PathBuf>,
     /// Print the GFLOP/s of nothing but f32 multiply-adds on all threads instead.
     #[arg(long)]
     peak: bool,
@@ -83,9 +90,15 @@ fn run(arguments @ Arguments { names, device, .. }: &Arguments) -> Result<()> {
             factor => workload.enlarged(factor.into())?,
         };
         let Some(workload) = workload else { continue };
+        if let Some(folder) = &arguments.export {
+            workload.export(&folder.join(name))?;
+            continue;
+        }
         let step = &mut warmed_step(&workload, arguments)?;
         if let Some(estimator) = &estimator {
             print_estimates(name, estimator, &arguments.estimate, step)?;
+        } else if arguments.compile_gain {
+            println!("{name} {:.2}", compile_gain(step, arguments)?);
         } else if arguments.profile {
             let (outcome, profile) = tapegrad::profile(step);
             outcome?;
@@ -154,6 +167,24 @@ fn median_seconds(step: &mut dyn FnMut() -> Result<f64>, &Arguments { seconds, s
         times.push(start.elapsed().as_secs_f64());
         total += times[times.len() - 1];
     }
-    times.sort_by(f64::total_cmp);
-    Ok(times[(times.len() - 1) / 2].midpoint(times[times.len() / 2]))
+    Ok(median(times))
+}
+
+/// The median, over pairs of steps, of the eager one's time over the compiled one's.
+fn compile_gain(step: &mut dyn FnMut() -> Result<f64>, &Arguments { seconds, steps, .. }: &Arguments) -> Result<f64> {
+    let began = Instant::now();
+    let mut gains = Vec::new();
+    while gains.len() < steps as usize || began.elapsed().as_secs_f64() < seconds {
+        let start = Instant::now();
+        step()?;
+        let eager = start.elapsed();
+        compile(&mut *step)?;
+        gains.push(eager.div_duration_f64(start.elapsed() - eager));
+    }
+    Ok(median(gains))
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[(values.len() - 1) / 2].midpoint(values[values.len() / 2])
 }

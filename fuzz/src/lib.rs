@@ -3,6 +3,7 @@
 
 mod checkpoint;
 mod files;
+mod onnx;
 mod tables;
 
 use std::fs;
@@ -21,7 +22,7 @@ pub struct Target {
 }
 
 /// Every target.
-pub const TARGETS: [Target; 9] = [
+pub const TARGETS: [Target; 10] = [
     Target { name: "safetensors", seeds: files::safetensors_seeds, read: files::load },
     Target { name: "torch", seeds: files::torch_seeds, read: files::load },
     Target { name: "pickle", seeds: files::pickle_seeds, read: files::load_pickle },
@@ -30,6 +31,7 @@ pub const TARGETS: [Target; 9] = [
     Target { name: "index", seeds: files::index_seeds, read: files::load_index },
     Target { name: "idx", seeds: tables::idx_seeds, read: tables::load_idx },
     Target { name: "csv", seeds: tables::csv_seeds, read: tables::load_csv },
+    Target { name: "onnx", seeds: onnx::seeds, read: onnx::load },
     Target { name: "checkpoint", seeds: checkpoint::seeds, read: checkpoint::resume },
 ];
 

@@ -3,6 +3,8 @@
 mod text;
 mod vision;
 
+use std::path::Path;
+
 use tapegrad::nn::{Lambda, Linear, ReLU, Sequential, sequential};
 use tapegrad::prelude::*;
 
@@ -52,6 +54,21 @@ impl Workload {
     pub(crate) fn infer(&self) -> Result<f64> {
         let input = if matches!(self.loss, Loss::Output) { self.input.clone() } else { self.input.narrow(0, 0, 1)? };
         no_grad(|| self.net.forward(&input)?.sum(..)?.item())
+    }
+
+    /// Writes the network with a dynamic batch, and a case to check it by. `gp` is left out: ONNX has no `cholesky`.
+    pub(crate) fn export(&self, folder: &Path) -> Result<()> {
+        if matches!(self.loss, Loss::Output) {
+            return Ok(());
+        }
+        self.net.eval();
+        std::fs::create_dir_all(folder)?;
+        let x = self.input.narrow(0, 0, 3)?;
+        let forward = |inputs: &[Tensor]| Ok([("y", self.net.forward(&inputs[0])?)]);
+        tapegrad::onnx::export_with(folder.join("model.onnx"), [("x", &x)], forward, |o| {
+            o.dynamic("batch", [("x", 0)])
+        })?;
+        tapegrad::io::save(folder.join("case.safetensors"), &tree! { y: self.net.forward(&x)?, x: x })
     }
 
     /// The same with `factor` times the batch, or `None` if it has no batch.

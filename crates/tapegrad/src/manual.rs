@@ -33,6 +33,7 @@ macro_rules! pages {
 
 pages! {
     autograd "autograd" ["checking-gradients", "custom-ops", "function-transforms", "saving-memory", "the-tape"];
+    compile "compile" [];
     cuda "cuda" ["decompositions", "which-libraries-are-taken"];
     data "data" ["limits", "samplers", "streams", "the-classify-example"];
     distributed "distributed" ["collectives"];
@@ -44,10 +45,13 @@ pages! {
     linalg "linalg" ["sparse-gradients"];
     mixed_precision "mixed-precision" [];
     models "models" [];
+    onnx "onnx" [];
+    onnx_operators "onnx-operators" [];
     #[allow(rustdoc::broken_intra_doc_links, reason = "its generated table has indexing in brackets")]
     ops "ops" [];
     optimizers "optimizers" ["parameter-groups", "schedules"];
-    performance "performance" [];
+    performance "performance" ["compile", "freed-memory", "onnx", "other-platforms"];
+    platforms "platforms" [];
     python "python" ["trees"];
     pytorch "pytorch" ["writing-to-a-view"];
     quantized "quantized" ["gguf-files"];

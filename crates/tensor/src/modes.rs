@@ -74,6 +74,14 @@ impl Modes {
     }
 }
 
+impl Tensor {
+    /// Whether an op may skip what changes only this tensor's values. On the meta device it may, unless an export is
+    /// recording the ops in order to run them on real values later.
+    pub(crate) fn is_only_a_shape(&self) -> bool {
+        self.device().is_meta() && Modes::read(|modes| modes.recorder.as_ref().is_none_or(|recorder| recorder.defers()))
+    }
+}
+
 /// Turns autocast off on this thread until it is dropped.
 #[must_use]
 pub struct AutocastPause(Option<DType>);
@@ -123,7 +131,8 @@ pub(crate) type Observer = Rc<dyn Fn(&Event<'_>)>;
 
 /// Shows `observer` every primitive that `body` has a back end run from this thread.
 pub fn observe<R>(observer: Observer, body: impl FnOnce() -> R) -> R {
-    // What `compile` has put off is run on the side of the boundary where it was called. A tensor keeps its own failure.
+    // What `compile` has put off is run on the side of the boundary where it was called. A tensor keeps its own
+    // failure.
     _ = catch_up();
     Modes::changed(
         |modes| modes.observer = Some(observer),
@@ -139,8 +148,8 @@ fn catch_up() -> Result<()> {
     Modes::read(|modes| modes.recorder.clone()).map_or(Ok(()), |recorder| recorder.catch_up())
 }
 
-/// Runs all that `compile` has put off, and then `body` with nothing put off. What `body` stores then has its values, so
-/// that no later failure can take them away.
+/// Runs all that `compile` has put off, and then `body` with nothing put off. What `body` stores then has its values,
+/// so that no later failure can take them away.
 #[inline]
 pub fn eagerly<R>(body: impl FnOnce() -> Result<R>) -> Result<R> {
     if Modes::read(|modes| modes.recorder.as_ref().is_none_or(|recorder| !recorder.defers())) {

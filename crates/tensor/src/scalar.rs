@@ -98,7 +98,8 @@ impl Scalar {
 }
 
 impl Tensor {
-    /// [`Scalar::require_fits`] for a number or a zero-dim tensor. A value that is on a GPU or under `vmap` is not read.
+    /// [`Scalar::require_fits`] for a number or a zero-dim tensor. A value that is on a GPU or under `vmap` is not
+    /// read.
     #[track_caller]
     pub(crate) fn require_fits(&self, op: &'static str, dtype: DType) -> Result<()> {
         if self.dim() == 0 && self.dtype() != dtype && self.are_values_on_host() {

@@ -8,7 +8,8 @@ use crate::device::Kind;
 use crate::promise::{Promise, redeem};
 use crate::{Device, Result, Tensor, bail};
 
-pub(crate) const NO_VALUES_ON_META: &str = "a tensor on the meta device has a shape and a dtype, but no values";
+/// The message of the error for reading a tensor on the meta device.
+pub const NO_VALUES_ON_META: &str = "a tensor on the meta device has a shape and a dtype, but no values";
 
 #[derive(Clone)]
 pub(crate) enum Storage {
@@ -115,6 +116,28 @@ impl Tensor {
             Storage::Meta(_) => bail!(Device, "", "{NO_VALUES_ON_META}"),
             Storage::Absent(_) => bail!(Autograd, "", "a tensor's values cannot be read under vmap"),
             Storage::Deferred(array) => Tensor::wrap(redeem(array)?).download(),
+        }
+    }
+}
+
+/// What two tensors have in common if they are the same view of the same memory. It holds only while that memory lives.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ViewKey {
+    block: usize,
+    dtype: DType,
+    offset: usize,
+    shape_and_strides: Vec<usize>,
+}
+
+impl ViewKey {
+    /// The key of a tensor.
+    pub fn of(tensor: &Tensor) -> Self {
+        let shape_and_strides = [tensor.shape(), tensor.stride()].concat();
+        Self {
+            block: tensor.value.storage.block(),
+            dtype: tensor.dtype(),
+            offset: tensor.storage_offset(),
+            shape_and_strides,
         }
     }
 }

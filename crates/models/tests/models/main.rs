@@ -5,6 +5,7 @@ extern crate tapegrad_nn as tapegrad;
 
 mod adapters;
 mod audio;
+mod exported;
 mod families;
 mod generation;
 #[cfg(feature = "hub")]

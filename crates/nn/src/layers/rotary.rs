@@ -195,7 +195,8 @@ impl RotaryEmbedding {
     pub fn rotation(&self, start: usize, count: usize, like: &Tensor) -> Result<Rotation> {
         let positions = |count: usize| Tensor::arange_with(count, |o| o.dtype(DType::F64).device(like.device()));
         let end = start.saturating_add(count);
-        if end > MOST_KEPT {
+        // A table on the meta device would save nothing, and an export must see how it is made.
+        if end > MOST_KEPT || like.device().is_meta() {
             return self.rotation_at(&positions(count)?.add(start as f64)?, like);
         }
         let table = || self.table.lock().unwrap_or_else(PoisonError::into_inner);

@@ -82,6 +82,28 @@ fn training_matches_the_cpu_without_waiting_or_leaking() -> Result<()> {
 }
 
 #[test]
+fn compiled_programs_match_the_cpu_and_their_kernels_compile() -> Result<()> {
+    let chain = |device: &Device| {
+        let x = Tensor::linspace(-2.0, 2.0, 600)?.reshape([20, 30])?.to(device)?.t()?;
+        let y = x.mul(x.select(0, 3)?)?.erfc()?.to(DType::BF16)?.silu()?.to(DType::F32)?.add(0.5)?;
+        y.gt(1.0)?.where_cond(y.log()?, &x)?.to(DType::F64)?.sin()?.mul(3)?.to(Device::cpu())
+    };
+    let expected = train(&Device::cpu())?;
+    for device in contexts().into_iter().map(Device::from) {
+        let losses = compile(|| train(&device))?;
+        assert!(losses.to(Device::cpu())?.allclose_with(&expected, |o| o.rtol(1e-4))?, "{losses} is not {expected}");
+        assert!(compile(|| chain(&device))?.allclose_with(chain(&Device::cpu())?, |o| o.atol(1e-4))?);
+    }
+    let sources = tapegrad_cuda::catalog::generated_sources();
+    assert!(sources.len() >= 2);
+    for source in sources {
+        let compiled = tapegrad_cuda::nvrtc::compile(source, &source.kernels().collect::<Vec<_>>(), 90).unwrap();
+        assert_eq!(compiled.log, "");
+    }
+    Ok(())
+}
+
+#[test]
 fn a_module_takes_its_quantized_matrices_along() -> Result<()> {
     let device = Device::from(contexts()[0]);
     let weight = tapegrad::QTensor::quantize(Tensor::ones([2, 32])?, tapegrad::QFormat::Q8_0)?;

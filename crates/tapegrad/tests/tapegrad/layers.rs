@@ -214,3 +214,21 @@ fn an_adapter_on_a_half_precision_layer_is_f32() -> Result<()> {
     }
     Ok(())
 }
+
+/// The tiles draw their parts of the mask again in the backward pass, from positions in one stream.
+#[test]
+fn attention_with_dropout_equals_its_formula() -> Result<()> {
+    let inputs = [[2, 3, 150, 8], [2, 3, 301, 8], [2, 3, 301, 5]].map(|shape| Tensor::randn(shape)?.requires_grad());
+    let inputs = inputs.into_iter().collect::<Result<Vec<_>>>()?;
+    let [q, k, v] = &inputs[..] else { unreachable!() };
+    let tiled =
+        q.scaled_dot_product_attention_with(k, v, |o| o.dropout_p(0.3).scale(0.5).generator(Generator::new(4)))?;
+    let weights = q.matmul(k.transpose(2, 3)?)?.mul(0.5)?.softmax(-1)?;
+    let plain = weights.dropout_with(0.3, |o| o.generator(Generator::new(4)))?.matmul(v)?;
+    assert!(tiled.allclose_with(&plain, |o| o.atol(1e-4))?);
+    let [tiled, plain] = [tiled.square()?.sum(..)?.backward()?, plain.square()?.sum(..)?.backward()?];
+    for input in &inputs {
+        assert!(tiled.get(input).unwrap().allclose_with(plain.get(input).unwrap(), |o| o.atol(1e-3))?);
+    }
+    Ok(())
+}

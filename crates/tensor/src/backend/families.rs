@@ -1,8 +1,8 @@
 //! The large kernels that many programs never need, and how they are left out of those.
 //!
-//! The linker keeps all that `dispatch` mentions. So it reaches these through a table, in which the op that first builds
-//! such a primitive enters its family. A program that calls no such op mentions the family nowhere. Backward rules and
-//! transforms enter nothing, since they meet only primitives that an op has built before.
+//! The linker keeps all that `dispatch` mentions. So it reaches these through a table, in which the op that first
+//! builds such a primitive enters its family. A program that calls no such op mentions the family nowhere. Backward
+//! rules and transforms enter nothing, since they meet only primitives that an op has built before.
 
 use std::sync::OnceLock;
 
@@ -17,7 +17,8 @@ use crate::{Result, Tensor};
 
 type Kernels = fn(&Primitive, &mut [Tensor]) -> Result<Outputs>;
 
-/// Enters the family of `primitive`, if it has one. Where this is inlined, the variant is known, and only its arm is left.
+/// Enters the family of `primitive`, if it has one. Where this is inlined, the variant is known, and only its arm is
+/// left.
 #[inline(always)]
 pub(crate) fn link(primitive: &Primitive) {
     if let Some((entry, kernels)) = family(primitive) {

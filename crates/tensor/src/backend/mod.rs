@@ -89,7 +89,8 @@ fn run_custom(op: &dyn Custom, inputs: &mut [Tensor]) -> Result<Outputs> {
     Ok(outputs)
 }
 
-/// Finds the device of a call, and brings to it the single values that are on the host. Nothing larger is moved unasked.
+/// Finds the device of a call, and brings to it the single values that are on the host. Nothing larger is moved
+/// unasked.
 fn gather(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Device> {
     let present = inputs.iter().all(|input| !matches!(input.value.storage, Storage::Absent(_)));
     ensure!(present, Autograd, "", "a tensor has lost its values, having escaped from vmap");

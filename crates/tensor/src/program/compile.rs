@@ -22,8 +22,8 @@ impl Default for CompileOptions {
 }
 
 impl CompileOptions {
-    /// On the CPU, a chain of ops is fused only if it starts from a tensor with at least this many elements. Smaller ones
-    /// stay in the first-level cache anyway, and planning for them would take longer than running them.
+    /// On the CPU, a chain of ops is fused only if it starts from a tensor with at least this many elements. Smaller
+    /// ones stay in the first-level cache anyway, and planning for them would take longer than running them.
     ///
     /// Default: `8192`.
     pub fn fewest_elements(mut self, count: usize) -> Self {
@@ -32,8 +32,8 @@ impl CompileOptions {
     }
 }
 
-/// Runs `body` with its ops fused where that saves passes over memory. On the CPU every result has the bits that it would
-/// have without this, so it is only ever a question of speed.
+/// Runs `body` with its ops fused where that saves passes over memory. On the CPU every result has the bits that it
+/// would have without this, so it is only ever a question of speed.
 ///
 /// `body` is called every time, and may branch, read values and meet new shapes. Its element-wise ops are recorded, and
 /// run together when a value is needed or the scope ends. Scopes nest.

@@ -1,8 +1,8 @@
 //! Which primitives can be put off, and the layouts of their results.
 //!
 //! The order of a later sum follows from its operand's layout, and so do its last bits. So a deferred tensor must have
-//! the very layout that the kernel will give. A primitive has a rule here only if a plan can fuse it, and if it cannot fail
-//! but for want of memory.
+//! the very layout that the kernel will give. A primitive has a rule here only if a plan can fuse it, and if it cannot
+//! fail but for want of memory.
 
 use smallvec::SmallVec;
 use tapegrad_core::ops::conv::ConvPart;

@@ -151,7 +151,8 @@ impl Recorder for Recording {
         }
         let outputs = self.put_off(call, inputs)?;
         if outputs.is_none() {
-            // The kernel then finds its inputs as unshared, and memory as free, as eager execution would have left them.
+            // The kernel then finds its inputs as unshared, and memory as free, as eager execution would have left
+            // them.
             self.catch_up()?;
         }
         Ok(outputs)

@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use tapegrad::distributed::{DataParallel, World};
 use tapegrad::prelude::*;
-use tapegrad::{Checkpoint, SummaryWriter, io};
+use tapegrad::{Checkpoint, SummaryWriter, io, onnx};
 use tapegrad_examples::{
     CHECKPOINT, Fingerprint, Interrupt, Plot, RunFolder, Scaling, device_of_rank, progress, save_plots,
 };
@@ -46,6 +46,9 @@ struct Arguments {
     /// Do not train, but classify pictures, CSV rows or IDX files with the checkpoint in --out, or the last one
     #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = ["resume", "epochs"])]
     predict: Vec<PathBuf>,
+    /// Write the trained network to this file as an ONNX model; with --resume, a finished run is only exported
+    #[arg(long, value_name = "FILE", conflicts_with = "predict")]
+    export: Option<PathBuf>,
     /// cpu, cuda or cuda:N
     #[arg(long, default_value = "cpu")]
     device: Device,
@@ -102,12 +105,15 @@ fn train(arguments: &Arguments) -> Result<ExitCode> {
         run.net.train();
         for batch in run.loader.epoch(epoch) {
             let (images, labels) = batch?.to(device)?;
-            let logits = autocast(arguments.scaling.dtype, || run.net.forward(&images))?.to(DType::F32)?;
-            let loss = logits.cross_entropy_with(&labels, |o| o.label_smoothing(0.1))?;
             run.optimizer.follow(&schedule, run.steps[0].len())?;
-            let gradients = run.parallel.backward(&run.scaler.scale(&loss)?, labels.numel())?;
-            run.scaler.step(&mut *run.optimizer, gradients)?;
-            record(&mut run.steps, score(&logits.detach(), &labels)?);
+            let logits = compile(|| {
+                let logits = autocast(arguments.scaling.dtype, || run.net.forward(&images))?.to(DType::F32)?;
+                let loss = logits.cross_entropy_with(&labels, |o| o.label_smoothing(0.1))?;
+                let gradients = run.parallel.backward(&run.scaler.scale(&loss)?, labels.numel())?;
+                run.scaler.step(&mut *run.optimizer, gradients)?;
+                Ok(logits.detach())
+            })?;
+            record(&mut run.steps, score(&logits, &labels)?);
             log.iter().try_for_each(|log| run.log_latest(log, "training", &run.steps))?;
             bar.inc(1);
             if interrupt.is_raised_in(&world)? {
@@ -135,8 +141,23 @@ fn train(arguments: &Arguments) -> Result<ExitCode> {
     let plot = out.join("training.svg");
     save_plots(&plot, &[run.plot("Loss", 0), run.plot("Accuracy", 1)])?;
     writeln!(stdout(), "wrote {} and {}", path.display(), plot.display())?;
+    if let Some(file) = &arguments.export {
+        export(&run.net, &run.task, file)?;
+        writeln!(stdout(), "wrote {}", file.display())?;
+    }
     writeln!(stdout(), "test accuracy {:.4}", evaluate(&run.net, &data.test, device)?[1])?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// The model takes a batch of pictures as they are read, since the network standardises them itself.
+fn export(net: &Net, task: &Task, file: &Path) -> Result<()> {
+    net.eval();
+    let example = Tensor::zeros([&[1], &task.shape[..]].concat())?;
+    let classes = serde_json::to_string(&task.classes).map_err(tapegrad::Error::other)?;
+    let forward = |inputs: &[Tensor]| Ok([("logits", net.forward(&inputs[0])?)]);
+    onnx::export_with(file, [("pictures", example)], forward, |o| {
+        o.dynamic("batch", [("pictures", 0)]).names_from(net).metadata("classes", classes)
+    })
 }
 
 fn predict(arguments: &Arguments) -> Result<ExitCode> {

@@ -106,12 +106,16 @@ impl<'a> Run<'a> {
 
     /// Learns from all ranks' batches, and returns their mean loss.
     fn step(&mut self, batch: &Tensor) -> Result<f64> {
-        let (loss, samples) = (autocast(self.arguments.scaling.dtype, || self.model.loss(batch))?, batch.size(0)?);
-        let gradients = self.parallel.backward(&self.scaler.scale(&loss)?, samples)?;
-        if let Some(mut gradients) = self.scaler.unscale(gradients, &self.trained)? {
-            optim::clip_grad_norm(&mut gradients, &self.trained, 1.0)?;
-            self.optimizer.step(&gradients)?;
-        }
+        let samples = batch.size(0)?;
+        let loss = compile(|| {
+            let loss = autocast(self.arguments.scaling.dtype, || self.model.loss(batch))?;
+            let gradients = self.parallel.backward(&self.scaler.scale(&loss)?, samples)?;
+            if let Some(mut gradients) = self.scaler.unscale(gradients, &self.trained)? {
+                optim::clip_grad_norm(&mut gradients, &self.trained, 1.0)?;
+                self.optimizer.step(&gradients)?;
+            }
+            Ok(loss)
+        })?;
         let sums = self.world.all_reduce(Tensor::new([loss.item::<f64>()?, 1.0])?.mul(samples)?)?.to_vec::<f64>()?;
         Ok(sums[0] / sums[1])
     }

@@ -5,6 +5,7 @@ mod case;
 mod compare;
 mod compiled;
 mod device;
+mod exported;
 pub(crate) mod recording;
 mod row;
 pub(crate) mod source;
@@ -65,6 +66,7 @@ fn check_sample(row: &Row, sample: &[Vec<usize>]) -> Result<()> {
         check_dtype(row, &row.inputs(sample, dtype)?, dtype, tolerance).map_err(|error| error.within(dtype))?;
     }
     compiled::check(row, sample).map_err(|error| error.within("compile"))?;
+    exported::check(row, sample).map_err(|error| error.within("ONNX"))?;
     autocast::check(row, &row.inputs(sample, DType::F32)?).map_err(|error| error.within("autocast"))
 }
 

@@ -79,7 +79,7 @@ impl Tensor {
     #[track_caller]
     pub fn embedding_renorm_(&mut self, ids: impl AsTensor, max_norm: f64, norm_type: f64) -> Result<()> {
         let ids = as_indices("embedding_renorm_", &ids.to_tensor()?, self)?;
-        if ids.device().is_meta() {
+        if ids.is_only_a_shape() {
             // It changes only values.
             return Ok(());
         }

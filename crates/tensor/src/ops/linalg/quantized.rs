@@ -52,7 +52,7 @@ impl QTensor {
             op,
             "{format} needs a last dimension that is a multiple of {len}, but the shape is {shape:?}"
         );
-        if x.device().is_meta() {
+        if x.is_only_a_shape() {
             let mut bytes = Sizes::from_slice(shape);
             bytes[shape.len() - 1] = shape[shape.len() - 1] / len * format.block_bytes();
             return Self::from_blocks(Tensor::zeros_with(bytes, |o| o.dtype(DType::U8).device(x.device()))?, format);

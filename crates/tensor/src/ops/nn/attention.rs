@@ -124,7 +124,8 @@ fn attend(mut operands: [Tensor; 3], options: AttentionOptions) -> Result<Tensor
         let weights = weights.dropout_with(options.dropout_p, |o| o.generator(options.generator))?;
         weights.matmul(inputs[2].widened()?)?.to(inputs[2].dtype())?
     } else if len == 1 && group_size > 1 && !causal {
-        // As the queries of one head, a group reads its keys and values once. That is most of a decoding step's traffic.
+        // As the queries of one head, a group reads its keys and values once. That is most of a decoding step's
+        // traffic.
         let regrouped = |(position, input): (usize, &Tensor)| match position {
             1 | 2 => input.select(-3, 0),
             _ => input.squeeze(-2),

@@ -24,10 +24,11 @@ pub(crate) fn least_accurate_sum(dtype: DType) -> f64 {
 }
 
 /// The result of `plain` if all of it is finite and at least `least`, which spares the usual case the passes that
-/// scaling takes. It is not tried where `x` cannot be read at once: on a GPU, or under `vmap`.
+/// scaling takes. It is not tried where `x` cannot be read at once: on a GPU, or under `vmap`. On the meta
+/// device it is always taken, so an exported model holds the plain formula, as one of PyTorch's does.
 #[track_caller]
 pub(crate) fn try_unscaled(x: &Tensor, least: f64, plain: impl FnOnce() -> Result<Tensor>) -> Result<Option<Tensor>> {
-    if x.is_empty() {
+    if x.is_empty() || x.device().is_meta() {
         return plain().map(Some);
     }
     if !x.are_values_on_host() {

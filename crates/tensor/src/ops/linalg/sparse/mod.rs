@@ -100,8 +100,10 @@ impl SparseTensor {
         }
         let mut sparse = Self::unordered(shape, indices, values);
         let flat_indices = sparse.flat_indices()?;
-        sparse.coalesced = flat_indices.device().is_meta()
-            || flat_indices.slice(0, 1..)?.gt(flat_indices.slice(0, ..-1)?)?.all(..)?.item()?;
+        sparse.coalesced = match flat_indices.device().is_meta() {
+            true => flat_indices.is_only_a_shape(),
+            false => flat_indices.slice(0, 1..)?.gt(flat_indices.slice(0, ..-1)?)?.all(..)?.item()?,
+        };
         Ok(sparse)
     }
 
@@ -201,7 +203,7 @@ impl SparseTensor {
         if self.coalesced {
             return Ok(self.clone());
         }
-        if self.values.device().is_meta() {
+        if self.values.is_only_a_shape() {
             // No duplicates can be seen, so the result has as many entries as it could have at most.
             return Ok(Self { coalesced: true, ..self.clone() });
         }

@@ -1,0 +1,145 @@
+//! Products, and the fused primitives.
+
+use tapegrad_tensor::seam::core::ops::attention::Attention;
+use tapegrad_tensor::seam::core::ops::norm::{Norm, Over};
+use tapegrad_tensor::seam::{Instruction, Primitive, View};
+use tapegrad_tensor::{DType, Result};
+
+use super::elementwise::IS_TRAINING;
+use super::{Operand, Translator};
+use crate::export::graph::{Id, float, int};
+
+impl<'a> Translator<'a> {
+    pub(super) fn matmul(&mut self, operands: &[Operand<'_>], transposed: [bool; 2]) -> Id {
+        let ids: Vec<_> = operands.iter().map(|operand| operand.id).collect();
+        if operands[..2].iter().all(|factor| factor.shape.len() == 2 && factor.dtype.is_floating_point()) {
+            return self.graph.op_with("Gemm", &ids, [int("transA", transposed[0]), int("transB", transposed[1])]);
+        }
+        let factors = [0, 1].map(|side| {
+            let rank = operands[side].shape.len();
+            let mut order: Vec<_> = (0..rank).collect();
+            if transposed[side] {
+                order.swap(rank - 2, rank - 1);
+            }
+            self.graph.permute(ids[side], &order)
+        });
+        let product = self.graph.op("MatMul", &factors);
+        ids.get(2).map_or(product, |&bias| self.graph.op("Add", &[product, bias]))
+    }
+
+    pub(super) fn softmax(&mut self, x: &Operand<'_>, dim: usize, log: bool) -> Id {
+        self.graph.op_with(if log { "LogSoftmax" } else { "Softmax" }, &[x.id], [int("axis", dim)])
+    }
+
+    /// The input is `[samples, channels, positions]`, and the weight and the bias may be wider than it.
+    pub(super) fn norm(&mut self, norm: &Norm, operands: &[Operand<'_>]) -> Result<Id> {
+        let x = &operands[0];
+        let channels = x.shape[1];
+        let wide = x.dtype.promote(DType::F32);
+        let graph = &mut self.graph;
+        let input = graph.cast(x.id, x.dtype, wide);
+        let [weight, bias] = [(1, 1.0), (2, 0.0)].map(|(position, neutral)| match operands.get(position) {
+            Some(given) => given.id,
+            None => {
+                let neutral = graph.real(neutral, wide);
+                graph.expand(neutral, &[channels])
+            }
+        });
+        let epsilon = float("epsilon", norm.eps);
+        let result = match (norm.over, norm.centred) {
+            (Over::Groups(1), centred) if x.shape[2] == 1 => {
+                let rows = graph.reshape(input, &x.shape[..2]);
+                let rows = match centred {
+                    true => graph.op_with("LayerNormalization", &[rows, weight, bias], [epsilon]),
+                    false => graph.op_with("RMSNormalization", &[rows, weight], [epsilon]),
+                };
+                graph.reshape(rows, x.shape)
+            }
+            (Over::Groups(groups), true) if groups == channels => {
+                graph.op_with("InstanceNormalization", &[input, weight, bias], [epsilon])
+            }
+            (Over::Groups(groups), true) => {
+                graph.op_with("GroupNormalization", &[input, weight, bias], [epsilon, int("num_groups", groups)])
+            }
+            // The whole batch is normalised as one sample.
+            (Over::Batch, true) => {
+                let by_channel = graph.permute(input, &[1, 0, 2]);
+                let sample = graph.reshape(by_channel, &[1, channels, x.shape[0] * x.shape[2]]);
+                let sample = graph.op_with("InstanceNormalization", &[sample, weight, bias], [epsilon]);
+                let by_channel = graph.reshape(sample, &[channels, x.shape[0], x.shape[2]]);
+                graph.permute(by_channel, &[1, 0, 2])
+            }
+            _ => return self.refuse("an RMS norm over groups"),
+        };
+        Ok(graph.cast(result, wide, x.dtype))
+    }
+
+    /// ONNX's operator takes exactly two leading dimensions.
+    pub(super) fn attention(&mut self, attention: &Attention, operands: &[Operand<'_>], shape: &[usize]) -> Result<Id> {
+        if attention.dropout.is_some() {
+            return Err(self.graph.origin.error(IS_TRAINING));
+        }
+        let graph = &mut self.graph;
+        let (leading, _) = shape.split_at(shape.len() - 2);
+        let (batch, heads) = leading.split_at(leading.len().min(1));
+        let mut inputs = Vec::new();
+        for x in operands {
+            let input = graph.cast(x.id, x.dtype, operands[0].dtype);
+            let sizes =
+                [batch.iter().product(), heads.iter().product(), x.shape[leading.len()], x.shape[leading.len() + 1]];
+            inputs.push(if leading.len() == 2 { input } else { graph.reshape(input, &sizes) });
+        }
+        let result =
+            graph.op_with("Attention", &inputs, [float("scale", attention.scale), int("is_causal", attention.causal)]);
+        Ok(if leading.len() == 2 { result } else { graph.reshape(result, shape) })
+    }
+
+    /// ONNX's operator includes the product that made the gates, and gives only the last of the values `cells`.
+    pub(super) fn lstm(&mut self, [gates, h0, c0, weight]: [&Operand<'_>; 4], cells: usize) -> Result<Vec<Id>> {
+        let &[steps, batch, _] = gates.shape else { unreachable!("the shape rule has passed the gates") };
+        let hidden = h0.shape[1];
+        let takes_last_step = |reader: &Instruction| match &reader.primitive {
+            Primitive::View(View::Slice(spans)) => spans[0].start == steps - 1,
+            _ => steps == 1,
+        };
+        let mut readers =
+            self.recording.program.instructions.iter().filter(|i| self.is_needed[i.results.clone()].contains(&true));
+        if readers
+            .any(|reader| reader.operands.iter().any(|operand| operand.value == cells) && !takes_last_step(reader))
+        {
+            return self.refuse("the cell states of sequences with different lengths");
+        }
+        let Some(product) = self.projection(gates.value) else { return self.refuse("an LSTM without an input weight") };
+        let factors = product.operands.iter().map(|operand| self.operand(operand.value)).collect::<Result<Vec<_>>>()?;
+
+        let graph = &mut self.graph;
+        // Our gates are input, forget, cell and output. ONNX's are input, output, forget and cell.
+        let order = graph.integers([0, 3, 1, 2]);
+        let mut reordered = |x: &Operand<'_>| {
+            let by_gate = graph.reshape(x.id, &[&[4, hidden], &x.shape[1..]].concat());
+            let by_gate = graph.op("Gather", &[by_gate, order]);
+            graph.reshape(by_gate, &[&[1], x.shape].concat())
+        };
+        let input_weight = reordered(&factors[1]);
+        let hidden_weight = reordered(weight);
+        let bias = factors.get(2).map(reordered).map(|bias| {
+            let second_half = graph.sizes(&[0, 0, 0, 4 * hidden]);
+            graph.op("Pad", &[bias, second_half])
+        });
+        let x = graph.reshape(factors[0].id, &[steps, batch, factors[1].shape[1]]);
+        let [h0, c0] = [h0, c0].map(|state| Some(graph.reshape(state.id, &[1, batch, hidden])));
+        let inputs = [Some(x), Some(input_weight), Some(hidden_weight), bias, None, h0, c0];
+        let [states, _, last_cell] = graph.node("LSTM", &inputs, [int("hidden_size", hidden)]);
+        Ok(vec![graph.reshape(states, &[steps, batch, hidden]), graph.expand(last_cell, &[steps, batch, hidden])])
+    }
+
+    /// The linear layer that a value comes from, through any reshapes.
+    fn projection(&self, value: usize) -> Option<&'a Instruction> {
+        let producer = self.producer(value)?;
+        match producer.primitive {
+            Primitive::Matmul { transposed: [false, true] } => Some(producer),
+            Primitive::View(View::Reshape(_)) => self.projection(producer.operands[0].value),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! What an imported model does as a module.
+
+use tapegrad_autograd::Autograd;
+use tapegrad_nn::{Forward, Module};
+use tapegrad_onnx::{Model, export_with, proto};
+use tapegrad_optim::{Optimizer, SGD};
+use tapegrad_tensor::{DType, Result, Tensor};
+
+use crate::messages::{floats, graph, load, model, node, with_graphs};
+use crate::{assert_close, assert_fails};
+
+/// `y = x × w`, for `w = [2, 3]`.
+fn scaling() -> proto::Model {
+    model(proto::Graph { initializer: vec![floats("w", &[2.0, 3.0])], ..graph("x", [node("Mul", "x w", "y")], "y") })
+}
+
+#[test]
+fn initializers_are_parameters_that_train() -> Result<()> {
+    let net = load(&scaling())?;
+    assert_eq!(net.named_parameters()[0].0, "w");
+    let x = Tensor::new([1.0f32, 10.0])?;
+    SGD::new(net.parameters(), 0.1)?.step(&net.forward(&x)?.sum(..)?.backward()?)?;
+    assert_close(&net.forward(&x)?, &Tensor::new([1.9f32, 20.0])?);
+    assert_eq!(net.to(DType::F64)?.forward(&x.to(DType::F64)?)?.dtype(), DType::F64);
+    Ok(())
+}
+
+#[test]
+fn an_imported_model_exports_again() -> Result<()> {
+    let net = load(&scaling())?;
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("again.onnx");
+    let forward = |inputs: &[Tensor]| Ok([("y", net.forward(&inputs[0])?)]);
+    export_with(&path, [("x", Tensor::ones([1, 2])?)], forward, |o| o.dynamic("n", [("x", 0)]).names_from(&net))?;
+    let again = Model::load(&path)?;
+    assert_eq!(again.named_parameters()[0].0, "w");
+    assert_close(&again.forward(&Tensor::ones([3, 2])?)?, &net.forward(&Tensor::ones([3, 2])?)?);
+    Ok(())
+}
+
+#[test]
+fn gradients_pass_through_loops_and_branches() -> Result<()> {
+    let body = graph("i go power", [node("Mul", "power x", "next"), node("Identity", "go", "again")], "again next");
+    let repeated = with_graphs(node("Loop", "count - x", "product"), [("body", body)]);
+    let branches = [
+        ("then_branch", graph("", [node("Neg", "product", "negative")], "negative")),
+        ("else_branch", graph("", [node("Identity", "product", "same")], "same")),
+    ];
+    let net =
+        load(&model(graph("x count negates", [repeated, with_graphs(node("If", "negates", "y"), branches)], "y")))?;
+    for (negates, sign) in [(true, -1.0f32), (false, 1.0)] {
+        let x = Tensor::new(2.0f32)?.requires_grad()?;
+        let y =
+            net.run([("x", x.clone()), ("count", Tensor::new(2i64)?), ("negates", Tensor::new(negates)?)])?.remove(0);
+        assert_eq!(y.item::<f32>()?, sign * 8.0);
+        assert_eq!(y.backward()?.get(&x).unwrap().item::<f32>()?, sign * 12.0);
+    }
+    Ok(())
+}
+
+#[test]
+fn functions_are_inlined() -> Result<()> {
+    let square = proto::Function {
+        name: "Square".into(),
+        input: vec!["a".into()],
+        output: vec!["b".into()],
+        node: vec![node("Mul", "a a", "b")],
+        ..Default::default()
+    };
+    let twice = graph("x", [node("Square", "x", "t"), node("Square", "t", "y")], "y");
+    let net = load(&proto::Model { functions: vec![square], ..model(twice) })?;
+    assert_eq!(net.forward(&Tensor::new(3.0f32)?)?.item::<f32>()?, 81.0);
+    Ok(())
+}
+
+#[test]
+fn wrong_inputs_are_named() -> Result<()> {
+    let net = load(&scaling())?;
+    let x = Tensor::ones(2)?;
+    assert_fails(net.run([("z", &x)]), &["\"x\" is missing"]);
+    assert_fails(net.run([("x", &x), ("z", &x)]), &["\"z\" is unknown"]);
+    assert_fails(net.forward(&Tensor::ones(3)?), &["Mul", "import.rs"]);
+    Ok(())
+}
