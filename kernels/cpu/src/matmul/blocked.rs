@@ -21,7 +21,7 @@ pub(crate) const DEPTH: usize = 384;
 const TERM_UNIT: usize = 16;
 /// The bytes of a block of the left factor. With a panel, they fill a second-level cache of 512 KiB. A smaller block
 /// would have the right factor packed more often.
-const LEFT_BYTES: usize = 400 << 10;
+pub(super) const LEFT_BYTES: usize = 400 << 10;
 /// The bytes of the largest panel, whose rows are four vectors of 64 bytes.
 const PANEL_BYTES: usize = (DEPTH + TERM_UNIT) * 4 * 64;
 
@@ -71,7 +71,7 @@ impl Blocking {
 pub(super) unsafe fn blocked<T: Real>(out: Output<T>, a: Matrix<'_, T>, b: Matrix<'_, T>, kept: Option<Packed<T>>) {
     let lanes = tile::lanes::<T>();
     let Blocking { packs_left, packs_right, depth } = Blocking::choose(a, b, lanes);
-    PACKED.with_borrow_mut(|[panel_buffer, left_buffer]| {
+    with_packing_room(|[panel_buffer, left_buffer]| {
         let panel_buffer = reserve(panel_buffer, PANEL_BYTES);
         let is_one_block = a.cols <= depth && a.rows * a.cols * size_of::<T>() <= LEFT_BYTES;
         if is_one_block && !packs_left {
@@ -140,15 +140,19 @@ unsafe fn by_panels<T: Real>(
 
 #[derive(Clone, Copy, Pod, bytemuck::Zeroable)]
 #[repr(C, align(64))]
-struct CacheLine([u8; 64]);
+pub(super) struct CacheLine([u8; 64]);
 
-thread_local! {
-    /// Room for one packed panel, and for one packed block of the left factor once that has been needed.
-    static PACKED: RefCell<[Vec<CacheLine>; 2]> = const { RefCell::new([Vec::new(), Vec::new()]) };
+/// Lends this thread's room for one packed panel, and for one packed block of the left factor.
+#[inline]
+pub(super) fn with_packing_room(body: impl FnOnce(&mut [Vec<CacheLine>; 2])) {
+    thread_local! {
+        static ROOM: RefCell<[Vec<CacheLine>; 2]> = const { RefCell::new([Vec::new(), Vec::new()]) };
+    }
+    ROOM.with_borrow_mut(body);
 }
 
 /// Grows `lines` to at least `bytes`, and returns all of it.
-fn reserve<T: Pod>(lines: &mut Vec<CacheLine>, bytes: usize) -> &mut [T] {
+pub(super) fn reserve<T: Pod>(lines: &mut Vec<CacheLine>, bytes: usize) -> &mut [T] {
     if lines.len() * 64 < bytes {
         lines.resize(bytes.div_ceil(64), CacheLine([0; 64]));
     }

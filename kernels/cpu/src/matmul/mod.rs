@@ -9,6 +9,8 @@
 //! The factors may have any strides, and the result is row-major. The cuts of the sums follow from the shapes
 //! and never from the number of threads, so a result has the same bits on any number of them.
 
+#[cfg(target_arch = "x86_64")]
+mod amx;
 mod blocked;
 mod complex;
 mod kept;

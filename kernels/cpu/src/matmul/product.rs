@@ -95,6 +95,10 @@ pub(super) unsafe fn product_into<T: Wide>(out: Output<T>, a: Matrix<'_, T>, b: 
     unsafe {
         match T::DTYPE {
             _ if a.rows == 0 || a.cols == 0 || b.cols == 0 => out.start(a.rows, b.cols),
+            #[cfg(target_arch = "x86_64")]
+            DType::F32 if a.paired && a.rows.min(b.cols) > THIN && crate::simd::amx::is_available() => {
+                super::amx::product(out.cast(), a.cast(), b.cast());
+            }
             DType::F32 => real::<f32>(out.cast(), a.cast(), b.cast()),
             DType::F64 => real::<f64>(out.cast(), a.cast(), b.cast()),
             DType::I64 => integer(out.cast(), a.cast(), b.cast()),

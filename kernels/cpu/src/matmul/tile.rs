@@ -67,7 +67,7 @@ pub(crate) enum Base<T> {
 impl<T> Base<T> {
     /// The base of the part of a row at `target`, which is no wider than a panel.
     #[inline(always)]
-    fn of(self, target: *mut T) -> *const T {
+    pub(super) fn of(self, target: *mut T) -> *const T {
         /// One row of the widest panel.
         #[repr(align(64))]
         struct Zeros([u8; 256]);

@@ -4,6 +4,8 @@
 //! It may use [`Vector`]s, or be a plain loop for the compiler to vectorise. Everything that it calls in its
 //! hot loop must be inlined too, so enter `dispatch!` inside a thread's task and not around it.
 
+#[cfg(target_arch = "x86_64")]
+pub(crate) mod amx;
 #[cfg(target_arch = "aarch64")]
 pub(crate) mod arm;
 pub(crate) mod halves;
