@@ -1,5 +1,7 @@
 //! The flags of the examples that train in mixed precision and on several ranks.
 
+use std::time::Duration;
+
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tapegrad::distributed::{World, ZeroRedundancyOptimizer};
 use tapegrad::optim::{GradScaler, Optimizer};
@@ -15,6 +17,9 @@ pub struct Scaling {
     /// Under mpirun, divide the optimizer's state among the ranks
     #[arg(long)]
     shard: bool,
+    /// Under mpirun, how long a rank waits for the others before it fails
+    #[arg(long, value_name = "SECONDS", default_value_t = 1800)]
+    timeout: u64,
 }
 
 fn dtype(name: String) -> DType {
@@ -22,6 +27,11 @@ fn dtype(name: String) -> DType {
 }
 
 impl Scaling {
+    /// Joins the job.
+    pub fn world(&self) -> Result<World> {
+        World::init_with(|o| o.timeout(Duration::from_secs(self.timeout)))
+    }
+
     /// A scaler that is on for f16, the only dtype that needs one.
     pub fn scaler(&self) -> Result<GradScaler> {
         GradScaler::new_with(|o| o.enabled(self.dtype == DType::F16))

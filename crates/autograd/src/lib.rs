@@ -23,6 +23,6 @@ pub use debug::{detect_anomaly, to_dot};
 pub use gradcheck::{GradcheckOptions, gradcheck, gradcheck_with, gradgradcheck, gradgradcheck_with};
 pub use gradients::{Gradients, leaf_number};
 pub use mode::{enable_grad, is_grad_enabled, no_grad};
-pub use param::{Buffer, Derivation, Param, substitute};
+pub use param::{Buffer, Derivation, Param, Placement, WeakParam, on_new_params, placement_of, substitute};
 pub use reporting::ReportingPass;
 pub use tensors::Tensors;

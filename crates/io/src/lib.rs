@@ -46,3 +46,5 @@ pub use numpy::{load_npy, save_npy, save_npz};
 pub use options::LoadOptions;
 pub use reader::Reader;
 pub use save::{SaveOptions, save, save_bytes, save_with};
+#[doc(hidden)]
+pub use shards::NewShards;

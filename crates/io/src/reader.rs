@@ -57,6 +57,17 @@ impl Reader {
         self.places.keys().map(String::as_str)
     }
 
+    /// The names of the tensors, in the order in which the files have them.
+    #[doc(hidden)]
+    pub fn names_as_stored(&self) -> Vec<&str> {
+        let mut names: Vec<_> = self.names().collect();
+        names.sort_by_key(|&name| match &self.places[name] {
+            Place::File(file, description) => (*file, description.bytes.start, description.bytes.end),
+            Place::Memory(_) => (0, 0, 0),
+        });
+        names
+    }
+
     /// A tensor's shape.
     #[track_caller]
     pub fn shape(&self, name: &str) -> Result<Vec<usize>> {

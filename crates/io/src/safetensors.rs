@@ -55,7 +55,7 @@ pub(crate) struct Header {
 #[derive(Clone)]
 pub(crate) struct Description {
     /// Counted from the end of the header.
-    bytes: Range<usize>,
+    pub(crate) bytes: Range<usize>,
     encoding: Entry<Encoding>,
     pub(crate) shape: Vec<usize>,
 }

@@ -79,7 +79,82 @@ fn inside(file: String) -> Option<String> {
     path.strip_suffix('/').filter(|path| !path.contains('\\')).map(String::from)
 }
 
-/// The index is replaced last, and the new shards avoid the names of the old, so the old model is whole until the new one is.
+/// A set of shards that is being written. The index is replaced last, and the new shards avoid the names of the old, so
+/// the old set is whole until the new one is.
+#[doc(hidden)]
+pub struct NewShards<'a> {
+    path: &'a Path,
+    /// The name of each shard, in the folder of the index.
+    pub files: Vec<String>,
+    /// The shards of the index that is there now.
+    old_files: BTreeSet<String>,
+}
+
+impl<'a> NewShards<'a> {
+    /// Chooses the names of `count` shards for the index at `path`.
+    pub fn new(path: &'a Path, count: usize) -> Self {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let stem = [".json", ".index", ".safetensors"].iter().fold(&*name, |name, end| name.trim_end_matches(end));
+        let file_names = |mark: &str| -> Vec<String> {
+            (1..=count).map(|shard| format!("{stem}-{shard:05}-of-{count:05}{mark}.safetensors")).collect()
+        };
+        // Opening a pipe would wait for a writer.
+        let old = match path.is_file().then(|| recognise(path)) {
+            Some(Ok((Kind::Index, mut input))) => Index::read(&mut input).map(|index| index.places).unwrap_or_default(),
+            _ => Vec::new(),
+        };
+        // A renamed or copied index lists the shards of another, which must stay.
+        let is_own = |file: &String| {
+            let numbers = file.strip_prefix(stem).and_then(|rest| rest.strip_prefix('-')?.split_once("-of-"));
+            numbers.is_some_and(|(number, _)| number.bytes().all(|byte| byte.is_ascii_digit()))
+        };
+        let old_files: BTreeSet<_> = old.into_iter().map(|(file, _)| file).filter(is_own).collect();
+        let mut files = file_names("");
+        if files.iter().any(|file| old_files.contains(file)) {
+            files = file_names("-b");
+        }
+        Self { path, files, old_files }
+    }
+
+    /// The text of the index, given the shard of each tensor by its name, and the bytes of them all.
+    pub fn index(
+        &self,
+        places: &BTreeMap<&str, usize>,
+        metadata: &BTreeMap<String, String>,
+        bytes: usize,
+    ) -> Result<String> {
+        let weight_map = BTreeMap::from_iter(places.iter().map(|(name, &shard)| (name, &self.files[shard])));
+        let mut index = json!({ "metadata": metadata, "weight_map": weight_map });
+        index["metadata"]["total_size"] = bytes.into();
+        let index = format!("{index:#}\n");
+        let count = places.len();
+        let is_readable = index.len() as u64 <= MOST_HEADER_BYTES && count <= MOST_MEMBERS;
+        ensure!(
+            is_readable,
+            Argument,
+            "",
+            "the index would have {count} tensors in {} bytes, over the limit",
+            index.len()
+        );
+        Ok(index)
+    }
+
+    /// Writes the `index`, once all the shards have been written, and removes the old ones.
+    pub fn commit(self, index: &str) -> Result<()> {
+        atomic::replace(self.path, |out| Ok(out.write_all(index.as_bytes())?))?;
+        self.remove_old();
+        Ok(())
+    }
+
+    /// Removes the shards of the old index, once that has been replaced.
+    pub fn remove_old(self) {
+        for file in &self.old_files {
+            // The save has succeeded; a shard that stays behind only takes room.
+            _ = fs::remove_file(self.path.with_file_name(file));
+        }
+    }
+}
+
 pub(crate) fn write(path: &Path, tree: &Tree, metadata: &BTreeMap<String, String>, limit: usize) -> Result<()> {
     let size = |tensor: &Tensor| tensor.numel().saturating_mul(tensor.element_size());
     let mut groups = Vec::<Tree>::new();
@@ -95,35 +170,11 @@ pub(crate) fn write(path: &Path, tree: &Tree, metadata: &BTreeMap<String, String
         }
     }
 
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let stem = [".json", ".index", ".safetensors"].iter().fold(&*name, |name, end| name.trim_end_matches(end));
-    let file_names = |mark: &str| -> Vec<String> {
-        (1..=groups.len()).map(|shard| format!("{stem}-{shard:05}-of-{:05}{mark}.safetensors", groups.len())).collect()
-    };
-    let old = match recognise(path) {
-        Ok((Kind::Index, mut input)) => Index::read(&mut input).map(|index| index.places).unwrap_or_default(),
-        _ => Vec::new(),
-    };
-    let old: BTreeSet<String> = old.into_iter().map(|(file, _)| file).collect();
-    let mut files = file_names("");
-    if files.iter().any(|file| old.contains(file)) {
-        files = file_names("-b");
-    }
-
-    let places = files.iter().zip(&groups).flat_map(|(file, group)| group.paths().map(move |name| (name, file)));
-    let mut index = json!({ "metadata": metadata, "weight_map": BTreeMap::from_iter(places) });
-    index["metadata"]["total_size"] = tree.leaves().map(size).sum::<usize>().into();
-    let index = format!("{index:#}\n");
-    let count = tree.len();
-    let is_readable = index.len() as u64 <= MOST_HEADER_BYTES && count <= MOST_MEMBERS;
-    ensure!(is_readable, Argument, "", "the index would have {count} tensors in {} bytes, over the limit", index.len());
-    for (file, group) in files.iter().zip(&groups) {
+    let shards = NewShards::new(path, groups.len());
+    let places = groups.iter().enumerate().flat_map(|(shard, group)| group.paths().map(move |name| (name, shard)));
+    let index = shards.index(&places.collect(), metadata, tree.leaves().map(size).sum())?;
+    for (file, group) in shards.files.iter().zip(&groups) {
         safetensors::write(&path.with_file_name(file), group, metadata).map_err(|error| in_part(file, error))?;
     }
-    atomic::replace(path, |out| Ok(out.write_all(index.as_bytes())?))?;
-    for file in old.iter().filter(|file| file.starts_with(&format!("{stem}-")) && !files.contains(file)) {
-        // The save has succeeded; a shard that stays behind only takes room.
-        _ = fs::remove_file(path.with_file_name(file));
-    }
-    Ok(())
+    shards.commit(&index)
 }

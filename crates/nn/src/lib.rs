@@ -17,7 +17,7 @@ pub mod utils;
 pub use build::{BuildOptions, build_with, new_buffer, new_param};
 pub use forward::{Apply, Forward};
 pub use layers::*;
-pub use module::{Captured, LoadOptions, LoadReport, Member, Mode, Module, report_outputs};
+pub use module::{Captured, LoadOptions, LoadReport, Member, Mode, Module, OwnState, report_outputs};
 pub use tapegrad_derive::Module;
 
 #[doc(hidden)]

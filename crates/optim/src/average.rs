@@ -93,6 +93,12 @@ impl WeightAverage {
         params.iter().zip(&self.averages).try_for_each(|(param, average)| param.update(|param| param.copy_(average)))
     }
 
+    /// The parameters, in the order of their averages.
+    #[doc(hidden)]
+    pub fn parameters(&self) -> &[Param] {
+        &self.params
+    }
+
     /// The averages under `averages.N`, and the number of updates.
     #[track_caller]
     pub fn state_dict(&self) -> Result<Tree> {

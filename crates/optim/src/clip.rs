@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 use std::ptr;
 
-use tapegrad_autograd::Gradients;
+use tapegrad_autograd::{Gradients, placement_of};
 use tapegrad_tensor::{AsTensor, Result, Tensor, ensure, options};
 
 use crate::precision::working_dtype;
+use crate::slices::{Measures, over_all_ranks};
 
 options! {
     /// The options of [`clip_grad_norm_with`].
@@ -27,7 +28,8 @@ pub struct Clipped {
 }
 
 /// Scales the gradients of `params` alike, so that their joint L2 norm is at most `max_norm`. Other gradients, such as
-/// those of a tracked input or of a second model, neither count nor change.
+/// those of a tracked input or of a second model, neither count nor change. If the parameters are sharded, the norm is
+/// that of the whole gradients, and all ranks must call this.
 ///
 /// ```
 /// # use {tapegrad_autograd::*, tapegrad_optim::*, tapegrad_tensor::*};
@@ -71,22 +73,24 @@ fn clip_norm(
     ensure!(max_norm >= 0.0, Argument, op, "max_norm must not be negative, but is {max_norm}");
     ensure!(order > 0.0, Argument, op, "norm_type must be positive, but is {order}");
 
-    let mut norms: Vec<Tensor> = Vec::new();
-    for_each(gradients, params, |grad| {
-        let norm = grad.detach().to(working_dtype(grad.dtype()))?.norm_with(.., |o| o.p(order))?;
-        norms.push(norm.to(norms.first().unwrap_or(&norm).device())?);
+    let mut norms = Measures::new();
+    for_each(gradients, params, |param, grad| {
+        let grad = grad.detach().to(working_dtype(grad.dtype()))?;
+        // An empty slice has no largest element, but must take part in the exchange.
+        let grad = if grad.is_empty() { grad.new_zeros(1)? } else { grad };
+        norms.push((placement_of(param), grad.norm_with(.., |o| o.p(order))?));
         Ok(())
     })?;
     if norms.is_empty() {
         return Ok(Clipped { total_norm: Tensor::zeros(())? });
     }
-    let total_norm = Tensor::stack(norms, 0)?.norm_with(.., |o| o.p(order))?;
+    let total_norm = over_all_ranks(op, norms)?.norm_with(.., |o| o.p(order))?;
     if options.error_if_nonfinite {
         let value = total_norm.item::<f64>()?;
         ensure!(value.is_finite(), Numerical, op, "the gradients' norm of order {order} is {value}");
     }
     let scale = total_norm.add(1e-6)?.reciprocal()?.mul(max_norm)?.clamp_max(1)?;
-    for_each(gradients, params, |grad| grad.mul_(scale.to(grad.device())?))?;
+    for_each(gradients, params, |_, grad| grad.mul_(scale.to(grad.device())?))?;
     Ok(Clipped { total_norm })
 }
 
@@ -109,7 +113,7 @@ pub fn clip_grad_value(
 ) -> Result<()> {
     let op = "clip_grad_value";
     ensure!(clip_value >= 0.0, Argument, op, "the limit must not be negative, but is {clip_value}");
-    for_each(gradients, &tensors(op, params)?, |grad| grad.clamp_(-clip_value, clip_value))
+    for_each(gradients, &tensors(op, params)?, |_, grad| grad.clamp_(-clip_value, clip_value))
 }
 
 #[track_caller]
@@ -119,19 +123,18 @@ fn tensors(op: &'static str, params: impl IntoIterator<Item = impl AsTensor>) ->
     Ok(tensors)
 }
 
-/// Visits those gradients of `params` that have elements, and a tied parameter's only once. Sparse ones stay sparse.
+/// Visits each of `params` that has a gradient, and a tied one only once. Sparse ones stay sparse.
 fn for_each(
     gradients: &mut Gradients,
     params: &[Tensor],
-    mut visit: impl FnMut(&mut Tensor) -> Result<()>,
+    mut visit: impl FnMut(&Tensor, &mut Tensor) -> Result<()>,
 ) -> Result<()> {
     let mut visited = HashSet::with_capacity(params.len());
     for param in params {
         if let Some(grad) = gradients.get_mut(param)
-            && !grad.is_empty()
             && visited.insert(ptr::from_mut(grad))
         {
-            visit(grad)?;
+            visit(param, grad)?;
         }
     }
     Ok(())

@@ -23,6 +23,8 @@ mod sealed {
         const CARRIED: Option<&'static str> = None;
         /// Whether its state may have a size of 1 where the parameter has another.
         const FACTORED: bool = false;
+        /// Whether it updates each element by itself, and so can work on a slice of a parameter.
+        const IS_ELEMENTWISE: bool = true;
         /// The names of the tensors that it keeps only with some options.
         const OPTIONAL: &'static [&'static str] = &[];
         /// Whether its update takes f16 and bf16 parameters as they are, and widens them itself.

@@ -6,6 +6,7 @@ use tapegrad_tensor::{Result, SparseTensor, Tensor, ensure};
 use crate::formula::Formula;
 use crate::precision::{from_working, real, to_working, working_dtype};
 use crate::saved::Saved;
+use crate::slices::require_whole;
 use crate::state::State;
 
 #[derive(Debug)]
@@ -26,6 +27,9 @@ impl<F: Formula> Group<F> {
     #[track_caller]
     pub(crate) fn new(params: Vec<Param>, options: F) -> Result<Self> {
         options.check()?;
+        if !F::IS_ELEMENTWISE {
+            require_whole(F::NAME, &params)?;
+        }
         for param in &params {
             F::check_param(&param.tensor()?)?;
         }

@@ -13,6 +13,7 @@ use crate::line_search::{Probe, strong_wolfe};
 use crate::precision::{from_working, real, to_working};
 use crate::saved::Saved;
 use crate::saved_options::saved_options;
+use crate::slices::require_whole;
 
 const OP: &str = "LBFGS";
 
@@ -98,6 +99,7 @@ impl LBFGS {
         }
         let mut optimizer =
             Self { params: some_distinct(OP, params)?, lr, options: o, last: None, history: VecDeque::new() };
+        require_whole(OP, &optimizer.params)?;
         optimizer.set_lr(lr)?;
         Ok(optimizer)
     }

@@ -32,6 +32,7 @@ mod saved;
 mod saved_options;
 mod scaler;
 mod schedule;
+mod slices;
 mod state;
 
 pub use average::WeightAverage;

@@ -49,6 +49,13 @@ pub trait Optimizer {
     #[track_caller]
     fn state_dict(&self) -> Result<Tree>;
 
+    /// If its state is dealt out to several ranks: the optimizer that has this rank's, and which parameters those are
+    /// for.
+    #[doc(hidden)]
+    fn own_part(&self) -> Option<(&dyn Optimizer, Vec<bool>)> {
+        None
+    }
+
     /// Restores a [`state_dict`](Self::state_dict) on the parameters' devices. The saved options replace the
     /// program's. A missing, unexpected or misshapen entry is an error, which leaves the optimizer as it was. Only
     /// options may be missing, and the tensors that an option turns on.

@@ -36,7 +36,7 @@ pages! {
     compile "compile" [];
     cuda "cuda" ["decompositions", "which-libraries-are-taken"];
     data "data" ["limits", "samplers", "streams", "the-classify-example"];
-    distributed "distributed" ["collectives"];
+    distributed "distributed" ["checkpoints", "collectives"];
     distributions "distributions" [];
     examples "examples" ["where-results-go"];
     files "files" ["checkpoints", "reading-a-part-of-a-file"];

@@ -24,6 +24,7 @@ mod scalar;
 #[doc(hidden)]
 pub mod seam;
 mod storage;
+mod supplied;
 mod tensor;
 mod threads;
 mod trace;

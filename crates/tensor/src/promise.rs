@@ -55,11 +55,4 @@ impl Tensor {
         let Storage::Deferred(array) = &self.value.storage else { return None };
         array.buffer.outcome.get().is_none().then_some(&array.buffer)
     }
-
-    /// Makes a deferred tensor an ordinary one, and returns whether it was deferred.
-    pub(crate) fn settle(&mut self) -> Result<bool> {
-        let Storage::Deferred(array) = &self.value.storage else { return Ok(false) };
-        *self.storage_mut() = redeem(array)?;
-        Ok(true)
-    }
 }

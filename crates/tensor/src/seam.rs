@@ -14,5 +14,6 @@ pub use crate::primitive::*;
 pub use crate::program::{Instruction, Operand, Value};
 pub use crate::promise::Recorder;
 pub use crate::storage::{NO_VALUES_ON_META, ViewKey};
+pub use crate::supplied::supplied;
 pub use crate::tensor::absent;
 pub use crate::trace::{Call, Identity, Trace, replace_trace, trace};

@@ -6,6 +6,7 @@ use tapegrad_core::{Array, DType, Layout, Memory};
 
 use crate::device::Kind;
 use crate::promise::{Promise, redeem};
+use crate::supplied::{Supply, fetch};
 use crate::{Device, Result, Tensor, bail};
 
 /// The message of the error for reading a tensor on the meta device.
@@ -22,6 +23,8 @@ pub(crate) enum Storage {
     Absent(Array<Device>),
     /// The result of an op that `compile` has put off. Its layout is the one that the op will give.
     Deferred(Array<Promise>),
+    /// Elements that are fetched for each read.
+    Supplied(Array<Supply>),
 }
 
 /// Evaluates `$body` with the array of a storage, whatever its kind of memory.
@@ -34,6 +37,7 @@ macro_rules! with_array {
             Storage::Meta($array) => $body,
             Storage::Absent($array) => $body,
             Storage::Deferred($array) => $body,
+            Storage::Supplied($array) => $body,
         }
     };
 }
@@ -89,6 +93,7 @@ impl Storage {
             Self::Meta(_) => Device::meta(),
             Self::Absent(array) => Device::clone(&array.buffer),
             Self::Deferred(array) => array.buffer.device.clone(),
+            Self::Supplied(array) => array.buffer.device.clone(),
         }
     }
 
@@ -100,7 +105,7 @@ impl Storage {
             }
             #[cfg(feature = "cuda")]
             Self::Cuda(array) => tapegrad_cuda::OnDevice::address(array) as *const u8,
-            Self::Meta(_) | Self::Absent(_) => std::ptr::null(),
+            Self::Meta(_) | Self::Absent(_) | Self::Supplied(_) => std::ptr::null(),
             Self::Deferred(array) => redeem(array).map_or(std::ptr::null(), |computed| computed.address()),
         }
     }
@@ -116,7 +121,19 @@ impl Tensor {
             Storage::Meta(_) => bail!(Device, "", "{NO_VALUES_ON_META}"),
             Storage::Absent(_) => bail!(Autograd, "", "a tensor's values cannot be read under vmap"),
             Storage::Deferred(array) => Tensor::wrap(redeem(array)?).download(),
+            Storage::Supplied(array) => Tensor::wrap(fetch(array)?).download(),
         }
+    }
+
+    /// Makes a deferred or supplied tensor an ordinary one, and returns whether it was not.
+    pub(crate) fn settle(&mut self) -> Result<bool> {
+        let storage = match &self.value.storage {
+            Storage::Deferred(array) => redeem(array)?,
+            Storage::Supplied(array) => fetch(array)?,
+            _ => return Ok(false),
+        };
+        *self.storage_mut() = storage;
+        Ok(true)
     }
 }
 

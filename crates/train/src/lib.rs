@@ -1,5 +1,8 @@
 //! What a training loop needs around its model. Depend on `tapegrad`, which re-exports it.
 
+// The derive macro emits `::tapegrad::__derive` paths.
+extern crate tapegrad_nn as tapegrad;
+
 mod checkpoint;
 pub mod data;
 pub mod distributed;

@@ -98,7 +98,7 @@ mod under_mpirun {
             Tensor::new(losses(folder.path())?)
         };
         let expected = train("", "")?;
-        for (ranks, flags) in [(2, ""), (2, "--shard"), (3, ""), (3, "--shard")] {
+        for (ranks, flags) in [(2, ""), (3, "--shard"), (2, "--shard-parameters"), (4, "--shard-parameters")] {
             let error = train(&format!("mpirun -n {ranks}"), flags)?.sub(&expected)?.abs()?.amax(..)?.item::<f64>()?;
             assert!(error < 1e-5, "{ranks} ranks {flags} differ by {error}");
         }

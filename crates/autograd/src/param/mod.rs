@@ -1,5 +1,6 @@
 //! The only shared mutable state: trained parameters, and buffers such as running statistics.
 
+mod sharding;
 mod slot;
 mod substitute;
 
@@ -13,6 +14,7 @@ use tapegrad_tensor::seam::{self, Sealed, Trace};
 use tapegrad_tensor::{AsTensor, Result, Tensor, ensure};
 
 use crate::tape::{Link, Recorded};
+pub use sharding::{Placement, WeakParam, on_new_params, placement_of};
 use slot::Slot;
 pub use substitute::substitute;
 use substitute::substitute_for;
@@ -65,15 +67,20 @@ impl Param {
         let tensor = tensor.to_tensor()?;
         let dtype = tensor.dtype();
         ensure!(dtype.is_inexact(), DType, "Param::new", "{dtype} cannot be trained; a `Buffer` can hold it");
-        let leaf = Arc::new(Recorded { link: Link::leaf(), level: 0, below: None });
-        Ok(Self(Arc::new(Trained {
-            slot: Slot::new(&tensor.to(dtype)?),
-            leaf,
+        let param = Self::with_leaf(&tensor.to(dtype)?, Link::leaf());
+        sharding::announce(&param)?;
+        Ok(param)
+    }
+
+    fn with_leaf(tensor: &Tensor, link: Link) -> Self {
+        Self(Arc::new(Trained {
+            slot: Slot::new(tensor),
+            leaf: Arc::new(Recorded { link, level: 0, below: None }),
             frozen: false.into(),
             is_derived: false.into(),
             derivation: Mutex::default(),
             paths: Mutex::default(),
-        })))
+        }))
     }
 
     /// The current value, which is tracked unless the parameter is frozen. Later updates do not change it, and
@@ -96,6 +103,9 @@ impl Param {
     /// Changes the value in place, unrecorded: `w.update(|w| w.mul_(0.9))`.
     #[track_caller]
     pub fn update<R>(&self, change: impl FnOnce(&mut Tensor) -> Result<R>) -> Result<R> {
+        if let Some(slice) = self.slice() {
+            return Self::update_sharded(&slice, change);
+        }
         self.require_stored("update")?;
         let substitute = substitute_for(self.id(), Some(self), &self.0.slot)?;
         Slot::update_all([substitute.as_deref().unwrap_or(&self.0.slot)], |tensors| change(tensors[0]))
@@ -177,8 +187,8 @@ impl Param {
             !self.is_parametrized(),
             Autograd,
             op,
-            "a parametrized weight is computed from other parameters, and cannot itself be changed; initialise a layer \
-             before it is parametrized, and ask for its `parameters` afterwards"
+            "a parametrized or sharded weight is computed from other parameters, and cannot itself be changed; \
+             initialise a layer before it is parametrized, and ask for its `parameters` afterwards"
         );
         Ok(())
     }

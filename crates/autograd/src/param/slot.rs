@@ -1,6 +1,6 @@
 //! The tensor inside a parameter or a buffer.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
 use smallvec::SmallVec;
@@ -13,23 +13,33 @@ use crate::no_grad;
 type Few<T> = SmallVec<[T; 8]>;
 
 /// A tensor behind a lock. The lock lets its holder in again, so that misuse is an error and not a deadlock.
-pub(super) struct Slot(ReentrantMutex<RefCell<Tensor>>);
+pub(super) struct Slot(ReentrantMutex<Contents>);
+
+struct Contents {
+    tensor: RefCell<Tensor>,
+    writes: Cell<u64>,
+}
 
 impl Slot {
     pub(super) fn new(tensor: &Tensor) -> Self {
         let mut tensor = tensor.detach();
         adopt(&mut tensor);
-        Self(ReentrantMutex::new(RefCell::new(tensor)))
+        Self::traced(tensor)
     }
 
     /// A slot whose tensor keeps its traces, so that it can stand in for a parameter under a transform.
     pub(super) fn traced(tensor: Tensor) -> Self {
-        Self(ReentrantMutex::new(RefCell::new(tensor)))
+        Self(ReentrantMutex::new(Contents { tensor: RefCell::new(tensor), writes: Cell::new(0) }))
+    }
+
+    /// How often it has been updated.
+    pub(super) fn writes(&self) -> u64 {
+        self.0.lock().writes.get()
     }
 
     #[track_caller]
     pub(super) fn read(&self) -> Result<Tensor> {
-        match self.0.lock().try_borrow() {
+        match self.0.lock().tensor.try_borrow() {
             Ok(tensor) => Ok(handed_out(tensor.clone())),
             Err(_) => Err(Self::busy()),
         }
@@ -37,7 +47,7 @@ impl Slot {
 
     /// Locks all the slots. It holds none of them while it waits for another, so it cannot deadlock with a thread that
     /// takes the same ones in another order, or that reads one of them inside its `update` of another.
-    fn lock_all<'a>(slots: impl Iterator<Item = &'a Slot> + Clone) -> Few<ReentrantMutexGuard<'a, RefCell<Tensor>>> {
+    fn lock_all<'a>(slots: impl Iterator<Item = &'a Slot> + Clone) -> Few<ReentrantMutexGuard<'a, Contents>> {
         loop {
             match slots.clone().map(|slot| slot.0.try_lock().ok_or(slot)).collect() {
                 Ok(locks) => return locks,
@@ -52,10 +62,11 @@ impl Slot {
         change: impl FnOnce(&mut [&mut Tensor]) -> Result<R>,
     ) -> Result<R> {
         let locks = Self::lock_all(slots.into_iter());
-        let mut borrows: Few<_> = list(locks.iter().map_while(|lock| lock.try_borrow_mut().ok()));
+        let mut borrows: Few<_> = list(locks.iter().map_while(|lock| lock.tensor.try_borrow_mut().ok()));
         if borrows.len() < locks.len() {
             return Err(Self::busy());
         }
+        locks.iter().for_each(|lock| lock.writes.update(|writes| writes + 1));
         let mut tensors: Few<&mut Tensor> = list(borrows.iter_mut().map(|borrow| &mut **borrow));
         let may_be_undone = Modes::read(|modes| modes.is_mapping || modes.is_dry_run);
         let before = may_be_undone.then(|| tensors.iter().map(|tensor| Tensor::clone(tensor)).collect());

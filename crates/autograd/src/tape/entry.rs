@@ -8,6 +8,7 @@ use parking_lot::RwLock;
 use smallvec::SmallVec;
 
 use super::rule::BackwardFn;
+use crate::Placement;
 
 /// For each input of an op, where it came from, if it is tracked.
 pub(crate) type Sources = SmallVec<[Option<Link>; 3]>;
@@ -29,6 +30,8 @@ pub(crate) struct Entry {
     pub(crate) caller: &'static Location<'static>,
     /// Empty for a leaf.
     pub(crate) sources: Sources,
+    /// For a leaf that is one rank's slice of a parameter, where it lies.
+    pub(crate) placement: Option<Arc<dyn Placement>>,
     /// The backward closures, until a replay releases them.
     backward_fns: RwLock<Option<Vec<BackwardFn>>>,
 }
@@ -47,7 +50,8 @@ impl Entry {
         sources: Sources,
         backward_fns: Vec<BackwardFn>,
     ) -> Arc<Self> {
-        Arc::new(Self { number: next_number(), name, caller, sources, backward_fns: Some(backward_fns).into() })
+        let backward_fns = Some(backward_fns).into();
+        Arc::new(Self { number: next_number(), name, caller, sources, placement: None, backward_fns })
     }
 
     pub(crate) fn is_leaf(&self) -> bool {
@@ -71,7 +75,21 @@ impl Link {
     /// The start of a new history.
     #[track_caller]
     pub(crate) fn leaf() -> Self {
-        Self { entry: Entry::new("leaf", Location::caller(), Sources::new(), Vec::new()), output: 0 }
+        Self::leaf_of_slice(None)
+    }
+
+    /// The same for a slice of a parameter, if it has a `placement`.
+    #[track_caller]
+    pub(crate) fn leaf_of_slice(placement: Option<Arc<dyn Placement>>) -> Self {
+        let entry = Entry {
+            number: next_number(),
+            name: "leaf",
+            caller: Location::caller(),
+            sources: Sources::new(),
+            placement,
+            backward_fns: Some(Vec::new()).into(),
+        };
+        Self { entry: Arc::new(entry), output: 0 }
     }
 
     pub(crate) fn key(&self) -> Key {

@@ -16,6 +16,7 @@ mod recurrent;
 mod recurrent_cell;
 mod rotary;
 mod sequential;
+mod shared_statistics;
 mod stateless;
 mod transformer;
 
@@ -35,6 +36,7 @@ pub use recurrent::*;
 pub use recurrent_cell::*;
 pub use rotary::*;
 pub use sequential::*;
+pub use shared_statistics::*;
 pub use stateless::*;
 pub use transformer::*;
 

@@ -3,7 +3,7 @@
 use tapegrad_autograd::{Buffer, Param};
 use tapegrad_tensor::{Result, Shape, Tensor, ensure, options};
 
-use super::plain_constructor;
+use super::{StatisticsSource, plain_constructor};
 use crate::build::constant_param;
 use crate::module::finished;
 use crate::{Forward, Mode, Module, new_buffer};
@@ -106,6 +106,8 @@ macro_rules! running_norms {
             mode: Mode,
             eps: f64,
             momentum: Option<f64>,
+            #[module(skip)]
+            source: Option<StatisticsSource>,
         }
 
         impl $name {
@@ -123,16 +125,22 @@ macro_rules! running_norms {
                 let weight = constant_param(affine, num_features, 1.0)?;
                 let bias = constant_param(affine && bias, num_features, 0.0)?;
                 let stats = tracks.then(|| RunningStats::new(num_features)).transpose()?;
-                Ok(Self { weight, bias, stats, mode: Mode::new(), eps, momentum })
+                Ok(Self { weight, bias, stats, mode: Mode::new(), eps, momentum, source: None })
+            }
+
+            /// Has a batch norm take its statistics in training from `source`.
+            #[doc(hidden)]
+            pub fn set_statistics_source(&mut self, source: Option<StatisticsSource>) {
+                self.source = source;
             }
         }
 
         impl Forward for $name {
             #[track_caller]
             fn forward(&self, x: &Tensor) -> Result<Tensor> {
-                let Self { weight, bias, stats, mode, eps, momentum } = self;
+                let Self { weight, bias, stats, mode, eps, momentum, source } = self;
                 let training = mode.is_training();
-                let norm = RunningNorm { weight, bias, stats, training, eps: *eps, momentum: *momentum };
+                let norm = RunningNorm { weight, bias, stats, training, eps: *eps, momentum: *momentum, source };
                 let y = norm.forward(stringify!($name), x, &$ranks, $is_batch);
                 finished(self, y)
             }
@@ -189,6 +197,7 @@ struct RunningNorm<'a> {
     training: bool,
     eps: f64,
     momentum: Option<f64>,
+    source: &'a Option<StatisticsSource>,
 }
 
 impl RunningNorm<'_> {
@@ -222,7 +231,17 @@ impl RunningNorm<'_> {
         }
         let Self { weight, bias, eps, .. } = *self;
         let use_input_stats = self.training || self.stats.is_none();
-        let y = if over_batch {
+        // The meta device has no values to exchange.
+        let source = self.source.as_ref().filter(|_| self.training && !x.device().is_meta());
+        let y = if let Some(source) = source {
+            let batch = (source.0)(x)?;
+            ensure!(batch.count > 1, Shape, "SyncBatchNorm", "it needs more than one value for each channel to train");
+            let unbiased = batch.variance.detach().mul(batch.count as f64 / (batch.count - 1) as f64)?;
+            for (running, new) in [(&mut mean, batch.mean.detach()), (&mut var, unbiased)] {
+                *running = running.as_ref().map(|old| old.lerp(new.to(old)?, momentum)).transpose()?;
+            }
+            batch.normalise(x, weight, bias, eps)?
+        } else if over_batch {
             x.batch_norm_with(mean.as_mut(), var.as_mut(), |o| {
                 o.weight(weight).bias(bias).training(use_input_stats).momentum(momentum).eps(eps)
             })?

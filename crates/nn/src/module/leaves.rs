@@ -45,7 +45,9 @@ impl Module for Param {
     fn walk_members(&self, walk: &mut Walk<'_>) {
         match ParametrizationList::of(self).filter(|_| !walk.shows_parametrized) {
             Some(chain) => walk.field_in_group("parametrizations", &*chain),
-            None => walk.report(Member::Param(self)),
+            None => {
+                walk.report(Member::Param(self.slice().filter(|_| !walk.shows_parametrized).as_ref().unwrap_or(self)))
+            }
         }
     }
 

@@ -23,7 +23,7 @@ pub use capture::Captured;
 pub(crate) use dry_run::current_dry_run;
 pub use leaves::{Copies, clone};
 pub(crate) use paths::{located, parameters_with_paths};
-pub use state::{LoadOptions, LoadReport};
+pub use state::{LoadOptions, LoadReport, OwnState};
 pub use submodules::WalkMut;
 pub(crate) use submodules::{no_such_path, walk_mut};
 pub use walk::{Member, Mode, Treatment, Walk};
@@ -76,7 +76,9 @@ pub trait Module {
     /// The values of the parameters that are not frozen, untracked, under their paths.
     fn parameter_tree(&self) -> Result<Tree> {
         let trained = self.named_parameters().into_iter().filter(|(_, param)| !param.is_frozen());
-        trained.map(|(path, param)| Ok((path, param.tensor()?.detach()))).collect()
+        let value =
+            |param: Param| param.placement().map_or_else(|| param.tensor(), |placement| placement.whole(&param));
+        trained.map(|(path, param)| Ok((path, value(param)?.detach()))).collect()
     }
 
     /// The buffers with their paths.
@@ -133,8 +135,8 @@ pub trait Module {
         submodules::with_one("set_submodule", self, path, |found| std::mem::replace(found, module))
     }
 
-    /// Gives `change` each `L` in this module with its path, to look at, change or replace. It does not look for further
-    /// ones inside an `L`.
+    /// Gives `change` each `L` in this module with its path, to look at, change or replace. It does not look for
+    /// further ones inside an `L`.
     ///
     /// ```
     /// # use {tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
@@ -156,9 +158,9 @@ pub trait Module {
 
     /// Runs `body`, and also returns what the layers at `paths` returned in it on this thread.
     ///
-    /// The outputs are on the tape, so `loss.grad([..])` gives their gradients. Outside `no_grad` that holds in a frozen
-    /// model too, for a layer that returns one tensor. A layer of your own must be called through `apply` or by a
-    /// container, or call [`report_outputs`].
+    /// The outputs are on the tape, so `loss.grad([..])` gives their gradients. Outside `no_grad` that holds in a
+    /// frozen model too, for a layer that returns one tensor. A layer of your own must be called through `apply` or by
+    /// a container, or call [`report_outputs`].
     ///
     /// ```
     /// # use {tapegrad_autograd::*, tapegrad_nn::{self as nn, *}, tapegrad_tensor::*};
@@ -210,9 +212,9 @@ pub trait Module {
         state::load(state::slots(self), state, options(Default::default()))
     }
 
-    /// Runs `body` with the tensors of `state` standing in for the parameters and buffers at their paths, on this thread
-    /// only. That makes a model a function of its parameters, for the transforms:
-    /// `grad(|params| net.functional_call(params, |net| loss(net)), &net.parameter_tree()?)`.
+    /// Runs `body` with the tensors of `state` standing in for the parameters and buffers at their paths, on this
+    /// thread only. That makes a model a function of its parameters, for the transforms: `grad(|params|
+    /// net.functional_call(params, |net| loss(net)), &net.parameter_tree()?)`.
     #[track_caller]
     fn functional_call<R>(&self, state: &Tree, body: impl FnOnce(&Self) -> Result<R>) -> Result<R>
     where
@@ -236,8 +238,7 @@ pub trait Module {
     where
         Self: Sized,
     {
-        let path = path.as_ref();
-        self.load_state_dict(&tapegrad_io::load(path)?).map_err(|error| error.within(path.display()))
+        state::load_file(state::slots(self), path.as_ref())
     }
 
     /// Moves its tensors to a device, converts the floating-point ones to a dtype, or both. Quantized ones keep their
@@ -312,8 +313,8 @@ pub trait Module {
         self.parameters().iter().for_each(|param| param.set_frozen(false));
     }
 
-    /// A table of the modules, parameters and quantized weights. Each module shows how many weights it has, and how much
-    /// memory those and its buffers take. Equal neighbours in a list are shown once, with the size of one.
+    /// A table of the modules, parameters and quantized weights. Each module shows how many weights it has, and how
+    /// much memory those and its buffers take. Equal neighbours in a list are shown once, with the size of one.
     fn summary(&self) -> Result<String> {
         summary::summary(self, &Default::default())
     }

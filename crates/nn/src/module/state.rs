@@ -1,8 +1,10 @@
 //! Reading and writing all of a module's tensors.
 
 use std::collections::{HashMap, HashSet};
+use std::path::Path;
+use std::sync::Arc;
 
-use tapegrad_autograd::{Buffer, Param};
+use tapegrad_autograd::{Buffer, Param, Placement};
 use tapegrad_tensor::seam::{arranged, order};
 use tapegrad_tensor::{DType, Device, QTensor, Result, Tensor, Tree, bail, ensure, options};
 
@@ -33,7 +35,8 @@ pub struct LoadReport {
 pub(super) struct Slot {
     id: usize,
     holder: Holder,
-    /// Its keys in a state dict: several if it is tied or has an older name, and none if it is unsaved. The first is written.
+    /// Its keys in a state dict: several if it is tied or has an older name, and none if it is unsaved. The first is
+    /// written.
     keys: Vec<String>,
     treatments: Vec<Treatment>,
 }
@@ -44,7 +47,27 @@ enum Holder {
     Quantized(QTensor),
 }
 
+/// What a state has of a sharded parameter.
+#[derive(Clone, Copy, PartialEq)]
+enum Extent {
+    Whole,
+    OwnSlice,
+}
+
 impl Slot {
+    fn placement(&self) -> Option<Arc<dyn Placement>> {
+        if let Holder::Param(param) = &self.holder { param.placement() } else { None }
+    }
+
+    /// Its tensor as a state has it.
+    fn saved(&self, extent: Extent) -> Result<Tensor> {
+        match (&self.holder, self.placement()) {
+            (Holder::Param(slice), Some(placement)) if extent == Extent::Whole => placement.whole(slice),
+            _ => self.get(),
+        }
+    }
+
+    /// Its tensor as it is stored.
     fn get(&self) -> Result<Tensor> {
         match &self.holder {
             Holder::Param(param) => Ok(param.tensor()?.detach()),
@@ -71,8 +94,8 @@ impl Slot {
 
     /// `value`, which a state holds under `key`, with the dtype, device and layout of this slot's own tensor.
     #[track_caller]
-    fn fitted(&self, key: &str, value: &Tensor) -> Result<Tensor> {
-        let own = self.get()?;
+    fn fitted(&self, key: &str, value: &Tensor, extent: Extent) -> Result<Tensor> {
+        let own = self.saved(extent)?;
         let mut value = value.detach();
         ensure!(
             value.is_same_size(&own),
@@ -91,6 +114,9 @@ impl Slot {
             Holder::Param(_) | Holder::Buffer(_) => value.dtype().can_cast(own.dtype()),
         };
         ensure!(fits, DType, LOAD, "{key:?} is {}, but the module's is {}", value.dtype(), own.dtype());
+        if let Some(placement) = self.placement().filter(|_| extent == Extent::Whole) {
+            value = placement.cut(&value)?;
+        }
         arranged(&value.to(&own)?, &order(&own))
     }
 }
@@ -132,11 +158,16 @@ fn key(path: &str, member: Member<'_>) -> String {
 
 #[track_caller]
 pub(super) fn state_dict(slots: Vec<Slot>) -> Result<Tree> {
+    saved(slots, Extent::Whole)
+}
+
+#[track_caller]
+fn saved(slots: Vec<Slot>, extent: Extent) -> Result<Tree> {
     let mut state = Tree::new();
     for slot in &slots {
         if let Some(key) = slot.keys.first() {
             ensure!(state.get(key).is_none(), Argument, "state_dict", "two of the module's tensors are named {key:?}");
-            state.extend([(key, slot.get()?)]);
+            state.extend([(key, slot.saved(extent)?)]);
         }
     }
     Ok(state)
@@ -144,6 +175,72 @@ pub(super) fn state_dict(slots: Vec<Slot>) -> Result<Tree> {
 
 #[track_caller]
 pub(super) fn load(slots: Vec<Slot>, state: &Tree, options: LoadOptions) -> Result<LoadReport> {
+    restore(slots, state, options, Extent::Whole)
+}
+
+/// Of a sharded parameter, it reads only this rank's rows.
+#[track_caller]
+pub(super) fn load_file(slots: Vec<Slot>, path: &Path) -> Result<()> {
+    let placements = placements_of(&slots);
+    let state = if placements.is_empty() { tapegrad_io::load(path)? } else { own_slices(path, &placements)? };
+    restore(slots, &state, Default::default(), Extent::OwnSlice).map(drop).map_err(|error| error.within(path.display()))
+}
+
+#[track_caller]
+fn own_slices(path: &Path, placements: &HashMap<String, Arc<dyn Placement>>) -> Result<Tree> {
+    let mut file = tapegrad_io::Reader::open(path)?;
+    let mut state = Tree::new();
+    for key in Vec::from_iter(file.names().map(String::from)) {
+        let Some(placement) = placements.get(&key) else {
+            state.extend([(&key, file.read(&key)?)]);
+            continue;
+        };
+        let shape = file.shape(&key)?;
+        let own = placement.whole_shape();
+        ensure!(
+            shape == own,
+            Shape,
+            LOAD,
+            "{}: {key:?} has shape {shape:?}, but the module's has {own:?}",
+            path.display()
+        );
+        state.extend([(&key, file.read_rows(&key, placement.rows())?)]);
+    }
+    Ok(state)
+}
+
+fn placements_of(slots: &[Slot]) -> HashMap<String, Arc<dyn Placement>> {
+    let sharded = slots.iter().filter_map(|slot| Some((slot, slot.placement()?)));
+    sharded
+        .flat_map(|(slot, placement)| slot.keys.iter().map(move |key| (key.clone(), Arc::clone(&placement))))
+        .collect()
+}
+
+/// A module's state as one rank stores it, with slices for its sharded parameters. It serves checkpoints.
+#[doc(hidden)]
+pub struct OwnState<'a>(pub &'a dyn Module);
+
+impl OwnState<'_> {
+    /// Where each slice lies, by its key.
+    pub fn placements(&self) -> HashMap<String, Arc<dyn Placement>> {
+        placements_of(&slots(self.0))
+    }
+
+    /// As [`Module::state_dict`].
+    #[track_caller]
+    pub fn get(&self) -> Result<Tree> {
+        saved(slots(self.0), Extent::OwnSlice)
+    }
+
+    /// As [`Module::load_state_dict`].
+    #[track_caller]
+    pub fn set(&self, state: &Tree) -> Result<()> {
+        restore(slots(self.0), state, Default::default(), Extent::OwnSlice).map(drop)
+    }
+}
+
+#[track_caller]
+fn restore(slots: Vec<Slot>, state: &Tree, options: LoadOptions, extent: Extent) -> Result<LoadReport> {
     let known: HashSet<&str> = slots.iter().flat_map(|slot| &slot.keys).map(String::as_str).collect();
     let is_missing =
         |slot: &&Slot| !slot.has(Treatment::Counter) && slot.keys.iter().all(|key| state.get(key).is_none());
@@ -162,7 +259,7 @@ pub(super) fn load(slots: Vec<Slot>, state: &Tree, options: LoadOptions) -> Resu
     for slot in &slots {
         let mut given = slot.keys.iter().filter_map(|key| Some((key, state.get(key)?)));
         let Some((key, value)) = given.next() else { continue };
-        changes.push((slot, slot.fitted(key, value)?));
+        changes.push((slot, slot.fitted(key, value, extent)?));
         for (other_key, other) in given {
             let same = value.is_same_size(other) && value.eq(other)?.logical_or(value.isnan()?)?.all(..)?.item()?;
             ensure!(same, Argument, LOAD, "{key:?} and {other_key:?} differ, but the module ties them");
@@ -180,6 +277,12 @@ pub(super) fn substitutes(slots: Vec<Slot>, state: &Tree) -> Result<Vec<(usize, 
     let mut substitutes = Vec::new();
     for (key, value) in state.iter() {
         let Some(slot) = by_key.get(key) else { bail!(Index, "functional_call", "the module has no tensor {key:?}") };
+        ensure!(
+            slot.placement().is_none(),
+            Argument,
+            "functional_call",
+            "{key:?} is sharded, so nothing can stand in for it"
+        );
         if let Holder::Quantized(weight) = &slot.holder {
             let is_own = weight.blocks().equal(value)?;
             ensure!(is_own, Argument, "functional_call", "{key:?} is quantized, so nothing else can stand in for it");

@@ -43,6 +43,7 @@ saved_options! {
 impl Method for AdafactorOptions {
     const NAME: &str = "Adafactor";
     const FACTORED: bool = true;
+    const IS_ELEMENTWISE: bool = false;
 
     fn check(&self) -> Result<()> {
         ensure!(

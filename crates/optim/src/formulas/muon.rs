@@ -54,6 +54,7 @@ saved_options! {
 
 impl Method for MuonOptions {
     const NAME: &str = "Muon";
+    const IS_ELEMENTWISE: bool = false;
 
     fn check(&self) -> Result<()> {
         ensure!(self.ns_steps < 100, Argument, Self::NAME, "ns_steps must be from 0 to 99, but is {}", self.ns_steps);

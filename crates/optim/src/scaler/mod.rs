@@ -12,6 +12,7 @@ use crate::Optimizer;
 use crate::check::some_distinct;
 use crate::precision::{to_working, working_dtype};
 use crate::saved::Saved;
+use crate::slices::{Measures, over_all_ranks};
 
 const OP: &str = "GradScaler";
 /// The scale and its inverse multiply f32 tensors, so both must be normal numbers there.
@@ -242,7 +243,7 @@ impl GradScaler {
 /// The sum of all elements of the gradients of `params`, if they have any. It is finite only if each element is.
 #[track_caller]
 fn sum_of(gradients: &mut Gradients, params: &[Param]) -> Result<Option<Tensor>> {
-    let mut total: Option<Tensor> = None;
+    let mut sums = Measures::new();
     for param in params {
         let Some(grad) = gradients.get_mut(param) else { continue };
         ensure!(
@@ -251,11 +252,7 @@ fn sum_of(gradients: &mut Gradients, params: &[Param]) -> Result<Option<Tensor>>
             OP,
             "an f16 gradient would vanish as it is unscaled; keep the parameters in f32"
         );
-        let sum = to_working(grad)?.sum(..)?;
-        total = Some(match total {
-            Some(total) => total.add(sum.to(total.device())?)?,
-            None => sum,
-        });
+        sums.push((param.placement(), to_working(grad)?.sum(..)?));
     }
-    Ok(total)
+    if sums.is_empty() { Ok(None) } else { over_all_ranks(OP, sums)?.sum(..).map(Some) }
 }

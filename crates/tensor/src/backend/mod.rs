@@ -13,7 +13,7 @@ use crate::device::Kind;
 use crate::modes::Modes;
 use crate::primitive::{Custom, Outputs, Primitive, Signature};
 use crate::storage::{NO_VALUES_ON_META, Storage};
-use crate::{Device, Result, Tensor, bail, ensure, lost_write};
+use crate::{Device, Result, Tensor, bail, ensure, lost_write, supplied};
 
 /// Runs a primitive on inputs that carry no trace.
 #[inline]
@@ -27,6 +27,9 @@ pub(crate) fn run(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Output
 }
 
 fn run_anywhere(primitive: &Primitive, inputs: &mut [Tensor], on_host: bool) -> Result<Outputs> {
+    if !on_host && let Some(outputs) = supplied::pass_on(primitive, inputs)? {
+        return Ok(outputs);
+    }
     if !on_host
         && inputs.iter_mut().try_fold(false, |any, input| input.settle().map(|was_deferred| any | was_deferred))?
     {

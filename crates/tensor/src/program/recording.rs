@@ -14,7 +14,7 @@ use crate::primitive::{ConvPart, Outputs, Primitive};
 use crate::promise::{Promise, Recorder};
 use crate::storage::Storage;
 use crate::trace::Call;
-use crate::{Device, Result, Tensor};
+use crate::{Device, Result, Tensor, supplied};
 
 /// A longer program is run before it grows. That bounds its memory, and the time of its plan.
 const MOST_INSTRUCTIONS: usize = 128;
@@ -127,6 +127,9 @@ impl Recording {
 
 impl Recorder for Recording {
     fn record(self: Arc<Self>, call: &Call<'_>, inputs: &mut [Tensor]) -> Result<Option<Outputs>> {
+        if let Some(outputs) = supplied::pass_on(call.primitive, inputs)? {
+            return Ok(Some(outputs));
+        }
         let mut is_waiting = false;
         for input in &mut *inputs {
             if self.has_put_off(input) { is_waiting = true } else { _ = input.settle()? }

@@ -44,7 +44,7 @@ impl LoaderOptions {
         let mut seed = self.seed.unwrap_or_else(|| Generator::current().next_u64());
         if let Some(world) = self.world.take() {
             let subject = format!("{subject}, shuffle {}, drop_last {}", self.shuffle, self.drop_last);
-            seed = world.meet(op, &subject, seed)?.numbers[0];
+            seed = world.meet(op, &subject, seed)?[0];
             self.rank = world.rank();
             self.world_size = world.size();
         }

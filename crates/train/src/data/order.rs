@@ -99,6 +99,12 @@ impl Step {
     }
 }
 
+/// The `rest` of an epoch, from early enough for each rank to get a sample. A run that resumes on more ranks may have
+/// too few left, and then repeats some sooner than lose any.
+fn enough_for(ranks: usize, rest: Range<usize>) -> Range<usize> {
+    if rest.is_empty() { rest } else { rest.start.min(rest.end.saturating_sub(ranks))..rest.end }
+}
+
 /// Positions in an epoch's order, cut into steps.
 pub(super) enum Steps {
     /// All but the last have one size. They are not listed, since there can be billions.
@@ -115,6 +121,7 @@ pub(super) enum Steps {
 impl Steps {
     pub(super) fn even(positions: Range<usize>, batch_size: usize, options: &LoaderOptions) -> Self {
         let ranks = options.world_size;
+        let positions = if options.drop_last { positions } else { enough_for(ranks, positions) };
         let size = batch_size.saturating_mul(ranks);
         let remainder = positions.len() % size;
         // A remainder too small to give each rank a sample joins the step before it.
@@ -139,8 +146,9 @@ impl Steps {
             full.map(|own| Step { span: own[0].start..own[ranks - 1].end, share: own[rank].clone() }).collect();
         match rest {
             Some(rest) if rest.len() >= ranks => steps.push(Step::shared(rest, rank, ranks)),
-            Some(_) => {
-                steps.last_mut().into_iter().for_each(|last| *last = Step::shared(last.span.start..end, rank, ranks))
+            Some(rest) => {
+                let start = steps.pop().map_or(enough_for(ranks, rest).start, |last| last.span.start);
+                steps.push(Step::shared(start..end, rank, ranks));
             }
             None => {}
         }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use tapegrad_tensor::{Result, Tensor};
 
 use super::World;
+use super::collectives::Map;
 
 /// The size at which a bucket is closed. It keeps a message's fixed cost small, and lets most models fill several.
 pub(super) const BUCKET_BYTES: usize = 4 << 20;
@@ -59,7 +60,7 @@ impl World {
         for bucket in buckets {
             // The old values are let go of bucket by bucket, so that memory never holds a model twice.
             let own: Vec<Tensor> = tensors.by_ref().take(bucket.len()).collect();
-            let vector = self.broadcast_as(op, &pack(&own)?, root)?;
+            let vector = self.apply(op, Map::Broadcast(root), &pack(&own)?, false)?;
             if self.rank() != root {
                 // A view that outlived the others would keep the whole vector.
                 bucket.zip(unpack(&vector, &own)?).try_for_each(|(index, view)| take(index, view.copy()?))?;

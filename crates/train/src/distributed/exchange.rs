@@ -1,11 +1,8 @@
 //! Adding up the ranks' gradients while the backward pass still runs.
 //!
-//! Buckets go in one order on all ranks, each as soon as it and those before it are full. A second thread does the
-//! waiting. What is left when the pass ends, the caller sends itself, so a model of one bucket needs no thread.
+//! Buckets go in one order on all ranks, each as soon as it and those before it are full.
 
 use std::ops::Range;
-use std::sync::mpsc;
-use std::{panic, thread};
 
 use tapegrad_autograd::Gradients;
 use tapegrad_tensor::seam::core::ops::collective::Collective;
@@ -13,7 +10,8 @@ use tapegrad_tensor::seam::core::ops::reduce::Op;
 use tapegrad_tensor::{Result, SparseTensor, Tensor};
 
 use super::buckets::{pack, unpack};
-use super::collectives::{narrowed, widened};
+use super::collectives::{Map, narrowed, widened};
+use super::world::Pending;
 use super::{ReduceOp, World};
 
 pub(super) const OP: &str = "DataParallel::backward";
@@ -28,12 +26,11 @@ pub(super) struct Exchange<'a> {
     pub(super) buckets: Vec<Range<usize>>,
 }
 
-/// A bucket after its turn.
-enum Sent {
-    /// The sum over all ranks.
-    Summed(Tensor),
-    /// Some rank lacks a dense gradient in it, so nothing was sent. This rank's vector comes back, if it had one.
-    Irregular(Option<Tensor>),
+/// A bucket that has had its turn.
+struct Sent {
+    /// This rank's gradients, if all are there and dense. They are sent only if that holds on every rank.
+    vector: Option<Tensor>,
+    sum: Pending,
 }
 
 /// What the ranks have for a parameter. The greatest decides.
@@ -49,54 +46,28 @@ impl Exchange<'_> {
         gradients: &mut Gradients,
         backward: impl FnOnce(&mut Gradients, Report<'_>) -> Result<()>,
     ) -> Result<()> {
-        let sent = self.send_during(gradients, backward).and_then(|mut sent| {
-            for bucket in &self.buckets[sent.len()..] {
-                sent.push(self.send(bucket, self.take(bucket, gradients)?)?);
+        let mut is_complete = vec![false; self.params.len()];
+        let mut sent = Vec::new();
+        backward(gradients, &mut |index, gradients| {
+            is_complete[index] = true;
+            let is_full = |bucket: &&Range<usize>| !is_complete[(*bucket).clone()].contains(&false);
+            while let Some(bucket) = self.buckets.get(sent.len()).filter(is_full) {
+                sent.push(self.send(bucket, gradients)?);
             }
-            Ok(sent)
-        });
-        self.world.finish()?;
-        for (bucket, sent) in self.buckets.iter().zip(sent?) {
+            Ok(())
+        })?;
+        for bucket in &self.buckets[sent.len()..] {
+            sent.push(self.send(bucket, gradients)?);
+        }
+        for (bucket, Sent { vector, sum }) in self.buckets.iter().zip(sent) {
             let params = &self.params[bucket.clone()];
-            if let Sent::Summed(vector) | Sent::Irregular(Some(vector)) = &sent {
-                put(gradients, params, vector)?;
-            }
-            if let Sent::Irregular(_) = sent {
+            let sum = sum.wait()?.pop();
+            sum.as_ref().or(vector.as_ref()).map(|vector| put(gradients, params, vector)).transpose()?;
+            if sum.is_none() {
                 self.sum_irregular(params, gradients)?;
             }
         }
         Ok(())
-    }
-
-    /// Sends the leading buckets that fill up during `backward`, but never the last.
-    fn send_during(
-        &self,
-        gradients: &mut Gradients,
-        backward: impl FnOnce(&mut Gradients, Report<'_>) -> Result<()>,
-    ) -> Result<Vec<Sent>> {
-        let Some((_, early @ [_, ..])) = self.buckets.split_last() else {
-            return backward(gradients, &mut |_, _| Ok(())).map(|()| Vec::new());
-        };
-        thread::scope(|scope| {
-            let (queue, vectors) = mpsc::channel();
-            let send_all = || early.iter().zip(vectors).map(|(bucket, vector)| self.send(bucket, vector)).collect();
-            let sender = thread::Builder::new().name("tapegrad-exchange".into()).spawn_scoped(scope, send_all)?;
-            let mut is_complete = vec![false; self.params.len()];
-            let mut next = 0;
-            let outcome = backward(gradients, &mut |index, gradients| {
-                is_complete[index] = true;
-                while let Some(bucket) = early.get(next).filter(|&bucket| !is_complete[bucket.clone()].contains(&false))
-                {
-                    // If the sender has failed, joining it tells why.
-                    _ = queue.send(self.take(bucket, gradients)?);
-                    next += 1;
-                }
-                Ok(())
-            });
-            drop(queue);
-            let sent: Result<Vec<Sent>> = sender.join().unwrap_or_else(|cause| panic::resume_unwind(cause));
-            outcome.and(sent)
-        })
     }
 
     /// Moves a bucket's gradients into one vector, if all are there and dense.
@@ -109,28 +80,25 @@ impl Exchange<'_> {
         widened(&pack(&grads)?).map(Some)
     }
 
-    /// It runs no kernel on the host, which would take the thread pool from the backward pass.
-    fn send(&self, bucket: &Range<usize>, vector: Option<Tensor>) -> Result<Sent> {
-        let meeting = self.world.meet(OP, &format!("the gradients {bucket:?}"), vector.is_some().into())?;
-        match vector {
-            Some(vector) if !meeting.numbers.contains(&0) => {
-                meeting.start(Collective::AllReduce(Op::Sum), &vector).map(Sent::Summed)
-            }
-            vector => Ok(Sent::Irregular(vector)),
-        }
+    fn send(&self, bucket: &Range<usize>, gradients: &mut Gradients) -> Result<Sent> {
+        let vector = self.take(bucket, gradients)?;
+        let subject = format!("the gradients {bucket:?}");
+        let sum = self.world.start(OP, &subject, Collective::AllReduce(Op::Sum), Vec::from_iter(vector.clone()))?;
+        Ok(Sent { vector, sum })
     }
 
-    /// A parameter that no rank has used stays without a gradient, and one that none has a dense gradient of stays sparse.
+    /// A parameter that no rank has used stays without a gradient, and one that none has a dense gradient of stays
+    /// sparse.
     fn sum_irregular(&self, params: &[Tensor], gradients: &mut Gradients) -> Result<()> {
         let kinds = Tensor::new(Vec::from_iter(params.iter().map(|param| kind(gradients, param))))?;
-        let kinds = self.world.reduce(OP, Collective::AllReduce, &kinds, ReduceOp::Max)?.to_vec::<i64>()?;
+        let kinds = self.world.apply(OP, Map::AllReduce(ReduceOp::Max), &kinds, false)?.to_vec::<i64>()?;
         let of_kind = |wanted| params.iter().zip(&kinds).filter(move |pair| *pair.1 == wanted).map(|pair| pair.0);
 
         let dense: Vec<Tensor> = of_kind(DENSE).cloned().collect();
         if !dense.is_empty() {
             let own = dense.iter().map(|param| gradients.remove(param).map_or_else(|| param.detach().zeros_like(), Ok));
             let vector = widened(&pack(&own.collect::<Result<Vec<_>>>()?)?)?;
-            put(gradients, &dense, &self.world.reduce(OP, Collective::AllReduce, &vector, ReduceOp::Sum)?)?;
+            put(gradients, &dense, &self.world.apply(OP, Map::AllReduce(ReduceOp::Sum), &vector, false)?)?;
         }
         for table in of_kind(SPARSE) {
             let (ids, rows) = match gradients.get_sparse(table) {

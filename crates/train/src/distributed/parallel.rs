@@ -62,6 +62,8 @@ impl DataParallel {
         let params = module.named_parameters();
         let buffers = module.named_buffers();
         let options = options(Default::default());
+        let is_whole = params.iter().all(|(_, param)| param.placement().is_none());
+        ensure!(is_whole, Argument, "DataParallel::new", "the module is sharded, and has its `FullySharded` instead");
         let parallel = Self { world: world.clone(), params, buffers, options };
         if world.size() > 1 {
             parallel.make_equal()?;
@@ -112,12 +114,7 @@ impl DataParallel {
         // Modules tend to be declared in the order of their use, so the last parameters' gradients come first.
         let trained: Vec<_> = self.params.iter().rev().filter(|(_, param)| !param.is_frozen()).cloned().collect();
         let params = values(&trained)?;
-        let subject = format!("the parameters{}", listing(&trained, &params));
-        let total: u64 = self.world.meet(OP, &subject, samples as u64)?.numbers.iter().sum();
-        ensure!(total > 0, Argument, OP, "no rank has a sample");
-
-        // Weighing the loss, and not the gradients, saves a pass over them.
-        let share = samples as f64 / total as f64;
+        let share = share_of_samples(&self.world, OP, &listing(&trained, &params), samples)?;
         let caller = std::panic::Location::caller();
         let pass = if samples > 0 { Some(ReportingPass::new(OP, loss, share, &params)?) } else { None };
         if pass.is_none() {
@@ -131,12 +128,21 @@ impl DataParallel {
     }
 }
 
-fn values(named: &[(String, impl AsTensor)]) -> Result<Vec<Tensor>> {
+/// This rank's share of all ranks' `samples`, once they agree on the `listing` of their parameters. Weighing the loss
+/// by it, and not the gradients, saves a pass over them.
+#[track_caller]
+pub(super) fn share_of_samples(world: &World, op: &'static str, listing: &str, samples: usize) -> Result<f64> {
+    let total: u64 = world.meet(op, &format!("the parameters{listing}"), samples as u64)?.iter().sum();
+    ensure!(total > 0, Argument, op, "no rank has a sample");
+    Ok(samples as f64 / total as f64)
+}
+
+pub(super) fn values(named: &[(String, impl AsTensor)]) -> Result<Vec<Tensor>> {
     named.iter().map(|(_, member)| member.to_tensor()).collect()
 }
 
 /// A line for each tensor.
-fn listing<T>(named: &[(String, T)], values: &[Tensor]) -> String {
+pub(super) fn listing<T>(named: &[(String, T)], values: &[Tensor]) -> String {
     let mut text = String::new();
     for ((name, _), value) in named.iter().zip(values) {
         _ = write!(text, "\n`{name}` as {} {}", if value.is_tracked() { "trained" } else { "fixed" }, describe(value));

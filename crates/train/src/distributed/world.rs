@@ -1,29 +1,23 @@
-//! The ranks of a job, and how they stay in step.
-//!
-//! Before each collective the ranks *meet*, and show a digest of what they are about to do. A rank that ends shows
-//! that too. So ranks that disagree, or wait for one that has failed, get an error where MPI would hang.
+//! A group of ranks, and how a collective among them is started and waited for.
 
+use std::collections::HashMap;
 use std::fmt;
+use std::panic::Location;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
-use parking_lot::{Mutex, ReentrantMutex, ReentrantMutexGuard};
+use parking_lot::Mutex;
 use tapegrad_tensor::seam::core::ops::collective::Collective;
-use tapegrad_tensor::seam::kernels::Array;
 use tapegrad_tensor::seam::{Nccl, host_array};
-use tapegrad_tensor::{DType, Result, Setting, Tensor, bail, ensure};
+use tapegrad_tensor::{Device, Result, Setting, Tensor, bail};
 
 use super::Transport;
-use super::transport::Alone;
+use super::link::{Progress, Ticket, Transfer};
 
-/// The digest of a rank that is ending. All others fit in 32 bits.
-const LEAVING: u64 = u64::MAX;
-const NOBODY: usize = usize::MAX;
-
-/// The processes of a job, as one of them sees it. A clone is another handle on it.
+/// The processes of a job, or [some of them](Self::split), as one of them sees it. A clone is another handle on it.
 ///
-/// All ranks must call its collectives in the same order, with tensors of the same shape and dtype; if they do not, each
-/// gets an error. Host tensors travel by MPI, and those on a GPU by NCCL. No gradient flows through a collective.
+/// All ranks must call its collectives in the same order, with tensors of the same shape and dtype; if they do not,
+/// each gets an error. Host tensors travel by MPI, and those on a GPU by NCCL.
 ///
 /// Dropping the last handle leaves the job. That waits for the other ranks, and fails any collective that they still
 /// call, so an error that ends one rank ends all.
@@ -37,170 +31,229 @@ const NOBODY: usize = usize::MAX;
 /// ```
 #[doc(alias("ProcessGroup", "Communicator"))]
 #[derive(Clone)]
-pub struct World(Arc<Member>);
-
-struct Member {
+pub struct World {
+    job: Arc<Job>,
+    /// The number that each of its ranks has in the whole job.
+    members: Arc<[usize]>,
     rank: usize,
-    size: usize,
     local_rank: usize,
-    /// A rank that has left, after which none meets again.
-    departed: AtomicUsize,
-    /// It is opened for the first tensor on a GPU.
-    nccl: Mutex<Option<Nccl>>,
-    /// Held from a meeting to the end of its collective.
-    transport: ReentrantMutex<Box<dyn Transport>>,
 }
 
-/// All ranks have met, and no other thread of this one uses the world until this is dropped.
-pub(crate) struct Meeting<'a> {
-    world: &'a World,
+/// What all groups of one process share.
+struct Job {
+    size: usize,
+    /// NCCL among each group that has exchanged a tensor on a GPU.
+    nccl: Mutex<HashMap<Arc<[usize]>, Nccl>>,
+    /// A process that is alone needs none.
+    progress: Option<Progress>,
+}
+
+/// A collective that has been started.
+#[must_use]
+pub(super) struct Pending {
     op: &'static str,
-    transport: ReentrantMutexGuard<'a, Box<dyn Transport>>,
-    /// The number that each rank has brought.
-    pub(crate) numbers: Vec<u64>,
+    caller: &'static Location<'static>,
+    stage: Stage,
+}
+
+enum Stage {
+    Done(Vec<Tensor>),
+    /// With the device that each result goes to.
+    OnHost(Ticket<Vec<Tensor>>, Vec<Device>),
+    /// No op may use these results until the group's NCCL has finished.
+    OnGpu(Vec<Tensor>, World),
 }
 
 impl World {
     /// A world of this process only, whatever has started it.
     pub fn alone() -> Self {
-        Self::over(Box::new(Alone), "")
+        let job = Job { size: 1, nccl: Mutex::default(), progress: None };
+        Self { job: job.into(), members: [0].into(), rank: 0, local_rank: 0 }
     }
 
-    /// The world of a transport's ranks, of which this one is on `machine`.
+    /// The world of the ranks of a transport, which `connect` makes. It also gives the name of this machine.
     #[doc(hidden)]
-    pub fn over(transport: Box<dyn Transport>, machine: &str) -> Self {
-        let [rank, size] = transport.place();
-        let local_rank = ranks_alike(&*transport, machine).partition_point(|&other| other < rank);
-        let departed = NOBODY.into();
-        let nccl = Mutex::default();
-        let transport = ReentrantMutex::new(transport);
-        Self(Arc::new(Member { rank, size, local_rank, departed, nccl, transport }))
+    pub fn over(
+        connect: impl FnOnce() -> Result<Box<dyn Transport>> + Send + 'static,
+        timeout: Duration,
+    ) -> Result<(Self, String)> {
+        let (progress, [rank, size], machine) = Progress::start(connect, timeout)?;
+        let job = Job { size, nccl: Mutex::default(), progress: Some(progress) };
+        let world = Self { job: job.into(), members: (0..size).collect(), rank, local_rank: 0 };
+        let local_rank =
+            world.texts("World::init", &machine)?[..rank].iter().filter(|other| **other == machine).count();
+        Ok((Self { local_rank, ..world }, machine))
     }
 
     /// This process's number, from 0.
     #[doc(alias("get_rank"))]
     pub fn rank(&self) -> usize {
-        self.0.rank
+        self.rank
     }
 
     /// How many ranks there are.
     #[doc(alias("get_world_size", "world_size"))]
     pub fn size(&self) -> usize {
-        self.0.size
+        self.members.len()
     }
 
-    /// This process's number among those on its machine: `Device::cuda(world.local_rank())` is its GPU.
+    /// This process's number among all of the job's on its machine: `Device::cuda(world.local_rank())` is its GPU.
     pub fn local_rank(&self) -> usize {
-        self.0.local_rank
+        self.local_rank
     }
 
-    /// The ranks that give the same `key` as this one. It serves the start, when none can have left.
-    pub(super) fn ranks_alike(&self, key: &str) -> Vec<usize> {
-        ranks_alike(&**self.0.transport.lock(), key)
-    }
-
-    /// Waits for all ranks, and checks that they come for the same `op` on the same `subject`, a text of any length.
+    /// The subgroup of the ranks that give the same `color` as this one, numbered in their order. All ranks must call
+    /// it.
+    ///
+    /// `world.split(world.rank() / 2)` makes pairs of neighbours, and `world.split(world.rank() % 2)` two groups across
+    /// them.
+    #[doc(alias("new_group", "new_subgroups"))]
     #[track_caller]
-    pub(crate) fn meet(&self, op: &'static str, subject: &str, number: u64) -> Result<Meeting<'_>> {
-        let transport = self.0.transport.lock();
-        let purpose = format!("{op} of {subject}");
-        let mut cards = Vec::new();
-        if self.0.departed.load(Relaxed) == NOBODY {
-            cards = transport.meet([digest(&purpose), number]);
-            self.0.departed.store(cards.iter().position(|card| card[0] == LEAVING).unwrap_or(NOBODY), Relaxed);
-        }
-        let departed = self.0.departed.load(Relaxed);
-        ensure!(departed == NOBODY, Distributed, op, "rank {departed} has failed or ended");
+    pub fn split(&self, color: usize) -> Result<Self> {
+        let colors = self.meet("split", "the ranks", color as u64)?;
+        Ok(self.among((0..self.size()).filter(|&rank| colors[rank] == color as u64)))
+    }
 
-        let meeting = Meeting { world: self, op, transport, numbers: cards.iter().map(|card| card[1]).collect() };
-        let Some(other) = cards.iter().position(|card| card[0] != cards[0][0]) else { return Ok(meeting) };
-        let purposes = [meeting.text_of(0, &purpose)?, meeting.text_of(other, &purpose)?];
-        let [first, second] = purposes.each_ref().map(|text| text.lines().chain(["nothing more"]));
-        let (first, second) = first.zip(second).find(|(first, second)| first != second).unwrap_or_default();
-        bail!(Distributed, op, "the ranks differ: rank 0 has {first}, but rank {other} has {second}")
+    /// The group of some `ranks`, which include this one.
+    pub(super) fn among(&self, ranks: impl IntoIterator<Item = usize>) -> Self {
+        let members: Arc<[usize]> = ranks.into_iter().map(|rank| self.members[rank]).collect();
+        let rank = members.iter().position(|&member| member == self.members[self.rank]).expect("this rank is listed");
+        Self { members, rank, ..self.clone() }
+    }
+
+    /// The progress thread, unless there is nobody to talk to.
+    fn progress(&self) -> Option<&Progress> {
+        self.job.progress.as_ref().filter(|_| self.size() > 1)
+    }
+
+    /// What the ranks of a meeting must agree on.
+    fn purpose(&self, op: &str, subject: &str) -> String {
+        match self.size() == self.job.size {
+            true => format!("{op} of {subject}"),
+            false => format!("{op} among the ranks {:?} of {subject}", self.members),
+        }
+    }
+
+    /// Waits for all ranks, and checks that they come for the same `op` on the same `subject`, a text of any length. It
+    /// gives the `number` that each has brought.
+    #[track_caller]
+    pub(crate) fn meet(&self, op: &'static str, subject: &str, number: u64) -> Result<Vec<u64>> {
+        let Some(progress) = self.progress() else { return Ok(vec![number]) };
+        let members = Arc::clone(&self.members);
+        let purpose = self.purpose(op, subject);
+        let caller = Location::caller();
+        progress
+            .submit(move |link| link.meet(&members, &purpose, number))
+            .wait()
+            .map_err(|error| error.blame(op, caller))
+    }
+
+    /// Starts a collective on each of some vectors. If any rank gives none, nothing is sent, and there are no results.
+    #[track_caller]
+    pub(super) fn start(
+        &self,
+        op: &'static str,
+        subject: &str,
+        collective: Collective,
+        vectors: Vec<Tensor>,
+    ) -> Result<Pending> {
+        let caller = Location::caller();
+        let pending = |stage| Pending { op, caller, stage };
+        let Some(progress) = self.progress() else { return Ok(pending(Stage::Done(vectors))) };
+        let devices: Vec<Device> = vectors.iter().map(Tensor::device).collect();
+        if devices.first().is_some_and(|first| first.is_cuda() && devices.iter().all(|device| device == first)) {
+            if self.meet(op, subject, 1)?.contains(&0) {
+                return Ok(pending(Stage::Done(Vec::new())));
+            }
+            if let Some(outputs) = self.start_on_gpu(op, collective, &vectors)? {
+                return Ok(pending(Stage::OnGpu(outputs, self.clone())));
+            }
+        }
+
+        let mut transfers = Vec::new();
+        for vector in &vectors {
+            transfers.push(Transfer::new(collective, &host_array(op, vector)?, self.size())?);
+        }
+        let members = Arc::clone(&self.members);
+        let purpose = self.purpose(op, subject);
+        let ticket = progress.submit(move |link| {
+            if link.meet(&members, &purpose, (!transfers.is_empty()).into())?.contains(&0) {
+                return Ok(Vec::new());
+            }
+            link.run(&members, collective, &mut transfers);
+            Ok(transfers.into_iter().map(|transfer| transfer.output.into()).collect())
+        });
+        Ok(pending(Stage::OnHost(ticket, devices)))
+    }
+
+    /// It gives `None` for an emulated device, which has no NCCL.
+    fn start_on_gpu(
+        &self,
+        op: &'static str,
+        collective: Collective,
+        vectors: &[Tensor],
+    ) -> Result<Option<Vec<Tensor>>> {
+        let mut groups = self.job.nccl.lock();
+        if !groups.contains_key(&self.members) {
+            let share = |id: Tensor| self.run(op, "NCCL's start", Collective::Broadcast(0), id);
+            let opened = Nccl::open(&vectors[0].device(), [self.rank, self.size()], &share)?;
+            groups.extend(opened.map(|nccl| (Arc::clone(&self.members), nccl)));
+        }
+        let Some(nccl) = groups.get_mut(&self.members) else { return Ok(None) };
+        let start =
+            |vector: &Tensor| if vector.is_empty() { Ok(vector.clone()) } else { nccl.start(collective, vector) };
+        vectors.iter().map(start).collect::<Result<_>>().map(Some)
+    }
+
+    /// Runs a collective on one vector.
+    #[track_caller]
+    pub(super) fn run(
+        &self,
+        op: &'static str,
+        subject: &str,
+        collective: Collective,
+        vector: Tensor,
+    ) -> Result<Tensor> {
+        Ok(self.start(op, subject, collective, vec![vector])?.wait()?.swap_remove(0))
+    }
+
+    /// The text that each rank gives.
+    #[track_caller]
+    pub(crate) fn texts(&self, op: &'static str, own: &str) -> Result<Vec<String>> {
+        let lengths = self.meet(op, "the lengths of texts", own.len() as u64)?;
+        let longest = lengths.iter().copied().max().unwrap_or(0) as usize;
+        let mut bytes = own.as_bytes().to_vec();
+        bytes.resize(longest, 0);
+        let all = self.run(op, "texts", Collective::AllGather, Tensor::new(bytes)?)?.to_vec::<u8>()?;
+        let text = |(rank, len): (usize, u64)| String::from_utf8_lossy(&all[rank * longest..][..len as usize]).into();
+        Ok(lengths.into_iter().enumerate().map(text).collect())
     }
 
     /// `outcome` if no rank's is an error. Otherwise an error on every rank.
     #[track_caller]
     pub(crate) fn agree<T>(&self, op: &'static str, outcome: Result<T>) -> Result<T> {
-        let meeting = self.meet(op, "its outcome", outcome.is_err().into())?;
-        let Some(failed) = meeting.numbers.iter().position(|&has_failed| has_failed == 1) else { return outcome };
-        let cause = meeting.text_of(failed, outcome.as_ref().err().map_or("", |error| error.message()))?;
+        let failures = self.meet(op, "its outcome", outcome.is_err().into())?;
+        let Some(failed) = failures.iter().position(|&has_failed| has_failed == 1) else { return outcome };
+        let causes = self.texts(op, outcome.as_ref().err().map_or("", |error| error.message()))?;
         outcome?;
-        bail!(Distributed, op, "rank {failed} has failed: {cause}")
-    }
-
-    /// Makes later ops wait for the collectives that were [started](Meeting::start).
-    pub(super) fn finish(&self) -> Result<()> {
-        self.0.nccl.lock().as_mut().map_or(Ok(()), Nccl::finish)
+        bail!(Distributed, op, "rank {failed} has failed: {}", causes[failed])
     }
 }
 
-impl Meeting<'_> {
-    /// Starts a collective on a vector. No op may use its result before [`World::finish`].
-    #[track_caller]
-    pub(super) fn start(&self, collective: Collective, input: &Tensor) -> Result<Tensor> {
-        let world = self.world;
-        let op = self.op;
-        let device = input.device();
-        if world.size() == 1 || input.is_empty() {
-            return Ok(input.clone());
-        }
-        if !device.is_cpu() {
-            let mut nccl = world.0.nccl.lock();
-            if nccl.is_none() {
-                let share = |id: Tensor| world.meet(op, "NCCL's start", 0)?.start(Collective::Broadcast(0), &id);
-                *nccl = Nccl::open(&device, [world.rank(), world.size()], &share)?;
+impl Pending {
+    /// A result for each vector.
+    pub(super) fn wait(self) -> Result<Vec<Tensor>> {
+        let results = match self.stage {
+            Stage::Done(results) => Ok(results),
+            Stage::OnHost(ticket, devices) => ticket
+                .wait()
+                .and_then(|results| results.iter().zip(devices).map(|(result, device)| result.to(device)).collect()),
+            Stage::OnGpu(results, world) => {
+                world.job.nccl.lock().get_mut(&world.members).map_or(Ok(()), Nccl::finish).map(|()| results)
             }
-            if let Some(nccl) = &mut *nccl {
-                return nccl.start(collective, input);
-            }
-        }
-        let input = host_array(op, input)?.contiguous()?;
-        let mut output = Array::empty(input.dtype, &[collective.output_len(input.numel(), world.size())])?;
-        let caller = std::panic::Location::caller();
-        self.transport.run(collective, &input, &mut output).map_err(|error| error.blame(op, caller))?;
-        Tensor::from(output).to(device)
-    }
-
-    /// Runs a collective on a vector.
-    #[track_caller]
-    pub(super) fn run(&self, collective: Collective, input: &Tensor) -> Result<Tensor> {
-        let output = self.start(collective, input)?;
-        if !output.device().is_cpu() {
-            self.world.finish()?;
-        }
-        Ok(output)
-    }
-
-    /// The text that `root` gives.
-    pub(super) fn text_of(&self, root: usize, own: &str) -> Result<String> {
-        let len = self.transport.meet([0, own.len() as u64])[root][1] as usize;
-        let bytes = match root == self.world.rank() {
-            true => Tensor::from_slice(own.as_bytes(), len)?,
-            false => Tensor::zeros_with(len, |o| o.dtype(DType::U8))?,
         };
-        Ok(String::from_utf8_lossy(&self.run(Collective::Broadcast(root), &bytes)?.to_vec()?).into())
+        results.map_err(|error| error.blame(self.op, self.caller))
     }
-}
-
-impl Drop for Member {
-    fn drop(&mut self) {
-        if *self.departed.get_mut() == NOBODY {
-            self.transport.get_mut().meet([LEAVING, 0]);
-        }
-    }
-}
-
-fn ranks_alike(transport: &dyn Transport, key: &str) -> Vec<usize> {
-    let card = [0, digest(key)];
-    transport.meet(card).iter().enumerate().filter(|(_, other)| **other == card).map(|(rank, _)| rank).collect()
-}
-
-fn digest(text: &str) -> u64 {
-    let mut crc = flate2::Crc::new();
-    crc.update(text.as_bytes());
-    crc.sum().into()
 }
 
 /// What ranks must agree on about a tensor. Each has a GPU of its own, so the device's number is left out.

@@ -1,5 +1,5 @@
 use tapegrad_tensor::{Device, Error, ErrorKind, Generator, Result, Tensor, manual_seed, tree};
-use tapegrad_train::data::{Batch, Dataset, Loader};
+use tapegrad_train::data::{Batch, Dataset, Loader, StreamLoader};
 
 pub(crate) fn counting(len: i64) -> Tensor {
     Tensor::new(Vec::from_iter(0..len)).unwrap()
@@ -174,4 +174,29 @@ fn a_failing_sample_fails_its_batch() -> Result<()> {
 fn a_panic_reaches_the_caller() {
     let flawed = counting(6).transform(|_, _| -> Result<Tensor> { panic!("in a worker") });
     Loader::new(flawed, 2).unwrap().epoch(0).for_each(drop);
+}
+
+#[test]
+fn a_run_that_resumes_on_more_ranks_than_it_has_samples_left_loses_none() -> Result<()> {
+    let loader = Loader::new(counting(10), 4)?;
+    let stream = |rank: usize, ranks: usize| {
+        StreamLoader::new_with(
+            |_| Ok((0..10i64).map(Tensor::new)),
+            |record, _| Ok(record),
+            4,
+            |o| o.rank(rank).world_size(ranks).seed(0),
+        )
+    };
+    let first_stream = stream(0, 1)?;
+    let mut passes = (loader.epoch(0), first_stream.epoch(0));
+    assert_eq!(passes.0.by_ref().take(2).count() + passes.1.by_ref().take(2).count(), 4);
+    for rank in 0..3 {
+        let resumed = Loader::new_with(counting(10), 4, |o| o.rank(rank).world_size(3).seed(0))?;
+        resumed.load_state_dict(&loader.state_dict()?)?;
+        assert_eq!(listed(resumed.epoch(0)), [[7 + rank as i64]]);
+        let resumed = stream(rank, 3)?;
+        resumed.load_state_dict(&first_stream.state_dict()?)?;
+        assert_eq!(listed(resumed.epoch(0)), [[7 + rank as i64]]);
+    }
+    Ok(())
 }

@@ -1,5 +1,8 @@
 //! Data, checkpoints and jobs of several ranks.
 
+// The derive macro emits `::tapegrad::__derive` paths.
+extern crate tapegrad_nn as tapegrad;
+
 mod checkpoint;
 mod distributed;
 #[cfg(feature = "images")]

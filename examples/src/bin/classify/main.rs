@@ -83,7 +83,7 @@ fn main() -> ExitCode {
 }
 
 fn train(arguments: &Arguments) -> Result<ExitCode> {
-    let world = World::init()?;
+    let world = arguments.scaling.world()?;
     let (device, is_first) = (&device_of_rank(&arguments.device, &world)?, world.rank() == 0);
     let mut report: Box<dyn Write> = if is_first { Box::new(stdout()) } else { Box::new(sink()) };
     let data = Data::load(arguments.data.as_deref(), &arguments.table)?;

@@ -11,7 +11,6 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use clap::builder::NonEmptyStringValueParser;
-use tapegrad::distributed::World;
 use tapegrad::ops::QFormat;
 use tapegrad::prelude::*;
 use tapegrad::{Error, ErrorKind, io};
@@ -62,6 +61,9 @@ struct Arguments {
     /// Sample among the likeliest tokens that have this probability together; near 0, always the likeliest
     #[arg(long, default_value_t = 0.9)]
     top_p: f64,
+    /// Under mpirun, divide the parameters, their gradients and the optimizer's state among the ranks
+    #[arg(long, conflicts_with = "shard")]
+    shard_parameters: bool,
     #[command(flatten)]
     scaling: Scaling,
     #[command(flatten)]
@@ -70,7 +72,7 @@ struct Arguments {
 
 fn main() -> Result<ExitCode> {
     let arguments = Arguments::parse();
-    let world = World::init()?;
+    let world = arguments.scaling.world()?;
     let device = &device_of_rank(&arguments.setup.device, &world)?;
     manual_seed(arguments.setup.seed);
     let quantize = |model: &mut Gpt| arguments.quantize.map_or(Ok(()), |format| model.quantize(format));

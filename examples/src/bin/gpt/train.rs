@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Instant;
 
-use tapegrad::distributed::{DataParallel, World};
+use tapegrad::distributed::{DataParallel, FullySharded, World};
 use tapegrad::prelude::*;
 use tapegrad::{Checkpoint, Error, ErrorKind, SummaryWriter, io};
 use tapegrad_examples::{CHECKPOINT, Fingerprint, Interrupt, Plot, progress, save_plots};
@@ -13,6 +13,11 @@ use crate::model::Gpt;
 
 const PEAK_LR: f64 = 5e-3;
 
+enum Parallel {
+    Replicated(DataParallel),
+    Sharded(FullySharded),
+}
+
 /// Everything that changes as training goes on.
 pub(crate) struct Run<'a> {
     arguments: &'a Arguments,
@@ -20,7 +25,7 @@ pub(crate) struct Run<'a> {
     model: &'a Gpt,
     /// That of the text's tokens.
     fingerprint: Fingerprint,
-    parallel: DataParallel,
+    parallel: Parallel,
     /// The parameters that are not frozen.
     trained: Vec<Param>,
     optimizer: Box<dyn Optimizer>,
@@ -36,8 +41,11 @@ impl<'a> Run<'a> {
         model: &'a Gpt,
         fingerprint: Fingerprint,
     ) -> Result<Self> {
+        let parallel = match arguments.shard_parameters {
+            false => Parallel::Replicated(DataParallel::new(world, model)?),
+            true => Parallel::Sharded(FullySharded::new(world, model)?),
+        };
         let trained: Vec<Param> = model.parameters().into_iter().filter(|param| !param.is_frozen()).collect();
-        let parallel = DataParallel::new(world, model)?;
         let optimizer = arguments.scaling.optimizer(world, optim::AdamW::new(&trained, PEAK_LR)?)?;
         let scaler = arguments.scaling.scaler()?;
         Ok(Self { arguments, world, model, fingerprint, parallel, trained, optimizer, scaler, losses: Vec::new() })
@@ -79,6 +87,10 @@ impl<'a> Run<'a> {
             }
         }
         bar.finish_and_clear();
+        // From here on, the first rank uses the model alone.
+        if let Parallel::Sharded(parallel) = &self.parallel {
+            parallel.clone().unshard()?;
+        }
         if is_first {
             println!("trained {} steps in {:.2} s", remaining.len(), start.elapsed().as_secs_f64());
             io::save(out.join("weights.safetensors"), &self.model.parameter_tree()?)?;
@@ -109,7 +121,11 @@ impl<'a> Run<'a> {
         let samples = batch.size(0)?;
         let loss = compile(|| {
             let loss = autocast(self.arguments.scaling.dtype, || self.model.loss(batch))?;
-            let gradients = self.parallel.backward(&self.scaler.scale(&loss)?, samples)?;
+            let scaled = self.scaler.scale(&loss)?;
+            let gradients = match &self.parallel {
+                Parallel::Replicated(parallel) => parallel.backward(&scaled, samples)?,
+                Parallel::Sharded(parallel) => parallel.backward(&scaled, samples)?,
+            };
             if let Some(mut gradients) = self.scaler.unscale(gradients, &self.trained)? {
                 optim::clip_grad_norm(&mut gradients, &self.trained, 1.0)?;
                 self.optimizer.step(&gradients)?;

@@ -1,4 +1,4 @@
-//! What the ranks of a job can do together, in terms that MPI and NCCL share.
+//! What the ranks of a job can do together, in terms that the host and NCCL share.
 
 use super::reduce::Op;
 
@@ -10,6 +10,8 @@ pub enum Collective {
     Broadcast(usize),
     /// Every rank gets all vectors, in the order of the ranks.
     AllGather,
+    /// Rank `i` gets the `i`-th of equal parts of all vectors, in the order of the ranks.
+    AllToAll,
     /// Every rank gets the vectors combined element by element.
     AllReduce(Op),
     /// Rank `i` gets the `i`-th of equal parts of the combined vectors.
@@ -20,7 +22,7 @@ impl Collective {
     /// The length of what each of `ranks` ranks gets for `len` elements.
     pub fn output_len(self, len: usize, ranks: usize) -> usize {
         match self {
-            Self::Broadcast(_) | Self::AllReduce(_) => len,
+            Self::Broadcast(_) | Self::AllToAll | Self::AllReduce(_) => len,
             Self::AllGather => len.saturating_mul(ranks),
             Self::ReduceScatter(_) => len / ranks,
         }

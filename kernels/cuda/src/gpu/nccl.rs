@@ -57,6 +57,10 @@ functions! {
     broadcast "ncclBroadcast": Exchange,
     all_reduce "ncclAllReduce": Exchange,
     reduce_scatter "ncclReduceScatter": Exchange,
+    group_start "ncclGroupStart": unsafe extern "C" fn() -> c_int,
+    group_end "ncclGroupEnd": unsafe extern "C" fn() -> c_int,
+    send "ncclSend": unsafe extern "C" fn(*const c_void, usize, c_int, c_int, Comm, CUstream) -> c_int,
+    receive "ncclRecv": unsafe extern "C" fn(*mut c_void, usize, c_int, c_int, Comm, CUstream) -> c_int,
     all_gather "ncclAllGather": unsafe extern "C" fn(*const c_void, *mut c_void, usize, c_int, Comm, CUstream) -> c_int,
 }
 
@@ -147,6 +151,32 @@ impl Communicator {
             },
             // SAFETY: as above.
             Collective::AllGather => unsafe { (nccl.all_gather)(from, to, bytes, BYTE, comm, stream) },
+            // SAFETY: as above. A group that has been started is ended, whatever has failed in it.
+            Collective::AllToAll => unsafe {
+                let part = bytes / self.ranks;
+                nccl.check((nccl.group_start)())?;
+                let queued = (0..self.ranks).try_for_each(|peer| {
+                    nccl.check((nccl.send)(
+                        from.wrapping_byte_add(peer * part),
+                        part,
+                        BYTE,
+                        peer as c_int,
+                        comm,
+                        stream,
+                    ))?;
+                    nccl.check((nccl.receive)(
+                        to.wrapping_byte_add(peer * part),
+                        part,
+                        BYTE,
+                        peer as c_int,
+                        comm,
+                        stream,
+                    ))
+                });
+                let status = (nccl.group_end)();
+                queued?;
+                status
+            },
             Collective::AllReduce(op) => reduce(nccl.all_reduce, op),
             Collective::ReduceScatter(op) => reduce(nccl.reduce_scatter, op),
         })?;

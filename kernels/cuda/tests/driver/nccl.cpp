@@ -25,6 +25,14 @@ int ncclCommDestroy(void*) { return SUCCESS; }
 int ncclBroadcast(const void* from, void* to, size_t count, int type, int root, void* comm) {
   return root ? INVALID_ARGUMENT : copy(from, to, count, type, comm);
 }
+static bool is_in_group;
+static const void* sent;
+int ncclGroupStart() { return is_in_group = true, SUCCESS; }
+int ncclGroupEnd() { return is_in_group = false, SUCCESS; }
+int ncclSend(const void* from, size_t, int, int peer) { return peer || !is_in_group ? INVALID_ARGUMENT : (sent = from, SUCCESS); }
+int ncclRecv(void* to, size_t count, int type, int peer, void* comm) {
+  return peer ? INVALID_ARGUMENT : copy(sent, to, count, type, comm);
+}
 int ncclAllGather(const void* from, void* to, size_t count, int type, void* comm) {
   return copy(from, to, count, type, comm);
 }

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 use std::thread;
 
-use tapegrad_core::ops::collective::Collective::{AllGather, AllReduce, Broadcast, ReduceScatter};
+use tapegrad_core::ops::collective::Collective::{AllGather, AllReduce, AllToAll, Broadcast, ReduceScatter};
 use tapegrad_core::ops::reduce::Op;
 use tapegrad_core::{DType, Error, Result};
 use tapegrad_cpu::Array;
@@ -23,6 +23,7 @@ pub(crate) fn check_collectives() {
         let cases = [
             (Broadcast(ranks - 1), values(ranks - 1)),
             (AllGather, (0..ranks).flat_map(values).collect()),
+            (AllToAll, (0..ranks).flat_map(|sender| values(sender)[3 * rank..][..3].to_vec()).collect()),
             (AllReduce(Op::Sum), combined(|a, b| a + b)),
             (AllReduce(Op::Prod), combined(|a, b| a * b)),
             (AllReduce(Op::Min), combined(f64::min)),

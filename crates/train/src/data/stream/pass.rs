@@ -40,25 +40,33 @@ impl Pass<'_> {
         // No position is this high, so the shuffle shares its seed with no sample.
         let mut records = shuffled(records, self.shuffle_buffer, self.generator.derive(u64::MAX / 2));
         let start = self.start;
-        let skipped = records.by_ref().take(start).try_fold(0, |count, record| record.map(|_| count + 1))?;
+        let ranks = self.options.world_size;
+        // The last records before the start, which are repeated if too few follow them.
+        let mut waiting = VecDeque::new();
+        let mut skipped = 0;
+        for record in records.by_ref().take(start) {
+            waiting.push_back(record?);
+            waiting.drain(..waiting.len().saturating_sub(ranks - 1));
+            skipped += 1;
+        }
         ensure!(skipped == start, Argument, "epoch", "the stream has {skipped} records, but was saved after {start}");
 
         // Two steps are enough to see whether the first is the last, and whether a remainder joins it.
-        let ranks = self.options.world_size;
         let lookahead = self.batch_size.saturating_mul(2 * ranks);
-        let mut waiting = VecDeque::new();
         let mut done = start;
+        let mut len = start;
         loop {
-            for record in records.by_ref().take(lookahead - waiting.len()) {
+            for record in records.by_ref().take(lookahead - (len - done)) {
                 waiting.push_back(record?);
+                len += 1;
             }
-            let len = done + waiting.len();
             ensure!(len == 0 || len >= ranks, Argument, "epoch", "{len} samples cannot be split over {ranks} ranks");
             let steps = Steps::even(done..len, self.batch_size, self.options);
             if steps.count() == 0 {
                 return Ok(());
             }
             let Step { span, share } = steps.get(0);
+            waiting.drain(..waiting.len() - (len - span.start));
             let own = span.clone().zip(waiting.drain(..span.len())).filter(|(position, _)| share.contains(position));
             let batch = self.decode_all(own.collect(), decode).and_then(T::collate);
             done = span.end;

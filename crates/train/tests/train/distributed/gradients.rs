@@ -97,7 +97,7 @@ pub(super) fn accumulation_weighs_each_rank_by_its_samples(world: &World) -> Res
     let (net, x) = (Linear::new(3, 2)?, Tensor::randn([12, 3])?);
     let parallel = DataParallel::new(world, &net)?;
     // The third rank has no samples, and so a loss that is NaN.
-    let bounds = [0, 8, 12, 12];
+    let bounds = [0, 8, 12, 12, 12];
     let (all, own) = (x.slice(0, ..bounds[world.size()])?, x.slice(0, bounds[world.rank()]..bounds[world.rank() + 1])?);
     let (samples, mut gradients) = (own.size(0)?, Gradients::new());
     let half_loss = |start: usize| net.forward(&own.narrow(0, start, samples / 2)?)?.square()?.mean(..)?.div(2);
@@ -116,9 +116,12 @@ fn loss_with_hook(net: &[Linear; 2], hook: impl Fn() -> Result<()> + Send + Sync
 
 #[test]
 fn the_last_layers_gradients_are_summed_before_the_first_layers_are_computed() -> Result<()> {
-    let rank = |world: World, reductions: &std::sync::atomic::AtomicUsize| {
+    let rank = |world: World, received: &std::sync::atomic::AtomicUsize| {
         let net = [Linear::new(2, 2)?, Linear::new(2, 2)?];
         let parallel = DataParallel::new_with(&world, &net, |o| o.bucket_bytes(0))?;
+        // On two ranks, an all-reduce receives as many bytes as it sums.
+        let before = received.load(Ordering::SeqCst);
+        let summed = || (received.load(Ordering::SeqCst) - before) / size_of::<f32>();
         let (release, released) = mpsc::channel();
         let released = Mutex::new(released);
         let loss = loss_with_hook(&net, move || Ok(released.lock().unwrap().recv().map_err(std::io::Error::other)?))?;
@@ -126,12 +129,12 @@ fn the_last_layers_gradients_are_summed_before_the_first_layers_are_computed() -
             let pass = scope.spawn(|| parallel.backward(&loss, 1));
             // The deadline only turns a deadlock into a failure.
             let deadline = Instant::now() + Duration::from_secs(60);
-            while reductions.load(Ordering::SeqCst) < 2 && Instant::now() < deadline {
+            while summed() < 6 && Instant::now() < deadline {
                 std::thread::yield_now();
             }
-            let early = reductions.load(Ordering::SeqCst);
+            let early = summed();
             release.send(()).unwrap();
-            assert_eq!((early, pass.join().unwrap()?.len(), reductions.load(Ordering::SeqCst)), (2, 4, 4));
+            assert_eq!((early, pass.join().unwrap()?.len(), summed()), (6, 4, 12));
             Ok(())
         })
     };

@@ -1,11 +1,14 @@
 //! Jobs of several ranks. Threads play the ranks, and with the feature `mpi` so do processes under `mpirun`.
 
+mod checkpoints;
 mod collectives;
 mod gradients;
+mod layers;
+mod sharded;
 mod threads;
 mod training;
 
-use tapegrad_tensor::{ErrorKind, Result};
+use tapegrad_tensor::{ErrorKind, Result, Tensor};
 use tapegrad_train::distributed::World;
 
 /// Declares the tests that any world must pass.
@@ -14,7 +17,7 @@ macro_rules! on_every_rank {
         $(
             #[test]
             fn $name() -> Result<()> {
-                (1..=3).flat_map(|ranks| threads::job(ranks, |world, _| $file::$name(&world))).collect()
+                (1..=4).flat_map(|ranks| threads::job(ranks, |world, _| $file::$name(&world))).collect()
             }
         )*
 
@@ -37,6 +40,14 @@ macro_rules! on_every_rank {
 on_every_rank! {
     collectives::collectives_give_every_dtype_its_values,
     collectives::ranks_that_disagree_get_errors_and_go_on,
+    collectives::messages_and_subgroups_reach_only_their_ranks,
+    collectives::derivatives_are_those_of_the_sum_of_all_losses,
+    layers::a_synchronised_batch_norm_is_that_of_the_whole_batch,
+    layers::a_block_that_is_split_by_heads_has_the_whole_ones_gradients,
+    sharded::sharded_losses_follow_those_of_one_process,
+    sharded::building_in_slices_gives_the_weights_of_one_process,
+    sharded::a_module_is_read_written_and_copied_whole,
+    sharded::an_overflow_in_one_slice_skips_the_step_on_all_ranks,
     gradients::modules_start_equal_and_generators_apart,
     gradients::different_modules_are_refused,
     gradients::unused_and_sparse_parameters_get_the_whole_batchs_gradients,
@@ -61,6 +72,19 @@ fn processes_pass_the_same_tests() -> Result<()> {
     Ok(())
 }
 
+#[cfg(feature = "mpi")]
+#[test]
+#[ignore = "it takes 9 GiB; `scripts/check-hosts` runs it on two ranks"]
+fn collectives_pass_two_gibibytes() -> Result<()> {
+    let world = World::init()?;
+    let len = (1 << 28) + 3;
+    let all = world.all_gather(Tensor::full(len, world.rank() as f32 + 1.0)?)?;
+    assert_eq!([all.amin(..)?.item::<f32>()?, all.select(0, -1)?.item()?], [1.0, 2.0]);
+    let own = world.reduce_scatter(all)?;
+    assert!(own.numel() == len && own.eq(2 * (world.rank() + 1))?.all(..)?.item::<bool>()?);
+    Ok(())
+}
+
 #[test]
 fn a_rank_that_fails_ends_the_waiting_of_the_others() {
     threads::job(3, |world: World, _| {
@@ -69,6 +93,23 @@ fn a_rank_that_fails_ends_the_waiting_of_the_others() {
             (0..2).for_each(|_| assert_fails(world.barrier(), "rank 1 has failed or ended"));
         }
     });
+}
+
+#[test]
+fn a_rank_that_hangs_is_named_after_the_timeout() {
+    let given_up = std::sync::Barrier::new(3);
+    threads::job_with_timeout(3, std::time::Duration::from_secs(2), |world: World, _| {
+        if world.rank() != 1 {
+            (0..2).for_each(|_| assert_fails(world.all_reduce(1), "waited 2s for rank 1 in all_reduce of i64 []"));
+        }
+        given_up.wait();
+    });
+}
+
+#[track_caller]
+fn assert_close(found: &Tensor, expected: &Tensor) {
+    let is_close = found.allclose_with(expected, |o| o.atol(1e-5)).unwrap();
+    assert!(found.shape() == expected.shape() && is_close, "{found} is not {expected}");
 }
 
 #[track_caller]

@@ -94,7 +94,7 @@ pub(super) fn losses_follow_those_of_one_process(world: &World) -> Result<()> {
 }
 
 pub(super) fn a_failed_save_or_load_fails_on_every_rank(world: &World) -> Result<()> {
-    let (folder, mut run) = (tempfile::tempdir()?, Run::new(world, true, 0.0)?);
+    let (folder, mut run) = (tempfile::tempdir()?, Run::new(world, false, 0.0)?);
     let error = run.checkpoint().save(folder.path().join("absent/run")).unwrap_err();
     assert!(error.message().contains("absent/run"), "{error}");
     // Each rank has a folder of its own, so only rank 0 finds the file.
@@ -180,6 +180,8 @@ fn a_job_with_dropout_that_resumes_on_as_many_ranks_ends_with_the_same_bytes() -
         let resume = |world: World, _: &_| Run::new(&world, true, 0.3)?.resume_until(end, &folder.path().join(name));
         threads::job(2, resume).swap_remove(0)?;
     }
-    assert!(std::fs::read(folder.path().join("whole"))? == std::fs::read(folder.path().join("pieces"))?);
+    let [whole, pieces] =
+        ["whole", "pieces"].map(|name| tapegrad_io::save_bytes(&tapegrad_io::load(folder.path().join(name))?));
+    assert!(whole? == pieces?);
     Ok(())
 }

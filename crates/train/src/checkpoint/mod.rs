@@ -1,22 +1,25 @@
-//! Everything that a training run needs to go on exactly where it stopped, in one file.
+//! Everything that a training run needs to go on exactly where it stopped.
+
+mod format;
+mod read;
+mod write;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use tapegrad_io::{self as io, SaveOptions, about_file};
-use tapegrad_nn::Module;
+use tapegrad_io::about_file;
+use tapegrad_nn::{Module, OwnState};
 use tapegrad_optim::Optimizer;
-use tapegrad_tensor::seam::host_array;
-use tapegrad_tensor::{Error, Generator, Result, Tree, bail, ensure};
+use tapegrad_tensor::{Error, Generator, Result, Tree, ensure};
 
+use self::read::Saved;
 use crate::State;
 use crate::data::{Dataset, Loader, StreamLoader};
 use crate::distributed::{Generators, World};
+use crate::state::{Division, Share};
 
-const VERSION: &str = "1";
-const VERSION_KEY: &str = "tapegrad.checkpoint";
-const CHECKSUM_KEY: &str = "tapegrad.crc32";
 const GENERATOR: &str = "generator";
+const SAVE: &str = "Checkpoint::save";
 const LOAD: &str = "Checkpoint::load";
 
 /// A list of the named parts of a training run, to save or to load as one.
@@ -24,7 +27,8 @@ const LOAD: &str = "Checkpoint::load";
 /// It borrows the parts, so make it where it is used, in one function for both directions. This thread's default
 /// generator is always a part. A `Schedule` has no state: save the step that it is followed with.
 ///
-/// The file is safetensors, with each part's state dict under its name, a format version and a checksum.
+/// The file is safetensors, with each part's state dict under its name, a format version and a checksum. If parameters
+/// or optimizer state are divided among ranks, each rank writes such a file, and the path holds their index.
 ///
 /// ```
 /// # use {tapegrad_nn::{self as nn, Module}, tapegrad_optim as optim, tapegrad_train::Checkpoint};
@@ -64,7 +68,7 @@ impl<'a> Checkpoint<'a> {
 
     /// Adds a module's parameters and buffers.
     pub fn module(self, name: &str, module: &'a dyn Module) -> Self {
-        self.add(name, module)
+        self.add(name, OwnState(module))
     }
 
     /// Adds an optimizer's state, learning rates and options.
@@ -87,9 +91,9 @@ impl<'a> Checkpoint<'a> {
         self.add(name, state)
     }
 
-    /// Makes it the checkpoint of a whole job, which every rank must save or load together. Rank 0 writes its parts and
-    /// each rank's default generator, and all ranks read the file. If one fails, all get an error. It loads on any
-    /// number of ranks.
+    /// Makes it the checkpoint of a whole job, which every rank must save or load together. Each rank's default
+    /// generator is saved, and so is what is divided among them. All else is taken from rank 0. If one fails, all get
+    /// an error. It loads on any number of ranks.
     pub fn world(mut self, world: &World) -> Self {
         if let Some((_, part)) = self.parts.first_mut().filter(|(name, _)| name == GENERATOR) {
             *part = Box::new(Generators(world.clone()));
@@ -117,45 +121,74 @@ impl<'a> Checkpoint<'a> {
     /// Writes the parts. A kill or a full disk leaves the previous file whole. Equal runs give equal bytes.
     #[track_caller]
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        let division = self.division(SAVE)?;
         let mut tree = Tree::new();
         for ((name, _), state) in self.parts.iter().zip(self.states()?) {
             tree.insert(name, state);
         }
-        let outcome = if self.world.rank() == 0 { self.write(path.as_ref(), &tree) } else { Ok(()) };
-        self.world.agree("Checkpoint::save", outcome)
-    }
-
-    #[track_caller]
-    fn write(&self, path: &Path, tree: &Tree) -> Result<()> {
-        let checksum = checksum(tree)?;
-        io::save_with(path, tree, |options| {
-            let add = |options: SaveOptions, (key, value)| options.metadata(key, value);
-            self.metadata.iter().fold(options, add).metadata(VERSION_KEY, VERSION).metadata(CHECKSUM_KEY, checksum)
-        })
+        if self.world.size() > 1 && !division.is_empty() {
+            return write::in_pieces(&self.world, path, &tree, &division, &self.metadata);
+        }
+        let outcome = if self.world.rank() == 0 { write::whole(path, &tree, &self.metadata) } else { Ok(()) };
+        self.world.agree(SAVE, outcome)
     }
 
     /// Restores every part or, after an error, none. The file may hold parts that were not asked for.
     #[track_caller]
     pub fn load(&mut self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
+        let division = self.division(LOAD)?;
         let before = self.states()?;
-        let (tree, checksum) = self.world.agree(LOAD, read(path))?;
-        self.world.meet(LOAD, &format!("a file with the checksum {checksum}"), 0)?;
-        about_file(LOAD, path, || self.restore(tree, &before))
+        let names: Vec<&str> = self.parts.iter().map(|(name, _)| &**name).collect();
+        let read = Saved::open(path).and_then(|mut saved| Ok((saved.read_own(&names, &division)?, saved.digest())));
+        let (mut tree, digest) = self.world.agree(LOAD, read)?;
+        self.world.meet(LOAD, &format!("a file with the checksum {digest}"), 0)?;
+
+        let mut restored = 0;
+        let outcome = about_file(LOAD, path, || {
+            for (name, part) in &mut self.parts {
+                let misfit = |error: Error| {
+                    Error::new(error.kind(), "", format!("its {name:?} does not fit: {}", error.message()))
+                };
+                part.load_state_dict(&tree.remove_subtree(name)).map_err(misfit)?;
+                restored += 1;
+            }
+            Ok(())
+        });
+        let outcome = self.world.agree(LOAD, outcome);
+        if outcome.is_err() {
+            self.parts[..restored]
+                .iter_mut()
+                .zip(&before)
+                .try_for_each(|((_, part), state)| part.load_state_dict(state))?;
+        }
+        outcome
     }
 
-    fn restore(&mut self, mut tree: Tree, before: &[Tree]) -> Result<()> {
-        for index in 0..self.parts.len() {
-            let (name, part) = &mut self.parts[index];
-            if let Err(error) = part.load_state_dict(&tree.remove_subtree(name)) {
-                let error = Error::new(error.kind(), "", format!("its {name:?} does not fit: {}", error.message()));
-                for ((_, part), state) in self.parts[..index].iter_mut().zip(before) {
-                    part.load_state_dict(state)?;
+    /// Writes the part `name` of the checkpoint at `path` to `to`, as an ordinary safetensors file. A module's `load`
+    /// then reads it, however many ranks have saved the checkpoint. It needs no job, and holds one tensor at a time.
+    #[doc(alias("consolidate", "dcp_to_torch_save"))]
+    #[track_caller]
+    pub fn export(path: impl AsRef<Path>, name: &str, to: impl AsRef<Path>) -> Result<()> {
+        tapegrad_io::save(to, &Saved::open(path.as_ref())?.into_part(name)?)
+    }
+
+    /// What of all the parts is divided among the ranks.
+    #[track_caller]
+    fn division(&self, op: &'static str) -> Result<Division> {
+        let mut division = Division::new();
+        for (name, part) in &self.parts {
+            for (path, share) in part.division() {
+                if self.world.size() > 1 {
+                    division.insert(Tree::join(name, &path), share);
+                } else if let Share::Rows(placement) = share {
+                    let is_whole = placement.rows().len() == placement.whole_shape()[0];
+                    ensure!(is_whole, Argument, op, "{name:?} is sharded, so the checkpoint needs its `world`");
                 }
-                return Err(error);
             }
         }
-        Ok(())
+        Ok(division)
     }
 
     #[track_caller]
@@ -170,35 +203,7 @@ impl<'a> Checkpoint<'a> {
                 "the name {name:?} is empty or has a dot"
             );
         }
-        self.parts.iter().map(|(_, part)| part.state_dict()).collect()
+        let is_job = self.world.size() > 1;
+        self.parts.iter().map(|(_, part)| if is_job { part.own_state() } else { part.state_dict() }).collect()
     }
-}
-
-/// The contents of a sound checkpoint, and their checksum.
-#[track_caller]
-fn read(path: &Path) -> Result<(Tree, String)> {
-    let metadata = io::load_metadata(path)?;
-    let tree = io::load(path)?;
-    about_file(LOAD, path, || verified(tree, &metadata))
-}
-
-fn verified(tree: Tree, metadata: &BTreeMap<String, String>) -> Result<(Tree, String)> {
-    match metadata.get(VERSION_KEY) {
-        Some(version) if version == VERSION => {}
-        Some(version) => bail!(Format, "", "it has format version {version}, but this tapegrad reads {VERSION}"),
-        None => bail!(Format, "", "it holds tensors but is no checkpoint; for weights, call the module's `load`"),
-    }
-    let checksum = checksum(&tree)?;
-    ensure!(metadata.get(CHECKSUM_KEY) == Some(&checksum), Format, "", "it is damaged: its checksum is wrong");
-    Ok((tree, checksum))
-}
-
-/// The CRC-32 of each leaf's path and elements, in the order of the paths' bytes.
-fn checksum(tree: &Tree) -> Result<String> {
-    let mut crc = flate2::Crc::new();
-    for (path, leaf) in BTreeMap::from_iter(tree.iter()) {
-        crc.update(path.as_bytes());
-        crc.update(host_array("Checkpoint", leaf)?.contiguous()?.bytes());
-    }
-    Ok(format!("{:08x}", crc.sum()))
 }

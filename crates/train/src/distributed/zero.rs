@@ -15,7 +15,8 @@ const OP: &str = "ZeroRedundancyOptimizer";
 /// The results are those of the optimizer inside. A parameter is never split, so every formula works.
 ///
 /// All ranks must call `step`, with the gradients of [`DataParallel`](super::DataParallel), and `state_dict`. That
-/// gives each the whole state, on the CPU and as the plain optimizer has it, so it loads on any number of ranks.
+/// gives each the whole state, on the CPU and as the plain optimizer has it, so it loads on any number of ranks. A
+/// [`Checkpoint`](crate::Checkpoint) saves each rank's part without gathering it.
 #[doc(alias("ZeRO", "sharded"))]
 #[derive(Debug)]
 pub struct ZeroRedundancyOptimizer<O> {
@@ -84,6 +85,10 @@ impl<O: Optimizer> Optimizer for ZeroRedundancyOptimizer<O> {
         self.shards.gather(&self.inner.state_dict()?)
     }
 
+    fn own_part(&self) -> Option<(&dyn Optimizer, Vec<bool>)> {
+        Some((&self.inner, self.shards.owners.iter().map(|&owner| owner == self.shards.world.rank()).collect()))
+    }
+
     fn load_state_dict(&mut self, state: &Tree) -> Result<()> {
         let Shards { world, .. } = &self.shards;
         self.inner
@@ -92,9 +97,12 @@ impl<O: Optimizer> Optimizer for ZeroRedundancyOptimizer<O> {
 }
 
 impl Shards {
-    /// Deals the parameters out, largest first, each to the rank that has least. Frozen ones have no state, and come last.
+    /// Deals the parameters out, largest first, each to the rank that has least. Frozen ones have no state, and come
+    /// last.
     #[track_caller]
     fn new(world: &World, params: Vec<Param>) -> Result<Self> {
+        let is_whole = params.iter().all(|param| param.placement().is_none());
+        ensure!(is_whole, Argument, OP, "the parameters are sharded, and so a plain optimizer's state is too");
         let values = params.iter().map(Param::tensor).collect::<Result<Vec<_>>>()?;
         let line = |index: usize| {
             let role = if params[index].is_frozen() { "frozen" } else { "trained" };
@@ -154,8 +162,7 @@ impl Shards {
         let own = own.to(Device::cpu())?;
         let shard = own.filter(|path, _| self.owner(path).is_some());
         let mut leaves = Vec::new();
-        for rank in 0..self.world.size() {
-            let outline = self.world.meet(OP, "its state", 0)?.text_of(rank, &outline(&shard))?;
+        for (rank, outline) in self.world.texts(OP, &outline(&shard))?.into_iter().enumerate() {
             let mut theirs = if rank == self.world.rank() { shard.clone() } else { zeros(&outline)? };
             let paths = Vec::from_iter(theirs.paths().map(String::from));
             let models = theirs.flatten();
