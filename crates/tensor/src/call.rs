@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tapegrad_core::clock::Instant;
 
+use crate::backend::families::{Family, has_family};
 use crate::cast_cache::{CAST, cast_once};
 use crate::modes::{AutocastPause, Event, Modes};
 use crate::primitive::{Inputs, Outputs, Primitive, Source, list};
@@ -91,10 +92,10 @@ impl<'a> Call<'a> {
 }
 
 /// Runs the primitive of an op, and returns its first result.
-#[inline(always)]
+#[inline]
 #[track_caller]
 pub(crate) fn apply(name: &'static str, primitive: Primitive, inputs: impl AsMut<[Tensor]>) -> Result<Tensor> {
-    backend::families::link(&primitive);
+    debug_assert!(!has_family(&primitive), "{primitive:?} must be applied through its family");
     apply_linked(name, primitive, inputs)
 }
 
@@ -104,15 +105,41 @@ pub fn apply_linked(name: &'static str, primitive: Primitive, mut inputs: impl A
     Call::new(name, &primitive).run_for_first(inputs.as_mut())
 }
 
+impl Family {
+    /// [`apply`] for a primitive of this family.
+    #[track_caller]
+    pub(crate) fn apply(
+        self,
+        name: &'static str,
+        primitive: Primitive,
+        inputs: impl AsMut<[Tensor]>,
+    ) -> Result<Tensor> {
+        self.link(&primitive);
+        apply_linked(name, primitive, inputs)
+    }
+
+    /// [`apply_many`] for a primitive of this family.
+    #[track_caller]
+    pub(crate) fn apply_many<const N: usize>(
+        self,
+        name: &'static str,
+        primitive: Primitive,
+        inputs: impl AsMut<[Tensor]>,
+    ) -> Result<[Tensor; N]> {
+        self.link(&primitive);
+        apply_many_linked(name, primitive, inputs)
+    }
+}
+
 /// Runs the primitive of an op that has `N` results.
-#[inline(always)]
+#[inline]
 #[track_caller]
 pub(crate) fn apply_many<const N: usize>(
     name: &'static str,
     primitive: Primitive,
     inputs: impl AsMut<[Tensor]>,
 ) -> Result<[Tensor; N]> {
-    backend::families::link(&primitive);
+    debug_assert!(!has_family(&primitive), "{primitive:?} must be applied through its family");
     apply_many_linked(name, primitive, inputs)
 }
 

@@ -4,6 +4,7 @@
 //! builds such a primitive enters its family. A program that calls no such op mentions the family nowhere. Backward
 //! rules and transforms enter nothing, since they meet only primitives that an op has built before.
 
+use std::ptr;
 use std::sync::OnceLock;
 
 use tapegrad_core::Backend;
@@ -17,13 +18,26 @@ use crate::{Result, Tensor};
 
 type Kernels = fn(&Primitive, &mut [Tensor]) -> Result<Outputs>;
 
-/// Enters the family of `primitive`, if it has one. Where this is inlined, the variant is known, and only its arm is
-/// left.
-#[inline(always)]
-pub(crate) fn link(primitive: &Primitive) {
-    if let Some((entry, kernels)) = family(primitive) {
-        entry.get_or_init(|| kernels);
+/// Some primitives, whose kernels a program has only if it mentions this.
+#[derive(Clone, Copy)]
+pub(crate) struct Family {
+    entry: &'static OnceLock<Kernels>,
+    kernels: Kernels,
+}
+
+impl Family {
+    /// Enters the kernels, for a `primitive` of this family.
+    pub(crate) fn link(self, primitive: &Primitive) {
+        debug_assert!(
+            entry(primitive).is_some_and(|own| ptr::eq(own, self.entry)),
+            "{primitive:?} is of another family"
+        );
+        self.entry.get_or_init(|| self.kernels);
     }
+}
+
+pub(crate) fn has_family(primitive: &Primitive) -> bool {
+    entry(primitive).is_some()
 }
 
 /// Runs a primitive that has a family, on inputs that are on one device.
@@ -36,15 +50,6 @@ pub(super) fn run(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Output
 macro_rules! families {
     (|$backend:ident, $inputs:ident| $($family:ident { $($pattern:pat => $kernel:expr,)* })*) => {
         #[allow(unused_variables, reason = "the patterns name their fields for the kernels")]
-        #[inline(always)]
-        fn family(primitive: &Primitive) -> Option<(&'static OnceLock<Kernels>, Kernels)> {
-            match primitive {
-                $($($pattern => Some((&$family::ENTRY, $family::run)),)*)*
-                _ => None,
-            }
-        }
-
-        #[allow(unused_variables, reason = "as above")]
         fn entry(primitive: &Primitive) -> Option<&'static OnceLock<Kernels>> {
             match primitive {
                 $($($pattern => Some(&$family::ENTRY),)*)*
@@ -52,12 +57,13 @@ macro_rules! families {
             }
         }
 
-        $(mod $family {
+        $(pub(crate) mod $family {
             use super::*;
 
+            pub(crate) const FAMILY: Family = Family { entry: &ENTRY, kernels: run };
             pub(super) static ENTRY: OnceLock<Kernels> = OnceLock::new();
 
-            pub(super) fn run(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Outputs> {
+            fn run(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Outputs> {
                 match inputs[0].device().0 {
                     Kind::Cpu => run_on(Cpu, primitive, inputs),
                     #[cfg(feature = "cuda")]

@@ -76,7 +76,7 @@ impl DataParallel {
         let op = "DataParallel::new";
         let params = values(&self.params)?;
         let model = listing(&self.params, &params) + &listing(&self.buffers, &values(&self.buffers)?);
-        self.world.meet(op, &format!("a module with{model}"), 0)?;
+        self.world.meet(op, &format!("a module{model}"), 0)?;
         self.world.broadcast_all(op, params, 0, |index, value| self.params[index].1.update(|own| own.copy_(value)))?;
         self.broadcast_buffers()?;
         Generators(self.world.clone()).separate()

@@ -2,6 +2,7 @@
 
 use super::gather::{as_indices, require_in_range};
 use crate::args::OptionalTensor;
+use crate::backend::families;
 use crate::call::apply;
 use crate::ops::elementwise::promotion::result_type;
 use crate::ops::reduce::aggregate::require_ordered;
@@ -194,7 +195,9 @@ fn search(op: &'static str, sorted: &Tensor, values: &Tensor, options: SearchOpt
         sorted = sorted.gather(-1, sorter)?;
     }
     let rows = if rows_match { values.detach() } else { values.detach().reshape(values.numel())? }.to(&sorted)?;
-    let found = apply(op, Primitive::SearchSorted { right: options.right }, [sorted, rows])?.reshape(values_shape)?;
+    let found = families::sorting::FAMILY
+        .apply(op, Primitive::SearchSorted { right: options.right }, [sorted, rows])?
+        .reshape(values_shape)?;
     if options.out_int32 { found.to(DType::I32) } else { Ok(found) }
 }
 

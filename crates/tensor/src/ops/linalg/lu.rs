@@ -1,7 +1,7 @@
 //! The LU factorization.
 
 use crate::autocast::{Policy, Scope};
-use crate::call::apply;
+use crate::backend::families;
 use crate::primitive::{Linalg, Primitive};
 use crate::{AsTensor, DType, Result, Tensor, ensure, options};
 
@@ -173,7 +173,7 @@ impl Tensor {
         let expected = [self.batch(), &[rows.min(cols)]].concat();
         ensure!(dtype.is_integer(), DType, op, "the pivots must be integers, but are {dtype}");
         ensure!(shape == expected, Shape, op, "factors {:?} need pivots {expected:?}, not {shape:?}", self.shape());
-        apply(op, Primitive::Linalg(Linalg::Permutation { rows }), [pivots.clone()])
+        families::decompositions::FAMILY.apply(op, Primitive::Linalg(Linalg::Permutation { rows }), [pivots.clone()])
     }
 
     /// For packed factors of `a`, solves `a x = b`, or `aᴴ x = b` if `adjoint`.

@@ -59,7 +59,8 @@ use tapegrad_core::Sizes;
 pub use triangular::*;
 
 use crate::autocast::{Policy, Scope};
-use crate::call::{apply, apply_many};
+use crate::backend::families;
+use crate::call::apply;
 use crate::ops::elementwise::promotion::{broadcast_shape, epsilon};
 use crate::primitive::{Custom, Linalg, Outputs, Primitive};
 use crate::{DType, Result, Tensor, bail, ensure};
@@ -112,7 +113,7 @@ impl Tensor {
         }
         self.sides(op)?;
         self.check_precision(op)?;
-        apply_many(op, Primitive::Linalg(how), [self.clone()])
+        families::decompositions::FAMILY.apply_many(op, Primitive::Linalg(how), [self.clone()])
     }
 
     /// The diagonal of each matrix.

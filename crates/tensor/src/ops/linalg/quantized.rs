@@ -7,7 +7,8 @@ pub use tapegrad_core::ops::quantized::{ParseQFormatError, QFormat};
 use tapegrad_core::{Layout, Sizes};
 use tapegrad_cpu::quantized;
 
-use crate::call::{apply, host_array};
+use crate::backend::families;
+use crate::call::host_array;
 use crate::primitive::Primitive;
 use crate::{AsTensor, DType, Device, Error, Result, Tensor, bail, ensure};
 
@@ -115,7 +116,7 @@ impl QTensor {
     /// The stored values, as `f32`.
     #[track_caller]
     pub fn dequantize(&self) -> Result<Tensor> {
-        apply("dequantize", Primitive::Dequantize(self.format), [self.blocks()])
+        families::quantized::FAMILY.apply("dequantize", Primitive::Dequantize(self.format), [self.blocks()])
     }
 
     /// `x @ selfᵀ`, as in a linear layer: `[.., k]` and `[n, k]` give `[.., n]`, in the dtype of `x`.
@@ -136,7 +137,11 @@ impl QTensor {
             "cannot multiply {:?} by the transpose of {shape:?}: they must be [.., k] and [n, k]",
             x.shape()
         );
-        apply(op, Primitive::QuantizedMatmul { format: self.format, transposed: true }, [x, self.blocks()])
+        families::quantized::FAMILY.apply(
+            op,
+            Primitive::QuantizedMatmul { format: self.format, transposed: true },
+            [x, self.blocks()],
+        )
     }
 }
 

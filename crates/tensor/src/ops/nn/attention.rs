@@ -6,6 +6,7 @@ use tapegrad_core::ops::random::Distribution;
 
 use crate::args::OptionalTensor;
 use crate::autocast::Policy;
+use crate::backend::families;
 use crate::call::apply;
 use crate::modes::{Modes, hide_draws};
 use crate::ops::elementwise::promotion::broadcast_shape;
@@ -131,9 +132,9 @@ fn attend(mut operands: [Tensor; 3], options: AttentionOptions) -> Result<Tensor
             _ => input.squeeze(-2),
         };
         let inputs = inputs.iter().enumerate().map(regrouped).collect::<Result<Inputs>>()?;
-        apply(OP, Primitive::Attention(attention), inputs)?.unsqueeze(-2)?
+        families::attention::FAMILY.apply(OP, Primitive::Attention(attention), inputs)?.unsqueeze(-2)?
     } else {
-        apply(OP, Primitive::Attention(attention), inputs)?
+        families::attention::FAMILY.apply(OP, Primitive::Attention(attention), inputs)?
     };
     if group_size > 1 { output.flatten(-4, -3) } else { Ok(output) }
 }

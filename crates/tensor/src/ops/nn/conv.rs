@@ -7,7 +7,7 @@ use tapegrad_core::ops::conv::Geometry;
 
 use crate::args::{IntList, OptionalTensor};
 use crate::autocast::{Policy, Scope};
-use crate::call::apply;
+use crate::backend::families;
 use crate::ops::linalg::matmul::check_dtypes;
 use crate::primitive::{Conv, ConvPart, Inputs, Primitive};
 use crate::{AsTensor, DType, Ints, Result, Setting, Tensor, bail, ensure, options};
@@ -279,7 +279,11 @@ impl<'a> Operands<'a> {
         let geometry = Geometry { stride, padding, dilation, groups };
         let conv = Primitive::Conv(Arc::new(Conv { result, shape, order: Sizes::new(), geometry }));
         let y = if x.is_floating_point() {
-            apply(op, conv, [x, weight.clone()].into_iter().chain(self.bias.clone()).collect::<Inputs>())?
+            families::convolution::FAMILY.apply(
+                op,
+                conv,
+                [x, weight.clone()].into_iter().chain(self.bias.clone()).collect::<Inputs>(),
+            )?
         } else {
             let y = if x.is_complex() { complex(op, &conv, &x, weight)? } else { integer(op, &conv, &x, weight)? };
             match &self.bias {
@@ -295,9 +299,12 @@ impl<'a> Operands<'a> {
 fn complex(op: &'static str, conv: &Primitive, x: &Tensor, weight: &Tensor) -> Result<Tensor> {
     let [a, b] = x.view_as_real()?.unbind_array(-1)?;
     let [c, d] = weight.view_as_real()?.unbind_array(-1)?;
-    let real =
-        apply(op, conv.clone(), [a.clone(), c.clone()])?.sub(apply(op, conv.clone(), [b.clone(), d.clone()])?)?;
-    let imaginary = apply(op, conv.clone(), [a, d])?.add(apply(op, conv.clone(), [b, c])?)?;
+    let real = families::convolution::FAMILY
+        .apply(op, conv.clone(), [a.clone(), c.clone()])?
+        .sub(families::convolution::FAMILY.apply(op, conv.clone(), [b.clone(), d.clone()])?)?;
+    let imaginary = families::convolution::FAMILY
+        .apply(op, conv.clone(), [a, d])?
+        .add(families::convolution::FAMILY.apply(op, conv.clone(), [b, c])?)?;
     Tensor::stack([real, imaginary], -1)?.view_as_complex()
 }
 
@@ -309,7 +316,11 @@ fn integer(op: &'static str, conv: &Primitive, x: &Tensor, weight: &Tensor) -> R
     let mut total = 0.to_tensor()?;
     for place in 0..x.element_size().div_ceil(2) {
         for digit in 0..=place {
-            let term = apply(op, conv.clone(), [left.select(-1, digit)?, right.select(-1, place - digit)?])?;
+            let term = families::convolution::FAMILY.apply(
+                op,
+                conv.clone(),
+                [left.select(-1, digit)?, right.select(-1, place - digit)?],
+            )?;
             total = term.to(DType::I64)?.mul(1i64 << (16 * place))?.add(total)?;
         }
     }

@@ -2,7 +2,7 @@
 
 use crate::args::OptionalTensor;
 use crate::autocast::{Policy, Scope};
-use crate::call::apply_many;
+use crate::backend::families;
 use crate::ops::Lengths;
 use crate::primitive::Primitive;
 use crate::{AsTensor, DType, Result, Setting, Tensor, bail, ensure, options};
@@ -128,7 +128,7 @@ fn layer(x: &Tensor, weight_ih: Tensor, weight_hh: Tensor, options: LstmOptions)
     let [hs, cs, _] = if projection.is_some() || batch == 0 {
         forward(&gates, [h0, c0], &weight_hh, projection.as_ref())?
     } else {
-        apply_many(OP, Primitive::Lstm, [gates, h0, c0, weight_hh])?
+        families::recurrent::FAMILY.apply_many(OP, Primitive::Lstm, [gates, h0, c0, weight_hh])?
     };
     Ok(LstmOutput { output: order.arrange(&hs)?, h_n: order.last(&hs, steps)?, c_n: order.last(&cs, steps)? })
 }

@@ -6,6 +6,7 @@ use tapegrad_core::ops::reduce::Op;
 
 use super::aggregate::{require_candidates, require_ordered};
 use crate::args::Axes;
+use crate::backend::families;
 use crate::call::apply;
 use crate::ops::index::gather::scalar_as_vector;
 use crate::primitive::Primitive;
@@ -99,7 +100,11 @@ pub(crate) fn ranked(
     ranks: Range<usize>,
 ) -> Result<Tensor> {
     require_ordered(op, x.dtype())?;
-    let positions = apply(op, Primitive::Argsort { dim, descending, ranks }, [scalar_as_vector(&x.detach())?])?;
+    let positions = families::sorting::FAMILY.apply(
+        op,
+        Primitive::Argsort { dim, descending, ranks },
+        [scalar_as_vector(&x.detach())?],
+    )?;
     if x.dim() == 0 && positions.numel() == 1 { positions.reshape(()) } else { Ok(positions) }
 }
 

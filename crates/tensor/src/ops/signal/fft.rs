@@ -5,7 +5,7 @@ use tapegrad_core::ops::fft::Transform;
 
 use crate::args::IntList;
 use crate::autocast::{Policy, Scope};
-use crate::call::apply;
+use crate::backend::families;
 use crate::ops::elementwise::promotion::inexact;
 use crate::primitive::Primitive;
 use crate::{DType, Device, Dim, Int, Ints, Result, Tensor, bail, ensure, options};
@@ -301,7 +301,7 @@ impl Tensor {
         let needed = if transform == Transform::RealInverse { len / 2 + 1 } else { len };
         let x = self.transpose(dim, -1)?;
         let x = if own < needed { x.pad([0, needed - own])? } else { x.narrow(-1, 0, needed)? };
-        apply(op, Primitive::Fft { transform, len, scale }, [x])?.transpose(dim, -1)
+        families::fourier::FAMILY.apply(op, Primitive::Fft { transform, len, scale }, [x])?.transpose(dim, -1)
     }
 }
 

@@ -134,7 +134,7 @@ impl FullySharded {
         }
         let buffers = module.named_buffers();
         let model = listing(&params, &values(&params)?) + &listing(&buffers, &values(&buffers)?);
-        world.meet(NEW, &format!("a module with{model}"), 0)?;
+        world.meet(NEW, &format!("a module{model}"), 0)?;
 
         for (_, param) in params.iter().filter(|(_, param)| param.slice().is_none()) {
             slice::refuse_meta(&param.tensor()?)?;

@@ -56,8 +56,10 @@ impl<'a> Scatter<'a> {
             positions.into_iter().zip(sums.wait()?).try_for_each(|(position, sum)| self.add(position, &sum))?;
         }
         if !self.vectors.is_empty() {
-            let mut subject = String::from("the gradients of");
-            self.positions.iter().for_each(|&position| _ = write!(subject, "\n`{}`", self.params[position].0));
+            let mut subject = String::from("the gradients");
+            self.positions
+                .iter()
+                .for_each(|&position| _ = write!(subject, "\na gradient of `{}`", self.params[position].0));
             let collective = Collective::ReduceScatter(Op::Sum);
             let sums = self.gatherer.world.start(BACKWARD, &subject, collective, take(&mut self.vectors))?;
             self.under_way = Some((take(&mut self.positions), sums));

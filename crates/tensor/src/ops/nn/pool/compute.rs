@@ -6,7 +6,7 @@ use tapegrad_core::ops::resample::{Axis, Divisor, Filter};
 
 use super::{AvgPoolOptions, LpPoolOptions, MaxPoolOptions, MaxUnpoolOptions};
 use crate::args::{Axes, IntList};
-use crate::call::apply_many;
+use crate::backend::families;
 use crate::primitive::Primitive;
 use crate::{AsTensor, DType, Ints, Result, RoundingMode, Selected, Shape, Tensor, bail, ensure};
 
@@ -88,7 +88,8 @@ impl Pooling {
     pub(super) fn max(self, x: &Tensor) -> Result<Selected> {
         let Self { op, windows, outputs } = self;
         ensure!(!x.is_complex(), DType, op, "complex numbers have no maximum");
-        let [values, indices] = apply_many(op, Primitive::MaxPool { windows, outputs }, [x.clone()])?;
+        let [values, indices] =
+            families::pooling::FAMILY.apply_many(op, Primitive::MaxPool { windows, outputs }, [x.clone()])?;
         Ok(Selected { values, indices })
     }
 
