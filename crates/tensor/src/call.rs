@@ -114,11 +114,12 @@ impl Family {
         primitive: Primitive,
         inputs: impl AsMut<[Tensor]>,
     ) -> Result<Tensor> {
-        self.link(&primitive);
+        debug_assert!(self.contains(&primitive), "{primitive:?} is of another family");
+        self.link();
         apply_linked(name, primitive, inputs)
     }
 
-    /// [`apply_many`] for a primitive of this family.
+    /// Runs a primitive of this family that has `N` results.
     #[track_caller]
     pub(crate) fn apply_many<const N: usize>(
         self,
@@ -126,21 +127,10 @@ impl Family {
         primitive: Primitive,
         inputs: impl AsMut<[Tensor]>,
     ) -> Result<[Tensor; N]> {
-        self.link(&primitive);
+        debug_assert!(self.contains(&primitive), "{primitive:?} is of another family");
+        self.link();
         apply_many_linked(name, primitive, inputs)
     }
-}
-
-/// Runs the primitive of an op that has `N` results.
-#[inline]
-#[track_caller]
-pub(crate) fn apply_many<const N: usize>(
-    name: &'static str,
-    primitive: Primitive,
-    inputs: impl AsMut<[Tensor]>,
-) -> Result<[Tensor; N]> {
-    debug_assert!(!has_family(&primitive), "{primitive:?} must be applied through its family");
-    apply_many_linked(name, primitive, inputs)
 }
 
 /// [`apply_linked`] for a primitive that has `N` results.

@@ -110,7 +110,7 @@ impl Layout {
         }
         let telling = |&dim: &usize| self.shape[dim] > 1 && self.strides[dim] != 0;
         let mut sorted: Sizes = (0..self.rank()).filter(telling).collect();
-        sorted.sort_by_key(|&dim| std::cmp::Reverse(self.strides[dim]));
+        sorted.sort_unstable_by_key(|&dim| (std::cmp::Reverse(self.strides[dim]), dim));
         let mut sorted = sorted.into_iter();
         (0..self.rank()).map(|dim| if telling(&dim) { sorted.next().unwrap_or(dim) } else { dim }).collect()
     }

@@ -98,13 +98,13 @@ impl Combine for Op {
     }
 
     fn accumulate<W: Number>(self, totals: &mut [W], values: &[W]) {
-        vectorised!(self, OP => for row in values.chunks(totals.len().max(1)) {
+        vectorised!(self, W, OP => for row in values.chunks(totals.len().max(1)) {
             totals.iter_mut().zip(row).for_each(|(to, &from)| *to = OP.apply(*to, from));
         });
     }
 
     fn fold_rows<W: Number>(self, totals: &mut [W], values: &[W], len: usize) {
-        vectorised!(self, OP => for (total, row) in totals.iter_mut().zip(values.chunks(len)) {
+        vectorised!(self, W, OP => for (total, row) in totals.iter_mut().zip(values.chunks(len)) {
             *total = OP.fold(row);
         });
     }
@@ -159,16 +159,17 @@ fn fold_lanes<W: Copy>(values: &[W], identity: W, combine: impl Fn(W, W) -> W + 
     rest.iter().fold(total, |total, &value| combine(total, value))
 }
 
-/// Evaluates `$body` with vector instructions enabled and `$OP` a constant equal to `$op`.
+/// Evaluates `$body` with `$OP` a constant equal to `$op`, and with vector instructions enabled. Complex numbers are
+/// too rare to repay a copy for each instruction set.
 macro_rules! vectorised {
-    ($op:expr, $OP:ident => $body:expr) => {
-        vectorised!($op, $OP => $body; Sum Prod Max Min)
+    ($op:expr, $W:ty, $OP:ident => $body:expr) => {
+        vectorised!($op, $W, $OP => $body; Sum Prod Max Min)
     };
-    ($op:expr, $OP:ident => $body:expr; $($variant:ident)*) => {
+    ($op:expr, $W:ty, $OP:ident => $body:expr; $($variant:ident)*) => {
         match $op {
             $(Op::$variant => {
                 const $OP: Op = Op::$variant;
-                dispatch!(_S => $body)
+                if const { <$W>::DTYPE.is_complex() } { $body } else { dispatch!(_S => $body) }
             })*
         }
     };

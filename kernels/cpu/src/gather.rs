@@ -157,6 +157,29 @@ impl<'a> Plan<'a> {
     ) {
         let target = Disjoint::new(target.data_mut::<T>());
         let source = self.source.data::<T>();
+        self.for_runs(&|[to, at, from], steps, len| {
+            // SAFETY: the elements lie in this task's lanes, and each slice ends before the next is made.
+            let place =
+                |to, at: usize, len| unsafe { target.slice(to + self.index[at] as usize * self.index_stride, len) };
+            match steps {
+                [1, 0, 1] => row(place(to, at, len), &source[from..][..len]),
+                [0, 1, 1] if self.index_stride == 1 => {
+                    // SAFETY: as above.
+                    let lane = unsafe { target.slice(to, self.len) };
+                    for (&index, &new) in self.index[at..][..len].iter().zip(&source[from..]) {
+                        lane[index as usize] = one(lane[index as usize], new);
+                    }
+                }
+                [to_step, at_step, from_step] => (0..len).for_each(|i| {
+                    let old = &mut place(to + i * to_step, at + i * at_step, 1)[0];
+                    *old = one(*old, source[from + i * from_step]);
+                }),
+            }
+        });
+    }
+
+    /// Calls `visit(offsets, steps, len)` for each run, on all threads.
+    fn for_runs(&self, visit: &(dyn Fn([usize; 3], [usize; 3], usize) + Sync)) {
         threads::for_each(self.shape[self.cut_dim].div_ceil(self.per_task) * self.bands, |task| {
             let first = task / self.bands * self.per_task;
             let mut shape = self.shape.clone();
@@ -165,24 +188,10 @@ impl<'a> Plan<'a> {
             let walk = Walk::new(&shape, self.strides.each_ref().map(|strides| &strides[..]));
             assert!(self.bands == 1 || walk.strides == [1, 0, 1]);
             walk.for_runs(0..walk.numel(), |offsets, len| {
-                let [to, at, from] = std::array::from_fn(|k| offsets[k] + first * self.strides[k][self.cut_dim]);
-                // SAFETY: the elements lie in this task's lanes, and each slice ends before the next is made.
-                let place =
-                    |to, at: usize, len| unsafe { target.slice(to + self.index[at] as usize * self.index_stride, len) };
-                match walk.strides {
-                    [1, 0, 1] if !band.contains(&(self.index[at] as usize)) => {}
-                    [1, 0, 1] => row(place(to, at, len), &source[from..][..len]),
-                    [0, 1, 1] if self.index_stride == 1 => {
-                        // SAFETY: as above.
-                        let lane = unsafe { target.slice(to, self.len) };
-                        for (&index, &new) in self.index[at..][..len].iter().zip(&source[from..]) {
-                            lane[index as usize] = one(lane[index as usize], new);
-                        }
-                    }
-                    [to_step, at_step, from_step] => (0..len).for_each(|i| {
-                        let old = &mut place(to + i * to_step, at + i * at_step, 1)[0];
-                        *old = one(*old, source[from + i * from_step]);
-                    }),
+                let offsets: [_; 3] = std::array::from_fn(|k| offsets[k] + first * self.strides[k][self.cut_dim]);
+                let [_, at, _] = offsets;
+                if self.bands == 1 || band.contains(&(self.index[at] as usize)) {
+                    visit(offsets, walk.strides, len);
                 }
             });
         });

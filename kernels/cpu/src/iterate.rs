@@ -88,6 +88,12 @@ impl<const N: usize> Walk<N> {
             }
         }
     }
+
+    /// [`for_runs`](Self::for_runs) for a caller that is compiled for many types. It costs a call for each run.
+    #[inline(never)]
+    pub fn visit_runs(&self, range: Range<usize>, visit: &mut dyn FnMut([usize; N], usize)) {
+        self.for_runs(range, visit);
+    }
 }
 
 /// Reads an array of any dtype and strides as contiguous values of `W`.
@@ -141,33 +147,34 @@ impl<'a, W: Wide> Reader<'a, W> {
     }
 }
 
-fn gather<T: Element, W: Wide>(array: &Array, walk: &Walk<1>, start: usize, tile: &mut [W]) {
-    #[inline(always)]
-    fn runs<T: Element, W: Wide>(data: &[T], walk: &Walk<1>, start: usize, mut tile: &mut [W]) {
-        walk.for_runs(
-            start..start + tile.len(),
-            #[inline(always)]
-            |[offset], len| {
-                let run;
-                (run, tile) = std::mem::take(&mut tile).split_at_mut(len);
-                match walk.strides {
-                    [0] => run.fill(data[offset].cast()),
-                    [1] => convert(&data[offset..][..len], run),
-                    [stride] => {
-                        let from = data[offset..=offset + (len - 1) * stride].as_ptr();
-                        // SAFETY: the slicing checked the last element.
-                        run.iter_mut().enumerate().for_each(|(i, to)| *to = unsafe { *from.add(i * stride) }.cast());
-                    }
-                }
-            },
-        );
-    }
+fn gather<T: Element, W: Wide>(array: &Array, walk: &Walk<1>, start: usize, mut tile: &mut [W]) {
+    let data = array.data::<T>();
     if walk.is_flat() && walk.strides == [1] {
-        convert(&array.data::<T>()[start..][..tile.len()], tile);
-    } else if const { T::DTYPE as u8 == W::DTYPE as u8 && T::DTYPE.is_floating_point() } {
-        dispatch!(_S => runs(array.data::<T>(), walk, start, tile));
+        return convert(&data[start..][..tile.len()], tile);
+    }
+    let positions = start..start + tile.len();
+    let mut next_run = |len| tile.split_off_mut(..len).expect("the runs fill the tile");
+    if const { T::DTYPE as u8 == W::DTYPE as u8 && T::DTYPE.is_floating_point() } {
+        dispatch!(_S => walk.for_runs(
+            positions,
+            #[inline(always)]
+            |[offset], len| gather_run(&data[offset..], walk.strides[0], next_run(len)),
+        ));
     } else {
-        runs(array.data::<T>(), walk, start, tile);
+        walk.visit_runs(positions, &mut |[offset], len| gather_run(&data[offset..], walk.strides[0], next_run(len)));
+    }
+}
+
+#[inline(always)]
+fn gather_run<T: Element, W: Wide>(data: &[T], stride: usize, run: &mut [W]) {
+    match stride {
+        0 => run.fill(data[0].cast()),
+        1 => convert(&data[..run.len()], run),
+        _ => {
+            let from = data[..=(run.len() - 1) * stride].as_ptr();
+            // SAFETY: the slicing checked the last element.
+            run.iter_mut().enumerate().for_each(|(i, to)| *to = unsafe { *from.add(i * stride) }.cast());
+        }
     }
 }
 
@@ -191,6 +198,12 @@ pub(crate) fn copy_run<T: Copy>(to: &mut [T], from: &[T]) {
 
 #[inline(always)]
 fn convert<A: Element, B: Element>(from: &[A], to: &mut [B]) {
+    if const { A::DTYPE as u8 == B::DTYPE as u8 } { copy_run(to, bytemuck::cast_slice(from)) } else { recast(from, to) }
+}
+
+/// Its callers share one copy of the loop for each pair of types.
+#[inline(never)]
+fn recast<A: Element, B: Element>(from: &[A], to: &mut [B]) {
     use DType::*;
     use bytemuck::{cast_slice, cast_slice_mut};
 
@@ -198,9 +211,7 @@ fn convert<A: Element, B: Element>(from: &[A], to: &mut [B]) {
     fn each<A: Element, B: Element>(from: &[A], to: &mut [B]) {
         to.iter_mut().zip(from).for_each(|(to, from)| *to = from.cast());
     }
-    if const { A::DTYPE as u8 == B::DTYPE as u8 } {
-        copy_run(to, cast_slice(from));
-    } else if const { matches!((A::DTYPE, B::DTYPE), (F16, F32)) } {
+    if const { matches!((A::DTYPE, B::DTYPE), (F16, F32)) } {
         halves::widen_f16(cast_slice(from), cast_slice_mut(to));
     } else if const { matches!((A::DTYPE, B::DTYPE), (F32, F16)) } {
         halves::narrow_f16(cast_slice(from), cast_slice_mut(to));

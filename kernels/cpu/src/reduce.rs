@@ -84,7 +84,9 @@ fn reading_order(layout: &Layout, dims: u64) -> (Sizes, usize) {
     // Kept dimensions that lie between reduced ones move outward, so that the reduced ones are neighbours.
     let split =
         order.iter().rposition(|&dim| is_reduced(dims, dim) && layout.shape[dim] > 1).map_or(0, |last| last + 1);
-    order[..split].sort_by_key(|&dim| is_reduced(dims, dim));
+    let (reduced, kept): (Sizes, Sizes) = order[..split].iter().copied().partition(|&dim| is_reduced(dims, dim));
+    order[..kept.len()].copy_from_slice(&kept);
+    order[kept.len()..split].copy_from_slice(&reduced);
     (order, split)
 }
 

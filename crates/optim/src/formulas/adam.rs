@@ -1,7 +1,7 @@
 //! Adam and AdamW, which update a whole group in one fused kernel.
 
 use tapegrad_tensor::seam::core::ops::adam::Coefficients;
-use tapegrad_tensor::seam::{AdamStep, Call, Primitive};
+use tapegrad_tensor::seam::{ADAM, AdamStep, Call, Primitive};
 use tapegrad_tensor::{Result, Tensor, ensure};
 
 use crate::FirstOrder;
@@ -112,6 +112,7 @@ impl Method for AdamOptions {
                 .map_or_else(|| coefficients(job.step), |usual| usual.1),
             state_len: 1 + job.state.len(),
         });
+        ADAM.link();
         let primitive = Primitive::Adam(steps.collect());
         let mut inputs = Vec::with_capacity(jobs.iter().map(|job| 2 + job.state.len()).sum());
         inputs.extend(jobs.iter().map(|job| job.grad.clone()));

@@ -77,28 +77,12 @@ pub(super) fn run<M: Stored>(
 
         // Resampling and pooling
         Primitive::Resample(axes) => backend.resample(only(inputs), axes)?,
-        Primitive::UnfoldBackward { dim, len, step } => backend.unfold_backward(only(inputs), *dim, *len, *step)?,
 
         // Fused ops
-        Primitive::Softmax { dim, log } => backend.softmax(only(inputs), *dim, *log)?,
-        Primitive::SoftmaxBackward { dim, log } => {
-            let [grad, output] = arrays(inputs);
-            backend.softmax_backward(grad, output, *dim, *log)?
-        }
-        Primitive::Norm(norm) => {
-            let ([x], affine) = named(inputs);
-            let [weight, bias] = [0, 1].map(|index| affine.get(index).map(array));
-            return Ok(outputs(backend.norm(norm, array(x), weight, bias)?));
-        }
-        Primitive::NormBackward(norm) => {
-            let ([grad, mean, variance, x], weight) = arrays_and_last(inputs);
-            return Ok(outputs(backend.norm_backward(norm, grad, x, weight, [mean, variance])?));
-        }
         // No kernel gives the gradient of a mask, or takes that of the activated gates.
         Primitive::AttentionBackward { for_mask: true, .. } | Primitive::LstmBackward { given: [_, _, true] } => {
             return primitive.composite(inputs).expect("a fused primitive has a composite form");
         }
-        Primitive::Adam(steps) => return adam(backend, steps, inputs),
 
         // The large kernels that many programs never need
         Primitive::Argsort { .. }
@@ -106,6 +90,11 @@ pub(super) fn run<M: Stored>(
         | Primitive::Conv(_)
         | Primitive::MaxPool { .. }
         | Primitive::MaxPoolBackward { .. }
+        | Primitive::UnfoldBackward { .. }
+        | Primitive::Softmax { .. }
+        | Primitive::SoftmaxBackward { .. }
+        | Primitive::Norm(_)
+        | Primitive::NormBackward(_)
         | Primitive::Attention(_)
         | Primitive::AttentionBackward { .. }
         | Primitive::Lstm
@@ -114,6 +103,7 @@ pub(super) fn run<M: Stored>(
         | Primitive::Fft { .. }
         | Primitive::SparseProduct { .. }
         | Primitive::SampledProduct
+        | Primitive::Adam(_)
         | Primitive::Dequantize(_)
         | Primitive::QuantizedMatmul { .. } => {
             return super::families::run(primitive, inputs);
@@ -156,7 +146,11 @@ fn map<M: Stored>(backend: impl Backend<M>, op: Op, dtype: DType, inputs: &mut [
     Ok(backend.map(op, dtype, &operands(inputs))?)
 }
 
-fn adam<M: Stored>(backend: impl Backend<M>, steps: &[AdamStep], inputs: &mut [Tensor]) -> Result<Outputs> {
+pub(super) fn update_with_adam<M: Stored>(
+    backend: impl Backend<M>,
+    steps: &[AdamStep],
+    inputs: &mut [Tensor],
+) -> Result<()> {
     let (grads, states) = inputs.split_at_mut(steps.len());
     let mut arrays = states.iter_mut().map(array_mut);
     let updates = steps.iter().zip(&*grads).map(|(step, grad)| Update {
@@ -164,8 +158,7 @@ fn adam<M: Stored>(backend: impl Backend<M>, steps: &[AdamStep], inputs: &mut [T
         grad: array(grad),
         coefficients: step.coefficients,
     });
-    backend.adam(&mut updates.collect::<Vec<_>>())?;
-    Ok(Outputs::new())
+    Ok(backend.adam(&mut updates.collect::<Vec<_>>())?)
 }
 
 fn view_or_copy<M: Stored>(x: &Array<M>, view: impl Fn(&Layout) -> Option<Layout>) -> Result<Array<M>> {

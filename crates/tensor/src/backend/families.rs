@@ -7,32 +7,41 @@
 use std::ptr;
 use std::sync::OnceLock;
 
-use tapegrad_core::Backend;
+use tapegrad_core::{Array, Backend};
 use tapegrad_cpu::Cpu;
 
-use super::dispatch::{array, arrays, arrays_and_last, only, outputs, target_and_arrays};
+use super::dispatch::{array, arrays, arrays_and_last, only, outputs, target_and_arrays, update_with_adam};
 use crate::device::Kind;
+use crate::ops::composite;
 use crate::primitive::{Outputs, Primitive, given_gradients, named};
 use crate::storage::Stored;
 use crate::{Result, Tensor};
 
-type Kernels = fn(&Primitive, &mut [Tensor]) -> Result<Outputs>;
+/// What the table holds for a family.
+#[derive(Clone, Copy)]
+struct Code {
+    kernels: fn(&Primitive, &mut [Tensor]) -> Result<Outputs>,
+    /// Only a family of fused primitives has one.
+    composite: Option<Composite>,
+}
+
+type Composite = fn(&Primitive, &[Tensor]) -> Result<Outputs>;
 
 /// Some primitives, whose kernels a program has only if it mentions this.
 #[derive(Clone, Copy)]
-pub(crate) struct Family {
-    entry: &'static OnceLock<Kernels>,
-    kernels: Kernels,
+pub struct Family {
+    entry: &'static OnceLock<Code>,
+    code: Code,
 }
 
 impl Family {
-    /// Enters the kernels, for a `primitive` of this family.
-    pub(crate) fn link(self, primitive: &Primitive) {
-        debug_assert!(
-            entry(primitive).is_some_and(|own| ptr::eq(own, self.entry)),
-            "{primitive:?} is of another family"
-        );
-        self.entry.get_or_init(|| self.kernels);
+    /// Enters the kernels in the table.
+    pub fn link(self) {
+        self.entry.get_or_init(|| self.code);
+    }
+
+    pub(crate) fn contains(self, primitive: &Primitive) -> bool {
+        entry(primitive).is_some_and(|own| ptr::eq(own, self.entry))
     }
 }
 
@@ -42,26 +51,41 @@ pub(crate) fn has_family(primitive: &Primitive) -> bool {
 
 /// Runs a primitive that has a family, on inputs that are on one device.
 pub(super) fn run(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Outputs> {
-    let kernels = entry(primitive).and_then(OnceLock::get).expect("the op that builds a primitive links its family");
-    kernels(primitive, inputs)
+    (code(primitive).expect("the primitive has a family").kernels)(primitive, inputs)
 }
 
-/// Declares each family with its arms of the dispatch, each of which gives a list of arrays.
+fn code(primitive: &Primitive) -> Option<&'static Code> {
+    entry(primitive).map(|entry| entry.get().expect("the op that builds a primitive links its family"))
+}
+
+impl Primitive {
+    /// Computes a fused primitive, all of its outputs, from simpler ops. It is `None` for any other primitive.
+    ///
+    /// This is what gives a fused backward pass its own derivative, and what transforms and back ends fall back
+    /// on. So it must derive everything from the differentiable inputs, and not from saved statistics.
+    pub fn composite(&self, inputs: &[Tensor]) -> Option<Result<Outputs>> {
+        Some(code(self)?.composite?(self, inputs))
+    }
+}
+
+/// Declares each family with its composite forms, if it has any, and its arms of the dispatch, each of which gives a
+/// list of arrays.
 macro_rules! families {
-    (|$backend:ident, $inputs:ident| $($family:ident { $($pattern:pat => $kernel:expr,)* })*) => {
+    (|$backend:ident, $inputs:ident| $($family:ident ($composite:expr) { $($pattern:pat => $kernel:expr,)* })*) => {
         #[allow(unused_variables, reason = "the patterns name their fields for the kernels")]
-        fn entry(primitive: &Primitive) -> Option<&'static OnceLock<Kernels>> {
+        fn entry(primitive: &Primitive) -> Option<&'static OnceLock<Code>> {
             match primitive {
                 $($($pattern => Some(&$family::ENTRY),)*)*
                 _ => None,
             }
         }
 
-        $(pub(crate) mod $family {
+        $(#[allow(missing_docs, unreachable_pub, reason = "the seam shows only the families that other crates apply")]
+        pub mod $family {
             use super::*;
 
-            pub(crate) const FAMILY: Family = Family { entry: &ENTRY, kernels: run };
-            pub(super) static ENTRY: OnceLock<Kernels> = OnceLock::new();
+            pub const FAMILY: Family = Family { entry: &ENTRY, code: Code { kernels: run, composite: $composite } };
+            pub(super) static ENTRY: OnceLock<Code> = OnceLock::new();
 
             fn run(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Outputs> {
                 match inputs[0].device().0 {
@@ -84,7 +108,7 @@ macro_rules! families {
 
 families! {
     |backend, inputs|
-    sorting {
+    sorting (None) {
         Primitive::Argsort { dim, descending, ranks } => {
             [backend.argsort(only(inputs), *dim, *descending, ranks.clone())?]
         },
@@ -93,20 +117,41 @@ families! {
             [backend.searchsorted(sorted, values, *right)?]
         },
     }
-    convolution {
+    convolution (None) {
         Primitive::Conv(conv) => {
             let (operands, bias) = arrays_and_last(inputs);
             [backend.conv(conv, operands, bias)?]
         },
     }
-    pooling {
+    pooling (None) {
         Primitive::MaxPool { windows, outputs: sizes } => backend.max_pool(only(inputs), windows, sizes)?,
         Primitive::MaxPoolBackward { windows, inputs: sizes } => {
             let [grad, indices] = arrays(inputs);
             [backend.max_pool_backward(grad, indices, windows, sizes)?]
         },
     }
-    attention {
+    unfolding (None) {
+        Primitive::UnfoldBackward { dim, len, step } => [backend.unfold_backward(only(inputs), *dim, *len, *step)?],
+    }
+    softmax (Some(composite::softmax)) {
+        Primitive::Softmax { dim, log } => [backend.softmax(only(inputs), *dim, *log)?],
+        Primitive::SoftmaxBackward { dim, log } => {
+            let [grad, output] = arrays(inputs);
+            [backend.softmax_backward(grad, output, *dim, *log)?]
+        },
+    }
+    normalisation (Some(composite::norm)) {
+        Primitive::Norm(norm) => {
+            let ([x], affine) = named(inputs);
+            let [weight, bias] = [0, 1].map(|index| affine.get(index).map(array));
+            backend.norm(norm, array(x), weight, bias)?
+        },
+        Primitive::NormBackward(norm) => {
+            let ([grad, mean, variance, x], weight) = arrays_and_last(inputs);
+            backend.norm_backward(norm, grad, x, weight, [mean, variance])?
+        },
+    }
+    attention (Some(composite::attention)) {
         Primitive::Attention(attention) => {
             let (qkv, mask) = arrays_and_last(inputs);
             backend.attention(attention, qkv, mask)?
@@ -116,7 +161,7 @@ families! {
             backend.attention_backward(attention, grad, [q, k, v], mask, [output, statistics])?
         },
     }
-    recurrent {
+    recurrent (Some(composite::lstm)) {
         Primitive::Lstm => {
             let (gates, [h0, c0, weight]) = target_and_arrays(inputs);
             let [hidden, cells] = backend.lstm(gates, h0, c0, weight)?;
@@ -129,13 +174,13 @@ families! {
             backend.lstm_backward([hidden_grad, cell_grad], gates, cells, c0, weight)?
         },
     }
-    decompositions {
+    decompositions (None) {
         Primitive::Linalg(op) => backend.decompose(*op, only(inputs))?,
     }
-    fourier {
+    fourier (None) {
         Primitive::Fft { transform, len, scale } => [backend.fft(only(inputs), *transform, *len, *scale)?],
     }
-    sparse {
+    sparse (None) {
         Primitive::SparseProduct { height } => {
             let [rows, columns, values, dense] = arrays(inputs);
             [backend.sparse_product([rows, columns], values, dense, *height)?]
@@ -145,11 +190,17 @@ families! {
             [backend.sampled_product([rows, columns], a, b)?]
         },
     }
-    quantized {
+    quantized (None) {
         Primitive::Dequantize(format) => [backend.dequantize(only(inputs), *format)?],
         Primitive::QuantizedMatmul { format, transposed } => {
             let [x, blocks] = arrays(inputs);
             [backend.quantized_matmul(x, blocks, *format, *transposed)?]
+        },
+    }
+    adam (None) {
+        Primitive::Adam(steps) => {
+            update_with_adam(backend, steps, inputs)?;
+            Vec::<Array<M>>::new()
         },
     }
 }

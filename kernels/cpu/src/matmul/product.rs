@@ -6,6 +6,7 @@ use num_complex::Complex64;
 use super::blocked::{DEPTH, blocked};
 use super::matrix::{Matrix, extent};
 use super::tile::{self, Base, Starts, Target};
+use crate::combine::Number;
 use crate::simd::{Vector, dispatch};
 use crate::vectors::sums;
 use crate::{DType, Real, Wide};
@@ -101,29 +102,36 @@ pub(super) unsafe fn product_into<T: Wide>(out: Output<T>, a: Matrix<'_, T>, b: 
             }
             DType::F32 => real::<f32>(out.cast(), a.cast(), b.cast()),
             DType::F64 => real::<f64>(out.cast(), a.cast(), b.cast()),
-            DType::I64 => integer(out.cast(), a.cast(), b.cast()),
+            DType::I64 => dispatch!(_S => by_rows::<i64>(out.cast(), a.cast(), b.cast())),
+            #[cfg(feature = "spectral")]
             _ => complex(out.cast(), a.cast(), b.cast()),
+            #[cfg(not(feature = "spectral"))]
+            _ => by_rows::<Complex64>(out.cast(), a.cast(), b.cast()),
         }
     }
 }
 
-unsafe fn integer(out: Output<i64>, a: Matrix<'_, i64>, b: Matrix<'_, i64>) {
+/// Adds multiples of the rows of `b` to each row of the result.
+#[inline(always)]
+unsafe fn by_rows<T: Number>(out: Output<T>, a: Matrix<'_, T>, b: Matrix<'_, T>) {
     // SAFETY: see `product_into`.
     unsafe { out.start(a.rows, b.cols) };
-    dispatch!(_S => for row in 0..a.rows {
+    for row in 0..a.rows {
         // SAFETY: see `product_into`.
         let sums = unsafe { std::slice::from_raw_parts_mut(out.data.add(row * out.step), b.cols) };
         for term in 0..a.cols {
-            let value = a.at(row, term).wrapping_mul(out.scale);
-            let add = |(sum, right): (&mut i64, i64)| *sum = sum.wrapping_add(value.wrapping_mul(right));
+            let value = a.at(row, term).times(out.scale);
+            let add = |(sum, right): (&mut T, T)| *sum = sum.plus(value.times(right));
             match b.col_step {
                 1 => sums.iter_mut().zip(b.data[term * b.row_step..].iter().copied()).for_each(add),
                 _ => sums.iter_mut().zip((0..b.cols).map(|col| b.at(term, col))).for_each(add),
             }
         }
-    });
+    }
 }
 
+/// `gemm` adds 250 kB to a program, so it comes only with the libraries that need it anyway.
+#[cfg(feature = "spectral")]
 unsafe fn complex(out: Output<Complex64>, a: Matrix<'_, Complex64>, b: Matrix<'_, Complex64>) {
     // SAFETY: see `product_into`.
     unsafe {

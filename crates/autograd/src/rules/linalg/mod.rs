@@ -10,7 +10,7 @@ mod spectral;
 pub(super) mod triangular;
 
 use tapegrad_tensor::seam::{Linalg, Primitive};
-use tapegrad_tensor::{Result, Tensor};
+use tapegrad_tensor::{Result, Tensor, bail};
 
 use crate::tape::Kept::{In, Out};
 use crate::tape::{Kept, Rule};
@@ -32,6 +32,10 @@ pub(super) fn rule(rule: Rule<'_>, op: Linalg) -> Rule<'_> {
         Linalg::Svd { .. } => of_outputs(rule, [Out(0), Out(1), Out(2)], spectral::svd),
         Linalg::Eigh { vectors: false } => rule.instead(Primitive::Linalg(Linalg::Eigh { vectors: true })),
         Linalg::Eigh { vectors: true } => of_outputs(rule, [Out(0), Out(1)], spectral::eigh),
+        // Its rule calls ops that would link all decompositions into a program that can never run it.
+        Linalg::Eig { .. } if !cfg!(feature = "spectral") => {
+            rule.input(0, [], |_, []| -> Result<Tensor> { bail!(Device, "eig", "it needs the feature `spectral`") })
+        }
         Linalg::Eig { vectors } => {
             let dtype = rule.inputs[0].dtype();
             if vectors {

@@ -18,14 +18,17 @@ pub(crate) fn rule<'a>(rule: Rule<'a>, view: &View) -> Rule<'a> {
         }
         View::Slice(spans) => rule
             .input(0, [], move |values, []| Ok(Gradient::partial(shape.clone(), Places::Slice(spans.clone()), values))),
-        View::Unfold { dim, size, step } => rule.input(0, [], move |g, []| g.unfold_backward(&shape, dim, size, step)),
+        View::Unfold { dim, step, .. } => {
+            let len = shape[dim];
+            rule.input(0, [], move |g, []| apply("unfold_backward", Primitive::UnfoldBackward { dim, len, step }, [g]))
+        }
         View::Diagonal => rule.input(0, [], |g, []| g.diag_embed()),
     }
 }
 
 pub(crate) fn unfold_backward(rule: Rule<'_>, dim: usize, step: usize) -> Rule<'_> {
     let size = *rule.inputs[0].shape().last().expect("the last dimension runs along the windows");
-    rule.input(0, [], move |g, []| g.unfold(dim, size, step))
+    rule.input(0, [], move |g, []| apply("unfold", Primitive::View(View::Unfold { dim, size, step }), [g]))
 }
 
 /// Both gradients cost only the slice, if nothing else holds `g`.

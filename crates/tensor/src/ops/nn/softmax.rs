@@ -1,7 +1,7 @@
 //! Softmax and its relatives.
 
 use crate::autocast::Policy;
-use crate::call::apply;
+use crate::backend::families;
 use crate::primitive::Primitive;
 use crate::{DType, Dim, Keep, Result, Tensor, options};
 
@@ -84,7 +84,7 @@ impl Tensor {
             [] => self.unsqueeze(0)?.softmax_as(op, 0, log)?.reshape(()),
             // Unlike a clone, this has a second derivative.
             _ if self.is_empty() => self.exp(),
-            _ => apply(op, Primitive::Softmax { dim, log }, [self.clone()]),
+            _ => families::softmax::FAMILY.apply(op, Primitive::Softmax { dim, log }, [self.clone()]),
         }
     }
 }

@@ -285,9 +285,8 @@ impl Axes {
 
     /// The permutation of `rank` dimensions that puts these after the others.
     pub fn moved_last(self, rank: usize) -> Sizes {
-        let mut order: Sizes = (0..rank).collect();
-        order.sort_by_key(|&dim| self.contains(dim));
-        order
+        let others = (0..rank).filter(|&dim| !self.contains(dim));
+        others.chain((0..rank).filter(|&dim| self.contains(dim))).collect()
     }
 }
 

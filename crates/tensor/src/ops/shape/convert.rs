@@ -185,6 +185,6 @@ pub fn order(tensor: &Tensor) -> Sizes {
 #[track_caller]
 pub fn arranged(tensor: &Tensor, order: &[usize]) -> Result<Tensor> {
     let mut inverse: Sizes = (0..order.len()).collect();
-    inverse.sort_by_key(|&position| order[position]);
+    order.iter().enumerate().for_each(|(position, &dim)| inverse[dim] = position);
     tensor.permute(order)?.contiguous()?.permute(inverse)
 }

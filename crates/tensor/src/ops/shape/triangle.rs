@@ -3,6 +3,7 @@
 use tapegrad_cpu::Array;
 
 use crate::ops::in_place::in_place;
+use crate::primitive::View;
 use crate::{DType, Device, Int, Result, Shape, Tensor, bail, ensure, options};
 
 options! {
@@ -72,7 +73,7 @@ impl Tensor {
         let len = rows + columns - 1;
         let trues = diagonal.saturating_add(rows as i64 - 1).clamp(0, len as i64) as usize;
         let run = Tensor::full_with(trues, true, |o| o.device(self.device()))?.pad([0, len - trues])?;
-        run.unfold(0, columns, 1)?.flip(0)
+        run.viewed(op, View::Unfold { dim: 0, size: columns, step: 1 })?.flip(0)
     }
 
     /// The coordinates of the lower triangle of a `rows` by `columns` matrix, in row-major order. The result is

@@ -3,7 +3,7 @@
 use tapegrad_core::{Sizes, Span};
 
 use crate::args::IntList;
-use crate::call::apply;
+use crate::backend::families;
 use crate::primitive::{Primitive, View};
 use crate::{Dim, Int, Ints, Result, Shape, Tensor, ensure, options};
 
@@ -62,6 +62,8 @@ impl Tensor {
         if self.dim() == 0 {
             return self.unsqueeze(0)?.narrow(0, 0, size);
         }
+        // The view has no kernel, but its backward pass has.
+        families::unfolding::FAMILY.link();
         self.viewed(op, View::Unfold { dim, size, step })
     }
 
@@ -82,7 +84,9 @@ impl Tensor {
             Unfolding::new(op, &shape, dim.to_i64(), size.to_i64(), step.to_i64())?;
         ensure!(*found == *result, Shape, op, "the gradient has shape {found:?}, but the windows have {result:?}");
         match shape.get(dim) {
-            Some(&len) => apply(op, Primitive::UnfoldBackward { dim, len, step }, [self.clone()]),
+            Some(&len) => {
+                families::unfolding::FAMILY.apply(op, Primitive::UnfoldBackward { dim, len, step }, [self.clone()])
+            }
             None => self.sum_with(0, |o| o.dtype(self.dtype())),
         }
     }

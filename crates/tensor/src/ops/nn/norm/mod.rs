@@ -7,7 +7,7 @@ use tapegrad_core::ops::norm::{Norm, Over};
 
 use crate::args::OptionalTensor;
 use crate::autocast::{Policy, Scope};
-use crate::call::apply_many;
+use crate::backend::families;
 use crate::lost_write::writing;
 use crate::ops::elementwise::promotion::epsilon;
 use crate::primitive::{Inputs, Primitive};
@@ -403,7 +403,11 @@ impl Affine {
         if x.is_empty() {
             return Ok([scale_and_shift(x.clone(), &self.0)?.to(x.dtype())?, x.clone(), x]);
         }
-        apply_many(op, Primitive::Norm(norm), [x].into_iter().chain(self.0).collect::<Inputs>())
+        families::normalisation::FAMILY.apply_many(
+            op,
+            Primitive::Norm(norm),
+            [x].into_iter().chain(self.0).collect::<Inputs>(),
+        )
     }
 
     /// Folds given statistics into the weight and the bias, so that the input is read once.
