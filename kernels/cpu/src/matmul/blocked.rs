@@ -25,6 +25,10 @@ pub(super) const LEFT_BYTES: usize = 400 << 10;
 /// The bytes of the largest panel, whose rows are four vectors of 64 bytes.
 const PANEL_BYTES: usize = (DEPTH + TERM_UNIT) * 4 * 64;
 
+/// Panels that are packed already need no tall block to repay that. A block with this many rows for each of a panel's
+/// columns hides their reading, and stays in the cache even if its rows are a page apart.
+const ROWS_PER_PACKED_COLUMN: usize = 6;
+
 /// So many rows are at most two tiles, which read a panel too seldom to repay packing either factor.
 pub(super) const FEW_ROWS: usize = 12;
 
@@ -74,11 +78,14 @@ pub(super) unsafe fn blocked<T: Real>(out: Output<T>, a: Matrix<'_, T>, b: Matri
     with_packing_room(|[panel_buffer, left_buffer]| {
         let panel_buffer = reserve(panel_buffer, PANEL_BYTES);
         let is_one_block = a.cols <= depth && a.rows * a.cols * size_of::<T>() <= LEFT_BYTES;
-        if is_one_block && !packs_left {
+        if is_one_block && !packs_left && kept.is_none() {
             // SAFETY: the caller's promise.
-            return unsafe { by_panels(out.at(0), a, b, kept, packs_right, panel_buffer) };
+            return unsafe { by_panels(out.at(0), a, b, None, packs_right, panel_buffer) };
         }
-        let rows_per_block = LEFT_BYTES / size_of::<T>() / a.cols.min(DEPTH);
+        let mut rows_per_block = LEFT_BYTES / size_of::<T>() / a.cols.min(DEPTH);
+        if kept.is_some() {
+            rows_per_block = rows_per_block.min(ROWS_PER_PACKED_COLUMN * tile::panel_width::<T>());
+        }
         for rows in Pieces::new(a.rows, rows_per_block, TILE_ROWS).iter() {
             for terms in Pieces::new(a.cols, depth, TERM_UNIT).iter() {
                 let target = out.at(rows.start).term(terms.start == 0);

@@ -1,30 +1,62 @@
-//! A right factor that is packed once for many products: `[panels, terms, panel width]`.
+//! A right factor that is packed once, for many products or for all tasks of one: `[panels, terms, panel width]`.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::blocked::FEW_ROWS;
 use super::pack::pack;
 use super::tile::{Panel, panel_width};
-use super::{Matrix, last_two};
-use crate::{Array, Buffer, DType, Result, threads};
+use super::{Matrix, Pieces, last_two};
+use crate::threads::{self, Disjoint, GRAIN};
+use crate::{Array, Buffer, DType, Result};
 
-/// The panels of the matrix `b`, if its buffer keeps them and a product with so many `rows` would pack them.
+/// A product with this many rows is cut into several blocks of them, each of which would pack the right factor again.
+const MANY_ROWS: usize = 256;
+/// A larger factor is left to the tasks, which pack it in their caches and so take no memory for it.
+const MOST_SHARED_BYTES: usize = 8 << 20;
+/// The rows of a row-major factor that are packed side by side. The prefetcher would not follow more.
+const ROWS_AT_ONCE: usize = 16;
+
+/// The panels of the matrix `b`, if its buffer keeps them or a product with so many `rows` repays packing them ahead.
 pub(super) fn panels(b: &Array, rows: usize) -> Result<Option<Arc<Buffer>>> {
     let [terms, cols] = last_two(b.shape());
-    let steps = last_two(&b.layout.strides);
-    let width = panel_width::<f32>();
-    if b.dtype != DType::F32 || rows <= FEW_ROWS || cols < width || terms == 0 {
+    if b.dtype != DType::F32 || rows <= FEW_ROWS || cols < panel_width::<f32>() || terms == 0 {
         return Ok(None);
     }
+    let steps = last_two(&b.layout.strides);
+    let pack = || pack_all(Matrix::new(b.data(), [terms, cols], steps));
     let key = [b.data::<f32>().as_ptr().addr(), terms, cols, steps[0], steps[1], 0, 0, 0, 0, 0];
-    b.buffer.kept_form(key, || {
-        let b = Matrix::new(b.data::<f32>(), [terms, cols], steps);
-        let mut buffer = Buffer::scratch::<f32>(cols.next_multiple_of(width) * terms)?;
-        threads::for_chunks(buffer.as_mut_slice(), terms * width, |index, panel| {
-            pack(panel, width, b.block(0..terms, index * width..cols.min((index + 1) * width)));
+    match b.buffer.kept_form(key, pack)? {
+        None if rows >= MANY_ROWS && terms * cols * size_of::<f32>() <= MOST_SHARED_BYTES => Ok(Some(pack()?.into())),
+        kept => Ok(kept),
+    }
+}
+
+/// The tasks follow the order of the source's memory.
+fn pack_all(b: Matrix<'_, f32>) -> Result<Buffer> {
+    let width = panel_width::<f32>();
+    let count = b.cols.div_ceil(width);
+    let mut buffer = Buffer::scratch::<f32>(count * b.rows * width)?;
+    let packed = Disjoint::new(buffer.as_mut_slice());
+    let pack_part = |panel: usize, terms: Range<usize>| {
+        // SAFETY: each part of each panel is packed by one task.
+        let to = unsafe { packed.slice((panel * b.rows + terms.start) * width, terms.len() * width) };
+        pack(to, width, b.block(terms, panel * width..b.cols.min((panel + 1) * width)));
+    };
+    let tasks = (b.rows * b.cols).div_ceil(GRAIN);
+    if b.col_step == 1 {
+        let shares = Pieces::counted(b.rows, tasks, ROWS_AT_ONCE);
+        threads::for_each(shares.count, |task| {
+            let share = shares.get(task);
+            for first in share.clone().step_by(ROWS_AT_ONCE) {
+                (0..count).for_each(|panel| pack_part(panel, first..share.end.min(first + ROWS_AT_ONCE)));
+            }
         });
-        Ok(buffer)
-    })
+    } else {
+        let shares = Pieces::counted(count, tasks, 1);
+        threads::for_each(shares.count, |task| shares.get(task).for_each(|panel| pack_part(panel, 0..b.rows)));
+    }
+    Ok(buffer)
 }
 
 /// A block of packed panels, which starts at the first column of one.
