@@ -5,6 +5,7 @@ Build our side first, with `cargo build --release --features mpi --example ranks
 and PyTorch. Every rank has one thread.
 """
 
+import argparse
 import os
 import statistics
 import subprocess
@@ -17,9 +18,9 @@ from compare import KEEP_MEMORY, ROOT
 
 OURS = ROOT / "target/release/examples/ranks"
 VOCABULARY, CONTEXT, HEAD_WIDTH, WARM_UP = 16_384, 128, 64, 2
-# The width, the layers, the sequences of each rank, and the steps.
-TIMED = ["512", "6", "8", "5"]
-LARGE = ["768", "11", "1", "2"]
+# The width and the layers of a transformer with about 100 million parameters.
+MODEL = ["768", "11"]
+STEPS = "3"
 ROUNDS = 3
 ONE_THREAD = {"TAPEGRAD_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
@@ -31,7 +32,8 @@ def train_in_pytorch(store: str, mode: str, width: int, layers: int, batch: int,
 
     rank, ranks = int(os.environ["PMI_RANK"]), int(os.environ["PMI_SIZE"])
     distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=ranks)
-    blocks = [nn.TransformerEncoderLayer(width, width // HEAD_WIDTH, 4 * width, 0.0, batch_first=True) for _ in range(layers)]
+    heads = width // HEAD_WIDTH
+    blocks = [nn.TransformerEncoderLayer(width, heads, 4 * width, 0.0, batch_first=True) for _ in range(layers)]
     net = nn.Sequential(nn.Embedding(VOCABULARY, width), *blocks, nn.Linear(width, VOCABULARY))
     if mode == "sharded":
         mesh = distributed.init_device_mesh("cpu", (ranks,))
@@ -60,37 +62,40 @@ def launch(ranks: int, command: list[str | Path], env: dict[str, str]) -> list[s
     return subprocess.check_output([*launcher, *command], env=os.environ | ONE_THREAD | env, text=True).split()
 
 
-def compare_times(folder: Path) -> None:
+def compare_times(folder: Path, batch: str) -> None:
     times: dict[str, list[float]] = {}
     for turn in range(ROUNDS):
         for mode in ["replicated", "sharded"]:
             theirs: list[str | Path] = [sys.executable, __file__, folder / f"{mode}{turn}"]
             for side, command, env in [("tapegrad", [OURS], {}), ("PyTorch", theirs, KEEP_MEMORY)]:
-                count, milliseconds, _ = launch(2, [*command, mode, *TIMED], env)
+                count, milliseconds, _ = launch(2, [*command, mode, *MODEL, batch, STEPS], env)
                 times.setdefault(f"{side}, {mode}", []).append(float(milliseconds))
     print(f"A step of {count} parameters on two ranks, in ms:")
     for title, rounds in times.items():
         print(f"    {title}: {min(rounds):.0f} (+{max(rounds) / min(rounds) - 1:.0%})")
 
 
-def compare_memory(folder: Path) -> None:
+def compare_memory(folder: Path, batch: str) -> None:
     for ranks, mode in [(1, "replicated"), (4, "sharded")]:
         peaks = folder / f"peaks{ranks}"
         measured: list[str | Path] = ["time", "--format=%M", "--append", "--output", peaks, OURS]
-        count, *_ = launch(ranks, [*measured, mode, *LARGE, "--checkpoint", folder / mode], {})
+        count, *_ = launch(ranks, [*measured, mode, *MODEL, batch, "1", "--checkpoint", folder / mode], {})
         print(f"{count} parameters on {ranks} ranks: at most {max(map(int, peaks.read_text().split())) >> 10} MiB each")
 
 
 def main() -> None:
-    if len(sys.argv) > 2:
+    if "PMI_RANK" in os.environ:
         store, mode, *sizes = sys.argv[1:]
         width, layers, batch, steps = map(int, sizes)
         train_in_pytorch(store, mode, width, layers, batch, steps)
         return
+    measures = {"times": compare_times, "memory": compare_memory}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("measure", choices=measures)
+    parser.add_argument("--batch", default="1", help="the sequences of each rank")
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        for name, measure in [("memory", compare_memory), ("times", compare_times)]:
-            if sys.argv[1:] in ([], [name]):
-                measure(Path(folder))
+        measures[arguments.measure](Path(folder), arguments.batch)
 
 
 if __name__ == "__main__":

@@ -35,15 +35,20 @@ PROGRAMS = TARGET / os.environ.get("PROFILE", "release")
 RUNNER = PROGRAMS / "examples" / "run_cases"
 DTYPES = {
     "F16": np.float16, "BF16": ml_dtypes.bfloat16, "F32": np.float32, "F64": np.float64, "BOOL": np.bool_,
-    "I8": np.int8, "I16": np.int16, "I32": np.int32, "I64": np.int64, "U8": np.uint8, "U16": np.uint16, "U32": np.uint32,
+    "I8": np.int8, "I16": np.int16, "I32": np.int32, "I64": np.int64,
+    "U8": np.uint8, "U16": np.uint16, "U32": np.uint32,
 }  # fmt: skip
 # The operators that are left out: those for strings, sequences, optionals, image decoding, classical ML and training.
-LEFT_OUT = re.compile("String|Regex|TfIdf|Sequence(?!$)|(From|To)Sequence|Optional|ImageDecoder|^ai.onnx.(ml|preview.training)")
+LEFT_OUT = re.compile(
+    "String|Regex|TfIdf|Sequence(?!$)|(From|To)Sequence|Optional|ImageDecoder|^ai.onnx.(ml|preview.training)"
+)
 # Their expected values are draws from NumPy's generator.
 RANDOM = re.compile("test_bernoulli|test_training_dropout(?!_zero_ratio)")
 # ONNX Runtime fails these too, and is their judge instead. The first expects the overhang of `ceil_mode` to be counted,
 # which PyTorch's models rely on not to be. The others expect their reference's rounding error where the result is 0.
-DISPUTED = re.compile("test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True|test_dft_inverse(_opset19)?$")
+DISPUTED = re.compile(
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True|test_dft_inverse(_opset19)?$"
+)
 
 Array = np.ndarray[Any, Any]
 
@@ -180,7 +185,9 @@ def pinned(model: onnx.ModelProto, operator: str, feed: dict[str, Array]) -> onn
 
 
 def relative_error(found: Array, expected: Array) -> float:
-    return float(np.linalg.norm(found - expected) / np.linalg.norm(expected)) if found.shape == expected.shape else np.inf
+    if found.shape != expected.shape:
+        return np.inf
+    return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
 
 
 def check_models(root: Path, names: list[str]) -> list[str]:

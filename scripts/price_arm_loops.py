@@ -3,9 +3,9 @@
 
     price_arm_loops.py PROGRAM
 
-PROGRAM is an optimised aarch64 program with its symbols. This finds the loops of the CPU kernels that keep a full tile of
-accumulators, and prints their use of the stack and the share of a core's multiply-add rate that they reach. That is an
-estimate: llvm-mca assumes that every load hits the cache. It fails if a loop spills, or is below the target.
+PROGRAM is an optimised aarch64 program with its symbols. This finds the loops of the CPU kernels that keep a full tile
+of accumulators, and prints their use of the stack and the share of a core's multiply-add rate that they reach. That is
+an estimate: llvm-mca assumes that every load hits the cache. It fails if a loop spills, or is below the target.
 """
 
 import re

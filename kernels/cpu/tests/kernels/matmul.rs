@@ -49,9 +49,16 @@ fn every_tile_shape_is_exact() {
 
 #[test]
 fn blocked_and_threaded_products_are_exact() {
-    for sizes in
-        [[70, 400, 131], [300, 30, 140], [9, 9000, 18], [1, 7000, 3], [900, 500, 1], [1, 70, 300], [1, 9001, 1]]
-    {
+    for sizes in [
+        [70, 400, 131],
+        [300, 30, 140],
+        [270, 410, 90],
+        [9, 9000, 18],
+        [1, 7000, 3],
+        [900, 500, 1],
+        [1, 70, 300],
+        [1, 9001, 1],
+    ] {
         for layouts in [[0, 1], [1, 0]] {
             check(sizes, DType::F32, layouts);
         }
@@ -82,7 +89,7 @@ fn an_outer_product_of_halves_is_row_major_and_has_no_negative_zero() {
 
 #[test]
 fn bf16_products_are_rounded_once() {
-    for [m, k, n] in [[1, 70, 9], [7, 1, 5], [13, 33, 70], [40, 900, 131], [300, 64, 1]] {
+    for [m, k, n] in [[1, 70, 9], [7, 1, 5], [13, 33, 70], [40, 900, 131], [300, 64, 1], [450, 600, 40]] {
         for layouts in [[0, 0], [0, 1], [1, 0], [2, 2]] {
             let factors = |dtype| [matrix(m, k, dtype, layouts[0]), matrix(k, n, dtype, layouts[1])];
             let [found, exact] = [DType::BF16, DType::F64].map(|dtype| {
