@@ -67,7 +67,8 @@ def compare_times(folder: Path, batch: str) -> None:
     for turn in range(ROUNDS):
         for mode in ["replicated", "sharded"]:
             theirs: list[str | Path] = [sys.executable, __file__, folder / f"{mode}{turn}"]
-            for side, command, env in [("tapegrad", [OURS], {}), ("PyTorch", theirs, KEEP_MEMORY)]:
+            ours: list[str | Path] = [OURS]
+            for side, command, env in [("tapegrad", ours, {}), ("PyTorch", theirs, KEEP_MEMORY)]:
                 count, milliseconds, _ = launch(2, [*command, mode, *MODEL, batch, STEPS], env)
                 times.setdefault(f"{side}, {mode}", []).append(float(milliseconds))
     print(f"A step of {count} parameters on two ranks, in ms:")

@@ -277,7 +277,7 @@ def check_classify(root: Path) -> list[str]:
     generator = np.random.default_rng(0)
     pictures = generator.integers(0, 17, (50, 64))
     np.savetxt(root / "rows.csv", pictures, "%d", ",")
-    command = [PROGRAMS / "classify", "--out", root]
+    command: list[str | Path] = [PROGRAMS / "classify", "--out", root]
     subprocess.run([*command, "--epochs", "2", "--export", root / "net.onnx"], check=True, stdout=subprocess.DEVNULL)
     lines = subprocess.check_output([*command, "--predict", root / "rows.csv"], text=True).splitlines()
     [logits] = session(root / "net.onnx").run(None, {"pictures": pictures.reshape(-1, 1, 8, 8).astype(np.float32)})
