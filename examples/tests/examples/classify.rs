@@ -1,7 +1,6 @@
 use std::fs;
-use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use tapegrad::data::save_image;
 use tapegrad::prelude::*;
@@ -30,7 +29,7 @@ fn assert_learns(folder: &Path, arguments: &str) {
 
 /// The first zeros and ones: each one's pixels, and its digit.
 fn samples() -> Vec<(Vec<u8>, u8)> {
-    let rows = DIGITS.lines().map(|line| line.split(',').map(|cell| cell.parse().unwrap()).collect::<Vec<u8>>());
+    let rows = DIGITS.lines().map(|line| line.split(',').map(|cell| cell.parse::<u8>().unwrap()).collect::<Vec<_>>());
     rows.filter(|row| row[64] < 2).take(20).map(|row| (row[..64].to_vec(), row[64])).collect()
 }
 
@@ -94,6 +93,9 @@ fn similar_labels_need_a_decision() -> Result<()> {
 #[cfg(unix)]
 #[test]
 fn a_run_that_is_stopped_or_killed_and_resumed_ends_with_the_same_bytes_on_any_threads() -> Result<()> {
+    use std::io::{BufRead, BufReader};
+    use std::process::Stdio;
+
     let folder = tempfile::tempdir()?;
     write_csv(folder.path())?;
     assert_learns(folder.path(), "--data digits.csv --epochs 12 --out whole");

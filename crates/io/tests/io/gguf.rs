@@ -52,7 +52,7 @@ fn values(file: &Gguf) -> Result<Vec<Vec<f32>>> {
 
 #[test]
 fn a_split_model_loads_whole_and_is_saved_as_one_file() -> Result<()> {
-    let saved = tempfile::NamedTempFile::new()?;
+    let saved = tempfile::NamedTempFile::new()?.into_temp_path();
     for name in ["split-00001-of-00003.gguf", "aligned-00001-of-00003.gguf"] {
         let file = Gguf::load(fixture(name))?;
         assert_eq!(values(&file)?, [[1.0; 2], [2.0; 2], [3.0; 2]]);
@@ -105,7 +105,7 @@ fn some_of_the_parts_never_pass_for_the_model() -> Result<()> {
 
 #[test]
 fn a_joined_file_may_keep_the_keys_of_its_first_part() -> Result<()> {
-    let path = tempfile::NamedTempFile::new()?;
+    let path = tempfile::NamedTempFile::new()?.into_temp_path();
     let mut file = Gguf::load(fixture("split-00001-of-00003.gguf"))?;
     let keys = [("split.no", 0), ("split.count", 3), ("split.tensors.count", 3)];
     file.metadata.extend(keys.map(|(key, value)| (key.into(), GgufValue::U16(value))));
@@ -120,7 +120,7 @@ fn text_that_is_not_utf8_keeps_its_bytes() -> Result<()> {
     let tokens = GgufArray::Bytes(vec![b"a".into(), b"\xe2\x80".into(), b"\xe2\x81".into()]);
     assert_eq!(file.metadata["tokenizer.ggml.tokens"], GgufValue::Array(tokens));
     file.metadata.insert("one".into(), GgufValue::Bytes(vec![0xff]));
-    let path = tempfile::NamedTempFile::new()?;
+    let path = tempfile::NamedTempFile::new()?.into_temp_path();
     file.save(&path)?;
     assert_eq!(Gguf::load(&path)?.metadata, file.metadata);
     Ok(())

@@ -20,7 +20,7 @@ fn a_vocabulary_fits_in_gguf_metadata() -> Result<()> {
     for key in ["tokens", "merges"] {
         file.metadata.insert(key.into(), GgufValue::Array(GgufArray::String(vocabulary().collect())));
     }
-    let path = tempfile::NamedTempFile::new()?;
+    let path = tempfile::NamedTempFile::new()?.into_temp_path();
     file.save(&path)?;
     assert!(Gguf::load(&path)?.metadata == file.metadata);
     Ok(())
@@ -40,7 +40,7 @@ fn a_vocabulary_fits_in_a_pickle() -> Result<()> {
 #[test]
 fn a_vocabulary_fits_in_safetensors_metadata() -> Result<()> {
     let members: Vec<String> = vocabulary().map(|word| format!(r#""{word}":"0""#)).collect();
-    let path = tempfile::NamedTempFile::new()?;
+    let path = tempfile::NamedTempFile::new()?.into_temp_path();
     fs::write(&path, safetensors(&format!(r#"{{"__metadata__":{{{}}}}}"#, members.join(",")), &[]))?;
     assert!(load_metadata(&path)?.into_keys().eq(vocabulary()));
     Ok(())

@@ -111,6 +111,22 @@ fn names_sizes_metadata_and_external_data_are_written() -> Result<()> {
 }
 
 #[test]
+#[ignore = "it needs 5 GB of memory and 2 GB of disk"]
+fn weights_of_over_two_gibibytes_go_into_a_second_file() -> Result<()> {
+    const ROWS: usize = 140_000;
+    let table = Tensor::arange(ROWS)?.to(tapegrad_tensor::DType::F32)?.unsqueeze(1)?.add(Tensor::rand(4096)?)?;
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("table.onnx");
+    let rows = Tensor::new([0, ROWS as i64 - 1])?;
+    let look_up = |inputs: &[Tensor]| Ok([("y", table.index_select(0, &inputs[0])?)]);
+    export_with(&path, [("rows", rows.clone())], look_up, |o| o)?;
+
+    assert_eq!(std::fs::metadata(folder.path().join("table.onnx.data"))?.len(), table.nbytes() as u64);
+    assert!(Model::load(&path)?.forward(&rows)?.equal(table.index_select(0, &rows)?)?);
+    Ok(())
+}
+
+#[test]
 fn what_cannot_be_exported_is_named_with_its_line() {
     let refused = |function: &dyn Fn(&Tensor) -> Result<Tensor>, cause| {
         assert_fails(exported(function, &[6, 4], &[0]), &[cause, "export.rs"]);

@@ -88,7 +88,8 @@ macro_rules! families {
             pub(super) static ENTRY: OnceLock<Code> = OnceLock::new();
 
             fn run(primitive: &Primitive, inputs: &mut [Tensor]) -> Result<Outputs> {
-                match inputs[0].device().0 {
+                // An optimizer's step may have nothing to update.
+                match inputs.first().map_or(Kind::Cpu, |first| first.device().0) {
                     Kind::Cpu => run_on(Cpu, primitive, inputs),
                     #[cfg(feature = "cuda")]
                     Kind::Cuda(context) => run_on(context, primitive, inputs),

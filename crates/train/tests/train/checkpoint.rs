@@ -55,7 +55,7 @@ impl Run {
 
 #[test]
 fn a_run_resumed_after_any_step_ends_with_the_same_bytes() -> Result<()> {
-    let (file, mut whole) = (tempfile::NamedTempFile::new()?, Run::new(0)?);
+    let (file, mut whole) = (tempfile::NamedTempFile::new()?.into_temp_path(), Run::new(0)?);
     whole.train_until(12)?;
     let expected = whole.bytes()?;
     for stop in 1..12 {
@@ -84,7 +84,7 @@ fn a_checkpoint_of_version_1_resumes() -> Result<()> {
 
 #[test]
 fn a_failed_load_changes_nothing() -> Result<()> {
-    let (file, mut run) = (tempfile::NamedTempFile::new()?, Run::new(1)?);
+    let (file, mut run) = (tempfile::NamedTempFile::new()?.into_temp_path(), Run::new(1)?);
     run.train_until(7)?;
     let before = run.bytes()?;
     let error = run.checkpoint().state("best", &mut 0.0).load(VERSION_1).unwrap_err();

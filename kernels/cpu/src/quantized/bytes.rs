@@ -90,9 +90,9 @@ pub(super) fn widen_halves<S: Simd>(halves: [Bytes; 2]) -> [f32; LANES] {
         Level::Avx2 => cast(unsafe { [_mm256_cvtph_ps(halves[0]), _mm256_cvtph_ps(halves[1])] }),
         #[cfg(target_arch = "aarch64")]
         // SAFETY: NEON.
-        Level::Neon => {
-            cast(cast::<_, [uint16x4_t; 4]>(halves).map(|four| unsafe { vcvt_f32_f16(vreinterpret_f16_u16(four)) }))
-        }
+        Level::Neon => unsafe {
+            cast(cast::<_, [uint16x4_t; 4]>(halves).map(|four| vcvt_f32_f16(vreinterpret_f16_u16(four))))
+        },
         _ => cast::<_, [half::f16; LANES]>(halves).map(tapegrad_core::halves::from_f16),
     }
 }
