@@ -104,7 +104,7 @@ fn a_mapped_tensor_outlives_its_file_and_never_writes_to_it() -> Result<()> {
     let saved = save(&path, &tree! { x: tensor });
     assert_eq!(kept.to_vec::<f32>()?, [1.0, 2.0, 3.0]);
     if cfg!(windows) && saved.is_err() {
-        assert_eq!(fs::read(&path)?, bytemuck::cast_slice(&[1.0f32, 2.0, 3.0]));
+        assert_eq!(fs::read(&path)?, bytemuck::cast_slice::<f32, u8>(&[1.0f32, 2.0, 3.0]));
         return Ok(());
     }
     saved?;
