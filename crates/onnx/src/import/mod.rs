@@ -6,6 +6,7 @@
 mod build;
 mod call;
 mod graph;
+mod idioms;
 mod operators;
 mod run;
 mod simplify;

@@ -8,6 +8,7 @@ use tapegrad_tensor::{Result, Tensor};
 
 use super::call::Call;
 use super::graph::{Graph, Network, Node, Source};
+use super::idioms;
 use super::run::Run;
 
 /// A list of integers up to this long is taken for shapes or axes, and not for a table.
@@ -69,7 +70,7 @@ pub(super) fn take_weights(network: &mut Network) -> Result<Weights> {
     Ok(weights)
 }
 
-/// Computes the nodes whose inputs are small constants, and drops those that nothing needs.
+/// Computes the nodes whose inputs are small constants, replaces known formulas, and drops those that nothing needs.
 pub(super) fn fold(network: &mut Network) {
     fold_graph(&mut network.graph, &mut network.sources, &mut 0);
 }
@@ -81,7 +82,12 @@ fn fold_graph(graph: &mut Graph, sources: &mut [Source], folded: &mut usize) {
         node.outputs.iter().flatten().for_each(|&slot| sources[slot] = Source::Constant(result.clone()));
         false
     });
+    idioms::replace(graph, sources);
+    prune(graph);
+}
 
+/// Drops the nodes that nothing needs, and tells the others which values they are the last to read.
+fn prune(graph: &mut Graph) {
     let own: HashSet<_> =
         graph.nodes.iter().flat_map(|node| node.outputs.iter().flatten()).chain(&graph.inputs).copied().collect();
     let mut is_read: HashSet<_> = graph.outputs.iter().copied().collect();

@@ -4,7 +4,7 @@ use tapegrad_autograd::Autograd;
 use tapegrad_nn::{Forward, Module};
 use tapegrad_onnx::{Model, export_with, proto};
 use tapegrad_optim::{Optimizer, SGD};
-use tapegrad_tensor::{DType, Result, Tensor};
+use tapegrad_tensor::{DType, Keep, Result, Tensor, profile};
 
 use crate::messages::{floats, graph, load, model, node, with_graphs};
 use crate::{assert_close, assert_fails};
@@ -35,6 +35,57 @@ fn an_imported_model_exports_again() -> Result<()> {
     let again = Model::load(&path)?;
     assert_eq!(again.named_parameters()[0].0, "w");
     assert_close(&again.forward(&Tensor::ones([3, 2])?)?, &net.forward(&Tensor::ones([3, 2])?)?);
+    Ok(())
+}
+
+#[test]
+fn a_gelu_and_a_layer_norm_that_are_spelled_out_run_as_one_op_each() -> Result<()> {
+    let mean = |x, y, axis| {
+        let axes = proto::Attribute {
+            name: "axes".into(),
+            ints: vec![axis],
+            r#type: proto::Attribute::INTS,
+            ..Default::default()
+        };
+        proto::Node { attribute: vec![axes], ..node("ReduceMean", x, y) }
+    };
+    let spelled_out = |axis, root| {
+        let nodes = [
+            mean("x", "mean", axis),
+            node("Sub", "x mean", "centred"),
+            node("Pow", "centred two", "squares"),
+            mean("squares", "variance", axis),
+            node("Add", "variance half", "radicand"),
+            node("Sqrt", "radicand", "deviation"),
+            node("Div", "centred deviation", "normalised"),
+            node("Mul", "normalised w", "scaled"),
+            node("Add", "scaled w", "normed"),
+            node("Div", "normed root", "quotient"),
+            node("Erf", "quotient", "erf"),
+            node("Add", "erf one", "gate"),
+            node("Mul", "normed gate", "product"),
+            node("Mul", "half product", "y"),
+        ];
+        let numbers = [("two", 2.0), ("half", 0.5), ("one", 1.0), ("root", root)];
+        let mut initializer =
+            numbers.map(|(name, value)| proto::Tensor { dims: vec![], ..floats(name, &[value]) }).to_vec();
+        initializer.push(floats("w", &[2.0, 3.0, 4.0]));
+        let mut model = model(proto::Graph { initializer, ..graph("x", nodes, "y") });
+        model.opset_import[0].version = 11;
+        load(&model)
+    };
+
+    let x = Tensor::randn([4, 3])?;
+    let w = Tensor::new([2.0f32, 3.0, 4.0])?;
+    // The second model only resembles those formulas.
+    for (axis, root, is_replaced) in [(-1, std::f32::consts::SQRT_2, true), (0, 1.4, false)] {
+        let centred = x.sub(x.mean(Keep(axis))?)?;
+        let normed = centred.div(centred.square()?.mean(Keep(axis))?.add(0.5)?.sqrt()?)?.mul(&w)?.add(&w)?;
+        let net = spelled_out(axis, root)?;
+        let (y, ops) = profile(|| net.forward(&x));
+        assert_close(&y?, &normed.div(root)?.erf()?.add(1)?.mul(normed)?.div(2)?);
+        assert_eq!(["gelu", "layer_norm"].map(|name| ops.to_string().contains(name)), [is_replaced; 2]);
+    }
     Ok(())
 }
 

@@ -27,6 +27,15 @@ pub(super) fn plan(tensors: &[Tensor], bytes: usize) -> Vec<Range<usize>> {
     buckets
 }
 
+/// Sorts a bucket's tensors into those that are packed together. Each large one stays alone, as copying it would cost
+/// more than a message of its own.
+pub(super) fn messages(tensors: &[Tensor]) -> Vec<Vec<Tensor>> {
+    const LARGE_BYTES: usize = 256 << 10;
+
+    let (large, small): (Vec<_>, Vec<_>) = tensors.iter().cloned().partition(|tensor| tensor.nbytes() >= LARGE_BYTES);
+    large.into_iter().map(|alone| vec![alone]).chain((!small.is_empty()).then_some(small)).collect()
+}
+
 /// The elements of one or more tensors as one vector.
 pub(super) fn pack(tensors: &[Tensor]) -> Result<Tensor> {
     match tensors {

@@ -9,9 +9,9 @@ use tapegrad_tensor::seam::core::ops::collective::Collective;
 use tapegrad_tensor::seam::core::ops::reduce::Op;
 use tapegrad_tensor::{Result, SparseTensor, Tensor};
 
-use super::buckets::{pack, unpack};
+use super::buckets::{messages, pack, unpack};
 use super::collectives::{Map, narrowed, widened};
-use super::world::Pending;
+use super::world::{Outcome, Pending};
 use super::{ReduceOp, World};
 
 pub(super) const OP: &str = "DataParallel::backward";
@@ -24,13 +24,6 @@ pub(super) struct Exchange<'a> {
     /// Tracked values, in the order in which their gradients are expected.
     pub(super) params: &'a [Tensor],
     pub(super) buckets: Vec<Range<usize>>,
-}
-
-/// A bucket that has had its turn.
-struct Sent {
-    /// This rank's gradients, if all are there and dense. They are sent only if that holds on every rank.
-    vector: Option<Tensor>,
-    sum: Pending,
 }
 
 /// What the ranks have for a parameter. The greatest decides.
@@ -59,32 +52,28 @@ impl Exchange<'_> {
         for bucket in &self.buckets[sent.len()..] {
             sent.push(self.send(bucket, gradients)?);
         }
-        for (bucket, Sent { vector, sum }) in self.buckets.iter().zip(sent) {
+        for (bucket, sums) in self.buckets.iter().zip(sent) {
             let params = &self.params[bucket.clone()];
-            let sum = sum.wait()?.pop();
-            sum.as_ref().or(vector.as_ref()).map(|vector| put(gradients, params, vector)).transpose()?;
-            if sum.is_none() {
+            let Outcome { vectors, has_run } = sums.outcome()?;
+            messages(params).iter().zip(vectors).try_for_each(|(params, vector)| put(gradients, params, &vector))?;
+            if !has_run {
                 self.sum_irregular(params, gradients)?;
             }
         }
         Ok(())
     }
 
-    /// Moves a bucket's gradients into one vector, if all are there and dense.
-    fn take(&self, bucket: &Range<usize>, gradients: &mut Gradients) -> Result<Option<Tensor>> {
+    /// Takes a bucket's gradients and starts their sum, which runs only if every rank has all of them, and dense.
+    fn send(&self, bucket: &Range<usize>, gradients: &mut Gradients) -> Result<Pending> {
         let params = &self.params[bucket.clone()];
-        if params.iter().any(|param| kind(gradients, param) != DENSE) {
-            return Ok(None);
+        let mut vectors = Vec::new();
+        if params.iter().all(|param| kind(gradients, param) == DENSE) {
+            for params in messages(params) {
+                let grads: Vec<Tensor> = params.iter().filter_map(|param| gradients.remove(param)).collect();
+                vectors.push(widened(&pack(&grads)?)?);
+            }
         }
-        let grads: Vec<Tensor> = params.iter().filter_map(|param| gradients.remove(param)).collect();
-        widened(&pack(&grads)?).map(Some)
-    }
-
-    fn send(&self, bucket: &Range<usize>, gradients: &mut Gradients) -> Result<Sent> {
-        let vector = self.take(bucket, gradients)?;
-        let subject = format!("the gradients {bucket:?}");
-        let sum = self.world.start(OP, &subject, Collective::AllReduce(Op::Sum), Vec::from_iter(vector.clone()))?;
-        Ok(Sent { vector, sum })
+        self.world.start(OP, &format!("the gradients {bucket:?}"), Collective::AllReduce(Op::Sum), vectors)
     }
 
     /// A parameter that no rank has used stays without a gradient, and one that none has a dense gradient of stays

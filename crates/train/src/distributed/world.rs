@@ -56,10 +56,17 @@ pub(super) struct Pending {
     stage: Stage,
 }
 
+/// What has become of a collective's vectors.
+pub(super) struct Outcome {
+    /// The results if it `has_run`, and otherwise the vectors as they were.
+    pub(super) vectors: Vec<Tensor>,
+    pub(super) has_run: bool,
+}
+
 enum Stage {
-    Done(Vec<Tensor>),
+    Done(Outcome),
     /// With the device that each result goes to.
-    OnHost(Ticket<Vec<Tensor>>, Vec<Device>),
+    OnHost(Ticket<Outcome>, Vec<Device>),
     /// No op may use these results until the group's NCCL has finished.
     OnGpu(Vec<Tensor>, World),
 }
@@ -148,7 +155,7 @@ impl World {
             .map_err(|error| error.blame(op, caller))
     }
 
-    /// Starts a collective on each of some vectors. If any rank gives none, nothing is sent, and there are no results.
+    /// Starts a collective on each of some vectors. If any rank gives none, nothing is sent.
     #[track_caller]
     pub(super) fn start(
         &self,
@@ -159,11 +166,13 @@ impl World {
     ) -> Result<Pending> {
         let caller = Location::caller();
         let pending = |stage| Pending { op, caller, stage };
-        let Some(progress) = self.progress() else { return Ok(pending(Stage::Done(vectors))) };
+        let Some(progress) = self.progress() else {
+            return Ok(pending(Stage::Done(Outcome { has_run: !vectors.is_empty(), vectors })));
+        };
         let devices: Vec<Device> = vectors.iter().map(Tensor::device).collect();
         if devices.first().is_some_and(|first| first.is_cuda() && devices.iter().all(|device| device == first)) {
             if self.meet(op, subject, 1)?.contains(&0) {
-                return Ok(pending(Stage::Done(Vec::new())));
+                return Ok(pending(Stage::Done(Outcome { vectors, has_run: false })));
             }
             if let Some(outputs) = self.start_on_gpu(op, collective, &vectors)? {
                 return Ok(pending(Stage::OnGpu(outputs, self.clone())));
@@ -171,17 +180,21 @@ impl World {
         }
 
         let mut transfers = Vec::new();
-        for vector in &vectors {
-            transfers.push(Transfer::new(collective, &host_array(op, vector)?, self.size())?);
+        for vector in vectors {
+            // With the tensor gone, a buffer that nothing else shares need not be copied.
+            let array = host_array(op, &vector)?;
+            drop(vector);
+            transfers.push(Transfer::new(collective, array, self.size())?);
         }
         let members = Arc::clone(&self.members);
         let purpose = self.purpose(op, subject);
         let ticket = progress.submit(move |link| {
-            if link.meet(&members, &purpose, (!transfers.is_empty()).into())?.contains(&0) {
-                return Ok(Vec::new());
+            let has_run = !link.meet(&members, &purpose, (!transfers.is_empty()).into())?.contains(&0);
+            if has_run {
+                link.run(&members, collective, &mut transfers);
             }
-            link.run(&members, collective, &mut transfers);
-            Ok(transfers.into_iter().map(|transfer| transfer.output.into()).collect())
+            let vector = |transfer: Transfer| if has_run { transfer.into_result(collective) } else { transfer.input };
+            Ok(Outcome { vectors: transfers.into_iter().map(vector).map(Tensor::from).collect(), has_run })
         });
         Ok(pending(Stage::OnHost(ticket, devices)))
     }
@@ -241,18 +254,24 @@ impl World {
 }
 
 impl Pending {
-    /// A result for each vector.
+    /// A result for each vector, where all ranks give some.
     pub(super) fn wait(self) -> Result<Vec<Tensor>> {
-        let results = match self.stage {
-            Stage::Done(results) => Ok(results),
-            Stage::OnHost(ticket, devices) => ticket
-                .wait()
-                .and_then(|results| results.iter().zip(devices).map(|(result, device)| result.to(device)).collect()),
-            Stage::OnGpu(results, world) => {
-                world.job.nccl.lock().get_mut(&world.members).map_or(Ok(()), Nccl::finish).map(|()| results)
+        Ok(self.outcome()?.vectors)
+    }
+
+    pub(super) fn outcome(self) -> Result<Outcome> {
+        let outcome = match self.stage {
+            Stage::Done(outcome) => Ok(outcome),
+            Stage::OnHost(ticket, devices) => ticket.wait().and_then(|Outcome { vectors, has_run }| {
+                let vectors = vectors.iter().zip(devices).map(|(vector, device)| vector.to(device));
+                Ok(Outcome { vectors: vectors.collect::<Result<_>>()?, has_run })
+            }),
+            Stage::OnGpu(vectors, world) => {
+                let finished = world.job.nccl.lock().get_mut(&world.members).map_or(Ok(()), Nccl::finish);
+                finished.map(|()| Outcome { vectors, has_run: true })
             }
         };
-        results.map_err(|error| error.blame(self.op, self.caller))
+        outcome.map_err(|error| error.blame(self.op, self.caller))
     }
 }
 

@@ -16,22 +16,33 @@ use super::Link;
 
 /// One vector's part in a collective. It has all its memory beforehand, so nothing can fail once the ranks have met.
 pub(in crate::distributed) struct Transfer {
-    input: Array,
-    pub(in crate::distributed) output: Array,
+    /// An all-reduce works within this, and has no output.
+    pub(in crate::distributed) input: Array,
+    output: Array,
     /// Room for one rank's terms of a reduction.
     terms: Array,
 }
 
 impl Transfer {
-    pub(in crate::distributed) fn new(collective: Collective, input: &Array, ranks: usize) -> Result<Self> {
+    pub(in crate::distributed) fn new(collective: Collective, mut input: Array, ranks: usize) -> Result<Self> {
+        input = input.contiguous()?;
         let len = input.numel();
-        let reduces = matches!(collective, Collective::AllReduce(_) | Collective::ReduceScatter(_));
-        Ok(Self {
-            input: input.contiguous()?,
-            output: Array::empty(input.dtype, &[collective.output_len(len, ranks)])?,
+        let [output_len, terms_len] = match collective {
+            Collective::AllReduce(_) => {
+                input.make_writable()?;
+                [0, len.div_ceil(ranks)]
+            }
             // The first terms arrive in the output itself.
-            terms: Array::empty(input.dtype, &[if reduces && ranks > 2 { len.div_ceil(ranks) } else { 0 }])?,
-        })
+            Collective::ReduceScatter(_) if ranks > 2 => [collective.output_len(len, ranks), len.div_ceil(ranks)],
+            _ => [collective.output_len(len, ranks), 0],
+        };
+        let output = Array::empty(input.dtype, &[output_len])?;
+        Ok(Self { output, terms: Array::empty(input.dtype, &[terms_len])?, input })
+    }
+
+    /// What `collective` has given, once it has run.
+    pub(in crate::distributed) fn into_result(self, collective: Collective) -> Array {
+        if matches!(collective, Collective::AllReduce(_)) { self.input } else { self.output }
     }
 }
 
@@ -126,12 +137,12 @@ impl Link<'_> {
         self.exchange(sends, receives);
     }
 
-    /// Completes outputs of which each member has only its own part.
+    /// Completes inputs of which each member has reduced only its own part.
     fn share_parts(&mut self, group: Group<'_>, transfers: &mut [Transfer]) {
         let mut sends = Vec::new();
         let mut receives = Vec::new();
         for transfer in transfers {
-            let mut parts = group.parts_mut(&mut transfer.output);
+            let mut parts = group.parts_mut(&mut transfer.input);
             let own = &*parts.remove(group.own).1;
             sends.extend(parts.iter().map(|&(rank, _)| (rank, own)));
             receives.append(&mut parts);
@@ -140,8 +151,8 @@ impl Link<'_> {
     }
 
     /// Combines this member's part of all inputs, taking one other member's terms in each round. The result is the
-    /// whole output, or its own part of that if the output `is_whole`.
-    fn reduce(&mut self, group: Group<'_>, op: Op, transfers: &mut [Transfer], is_whole: bool) {
+    /// output, or `in_place` its own part of the input.
+    fn reduce(&mut self, group: Group<'_>, op: Op, transfers: &mut [Transfer], in_place: bool) {
         let count = group.members.len();
         for round in 1..count {
             let to = group.after(group.own, round);
@@ -151,8 +162,7 @@ impl Link<'_> {
             for Transfer { input, output, terms } in &mut *transfers {
                 let own = group.bytes(group.own, input);
                 let room = match round {
-                    1 if is_whole => &mut output.bytes_mut()[own],
-                    1 => output.bytes_mut(),
+                    1 if !in_place => output.bytes_mut(),
                     _ => &mut terms.bytes_mut()[..own.len()],
                 };
                 sends.push((group.members[to], &input.bytes()[group.bytes(to, input)]));
@@ -162,9 +172,11 @@ impl Link<'_> {
 
             for Transfer { input, output, terms } in &mut *transfers {
                 let own = group.part(group.own, input.numel());
-                let totals = if is_whole { own.clone() } else { 0..own.len() };
-                let (terms, first) = if round == 1 { (&*input, own.start) } else { (&*terms, 0) };
-                combine(op, output, totals, terms, first);
+                match round {
+                    _ if in_place => combine(op, input, own, terms, 0),
+                    1 => combine(op, output, 0..own.len(), input, own.start),
+                    _ => combine(op, output, 0..own.len(), terms, 0),
+                }
             }
         }
     }

@@ -70,13 +70,15 @@ pub(super) fn unused_and_sparse_parameters_get_the_whole_batchs_gradients(world:
     let dtypes = [DType::F32, DType::F32, DType::F32, DType::BF16, DType::Complex64, DType::F64];
     let [always, sometimes, never, half, complex, frozen] = &dtypes.map(|dtype| param(3, dtype).unwrap());
     frozen.set_frozen(true);
+    // It travels apart from the others of its bucket.
+    let large = &param(70_001, DType::F32)?;
     let mut params = tables.parameters();
-    params.extend([always, sometimes, never, half, complex, frozen].map(Param::clone));
+    params.extend([large, always, sometimes, never, half, complex, frozen].map(Param::clone));
     let loss_of = |rank: usize| {
         let ids = Tensor::new([rank as i64, 5, 5])?;
         let mut terms =
             vec![tables[0].forward(&ids)?, always.tensor()?.mul(rank + 1)?, half.tensor()?, frozen.tensor()?];
-        terms.push(complex.tensor()?.abs()?);
+        terms.extend([complex.tensor()?.abs()?, large.tensor()?.add(rank)?]);
         match rank {
             0 => terms.extend([tables[1].forward(&ids)?, tables[2].forward(&ids)?]),
             1 => terms.extend([sometimes.tensor()?, tables[2].weight.tensor()?]),
