@@ -17,10 +17,10 @@ from pathlib import Path
 from compare import KEEP_MEMORY, ROOT
 
 OURS = ROOT / "target/release/examples/ranks"
-VOCABULARY, CONTEXT, HEAD_WIDTH, WARM_UP = 16_384, 128, 64, 2
+VOCABULARY, CONTEXT, HEAD_WIDTH, WARM_UP = 16_384, 128, 64, 4
 # The width and the layers of a transformer with about 100 million parameters.
 MODEL = ["768", "11"]
-STEPS = "3"
+STEPS = "7"
 ROUNDS = 3
 ONE_THREAD = {"TAPEGRAD_THREADS": "1", "OMP_NUM_THREADS": "1"}
 

@@ -11,8 +11,8 @@ use tapegrad::prelude::*;
 const VOCABULARY: usize = 16_384;
 const CONTEXT: usize = 128;
 const HEAD_WIDTH: usize = 64;
-/// The first steps allocate, and learn the order of the weights.
-const WARM_UP: usize = 2;
+/// The first steps learn the order of the weights, and how long to keep freed memory.
+const WARM_UP: usize = 4;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Mode {

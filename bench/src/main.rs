@@ -54,7 +54,7 @@ struct Arguments {
     /// Print the estimated gain on so many imagined cores instead, and the ops that limit it.
     #[arg(long, value_name = "CORES", value_delimiter = ',', conflicts_with = "device")]
     estimate: Vec<usize>,
-    /// Write each model to a subfolder of this one instead, as ONNX, with three samples and their outputs.
+    /// Write each model to a subfolder of this one instead, as ONNX, with five samples and their outputs.
     #[arg(long, value_name = "FOLDER")]
     export: Option<PathBuf>,
     /// Print the GFLOP/s of nothing but f32 multiply-adds on all threads instead.

@@ -56,16 +56,17 @@ impl Workload {
         no_grad(|| self.net.forward(&input)?.sum(..)?.item())
     }
 
-    /// Writes the network with a dynamic batch, and a case to check it by. `gp` is left out: ONNX has no `cholesky`.
+    /// Writes the network with a dynamic batch, and a case of another size to check it by. `gp` is left out: ONNX has
+    /// no `cholesky`.
     pub(crate) fn export(&self, folder: &Path) -> Result<()> {
         if matches!(self.loss, Loss::Output) {
             return Ok(());
         }
         self.net.eval();
         std::fs::create_dir_all(folder)?;
-        let x = self.input.narrow(0, 0, 3)?;
+        let x = self.input.index_select(0, Tensor::arange(5)?.remainder(self.input.size(0)?)?)?;
         let forward = |inputs: &[Tensor]| Ok([("y", self.net.forward(&inputs[0])?)]);
-        tapegrad::onnx::export_with(folder.join("model.onnx"), [("x", &x)], forward, |o| {
+        tapegrad::onnx::export_with(folder.join("model.onnx"), [("x", x.narrow(0, 0, 1)?)], forward, |o| {
             o.dynamic("batch", [("x", 0)])
         })?;
         tapegrad::io::save(folder.join("case.safetensors"), &tree! { y: self.net.forward(&x)?, x: x })

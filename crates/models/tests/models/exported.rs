@@ -14,11 +14,10 @@ fn check(name: &str) -> Result<()> {
     let folder = data(name);
     let mut recording = Recording::load(&folder.join("recording.safetensors"), &Device::cpu())?;
     let model = recording.model(&folder, LoadOptions::default())?;
-    let expected = recording.forward(&model)?.detach();
     let names = ["input_ids", "attention_mask", "token_type_ids", "pixel_values"];
     let inputs: Vec<_> = names.into_iter().filter_map(|name| Some((name, recording.get(name).ok()?))).collect();
 
-    let forward = |given: &[Tensor]| {
+    let mut forward = |given: &[Tensor]| {
         inputs.iter().zip(given).for_each(|((name, _), x)| recording.tensors.insert(name, x));
         Ok([("output", recording.forward(&model)?)])
     };
@@ -32,7 +31,16 @@ fn check(name: &str) -> Result<()> {
         }
     };
     let path = tempfile::NamedTempFile::new()?.into_temp_path();
-    export_with(&path, inputs.clone(), forward, options)?;
+    export_with(&path, inputs.clone(), &mut forward, options)?;
+
+    let resize = |x: &Tensor| {
+        let x = x.index_select(0, Tensor::arange(5)?.remainder(x.size(0)?)?)?;
+        if name == "vit" { Ok(x) } else { x.slice(-1, ..-1) }
+    };
+    let resized = inputs.iter().map(|(_, x)| resize(x)).collect::<Result<Vec<_>>>()?;
+    let [(_, expected)] = forward(&resized)?;
+    let expected = expected.detach();
+    let inputs: Vec<_> = inputs.iter().map(|(name, _)| *name).zip(resized).collect();
     case::keep(name, &path, inputs.iter().map(|(name, x)| (*name, x)).chain([("output", &expected)]))?;
     assert_close(&tapegrad_onnx::Model::load(&path)?.run(inputs)?[0], &expected, 1e-4);
     Ok(())

@@ -174,10 +174,8 @@ impl MultiheadAttention {
         let batch_dim = usize::from(!self.batch_first);
         let fits = same_rank && (!batched || shapes.iter().all(|shape| shape[batch_dim] == shapes[0][batch_dim]));
         ensure!(fits, Shape, NAME, "the query, key and value {shapes:?} are not sequences of one batch");
-        let [query, key, value] = inputs;
-        let q = self.project(query, Role::Query)?;
-        let k = self.project(key, Role::Key)?;
-        let v = self.project(value, Role::Value)?;
+        let [q, k, v] = self.project_all(inputs)?;
+        let [q, k, v] = [self.split_heads(&q)?, self.split_heads(&k)?, self.split_heads(&v)?];
         let keys = k.size(2)?;
         let k = self.extend(k, &self.bias_k)?;
         let v = self.extend(v, &self.bias_v)?;
@@ -212,7 +210,19 @@ impl MultiheadAttention {
         Ok(AttentionOutput { output, weights })
     }
 
-    /// The projected queries, keys or values, as `[N, heads, length, size]`.
+    /// Self-attention takes one product, whose gradient is that of the whole packed weight.
+    #[track_caller]
+    fn project_all(&self, [query, key, value]: [&Tensor; 3]) -> Result<[Tensor; 3]> {
+        if let Projections::Packed { in_proj_weight } = &self.projections
+            && std::ptr::eq(query, key)
+            && std::ptr::eq(key, value)
+        {
+            let all = query.linear_with(in_proj_weight, |o| o.bias(&self.in_proj_bias))?;
+            return all.unflatten(-1, [3, -1])?.unbind_array(-2);
+        }
+        Ok([self.project(query, Role::Query)?, self.project(key, Role::Key)?, self.project(value, Role::Value)?])
+    }
+
     #[track_caller]
     fn project(&self, x: &Tensor, role: Role) -> Result<Tensor> {
         let third = |packed: &Param| packed.tensor()?.unflatten(0, [3, -1])?.select(0, role as usize);
@@ -223,7 +233,13 @@ impl MultiheadAttention {
             }
         };
         let bias = self.in_proj_bias.as_ref().map(third).transpose()?;
-        let heads = x.linear_with(weight, |o| o.bias(bias))?.unflatten(-1, (self.heads, -1))?;
+        x.linear_with(weight, |o| o.bias(bias))
+    }
+
+    /// Projected queries, keys or values as `[N, heads, length, size]`.
+    #[track_caller]
+    fn split_heads(&self, x: &Tensor) -> Result<Tensor> {
+        let heads = x.unflatten(-1, (self.heads, -1))?;
         match (x.dim(), self.batch_first) {
             (2, _) => heads.transpose(0, 1)?.unsqueeze(0),
             (_, true) => heads.transpose(1, 2),

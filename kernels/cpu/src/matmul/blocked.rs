@@ -13,6 +13,7 @@ use super::product::Output;
 use super::tile::{self, Left, Panel, Starts, TILE_ROWS, Target};
 use super::{Matrix, Pieces};
 use crate::Real;
+use crate::simd::prefetch;
 
 /// The terms that are summed in registers at once, `kc` in BLIS. More would store the result less often, but make a
 /// panel outgrow the cache. Summing in such blocks also bounds the rounding error.
@@ -28,6 +29,9 @@ const PANEL_BYTES: usize = (DEPTH + TERM_UNIT) * 4 * 64;
 /// Panels that are packed already need no tall block to repay that. A block with this many rows for each of a panel's
 /// columns hides their reading, and stays in the cache even if its rows are a page apart.
 const ROWS_PER_PACKED_COLUMN: usize = 6;
+
+/// A block of the right factor with fewer elements is likely to be in a cache already.
+const FEWEST_FETCHED: usize = 1 << 14;
 
 /// So many rows are at most two tiles, which read a panel too seldom to repay packing either factor.
 pub(super) const FEW_ROWS: usize = 12;
@@ -127,6 +131,9 @@ unsafe fn by_panels<T: Real>(
         step: a.col_step,
         paired: b.paired,
     };
+    // The processor does not foresee the reads of a panel that takes only one cache line from each row.
+    let is_narrow = b.col_step == 1 && panel_width * size_of::<T>() <= size_of::<CacheLine>();
+    let fetches_ahead = packs_right && kept.is_none() && is_narrow && b.rows * b.cols >= FEWEST_FETCHED;
     let mut col = 0;
     while col < b.cols {
         let part = b.block(0..b.rows, col..b.cols.min(col + panel_width));
@@ -139,9 +146,39 @@ unsafe fn by_panels<T: Real>(
             pack(buffer, step, part);
             panel = Panel { data: buffer.as_ptr(), step, ..panel };
         }
-        // SAFETY: both factors come from matrices, and the caller vouches for the target.
-        unsafe { tile::multiply(&left, panel, &target.right(col)) };
+        let target = target.right(col);
         col += panel_width;
+        // SAFETY: both factors come from matrices, and the caller vouches for the target.
+        unsafe {
+            if fetches_ahead && col < b.cols {
+                multiply_and_fetch(&left, panel, &target, b.block(0..b.rows, col..b.cols));
+            } else {
+                tile::multiply(&left, panel, &target);
+            }
+        }
+    }
+}
+
+/// [`tile::multiply`], which meanwhile asks for the first cache line of each row of `next`, a few at a time. All at
+/// once, the requests would stall the core for as long as the reads do.
+unsafe fn multiply_and_fetch<T: Real>(
+    left: &Left<'_, T>,
+    panel: Panel<T>,
+    target: &Target<'_, T>,
+    next: Matrix<'_, T>,
+) {
+    /// Two of the tiles of a whole panel. Shorter parts would spread the requests better, but make more calls.
+    const ROWS: usize = 12;
+
+    let parts = Pieces::new(left.rows, ROWS, ROWS);
+    let lines_per_part = next.rows.div_ceil(parts.count);
+    for (index, rows) in parts.iter().enumerate() {
+        let lines = index * lines_per_part..next.rows.min((index + 1) * lines_per_part);
+        lines.for_each(|line| prefetch(next.data.as_ptr().wrapping_add(line * next.row_step)));
+        let left = Left { data: left.data.wrapping_add(left.starts.of(rows.start)), rows: rows.len(), ..*left };
+        let target = Target { data: target.data.wrapping_add(target.starts.of(rows.start)), ..*target };
+        // SAFETY: the caller's promise, as the rows of both are evenly spaced.
+        unsafe { tile::multiply(&left, panel, &target) };
     }
 }
 
