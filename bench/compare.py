@@ -144,7 +144,7 @@ def main() -> None:
         for side, steps in [(channels_last, IMAGE_STEPS), *((peer, PEER_STEPS) for peer in peers)]:
             if names := sorted(steps & ours.times.keys()):
                 side.time(names)
-    peak = float(ours.run(["--peak"], env)) if args.device == "cpu" else None
+    peak = float(ours.run(["--peak"], env)) if args.device == "cpu" and not args.infer else None
     memory = {}
     if args.memory:
         memory["tapegrad, MiB"] = ours.memory(list(ours.times), "--seconds", "0")

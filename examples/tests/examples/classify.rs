@@ -33,6 +33,7 @@ fn samples() -> Vec<(Vec<u8>, u8)> {
     rows.filter(|row| row[64] < 2).take(20).map(|row| (row[..64].to_vec(), row[64])).collect()
 }
 
+#[cfg(unix)]
 fn write_csv(folder: &Path) -> Result<()> {
     let line = |(pixels, digit): &(Vec<u8>, u8)| {
         format!("{}, {}\n", ["zero", "one"][*digit as usize], format!("{pixels:?}").trim_matches(['[', ']']))

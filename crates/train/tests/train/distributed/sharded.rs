@@ -93,7 +93,8 @@ pub(super) fn sharded_losses_follow_those_of_one_process(world: &World) -> Resul
         let net = start.clone();
         let parallel = FullySharded::new_with(world, &net, |o| o.block_bytes(block_bytes))?;
         let found = train(world, &net, &|loss, samples, into| parallel.backward_into(loss, samples, into), steps)?;
-        assert_close(&found, &expected.slice(0, ..steps)?);
+        let error = found.sub(expected.slice(0, ..steps)?)?.abs()?.amax(..)?.item::<f64>()?;
+        assert!(error <= 1e-5, "{error}");
     }
     Ok(())
 }
