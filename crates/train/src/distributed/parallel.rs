@@ -74,9 +74,7 @@ impl DataParallel {
     #[track_caller]
     fn make_equal(&self) -> Result<()> {
         let op = "DataParallel::new";
-        let params = values(&self.params)?;
-        let model = listing(&self.params, &params) + &listing(&self.buffers, &values(&self.buffers)?);
-        self.world.meet(op, &format!("a module{model}"), 0)?;
+        let params = agree_on_module(&self.world, op, &self.params, &self.buffers)?;
         self.world.broadcast_all(op, params, 0, |index, value| self.params[index].1.update(|own| own.copy_(value)))?;
         self.broadcast_buffers()?;
         Generators(self.world.clone()).separate()
@@ -86,8 +84,7 @@ impl DataParallel {
     /// several ranks evaluate the model.
     #[track_caller]
     pub fn broadcast_buffers(&self) -> Result<()> {
-        let take = |index: usize, value| self.buffers[index].1.update(|own| own.copy_(value));
-        self.world.broadcast_all("broadcast_buffers", values(&self.buffers)?, 0, take)
+        broadcast_buffers(&self.world, &self.buffers)
     }
 
     /// The gradients of the mean loss over all ranks' samples, given this rank's `loss`, which is the mean over its own
@@ -126,6 +123,27 @@ impl DataParallel {
             .run(gradients, |gradients, report| pass.map_or(Ok(()), |pass| pass.run(gradients, report)))
             .map_err(|error| if error.kind() == ErrorKind::Distributed { error.blame(OP, caller) } else { error })
     }
+}
+
+/// Checks that all ranks have the same module, and gives the values of its parameters.
+#[track_caller]
+pub(super) fn agree_on_module(
+    world: &World,
+    op: &'static str,
+    params: &[(String, Param)],
+    buffers: &[(String, Buffer)],
+) -> Result<Vec<Tensor>> {
+    let param_values = values(params)?;
+    let module = listing(params, &param_values) + &listing(buffers, &values(buffers)?);
+    world.meet(op, &format!("a module{module}"), 0)?;
+    Ok(param_values)
+}
+
+/// Gives every rank the buffers of rank 0.
+#[track_caller]
+pub(super) fn broadcast_buffers(world: &World, buffers: &[(String, Buffer)]) -> Result<()> {
+    let take = |index: usize, value| buffers[index].1.update(|own| own.copy_(value));
+    world.broadcast_all("broadcast_buffers", values(buffers)?, 0, take)
 }
 
 /// This rank's share of all ranks' `samples`, once they agree on the `listing` of their parameters. Weighing the loss

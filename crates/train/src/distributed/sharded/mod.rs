@@ -22,7 +22,7 @@ use tapegrad_tensor::{Generator, Result, Tensor, ensure, options};
 use self::gatherer::Gatherer;
 use self::scatter::Scatter;
 use super::collectives::Map;
-use super::parallel::{listing, share_of_samples, values};
+use super::parallel::{agree_on_module, broadcast_buffers, listing, share_of_samples, values};
 use super::{Generators, ReduceOp, World};
 use crate::State;
 
@@ -133,8 +133,7 @@ impl FullySharded {
             ensure!(param.placement().is_none(), Argument, NEW, "`{name}` is already sharded");
         }
         let buffers = module.named_buffers();
-        let model = listing(&params, &values(&params)?) + &listing(&buffers, &values(&buffers)?);
-        world.meet(NEW, &format!("a module{model}"), 0)?;
+        agree_on_module(world, NEW, &params, &buffers)?;
 
         for (_, param) in params.iter().filter(|(_, param)| param.slice().is_none()) {
             slice::refuse_meta(&param.tensor()?)?;
@@ -156,8 +155,7 @@ impl FullySharded {
     /// Gives every rank the buffers of rank 0, which are not sharded.
     #[track_caller]
     pub fn broadcast_buffers(&self) -> Result<()> {
-        let take = |index: usize, value| self.buffers[index].1.update(|own| own.copy_(value));
-        self.gatherer.world.broadcast_all("broadcast_buffers", values(&self.buffers)?, 0, take)
+        broadcast_buffers(&self.gatherer.world, &self.buffers)
     }
 
     /// This rank's slices of the gradients of the mean loss over all ranks' samples, given this rank's `loss`, which is
