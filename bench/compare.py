@@ -19,9 +19,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 # The arithmetic of each step's products and direct convolutions.
 GFLOP = {"mlp": 0.41, "cnn": 1.6, "resnet": 53, "unet": 3.2, "gpt": 21, "lstm": 1.1, "patches": 0.44}
-IMAGE_STEPS = {"cnn", "resnet", "unet", "mobile"}
+IMAGE_STEPS = {"cnn", "resnet", "unet", "mobile", "resnet50"}
 PEER_STEPS = {"tiny", "mlp", "cnn", "gpt"}
-TORCH_DTYPES = {"bf16": "bfloat16", "f16": "float16"}
 # The peer's best case for time: glibc keeps freed memory instead of handing it back at every step.
 KEEP_MEMORY = {"MALLOC_TRIM_THRESHOLD_": "4000000000", "MALLOC_MMAP_THRESHOLD_": "4000000000"}
 TORCH_AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
@@ -95,11 +94,11 @@ def print_table(
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("script", type=Path, help="the script that times the steps in PyTorch")
-    parser.add_argument("names", nargs="*", help="the steps to time; the default is all")
+    parser.add_argument("names", nargs="*", help="the steps to time; the default is all but gpt2 and resnet50")
     parser.add_argument("--rounds", type=int, default=3, help="how many turns each side gets")
     parser.add_argument("--threads", type=int, help="the threads of both sides")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--dtype", choices=list(TORCH_DTYPES), help="run both sides under autocast")
+    parser.add_argument("--dtype", choices=["f32", "tf32", "bf16", "f16"], default="f32", help="of both sides")
     parser.add_argument("--binary", help="our benchmark, if it is already built")
     parser.add_argument("--peer", type=Path, action="append", default=[], help="another library's benchmark program")
     parser.add_argument("--avx2", action="store_true", help="hold both sides to AVX2")
@@ -121,10 +120,9 @@ def main() -> None:
     env = {"TAPEGRAD_SIMD": "avx2"} | TORCH_AVX2 if args.avx2 else {}
     if args.threads:
         env |= dict.fromkeys(["TAPEGRAD_THREADS", "OMP_NUM_THREADS", "RAYON_NUM_THREADS"], str(args.threads))
-    autocast = [str(Path(__file__).with_name("torch_autocast.py")), TORCH_DTYPES[args.dtype]] if args.dtype else []
     shared = ["--device", args.device, *(["--infer"] if args.infer else [])]
-    torch = [sys.executable, *autocast, str(args.script), *shared]
-    ours = Side("tapegrad", [args.binary or build(), *shared, "--dtype", args.dtype or "f32"], env)
+    torch = [sys.executable, str(Path(__file__).with_name("torch_extras.py")), args.dtype, str(args.script), *shared]
+    ours = Side("tapegrad", [args.binary or build(), *shared, "--dtype", args.dtype], env)
     default = Side("PyTorch", torch, env, KEEP_MEMORY)
     channels_last = Side("channels-last", [*torch, "--channels-last"], env, KEEP_MEMORY)
     others = [Side("`compile`", [*ours.command, "--compile"], env)] if args.compile else []

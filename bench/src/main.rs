@@ -10,26 +10,26 @@ use std::process::ExitCode;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Parser, value_parser};
+use clap::builder::PossibleValuesParser;
+use clap::{Parser, ValueEnum, value_parser};
 use tapegrad::prelude::*;
 use tapegrad_cpu::{simd, threads};
 
 use estimate::Estimator;
-use steps::{STEPS, Workload};
+use steps::{LARGE_STEPS, STEPS, Workload};
 
 /// Times training steps, and prints each one's name and median milliseconds.
 #[derive(Parser)]
 struct Arguments {
-    /// The steps to time. The default is all.
-    #[arg(value_parser = PossibleValuesParser::new(STEPS.map(|(name, _)| name)))]
+    /// The steps to time. The default is all but `gpt2` and `resnet50`, which are sized for a GPU.
+    #[arg(value_parser = PossibleValuesParser::new(STEPS.iter().chain(&LARGE_STEPS).map(|(name, _)| name)))]
     names: Vec<String>,
     /// Where to run them, such as `cuda:0`.
     #[arg(long, default_value = "cpu")]
     device: Device,
     /// The dtype of products: bf16 and f16 run the forward pass and the loss under autocast.
-    #[arg(long, default_value = "f32", value_parser = PossibleValuesParser::new(["f32", "bf16", "f16"]).map(dtype))]
-    dtype: DType,
+    #[arg(long, default_value = "f32")]
+    dtype: Precision,
     /// How long to time each for.
     #[arg(long, default_value_t = 2.0)]
     seconds: f64,
@@ -62,8 +62,22 @@ struct Arguments {
     peak: bool,
 }
 
-fn dtype(name: String) -> DType {
-    *DType::ALL.iter().find(|dtype| dtype.to_string() == name).expect("the name is one of the possible values")
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Precision {
+    F32,
+    Tf32,
+    Bf16,
+    F16,
+}
+
+impl Precision {
+    fn dtype(self) -> DType {
+        match self {
+            Self::F32 | Self::Tf32 => DType::F32,
+            Self::Bf16 => DType::BF16,
+            Self::F16 => DType::F16,
+        }
+    }
 }
 
 fn main() -> ExitCode {
@@ -82,7 +96,10 @@ fn run(arguments @ Arguments { names, device, .. }: &Arguments) -> Result<()> {
         return Ok(());
     }
     let estimator = (!arguments.estimate.is_empty()).then(Estimator::start).transpose()?;
-    for (name, build) in STEPS.iter().filter(|(name, _)| names.is_empty() || names.iter().any(|asked| asked == name)) {
+    device.set_tf32(arguments.dtype == Precision::Tf32);
+    let is_named = |name: &str| names.iter().any(|asked| asked == name);
+    let small = STEPS.iter().filter(|(name, _)| names.is_empty() || is_named(name));
+    for (name, build) in small.chain(LARGE_STEPS.iter().filter(|(name, _)| is_named(name))) {
         manual_seed(0);
         let workload = nn::build_with(|o| o.device(device), || build(device))?;
         let workload = match arguments.batch_factor {
@@ -118,7 +135,9 @@ fn warmed_step(workload: &Workload, arguments: &Arguments) -> Result<impl FnMut(
     }
     // The backward pass and the optimizer are not affected by autocast.
     let mut eager = move || {
-        autocast(arguments.dtype, || if arguments.infer { workload.infer() } else { workload.step(&mut optimizer) })
+        autocast(arguments.dtype.dtype(), || {
+            if arguments.infer { workload.infer() } else { workload.step(&mut optimizer) }
+        })
     };
     let mut step = move || if arguments.compile { compile(&mut eager) } else { eager() };
     for _ in 0..3 {

@@ -25,6 +25,8 @@ pub(crate) const STEPS: [(&str, Build); 12] = [
     ("decoder", text::decoder),
 ];
 
+pub(crate) const LARGE_STEPS: [(&str, Build); 2] = [("gpt2", text::gpt2), ("resnet50", vision::resnet50)];
+
 pub(crate) struct Workload {
     pub net: Sequential,
     input: Tensor,

@@ -55,6 +55,25 @@ pub(super) fn gpt(device: &Device) -> Result<Workload> {
     Ok(Workload { net, input: Tensor::randint(0, 256, [8, 128])?.to(device)?, loss: classes(1024, 256, device)? })
 }
 
+/// GPT-2 small, with its vocabulary rounded up to a multiple of 64, as is usual for training on a GPU.
+pub(super) fn gpt2(device: &Device) -> Result<Workload> {
+    const VOCABULARY: usize = 50_304;
+    const WIDTH: usize = 768;
+    const LENGTH: usize = 1024;
+    const BATCH: usize = 16;
+
+    let embeddings = Embeddings {
+        tokens: nn::Embedding::new(VOCABULARY, WIDTH)?,
+        positions: Param::new(randn([LENGTH, WIDTH], device)?)?,
+    };
+    let blocks = (0..12).map(|_| Block::new(WIDTH, 12)).collect::<Result<Vec<_>>>()?;
+    Ok(Workload {
+        net: sequential![embeddings, blocks, LayerNorm::new(WIDTH)?, unbiased(WIDTH, VOCABULARY)?],
+        input: Tensor::randint(0, VOCABULARY as i64, [BATCH, LENGTH])?.to(device)?,
+        loss: classes(BATCH * LENGTH, VOCABULARY, device)?,
+    })
+}
+
 #[derive(Module)]
 struct Encoder {
     tokens: nn::Embedding,

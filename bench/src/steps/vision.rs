@@ -33,6 +33,16 @@ impl Residual {
             skip: (stride > 1).then(|| conv_norm(from, to, 1, stride)).transpose()?,
         })
     }
+
+    /// Narrows to `width` channels, and widens to four times as many.
+    fn bottleneck(from: usize, width: usize, stride: usize) -> Result<Self> {
+        let to = 4 * width;
+        let narrow = sequential![conv_norm(from, width, 1, 1)?, ReLU::new(), conv_norm(width, width, 3, stride)?];
+        Ok(Self {
+            body: sequential![narrow, ReLU::new(), conv_norm(width, to, 1, 1)?],
+            skip: (from != to).then(|| conv_norm(from, to, 1, stride)).transpose()?,
+        })
+    }
 }
 
 impl Forward for Residual {
@@ -49,6 +59,21 @@ pub(super) fn resnet(device: &Device) -> Result<Workload> {
     }
     net.push(sequential![nn::AdaptiveAvgPool2d::new(1), Flatten::new(), Linear::new(512, 10)?]);
     Ok(Workload { net, input: randn([16, 3, 32, 32], device)?, loss: classes(16, 10, device)? })
+}
+
+/// ResNet-50 on a batch of ImageNet's size.
+pub(super) fn resnet50(device: &Device) -> Result<Workload> {
+    let pool = MaxPool2d::new_with(3, |o| o.stride(2).padding(1));
+    let mut net = sequential![conv_norm(3, 64, 7, 2)?, ReLU::new(), pool];
+    let mut channels = 64;
+    for (width, count, first_stride) in [(64, 3, 1), (128, 4, 2), (256, 6, 2), (512, 3, 2)] {
+        for block in 0..count {
+            net.push(Residual::bottleneck(channels, width, if block == 0 { first_stride } else { 1 })?);
+            channels = 4 * width;
+        }
+    }
+    net.push(sequential![nn::AdaptiveAvgPool2d::new(1), Flatten::new(), Linear::new(channels, 1000)?]);
+    Ok(Workload { net, input: randn([128, 3, 224, 224], device)?, loss: classes(128, 1000, device)? })
 }
 
 #[derive(Module)]

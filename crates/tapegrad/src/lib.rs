@@ -50,10 +50,10 @@ pub use tapegrad_onnx as onnx;
 pub use tapegrad_tensor::ops::{Along, Destination, ParseQFormatError, QFormat, QTensor, SparseTensor};
 pub use tapegrad_tensor::{
     AsTensor, AsTree, Branch, CompileOptions, Complex, DType, Data, Device, Dim, Dims, Element, Ellipsis, Error,
-    ErrorKind, FloatInfo, Generator, Index, Int, IntegerInfo, Ints, Join, Keep, NewAxis, Plan, PrintOptions, Profile,
-    ProfileRecord, Program, Result, Scalar, SelectedTrees, Setting, Shape, Tensor, Tree, ZipOptions, autocast,
-    autocast_dtype, bf16, compile, compile_with, explain, f16, finfo, get_num_threads, iinfo, manual_seed, ops,
-    profile, rand_core, s, set_num_threads, set_printoptions, tree,
+    ErrorKind, FloatInfo, Generator, Index, Int, IntegerInfo, Ints, Join, Keep, MemoryStats, NewAxis, Plan,
+    PrintOptions, Profile, ProfileRecord, Program, Result, Scalar, SelectedTrees, Setting, Shape, Tensor, Tree,
+    ZipOptions, autocast, autocast_dtype, bf16, compile, compile_with, explain, f16, finfo, get_num_threads, iinfo,
+    manual_seed, ops, profile, rand_core, s, set_num_threads, set_printoptions, tree,
 };
 pub use tapegrad_train::{Checkpoint, State, SummaryWriter, SummaryWriterOptions, data, distributed};
 #[doc(inline)]

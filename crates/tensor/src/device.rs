@@ -25,6 +25,18 @@ pub(crate) enum Kind {
     Meta,
 }
 
+/// The result of [`Device::memory_stats`], in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemoryStats {
+    /// What tensors hold now, with the workspaces of ops.
+    pub allocated: usize,
+    /// The most that they have held.
+    pub peak_allocated: usize,
+    /// What has been taken from the driver for them, whether or not it is in use.
+    pub reserved: usize,
+}
+
 impl Device {
     /// The host's processor.
     pub const fn cpu() -> Self {
@@ -119,6 +131,44 @@ impl Device {
             #[cfg(feature = "cuda")]
             Kind::Cuda(context) => Ok(context.synchronize()?),
         }
+    }
+
+    /// How much of a GPU's memory this process uses. It is an error for any other device.
+    ///
+    /// ```no_run
+    /// # use tapegrad_tensor::*;
+    /// let device = Device::cuda(0)?;
+    /// println!("at most {} MiB so far", device.memory_stats()?.peak_allocated >> 20);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[doc(alias("memory_allocated", "max_memory_allocated", "memory_reserved"))]
+    #[track_caller]
+    pub fn memory_stats(&self) -> Result<MemoryStats> {
+        #[cfg(feature = "cuda")]
+        if let Kind::Cuda(context) = self.0 {
+            let tapegrad_cuda::MemoryUse { allocated, peak, reserved } = context.memory_use()?;
+            return Ok(MemoryStats { allocated, peak_allocated: peak, reserved });
+        }
+        crate::bail!(Device, "memory_stats", "only a GPU counts its memory, but the device is {self}")
+    }
+
+    /// Starts [`MemoryStats::peak_allocated`] again, from what is allocated now.
+    pub fn reset_peak_memory_stats(&self) {
+        #[cfg(feature = "cuda")]
+        if let Kind::Cuda(context) = self.0 {
+            context.reset_peak();
+        }
+    }
+
+    /// Waits for a GPU, and gives the memory that no tensor uses back to its driver, for other programs to use. This
+    /// program gains nothing: running out of memory does the same before it fails. The CPU gives memory back by itself.
+    #[track_caller]
+    pub fn empty_cache(&self) -> Result<()> {
+        #[cfg(feature = "cuda")]
+        if let Kind::Cuda(context) = self.0 {
+            context.empty_cache()?;
+        }
+        Ok(())
     }
 
     /// Lets f32 products and convolutions on this device round their inputs to 10 bits of precision, which is

@@ -38,7 +38,7 @@ pub use tapegrad_core::DType;
 pub use args::{AsTensor, Dim, Dims, Int, Ints, Keep, Setting, Shape};
 pub use autocast::{autocast, autocast_dtype};
 pub use data::{Data, Element};
-pub use device::Device;
+pub use device::{Device, MemoryStats};
 pub use error::{Error, ErrorKind, Result};
 pub use generator::{Generator, manual_seed};
 pub use index::{Ellipsis, Index, NewAxis};

@@ -174,6 +174,19 @@ pub trait Backend<M: Memory>: Copy {
     /// The gradient of the input of a softmax, from its `output` and that output's gradient.
     fn softmax_backward(self, grad: &Array<M>, output: &Array<M>, dim: usize, log: bool) -> Result<Array<M>>;
 
+    /// The loss of each row of `logits` for the class in `targets`, and the statistics that the backward pass needs: each
+    /// row's largest logit, and the logarithm of its softmax's denominator.
+    fn cross_entropy(self, logits: &Array<M>, targets: &Array<M>) -> Result<[Array<M>; 2]>;
+
+    /// The gradient of the logits of a cross-entropy, from that of its losses.
+    fn cross_entropy_backward(
+        self,
+        grad: &Array<M>,
+        statistics: &Array<M>,
+        logits: &Array<M>,
+        targets: &Array<M>,
+    ) -> Result<Array<M>>;
+
     /// The output, the means and the biased variances.
     fn norm(
         self,

@@ -183,3 +183,9 @@ impl fmt::Debug for Sizes {
         self.0.fmt(f)
     }
 }
+
+impl std::hash::Hash for Sizes {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self[..].hash(state);
+    }
+}

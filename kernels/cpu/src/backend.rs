@@ -19,8 +19,8 @@ use tapegrad_core::ops::{elementwise, reduce, scan};
 use tapegrad_core::{Backend, Constant, DType, Operand, Result, Span};
 
 use crate::{
-    Array, Buffer, adam, attention, conv, copy, creation, gather, linalg, lstm, matmul, norm, pool, quantized, random,
-    resample, softmax, sort, sparse, triangular, unfold,
+    Array, Buffer, adam, attention, conv, copy, creation, cross_entropy, gather, linalg, lstm, matmul, norm, pool,
+    quantized, random, resample, softmax, sort, sparse, triangular, unfold,
 };
 
 /// The host's processor.
@@ -146,6 +146,20 @@ impl Backend<Buffer> for Cpu {
 
     fn softmax_backward(self, grad: &Array, output: &Array, dim: usize, log: bool) -> Result<Array> {
         softmax::softmax_backward(grad, output, dim, log)
+    }
+
+    fn cross_entropy(self, logits: &Array, targets: &Array) -> Result<[Array; 2]> {
+        cross_entropy::cross_entropy(logits, targets)
+    }
+
+    fn cross_entropy_backward(
+        self,
+        grad: &Array,
+        statistics: &Array,
+        logits: &Array,
+        targets: &Array,
+    ) -> Result<Array> {
+        cross_entropy::cross_entropy_backward(grad, statistics, logits, targets)
     }
 
     fn norm(self, norm: &Norm, x: &Array, weight: Option<&Array>, bias: Option<&Array>) -> Result<[Array; 3]> {

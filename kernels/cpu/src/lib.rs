@@ -26,6 +26,7 @@ mod combine;
 pub mod conv;
 pub mod copy;
 pub mod creation;
+pub mod cross_entropy;
 pub mod elementwise;
 pub mod gather;
 pub mod linalg;

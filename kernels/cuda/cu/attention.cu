@@ -1,37 +1,21 @@
 // Scaled dot-product attention, a tile of scores at a time, so that they are never all stored. A block makes
 // one tile of a result, and no two blocks add to the same element.
-#include "tile.cuh"
-
-// A matrix for each head.
-template <class W>
-struct Heads {
-  View<W> data;
-  Walk<1> starts;
-  i64 rows, columns, row_step, column_step;
-
-  FN i64 at(i64 head, i64 row, i64 column) const { return starts(head)[0] + row * row_step + column * column_step; }
-
-  // The rows from `row` on.
-  FN auto by_rows(i64 head, i64 row) const { return strip(data, at(head, row, 0), rows - row, row_step, column_step); }
-
-  // The columns from `column` on, each starting at `row`.
-  FN auto by_columns(i64 head, i64 row, i64 column) const {
-    return strip(data, at(head, row, column), columns - column, column_step, row_step);
-  }
-
-  FN void write(i64 head, i64 top, i64 left, Tile<W>& tile) const {
-    i64 start = at(head, top, left);
-    tile.finish([&](int i, int j, W value) {
-      if (top + i < rows && left + j < columns) data.set(start + i * row_step + j * column_step, value);
-    });
-  }
-};
+#include "attention.cuh"
 
 template <class W>
 struct Problem {
   Heads<W> q, k, v, mask;  // The mask is stored as `W`.
   f64 scale;
   i64 causal;
+  Dropout dropout;
+
+  // Multiplies a tile of weights, or of their gradients, by the dropout mask.
+  FN void drop(i64 head, i64 query, i64 key, Tile<W>& tile) const {
+    if (!dropout.is_on) return;
+    tile.each([&](int i, int j, W& value) {
+      value *= W(dropout_factor(dropout, (head * q.rows + query + tile.row(i)) * k.rows + key + tile.column(j)));
+    });
+  }
 
   // One past the last key that the tile of queries from `query` may see.
   FN i64 keys_seen(i64 query) const { return causal ? least(k.rows, query + TILE) : k.rows; }
@@ -64,9 +48,7 @@ KERNEL(attention, floating, Problem<W> problem, Heads<W> out, Exact<W> statistic
   for (i64 head : work) {
     i64 left = take(head, div_ceil(out.columns, TILE)) * TILE, top = take(head, div_ceil(out.rows, TILE)) * TILE;
     Tile<W> total = {};
-    // A finite start spares a query whose keys are all masked from subtracting infinities.
-    W lowest = is<W, f32> ? -0x1.fffffep127 : -0x1.fffffffffffffp1023;
-    W peaks[EACH] = {lowest, lowest, lowest, lowest}, sums[EACH] = {};
+    W peaks[EACH] = {LOWEST<W>, LOWEST<W>, LOWEST<W>, LOWEST<W>}, sums[EACH] = {};
     for (i64 key = 0; key < problem.keys_seen(top); key += TILE) {
       Tile<W> weights = problem.scores(head, top, key);
 #pragma unroll
@@ -79,6 +61,7 @@ KERNEL(attention, floating, Problem<W> problem, Heads<W> out, Exact<W> statistic
         for (W& value : total.values[i]) value *= rescale;
         peaks[i] = peak, sums[i] = sums[i] * rescale + total.across(sum, [](W a, W b) { return a + b; });
       }
+      problem.drop(head, top, key, weights);
       add_product(total, publish(weights, false), problem.v.by_columns(head, key, left),
                   least<i64>(TILE, problem.k.rows - key));
     }
@@ -112,17 +95,19 @@ KERNEL(attention_backward, floating, Problem<W> problem, Heads<W> grad, Exact<W>
        Input input, Heads<W> factor, Heads<W> out) {
   for (i64 head : work) {
     i64 left = take(head, div_ceil(out.columns, TILE)) * TILE, top = take(head, div_ceil(out.rows, TILE)) * TILE;
-    Range others = {input != QUERIES && problem.causal ? top : 0, input == QUERIES ? problem.keys_seen(top) : grad.rows,
-                    TILE};
+    Range others(input != QUERIES && problem.causal ? top : 0, input == QUERIES ? problem.keys_seen(top) : grad.rows,
+                 TILE);
     Tile<W> total = {};
     for (i64 other : others) {
       i64 query = input == QUERIES ? top : other, key = input == QUERIES ? other : top;
       Tile<W> tile = problem.scores(head, query, key), slopes = {};
       if (input != VALUES) add_product(slopes, grad.by_rows(head, query), problem.v.by_rows(head, key), grad.columns);
+      else slopes.each([](int, int, W& value) { value = 1; });
+      problem.drop(head, query, key, slopes);
       tile.each([&](int i, int j, W& value) {
         i64 at = head * grad.rows + least(query + tile.row(i), grad.rows - 1);
         value = exp(value - statistics[2 * at]) * statistics[2 * at + 1];
-        if (input != VALUES) value *= (slopes.values[i][j] - means[at]) * W(problem.scale);
+        value *= input == VALUES ? slopes.values[i][j] : (slopes.values[i][j] - means[at]) * W(problem.scale);
       });
       add_product(total, publish(tile, input != QUERIES), factor.by_columns(head, other, left),
                   least<i64>(TILE, factor.rows - other));

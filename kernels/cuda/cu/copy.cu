@@ -3,17 +3,15 @@
 
 template <int SIZE>
 FN void move_bytes(Work work, const void* from, void* to, const Walk<2>& walk) {
-  struct alignas(SIZE) Bytes {
-    u8 bytes[SIZE];
-  };
-  for (i64 item : work) {
+  for (Index item : work) {
     auto offsets = walk(item);
-    ((Bytes*)to)[offsets[1]] = ((const Bytes*)from)[offsets[0]];
+    ((Aligned<SIZE>*)to)[offsets[1]] = ((const Aligned<SIZE>*)from)[offsets[0]];
   }
 }
 
 // Moves pieces of `size` bytes, whatever they hold.
 KERNEL(move, integer, View<W> from, View<W> to, Walk<2> walk, i64 size) {
+  specialise(work, from, to, walk, size);
   switch (size) {
     case 1: return move_bytes<1>(work, from.data, to.data, walk);
     case 2: return move_bytes<2>(work, from.data, to.data, walk);
@@ -29,18 +27,26 @@ constexpr int SIDE = 32;
 // shared memory, so that both the reads and the writes are coalesced.
 KERNEL(transpose, floating, View<W> from, View<W> to, Walk<2> matrices, i64 rows, i64 row_step, i64 columns,
        i64 column_step) {
+  specialise(work, from, to, matrices, rows, row_step, columns, column_step);
   __shared__ W square[SIDE][SIDE + 1];  // The spare column spreads a column over all memory banks.
-  for (i64 item : work) {
-    i64 left = take(item, div_ceil(columns, SIDE)) * SIDE, top = take(item, div_ceil(rows, SIDE)) * SIDE;
+  int across = threadIdx.x % SIDE;
+  for (Index item : work) {
+    Index left = take(item, div_ceil(columns, SIDE)) * SIDE, top = take(item, div_ceil(rows, SIDE)) * SIDE;
     auto start = matrices(item);
-    for (int at : work.share(SIDE * SIDE)) {
-      i64 row = top + at % SIDE, column = left + at / SIDE;
-      if (row < rows && column < columns) square[at % SIDE][at / SIDE] = from[start[0] + column * column_step + row];
+#pragma unroll
+    for (int first = 0; first < SIDE; first += BLOCK / SIDE) {
+      int down = first + threadIdx.x / SIDE;
+      Index row = top + across, column = left + down;
+      if (row < Index(rows) && column < Index(columns))
+        square[across][down] = from[start[0] + column * Index(column_step) + row];
     }
     __syncthreads();
-    for (int at : work.share(SIDE * SIDE)) {
-      i64 row = top + at / SIDE, column = left + at % SIDE;
-      if (row < rows && column < columns) to.set(start[1] + row * row_step + column, square[at / SIDE][at % SIDE]);
+#pragma unroll
+    for (int first = 0; first < SIDE; first += BLOCK / SIDE) {
+      int down = first + threadIdx.x / SIDE;
+      Index row = top + down, column = left + across;
+      if (row < Index(rows) && column < Index(columns))
+        to.set(start[1] + row * Index(row_step) + column, square[down][across]);
     }
     __syncthreads();
   }

@@ -1,87 +1,162 @@
-// Batch, instance, group, layer and RMS normalisation. A set holds the elements that share a statistic, and its
-// two layouts give an element's offset and its channel.
+// Batch, instance, group, layer and RMS normalisation. A set holds the elements that share a statistic.
 //
-// A set of one chunk is measured and normalised in one launch. Otherwise a first launch leaves two numbers
-// for each chunk in `partial`, and a second combines them.
+// A set of one chunk is measured and normalised in one launch. Otherwise the chunks are measured, their results are
+// combined, and a last launch normalises.
 #include "reduce.cuh"
 
-enum Phase : i64 { WHOLE, MEASURE, APPLY };
+// The layouts of the sets, which give an element's offset, its channel and its statistic.
+enum { ELEMENT, CHANNEL, STATISTIC };
 
-KERNEL(norm, floating, View<W> x, View<W> weight, View<W> bias, View<W> out, Exact<W> means, Exact<W> variances,
-       Sets<2> sets, i64 centred, f64 eps, Exact<W> partial, Phase phase) {
-  for (i64 item : work) {
+// What is known of some values. Working from their mean keeps the digits of a variance that is small beside it.
+template <class W>
+struct Moments {
+  W count, mean, variance;
+};
+
+// Chan's formula.
+template <class W>
+FN Moments<W> merged(Moments<W> a, Moments<W> b) {
+  W count = a.count + b.count, share = b.count / greatest(count, W(1)), rest = 1 - share, apart = b.mean - a.mean;
+  return {count, a.mean + share * apart, rest * a.variance + share * b.variance + (rest * apart) * (share * apart)};
+}
+
+// The moments of each chunk, as `[chunks, sets]`.
+template <class W>
+struct Summary {
+  View<W> counts, means, variances;
+
+  // Folds the team's moments, and writes and returns the chunk's.
+  template <int N>
+  FN Pack<Moments<W>> finish(Work work, const Sets<N>& sets, const typename Sets<N>::Chunk& chunk,
+                             Pack<Moments<W>> own) const {
+    auto all = sets.fold(work, own, [](Moments<W> a, Moments<W> b) { return merged(a, b); });
+    if (counts) sets.write(work, counts, chunk, chunk.index, pack_of([&](int i) { return all[i].count; }));
+    sets.write(work, means, chunk, chunk.index, pack_of([&](int i) { return all[i].mean; }));
+    sets.write(work, variances, chunk, chunk.index, pack_of([&](int i) { return all[i].variance; }));
+    return all;
+  }
+};
+
+// The weight or the bias of each element of a pack.
+template <class W>
+FN Pack<W> per_channel(View<W> values, W otherwise, const Sets<3>& sets, Several<Index, 3> at) {
+  return values ? values.load(at[CHANNEL], sets.step(CHANNEL)) : repeated(otherwise);
+}
+
+// It `measures` and writes the summary, or else reads that. It normalises if there is an `out`.
+KERNEL(norm, floating, View<W> x, View<W> weight, View<W> bias, View<W> out, Summary<W> summary, Sets<3> sets,
+       i64 centred, f64 eps, i64 measures) {
+  specialise(work, x, weight, bias, out, summary, sets, centred, eps, measures);
+  for (Index item : work) {
     auto chunk = sets(item);
-    W mean = 0, squares = 0;
-    if (phase == APPLY) {
-      // Chan's formula: the squares about the common mean, from those about each chunk's own.
-      auto size = [&](i64 other) { return W(sets(other).end - sets(other).first); };
-      Range others = {chunk.set + work.lane() * sets.count, work.count, work.team * sets.count};
-      for (i64 other : others) mean += partial[2 * other] * size(other);
-      mean = work.sum(mean) / sets.len;
-      for (i64 other : others) {
-        W apart = partial[2 * other] - mean;
-        squares += partial[2 * other + 1] + apart * apart * size(other);
-      }
-    } else {
-      if (centred) sets.each(work, chunk, [&](auto at) { mean += x[at[0]]; });
-      mean = work.sum(mean) / greatest(chunk.end - chunk.first, 1ll);
+    Pack<W> means = {}, variances = {};
+    if (measures) {
+      // Welford's method.
+      W count = 0;
+      Pack<W> squares = {};
       sets.each(work, chunk, [&](auto at) {
-        W apart = x[at[0]] - mean;
-        squares += apart * apart;
+        Pack<W> values = x.load(at[ELEMENT]);
+        W share = 1 / ++count;
+#pragma unroll
+        for (int i = 0; i < PACK; i++) {
+          W apart = values[i] - means[i];
+          if (centred) means[i] += share * apart;
+          squares[i] += apart * (values[i] - means[i]);
+        }
       });
-    }
-    squares = work.sum(squares);
-    if (phase == MEASURE) {
-      if (work.lane() == 0) partial[2 * item] = mean, partial[2 * item + 1] = squares;
-      continue;
-    }
-    W variance = squares / sets.len, scale = 1 / sqrt(variance + W(eps));
-    if (work.lane() == 0 && chunk.index == 0) means[chunk.set] = mean, variances[chunk.set] = variance;
-    sets.each(work, chunk, [&](auto at) {
-      out.set(at[0], (x[at[0]] - mean) * scale * (weight ? weight[at[1]] : 1) + (bias ? bias[at[1]] : 0));
-    });
-  }
-}
-
-// r (g w - mean(g w) - (x - mean) r^2 mean(g w (x - mean))), where r is the inverse deviation.
-KERNEL(norm_backward, floating, View<W> grad, View<W> x, View<W> weight, View<W> out, View<W> means,
-       View<W> variances, Sets<2> sets, i64 centred, f64 eps, Exact<W> partial, Phase phase) {
-  for (i64 item : work) {
-    auto chunk = sets(item);
-    auto weighted = [&](auto at) { return grad[at[0]] * (weight ? weight[at[1]] : 1); };
-    W mean = means[chunk.set], r = 1 / sqrt(variances[chunk.set] + W(eps)), sum = 0, dot = 0;
-    if (phase == APPLY) {
-      for (i64 index : work.share(sets.chunks)) {
-        sum += partial[2 * (index * sets.count + chunk.set)];
-        dot += partial[2 * (index * sets.count + chunk.set) + 1];
-      }
+      W share = 1 / greatest(count, W(1));
+      auto own = pack_of([&](int i) { return Moments<W>{count, means[i], squares[i] * share}; });
+      auto all = summary.finish(work, sets, chunk, own);
+      means = pack_of([&](int i) { return all[i].mean; });
+      variances = pack_of([&](int i) { return all[i].variance; });
     } else {
-      sets.each(work, chunk, [&](auto at) { sum += weighted(at), dot += weighted(at) * (x[at[0]] - mean); });
+      means = sets.read(summary.means, chunk);
+      variances = sets.read(summary.variances, chunk);
     }
-    sum = work.sum(sum), dot = work.sum(dot);
-    if (phase == MEASURE) {
-      if (work.lane() == 0) partial[2 * item] = sum, partial[2 * item + 1] = dot;
-      continue;
-    }
-    W shift = centred ? sum / sets.len : 0, slope = dot / sets.len * r * r;
-    sets.each(work, chunk, [&](auto at) { out.set(at[0], r * (weighted(at) - shift - (x[at[0]] - mean) * slope)); });
+    if (!out) continue;
+    Pack<W> scales = pack_of([&](int i) { return rsqrt(variances[i] + W(eps)); });
+    sets.each(work, chunk, [&](auto at) {
+      Pack<W> values = x.load(at[ELEMENT]);
+      Pack<W> weights = per_channel(weight, W(1), sets, at), biases = per_channel(bias, W(0), sets, at);
+      out.store(at[ELEMENT], pack_of([&](int i) { return (values[i] - means[i]) * scales[i] * weights[i] + biases[i]; }));
+    });
   }
 }
 
-// Each chunk's share of the gradients of the weight and the bias, as `[chunks, 2, channels]`. Here a set is a
-// channel, and its second layout gives an element's statistic.
-KERNEL(norm_parameters, floating, View<W> grad, View<W> x, View<W> means, View<W> variances, Sets<2> sets, f64 eps,
-       Exact<W> shares) {
-  for (i64 item : work) {
+// Merges the rows of a summary into fewer.
+KERNEL(norm_combine, floating, Summary<W> from, Summary<W> to, Sets<1> sets) {
+  specialise(work, from, to, sets);
+  for (Index item : work) {
     auto chunk = sets(item);
-    W dot = 0, sum = 0;
+    Pack<Moments<W>> own = {};
     sets.each(work, chunk, [&](auto at) {
-      W g = grad[at[0]];
-      dot += g * (x[at[0]] - means[at[1]]) * rsqrt(variances[at[1]] + W(eps));
-      sum += g;
+      Pack<W> counts = from.counts.load(at[0]), means = from.means.load(at[0]), variances = from.variances.load(at[0]);
+      own = pack_of([&](int i) { return merged(own[i], {counts[i], means[i], variances[i]}); });
     });
-    dot = work.sum(dot), sum = work.sum(sum);
-    i64 at = 2 * chunk.index * sets.count + chunk.set;
-    if (work.lane() == 0) shares[at] = dot, shares[at + sets.count] = sum;
+    to.finish(work, sets, chunk, own);
+  }
+}
+
+// What the backward pass is given. `grad` lies as `x` does.
+template <class W>
+struct Saved {
+  View<W> grad, x, means, variances;
+  f64 eps;
+
+  FN Pack<W> scales(Pack<W> variances) const {
+    return pack_of([&](int i) { return rsqrt(variances[i] + W(eps)); });
+  }
+
+  // The sums over a chunk of `g w n` and of `g w`, where `n` is the normalised input.
+  FN Several<Pack<W>, 2> sums(Work work, const Sets<3>& sets, const Sets<3>::Chunk& chunk, View<W> weight) const {
+    Pack<W> dots = {}, sums = {};
+    sets.each(work, chunk, [&](auto at) {
+      Pack<W> g = grad.load(at[ELEMENT]), values = x.load(at[ELEMENT]), weights = per_channel(weight, W(1), sets, at);
+      Pack<W> mean = means.load(at[STATISTIC], sets.step(STATISTIC));
+      Pack<W> scale = scales(variances.load(at[STATISTIC], sets.step(STATISTIC)));
+#pragma unroll
+      for (int i = 0; i < PACK; i++) {
+        dots[i] += g[i] * weights[i] * ((values[i] - mean[i]) * scale[i]);
+        sums[i] += g[i] * weights[i];
+      }
+    });
+    auto add = [](W a, W b) { return a + b; };
+    return {sets.fold(work, dots, add), sets.fold(work, sums, add)};
+  }
+};
+
+// Writes each chunk's `Saved::sums`, as `[chunks, 2, sets]`. With a set for each channel and no weight, they add up to
+// the gradients of the weight and the bias.
+KERNEL(norm_sums, floating, Saved<W> saved, View<W> weight, Sets<3> sets, View<W> out) {
+  specialise(work, saved, weight, sets, out);
+  for (Index item : work) {
+    auto chunk = sets(item);
+    auto sums = saved.sums(work, sets, chunk, weight);
+    sets.write(work, out, chunk, 2 * chunk.index, sums[0]);
+    sets.write(work, out, chunk, 2 * chunk.index + 1, sums[1]);
+  }
+}
+
+// r (g w - mean(g w) - n mean(g w n)), where r is the inverse deviation. The `totals` of all chunks are given, unless
+// there is only one. In batch norm they lack the weight, which is the same for a whole set.
+KERNEL(norm_backward, floating, Saved<W> saved, View<W> weight, View<W> totals, i64 is_batch, Sets<3> sets, i64 centred,
+       View<W> out) {
+  specialise(work, saved, weight, totals, is_batch, sets, centred, out);
+  for (Index item : work) {
+    auto chunk = sets(item);
+    Several<Pack<W>, 2> sums;
+    if (totals) sums = {sets.read(totals, chunk), sets.read(totals, chunk, sets.count)};
+    else sums = saved.sums(work, sets, chunk, weight);
+    Pack<W> means = sets.read(saved.means, chunk), scales = saved.scales(sets.read(saved.variances, chunk));
+    W share = 1 / W(sets.len);
+    Pack<W> slopes = pack_of([&](int i) { return sums[0][i] * share * scales[i]; });
+    Pack<W> shifts = pack_of([&](int i) { return centred ? sums[1][i] * share : 0; });
+    sets.each(work, chunk, [&](auto at) {
+      Pack<W> g = saved.grad.load(at[ELEMENT]), x = saved.x.load(at[ELEMENT]), w = per_channel(weight, W(1), sets, at);
+      out.store(at[ELEMENT], pack_of([&](int i) {
+        W through_statistics = shifts[i] + (x[i] - means[i]) * slopes[i];
+        return scales[i] * (is_batch ? w[i] * (g[i] - through_statistics) : w[i] * g[i] - through_statistics);
+      }));
+    });
   }
 }

@@ -32,28 +32,43 @@ KERNEL(arg_extreme, real, View<W> x, Exact<i64> given, Sets<2> sets, i64 largest
   }
 }
 
+// Sorted runs of each line. A run stands for `span` elements, but keeps only the first `kept` of their order: those
+// that can be among the wanted ones. A line has room for `count` runs of `kept`.
+struct Runs {
+  Exact<i64> keys, positions;
+  i64 count, span, kept;
+
+  FN i64 start(i64 line, i64 run) const { return (line * count + run) * kept; }
+
+  // How many elements a run keeps, in a line of `len`.
+  FN i64 size(i64 run, i64 len) const { return least(kept, len - run * span); }
+
+  FN void put(i64 line, i64 run, i64 place, i64 key, i64 position) const {
+    if (place < kept) keys[start(line, run) + place] = key, positions[start(line, run) + place] = position;
+  }
+};
+
 // The first step of a stable merge sort: each element counts those before it in its short run, and moves there.
-KERNEL(sort_runs, real, View<W> x, Lines<1> lines, i64 descending, i64 run, Exact<i64> keys, Exact<i64> positions) {
-  for (i64 item : work) {
-    i64 line = item, at = take(line, lines.len), start = lines.starts(line)[0], first = at & -run, place = first;
+KERNEL(sort_runs, real, View<W> x, Lines<1> lines, i64 descending, Runs runs) {
+  for (i64 line : work) {
+    i64 at = take(line, lines.len), start = lines.starts(line)[0], run = at / runs.span, first = run * runs.span;
     auto key = [&](i64 i) { return key_of(x[start + i * lines.strides[0]]) ^ -descending; };
-    i64 own = key(at);
-    for (i64 other = first; other < least(first + run, lines.len); other++)
+    i64 own = key(at), place = 0;
+    for (i64 other = first; other < least(first + runs.span, lines.len); other++)
       place += other < at ? key(other) <= own : key(other) < own;
-    keys[item - at + place] = own, positions[item - at + place] = at;
+    runs.put(line, run, place, own, at);
   }
 }
 
 // Merges pairs of runs: each element finds by bisection how many of the other run come before it.
-KERNEL(merge_runs, integer, Exact<i64> keys, Exact<i64> positions, i64 len, i64 run, Exact<i64> merged_keys,
-       Exact<i64> merged_positions) {
+KERNEL(merge_runs, integer, Runs runs, i64 len, Runs merged) {
   for (i64 item : work) {
-    i64 line = item, at = take(line, len), other = (at & -run) ^ run, own = keys[item];
-    const i64* rivals = &keys[item - at] + other;
-    i64 before =
-        partition_point(least(run, len - other), [&](i64 i) { return at & run ? rivals[i] <= own : rivals[i] < own; });
-    i64 place = item - (at & run) + before;
-    merged_keys[place] = own, merged_positions[place] = positions[item];
+    i64 line = item, at = take(line, runs.kept), run = take(line, runs.count);
+    if (at >= runs.size(run, len)) continue;
+    i64 own = runs.keys[item];
+    const i64* rivals = &runs.keys[runs.start(line, run ^ 1)];
+    auto is_before = [&](i64 i) { return run & 1 ? rivals[i] <= own : rivals[i] < own; };
+    merged.put(line, run / 2, at + partition_point(runs.size(run ^ 1, len), is_before), own, runs.positions[item]);
   }
 }
 

@@ -1,9 +1,9 @@
 // Scalars, and arrays whose dtype is known only at run time. NVRTC has no standard headers, so all is here.
 //
 // As on the CPU, arithmetic is done in one of four wide types: i64, f32, f64 or c128. The others are widened
-// as they are read and narrowed as they are written. All threads take the same branch, which costs little
-// beside the load itself.
+// as they are read and narrowed as they are written.
 #pragma once
+#include "variant.cuh"
 
 #define FN __device__ __forceinline__
 
@@ -36,7 +36,7 @@ constexpr i64 I64_MAX = 0x7fffffffffffffff, I64_MIN = -I64_MAX - 1;
 template <class T> FN T least(T a, T b) { return b < a ? b : a; }
 template <class T> FN T greatest(T a, T b) { return b > a ? b : a; }
 template <class T> FN bool is_nan(T x) { return x != x; }
-FN i64 div_ceil(i64 a, i64 b) { return (a + b - 1) / b; }
+FN Index div_ceil(Index a, Index b) { return (a + b - 1) / b; }
 
 struct c128 {
   f64 re, im;
@@ -72,7 +72,6 @@ FN To cast(From x) {
   }
 }
 
-#ifdef __CUDACC__
 FN f32 from_half(u16 bits) {
   f32 value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
@@ -84,17 +83,31 @@ FN u16 to_half(f32 value) {
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
   return bits;
 }
-#endif
 
 FN f32 from_brain(u16 bits) { return bits_as<f32>(u32(bits) << 16); }
 
 FN u16 to_brain(f32 value) {
+#if __CUDA_ARCH__ >= 800
+  u16 bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+#else
   u32 bits = bits_as<u32>(value);
   return value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
 }
 
-// In the order of the Rust enum.
-enum DType : i64 { BOOL, U8, U16, U32, I8, I16, I32, I64, F16, BF16, F32, F64, COMPLEX64, COMPLEX128 };
+// An exponential for the terms of a softmax, in half the instructions. Its error grows with the argument, but there a
+// term is negligible beside the largest.
+FN f32 quick_exp(f32 x) { return __expf(x); }
+FN f64 quick_exp(f64 x) { return exp(x); }
+
+// The lowest finite value. As the first maximum of a softmax, it spares that from subtracting infinities.
+template <class W>
+constexpr W LOWEST = is<W, f32> ? -0x1.fffffep127 : -0x1.fffffffffffffp1023;
+
+// In the order of the Rust enum. The last is that of an operand that is left out.
+enum DType : i64 { BOOL, U8, U16, U32, I8, I16, I32, I64, F16, BF16, F32, F64, COMPLEX64, COMPLEX128, ABSENT };
 
 FN u16 to_half_precision(DType dtype, f32 value) { return dtype == F16 ? to_half(value) : to_brain(value); }
 FN f32 from_half_precision(DType dtype, u16 bits) { return dtype == F16 ? from_half(bits) : from_brain(bits); }
@@ -102,9 +115,8 @@ FN f32 from_half_precision(DType dtype, u16 bits) { return dtype == F16 ? from_h
 template <class W>
 constexpr DType dtype_of = is<W, i64> ? I64 : is<W, f32> ? F32 : is<W, f64> ? F64 : COMPLEX128;
 
-// The rare dtypes. Keeping these two out of line keeps kernels small and quick to compile.
 template <class W>
-__device__ __noinline__ W read_any(const void* data, DType dtype, i64 i) {
+FOR_ANY_DTYPE W read_any(const void* data, DType dtype, i64 i) {
   switch (dtype) {
     case BOOL: return W(((u8*)data)[i] != 0);
     case U8: return W(((u8*)data)[i]);
@@ -124,7 +136,7 @@ __device__ __noinline__ W read_any(const void* data, DType dtype, i64 i) {
 }
 
 template <class W>
-__device__ __noinline__ void write_any(void* data, DType dtype, i64 i, W x) {
+FOR_ANY_DTYPE void write_any(void* data, DType dtype, i64 i, W x) {
   switch (dtype) {
     case BOOL: ((u8*)data)[i] = x != W(0); break;
     case U8: case I8: ((u8*)data)[i] = cast<i64>(x); break;
@@ -140,13 +152,60 @@ __device__ __noinline__ void write_any(void* data, DType dtype, i64 i, W x) {
   }
 }
 
+// A few values that can be passed and returned together.
+template <class T, int N>
+struct Several {
+  T items[N];
+
+  FN T& operator[](int i) { return items[i]; }
+  FN const T& operator[](int i) const { return items[i]; }
+};
+
+// Neighbouring elements, which one thread takes together.
+template <class T>
+using Pack = Several<T, PACK>;
+
+// The pack whose element `i` is `f(i)`.
+template <class F>
+FN auto pack_of(F f) {
+  Pack<decltype(f(0))> values;
+#pragma unroll
+  for (int i = 0; i < PACK; i++) values[i] = f(i);
+  return values;
+}
+
+template <class T>
+FN Pack<T> repeated(T value) {
+  return pack_of([=](int) { return value; });
+}
+
+// `SIZE` bytes that move in as few instructions as their alignment allows.
+template <int SIZE, int ALIGNMENT = (SIZE < 16 ? SIZE : 16)>
+struct alignas(ALIGNMENT) Aligned {
+  u32 words[SIZE / 4];
+};
+template <> struct Aligned<1> { u8 byte; };
+template <> struct Aligned<2> { u16 bytes; };
+
+// The pack at `offset`, which is a multiple of its length.
+template <class T>
+FN Pack<T> read_pack(const void* data, i64 offset) {
+  Aligned<sizeof(Pack<T>)> bytes = *(const Aligned<sizeof(Pack<T>)>*)((const T*)data + offset);
+  return bits_as<Pack<T>>(bytes);
+}
+
+template <class T>
+FN void write_pack(void* data, i64 offset, Pack<T> values) {
+  *(Aligned<sizeof values>*)((T*)data + offset) = bits_as<Aligned<sizeof values>>(values);
+}
+
 // Elements of any dtype, read and written as `W`. An absent operand tests false.
 template <class W>
 struct View {
   void* data;
   DType dtype;
 
-  FN explicit operator bool() const { return data; }
+  FN explicit operator bool() const { return dtype != ABSENT; }
 
   FN W operator[](i64 i) const {
     if (dtype == dtype_of<W>) return ((W*)data)[i];
@@ -163,6 +222,35 @@ struct View {
     }
     write_any(data, dtype, i, x);
   }
+
+  // The pack at `offset`. With a `step` of zero, it is the element there, repeated. Otherwise the dtype is one of those
+  // that `variant.rs` lets a pack have.
+  FN Pack<W> load(i64 offset, i64 step = 1) const {
+    if (PACK == 1 || step == 0) return repeated((*this)[offset]);
+    auto converted = [](auto stored, auto convert) { return pack_of([&](int i) { return cast<W>(convert(stored[i])); }); };
+    auto same = [](auto value) { return value; };
+    switch (dtype) {
+      case BOOL: return converted(read_pack<u8>(data, offset), [](u8 byte) { return byte != 0; });
+      case I64: return converted(read_pack<i64>(data, offset), same);
+      case F16: return converted(read_pack<u16>(data, offset), [](u16 bits) { return from_half(bits); });
+      case BF16: return converted(read_pack<u16>(data, offset), [](u16 bits) { return from_brain(bits); });
+      case F32: return converted(read_pack<f32>(data, offset), same);
+      default: return converted(read_pack<f64>(data, offset), same);
+    }
+  }
+
+  FN void store(i64 offset, Pack<W> x) const {
+    if (PACK == 1) return set(offset, x[0]);
+    auto write = [&](auto convert) { write_pack(data, offset, pack_of([&](int i) { return convert(x[i]); })); };
+    switch (dtype) {
+      case BOOL: return write([](W value) { return u8(value != W(0)); });
+      case I64: return write([](W value) { return cast<i64>(value); });
+      case F16: return write([](W value) { return to_half(cast<f32>(value)); });
+      case BF16: return write([](W value) { return to_brain(cast<f32>(value)); });
+      case F32: return write([](W value) { return cast<f32>(value); });
+      default: return write([](W value) { return cast<f64>(value); });
+    }
+  }
 };
 
 // Elements whose dtype is certain to be `T`.
@@ -171,17 +259,12 @@ struct Exact {
   T* data;
   DType dtype;
 
-  FN explicit operator bool() const { return data; }
+  FN explicit operator bool() const { return dtype != ABSENT; }
   FN T& operator[](i64 i) const { return data[i]; }
-};
-
-// A few values that can be passed and returned together.
-template <class T, int N>
-struct Several {
-  T items[N];
-
-  FN T& operator[](int i) { return items[i]; }
-  FN const T& operator[](int i) const { return items[i]; }
+  FN Pack<T> load(i64 offset, i64 step = 1) const {
+    return PACK == 1 || step == 0 ? repeated(data[offset]) : read_pack<T>(data, offset);
+  }
+  FN void store(i64 offset, Pack<T> x) const { write_pack(data, offset, x); }
 };
 
 // The first position below `len` for which `is_before` is false, given that it is true of all before that one.

@@ -13,13 +13,14 @@ constexpr int WARP = 32, BLOCK = 256;
 
 // `first`, `first + step`, ... below `limit`, for a range-based loop.
 struct Range {
-  i64 first, limit, step;
+  Index first, limit, step;
 
+  FN Range(Index first, Index limit, Index step) : first(first), limit(limit), step(step) {}
   FN Range begin() const { return *this; }
-  FN i64 end() const { return limit; }
-  FN bool operator!=(i64 end) const { return first < end; }
+  FN Index end() const { return limit; }
+  FN bool operator!=(Index end) const { return first < end; }
   FN void operator++() { first += step; }
-  FN i64 operator*() const { return first; }
+  FN Index operator*() const { return first; }
 };
 
 // The value that `lane` of this warp holds. All 32 lanes must call it together.
@@ -43,17 +44,20 @@ struct Work {
 
   FN Range begin() const {
     int shift = __popc(team - 1);
-    return {(i64(blockIdx.x) * BLOCK + threadIdx.x) >> shift, count, i64(gridDim.x) * BLOCK >> shift};
+    return Range((blockIdx.x * BLOCK + threadIdx.x) >> shift, count, gridDim.x * BLOCK >> shift);
   }
-  FN i64 end() const { return count; }
+  FN Index end() const { return count; }
 
   // This thread's place in its team.
   FN int lane() const { return threadIdx.x & (team - 1); }
 
   // This thread's share of the positions below `limit`. Neighbouring threads get neighbouring positions.
-  FN Range share(i64 limit, i64 first = 0) const { return {first + lane(), limit, team}; }
+  FN Range share(Index limit, Index first = 0) const { return Range(first + lane(), limit, team); }
 
-  // Folds the team's values with a commutative `combine`, in a fixed order, and gives all of them the result.
+  // The same for the first positions of packs.
+  FN Range share_packs(Index limit, Index first = 0) const { return Range(first + lane() * PACK, limit, team * PACK); }
+
+  // Folds the team's values with `combine`, in a fixed order, and gives all of them the result.
   template <class T, class F>
   FN T reduce(T value, F combine) const {
     if (team == 1) return value;
@@ -94,10 +98,11 @@ struct Work {
 };
 
 // Removes and returns the last digit of `position` in the base `size`.
-FN i64 take(i64& position, i64 size) {
-  // A GPU has no divider. The compiler takes a quicker routine when both numbers fit in 32 bits.
-  i64 rest = u64(position) / u64(size);
-  i64 digit = position - rest * size;
+template <class T>
+FN Index take(T& position, Index size) {
+  // A GPU has no divider, and the routine for unsigned numbers is the shorter.
+  Index rest = sizeof(Index) == 4 ? Index(u32(position) / u32(size)) : Index(u64(position) / u64(size));
+  Index digit = Index(position) - rest * size;
   position = rest;
   return digit;
 }
@@ -110,15 +115,21 @@ struct Walk {
     i64 size, strides[N];
   } dims[16];  // Innermost first.
 
-  FN Several<i64, N> operator()(i64 position) const {
-    Several<i64, N> offsets = {};
-#pragma unroll 1
-    for (int dim = 0; dim < rank; dim++) {
-      i64 index = dim + 1 < rank ? take(position, dims[dim].size) : position;
-      for (int k = 0; k < N; k++) offsets[k] += index * dims[dim].strides[k];
+  FN Several<Index, N> operator()(Index position) const {
+    Several<Index, N> offsets = {};
+    // Once the rank is known, unrolling makes every index of `dims` a constant.
+#pragma unroll(IS_SPECIALISED ? 16 : 1)
+    for (int dim = 0; dim < 16; dim++) {
+      if (dim == rank) break;
+      Index index = dim + 1 < rank ? take(position, dims[dim].size) : position;
+#pragma unroll
+      for (int k = 0; k < N; k++) offsets[k] += index * Index(dims[dim].strides[k]);
     }
     return offsets;
   }
+
+  // The distance between the elements of a pack in layout `k`: zero or one, where packs have several.
+  FN i64 step(int k) const { return dims[0].strides[k]; }
 };
 
 // `N` arrays seen as lines along one dimension.
@@ -126,4 +137,7 @@ template <int N>
 struct Lines {
   Walk<N> starts;
   i64 len, strides[N];
+
+  // The offset in array `k` of a position along the line that begins at `start`.
+  FN Index at(Several<Index, N> start, int k, Index position) const { return start[k] + position * Index(strides[k]); }
 };

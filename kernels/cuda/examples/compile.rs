@@ -1,4 +1,4 @@
-//! Compiles the kernels with NVRTC for the given architectures, and lists them. It needs no GPU.
+//! Compiles the kernels with NVRTC for the given architectures, and lists their symbols. It needs no GPU.
 //!
 //! `cargo run --example compile -- [--cache] 80 90 [random.cu ...]`
 //!
@@ -63,13 +63,12 @@ fn run(Arguments { fills_cache, architectures, sources }: &Arguments) -> Result<
     if *fills_cache {
         let cache = Cache::of_user();
         on_all_cores(&kernels, architectures, |kernel, architecture| {
-            nvrtc::cached(&cache, kernel, architecture)?;
+            nvrtc::cached(&cache, kernel, None, architecture)?;
             Ok(())
         })?;
     } else {
         on_all_cores(sources, architectures, compile_without_warnings)?;
     }
-    kernels.iter().for_each(|kernel| println!("{kernel}"));
     for architecture in architectures {
         eprintln!("NVRTC {major}.{minor} compiled {} kernels for sm_{architecture}", kernels.len());
     }
@@ -79,6 +78,7 @@ fn run(Arguments { fills_cache, architectures, sources }: &Arguments) -> Result<
 fn compile_without_warnings(source: Source, architecture: u32) -> Result<()> {
     let kernels: Vec<_> = source.kernels().collect();
     let compiled = nvrtc::compile(replacements::current(source)?, &kernels, architecture)?;
+    compiled.symbols.iter().for_each(|symbol| println!("{}", symbol.to_string_lossy()));
     if compiled.log.is_empty() { Ok(()) } else { Err(compiled.log.into()) }
 }
 

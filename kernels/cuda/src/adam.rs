@@ -13,7 +13,7 @@ const PIECE: usize = 2048;
 /// Applies the updates, which are all on one device, in place. An array whose buffer is shared is copied first.
 pub fn adam(updates: &mut [Update<'_, Array>]) -> Result<()> {
     for dtype in [DType::F32, DType::F64] {
-        let mut table = Words::new();
+        let mut table = Words::default();
         let mut grads = Vec::new();
         let mut pieces = 0;
         for update in updates.iter_mut().filter(|update| wide(update.grad.dtype) == dtype) {
@@ -34,7 +34,7 @@ pub fn adam(updates: &mut [Update<'_, Array>]) -> Result<()> {
             grads.push(grad);
         }
         if let Some(context) = grads.first().map(Array::context) {
-            let table = context.table(table.iter().map(|&word| word as i64))?;
+            let table = context.table(table.values.iter().map(|&word| word as i64))?;
             context.launch("adam", dtype, Work::whole_blocks(pieces), &[&table, &grads.len()])?;
         }
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tapegrad_core::{DType, Element, Error, Layout, Memory, Result};
 
+use crate::gpu::Block;
 use crate::{Buffer, Context, copy};
 
 /// What CUDA kernels take and return.
@@ -18,24 +19,27 @@ impl Context {
     /// A row-major array of zeros.
     pub fn zeros(&'static self, dtype: DType, shape: &[usize]) -> Result<Array> {
         let array = self.empty(dtype, shape)?;
-        self.machine.zero(array.address(), array.numel() * dtype.size())?;
+        copy::fill(&array, 0)?;
         Ok(array)
     }
 
     /// A new array of arbitrary values, with a dense layout.
     pub fn allocate(&'static self, dtype: DType, layout: Layout) -> Result<Array> {
         let len = Layout::count(&layout.shape)?.checked_mul(dtype.size()).ok_or(Error::SizeOverflow)?;
-        Ok(Array { buffer: Arc::new(Buffer::new(self, len)?), dtype, layout: Layout { offset: 0, ..layout } })
+        Ok(self.array_in(self.new_block(len)?, dtype, layout))
+    }
+
+    fn array_in(&'static self, block: Block, dtype: DType, layout: Layout) -> Array {
+        Array { buffer: Arc::new(Buffer { context: self, block }), dtype, layout: Layout { offset: 0, ..layout } }
     }
 
     /// Copies a host array to this device without waiting for it. Repeated elements travel once.
     pub fn upload(&'static self, host: &tapegrad_cpu::Array) -> Result<Array> {
         let distinct = host.view(without_repeats(&host.layout));
         let dense = distinct.arranged(host.dtype, &distinct.layout.order())?;
-        let array = self.allocate(host.dtype, dense.layout.clone())?;
-        if array.numel() > 0 {
-            self.machine.upload(array.address(), dense.bytes())?;
-        }
+        let bytes = if dense.numel() > 0 { dense.bytes() } else { &[] };
+        let block = self.making_room(|| self.gpu.upload(bytes))?;
+        let array = self.array_in(block, host.dtype, dense.layout.clone());
         Ok(array.view(array.layout.broadcast(host.shape())))
     }
 
@@ -74,7 +78,7 @@ impl OnDevice for Array {
     }
 
     fn address(&self) -> u64 {
-        self.buffer.address + (self.layout.offset * self.dtype.size()) as u64
+        self.buffer.block.address + (self.layout.offset * self.dtype.size()) as u64
     }
 
     fn download(&self) -> Result<tapegrad_cpu::Array> {

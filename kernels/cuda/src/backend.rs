@@ -142,6 +142,20 @@ impl Backend<Buffer> for &'static Context {
         softmax::softmax_backward(grad, output, dim, log)
     }
 
+    fn cross_entropy(self, logits: &Array, targets: &Array) -> Result<[Array; 2]> {
+        softmax::cross_entropy(logits, targets)
+    }
+
+    fn cross_entropy_backward(
+        self,
+        grad: &Array,
+        statistics: &Array,
+        logits: &Array,
+        targets: &Array,
+    ) -> Result<Array> {
+        softmax::cross_entropy_backward(grad, statistics, logits, targets)
+    }
+
     fn norm(self, norm: &Norm, x: &Array, weight: Option<&Array>, bias: Option<&Array>) -> Result<[Array; 3]> {
         norm::forward(norm, x, weight, bias)
     }

@@ -10,8 +10,11 @@ use crate::launch::{Param, Walk, Words};
 /// The batched routines are meant for small matrices, so up to this many are taken one by one.
 pub(crate) const FEW: usize = 8;
 
+/// About how many multiply-adds a large GPU's tensor cores do in the time that one element is read and written.
+pub(crate) const PRODUCTS_PER_ELEMENT: usize = 512;
+
 /// How BLAS finds the transposes of a stack of matrices.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Form {
     /// Whether BLAS must transpose what it finds, as the matrices are themselves column-major.
     pub transposed: bool,
@@ -72,6 +75,15 @@ pub(crate) struct Gemm {
     pub(crate) count: usize,
     /// Whether the product is added to `c`.
     pub(crate) accumulate: bool,
+    /// `m` aligned neighbours, which are added to each column.
+    pub(crate) bias: Option<Array>,
+}
+
+impl Gemm {
+    /// The elements that an element-wise kernel goes through in the time of this product.
+    pub(crate) fn elements(&self) -> usize {
+        (self.c.array.numel().saturating_mul(self.k) / PRODUCTS_PER_ELEMENT).max(self.c.array.numel())
+    }
 }
 
 /// The arguments of a batched solve of `solution op(a) = x` from the right, which overwrites `x`. No size is zero.

@@ -1,8 +1,8 @@
 //! The list of kernels, read from their sources so that it cannot be out of date.
 //!
 //! A line of a `.cu` file that starts `MACRO(name, types` declares the kernel template `kernel_name<W>`, where `W` is
-//! the type that arithmetic is done in. Storage types are told apart at run time, so four instances at most
-//! serve all fourteen dtypes.
+//! the type that arithmetic is done in. In a kernel's general variant, storage types are told apart at run time, so four
+//! instances at most serve all fourteen dtypes.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -25,13 +25,24 @@ macro_rules! sources {
 }
 
 /// The files that sources may include.
-pub const HEADERS: &[Source] =
-    sources!["types.cuh", "work.cuh", "map.cuh", "chain.cuh", "complex.cuh", "random.cuh", "reduce.cuh", "tile.cuh"];
+pub const HEADERS: &[Source] = sources![
+    "attention.cuh",
+    "chain.cuh",
+    "complex.cuh",
+    "map.cuh",
+    "random.cuh",
+    "reduce.cuh",
+    "tile.cuh",
+    "types.cuh",
+    "variant.cuh",
+    "work.cuh"
+];
 
 /// The files that declare kernels.
 pub const SOURCES: &[Source] = sources![
     "adam.cu",
     "attention.cu",
+    "attention_operands.cu",
     "conv.cu",
     "copy.cu",
     "creation.cu",

@@ -7,8 +7,8 @@ use tapegrad_core::ops::chain::{Chain, Destination, Head, Input, Source};
 use tapegrad_core::{Backend, DType, Layout, Result};
 
 use crate::elementwise::kernel_name;
-use crate::launch::{Param, Walk, Words, Work};
-use crate::map::{PACK, can_pack};
+use crate::launch::{Param, Walk, Words};
+use crate::variant::Access;
 use crate::{Array, Buffer, Context, Operand, catalog};
 
 /// Runs a chain, as [`Backend::chain`] says.
@@ -33,12 +33,9 @@ pub(crate) fn run(
     let head_name = results.first().map(|head| params.add(Operand::Array(head), &head.layout)).transpose()?;
     let names = inputs.iter().map(|input| params.add(input.operand, input.read_as)).collect::<Result<Vec<_>>>()?;
     params.outputs = outputs.iter().map(|(_, output)| output.clone()).collect();
-    params.packed =
-        chain.wide == DType::F32 && chain.numel().is_multiple_of(PACK) && params.outputs.iter().all(can_pack);
     let stored: Vec<usize> = outputs.iter().map(|&(index, _)| index).collect();
     let name = catalog::generated(&definition(chain, &params, head_name.as_deref(), &names, &stored));
-    let work = Work::threads(chain.numel() / if params.packed { PACK } else { 1 });
-    context.launch(name, chain.wide, work, &[&params])?;
+    context.launch(name, chain.wide, params.access(chain.numel()).threads(), &[&params])?;
 
     let is_new = |index: usize| chain.steps[index].destination == Some(Destination::New);
     results.extend(outputs.iter().filter(|(index, _)| is_new(*index)).map(|(_, output)| output.clone()));
@@ -69,18 +66,18 @@ fn definition(chain: &Chain, params: &Params, head: Option<&str>, inputs: &[Stri
     let types = if chain.wide == DType::F32 { "single" } else { "floating" };
     let [arrays, constants, outputs] = [params.arrays.len(), params.constants.len() + 1, stored.len()];
     format!(
-        "{types}, Chain<W, {arrays}, {constants}, {outputs}> chain) {{\n  \
-         chain.run(work, [&](Several<W, {arrays}> v) {{\n{steps}    return Several<W, {outputs}>{{{results}}};\n  }});\n}}\n"
+        "{types}, Chain<W, {arrays}, {constants}, {outputs}> chain) {{\n  specialise(work, chain);\n  \
+         chain.run(work, [&](Several<W, {arrays}> v) {{\n{steps}    \
+         return Several<W, {outputs}>{{{results}}};\n  }});\n}}\n"
     )
 }
 
 /// The C++ `Chain`.
 #[derive(Default)]
 struct Params {
-    arrays: Vec<(Array, bool, Walk<1>)>,
+    arrays: Vec<(Array, Walk<1>)>,
     constants: Vec<f64>,
     outputs: Vec<Array>,
-    packed: bool,
 }
 
 impl Params {
@@ -93,25 +90,27 @@ impl Params {
             }
             Operand::Array(array) => {
                 let walk = Walk::along([&array.layout.broadcast(&layout.shape)], &layout.order())?;
-                let (run, [step]) = walk.dims[0];
-                let has_aligned_runs = run % PACK == 0 && walk.dims[1..].iter().all(|(_, [step])| step % PACK == 0);
-                self.arrays.push((array.clone(), step == 1 && has_aligned_runs && can_pack(array), walk));
+                self.arrays.push((array.clone(), walk));
                 Ok(format!("v[{}]", self.arrays.len() - 1))
             }
         }
+    }
+
+    fn access(&self, elements: usize) -> Access {
+        let arrays = self.arrays.iter().map(|(array, _)| array).chain(&self.outputs);
+        let access = Access::in_packs(elements, arrays).dividing(elements);
+        self.arrays.iter().fold(access, |access, (_, walk)| access.along(walk))
     }
 }
 
 impl Param for Params {
     fn write(&self, words: &mut Words) {
-        for (array, packed, walk) in &self.arrays {
+        for (array, walk) in &self.arrays {
             array.write(words);
-            packed.write(words);
             walk.write(words);
         }
         // C++ has no empty arrays, so there is one constant more.
         self.constants.iter().chain(&[0.0]).for_each(|constant| constant.write(words));
         self.outputs.iter().for_each(|output| output.write(words));
-        self.packed.write(words);
     }
 }

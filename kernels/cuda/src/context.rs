@@ -1,44 +1,54 @@
 //! A device: its memory, its one stream of work, and the faults that its kernels report.
 
 use std::hash::{Hash, Hasher};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 use tapegrad_core::{DType, Error, Result};
 
 use crate::catalog::Kernel;
-use crate::gpu::{self, Gpu};
-use crate::lapack::Lapack;
+use crate::gpu::{self, Block, Gpu, MemoryUse};
 use crate::launch::{Param, Params, Work};
 
 /// An address in a device's memory.
 pub(crate) type Address = u64;
 
-/// What a GPU and the emulator have in common. Calls take effect in the order in which they are made, but only
-/// `download` waits for that.
-pub(crate) trait Machine: Send + Sync {
-    fn allocate(&self, len: usize) -> Result<Address>;
-    fn free(&self, address: Address);
-    fn zero(&self, address: Address, len: usize) -> Result<()>;
-    fn upload(&self, address: Address, bytes: &[u8]) -> Result<()>;
-    fn download(&self, parts: &mut [(Address, &mut [u8])]) -> Result<()>;
-    /// Kernels loop over their work, so a machine may start fewer `blocks` than it is asked to.
-    fn launch(&self, kernel: Kernel, blocks: usize, params: &Params) -> Result<()>;
-    /// The way to NVIDIA's libraries.
-    fn gpu(&self) -> Option<&Gpu>;
-    /// What decomposes matrices, if it is installed.
-    fn lapack(&self) -> Option<&dyn Lapack>;
-}
-
-/// One device. It is opened once and lives as long as the process.
+/// One device. It is opened once and lives as long as the process. Its work takes effect in the order in which it is
+/// asked for, but only a download waits for that.
 pub struct Context {
-    pub(crate) machine: Box<dyn Machine>,
+    pub(crate) gpu: Gpu,
     ordinal: usize,
     /// A `Fault` of `work.cuh`: a code, and two numbers that describe it.
     fault: Address,
-    live_bytes: AtomicUsize,
-    waits: AtomicUsize,
+    /// Why no value on this device can be trusted any more.
+    pub(crate) loss: OnceLock<Error>,
+    /// Whether NVIDIA's libraries run in place of our own kernels. Tests turn it off, to check those.
+    pub(crate) uses_libraries: bool,
     tf32: AtomicBool,
+    /// How often each [`Path`] has been taken.
+    counts: [AtomicUsize; Path::Wait as usize + 1],
+}
+
+/// The ways that work can take. A context counts them, so that a test can see which one ran.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Path {
+    /// The general variant of one of our kernels.
+    Kernel,
+    /// A specialised variant.
+    SpecialisedKernel,
+    /// A product or a triangular solve.
+    Cublas,
+    /// A convolution, or attention.
+    Cudnn,
+    /// A Fourier transform.
+    Cufft,
+    /// A decomposition.
+    Cusolver,
+    /// Many of the above, launched as one CUDA graph.
+    Graph,
+    /// The host has waited for the device.
+    Wait,
 }
 
 /// The record in which a kernel reports a fault: three 8-byte words.
@@ -57,22 +67,16 @@ impl Context {
         if let Some(context) = open.iter().find(|context| context.ordinal == ordinal) {
             return Ok(context);
         }
-        let context = Self::new(Box::new(Gpu::open(ordinal)?), ordinal)?;
+        let context = Self::open(ordinal, true)?;
         open.push(context);
         Ok(context)
     }
 
-    pub(crate) fn new(machine: Box<dyn Machine>, ordinal: usize) -> Result<&'static Self> {
-        let fault = machine.allocate(FAULT_BYTES)?;
-        machine.zero(fault, FAULT_BYTES)?;
-        Ok(Box::leak(Box::new(Self {
-            machine,
-            ordinal,
-            fault,
-            live_bytes: 0.into(),
-            waits: 0.into(),
-            tf32: false.into(),
-        })))
+    pub(crate) fn open(ordinal: usize, uses_libraries: bool) -> Result<&'static Self> {
+        let gpu = Gpu::open(ordinal)?;
+        let fault = gpu.reserve(FAULT_BYTES)?;
+        let (loss, tf32, counts) = Default::default();
+        Ok(Box::leak(Box::new(Self { gpu, ordinal, fault, loss, uses_libraries, tf32, counts })))
     }
 
     /// The device's number.
@@ -92,17 +96,26 @@ impl Context {
     /// What cuDNN knows of this GPU, as JSON, if it is installed and can tell. With that, cuDNN can plan for this GPU
     /// on a machine that has none.
     pub fn cudnn_description(&self) -> Result<Option<String>> {
-        self.machine.gpu().map_or(Ok(None), Gpu::cudnn_description)
+        self.gpu.cudnn_description()
     }
 
-    /// The bytes that arrays hold on this device.
-    pub fn live_bytes(&self) -> usize {
-        self.live_bytes.load(Relaxed)
+    /// How much of the device's memory is in use.
+    pub fn memory_use(&self) -> Result<MemoryUse> {
+        self.gpu.memory_use()
     }
 
-    /// How often the host has waited for this device.
-    pub fn waits(&self) -> usize {
-        self.waits.load(Relaxed)
+    /// Starts the peak of [`memory_use`](Self::memory_use) again, from what is in use now.
+    pub fn reset_peak(&self) {
+        self.gpu.reset_peak();
+    }
+
+    /// How often work has taken a path.
+    pub fn count_of(&self, path: Path) -> usize {
+        self.counts[path as usize].load(Relaxed)
+    }
+
+    pub(crate) fn note(&self, path: Path) {
+        self.counts[path as usize].fetch_add(1, Relaxed);
     }
 
     /// Waits for all work so far, and reports the first fault since the last wait.
@@ -112,27 +125,37 @@ impl Context {
 
     /// Kernels never stop the host, so their faults surface here, before any value that they spoiled is seen.
     pub(crate) fn download(&self, address: Address, bytes: &mut [u8]) -> Result<()> {
-        self.waits.fetch_add(1, Relaxed);
+        self.note(Path::Wait);
         let mut fault = [[0; 8]; 3];
-        self.machine.download(&mut [(address, bytes), (self.fault, fault.as_flattened_mut())])?;
+        self.gpu.download(self.stream()?, &mut [(address, bytes), (self.fault, fault.as_flattened_mut())])?;
+        if let Some(loss) = self.loss.get() {
+            return Err(loss.clone());
+        }
         let error = match fault.map(i64::from_ne_bytes) {
             [0, ..] => return Ok(()),
             [1, index, size] => Error::IndexOutOfRange { index, size: size as usize },
             _ => Error::Numerical("integer division by zero".into()),
         };
-        self.machine.zero(self.fault, FAULT_BYTES)?;
+        self.gpu.zero(self.stream()?, self.fault, FAULT_BYTES)?;
         Err(error)
     }
 
     /// Queues the kernel `name` for values of `dtype`. `params` are its parameters after the first, the `Work`.
-    pub(crate) fn launch(&self, name: &'static str, dtype: DType, work: Work, params: &[&dyn Param]) -> Result<()> {
+    pub(crate) fn launch(
+        &'static self,
+        name: &'static str,
+        dtype: DType,
+        work: Work,
+        params: &[&dyn Param],
+    ) -> Result<()> {
         if work.count == 0 {
             return Ok(());
         }
-        let mut packed = Params::default();
-        packed.push(&[work.count as u64, work.team as u64, self.fault]);
-        params.iter().for_each(|param| packed.push(*param));
-        self.machine.launch(Kernel::new(name, dtype), work.blocks(), &packed)
+        let params = Params::new(work, self.fault, params);
+        let variant = work.access.is_specialised().then(|| params.variant(work.access.pack));
+        self.note(if variant.is_some() { Path::SpecialisedKernel } else { Path::Kernel });
+        let command = self.gpu.launch_of(Kernel::new(name, dtype), variant, work.blocks(), params.words)?;
+        self.submit(command, work.count.max(work.access.elements))
     }
 }
 
@@ -153,22 +176,11 @@ impl Hash for Context {
 /// Memory on a device. Dropping it returns it to the pool once the work queued so far is done.
 pub struct Buffer {
     pub(crate) context: &'static Context,
-    pub(crate) address: Address,
-    len: usize,
-}
-
-impl Buffer {
-    pub(crate) fn new(context: &'static Context, len: usize) -> Result<Self> {
-        // Even an empty array has an address, as null stands for an absent operand.
-        let address = context.machine.allocate(len.max(1))?;
-        context.live_bytes.fetch_add(len, Relaxed);
-        Ok(Self { context, address, len })
-    }
+    pub(crate) block: Block,
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        self.context.live_bytes.fetch_sub(self.len, Relaxed);
-        self.context.machine.free(self.address);
+        self.context.gpu.free(&self.block);
     }
 }

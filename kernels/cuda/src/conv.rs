@@ -1,22 +1,29 @@
 //! Convolution over one to three dimensions, and its two gradients: by cuDNN where it is installed and can, and
 //! otherwise as matrix products on the windows of a few samples at a time. The arguments are the CPU's.
+//!
+//! cuDNN is given, and gives, channels-last arrays, which are what its tensor-core kernels work on. The ops between two
+//! convolutions keep that order, so only a network's first input is copied.
 
-use smallvec::SmallVec;
-use tapegrad_core::ops::conv::Geometry;
-use tapegrad_core::{DType, Layout, Result, Sizes, Span};
+use tapegrad_core::ops::conv::{ConvPart, Geometry};
+use tapegrad_core::ops::elementwise::Op;
+use tapegrad_core::{Layout, Result, Sizes, Span};
 
+use crate::blas::PRODUCTS_PER_ELEMENT;
 use crate::catalog::wide;
+use crate::dnn::{Graph, Operation, Window};
 use crate::launch::{Param, Words, Work};
 use crate::matmul::{multiply, transposed};
-use crate::{Array, OnDevice, copy};
+use crate::{Array, OnDevice, Operand, copy, elementwise};
 
+/// An engine of cuDNN's that needs more workspace than this is passed over.
+const MOST_WORKSPACE: usize = 1 << 30;
 /// Samples are taken together until their windows have this many elements.
 const MOST_COLUMNS: usize = 1 << 26;
 
 /// Convolves `x` and adds `bias`, `[out channels]`. The result has `shape`.
 pub fn conv(x: &Array, weight: &Array, bias: Option<&Array>, geometry: &Geometry, shape: &[usize]) -> Result<Array> {
     let problem = Problem { geometry, shapes: [x.shape(), weight.shape(), shape] };
-    if let Some(out) = problem.by_cudnn(Direction::Forward, [x, weight], bias)? {
+    if let Some(out) = problem.by_cudnn(ConvPart::Output, [x, weight], bias)? {
         return Ok(out);
     }
     let out = x.context().allocate(wide(x.dtype), Layout::ordered(shape, &problem.channels_first()))?;
@@ -37,7 +44,7 @@ pub fn conv_transpose(
     shape: &[usize],
 ) -> Result<Array> {
     let problem = Problem { geometry, shapes: [shape, weight.shape(), y.shape()] };
-    if let Some(out) = problem.by_cudnn(Direction::Input, [weight, y], bias)? {
+    if let Some(out) = problem.by_cudnn(ConvPart::Input, [weight, y], bias)? {
         return Ok(out);
     }
     let context = y.context();
@@ -62,7 +69,7 @@ pub fn conv_transpose(
 /// The adjoint of [`conv`] in its weight, which has `shape`. The result's dimensions are nested in `order`.
 pub fn conv_weight(x: &Array, y: &Array, geometry: &Geometry, shape: &[usize], order: &[usize]) -> Result<Array> {
     let problem = Problem { geometry, shapes: [x.shape(), shape, y.shape()] };
-    if let Some(out) = problem.by_cudnn(Direction::Weight, [x, y], None)? {
+    if let Some(out) = problem.by_cudnn(ConvPart::Weight, [x, y], None)? {
         return out.arranged(x.dtype, order);
     }
     let out = x.context().zeros(wide(x.dtype), shape)?;
@@ -76,17 +83,12 @@ pub fn conv_weight(x: &Array, y: &Array, geometry: &Geometry, shape: &[usize], o
 
 /// Fills an image with its channels' bias, or with zeros.
 fn start_with(image: &Array, bias: Option<&Array>) -> Result<()> {
-    let Some(bias) = bias else { return copy::fill(image, 0) };
-    let shape: Sizes = (1..image.layout.rank()).map(|dim| if dim == 1 { bias.numel() } else { 1 }).collect();
-    copy::write(image, &bias.reshape(&shape)?)
+    bias.map_or_else(|| copy::fill(image, 0), |bias| copy::write(image, &per_channel(bias, image)?))
 }
 
-/// Which of the input, the weight and the output is computed from the other two.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Direction {
-    Input,
-    Weight,
-    Forward,
+/// A bias in a shape that broadcasts to an image.
+fn per_channel(bias: &Array, image: &Array) -> Result<Array> {
+    bias.reshape(&(1..image.layout.rank()).map(|dim| if dim == 1 { bias.numel() } else { 1 }).collect::<Sizes>())
 }
 
 struct Problem<'a> {
@@ -96,24 +98,60 @@ struct Problem<'a> {
 }
 
 impl Problem<'_> {
-    /// `known` are the two arrays that the direction does not compute, in their order in `shapes`.
-    fn by_cudnn(&self, direction: Direction, known: [&Array; 2], bias: Option<&Array>) -> Result<Option<Array>> {
+    /// `known` are the two parts beside the `result`, in their order in `shapes`.
+    fn by_cudnn(&self, result: ConvPart, known: [&Array; 2], bias: Option<&Array>) -> Result<Option<Array>> {
         let context = known[0].context();
         let dtype = known[0].dtype;
-        let Some(gpu) = context.machine.gpu().filter(|gpu| gpu.has_cudnn()) else { return Ok(None) };
-        let Some(described) = Described::new(dtype, self.geometry, self.shapes) else { return Ok(None) };
-        let out = context.empty(dtype, self.shapes[direction as usize])?;
-        if bias.is_some() {
-            start_with(&out, bias)?;
+        let Some(window) = self.window().filter(|_| context.cudnn_version().is_some()) else { return Ok(None) };
+        let order: Sizes = [0].into_iter().chain(2..self.shapes[0].len()).chain([1]).collect();
+        let out = context.allocate(dtype, Layout::channels_last(self.shapes[result as usize]))?;
+        let mut arrays = [copy::aligned(known[0], &order)?, copy::aligned(known[1], &order)?, out.clone()];
+        arrays[result as usize..].rotate_right(1);
+
+        let mut graph = Graph::default();
+        graph.structure.tf32 = context.tf32();
+        let parts = arrays.each_ref().map(|x| {
+            // cuDNN tells the order from the strides, those of dimensions of one element too.
+            let layout = Layout::channels_last(&two_dimensional(x.shape(), 1, 3));
+            graph.array(&x.view(Layout { offset: x.layout.offset, ..layout }))
+        });
+        graph.push(Operation::Convolution { result, window: Box::new(window), parts });
+        let outputs = arrays[2].numel();
+        let elements = outputs.max(outputs * self.sizes().1 / PRODUCTS_PER_ELEMENT);
+        if !context.run_graph(graph, MOST_WORKSPACE, elements)? {
+            return Ok(None);
         }
-        // Its vectorised kernels assume that an array starts where an allocation would.
-        let aligned = |x: &Array| match x.address() % 16 {
-            0 => x.contiguous(),
-            _ => copy::copy(x, dtype, &(0..x.layout.rank()).collect::<Sizes>()),
+        if let Some(bias) = bias {
+            let operands = [&out, &per_channel(bias, &out)?];
+            elementwise::map_into(Op::Add, dtype, &operands.map(Operand::Array), &out)?;
+        }
+        Ok(Some(out))
+    }
+
+    /// It is `None` where cuDNN cannot follow: for empty arrays, for 2³¹ elements or more, and for an output that ends
+    /// before the input does.
+    fn window(&self) -> Option<Window> {
+        let [input, weight, output] = self.shapes;
+        let Geometry { stride, padding, dilation, .. } = self.geometry;
+        let is_small = |size: usize| size <= i32::MAX as usize;
+        let fits = |shape: &&[usize]| Layout::count(shape).is_ok_and(|count| count > 0 && is_small(count));
+        if !(self.shapes.iter().all(fits)
+            && [stride, padding, dilation].into_iter().flatten().all(|&size| is_small(size)))
+        {
+            return None;
+        }
+        let far_padding = |k: usize| {
+            let reach = (output[k + 2] - 1) * stride[k] + (weight[k + 2] - 1) * dilation[k] + 1;
+            let gives_output = |far: &usize| (reach..reach + stride[k]).contains(&(padding[k] + input[k + 2] + far));
+            // Most engines take only even padding.
+            [padding[k], reach.saturating_sub(padding[k] + input[k + 2])].into_iter().find(gives_output)
         };
-        let mut arrays = [aligned(known[0])?, aligned(known[1])?, out.clone()];
-        arrays[direction as usize..].rotate_right(1);
-        Ok(gpu.conv(&described, direction, arrays.each_ref(), bias.is_some())?.then_some(out))
+        let far: Sizes = (0..stride.len()).map(far_padding).collect::<Option<_>>()?;
+        Some(Window {
+            padding: [padding, &far].map(|padding| two_dimensional(padding, 0, 1)),
+            stride: two_dimensional(stride, 1, 1),
+            dilation: two_dimensional(dilation, 1, 1),
+        })
     }
 
     /// The order in which the outputs of one channel, over all samples, are one row of a matrix.
@@ -189,50 +227,7 @@ impl Param for Image {
     }
 }
 
-type Ints = SmallVec<[i32; 5]>;
-
-/// A convolution of row-major arrays, in the terms of cuDNN.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-#[allow(missing_docs, reason = "the fields are cuDNN's")]
-pub struct Described {
-    pub dtype: DType,
-    /// Sizes and strides.
-    pub input: [Ints; 2],
-    pub weight: Ints,
-    /// Sizes and strides.
-    pub output: [Ints; 2],
-    pub padding: Ints,
-    pub stride: Ints,
-    pub dilation: Ints,
-    pub groups: i32,
-}
-
-impl Described {
-    /// Takes the shapes of the input, the weight and the output. It is `None` where cuDNN cannot follow: for empty
-    /// arrays, for 2³¹ elements or more, and where the far end is padded differently from the near one.
-    pub fn new(dtype: DType, geometry: &Geometry, shapes: [&[usize]; 3]) -> Option<Self> {
-        let [input, weight, output] = shapes;
-        let Geometry { stride, padding, dilation, groups } = geometry;
-        // cuDNN has no one-dimensional convolution, so that gets a second dimension, of one element.
-        let ints = |list: &[usize], neutral| -> Option<Ints> {
-            list.iter().chain((input.len() == 3).then_some(&neutral)).map(|&value| value.try_into().ok()).collect()
-        };
-        let tensor = |shape: &[usize]| Some([ints(shape, 1)?, ints(&Layout::contiguous(shape).strides, 1)?]);
-        let fits = |shape: &&[usize]| Layout::count(shape).is_ok_and(|count| (1..=i32::MAX as usize).contains(&count));
-        let is_symmetric = |k: usize| {
-            let slack = (input[k + 2] + 2 * padding[k]).checked_sub((weight[k + 2] - 1) * dilation[k] + 1);
-            slack.is_some_and(|slack| slack / stride[k] + 1 == output[k + 2])
-        };
-        let described = Self {
-            dtype,
-            input: tensor(input)?,
-            weight: ints(weight, 1)?,
-            output: tensor(output)?,
-            padding: ints(padding, 0)?,
-            stride: ints(stride, 1)?,
-            dilation: ints(dilation, 1)?,
-            groups: (*groups).try_into().ok()?,
-        };
-        (shapes.iter().all(fits) && (0..stride.len()).all(is_symmetric)).then_some(described)
-    }
+/// cuDNN has no one-dimensional convolution. So a list of the length that it has in one gets a `neutral` last element.
+fn two_dimensional(list: &[usize], neutral: usize, len_in_one: usize) -> Sizes {
+    list.iter().copied().chain((list.len() == len_in_one).then_some(neutral)).collect()
 }

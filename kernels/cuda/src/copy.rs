@@ -2,20 +2,28 @@
 
 use tapegrad_core::{Constant, DType, Layout, Result, Span};
 
-use crate::launch::{Walk, Work};
+use crate::launch::{Fixed, Walk, Work};
 use crate::map::{Operand, map};
+use crate::variant::{Access, WIDEST};
 use crate::{Array, OnDevice};
 
 /// The side of a square that is transposed at once.
 const SIDE: usize = 32;
-/// The most bytes that one instruction moves.
-const WIDEST: usize = 16;
 
 /// A dense copy of `x` as `dtype`, with its dimensions nested in `order`, outermost first.
 pub fn copy(x: &Array, dtype: DType, order: &[usize]) -> Result<Array> {
     let out = x.context().allocate(dtype, Layout::ordered(x.shape(), order))?;
     write(&out, x)?;
     Ok(out)
+}
+
+/// `x` dense in `order`, and aligned as the vectorised kernels of NVIDIA's libraries assume: itself if it is, or a copy.
+pub(crate) fn aligned(x: &Array, order: &[usize]) -> Result<Array> {
+    if is_aligned(x) { x.arranged(x.dtype, order) } else { copy(x, x.dtype, order) }
+}
+
+pub(crate) fn is_aligned(x: &Array) -> bool {
+    x.address().is_multiple_of(WIDEST as u64)
 }
 
 /// Joins arrays of one dtype along `dim`. The result has the memory order of the largest.
@@ -54,6 +62,7 @@ pub(crate) fn write(target: &Array, source: &Array) -> Result<()> {
     let from = source.layout.broadcast(target.shape()).permute(&order);
     let to = target.layout.permute(&order);
     let mut walk = Walk::new(&to.shape, [&from.strides, &to.strides])?;
+    let access = Access::singly(target.numel());
     let (run, steps) = walk.dims[0];
     let across = walk.dims.iter().position(|&(size, [step, _])| step == 1 && size >= SIDE / 2);
     if let Some(across @ 1..) = across.filter(|_| steps[0] > 1 && steps[1] == 1 && run >= SIDE / 2)
@@ -65,7 +74,7 @@ pub(crate) fn write(target: &Array, source: &Array) -> Result<()> {
         return context.launch(
             "transpose",
             target.dtype,
-            work,
+            work.with(access),
             &[source, target, &walk, &rows, &row_step, &run, &steps[0]],
         );
     }
@@ -75,6 +84,6 @@ pub(crate) fn write(target: &Array, source: &Array) -> Result<()> {
     let together = if steps == [1, 1] { 1 << bits.trailing_zeros() } else { 1 };
     walk.dims[0].0 /= together;
     walk.dims[1..].iter_mut().flat_map(|dim| &mut dim.1).for_each(|stride| *stride /= together);
-    let size = together * target.dtype.size();
-    context.launch("move", DType::I64, Work::threads(walk.numel()), &[source, target, &walk, &size])
+    let size = Fixed(together * target.dtype.size());
+    context.launch("move", DType::I64, Work::threads(walk.numel()).with(access), &[source, target, &walk, &size])
 }

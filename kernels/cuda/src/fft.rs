@@ -17,7 +17,7 @@ pub fn fft(x: &Array, transform: Transform, len: usize, scale: f64) -> Result<Ar
     let work = Work::threads(signals.numel());
     let elements = Walk::new(x.shape(), [&x.layout.strides])?;
     context.launch("fft_prepare", dtype, work, &[x, &elements, &x.shape()[last], &signals, &len, &scale])?;
-    if work.count > 0 && !context.machine.gpu().map_or(Ok(false), |gpu| gpu.fft(&signals, len, inverse))? {
+    if work.count > 0 && !context.transform(&signals, len, inverse)? {
         let mut done = 1;
         let sign = if inverse { 1.0 } else { -1.0 };
         while done < len {

@@ -3,12 +3,17 @@
 //! An index out of range is reported when the host next waits for the device.
 
 use tapegrad_core::ops::reduce::Op;
-use tapegrad_core::{DType, Layout, Result};
+use tapegrad_core::{DType, Layout, Result, Sizes};
 
 use crate::array::without_repeats;
-use crate::launch::{Walk, Work, counter, line_starts};
+use crate::catalog::wide;
+use crate::launch::{Fixed, Param, Walk, Words, Work, counter, line_starts};
 use crate::sort::argsort;
+use crate::variant::Access;
 use crate::{Array, OnDevice};
+
+/// A line of a scatter that is shorter than this is not cut into pieces. One thread folds it sooner than a launch ends.
+const SHORT_LINE: usize = 256;
 
 /// `out[i, j] = x[index[i, j], j]`, for `dim` 0.
 pub fn gather(x: &Array, dim: usize, index: &Array) -> Result<Array> {
@@ -18,12 +23,19 @@ pub fn gather(x: &Array, dim: usize, index: &Array) -> Result<Array> {
     let walk = Walk::along([&index.layout, &line_starts(&x.layout, dim)], &order)?;
     let size = x.shape()[dim];
     let stride = x.layout.strides[dim];
-    context.launch("gather", x.dtype, Work::threads(out.numel()), &[x, &size, &stride, index, &out, &walk])?;
+    let moves_rows = walk.dims[0].1 == [0, 1];
+    let access = if moves_rows { Access::in_packs(out.numel(), [x]) } else { Access::singly(out.numel()) };
+    context.launch(
+        "gather",
+        x.dtype,
+        access.along(&walk).dividing(stride).threads(),
+        &[x, &size, &stride, index, &out, &walk],
+    )?;
     Ok(out)
 }
 
 /// Combines `target[index[i, j], j]` with `source[i, j]`, for `dim` 0, or without an `op` overwrites it.
-/// Repeated positions are served in the index's order, so the results repeat and the last assignment stands.
+/// Repeated positions are folded in a fixed order, so the results repeat, and the last assignment stands.
 pub fn scatter(target: &mut Array, dim: usize, index: &Array, source: &Array, op: Option<Op>) -> Result<()> {
     if index.numel() == 0 {
         return Ok(());
@@ -33,13 +45,13 @@ pub fn scatter(target: &mut Array, dim: usize, index: &Array, source: &Array, op
     let context = target.context();
     let dtype = target.dtype;
     let order = target.layout.order();
-    let work = Work::threads(index.numel());
     let size = target.shape()[dim];
     let len = index.shape()[dim];
     let lines = |x: &Array| Layout { shape: index.layout.shape.clone(), ..line_starts(&x.layout, dim) };
     if dtype == DType::I64 && op == Some(Op::Sum) {
         let walk = Walk::along([&lines(target), &index.layout, &source.layout], &order)?;
         let stride = target.layout.strides[dim];
+        let work = Work::threads(index.numel());
         return context.launch("scatter_count", dtype, work, &[target, &size, &stride, index, source, &walk]);
     }
     // Lines that share their indices, as the columns of an embedding do, share one sort.
@@ -47,16 +59,77 @@ pub fn scatter(target: &mut Array, dim: usize, index: &Array, source: &Array, op
     distinct.shape[dim] = len;
     let ranked = (len > 1).then(|| argsort(&index.view(distinct), dim, false, 0..len)).transpose()?;
     let ranked = ranked.map(|ranked| ranked.view(ranked.layout.broadcast(index.shape())));
-    let arrays = [target, index, source, ranked.as_ref().unwrap_or(index)];
-    let [a, b, c, d] = arrays.map(lines);
-    let strides = arrays.map(|x| x.layout.strides[dim]);
-    let walk = Walk::along([&a, &b, &c, &d, &counter(&index.layout, dim)], &order)?;
-    let combines = op.is_some();
-    let op = op.unwrap_or(Op::Sum) as usize;
-    context.launch(
-        "scatter",
-        dtype,
-        work,
-        &[target, &size, index, source, &ranked.as_ref(), &walk, &strides, &len, &combines, &op],
-    )
+    // With pieces of about the root of a line's length, no thread folds more than three times that many values.
+    let piece_len = len.isqrt().next_power_of_two();
+    let mut pieces: Sizes = index.shape().into();
+    pieces[dim] = len / piece_len;
+    let has_pieces = op.is_some() && len >= SHORT_LINE;
+    let totals = has_pieces.then(|| context.allocate(wide(dtype), Layout::ordered(&pieces, &order))).transpose()?;
+    let lines = Ranked { target, index, source, ranked, totals, dim, piece_len, op: op.unwrap_or(Op::Sum) };
+    if has_pieces {
+        let items = lines.items(&pieces)?;
+        context.launch("scatter_pieces", dtype, items.access().threads(), &[&items])?;
+    }
+    let items = lines.items(index.shape())?;
+    context.launch("scatter", dtype, items.access().threads(), &[target, &size, &items, &op.is_some()])
+}
+
+/// The lines of a scatter, each in the order of its indices.
+struct Ranked<'a> {
+    target: &'a Array,
+    index: &'a Array,
+    source: &'a Array,
+    ranked: Option<Array>,
+    totals: Option<Array>,
+    dim: usize,
+    piece_len: usize,
+    op: Op,
+}
+
+/// The C++ `Ranked`: the lines, and a walk over one launch's items.
+struct Items<'a> {
+    lines: &'a Ranked<'a>,
+    walk: Walk<6>,
+}
+
+impl Ranked<'_> {
+    /// In the kernel's order. The index stands in for an array that is left out.
+    fn arrays(&self) -> [&Array; 5] {
+        let [ranked, totals] = [&self.ranked, &self.totals].map(|array| array.as_ref().unwrap_or(self.index));
+        [self.target, self.index, self.source, ranked, totals]
+    }
+
+    fn items(&self, shape: &[usize]) -> Result<Items<'_>> {
+        let starts = |x: &Array| Layout { shape: shape.into(), ..line_starts(&x.layout, self.dim) };
+        let [a, b, c, d, e] = self.arrays().map(starts);
+        let walk = Walk::along([&a, &b, &c, &d, &e, &counter(&a, self.dim)], &self.target.layout.order())?;
+        Ok(Items { lines: self, walk })
+    }
+}
+
+impl Items<'_> {
+    /// Neighbouring lines that share their indices go in packs.
+    fn access(&self) -> Access {
+        let Ranked { target, source, totals, dim, .. } = self.lines;
+        let elements = self.walk.numel();
+        let (_, [target_step, index_step, _, ranked_step, _, position_step]) = self.walk.dims[0];
+        if [target_step, index_step, ranked_step, position_step] != [1, 0, 0, 0] {
+            return Access::singly(elements);
+        }
+        let packed = || [*target, *source].into_iter().chain(totals);
+        let access = Access::in_packs(elements, packed()).along(&self.walk);
+        packed().map(|array| array.layout.strides[*dim]).fold(access, Access::dividing)
+    }
+}
+
+impl Param for Items<'_> {
+    fn write(&self, words: &mut Words) {
+        let Ranked { index, source, ranked, totals, dim, piece_len, op, .. } = self.lines;
+        [Some(*index), Some(*source), ranked.as_ref(), totals.as_ref()].write(words);
+        self.walk.write(words);
+        self.lines.arrays().map(|array| array.layout.strides[*dim]).write(words);
+        [index.shape()[*dim], *piece_len].write(words);
+        Fixed(*op as usize).write(words);
+        words.note_size(self.lines.target.numel());
+    }
 }

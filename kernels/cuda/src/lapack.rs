@@ -1,22 +1,14 @@
 //! Describes decompositions in the terms of LAPACK, which are those of cuSOLVER and of cuBLAS's batched routines.
-//!
-//! Every address and size of a call is worked out here, where the emulator checks it.
 
 use tapegrad_core::{DType, Result};
 
 use crate::blas::FEW;
 use crate::context::Address;
 use crate::matmul::last_two;
-use crate::{Array, Context, OnDevice};
+use crate::{Array, OnDevice};
 
 /// The longest side that the batched Jacobi methods take.
 const JACOBI_SIDE: usize = 32;
-
-/// Whatever runs [`Call`]s: NVIDIA's libraries, or the emulator's stand-in for them.
-pub(crate) trait Lapack {
-    /// Queues the call.
-    fn call(&self, call: &Call) -> Result<()>;
-}
 
 /// A routine, and its operands beside the `m` by `n` matrix `a`, which it overwrites. `k` is the shorter side.
 #[derive(Clone, Copy)]
@@ -38,7 +30,6 @@ pub(crate) enum Routine<T> {
 
 /// The arguments of one routine. Matrices are dense and column-major, and no size is zero.
 pub(crate) struct Call {
-    pub(crate) context: &'static Context,
     pub(crate) routine: Routine<Address>,
     /// f32, f64 or complex128.
     pub(crate) dtype: DType,
@@ -78,7 +69,7 @@ impl Routine<Array> {
     }
 
     /// Runs on each matrix of `a`, waits, and says whether it succeeded on all. Every array must be [`in_range`].
-    pub(crate) fn run(self, lapack: &dyn Lapack, a: &Array) -> Result<bool> {
+    pub(crate) fn run(self, a: &Array) -> Result<bool> {
         let context = a.context();
         let [m, n] = last_two(a).map(|side| side as i32);
         let count = count(a);
@@ -87,7 +78,7 @@ impl Routine<Array> {
         let call = |routine: &Self, matrices: &Array, index: usize, count: Option<i32>| {
             let routine = routine.locate(|x| nth(x, index));
             let info = nth(&info, index);
-            lapack.call(&Call { context, routine, dtype: a.dtype, a: nth(matrices, index), m, n, info, count })
+            context.solve(&Call { routine, dtype: a.dtype, a: nth(matrices, index), m, n, info, count })
         };
         if self.is_batched(a) {
             // The tables are freed in the stream's order, so after their use.

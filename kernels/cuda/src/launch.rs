@@ -4,8 +4,9 @@
 //! C++ side is in `types.cuh` and `work.cuh`.
 
 use smallvec::SmallVec;
-use tapegrad_core::{Error, Layout, Result, Sizes};
+use tapegrad_core::{DType, Error, Layout, Result, Sizes};
 
+use crate::variant::{Access, NARROW, Variant, extent};
 use crate::{Array, OnDevice};
 
 /// Threads in a warp.
@@ -21,19 +22,24 @@ pub(crate) const BUSY: usize = 1 << 17;
 pub(crate) struct Work {
     pub(crate) count: usize,
     pub(crate) team: usize,
+    pub(crate) access: Access,
 }
 
 impl Work {
+    pub(crate) fn teams(count: usize, team: usize) -> Self {
+        Self { count, team, access: Access::GENERAL }
+    }
+
     pub(crate) fn threads(count: usize) -> Self {
-        Self { count, team: 1 }
+        Self::teams(count, 1)
     }
 
     pub(crate) fn warps(count: usize) -> Self {
-        Self { count, team: WARP }
+        Self::teams(count, WARP)
     }
 
     pub(crate) fn whole_blocks(count: usize) -> Self {
-        Self { count, team: BLOCK }
+        Self::teams(count, BLOCK)
     }
 
     /// The team that suits lines of `len` elements that are `stride` apart. Where they are not neighbours, the
@@ -42,8 +48,14 @@ impl Work {
         match len {
             _ if len <= 8 || (stride > 1 && count * WARP >= BUSY) => Self::threads(count),
             ..=1024 => Self::warps(count),
+            // A block takes longer than a warp to fold its values, so it is only for lines that are very long or few.
+            ..=8192 if 2 * count * WARP >= BUSY => Self::warps(count),
             _ => Self::whole_blocks(count),
         }
+    }
+
+    pub(crate) fn with(self, access: Access) -> Self {
+        Self { access, ..self }
     }
 
     pub(crate) fn blocks(self) -> usize {
@@ -51,23 +63,59 @@ impl Work {
     }
 }
 
-pub(crate) type Words = SmallVec<[u64; 128]>;
-
-/// The parameters of one launch.
+/// The words of some parameters, and what a specialised kernel may know of them.
 #[derive(Default)]
+pub(crate) struct Words {
+    pub(crate) values: SmallVec<[u64; 128]>,
+    /// The places of those that select a branch.
+    fixed: SmallVec<[u16; 32]>,
+    /// The largest size or offset that the kernel may meet.
+    largest: usize,
+}
+
+impl Words {
+    pub(crate) fn push(&mut self, word: u64) {
+        self.values.push(word);
+    }
+
+    pub(crate) fn extend(&mut self, words: impl IntoIterator<Item = u64>) {
+        self.values.extend(words);
+    }
+
+    pub(crate) fn note_size(&mut self, size: usize) {
+        self.largest = self.largest.max(size);
+    }
+}
+
+/// The parameters of one launch, the first of which is the `Work`.
 pub(crate) struct Params {
-    words: Words,
-    ends: SmallVec<[usize; 24]>,
+    pub(crate) words: Words,
+    /// Where each parameter starts.
+    starts: SmallVec<[u16; 24]>,
 }
 
 impl Params {
-    pub(crate) fn push(&mut self, param: &dyn Param) {
-        param.write(&mut self.words);
-        self.ends.push(self.words.len());
+    pub(crate) fn new(work: Work, fault: u64, others: &[&dyn Param]) -> Self {
+        let mut words = Words::default();
+        words.note_size(work.count.max(work.access.elements));
+        work.count.write(&mut words);
+        Fixed(work.team).write(&mut words);
+        words.push(fault);
+        let mut starts = SmallVec::from_elem(0, 1);
+        for param in others {
+            starts.push(words.values.len() as u16);
+            param.write(&mut words);
+        }
+        Self { words, starts }
     }
 
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &[u64]> {
-        [0].iter().chain(&self.ends).zip(&self.ends).map(|(&start, &end)| &self.words[start..end])
+    /// The variant that takes these parameters in packs of this length.
+    pub(crate) fn variant(&self, pack: usize) -> Variant {
+        let locate = |&place: &u16| {
+            let param = self.starts.partition_point(|&start| start <= place) - 1;
+            (param as u8, place - self.starts[param], self.words.values[usize::from(place)])
+        };
+        Variant { pack, is_narrow: self.words.largest < NARROW, fixed: self.words.fixed.iter().map(locate).collect() }
     }
 }
 
@@ -89,17 +137,43 @@ macro_rules! scalars {
 
 // All but the last arrive as `i64`.
 scalars! {
-    bool: |x| x.into();
     usize: |x| x as u64;
     i64: |x| x as u64;
     u64: |x| x;
     f64: |x| x.to_bits();
 }
 
+/// An integer that has only a few values, such as an enum's. In a specialised kernel it is a constant.
+pub(crate) struct Fixed(pub(crate) usize);
+
+impl Param for Fixed {
+    fn write(&self, words: &mut Words) {
+        words.fixed.push(words.values.len() as u16);
+        self.0.write(words);
+    }
+}
+
+impl Param for bool {
+    fn write(&self, words: &mut Words) {
+        Fixed((*self).into()).write(words);
+    }
+}
+
+/// A stride or a size that is fixed if it is zero or one, as a kernel then has less to do.
+pub(crate) struct Step(pub(crate) usize);
+
+impl Param for Step {
+    fn write(&self, words: &mut Words) {
+        if self.0 <= 1 { Fixed(self.0).write(words) } else { self.0.write(words) }
+    }
+}
+
 /// Arrives as a `View`: the address of the first element, and the dtype.
 impl Param for Array {
     fn write(&self, words: &mut Words) {
-        words.extend([self.address(), self.dtype as u64]);
+        words.note_size(self.numel().max(extent(self)));
+        words.push(self.address());
+        Fixed(self.dtype as usize).write(words);
     }
 }
 
@@ -108,7 +182,10 @@ impl Param for Option<&Array> {
     fn write(&self, words: &mut Words) {
         match self {
             Some(array) => array.write(words),
-            None => words.extend([0, 0]),
+            None => {
+                words.push(0);
+                Fixed(DType::ALL.len()).write(words);
+            }
         }
     }
 }
@@ -167,13 +244,16 @@ impl<const N: usize> Walk<N> {
 
 impl<const N: usize> Param for Walk<N> {
     fn write(&self, words: &mut Words) {
-        words.push(self.dims.len() as u64);
-        let end = words.len() + MOST_DIMS * (N + 1);
-        for (size, strides) in &self.dims {
-            words.push(*size as u64);
-            words.extend(strides.map(|stride| stride as u64));
+        Fixed(self.dims.len()).write(words);
+        let end = words.values.len() + MOST_DIMS * (N + 1);
+        let (run, steps) = self.dims[0];
+        run.write(words);
+        steps.map(Step).write(words);
+        for (size, strides) in &self.dims[1..] {
+            size.write(words);
+            strides.write(words);
         }
-        words.resize(end, 0);
+        words.values.resize(end, 0);
     }
 }
 
@@ -198,13 +278,21 @@ impl<const N: usize> Lines<N> {
     pub(crate) fn work(&self) -> Work {
         Work::lines(self.starts.numel(), self.len, self.strides[0])
     }
+
+    /// The work of a kernel that reads and writes whole packs of each of the `arrays`.
+    pub(crate) fn work_in_packs(&self, arrays: [&Array; N]) -> Work {
+        let elements = arrays[0].numel();
+        let are_dense = self.strides == [1; N];
+        let access = if are_dense { Access::in_packs(elements, arrays) } else { Access::singly(elements) };
+        self.work().with(access.along_run((self.len, self.strides), &self.starts.dims))
+    }
 }
 
 impl<const N: usize> Param for Lines<N> {
     fn write(&self, words: &mut Words) {
         self.starts.write(words);
         self.len.write(words);
-        self.strides.write(words);
+        self.strides.map(Step).write(words);
     }
 }
 

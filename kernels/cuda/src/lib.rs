@@ -15,8 +15,7 @@ pub mod cache;
 pub mod catalog;
 mod chain;
 mod context;
-#[cfg(feature = "emulator")]
-pub mod emulator;
+mod dnn;
 mod gpu;
 mod lapack;
 mod launch;
@@ -24,6 +23,8 @@ mod library;
 mod map;
 pub mod nvrtc;
 pub mod replacements;
+pub mod testing;
+mod variant;
 
 pub mod adam;
 pub mod attention;
@@ -50,7 +51,7 @@ pub mod triangular;
 pub mod unfold;
 
 pub use array::{Array, OnDevice};
-pub use context::{Buffer, Context};
-pub use gpu::{libraries, nccl};
+pub use context::{Buffer, Context, Path};
+pub use gpu::{MemoryUse, hold, libraries, nccl};
 pub use library::add_folder;
 pub use map::Operand;

@@ -7,7 +7,7 @@
 use tapegrad_core::{DType, Layout, Result, Sizes, Span};
 
 use crate::catalog::wide;
-use crate::lapack::{Lapack, Routine, all_zero, in_range, is_jacobi_batch};
+use crate::lapack::{Routine, all_zero, in_range, is_jacobi_batch};
 use crate::launch::Work;
 use crate::matmul::last_two;
 use crate::{Array, OnDevice, copy, creation};
@@ -70,7 +70,7 @@ pub fn qr(a: &Array, complete: bool) -> Result<Option<[Array; 2]>> {
         copy::fill(&q, 0)?;
         let [to, reflectors] = [&q, &stack.a].map(|x| narrow(x, last, Span::new(0, side)));
         copy::write(&to, &reflectors)?;
-        Ok(Routine::Orgqr { tau, reflectors: side as i32 }.run(stack.lapack, &q)?.then_some([q, r]))
+        Ok(Routine::Orgqr { tau, reflectors: side as i32 }.run(&q)?.then_some([q, r]))
     })
 }
 
@@ -104,8 +104,10 @@ fn decompose<const N: usize>(
     work: impl FnOnce(&Stack) -> Result<Option<[Array; N]>>,
 ) -> Result<Option<[Array; N]>> {
     let context = a.context();
-    let Some(lapack) = context.machine.lapack().filter(|_| in_range(a)) else { return Ok(None) };
-    let stack = Stack { lapack, a: copy::copy(a, wide(a.dtype), &column_major(a))? };
+    if !(context.has_solver() && in_range(a)) {
+        return Ok(None);
+    }
+    let stack = Stack { a: copy::copy(a, wide(a.dtype), &column_major(a))? };
     // The libraries promise nothing for a NaN, not even to stop.
     let flag = context.zeros(DType::I32, &[])?;
     context.launch("flag_not_finite", a.dtype, Work::threads(a.numel()), &[&stack.a, &flag])?;
@@ -121,13 +123,12 @@ fn decompose<const N: usize>(
 
 /// Finite, column-major matrices in the type that arithmetic is done in, to be decomposed in place.
 struct Stack {
-    lapack: &'static dyn Lapack,
     a: Array,
 }
 
 impl Stack {
     fn run(&self, routine: Routine<Array>) -> Result<bool> {
-        routine.run(self.lapack, &self.a)
+        routine.run(&self.a)
     }
 
     /// The length of the diagonal.

@@ -2,12 +2,9 @@
 
 use tapegrad_core::{Constant, DType, Layout, Result, Sizes};
 
-use crate::catalog::wide;
-use crate::launch::{Param, Walk, Words, Work};
+use crate::launch::{Param, Walk, Words};
+use crate::variant::Access;
 use crate::{Array, Buffer, OnDevice};
-
-/// Elements in a pack.
-pub(crate) const PACK: usize = 4;
 
 /// An input of an element-wise kernel. A constant travels with the launch.
 pub type Operand<'a> = tapegrad_core::Operand<'a, Buffer>;
@@ -24,11 +21,6 @@ impl Param for Operand<'_> {
     }
 }
 
-/// Whether an array starts at a pack, and has a dtype that packs hold.
-pub(crate) fn can_pack(x: &Array) -> bool {
-    x.layout.offset.is_multiple_of(PACK) && (wide(x.dtype) == DType::F32 || x.dtype == DType::Bool)
-}
-
 /// Fills `output` by the kernel `name`, which computes on values of `dtype`. `M` counts the inputs and the output.
 /// An input may be the output itself.
 pub(crate) fn map<const M: usize>(
@@ -43,21 +35,14 @@ pub(crate) fn map<const M: usize>(
     let arranged = |layout: &Layout| layout.broadcast(shape).permute(&order).strides;
     let strides = arrays.map(|array| array.map_or(Sizes::from_elem(0, shape.len()), |array| arranged(&array.layout)));
     let walk = Walk::new(&output.layout.permute(&order).shape, strides.each_ref().map(|strides| &strides[..]))?;
-    let (run, steps) = walk.dims[0];
-    let outer = &walk.dims[1..];
-    let is_aligned = |k: usize| arrays[k].is_some_and(can_pack) && outer.iter().all(|dim| dim.1[k] % PACK == 0);
-    let packed = wide(dtype) == DType::F32
-        && run % PACK == 0
-        && (0..M).all(|k| steps[k] == 0 || (steps[k] == 1 && is_aligned(k)));
-    let work = Work::threads(output.numel() / if packed { PACK } else { 1 });
-    output.context().launch(name, dtype, work, &[&Map { inputs, output, walk, packed }])
+    let access = Access::in_packs(output.numel(), arrays.into_iter().flatten()).along(&walk);
+    output.context().launch(name, dtype, access.threads(), &[&Map { inputs, output, walk }])
 }
 
 struct Map<'a, const M: usize> {
     inputs: &'a [Operand<'a>],
     output: &'a Array,
     walk: Walk<M>,
-    packed: bool,
 }
 
 impl<const M: usize> Param for Map<'_, M> {
@@ -65,6 +50,5 @@ impl<const M: usize> Param for Map<'_, M> {
         self.inputs.iter().for_each(|input| input.write(words));
         self.output.write(words);
         self.walk.write(words);
-        self.packed.write(words);
     }
 }

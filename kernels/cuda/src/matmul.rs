@@ -1,4 +1,4 @@
-//! Matrix products: by cuBLAS, or by our own kernel where it has no routine.
+//! Matrix products: by cuBLASLt, or by our own kernel where it has no algorithm.
 
 use tapegrad_core::{Result, Sizes};
 
@@ -14,10 +14,7 @@ pub(crate) const TILE: usize = 64;
 pub fn matmul(a: &Array, b: &Array, bias: Option<&Array>) -> Result<Array> {
     let shape = [&batch_shape(a, b)[..], &[last_two(a)[0], last_two(b)[1]]].concat();
     let out = a.context().empty(a.dtype, &shape)?;
-    if let Some(bias) = bias {
-        copy::write(&out, bias)?;
-    }
-    multiply(&out, a, b, bias.is_some())?;
+    multiply_and_add(&out, a, b, bias, false)?;
     Ok(out)
 }
 
@@ -45,11 +42,20 @@ pub(crate) fn transposed(x: &Array) -> Array {
 /// Overwrites `out`, which must be the caller's own, with `a @ b`, or adds that to it. Its rows are contiguous,
 /// and its matrices evenly spaced.
 pub(crate) fn multiply(out: &Array, a: &Array, b: &Array, accumulate: bool) -> Result<()> {
+    multiply_and_add(out, a, b, None, accumulate)
+}
+
+/// [`multiply`] with a bias, which excludes accumulating.
+fn multiply_and_add(out: &Array, a: &Array, b: &Array, bias: Option<&Array>, accumulate: bool) -> Result<()> {
     let batch = &out.shape()[..out.layout.rank() - 2];
     let [rows, columns] = last_two(out);
     let depth = last_two(a)[1];
     if out.numel() == 0 || depth == 0 {
-        return if accumulate { Ok(()) } else { copy::fill(out, 0) };
+        return match bias {
+            Some(bias) => copy::write(out, bias),
+            None if accumulate => Ok(()),
+            None => copy::fill(out, 0),
+        };
     }
     let a = stacked(a, batch);
     let b = stacked(b, batch);
@@ -64,17 +70,25 @@ pub(crate) fn multiply(out: &Array, a: &Array, b: &Array, accumulate: bool) -> R
             strides: b.layout.strides[batch.len()..].into(),
             offset: b.layout.offset,
         };
-        return multiply(&out.view(tall), &a.reshape(&[count * rows, depth])?, &b.view(only), accumulate);
+        return multiply_and_add(&out.view(tall), &a.reshape(&[count * rows, depth])?, &b.view(only), bias, accumulate);
     }
     let form = Form::of(&out.layout).filter(|form| !form.transposed).expect("the result is row-major");
     let c = Matrices { array: out.clone(), form };
     let context = out.context();
-    let gemm = Gemm { a: Matrices::new(b)?, b: Matrices::new(a)?, c, m: columns, n: rows, k: depth, count, accumulate };
-    if let Some(gpu) = context.machine.gpu()
-        && gpu.gemm(&gemm)?
-    {
+    let bias = bias.map(|bias| copy::aligned(bias, &[0])).transpose()?;
+    let (a, b) = (Matrices::new(b)?, Matrices::new(a)?);
+    let mut gemm = Gemm { a, b, c, m: columns, n: rows, k: depth, count, accumulate, bias };
+    if context.gemm(&gemm)? {
         return Ok(());
     }
+    // Not every dtype and size has an algorithm that adds a bias.
+    if let Some(bias) = gemm.bias.take() {
+        copy::write(out, &bias)?;
+        gemm.accumulate = true;
+        if context.gemm(&gemm)? {
+            return Ok(());
+        }
+    }
     let work = Work::whole_blocks(count * rows.div_ceil(TILE) * columns.div_ceil(TILE));
-    context.launch("gemm", out.dtype, work, &[&gemm.a, &gemm.b, &gemm.c, &gemm.m, &gemm.n, &gemm.k, &accumulate])
+    context.launch("gemm", out.dtype, work, &[&gemm.a, &gemm.b, &gemm.c, &gemm.m, &gemm.n, &gemm.k, &gemm.accumulate])
 }

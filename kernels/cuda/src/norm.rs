@@ -5,8 +5,9 @@ use tapegrad_core::ops::reduce::Op;
 use tapegrad_core::{Layout, Result, Sizes, Span};
 
 use crate::catalog::wide;
-use crate::launch::Param;
+use crate::launch::{Param, Words};
 use crate::reduce::{Sets, reduce};
+use crate::variant::Access;
 use crate::{Array, OnDevice};
 
 /// The output, the means and the biased variances. Statistics of half-precision input are `f32`.
@@ -15,12 +16,54 @@ pub fn forward(norm: &Norm, x: &Array, weight: Option<&Array>, bias: Option<&Arr
     let weight = weight.map(Array::contiguous).transpose()?;
     let bias = bias.map(Array::contiguous).transpose()?;
     let out = x.like(x.dtype)?;
-    let sets = Grouped::new(norm, &x.layout).by_statistic()?;
-    let statistic = || x.context().empty(wide(x.dtype), &[sets.count()]);
-    let means = statistic()?;
-    let variances = statistic()?;
-    in_phases("norm", norm, x, &sets, [x, &weight.as_ref(), &bias.as_ref(), &out, &means, &variances])?;
-    Ok([out, means, variances])
+    let access = Access::in_packs(x.numel(), [x].into_iter().chain(&weight).chain(&bias));
+    let sets = Grouped::new(norm, &x.layout).by_statistic(access)?;
+    let launch = |summary: &Summary, out: Option<&Array>, measures: bool| {
+        let (weight, bias) = (weight.as_ref(), bias.as_ref());
+        let params: [&dyn Param; 9] = [x, &weight, &bias, &out, summary, &sets, &norm.centred, &norm.eps, &measures];
+        x.context().launch("norm", x.dtype, sets.work, &params)
+    };
+    let mut summary = Summary::of(x, &sets)?;
+    launch(&summary, (sets.chunks == 1).then_some(&out), true)?;
+    if sets.chunks > 1 {
+        summary = summary.combined()?;
+        launch(&summary, Some(&out), false)?;
+    }
+    let count = [sets.count()];
+    Ok([out, summary.means.reshape(&count)?, summary.variances.reshape(&count)?])
+}
+
+/// The moments of each chunk of each set, as `[chunks, sets]`.
+struct Summary {
+    /// One chunk needs none.
+    counts: Option<Array>,
+    means: Array,
+    variances: Array,
+}
+
+impl Summary {
+    fn of<const N: usize>(x: &Array, sets: &Sets<N>) -> Result<Self> {
+        let new = || x.context().empty(wide(x.dtype), &[sets.chunks, sets.count()]);
+        Ok(Self { counts: (sets.chunks > 1).then(new).transpose()?, means: new()?, variances: new()? })
+    }
+
+    /// The moments of the whole sets.
+    fn combined(self) -> Result<Self> {
+        if self.counts.is_none() {
+            return Ok(self);
+        }
+        let means = &self.means;
+        let sets = Sets::new([&means.layout], &[1], Access::in_packs(means.numel(), [means]))?;
+        let fewer = Self::of(means, &sets)?;
+        means.context().launch("norm_combine", means.dtype, sets.work, &[&self, &fewer, &sets])?;
+        fewer.combined()
+    }
+}
+
+impl Param for Summary {
+    fn write(&self, words: &mut Words) {
+        [self.counts.as_ref(), Some(&self.means), Some(&self.variances)].write(words);
+    }
 }
 
 /// The gradients of the input, the weight and the bias, given the statistics from [`forward`]. The last two have
@@ -30,49 +73,53 @@ pub fn backward(
     grad: &Array,
     x: &Array,
     weight: Option<&Array>,
-    stats: [&Array; 2],
+    [means, variances]: [&Array; 2],
 ) -> Result<[Array; 3]> {
-    let context = x.context();
     let order = x.layout.order();
     let x = &x.arranged(x.dtype, &order)?;
-    let grad = &grad.arranged(grad.dtype, &order)?;
+    let arrays = [grad.arranged(grad.dtype, &order)?, x.clone(), means.contiguous()?, variances.contiguous()?];
+    let saved = Saved { arrays, eps: norm.eps };
     let weight = weight.map(Array::contiguous).transpose()?;
-    let means = stats[0].contiguous()?;
-    let variances = stats[1].contiguous()?;
-    let out = x.like(x.dtype)?;
+    let access = Access::in_packs(x.numel(), saved.arrays.iter().chain(&weight));
     let grouped = Grouped::new(norm, &x.layout);
-    in_phases(
-        "norm_backward",
-        norm,
-        x,
-        &grouped.by_statistic()?,
-        [grad, x, &weight.as_ref(), &out, &means, &variances],
-    )?;
+    let of_channels = saved.sums(&grouped.by_channel(access)?, None)?;
 
-    let sets = grouped.by_channel()?;
+    let sets = grouped.by_statistic(access)?;
+    let is_batch = norm.over == Over::Batch;
+    let totals = match is_batch {
+        true => Some(of_channels.clone()),
+        false => (sets.chunks > 1).then(|| saved.sums(&sets, weight.as_ref())).transpose()?,
+    };
+    let out = x.like(x.dtype)?;
+    let params: [&dyn Param; 7] = [&saved, &weight.as_ref(), &totals.as_ref(), &is_batch, &sets, &norm.centred, &out];
+    x.context().launch("norm_backward", x.dtype, sets.work, &params)?;
     let channels = x.shape()[1];
-    let shares = context.empty(wide(x.dtype), &[sets.chunks, 2 * channels])?;
-    context.launch(
-        "norm_parameters",
-        x.dtype,
-        sets.work(),
-        &[grad, x, &means, &variances, &sets, &norm.eps, &shares],
-    )?;
-    let both = if sets.chunks == 1 { shares } else { reduce(Op::Sum, &shares, 1)? }.reshape(&[2 * channels])?;
-    let half = |start| both.view(both.layout.clone().narrow(0, Span::new(start, channels)));
+    let half = |start| of_channels.view(of_channels.layout.clone().narrow(0, Span::new(start, channels)));
     Ok([out, half(0), half(channels)])
 }
 
-/// Launches a kernel once if each set is one chunk, and otherwise once to measure and once to apply.
-fn in_phases(name: &'static str, norm: &Norm, x: &Array, sets: &Sets<2>, arrays: [&dyn Param; 6]) -> Result<()> {
-    let context = x.context();
-    let work = sets.work();
-    let partial = (sets.chunks > 1).then(|| context.empty(wide(x.dtype), &[work.count, 2])).transpose()?;
-    for phase in if partial.is_some() { 1..3usize } else { 0..1 } {
-        let rest: [&dyn Param; 5] = [sets, &norm.centred, &norm.eps, &partial.as_ref(), &phase];
-        context.launch(name, x.dtype, work, &[&arrays[..], &rest].concat())?;
+/// What the backward pass is given.
+struct Saved {
+    /// The gradient, the input, the means and the variances.
+    arrays: [Array; 4],
+    eps: f64,
+}
+
+impl Saved {
+    /// For all sets the sums of `grad × weight × normalised input`, and then for all those of `grad × weight`.
+    fn sums(&self, sets: &Sets<3>, weight: Option<&Array>) -> Result<Array> {
+        let x = &self.arrays[1];
+        let shares = x.context().empty(wide(x.dtype), &[sets.chunks, 2 * sets.count()])?;
+        x.context().launch("norm_sums", x.dtype, sets.work, &[self, &weight, sets, &shares])?;
+        if sets.chunks == 1 { shares } else { reduce(Op::Sum, &shares, 1)? }.reshape(&[2 * sets.count()])
     }
-    Ok(())
+}
+
+impl Param for Saved {
+    fn write(&self, words: &mut Words) {
+        self.arrays.write(words);
+        self.eps.write(words);
+    }
 }
 
 /// Three layouts of `[samples, groups, channels of a group, positions]`. In batch norm each channel is a group.
@@ -100,12 +147,15 @@ impl Grouped {
         }
     }
 
-    fn by_statistic(&self) -> Result<Sets<2>> {
-        Sets::new([&self.elements, &self.channels], if self.over == Over::Batch { &[1] } else { &[0, 1] })
-            .map(Sets::with_few_chunks)
+    fn by_statistic(&self, access: Access) -> Result<Sets<3>> {
+        self.sets(if self.over == Over::Batch { &[1] } else { &[0, 1] }, access)
     }
 
-    fn by_channel(&self) -> Result<Sets<2>> {
-        Sets::new([&self.elements, &self.statistics], &[1, 2])
+    fn by_channel(&self, access: Access) -> Result<Sets<3>> {
+        self.sets(&[1, 2], access)
+    }
+
+    fn sets(&self, kept: &[usize], access: Access) -> Result<Sets<3>> {
+        Sets::new([&self.elements, &self.channels, &self.statistics], kept, access)
     }
 }

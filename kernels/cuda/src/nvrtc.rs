@@ -11,6 +11,7 @@ use crate::cache::Cache;
 use crate::catalog::{Kernel, Source};
 use crate::library::{Library, call, version};
 use crate::replacements;
+use crate::variant::Variant;
 
 pub(crate) static NVRTC: Library = Library {
     title: "NVRTC",
@@ -18,17 +19,22 @@ pub(crate) static NVRTC: Library = Library {
     parts: &["nvrtc-builtins"],
     dependencies: &[],
     symbols: "nvrtcVersion nvrtcCreateProgram nvrtcDestroyProgram nvrtcAddNameExpression nvrtcCompileProgram \
-        nvrtcGetProgramLogSize nvrtcGetProgramLog nvrtcGetLoweredName nvrtcGetCUBINSize nvrtcGetCUBIN",
+        nvrtcGetProgramLogSize nvrtcGetProgramLog nvrtcGetLoweredName nvrtcGetCUBINSize nvrtcGetCUBIN nvrtcGetPTXSize \
+        nvrtcGetPTX nvrtcGetNumSupportedArchs nvrtcGetSupportedArchs",
     version: version::of_nvrtc,
     remedy: "install CUDA 12 or 13, or the Python package nvidia-cuda-nvrtc",
     outcome: OnceLock::new(),
 };
 
-/// Machine code for one architecture.
+/// The newest architecture that every NVRTC from 12.0 on knows. The driver can translate its PTX for any later GPU.
+const PORTABLE_ARCHITECTURE: u32 = 90;
+
+/// Code for one architecture.
 pub struct Compiled {
     /// The symbol of each kernel that was asked for.
     pub symbols: Vec<CString>,
-    /// A CUBIN. PTX from a newer compiler might not load on an older driver.
+    /// A CUBIN, as PTX from a newer compiler might not load on an older driver. It is PTX only for a GPU that is newer
+    /// than the compiler.
     pub image: Vec<u8>,
     /// The compiler's warnings.
     pub log: String,
@@ -45,12 +51,19 @@ pub fn version() -> Result<(i32, i32)> {
 }
 
 /// The symbol and the machine code of one kernel, from the cache if they are there.
-pub fn cached(cache: &Cache, kernel: Kernel, architecture: u32) -> Result<(CString, Vec<u8>)> {
+pub fn cached(
+    cache: &Cache,
+    kernel: Kernel,
+    variant: Option<&Variant>,
+    architecture: u32,
+) -> Result<(CString, Vec<u8>)> {
     let source = replacements::current(kernel.source()?)?;
     let headers: String = headers(source)?.iter().map(|header| header.text).collect();
-    let key = format!("{:?} {:?} {kernel} {headers} {}", version()?, options(architecture), source.text);
+    let definitions = variant.map(Variant::definitions).unwrap_or_default();
+    let options = options(architecture)?;
+    let key = format!("{:?} {options:?} {kernel} {headers} {definitions} {}", version()?, source.text);
     let entry = cache.get_or_make(&key, || {
-        let compiled = compile(source, &[kernel], architecture)?;
+        let compiled = compile_after(&definitions, source, &[kernel], architecture)?;
         Ok([compiled.symbols[0].as_bytes_with_nul(), &compiled.image].concat())
     })?;
     let symbol = CStr::from_bytes_until_nul(&entry).map_err(|cause| Error::Device(cause.to_string()))?;
@@ -61,17 +74,37 @@ fn headers(source: Source) -> Result<Vec<Source>> {
     source.includes().map(replacements::current).collect()
 }
 
-fn options(architecture: u32) -> [String; 3] {
-    // Without `-default-device`, NVRTC 12.8 to 13.1 take a generic lambda for host code, and refuse it.
-    ["--std=c++17".into(), "-default-device".into(), format!("--gpu-architecture=sm_{architecture}")]
+/// Whether a GPU is newer than any that NVRTC makes machine code for.
+fn needs_ptx(architecture: u32) -> Result<bool> {
+    NVRTC.open()?;
+    let mut count = 0;
+    // SAFETY: the library is open, and writes one integer.
+    check(unsafe { call!(NVRTC, nvrtcGetNumSupportedArchs(&mut count)) })?;
+    let mut known = vec![0; count as usize];
+    // SAFETY: the list has the length that NVRTC asked for.
+    check(unsafe { call!(NVRTC, nvrtcGetSupportedArchs(known.as_mut_ptr())) })?;
+    Ok(architecture > PORTABLE_ARCHITECTURE && !known.contains(&(architecture as i32)))
 }
 
-/// Compiles some of a file's kernels. The architecture is the compute capability without its point: 90 for 9.0.
+fn options(architecture: u32) -> Result<[String; 3]> {
+    let target = match needs_ptx(architecture)? {
+        true => format!("compute_{PORTABLE_ARCHITECTURE}"),
+        false => format!("sm_{architecture}"),
+    };
+    // Without `-default-device`, NVRTC 12.8 to 13.1 take a generic lambda for host code, and refuse it.
+    Ok(["--std=c++17".into(), "-default-device".into(), format!("--gpu-architecture={target}")])
+}
+
+/// Compiles the general variants of some of a file's kernels. The architecture is the compute capability without its
+/// point: 90 for 9.0.
 pub fn compile(source: Source, kernels: &[Kernel], architecture: u32) -> Result<Compiled> {
-    NVRTC.open()?;
-    let program = Program::new(source)?;
+    compile_after("", source, kernels, architecture)
+}
+
+fn compile_after(definitions: &str, source: Source, kernels: &[Kernel], architecture: u32) -> Result<Compiled> {
+    let options = Strings::new(options(architecture)?);
+    let program = Program::new(definitions, source)?;
     let expressions = Strings::new(kernels.iter().map(Kernel::to_string));
-    let options = Strings::new(options(architecture));
     // SAFETY: the program is live, the strings outlive the calls, and each buffer has the size that NVRTC asked for.
     unsafe {
         for &expression in &expressions.pointers {
@@ -91,10 +124,15 @@ pub fn compile(source: Source, kernels: &[Kernel], architecture: u32) -> Result<
             check(call!(NVRTC, nvrtcGetLoweredName(program.0, expression, &mut symbol)))?;
             Ok(CStr::from_ptr(symbol).to_owned())
         });
-        let image = read(
-            |len| call!(NVRTC, nvrtcGetCUBINSize(program.0, len)),
-            |to| call!(NVRTC, nvrtcGetCUBIN(program.0, to)),
-        )?;
+        let image = match needs_ptx(architecture)? {
+            true => {
+                read(|len| call!(NVRTC, nvrtcGetPTXSize(program.0, len)), |to| call!(NVRTC, nvrtcGetPTX(program.0, to)))
+            }
+            false => read(
+                |len| call!(NVRTC, nvrtcGetCUBINSize(program.0, len)),
+                |to| call!(NVRTC, nvrtcGetCUBIN(program.0, to)),
+            ),
+        }?;
         Ok(Compiled { symbols: symbols.collect::<Result<_>>()?, image, log })
     }
 }
@@ -114,8 +152,8 @@ fn read(
 struct Program(sys::nvrtcProgram);
 
 impl Program {
-    fn new(source: Source) -> Result<Self> {
-        let main = Strings::new([source.text, source.name]);
+    fn new(definitions: &str, source: Source) -> Result<Self> {
+        let main = Strings::new([&[definitions, source.text].concat(), source.name]);
         let headers = headers(source)?;
         let texts = Strings::new(headers.iter().map(|header| header.text));
         let names = Strings::new(headers.iter().map(|header| header.name));

@@ -3,7 +3,8 @@
 use tapegrad_core::ops::pool::Windows;
 use tapegrad_core::{DType, Error, Layout, Result, Sizes};
 
-use crate::launch::{Walk, Work};
+use crate::launch::{Fixed, Param, Step, Walk, Words, Work};
+use crate::variant::Access;
 use crate::{Array, OnDevice};
 
 /// The largest value of each window over the last `windows.len()` dimensions, which get the sizes `outputs`, and
@@ -19,12 +20,8 @@ pub fn max_pool(x: &Array, windows: &[Windows], outputs: &[usize]) -> Result<(Ar
     let within = Layout::contiguous(outputs).broadcast(&layout.shape);
     let walk = Walk::along([&layout, &planes(&x.layout, leading), &within], &order)?;
     let lowest = if x.dtype.is_signed() { -1 << (8 * x.dtype.size() - 1) } else { 0i64 };
-    context.launch(
-        "max_pool",
-        x.dtype,
-        Work::threads(values.numel()),
-        &[x, &values, &indices, &walk, &dims, &lowest],
-    )?;
+    let work = channels_in_packs(&walk, &dims, [x]);
+    context.launch("max_pool", x.dtype, work, &[x, &values, &indices, &walk, &dims, &lowest])?;
     Ok((values, indices))
 }
 
@@ -40,27 +37,53 @@ pub fn max_pool_backward(grad: &Array, indices: &Array, windows: &[Windows], inp
     let out = context.allocate(grad.dtype, Layout::ordered(&[&grad.shape()[..leading], inputs].concat(), &order))?;
     let within = Layout::contiguous(inputs).broadcast(out.shape());
     let walk = Walk::along([&out.layout, &planes(&grad.layout, leading), &within], &order)?;
-    context.launch(
-        "max_pool_backward",
-        out.dtype,
-        Work::threads(out.numel()),
-        &[&grad, &indices, &out, &walk, &dims],
-    )?;
+    let work = channels_in_packs(&walk, &dims, [&grad, &indices]);
+    context.launch("max_pool_backward", out.dtype, work, &[&grad, &indices, &out, &walk, &dims])?;
     Ok(out)
 }
 
+/// A thread for each result, or for a pack of them where the planes are neighbours in what is `read`.
+fn channels_in_packs<const N: usize>(walk: &Walk<3>, dims: &[Pooled; 3], read: [&Array; N]) -> Work {
+    if walk.dims[0].1 != [1, 1, 0] {
+        return Access::singly(walk.numel()).threads();
+    }
+    let access = Access::in_packs(walk.numel(), read).along(walk);
+    dims.iter().map(|dim| dim.step).fold(access, Access::dividing).threads()
+}
+
+/// The C++ `Windows`.
+#[derive(Clone, Copy)]
+struct Pooled {
+    inputs: usize,
+    outputs: usize,
+    step: usize,
+    /// The size, the stride, the padding and the dilation.
+    window: [usize; 4],
+}
+
+impl Param for Pooled {
+    fn write(&self, words: &mut Words) {
+        // A dimension of one element costs a specialised kernel nothing.
+        [self.inputs, self.outputs].map(Step).write(words);
+        self.step.write(words);
+        self.window.map(Fixed).write(words);
+        let [size, stride, padding, dilation] = self.window;
+        words.note_size(size.saturating_mul(dilation).max(stride).max(padding).saturating_mul(2));
+    }
+}
+
 /// The kernels' three `Windows`, of which the first are trivial if fewer dimensions are pooled.
-fn describe(windows: &[Windows], [inputs, outputs]: [&[usize]; 2], steps: &[usize]) -> Result<[[usize; 7]; 3]> {
-    let mut dims = [[1, 1, 0, 1, 1, 0, 1]; 3];
+fn describe(windows: &[Windows], [inputs, outputs]: [&[usize]; 2], steps: &[usize]) -> Result<[Pooled; 3]> {
+    let mut dims = [Pooled { inputs: 1, outputs: 1, step: 0, window: [1, 1, 0, 1] }; 3];
     let Some(unused) = dims.len().checked_sub(windows.len()) else {
         return Err(Error::Device("CUDA pools over three dimensions at most".into()));
     };
     for (k, windows) in windows.iter().enumerate() {
-        let [size, stride, padding, dilation] = match *windows {
+        let window = match *windows {
             Windows::Sliding { size, stride, padding, dilation } => [size, stride, padding, dilation],
             Windows::Adaptive => [0; 4],
         };
-        dims[unused + k] = [inputs[k], outputs[k], steps[k], size, stride, padding, dilation];
+        dims[unused + k] = Pooled { inputs: inputs[k], outputs: outputs[k], step: steps[k], window };
     }
     Ok(dims)
 }

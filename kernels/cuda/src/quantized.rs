@@ -3,12 +3,16 @@
 use tapegrad_core::ops::quantized::{BLOCKS, Integers, Plane, QFormat, Scales};
 use tapegrad_core::{DType, Result};
 
-use crate::launch::{Param, Words, Work};
+use crate::launch::{Fixed, Param, Step, Words, Work};
 use crate::matmul::{TILE, last_two};
-use crate::{Array, OnDevice};
+use crate::variant::Access;
+use crate::{Array, OnDevice, copy};
 
 /// Up to this many rows of activations, a tile of a product would be mostly empty.
 const FEW: usize = 8;
+/// The `STRETCH` and the `ROWS` of `quantized.cu`.
+const STRETCH: usize = 16;
+const ROWS: usize = 4;
 
 /// The values of `blocks`, as `f32`.
 pub fn dequantize(blocks: &Array, format: QFormat) -> Result<Array> {
@@ -33,11 +37,19 @@ pub fn matmul(x: &Array, blocks: &Array, format: QFormat, transposed: bool) -> R
     let leading = &x.shape()[..x.layout.rank() - 1];
     let out = context.empty(x.dtype, &[leading, &[columns]].concat())?;
     let rows = leading.iter().product::<usize>();
+    let blocks = Blocks(blocks.contiguous()?, format);
+    // That kernel scales whole sums. In f64 it would show that it does not round each weight to f32, as `dequantize` does.
+    let reads_stretches = x.dtype != DType::F64 && depth.is_multiple_of(STRETCH) && copy::is_aligned(&blocks.0);
+    if transposed && rows <= FEW && reads_stretches {
+        let access = Access::in_packs(rows * columns * depth, [&x]);
+        let work = Work::warps(rows * columns.div_ceil(ROWS)).with(access);
+        context.launch("quantized_rows", x.dtype, work, &[&x, &blocks, &out, &Step(rows), &columns, &depth])?;
+        return Ok(out);
+    }
     let (name, work) = match rows {
         ..=FEW => ("quantized_dot", Work::warps(out.numel())),
         _ => ("quantized_gemm", Work::whole_blocks(rows.div_ceil(TILE) * columns.div_ceil(TILE))),
     };
-    let blocks = Blocks(blocks.contiguous()?, format);
     context.launch(name, x.dtype, work, &[&x, &blocks, &line_step, &step, &out, &rows, &columns, &depth])?;
     Ok(out)
 }
@@ -59,17 +71,17 @@ impl Param for Blocks {
             Some(Scales::SixBits) => (7, 0, None),
         };
         array.write(words);
-        [format.block_len(), format.block_bytes(), block.map_or(1, |block| block.group)].write(words);
+        [format.block_len(), format.block_bytes(), block.map_or(1, |block| block.group)].map(Fixed).write(words);
         block.map(|block| block.levels).write(words);
-        [scales, unit].write(words);
+        [scales, unit].map(Fixed).write(words);
         multiples.write(words);
     }
 }
 
 impl Param for Option<Integers> {
     fn write(&self, words: &mut Words) {
-        let plane = |plane: Option<Plane>| plane.map_or([0; 3], |Plane { at, bits, run }| [at, bits, run]);
+        let plane = |plane: Option<Plane>| plane.map_or([0; 3], |Plane { at, bits, run }| [at, bits, run]).map(Fixed);
         [self.map(|integers| integers.low), self.and_then(|integers| integers.high)].map(plane).write(words);
-        self.map_or(0, |integers| usize::from(integers.zero)).write(words);
+        Fixed(self.map_or(0, |integers| usize::from(integers.zero))).write(words);
     }
 }

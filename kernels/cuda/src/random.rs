@@ -12,6 +12,11 @@ impl Param for Stream {
     }
 }
 
+/// The share `p` of all words lies below this.
+pub(crate) fn threshold(p: f64) -> u64 {
+    (p * (1u64 << 32) as f64) as u64
+}
+
 /// A row-major array of independent draws.
 pub fn fill(
     context: &'static Context,
@@ -31,8 +36,7 @@ pub fn fill(
         }
         Distribution::Normal { mean, std } => context.launch("normal", real, work, &[&stream, &out, &len, &mean, &std]),
         Distribution::Bernoulli { p, value } => {
-            let threshold = (p * (1u64 << 32) as f64) as u64;
-            context.launch("bernoulli", real, work, &[&stream, &out, &len, &threshold, &value])
+            context.launch("bernoulli", real, work, &[&stream, &out, &len, &threshold(p), &value])
         }
         Distribution::Integers { low, high } => {
             let count = high.abs_diff(low).wrapping_add(1);

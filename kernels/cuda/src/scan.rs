@@ -18,7 +18,7 @@ pub fn scan(op: Op, x: &Array, dim: usize) -> Result<Array> {
     let team = lines.work().team.min(WARP);
     // Each chunk adds up the totals of those before it, so they must not outnumber its own elements.
     let chunks = (BUSY / (count.max(1) * team)).min(lines.len / (STEPS * team)).min(lines.len.isqrt()).max(1);
-    let work = Work { count: count * chunks, team };
+    let work = Work::teams(count * chunks, team);
     // A total is a value of up to 16 bytes and a position.
     let totals = (chunks > 1).then(|| context.empty(DType::I64, &[work.count, 3])).transpose()?;
     for target in totals.iter().map(|_| None).chain([Some(&out)]) {

@@ -6,13 +6,15 @@ use tapegrad_core::ops::scan::Op;
 use tapegrad_core::{DType, Layout, Result, Sizes, Span};
 
 use crate::catalog::wide;
-use crate::launch::{Lines, Work, counter};
+use crate::launch::{Lines, Param, Words, Work, counter};
 use crate::reduce::Sets;
 use crate::scan::scan;
-use crate::{Array, OnDevice, copy};
+use crate::variant::Access;
+use crate::{Array, Context, OnDevice, copy};
 
-/// The length of the runs that are sorted by counting: a power of two.
-const RUN: usize = 64;
+/// The length of the runs that are sorted by counting. Each element is compared with all of its run, but each doubling
+/// saves a launch.
+const RUN: usize = 32;
 
 /// The position of the largest or smallest element along `dim`, which must not be empty and is left with
 /// size 1. The first of equals wins, and NaN beats every number.
@@ -27,37 +29,57 @@ fn extreme_among(x: &Array, given: Option<&Array>, dim: usize, largest: bool) ->
     let mut shape = x.layout.shape.clone();
     shape[dim] = 1;
     let kept: Sizes = order.iter().copied().filter(|&other| other != dim).collect();
-    let sets = Sets::new([&x.layout, &counter(&x.layout, dim)], &kept)?;
+    let sets = Sets::new([&x.layout, &counter(&x.layout, dim)], &kept, Access::GENERAL)?;
     let positions = context.empty(DType::I64, &[sets.chunks, sets.count()])?;
     let values = (sets.chunks > 1).then(|| positions.like(wide(x.dtype))).transpose()?;
-    context.launch("arg_extreme", x.dtype, sets.work(), &[x, &given, &sets, &largest, &values.as_ref(), &positions])?;
+    context.launch("arg_extreme", x.dtype, sets.work, &[x, &given, &sets, &largest, &values.as_ref(), &positions])?;
     let positions =
         values.map_or(Ok(positions.clone()), |values| extreme_among(&values, Some(&positions), 0, largest))?;
     Ok(positions.view(Layout::ordered(&shape, &order)))
 }
 
-/// The positions of the elements that a stable sort along `dim` would put at `ranks`. Whole lines are sorted.
+/// The positions of the elements that a stable sort along `dim` would put at `ranks`. It is a merge sort that drops
+/// whatever falls behind the last of those, so finding the first few takes time in proportion to a line's length.
 pub fn argsort(x: &Array, dim: usize, descending: bool, ranks: Range<usize>) -> Result<Array> {
     let context = x.context();
     let lines = Lines::new([x], dim)?;
-    let work = Work::threads(x.numel());
     let order: Sizes = x.layout.order().into_iter().filter(|&other| other != dim).chain([dim]).collect();
-    let new = || context.allocate(DType::I64, Layout::ordered(x.shape(), &order));
-    let mut keys = new()?;
-    let mut positions = new()?;
-    let mut run = RUN;
-    context.launch("sort_runs", x.dtype, work, &[x, &lines, &descending, &run, &keys, &positions])?;
-    while run < lines.len {
-        let merged = (new()?, new()?);
-        context.launch("merge_runs", DType::I64, work, &[&keys, &positions, &lines.len, &run, &merged.0, &merged.1])?;
-        (keys, positions) = merged;
-        run *= 2;
+    let new =
+        |span: usize| Runs::new(context, [lines.starts.numel(), lines.len.div_ceil(span), span.min(ranks.end)], span);
+    let mut runs = new(RUN)?;
+    context.launch("sort_runs", x.dtype, Work::threads(x.numel()), &[x, &lines, &descending, &runs])?;
+    while runs.span < lines.len {
+        let merged = new(2 * runs.span)?;
+        context.launch("merge_runs", DType::I64, Work::threads(runs.keys.numel()), &[&runs, &lines.len, &merged])?;
+        runs = merged;
     }
-    if ranks.len() == lines.len {
-        return Ok(positions);
+    let mut shape = x.layout.shape.clone();
+    shape[dim] = ranks.end;
+    let first = runs.positions.view(Layout::ordered(&shape, &order));
+    if ranks.start == 0 {
+        return Ok(first);
     }
-    let wanted = positions.layout.clone().narrow(dim, Span::new(ranks.start, ranks.len()));
-    copy::copy(&positions.view(wanted), DType::I64, &order)
+    copy::copy(&first.view(first.layout.clone().narrow(dim, Span::new(ranks.start, ranks.len()))), DType::I64, &order)
+}
+
+/// The C++ `Runs`. The arrays are `[lines, runs of a line, elements that a run keeps]`.
+struct Runs {
+    keys: Array,
+    positions: Array,
+    span: usize,
+}
+
+impl Runs {
+    fn new(context: &'static Context, shape: [usize; 3], span: usize) -> Result<Self> {
+        Ok(Self { keys: context.empty(DType::I64, &shape)?, positions: context.empty(DType::I64, &shape)?, span })
+    }
+}
+
+impl Param for Runs {
+    fn write(&self, words: &mut Words) {
+        [&self.keys, &self.positions].write(words);
+        [self.keys.shape()[1], self.span, self.keys.shape()[2]].write(words);
+    }
 }
 
 /// For each of `values`, how many elements of its row of `sorted` are less, or with `right` not greater.

@@ -24,7 +24,7 @@ pub fn triangular_solve(a: &Array, b: &Array, triangle: Triangle) -> Result<Arra
         let upper = triangle.upper == a.form.transposed;
         let count = x.numel() / (m * n);
         let trsm = Trsm { a, upper, unit: triangle.unit, x: x.clone(), m, n, count };
-        if !context.machine.gpu().map_or(Ok(false), |gpu| gpu.trsm(&trsm))? {
+        if !context.trsm(&trsm)? {
             context.launch("trsm", dtype, Work::lines(count * m, n, 1), &[&trsm.a, &upper, &trsm.unit, &x, &m, &n])?;
         }
     }

@@ -74,9 +74,8 @@ impl Batch<'_> {
             }
             Matmul { .. } => return self.matmul(call).map(one),
             Conv(conv) => return self.conv(call, conv).map(one),
-            Norm(_) | NormBackward(_) | Attention(_) | AttentionBackward { .. } | Lstm | LstmBackward { .. } => {
-                return Ok(None);
-            }
+            CrossEntropy | CrossEntropyBackward | Norm(_) | NormBackward(_) => return Ok(None),
+            Attention(_) | AttentionBackward { .. } | Lstm | LstmBackward { .. } => return Ok(None),
             SparseProduct { height } => return self.mapped(|inputs| sparse_product(*height, inputs)),
             SampledProduct => return self.mapped(sampled_product),
             QuantizedMatmul { .. } if self.batched[1].is_none() => {

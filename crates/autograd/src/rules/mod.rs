@@ -59,10 +59,12 @@ pub(crate) fn rule<'a>(primitive: &Primitive, rule: Rule<'a>) -> Rule<'a> {
 
         // Fused ops
         Primitive::Softmax { dim, log } => nn::softmax::rule(rule, *dim, *log),
+        Primitive::CrossEntropy => nn::softmax::cross_entropy(rule),
         Primitive::Norm(options) => nn::norm::rule(rule, *options),
         Primitive::Attention(options) => nn::attention::rule(rule, *options),
         Primitive::Lstm => nn::lstm::rule(rule),
         Primitive::SoftmaxBackward { .. }
+        | Primitive::CrossEntropyBackward
         | Primitive::NormBackward(_)
         | Primitive::AttentionBackward { .. }
         | Primitive::LstmBackward { .. } => rule.composite(),

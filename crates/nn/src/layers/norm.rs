@@ -74,13 +74,12 @@ impl RunningStats {
         })
     }
 
-    /// The momentum that gives the next batch the same weight as each one before it.
+    /// The average of the batches so far, which `running` holds, and one more. The count stays on its device, so that a
+    /// GPU is not waited for.
     #[track_caller]
-    fn cumulative_momentum(&self) -> Result<f64> {
-        let count = self.num_batches_tracked.tensor()?;
-        // On the meta device there is no count to read, and no statistics that the momentum could change.
-        let batches = if count.device().is_meta() { 0.0 } else { count.item::<f64>()? };
-        Ok((batches + 1.0).recip())
+    fn average(&self, running: &Buffer, batch: &Tensor) -> Result<Tensor> {
+        let old = running.tensor()?;
+        batch.sub(&old)?.div(self.num_batches_tracked.tensor()?.add(1)?)?.add(old)
     }
 
     /// Takes in the statistics that a training batch has led to.
@@ -221,13 +220,12 @@ impl RunningNorm<'_> {
     fn normalise(&self, x: &Tensor, over_batch: bool) -> Result<Tensor> {
         let mut mean = None;
         let mut var = None;
-        let mut momentum = self.momentum.unwrap_or(0.0);
+        // Without a momentum, a batch norm first gets the batch's own statistics.
+        let averages = over_batch && self.momentum.is_none();
+        let momentum = self.momentum.unwrap_or(averages.into());
         if let Some(stats) = self.stats {
             mean = Some(stats.running_mean.tensor()?);
             var = Some(stats.running_var.tensor()?);
-            if over_batch && self.training && self.momentum.is_none() {
-                momentum = stats.cumulative_momentum()?;
-            }
         }
         let Self { weight, bias, eps, .. } = *self;
         let use_input_stats = self.training || self.stats.is_none();
@@ -252,8 +250,12 @@ impl RunningNorm<'_> {
         };
         if self.training
             && let Some(stats) = self.stats
-            && let Some((mean, var)) = mean.zip(var)
+            && let Some((mut mean, mut var)) = mean.zip(var)
         {
+            if averages {
+                mean = stats.average(&stats.running_mean, &mean)?;
+                var = stats.average(&stats.running_var, &var)?;
+            }
             // As in PyTorch, an instance norm has the count but leaves it at zero.
             stats.store(mean, var, over_batch.into())?;
         }

@@ -38,6 +38,7 @@ pub(super) fn lower(primitive: &Primitive, inputs: &[Tensor]) -> Result<Option<O
             let weight = apply("dequantize", Primitive::Dequantize(format), [blocks.clone()])?.to(x.dtype())?;
             if transposed { x.linear(weight)? } else { x.matmul(weight)? }
         }
+        (Primitive::CrossEntropy, _) => return primitive.composite(inputs).transpose(),
         // ONNX pools only `[batch, channels, ..]`.
         (Primitive::MaxPool { windows, .. }, [x]) if x.dim() < windows.len() + 2 => {
             let results: [Tensor; 2] = apply_many("max_pool", primitive.clone(), [x.unsqueeze(0)?])?;

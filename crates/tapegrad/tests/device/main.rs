@@ -1,16 +1,17 @@
-//! Whole programs on a CUDA device: the emulator, or the first GPU if `TAPEGRAD_TEST_DEVICE` is `cuda`.
+//! Whole programs on a CUDA device: a GPU, or its stand-in.
 
 #[path = "../../../train/tests/train/distributed/threads.rs"]
 mod threads;
 
+use tapegrad::data::Loader;
 use tapegrad::distributed::{DataParallel, World, ZeroRedundancyOptimizer};
 use tapegrad::nn::{Lambda, Linear, Sequential, sequential};
 use tapegrad::prelude::*;
 use tapegrad::{ErrorKind, s};
-use tapegrad_cuda::Context;
+use tapegrad_cuda::{Context, Path};
 
-fn contexts() -> Vec<&'static Context> {
-    tapegrad_cuda::emulator::test_devices().unwrap()
+fn contexts() -> [&'static Context; 2] {
+    tapegrad_cuda::testing::contexts().unwrap()
 }
 
 /// A small network with a layer of each fused kind. It maps `[4, 6]` tokens to 3 classes.
@@ -71,13 +72,64 @@ fn half_parameters_with_f32_moments_match_the_cpu() -> Result<()> {
 fn training_matches_the_cpu_without_waiting_or_leaking() -> Result<()> {
     let expected = train(&Device::cpu())?;
     for context in contexts() {
-        let (waits, bytes) = (context.waits(), context.live_bytes());
-        let losses = train(&context.into())?;
-        assert_eq!(context.waits(), waits);
+        let device = Device::from(context);
+        let (waits, bytes) = (context.count_of(Path::Wait), device.memory_stats()?.allocated);
+        let losses = train(&device)?;
+        assert_eq!(context.count_of(Path::Wait), waits);
         assert!(losses.to(Device::cpu())?.allclose_with(&expected, |o| o.rtol(1e-4))?, "{losses} is not {expected}");
         drop(losses);
-        assert_eq!(context.live_bytes(), bytes);
+        assert_eq!(device.memory_stats()?.allocated, bytes);
     }
+    Ok(())
+}
+
+#[test]
+fn a_compiled_step_is_one_graph_from_its_third_time_on() -> Result<()> {
+    let train = |device: &Device| {
+        manual_seed(0);
+        let net = network()?.to(device)?;
+        let mut optimizer = optim::AdamW::new(net.parameters(), 0.01)?;
+        let samples = (Tensor::randint(0, 10, [24, 6])?, Tensor::randint(0, 3, [24])?);
+        let mut losses = Vec::new();
+        for (step, batch) in Loader::new(samples, 4)?.epoch_on(0, device).enumerate() {
+            let (tokens, labels) = batch?;
+            optimizer.set_lr(0.01 / (1.0 + step as f64))?;
+            losses.push(compile(|| {
+                let loss = net.forward(&tokens)?.cross_entropy(&labels)?;
+                optimizer.step(&loss.backward()?)?;
+                Ok(loss.detach())
+            })?);
+        }
+        Tensor::stack(losses, 0)
+    };
+    let expected = train(&Device::cpu())?;
+    for context in contexts() {
+        let before = [Path::Graph, Path::Wait].map(|path| context.count_of(path));
+        let losses = train(&context.into())?;
+        // The first step also makes the optimizer's state, so it is the second that repeats.
+        assert_eq!([Path::Graph, Path::Wait].map(|path| context.count_of(path)), [before[0] + 4, before[1]]);
+        assert!(losses.to(Device::cpu())?.allclose_with(&expected, |o| o.rtol(1e-4))?, "{losses} is not {expected}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_cumulative_batch_norm_and_the_gradient_of_det_do_not_wait() -> Result<()> {
+    let run = |device: &Device, waits: &dyn Fn() -> usize| {
+        manual_seed(0);
+        let norm = nn::BatchNorm1d::new_with(5, |o| o.momentum(None))?.to(device)?;
+        let a = Tensor::randn([5, 5])?.to(device)?.requires_grad()?;
+        let det = a.det()?;
+        let before = waits();
+        _ = norm.forward(&a)?;
+        _ = norm.forward(&a.square()?)?;
+        let results = [det.backward()?.wrt(&a)?.ravel()?, norm.state_dict()?["running_var"].clone()];
+        assert_eq!(waits(), before);
+        Tensor::cat(results, 0)?.to(Device::cpu())
+    };
+    let context = contexts()[0];
+    let found = run(&context.into(), &|| context.count_of(Path::Wait))?;
+    assert!(found.allclose_with(run(&Device::cpu(), &|| 0)?, |o| o.atol(1e-4))?);
     Ok(())
 }
 
@@ -88,8 +140,14 @@ fn compiled_programs_match_the_cpu_and_their_kernels_compile() -> Result<()> {
         let y = x.mul(x.select(0, 3)?)?.erfc()?.to(DType::BF16)?.silu()?.to(DType::F32)?.add(0.5)?;
         y.gt(1.0)?.where_cond(y.log()?, &x)?.to(DType::F64)?.sin()?.mul(3)?.to(Device::cpu())
     };
+    // This one is large enough for a specialised kernel.
+    let long_chain = |device: &Device| {
+        let x = Tensor::linspace(-2.0, 2.0, 80_000)?.reshape([250, 320])?.to(device)?;
+        x.mul(x.select(0, 3)?)?.add(x.narrow(1, 5, 1)?)?.tanh()?.to(DType::F16)?.to((Device::cpu(), DType::F32))
+    };
     let expected = train(&Device::cpu())?;
     for device in contexts().into_iter().map(Device::from) {
+        assert!(compile(|| long_chain(&device))?.allclose_with(long_chain(&Device::cpu())?, |o| o.atol(1e-3))?);
         let losses = compile(|| train(&device))?;
         assert!(losses.to(Device::cpu())?.allclose_with(&expected, |o| o.rtol(1e-4))?, "{losses} is not {expected}");
         assert!(compile(|| chain(&device))?.allclose_with(chain(&Device::cpu())?, |o| o.atol(1e-4))?);
@@ -128,7 +186,7 @@ fn autocast_follows_pytorchs_lists_for_cuda() -> Result<()> {
     Ok(())
 }
 
-/// With several GPUs this goes through NCCL. Emulated devices go through the host.
+/// With several GPUs this goes through NCCL.
 #[test]
 fn ranks_on_devices_of_their_own_learn_as_one_cpu_does() -> Result<()> {
     let train = |world: &World, device: &Device| {
@@ -142,11 +200,7 @@ fn ranks_on_devices_of_their_own_learn_as_one_cpu_does() -> Result<()> {
         }
         net.state_dict()?.to(Device::cpu())
     };
-    let gpus = if contexts().len() == 1 { Device::cuda_count().min(4) } else { 0 };
-    let devices = match gpus {
-        0 => contexts().into_iter().map(Device::from).collect(),
-        _ => (0..gpus).map(Device::cuda).collect::<Result<Vec<_>>>()?,
-    };
+    let devices = (0..Device::cuda_count().min(4)).map(Device::cuda).collect::<Result<Vec<_>>>()?;
     let expected = train(&World::alone(), &Device::cpu())?;
     for found in threads::job(devices.len(), |world, _| train(&world, &devices[world.rank()])) {
         for (found, expected) in found?.leaves().zip(expected.leaves()) {

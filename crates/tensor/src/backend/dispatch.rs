@@ -85,29 +85,7 @@ pub(super) fn run<M: Stored>(
         }
 
         // The large kernels that many programs never need
-        Primitive::Argsort { .. }
-        | Primitive::SearchSorted { .. }
-        | Primitive::Conv(_)
-        | Primitive::MaxPool { .. }
-        | Primitive::MaxPoolBackward { .. }
-        | Primitive::UnfoldBackward { .. }
-        | Primitive::Softmax { .. }
-        | Primitive::SoftmaxBackward { .. }
-        | Primitive::Norm(_)
-        | Primitive::NormBackward(_)
-        | Primitive::Attention(_)
-        | Primitive::AttentionBackward { .. }
-        | Primitive::Lstm
-        | Primitive::LstmBackward { .. }
-        | Primitive::Linalg(_)
-        | Primitive::Fft { .. }
-        | Primitive::SparseProduct { .. }
-        | Primitive::SampledProduct
-        | Primitive::Adam(_)
-        | Primitive::Dequantize(_)
-        | Primitive::QuantizedMatmul { .. } => {
-            return super::families::run(primitive, inputs);
-        }
+        super::families::members!() => return super::families::run(primitive, inputs),
 
         // Ops defined elsewhere
         Primitive::Custom(op) => return super::run_custom(op.as_ref(), inputs),

@@ -71,11 +71,21 @@ impl Primitive {
 /// Declares each family with its composite forms, if it has any, and its arms of the dispatch, each of which gives a
 /// list of arrays.
 macro_rules! families {
-    (|$backend:ident, $inputs:ident| $($family:ident ($composite:expr) { $($pattern:pat => $kernel:expr,)* })*) => {
-        #[allow(unused_variables, reason = "the patterns name their fields for the kernels")]
+    (
+        |$backend:ident, $inputs:ident|
+        $($family:ident ($composite:expr) {
+            $(Primitive::$variant:ident $(($($unnamed:tt)*))? $({ $($named:tt)* })? => $kernel:expr,)*
+        })*
+    ) => {
+        /// The pattern of every primitive that has a family.
+        macro_rules! members {
+            () => { $($(Primitive::$variant { .. })|*)|* };
+        }
+        pub(super) use members;
+
         fn entry(primitive: &Primitive) -> Option<&'static OnceLock<Code>> {
             match primitive {
-                $($($pattern => Some(&$family::ENTRY),)*)*
+                $($(Primitive::$variant { .. } => Some(&$family::ENTRY),)*)*
                 _ => None,
             }
         }
@@ -99,7 +109,7 @@ macro_rules! families {
 
             fn run_on<M: Stored>($backend: impl Backend<M>, primitive: &Primitive, $inputs: &mut [Tensor]) -> Result<Outputs> {
                 match primitive {
-                    $($pattern => Ok(outputs($kernel)),)*
+                    $(Primitive::$variant $(($($unnamed)*))? $({ $($named)* })? => Ok(outputs($kernel)),)*
                     _ => unreachable!("{primitive:?} is of another family"),
                 }
             }
@@ -139,6 +149,16 @@ families! {
         Primitive::SoftmaxBackward { dim, log } => {
             let [grad, output] = arrays(inputs);
             [backend.softmax_backward(grad, output, *dim, *log)?]
+        },
+    }
+    classification (Some(composite::cross_entropy)) {
+        Primitive::CrossEntropy => {
+            let [logits, targets] = arrays(inputs);
+            backend.cross_entropy(logits, targets)?
+        },
+        Primitive::CrossEntropyBackward => {
+            let [grad, statistics, logits, targets] = arrays(inputs);
+            [backend.cross_entropy_backward(grad, statistics, logits, targets)?]
         },
     }
     normalisation (Some(composite::norm)) {

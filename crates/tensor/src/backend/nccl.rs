@@ -1,5 +1,7 @@
 //! Collectives between GPUs. They are never recorded, so they are no primitives.
 
+use std::time::Duration;
+
 use tapegrad_core::ops::collective::Collective;
 
 use crate::{Device, Result, Tensor};
@@ -12,22 +14,25 @@ pub struct Nccl(
 
 #[cfg_attr(not(feature = "cuda"), allow(unused_variables))]
 impl Nccl {
-    /// Connects `[rank, ranks]` to the other ranks, or gives `None` if `device` is no GPU. `share` broadcasts a host
-    /// tensor from rank 0.
-    pub fn open(device: &Device, place: [usize; 2], share: &dyn Fn(Tensor) -> Result<Tensor>) -> Result<Option<Self>> {
-        match device.0 {
-            crate::device::Kind::Cpu | crate::device::Kind::Meta => Ok(None),
-            #[cfg(feature = "cuda")]
-            crate::device::Kind::Cuda(context) => {
-                use tapegrad_cuda::nccl::{Communicator, Id};
-                let share = |Id(mut id)| -> Result<Id> {
-                    let shared = share(Tensor::new(id)?)?.to_vec()?;
-                    id.copy_from_slice(&shared);
-                    Ok(Id(id))
-                };
-                Ok(Communicator::open(context, place, share)?.map(Self))
-            }
+    /// Connects `[rank, ranks]` to the other ranks. `share` broadcasts a host tensor from rank 0. A collective that is
+    /// not done after `timeout` fails every later wait for the `device`, which must be a GPU.
+    pub fn open(
+        device: &Device,
+        place: [usize; 2],
+        timeout: Duration,
+        share: &dyn Fn(Tensor) -> Result<Tensor>,
+    ) -> Result<Self> {
+        #[cfg(feature = "cuda")]
+        if let crate::device::Kind::Cuda(context) = device.0 {
+            use tapegrad_cuda::nccl::{Communicator, Id};
+            let share = |Id(mut id)| -> Result<Id> {
+                let shared = share(Tensor::new(id)?)?.to_vec()?;
+                id.copy_from_slice(&shared);
+                Ok(Id(id))
+            };
+            return Communicator::open(context, place, timeout, share).map(Self);
         }
+        unreachable!("{device} is no GPU")
     }
 
     /// Queues a collective on a vector that is on a GPU. No op may use the result before [`finish`](Self::finish).

@@ -1,6 +1,6 @@
 //! The slow twins of the fused primitives, with one function for each family.
 
-use crate::ops::nn::{attention, lstm, norm, softmax};
+use crate::ops::nn::{attention, cross_entropy, lstm, norm, softmax};
 use crate::primitive::{Outputs, Primitive, given_gradients};
 use crate::{Result, Tensor};
 
@@ -8,6 +8,16 @@ pub(crate) fn softmax(primitive: &Primitive, inputs: &[Tensor]) -> Result<Output
     match (primitive, inputs) {
         (Primitive::Softmax { dim, log }, [x]) => all(softmax::forward(x, *dim, *log)),
         (Primitive::SoftmaxBackward { dim, log }, [grad, output]) => all(softmax::backward(grad, output, *dim, *log)),
+        _ => unreachable!("{primitive:?} has other inputs"),
+    }
+}
+
+pub(crate) fn cross_entropy(primitive: &Primitive, inputs: &[Tensor]) -> Result<Outputs> {
+    match (primitive, inputs) {
+        (Primitive::CrossEntropy, [logits, targets]) => all(cross_entropy::forward(logits, targets)),
+        (Primitive::CrossEntropyBackward, [grad, _statistics, logits, targets]) => {
+            all(cross_entropy::backward(grad, logits, targets))
+        }
         _ => unreachable!("{primitive:?} has other inputs"),
     }
 }

@@ -112,6 +112,11 @@ pub enum Primitive {
     Softmax { dim: usize, log: bool },
     /// `[dy, y] -> [dx]`.
     SoftmaxBackward { dim: usize, log: bool },
+    /// `[logits, targets] -> [losses, statistics]` for `logits: [N, C]` and the i64 class of each row. The losses are
+    /// f32 or f64.
+    CrossEntropy,
+    /// `[dlosses, statistics, logits, targets] -> [dlogits]`.
+    CrossEntropyBackward,
     /// `[x, weight?, bias?] -> [y, mean, variance]` for `x: [N, C, positions]`. All but `x` and `y` are vectors of f32
     /// or f64. The statistics have no derivative.
     Norm(Norm),

@@ -81,7 +81,21 @@ pub fn explain<R>(body: impl FnOnce() -> Result<R>) -> Result<(R, Vec<Plan>)> {
 /// After a panic, what is still pending is run by whoever reads it.
 fn record<R>(recording: &Arc<Recording>, body: impl FnOnce() -> Result<R>) -> Result<R> {
     let recorder = Arc::clone(recording) as Arc<dyn Recorder>;
-    let result = Modes::changed(|modes| modes.recorder = Some(recorder), body);
-    // An op that was put off came before whatever ended the body.
-    recording.catch_up().and(result)
+    in_graphs(|| {
+        let result = Modes::changed(|modes| modes.recorder = Some(recorder), body);
+        // An op that was put off came before whatever ended the body.
+        recording.catch_up().and(result)
+    })
+}
+
+/// Lets a GPU take the kernels of `body` as a CUDA graph, if it has seen them before.
+fn in_graphs<R>(body: impl FnOnce() -> Result<R>) -> Result<R> {
+    std::cfg_select! {
+        feature = "cuda" => {
+            let (result, issued) = tapegrad_cuda::hold(body);
+            issued?;
+            result
+        }
+        _ => body(),
+    }
 }

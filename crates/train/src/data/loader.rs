@@ -6,11 +6,11 @@ use std::thread::{self, JoinHandle};
 
 use parking_lot::Mutex;
 use tapegrad_tensor::rand_core::Rng;
-use tapegrad_tensor::{Generator, Result, Tree, ensure, options};
+use tapegrad_tensor::{Device, Generator, Result, Tree, ensure, options};
 
 use super::order::{Order, Sampling};
 use super::progress::{PassId, Position, Progress};
-use super::{BatchSampler, Collate, Dataset, Sampler};
+use super::{Batch, BatchSampler, Collate, Dataset, Sampler};
 use crate::distributed::World;
 
 options! {
@@ -173,15 +173,33 @@ impl<D: Dataset<Item: Collate>> Loader<D> {
     /// A sample that fails makes its batch an error, and a panic in a worker continues in the caller.
     pub fn epoch(&self, epoch: usize) -> Batches<<D::Item as Collate>::Batch> {
         let (pass, start) = self.progress.lock().begin(epoch);
-        self.batches(start, Some(pass))
+        self.batches(start, Some(pass), Ok)
+    }
+
+    /// [`epoch`](Self::epoch) with each batch on `device`. The workers send it there, so that it travels while a GPU is
+    /// still busy with the steps before.
+    #[doc(alias("pin_memory", "non_blocking"))]
+    pub fn epoch_on(&self, epoch: usize, device: &Device) -> Batches<<D::Item as Collate>::Batch>
+    where
+        <D::Item as Collate>::Batch: Batch,
+    {
+        let (pass, start) = self.progress.lock().begin(epoch);
+        let device = device.clone();
+        self.batches(start, Some(pass), move |batch| batch.to(&device))
     }
 
     /// All the batches of one [`epoch`](Self::epoch), in a pass that neither uses nor moves the loader's position.
     pub fn untracked_epoch(&self, epoch: usize) -> Batches<<D::Item as Collate>::Batch> {
-        self.batches(Position::start_of(epoch), None)
+        self.batches(Position::start_of(epoch), None, Ok)
     }
 
-    fn batches(&self, position: Position, pass: Option<PassId>) -> Batches<<D::Item as Collate>::Batch> {
+    /// `finish` is applied to each batch by whoever has made it.
+    fn batches<B: Send + 'static>(
+        &self,
+        position: Position,
+        pass: Option<PassId>,
+        finish: impl Fn(<D::Item as Collate>::Batch) -> Result<B> + Send + Sync + 'static,
+    ) -> Batches<B> {
         let generator = Generator::new(self.progress.lock().seed).derive(position.epoch as u64);
         let order =
             Order::new(&self.sampling, self.dataset.len(), generator, position.done, &self.options).map(Arc::new);
@@ -191,7 +209,7 @@ impl<D: Dataset<Item: Collate>> Loader<D> {
         let for_maker = order.clone();
         let make: Arc<Maker<_>> = Arc::new(move |step| {
             let order = for_maker.as_ref().map_err(Clone::clone)?;
-            Collate::collate(order.gather(step, |index, generator| dataset.get(index, generator))?)
+            finish(Collate::collate(order.gather(step, |index, generator| dataset.get(index, generator))?)?)
         });
         let count = self.options.num_workers.min(steps);
         let start =

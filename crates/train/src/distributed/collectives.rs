@@ -320,7 +320,13 @@ pub(super) fn widened(tensor: &Tensor) -> Result<Tensor> {
     real.to(if real.is_floating_point() { real.dtype().promote(DType::F32) } else { DType::I64 })?.ravel()
 }
 
-/// Undoes [`widened`], but for the shape.
+/// A gradient as a vector to be summed. NCCL takes half precision as it is, which halves the traffic.
+#[track_caller]
+pub(super) fn summable(grad: &Tensor) -> Result<Tensor> {
+    if grad.is_floating_point() && grad.device().is_cuda() { grad.ravel() } else { widened(grad) }
+}
+
+/// Undoes [`widened`] or [`summable`], but for the shape.
 #[track_caller]
 pub(super) fn narrowed(vector: &Tensor, dtype: DType) -> Result<Tensor> {
     if dtype.is_complex() { vector.view_dtype(dtype) } else { vector.to(dtype) }

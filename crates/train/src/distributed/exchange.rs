@@ -10,7 +10,7 @@ use tapegrad_tensor::seam::core::ops::reduce::Op;
 use tapegrad_tensor::{Result, SparseTensor, Tensor};
 
 use super::buckets::{messages, pack, unpack};
-use super::collectives::{Map, narrowed, widened};
+use super::collectives::{Map, narrowed, summable};
 use super::world::{Outcome, Pending};
 use super::{ReduceOp, World};
 
@@ -70,7 +70,7 @@ impl Exchange<'_> {
         if params.iter().all(|param| kind(gradients, param) == DENSE) {
             for params in messages(params) {
                 let grads: Vec<Tensor> = params.iter().filter_map(|param| gradients.remove(param)).collect();
-                vectors.push(widened(&pack(&grads)?)?);
+                vectors.push(summable(&pack(&grads)?)?);
             }
         }
         self.world.start(OP, &format!("the gradients {bucket:?}"), Collective::AllReduce(Op::Sum), vectors)
@@ -86,7 +86,7 @@ impl Exchange<'_> {
         let dense: Vec<Tensor> = of_kind(DENSE).cloned().collect();
         if !dense.is_empty() {
             let own = dense.iter().map(|param| gradients.remove(param).map_or_else(|| param.detach().zeros_like(), Ok));
-            let vector = widened(&pack(&own.collect::<Result<Vec<_>>>()?)?)?;
+            let vector = summable(&pack(&own.collect::<Result<Vec<_>>>()?)?)?;
             put(gradients, &dense, &self.world.apply(OP, Map::AllReduce(ReduceOp::Sum), &vector, false)?)?;
         }
         for table in of_kind(SPARSE) {
@@ -109,7 +109,7 @@ fn kind(gradients: &Gradients, param: &Tensor) -> i64 {
     }
 }
 
-/// Makes the parts of a [`widened`] vector the gradients of `params`, which have one dtype.
+/// Makes the parts of a [`summable`] vector the gradients of `params`, which have one dtype.
 fn put(gradients: &mut Gradients, params: &[Tensor], vector: &Tensor) -> Result<()> {
     let grads = unpack(&narrowed(vector, params[0].dtype())?, params)?;
     params.iter().zip(grads).try_for_each(|(param, grad)| gradients.insert(param, grad))

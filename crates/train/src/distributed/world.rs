@@ -1,6 +1,7 @@
 //! A group of ranks, and how a collective among them is started and waited for.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use tapegrad_tensor::seam::{Nccl, host_array};
 use tapegrad_tensor::{Device, Result, Setting, Tensor, bail};
 
 use super::Transport;
+use super::collectives::widened;
 use super::link::{Progress, Ticket, Transfer};
 
 /// The processes of a job, or [some of them](Self::split), as one of them sees it. A clone is another handle on it.
@@ -174,13 +176,17 @@ impl World {
             if self.meet(op, subject, 1)?.contains(&0) {
                 return Ok(pending(Stage::Done(Outcome { vectors, has_run: false })));
             }
-            if let Some(outputs) = self.start_on_gpu(op, collective, &vectors)? {
-                return Ok(pending(Stage::OnGpu(outputs, self.clone())));
-            }
+            let outputs = self.start_on_gpu(op, collective, &vectors, progress.timeout())?;
+            return Ok(pending(Stage::OnGpu(outputs, self.clone())));
         }
 
         let mut transfers = Vec::new();
-        for vector in vectors {
+        for mut vector in vectors {
+            if matches!(collective, Collective::AllReduce(_) | Collective::ReduceScatter(_))
+                && vector.device().is_cuda()
+            {
+                vector = widened(&vector)?;
+            }
             // With the tensor gone, a buffer that nothing else shares need not be copied.
             let array = host_array(op, &vector)?;
             drop(vector);
@@ -199,23 +205,24 @@ impl World {
         Ok(pending(Stage::OnHost(ticket, devices)))
     }
 
-    /// It gives `None` for an emulated device, which has no NCCL.
     fn start_on_gpu(
         &self,
         op: &'static str,
         collective: Collective,
         vectors: &[Tensor],
-    ) -> Result<Option<Vec<Tensor>>> {
+        timeout: Duration,
+    ) -> Result<Vec<Tensor>> {
         let mut groups = self.job.nccl.lock();
-        if !groups.contains_key(&self.members) {
-            let share = |id: Tensor| self.run(op, "NCCL's start", Collective::Broadcast(0), id);
-            let opened = Nccl::open(&vectors[0].device(), [self.rank, self.size()], &share)?;
-            groups.extend(opened.map(|nccl| (Arc::clone(&self.members), nccl)));
-        }
-        let Some(nccl) = groups.get_mut(&self.members) else { return Ok(None) };
+        let nccl = match groups.entry(Arc::clone(&self.members)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(room) => {
+                let share = |id: Tensor| self.run(op, "NCCL's start", Collective::Broadcast(0), id);
+                room.insert(Nccl::open(&vectors[0].device(), [self.rank, self.size()], timeout, &share)?)
+            }
+        };
         let start =
             |vector: &Tensor| if vector.is_empty() { Ok(vector.clone()) } else { nccl.start(collective, vector) };
-        vectors.iter().map(start).collect::<Result<_>>().map(Some)
+        vectors.iter().map(start).collect()
     }
 
     /// Runs a collective on one vector.

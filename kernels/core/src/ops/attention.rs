@@ -12,7 +12,7 @@ pub struct Attention {
     pub scale: f64,
     /// Whether query `i` sees only the keys up to `i`.
     pub causal: bool,
-    /// What the weights are multiplied by. Only the CPU's kernel takes it.
+    /// What the weights are multiplied by.
     pub dropout: Option<Dropout>,
 }
 

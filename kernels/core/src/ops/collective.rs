@@ -3,7 +3,7 @@
 use super::reduce::Op;
 
 /// An exchange in which each rank gives a row-major vector of one dtype and length, and gets a vector.
-/// Reductions take f32, f64 or i64, and the others any dtype.
+/// Reductions take f32, f64 or i64, and between GPUs f16 and bf16 too. The others take any dtype.
 #[derive(Clone, Copy, Debug)]
 pub enum Collective {
     /// Every rank gets the vector of this rank.

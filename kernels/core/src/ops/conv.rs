@@ -18,7 +18,7 @@ pub struct Geometry {
 
 /// One of the three tensors of a convolution. Any of them is computed from the other two, and its derivatives are
 /// again of that kind.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ConvPart {
     /// `[batch, in channels, ..]`. Computing it is a transposed convolution.
     Input,

@@ -1,28 +1,31 @@
-//! Calls into cuBLAS. The arguments come ready from `blas.rs` and `lapack.rs`.
+//! Calls into cuBLAS, but for products. The arguments come ready from `blas.rs` and `lapack.rs`.
 
 use std::ptr;
 use std::sync::OnceLock;
 
-use cudarc::cublas::sys::{self, cublasComputeType_t::*, cublasOperation_t, cublasStatus_t, cudaDataType_t::*};
+use cudarc::cublas::sys::{self, cublasOperation_t, cublasStatus_t};
 use parking_lot::MutexGuard;
 use tapegrad_core::{DType, Error, Result};
 
-use super::{Gpu, Handle};
-use crate::blas::{FEW, Gemm, Matrices, Trsm};
+use super::Handle;
+use crate::blas::{FEW, Matrices, Trsm};
 use crate::context::Address;
 use crate::lapack::Call;
 use crate::library::{Library, call, version};
-use crate::{Array, OnDevice};
+use crate::{Array, Context, OnDevice, Path};
 
 pub(super) static CUBLAS: Library = Library {
     title: "cuBLAS",
     stems: &["cublas"],
     parts: &["cublasLt"],
     dependencies: &[],
-    symbols: "cublasCreate_v2 cublasSetStream_v2 cublasSetMathMode cublasGemmStridedBatchedEx cublasStrsm_v2 \
-        cublasDtrsm_v2 cublasZtrsm_v2 cublasStrsmBatched cublasDtrsmBatched cublasZtrsmBatched \
-        cublasSgetrfBatched cublasDgetrfBatched cublasZgetrfBatched cublasSgeqrfBatched cublasDgeqrfBatched \
-        cublasZgeqrfBatched",
+    symbols: "cublasCreate_v2 cublasSetStream_v2 cublasStrsm_v2 cublasDtrsm_v2 cublasZtrsm_v2 cublasStrsmBatched \
+        cublasDtrsmBatched cublasZtrsmBatched cublasSgetrfBatched cublasDgetrfBatched cublasZgetrfBatched \
+        cublasSgeqrfBatched cublasDgeqrfBatched cublasZgeqrfBatched cublasLtCreate cublasLtMatmul \
+        cublasLtMatmulAlgoGetHeuristic cublasLtMatmulDescCreate cublasLtMatmulDescSetAttribute \
+        cublasLtMatmulDescDestroy cublasLtMatrixLayoutCreate cublasLtMatrixLayoutSetAttribute \
+        cublasLtMatrixLayoutDestroy cublasLtMatmulPreferenceCreate cublasLtMatmulPreferenceSetAttribute \
+        cublasLtMatmulPreferenceDestroy",
     version: |library| version::by_properties(library, "cublasGetProperty"),
     remedy: "install CUDA 12 or 13, or the Python package nvidia-cublas",
     outcome: OnceLock::new(),
@@ -41,64 +44,29 @@ macro_rules! by_dtype {
 
 pub(super) use by_dtype;
 
-impl Gpu {
+impl Context {
     fn cublas(&self) -> Result<MutexGuard<'_, Handle<sys::cublasContext>>> {
-        let stream = self.enter()?;
-        let mut handle = self.cublas.lock();
+        let stream = self.stream()?;
+        let mut handle = self.gpu.cublas.lock();
         if handle.0.is_null() {
             let mut new = ptr::null_mut();
             // SAFETY: opening the GPU opened the library, and the handle is used after it is made.
             unsafe {
                 check(call!(CUBLAS, cublasCreate_v2(&mut new)))?;
                 check(call!(CUBLAS, cublasSetStream_v2(new, stream.cast())))?;
-                // Otherwise the partial sums of a split product may be added in half precision.
-                check(call!(
-                    CUBLAS,
-                    cublasSetMathMode(new, sys::cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION,)
-                ))?;
             }
             handle.0 = new;
         }
         Ok(handle)
     }
 
-    /// Queues the product, or returns false if cuBLAS has no routine for its dtype or its sizes.
-    pub(crate) fn gemm(&self, gemm: &Gemm) -> Result<bool> {
-        let Gemm { a, b, c, .. } = gemm;
-        let tf32 = gemm.c.array.context().tf32();
-        let (data, compute) = match c.array.dtype {
-            DType::F16 => (CUDA_R_16F, CUBLAS_COMPUTE_32F),
-            DType::BF16 => (CUDA_R_16BF, CUBLAS_COMPUTE_32F),
-            DType::F32 => (CUDA_R_32F, if tf32 { CUBLAS_COMPUTE_32F_FAST_TF32 } else { CUBLAS_COMPUTE_32F }),
-            DType::F64 => (CUDA_R_64F, CUBLAS_COMPUTE_64F),
-            DType::Complex64 => (CUDA_C_32F, CUBLAS_COMPUTE_32F),
-            DType::Complex128 => (CUDA_C_64F, CUBLAS_COMPUTE_64F),
-            _ => return Ok(false),
-        };
-        let sizes = [gemm.m, gemm.n, gemm.k, gemm.count, a.form.ld, b.form.ld, c.form.ld];
-        let Some([m, n, k, count, lda, ldb, ldc]) = super::ints(sizes) else { return Ok(false) };
-        let [alpha, beta] = [true, gemm.accumulate].map(|one| Factor::new(one, c.array.dtype));
-        let stride = |x: &Matrices| x.form.stride as i64;
-        let handle = self.cublas()?;
-        // SAFETY: each `Form` describes its array, and the factors have the compute type.
-        #[rustfmt::skip]
-        check(unsafe {
-            call!(CUBLAS, cublasGemmStridedBatchedEx(
-                handle.0, operation(a), operation(b), m, n, k, alpha.pointer(),
-                pointer(&a.array), data, lda, stride(a),
-                pointer(&b.array), data, ldb, stride(b), beta.pointer(),
-                pointer(&c.array), data, ldc, stride(c),
-                count, compute, sys::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
-            ))
-        })?;
-        Ok(true)
-    }
-
     /// Queues the solve, or returns false if the sizes are beyond cuBLAS.
     pub(crate) fn trsm(&self, trsm: &Trsm) -> Result<bool> {
         use sys::{cublasDiagType_t::*, cublasFillMode_t::*, cublasSideMode_t::*};
         let Trsm { a, x, .. } = trsm;
-        let Some([m, n, count, lda]) = super::ints([trsm.m, trsm.n, trsm.count, a.form.ld]) else { return Ok(false) };
+        let sizes = super::ints([trsm.m, trsm.n, trsm.count, a.form.ld]);
+        let Some([m, n, count, lda]) = sizes.filter(|_| self.uses_libraries) else { return Ok(false) };
+        self.note(Path::Cublas);
         let fill = if trsm.upper { CUBLAS_FILL_MODE_UPPER } else { CUBLAS_FILL_MODE_LOWER };
         let diagonal = if trsm.unit { CUBLAS_DIAG_UNIT } else { CUBLAS_DIAG_NON_UNIT };
         let starts =
@@ -227,7 +195,7 @@ pub(super) fn pointer<T>(x: &Array) -> *mut T {
     x.address() as *mut T
 }
 
-fn operation(x: &Matrices) -> cublasOperation_t {
+pub(super) fn operation(x: &Matrices) -> cublasOperation_t {
     if x.form.transposed { cublasOperation_t::CUBLAS_OP_T } else { cublasOperation_t::CUBLAS_OP_N }
 }
 

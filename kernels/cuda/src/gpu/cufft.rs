@@ -7,10 +7,9 @@ use std::sync::OnceLock;
 use cudarc::cufft::sys::{self, cufftResult, cufftType};
 use tapegrad_core::{DType, Error, Result};
 
-use super::Gpu;
 use super::cublas::pointer;
-use crate::Array;
 use crate::library::{Dependency, Library, call, version};
+use crate::{Array, Context, Path};
 
 pub(super) static CUFFT: Library = Library {
     title: "cuFFT",
@@ -29,15 +28,18 @@ const MOST_PLANS: usize = 32;
 /// By dtype, length and number of signals.
 pub(super) type Plans = HashMap<(DType, i32, i32), sys::cufftHandle>;
 
-impl Gpu {
+impl Context {
     /// Queues the unscaled transform, in place, of the rows of a row-major complex array that is not empty. Returns
     /// false if cuFFT is missing or the array is too large for it.
-    pub(crate) fn fft(&self, signals: &Array, len: usize, inverse: bool) -> Result<bool> {
-        let Some([len, total]) = super::ints([len, signals.numel()]).filter(|_| CUFFT.open().is_ok()) else {
+    pub(crate) fn transform(&self, signals: &Array, len: usize, inverse: bool) -> Result<bool> {
+        let Some([len, total]) =
+            super::ints([len, signals.numel()]).filter(|_| self.uses_libraries && CUFFT.open().is_ok())
+        else {
             return Ok(false);
         };
-        let stream = self.enter()?;
-        let mut plans = self.cufft.lock();
+        self.note(Path::Cufft);
+        let stream = self.stream()?;
+        let mut plans = self.gpu.cufft.lock();
         let single = signals.dtype == DType::Complex64;
         // The direction is the sign of the exponent.
         let direction = if inverse { 1 } else { -1 };
@@ -46,7 +48,7 @@ impl Gpu {
         // the array.
         unsafe {
             if plans.len() >= MOST_PLANS {
-                self.wait()?;
+                super::wait(stream)?;
                 plans.drain().try_for_each(|(_, plan)| check(call!(CUFFT, cufftDestroy(plan))))?;
             }
             let plan = match plans.entry((signals.dtype, len, rows)) {

@@ -8,10 +8,11 @@ use cudarc::cusolver::sys::{self, cusolverEigMode_t, cusolverStatus_t};
 use parking_lot::{MappedMutexGuard, MutexGuard};
 use tapegrad_core::{Error, Result};
 
+use super::Handle;
 use super::cublas::{by_dtype, pointer};
-use super::{Gpu, Handle};
-use crate::lapack::{Call, Lapack, Routine};
+use crate::lapack::{Call, Routine};
 use crate::library::{Dependency, Library, call, version};
+use crate::{Context, Path};
 
 pub(super) static CUSOLVER: Library = Library {
     title: "cuSOLVER",
@@ -49,15 +50,20 @@ pub(super) struct Cusolver {
     gesvdj: Handle<sys::gesvdjInfo>,
 }
 
-impl Gpu {
+impl Context {
+    /// Whether matrices are decomposed on the device.
+    pub(crate) fn has_solver(&self) -> bool {
+        self.uses_libraries && CUSOLVER.open().is_ok()
+    }
+
     fn cusolver(&self) -> Result<MappedMutexGuard<'_, Cusolver>> {
-        let stream = self.enter()?;
-        let mut solver = self.cusolver.lock();
+        let stream = self.stream()?;
+        let mut solver = self.gpu.cusolver.lock();
         if solver.is_none() {
             let mut handle = null_mut();
             let mut syevj = null_mut();
             let mut gesvdj = null_mut();
-            // SAFETY: `Machine::lapack` opened the library, and the handle is used after it is made.
+            // SAFETY: `has_solver` opened the library, and the handle is used after it is made.
             unsafe {
                 check(call!(CUSOLVER, cusolverDnCreate(&mut handle)))?;
                 check(call!(CUSOLVER, cusolverDnSetStream(handle, stream.cast())))?;
@@ -68,12 +74,12 @@ impl Gpu {
         }
         Ok(MutexGuard::map(solver, |solver| solver.as_mut().expect("it has been made")))
     }
-}
 
-impl Lapack for Gpu {
+    /// Queues a routine, if the context [has a solver](Self::has_solver).
     #[rustfmt::skip]
-    fn call(&self, call: &Call) -> Result<()> {
-        let &Call { context, dtype, a, m, n, info, .. } = call;
+    pub(crate) fn solve(&'static self, call: &Call) -> Result<()> {
+        let &Call { dtype, a, m, n, info, .. } = call;
+        self.note(Path::Cusolver);
         let solver = self.cusolver()?;
         let handle = solver.handle.0;
         let syevj = solver.syevj.0;
@@ -82,7 +88,7 @@ impl Lapack for Gpu {
         // The size of the workspace, in elements, which each routine is asked for first.
         let mut len = 0;
         // It is freed in the stream's order, so after its use.
-        let workspace = |len: i32| context.empty(dtype, &[len as usize]);
+        let workspace = |len: i32| self.empty(dtype, &[len as usize]);
         macro_rules! solve {
             ($routines:tt $arguments:tt) => {
                 // SAFETY: the `Call` describes its arrays, and the workspace has the size that was asked for.

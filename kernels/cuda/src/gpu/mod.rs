@@ -1,30 +1,33 @@
-//! A real GPU, through the driver API: one stream, the driver's memory pool, and kernels compiled on first use.
+//! A GPU, through the driver API: its streams, its memory, its kernels and NVIDIA's libraries.
 
+mod command;
 mod cublas;
+mod cublas_lt;
 mod cudnn;
 mod cufft;
 mod cusolver;
+mod memory;
 pub mod nccl;
+mod queue;
+mod replay;
 mod staging;
 
 use std::collections::HashMap;
-use std::ffi::c_void;
 use std::ptr;
 use std::sync::OnceLock;
 
-use cudarc::driver::sys::{self, CUdevice_attribute::*, CUresult};
+use cudarc::driver::sys::{self, CUdevice_attribute::*, CUresult, CUstream};
 use parking_lot::{Mutex, RwLock};
-use smallvec::SmallVec;
 use tapegrad_core::{Error, Result};
 
+pub(crate) use self::memory::Block;
+pub use self::memory::MemoryUse;
+pub use self::queue::hold;
 use self::staging::Staging;
-use crate::cache::Cache;
 use crate::catalog::Kernel;
-use crate::context::{Address, Machine};
-use crate::lapack::Lapack;
-use crate::launch::{BLOCK, Params};
 use crate::library::{Library, call, version};
 use crate::nvrtc;
+use crate::variant::Variant;
 
 static DRIVER: Library = Library {
     title: "the NVIDIA driver (libcuda)",
@@ -35,14 +38,14 @@ static DRIVER: Library = Library {
         cuCtxSetCurrent cuStreamCreate cuStreamSynchronize cuDeviceGetDefaultMemPool cuMemPoolSetAttribute \
         cuMemPoolTrimTo cuMemAllocFromPoolAsync cuMemFreeAsync cuMemsetD8Async cuMemHostAlloc cuMemcpyHtoDAsync_v2 \
         cuMemcpyDtoHAsync_v2 cuEventCreate cuEventRecord cuEventSynchronize cuModuleLoadData cuModuleGetFunction \
-        cuLaunchKernel cuStreamWaitEvent",
+        cuLaunchKernel cuStreamWaitEvent cuEventQuery cuEventDestroy_v2 cuMemPoolGetAttribute cuGraphCreate \
+        cuGraphAddKernelNode_v2 cuGraphAddChildGraphNode cuStreamBeginCapture_v2 cuStreamEndCapture \
+        cuGraphInstantiateWithFlags cuGraphExecKernelNodeSetParams_v2 cuGraphExecChildGraphNodeSetParams cuGraphLaunch \
+        cuGraphDestroy cuGraphExecDestroy",
     version: version::of_driver,
     remedy: "install a driver for CUDA 12 or later",
     outcome: OnceLock::new(),
 };
-
-/// Enough blocks to fill any GPU many times over. Beyond that, threads loop.
-const MOST_BLOCKS: usize = 1 << 20;
 
 /// A pointer that only NVIDIA's libraries follow.
 pub(crate) struct Handle<T>(pub(crate) *mut T);
@@ -54,12 +57,20 @@ unsafe impl<T> Sync for Handle<T> {}
 
 pub(crate) struct Gpu {
     context: Handle<sys::CUctx_st>,
+    /// Where all kernels run.
     stream: Handle<sys::CUstream_st>,
+    /// Where uploads run, so that they need not wait for the kernels.
+    upload_stream: Handle<sys::CUstream_st>,
+    /// Where a library's call is recorded for a graph. Nothing runs there.
+    capture_stream: Handle<sys::CUstream_st>,
     pool: Handle<sys::CUmemPoolHandle_st>,
     /// The compute capability without its point.
-    architecture: u32,
-    functions: RwLock<HashMap<Kernel, Handle<sys::CUfunc_st>>>,
-    staging: Mutex<Staging>,
+    pub(crate) architecture: u32,
+    functions: RwLock<HashMap<(Kernel, Option<Variant>), Handle<sys::CUfunc_st>>>,
+    queue: Mutex<queue::Queue>,
+    uploads: Mutex<Staging>,
+    downloads: Mutex<Staging>,
+    cublas_lt: Mutex<cublas_lt::Plans>,
     /// Null until it is first needed.
     cublas: Mutex<Handle<cudarc::cublas::sys::cublasContext>>,
     cudnn: Mutex<Option<cudnn::Cudnn>>,
@@ -116,8 +127,6 @@ impl Gpu {
             let context =
                 output("open the GPU", ptr::null_mut(), |to| call!(DRIVER, cuDevicePrimaryCtxRetain(to, device)))?;
             check("open the GPU", call!(DRIVER, cuCtxSetCurrent(context)))?;
-            let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
-            let stream = output("create a stream", ptr::null_mut(), |to| call!(DRIVER, cuStreamCreate(to, flags)))?;
             let pool =
                 output("pool memory", ptr::null_mut(), |to| call!(DRIVER, cuDeviceGetDefaultMemPool(to, device)))?;
             // By default the pool hands its memory back at every wait, and each step would have to map it anew.
@@ -126,11 +135,16 @@ impl Gpu {
             check("pool memory", call!(DRIVER, cuMemPoolSetAttribute(pool, name, (&raw mut keep).cast())))?;
             Ok(Self {
                 context: Handle(context),
-                stream: Handle(stream),
+                stream: new_stream()?,
+                upload_stream: new_stream()?,
+                capture_stream: new_stream()?,
                 pool: Handle(pool),
                 architecture: (major * 10 + minor) as u32,
                 functions: RwLock::default(),
-                staging: Mutex::new(Staging::new()?),
+                queue: Mutex::default(),
+                uploads: Mutex::new(Staging::new()?),
+                downloads: Mutex::new(Staging::new()?),
+                cublas_lt: Mutex::default(),
                 cublas: Mutex::new(Handle(ptr::null_mut())),
                 cudnn: Mutex::new(None),
                 cufft: Mutex::default(),
@@ -139,99 +153,65 @@ impl Gpu {
         }
     }
 
-    /// Points the calling thread at this GPU, and returns the stream. Every call to NVIDIA's code needs both.
-    fn enter(&self) -> Result<sys::CUstream> {
+    /// Points the calling thread at this GPU, as every call to NVIDIA's code needs.
+    fn enter(&self) -> Result<()> {
         // SAFETY: the context is never released.
-        check("switch to the GPU", unsafe { call!(DRIVER, cuCtxSetCurrent(self.context.0)) })?;
-        Ok(self.stream.0)
-    }
-
-    /// Waits for all work on the stream.
-    fn wait(&self) -> Result<()> {
-        // SAFETY: the stream is never destroyed.
-        check("finish its work", unsafe { call!(DRIVER, cuStreamSynchronize(self.enter()?)) })
-    }
-
-    fn function(&self, kernel: Kernel) -> Result<sys::CUfunction> {
-        if let Some(function) = self.functions.read().get(&kernel) {
-            return Ok(function.0);
-        }
-        let (symbol, image) = nvrtc::cached(&Cache::of_user(), kernel, self.architecture)?;
-        let null = ptr::null_mut();
-        // SAFETY: the image is a whole CUBIN, which its checksum vouches for. Modules are never unloaded.
-        let function = unsafe {
-            let module = output("load a kernel", ptr::null_mut(), |to| {
-                call!(DRIVER, cuModuleLoadData(to, image.as_ptr().cast()))
-            })?;
-            output("load a kernel", null, |to| call!(DRIVER, cuModuleGetFunction(to, module, symbol.as_ptr())))?
-        };
-        self.functions.write().insert(kernel, Handle(function));
-        Ok(function)
+        check("switch to the GPU", unsafe { call!(DRIVER, cuCtxSetCurrent(self.context.0)) })
     }
 }
 
-impl Machine for Gpu {
-    fn allocate(&self, len: usize) -> Result<Address> {
-        let stream = self.enter()?;
-        let mut address = 0;
-        for _attempt in 0..2 {
-            // SAFETY: the pool and the stream are live.
-            match unsafe { call!(DRIVER, cuMemAllocFromPoolAsync(&mut address, len, self.pool.0, stream)) } {
-                CUresult::CUDA_ERROR_OUT_OF_MEMORY => {}
-                status => return check("allocate", status).map(|()| address),
-            }
-            // Once queued frees are done, the pool can give up its scattered blocks.
-            self.wait()?;
-            // SAFETY: as above.
-            check("release memory", unsafe { call!(DRIVER, cuMemPoolTrimTo(self.pool.0, 0)) })?;
-        }
-        Err(Error::OutOfMemory(len))
+/// A stream of the current GPU, which does not wait for the default stream of another library.
+fn new_stream() -> Result<Handle<sys::CUstream_st>> {
+    let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+    // SAFETY: the driver writes one pointer.
+    output("create a stream", ptr::null_mut(), |to| unsafe { call!(DRIVER, cuStreamCreate(to, flags)) }).map(Handle)
+}
+
+/// Waits for all work on a stream.
+fn wait(stream: CUstream) -> Result<()> {
+    // SAFETY: streams are never destroyed.
+    check("finish its work", unsafe { call!(DRIVER, cuStreamSynchronize(stream)) })
+}
+
+/// A mark in a stream. Until it is first recorded, it counts as reached.
+struct Event(Handle<sys::CUevent_st>);
+
+impl Event {
+    fn new() -> Result<Self> {
+        let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
+        // SAFETY: the driver writes one pointer.
+        let create = |to: &mut _| unsafe { call!(DRIVER, cuEventCreate(to, flags)) };
+        Ok(Self(Handle(output("create an event", ptr::null_mut(), create)?)))
     }
 
-    fn free(&self, address: Address) {
-        // This fails only when the device is lost or the process is ending, and then nothing is left to free.
-        if let Ok(stream) = self.enter() {
-            // SAFETY: the address came from `allocate`, and all its uses are queued on this stream already.
-            unsafe { call!(DRIVER, cuMemFreeAsync(address, stream)) };
-        }
+    /// Moves the mark to the end of what is on `stream`.
+    fn record(&self, stream: CUstream) -> Result<()> {
+        // SAFETY: the event is live, and streams are never destroyed.
+        check("record an event", unsafe { call!(DRIVER, cuEventRecord(self.0.0, stream)) })
     }
 
-    fn zero(&self, address: Address, len: usize) -> Result<()> {
-        // SAFETY: the caller owns `len` bytes at the address.
-        check("clear memory", unsafe { call!(DRIVER, cuMemsetD8Async(address, 0, len, self.enter()?)) })
+    fn is_reached(&self) -> bool {
+        // SAFETY: the event is live.
+        unsafe { call!(DRIVER, cuEventQuery(self.0.0)) != CUresult::CUDA_ERROR_NOT_READY }
     }
 
-    fn upload(&self, address: Address, bytes: &[u8]) -> Result<()> {
-        self.staging.lock().upload(self.enter()?, address, bytes)
+    fn wait(&self) -> Result<()> {
+        // SAFETY: the event is live.
+        check("finish its work", unsafe { call!(DRIVER, cuEventSynchronize(self.0.0)) })
     }
 
-    fn download(&self, parts: &mut [(Address, &mut [u8])]) -> Result<()> {
-        self.staging.lock().download(self.enter()?, parts)
+    /// Makes what is queued on `second` from now on wait for what is on `first`. The host does not wait.
+    fn order(&self, first: CUstream, second: CUstream) -> Result<()> {
+        self.record(first)?;
+        // SAFETY: as in `record`. A wait keeps the mark that the event had then.
+        check("order its streams", unsafe { call!(DRIVER, cuStreamWaitEvent(second, self.0.0, 0)) })
     }
+}
 
-    fn launch(&self, kernel: Kernel, blocks: usize, params: &Params) -> Result<()> {
-        let stream = self.enter()?;
-        let function = self.function(kernel)?;
-        let mut pointers: SmallVec<[*mut c_void; 24]> = params.iter().map(|words| words.as_ptr() as _).collect();
-        let grid = blocks.min(MOST_BLOCKS) as u32;
-        let pointers = pointers.as_mut_ptr();
-        // SAFETY: the driver copies the parameters before it returns. That they match the kernel's, and that the
-        // kernel stays within its arrays, is what the emulator checks.
-        let status = unsafe {
-            call!(
-                DRIVER,
-                cuLaunchKernel(function, grid, 1, 1, BLOCK as u32, 1, 1, 0, stream, pointers, ptr::null_mut())
-            )
-        };
-        check(kernel.name, status)
-    }
-
-    fn gpu(&self) -> Option<&Gpu> {
-        Some(self)
-    }
-
-    fn lapack(&self) -> Option<&dyn Lapack> {
-        cusolver::CUSOLVER.open().is_ok().then_some(self)
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: the event is live, and is not used again. The driver frees it once it is reached.
+        unsafe { call!(DRIVER, cuEventDestroy_v2(self.0.0)) };
     }
 }
 

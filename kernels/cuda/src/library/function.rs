@@ -55,7 +55,11 @@ pub(crate) trait Signature {
 
 /// Implements `Signature` for every number of parameters up to that of the names.
 macro_rules! signatures {
-    () => {};
+    () => {
+        impl<Output> Signature for unsafe fn() -> Output {
+            type InC = unsafe extern "C" fn() -> Output;
+        }
+    };
     ($first:ident $($rest:ident)*) => {
         impl<Output, $first, $($rest),*> Signature for unsafe fn($first, $($rest),*) -> Output {
             type InC = unsafe extern "C" fn($first, $($rest),*) -> Output;
@@ -64,5 +68,5 @@ macro_rules! signatures {
     };
 }
 
-// `cublasGemmStridedBatchedEx` has the most.
-signatures!(A B C D E F G H I J K L M N O P Q R S T U V W);
+// `cusolverDnSgesvdjBatched` and its like have the most.
+signatures!(A B C D E F G H I J K L M N O P Q);

@@ -50,8 +50,8 @@ pub(crate) struct Loaded {
     handle: libloading::Library,
     /// The files of its parts and dependencies, as the system lists them.
     companions: Vec<PathBuf>,
-    /// Keeps those loaded.
-    _companion_handles: Vec<libloading::Library>,
+    /// Those of them that we have loaded.
+    companion_handles: Vec<libloading::Library>,
     /// Why copies that came earlier in the search were not taken.
     refusals: Vec<String>,
 }
@@ -105,7 +105,7 @@ impl Library {
             file: file.to_owned(),
             handle,
             companions: stems.flat_map(|stem| after.named(stem)).cloned().collect(),
-            _companion_handles: companion_handles,
+            companion_handles,
             refusals: Vec::new(),
         };
         match self.symbols.split_whitespace().find(|symbol| !loaded.has(symbol)) {
@@ -141,7 +141,9 @@ impl Loaded {
     /// `F` must be the type of a pointer to the symbol.
     pub(crate) unsafe fn get<F: Copy>(&self, symbol: &str) -> Option<F> {
         // SAFETY: the caller's promise. The pointer stays valid, as a library that was taken is never unloaded.
-        unsafe { self.handle.get::<F>(symbol) }.ok().map(|pointer| *pointer)
+        let find = |file: &libloading::Library| unsafe { file.get::<F>(symbol) }.ok().map(|pointer| *pointer);
+        // The functions of cuBLASLt are in a part of cuBLAS.
+        find(&self.handle).or_else(|| self.companion_handles.iter().find_map(find))
     }
 }
 

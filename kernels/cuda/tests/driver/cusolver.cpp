@@ -1,4 +1,4 @@
-// A stand-in for libcusolver. Its version is its own RELEASE, and those of the libcusparse and libcublasLt that it
+// Has the names of libcusolver. Its version is its own RELEASE, and those of the libcusparse and libcublasLt that it
 // was given.
 extern "C" {
 int cusparse();

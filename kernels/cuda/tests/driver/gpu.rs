@@ -1,34 +1,27 @@
-//! Opening a GPU, transfers, and the way from a kernel's source to its launch.
+//! Opening a GPU, its memory, transfers, and a peer that dies.
 
-use std::path::Path;
-use std::process::Command;
-use std::{fs, thread};
+use std::sync::OnceLock;
+use std::thread;
+use std::time::Duration;
 
-use tapegrad_core::ops::random::{Distribution, Stream};
-use tapegrad_core::{DType, Error, Result};
+use tapegrad_core::ops::collective::Collective;
+use tapegrad_core::ops::reduce::Op;
+use tapegrad_core::{DType, Error};
 use tapegrad_cpu::creation::count;
-use tapegrad_cuda::{Array, Context, OnDevice};
+use tapegrad_cuda::nccl::Communicator;
+use tapegrad_cuda::{Context, MemoryUse, OnDevice, hold};
 
-use crate::stand_ins::{Installation, in_own_process};
+use crate::setting::in_own_process;
 
-/// The cache starts empty, so that NVRTC has to compile.
-fn install_gpu(folder: &Path, child: &mut Command) {
-    child.env("TAPEGRAD_CUDA_PATH", Installation::new(folder.join("lib"), 1).with_gpu().ahead_of_nvrtc());
-    child.env("TAPEGRAD_CACHE", folder.join("cache"));
-}
-
-fn draw() -> Result<Array> {
-    let normal = Distribution::Normal { mean: 0.0, std: 1.0 };
-    tapegrad_cuda::random::fill(Context::get(0)?, normal, Stream { key: 0, counter: 0 }, DType::F32, &[1000])
+fn on_fresh_gpu(test: impl FnOnce(&'static Context)) {
+    in_own_process(|_, _| {}, |_| test(Context::get(0).unwrap()));
 }
 
 #[test]
-fn a_gpu_opens_transfers_and_launches() {
-    in_own_process(install_gpu, |_| {
-        let absent = Context::get(1).err().unwrap().to_string();
-        assert_eq!(absent, "there is no GPU 1: the NVIDIA driver sees 1");
-        let gpu = Context::get(0).unwrap();
-        assert_eq!(gpu.empty(DType::U8, &[1 << 40]).err(), Some(Error::OutOfMemory(1 << 40)));
+fn a_gpu_opens_and_transfers() {
+    on_fresh_gpu(|gpu| {
+        assert_eq!(Context::get(2).err().unwrap().to_string(), "there is no GPU 2: the NVIDIA driver sees 2");
+        assert!(gpu.cudnn_description().unwrap().unwrap().starts_with(r#"{"deviceVer":900"#));
 
         // Together these go round the ring of pinned memory more than once before anything is waited for.
         let arrays = [0, 1, 5_000_000, 3, 300_000, 400_001].map(|len| count(DType::I64, &[len]).unwrap());
@@ -36,37 +29,66 @@ fn a_gpu_opens_transfers_and_launches() {
         // Each thread must make the context its own.
         let downloaded = thread::spawn(move || uploaded.map(|array| array.download().unwrap())).join().unwrap();
         assert!(arrays.iter().zip(&downloaded).all(|(before, after)| before.bytes() == after.bytes()));
-
-        drop(draw().unwrap());
-        crate::nccl::check_collectives();
-        assert_eq!((gpu.synchronize(), gpu.live_bytes()), (Ok(()), 0));
-    });
-}
-
-/// Checks that, with `file` in the folder of sources, a random draw fails with an error that holds `expected`.
-fn check_replacement(file: &str, text: &str, expected: &str) {
-    let prepare = |folder: &Path, child: &mut Command| {
-        install_gpu(folder, child);
-        fs::write(folder.join(file), text).unwrap();
-        child.env("TAPEGRAD_CUDA_SOURCES", folder);
-    };
-    in_own_process(prepare, |_| {
-        let error = draw().err().unwrap().to_string();
-        assert!(error.contains(expected), "{error}");
+        assert_eq!(gpu.memory_use().unwrap().allocated, 0);
     });
 }
 
 #[test]
-fn a_source_is_read_from_the_folder() {
-    check_replacement("random.cu", "#error the new source", "the new source");
+fn a_large_upload_waits_for_no_kernel() {
+    on_fresh_gpu(|gpu| {
+        let before = gpu.memory_use().unwrap().reserved;
+        // The stand-in frees this only once something has waited for the kernel that fills it.
+        drop(gpu.zeros(DType::U8, &[1000]).unwrap());
+        let _batch = gpu.upload(&count(DType::F32, &[20_000_000]).unwrap()).unwrap();
+        assert_eq!(gpu.memory_use().unwrap().reserved, before + 80_001_000);
+    });
 }
 
 #[test]
-fn a_header_is_read_from_the_folder() {
-    check_replacement("types.cuh", "#error the new header", "the new header");
+fn memory_is_counted_and_given_back() {
+    on_fresh_gpu(|gpu| {
+        let idle = gpu.memory_use().unwrap();
+        let new = |len: usize| gpu.zeros(DType::U8, &[len]).unwrap();
+        let (kept, issued) = hold(|| {
+            let first = new(4000).address();
+            // A block that a held command still uses serves the next request of about its size.
+            assert_eq!(new(4090).address(), first);
+            new(10)
+        });
+        assert_eq!(issued, Ok(()));
+        gpu.synchronize().unwrap();
+        let in_use = MemoryUse { allocated: 10, peak: 4090, reserved: idle.reserved + 4096 + 512 };
+        assert_eq!(gpu.memory_use().unwrap(), in_use);
+        drop(kept);
+        gpu.empty_cache().unwrap();
+        gpu.reset_peak();
+        assert_eq!(gpu.memory_use().unwrap(), idle);
+    });
 }
 
 #[test]
-fn a_source_that_replaces_nothing_is_refused() {
-    check_replacement("radnom.cu", "", "radnom.cu: no built-in file has this name");
+fn a_peer_that_never_comes_cannot_hang_a_rank() {
+    on_fresh_gpu(|gpu| {
+        let id = OnceLock::new();
+        let open = |rank: usize, timeout| {
+            let share = |own| Ok::<_, Error>(*id.get_or_init(|| own));
+            Communicator::open(Context::get(rank).unwrap(), [rank, 2], timeout, share).unwrap()
+        };
+        let sum_alone = |communicator: &mut Communicator, gpu: &'static Context| {
+            let sum = communicator.start(Collective::AllGather, &gpu.zeros(DType::F32, &[3])?)?;
+            communicator.start(Collective::AllReduce(Op::Sum), &gpu.zeros(DType::F32, &[3])?)?;
+            communicator.finish()?;
+            sum.download().map(drop)
+        };
+        let mut impatient = open(0, Duration::from_millis(50));
+        let mut patient = open(1, Duration::MAX);
+        let error = sum_alone(&mut impatient, gpu).unwrap_err();
+        assert!(error.to_string().contains("a collective was not done after 50ms"), "{error}");
+        assert_eq!((gpu.synchronize(), sum_alone(&mut impatient, gpu)), (Err(error.clone()), Err(error)));
+
+        // The other rank hears of that from NCCL, whatever its own timeout.
+        let other = Context::get(1).unwrap();
+        let error = std::iter::repeat_with(|| sum_alone(&mut patient, other)).find_map(Result::err).unwrap();
+        assert!(error.to_string().contains("remote process exited"), "{error}");
+    });
 }

@@ -1,4 +1,4 @@
-//! Which copy of a library is taken. A stand-in's version holds the releases of the files that it was put together
+//! Which copy of a library is taken. A test library's version holds the releases of the files that it was put together
 //! from: cuBLAS 13.1.2 is that of release 1 with the cuBLASLt of release 2.
 
 use std::os::unix::fs::symlink;
@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-use crate::stand_ins::{Installation, in_own_process};
+use crate::setting::{Installation, in_own_process};
 
 /// Release 1, as a Python package has it: with no name but the versioned one.
 fn wheel(folder: &Path) -> Installation {

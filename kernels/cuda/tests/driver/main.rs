@@ -1,8 +1,7 @@
-//! The code that finds NVIDIA's libraries and talks to a real GPU, against stand-ins for them. NVRTC is the real one.
+//! The tests that need a process of their own: of how NVIDIA's libraries are found, and of what goes wrong on a GPU. They
+//! run on the stand-in for the driver, with the real NVRTC.
 
-mod cudnn;
+mod broken;
 mod gpu;
 mod loading;
-#[path = "../emulated/nccl.rs"]
-mod nccl;
-mod stand_ins;
+mod setting;

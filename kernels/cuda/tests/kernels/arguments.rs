@@ -1,13 +1,11 @@
-//! The arithmetic behind the arguments of cuBLAS and cuDNN, and the catalog of kernels.
+//! The arithmetic behind the arguments of cuBLAS, and the catalog of kernels.
 
 use std::collections::HashSet;
 
-use tapegrad_core::ops::conv::Geometry;
 use tapegrad_core::ops::elementwise::Op;
 use tapegrad_core::{DType, Layout};
 use tapegrad_cuda::blas::Form;
 use tapegrad_cuda::catalog::{HEADERS, Kernel, SOURCES};
-use tapegrad_cuda::conv::Described;
 use tapegrad_cuda::elementwise::kernel_name;
 
 fn layout(shape: &[usize], strides: &[usize]) -> Layout {
@@ -41,21 +39,6 @@ fn common_layouts_reach_blas_without_a_copy() {
     assert_eq!(Form::of(&layout(&[2, 3, 4, 5], &[0, 0, 5, 1])), form(false, 5, 0));
     assert_eq!(Form::of(&layout(&[2, 3, 4, 5], &[20, 0, 5, 1])), None);
     assert_eq!(Form::of(&layout(&[4, 5], &[0, 1])), None);
-}
-
-#[test]
-fn cudnn_gets_two_dimensions_at_least_and_even_padding_only() {
-    let geometry = Geometry { stride: [2][..].into(), padding: [1][..].into(), dilation: [3][..].into(), groups: 2 };
-    let describe =
-        |input: &[usize], output: &[usize]| Described::new(DType::F32, &geometry, [input, &[6, 2, 3], output]);
-    let d = describe(&[5, 4, 11], &[5, 6, 4]).unwrap();
-    assert_eq!(d.input.map(|list| list.to_vec()), [[5, 4, 11, 1], [44, 11, 1, 1]]);
-    assert_eq!(d.output.map(|list| list.to_vec()), [[5, 6, 4, 1], [24, 4, 1, 1]]);
-    assert_eq!((&d.weight[..], d.groups), (&[6, 2, 3, 1][..], 2));
-    assert_eq!([d.padding, d.stride, d.dilation].map(|list| list.to_vec()), [[1, 0], [2, 1], [3, 1]]);
-    assert_eq!(describe(&[5, 4, 11], &[5, 6, 5]), None);
-    assert_eq!(describe(&[0, 4, 11], &[0, 6, 4]), None);
-    assert_eq!(describe(&[1 << 26, 4, 11], &[1 << 26, 6, 4]), None);
 }
 
 #[test]

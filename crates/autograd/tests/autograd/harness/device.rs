@@ -16,7 +16,7 @@ pub(super) fn check_sample(row: &Row, sample: &[Vec<usize>]) -> Result<()> {
     for (dtype, tolerance, _) in dtypes.into_iter().filter(|&(.., applies)| applies) {
         let inputs = row.inputs(sample, dtype)?;
         let expected = evaluate(row, &inputs)?;
-        for device in tapegrad_cuda::emulator::test_devices()?.into_iter().map(Device::from) {
+        for device in tapegrad_cuda::testing::contexts()?.into_iter().map(Device::from) {
             let run = |strided: bool| {
                 let moved = inputs.iter().map(|x| if strided { scramble(&x.to(&device)?) } else { x.to(&device) });
                 let actual = evaluate(row, &moved.collect::<Result<Vec<_>>>()?)?;

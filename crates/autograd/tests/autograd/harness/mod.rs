@@ -44,7 +44,7 @@ pub(crate) fn check(rows: Vec<Row>) {
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 
-/// Whether `TAPEGRAD_TEST_DEVICE` names a device, which is `emulator` or `cuda`. Such a run reads neither the recording
+/// Whether `TAPEGRAD_TEST_DEVICE` is set, which asks for a GPU or its stand-in. Such a run reads neither the recording
 /// nor the source, as `scripts/gpu-check` ships the test program alone. Its reference is the CPU, which the ordinary
 /// run compares with PyTorch.
 pub(crate) fn on_device() -> bool {

@@ -92,8 +92,8 @@ fn per_matrix(numbers: &Tensor) -> Result<Tensor> {
 fn adjugate(inputs: &[Tensor]) -> Result<Tensor> {
     let [a, lu, order, parity] = inputs else { unreachable!("the formula has four inputs") };
     let det = (DETERMINANT.value)(inputs)?;
-    // Under vmap the values cannot be read, and the general case serves.
-    if det.ne(0)?.bitwise_and(det.isfinite()?)?.all(..)?.item().unwrap_or(false) {
+    // The general case also serves under vmap, where the values cannot be read, and on a GPU, where that would wait.
+    if a.device().is_cpu() && det.ne(0)?.bitwise_and(det.isfinite()?)?.all(..)?.item().unwrap_or(false) {
         let factored = Factored { a: a.clone(), lu: lu.clone(), order: order.clone() };
         return factored.inverse("det")?.mul(per_matrix(&det)?);
     }
@@ -107,16 +107,25 @@ fn adjugate(inputs: &[Tensor]) -> Result<Tensor> {
 /// The adjugate of the upper triangle, without a division. That of the blocks `[[a, b], [0, c]]` is
 /// `[[det(c) adj(a), -adj(a) b adj(c)], [0, det(a) adj(c)]]`.
 fn upper_adjugate(u: &Tensor) -> Result<Tensor> {
-    let half = u.size(-1)? / 2;
-    if half == 0 {
+    let side = u.size(-1)?;
+    if side <= 1 {
         return u.ones_like();
     }
+    if side % 2 == 1 {
+        // A last row and column of the identity change none of the other minors.
+        let positions = Tensor::arange_with(side + 1, |o| o.device(u.device()))?;
+        let is_corner = positions.unsqueeze(1)?.add(&positions)?.eq(2 * side)?;
+        return upper_adjugate(&u.pad([0, 1, 0, 1])?.masked_fill(is_corner, 1)?)?.slice(-2, ..side)?.slice(-1, ..side);
+    }
+    let half = side / 2;
     let a = u.slice(-2, ..half)?.slice(-1, ..half)?;
     let b = u.slice(-2, ..half)?.slice(-1, half..)?;
     let c = u.slice(-2, half..)?.slice(-1, half..)?;
     let det = |triangle: &Tensor| per_matrix(&triangle.diagonals()?.prod(-1)?);
-    let adjugate_a = upper_adjugate(&a)?;
-    let adjugate_c = upper_adjugate(&c)?;
+    // Taking both blocks as one batch keeps the number of ops logarithmic.
+    let both = Tensor::stack([&a, &c], 0)?;
+    let adjugates = upper_adjugate(&both.flatten(0, -3)?)?.reshape(both.shape())?;
+    let [adjugate_a, adjugate_c] = adjugates.unbind_array(0)?;
     let corner = adjugate_a.matmul(&b)?.matmul(&adjugate_c)?.neg()?;
     let top = Tensor::cat([adjugate_a.mul(det(&c)?)?, corner], -1)?;
     let bottom = Tensor::cat([b.transpose(-2, -1)?.zeros_like()?, adjugate_c.mul(det(&a)?)?], -1)?;

@@ -21,7 +21,7 @@ options! {
         /// Broadcasts to `[.., L, S]`. A boolean mask is true where a query may see a key; any other is added to the
         /// scores.
         attn_mask: OptionalTensor,
-        /// The probability of dropping each weight. Above 0, all `L × S` weights are stored.
+        /// The probability of dropping each weight.
         dropout_p: f64 = 0.0,
         /// Whether query `i` sees only the keys up to `i`. Both count from the first.
         is_causal: bool = false,
@@ -115,7 +115,7 @@ fn attend(mut operands: [Tensor; 3], options: AttentionOptions) -> Result<Tensor
     let mut attention = Attention { scale, causal, dropout: None };
     let is_empty = inputs.iter().any(Tensor::is_empty);
     // Under `vmap` the draws must be an op of their own, for it to batch.
-    let draws_in_tiles = inputs[0].device().is_cpu() && !is_empty && !Modes::read(|modes| modes.is_mapping);
+    let draws_in_tiles = !inputs[0].device().is_meta() && !is_empty && !Modes::read(|modes| modes.is_mapping);
     if options.dropout_p > 0.0 && draws_in_tiles {
         let count = Layout::count(&[&batch[..], &[len, keys]].concat())?;
         attention.dropout = Some(reserve_draws(options.dropout_p, options.generator.clone(), count));

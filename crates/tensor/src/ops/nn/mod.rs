@@ -12,6 +12,7 @@ pub(crate) mod softmax;
 mod dropout;
 
 pub(crate) mod attention;
+pub(crate) mod cross_entropy;
 
 pub(crate) mod lstm;
 

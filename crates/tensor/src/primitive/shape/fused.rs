@@ -3,7 +3,7 @@
 use tapegrad_core::DType;
 use tapegrad_core::ops::norm::{Norm, Over};
 
-use super::{Signature, Signatures, along, require, with_optional};
+use super::{Signature, Signatures, along, exactly, require, with_optional};
 use crate::Tensor;
 use crate::primitive::{AdamStep, given_gradients};
 
@@ -14,6 +14,18 @@ fn accumulator(x: &Tensor) -> Option<DType> {
 
 pub(super) fn softmax(dim: usize, x: &Tensor) -> Option<Signature> {
     accumulator(x).and(along(x, dim))
+}
+
+pub(super) fn cross_entropy([logits, targets]: &[Tensor; 2]) -> Option<[Signature; 2]> {
+    let dtype = accumulator(logits)?;
+    let &[rows, _] = logits.shape() else { return None };
+    require(Signature::new(&[rows], DType::I64).describes(targets))?;
+    Some([Signature::new(&[rows], dtype), Signature::new(&[rows, 2], dtype)])
+}
+
+pub(super) fn cross_entropy_backward(inputs: &[Tensor]) -> Option<Signature> {
+    let (saved, forward_inputs) = inputs.split_first_chunk()?;
+    all_describe(&cross_entropy(exactly(forward_inputs)?)?, saved).then(|| Signature::of(&forward_inputs[0]))
 }
 
 pub(super) fn norm(norm: &Norm, inputs: &[Tensor]) -> Option<[Signature; 3]> {

@@ -153,6 +153,8 @@ impl Primitive {
                 let [grad, output] = exactly(inputs)?;
                 fused::softmax(*dim, output).filter(|output| output.describes(grad))?
             }
+            Self::CrossEntropy => return fused::cross_entropy(exactly(inputs)?).map(list),
+            Self::CrossEntropyBackward => fused::cross_entropy_backward(inputs)?,
             Self::Norm(norm) => return fused::norm(norm, inputs).map(list),
             Self::NormBackward(norm) => return fused::norm_backward(norm, inputs).map(list),
             Self::Attention(_) => return fused::attention(inputs).map(list),

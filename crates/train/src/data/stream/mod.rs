@@ -11,10 +11,10 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread::{self, JoinHandle};
 
 use parking_lot::Mutex;
-use tapegrad_tensor::{Error, Generator, Result, Tree, ensure, options};
+use tapegrad_tensor::{Device, Error, Generator, Result, Tree, ensure, options};
 
 use super::progress::{PassId, Position, Progress};
-use super::{Collate, LoaderOptions};
+use super::{Batch, Collate, LoaderOptions};
 use crate::distributed::World;
 use pass::{Message, Pass};
 
@@ -117,22 +117,40 @@ impl<B: Send + 'static> StreamLoader<B> {
     /// and leaves the position where it was.
     pub fn epoch(&self, epoch: usize) -> StreamBatches<B> {
         let (pass, start) = self.progress.lock().begin(epoch);
-        self.batches(start, Some(pass))
+        self.batches(start, Some(pass), Ok)
+    }
+
+    /// [`epoch`](Self::epoch) with each batch sent ahead to `device`, as by [`Loader::epoch_on`](super::Loader::epoch_on).
+    pub fn epoch_on(&self, epoch: usize, device: &Device) -> StreamBatches<B>
+    where
+        B: Batch,
+    {
+        let (pass, start) = self.progress.lock().begin(epoch);
+        let device = device.clone();
+        self.batches(start, Some(pass), move |batch| batch.to(&device))
     }
 
     /// All the batches of one [`epoch`](Self::epoch), in a pass that neither uses nor moves the loader's position.
     pub fn untracked_epoch(&self, epoch: usize) -> StreamBatches<B> {
-        self.batches(Position::start_of(epoch), None)
+        self.batches(Position::start_of(epoch), None, Ok)
     }
 
-    fn batches(&self, start: Position, pass: Option<PassId>) -> StreamBatches<B> {
+    /// `finish` is applied to each batch on the stream's thread.
+    fn batches(
+        &self,
+        start: Position,
+        pass: Option<PassId>,
+        finish: impl Fn(B) -> Result<B> + Send + 'static,
+    ) -> StreamBatches<B> {
         /// More would only be memory that is set aside at once.
         const MOST_WAITING: usize = 1024;
 
         let generator = Generator::new(self.progress.lock().seed).derive(start.epoch as u64);
         let run = Arc::clone(&self.run);
         let (sender, messages) = mpsc::sync_channel(self.prefetch_factor.min(MOST_WAITING));
-        let read = move || run(generator, start.done, &|message| sender.send(message).is_ok());
+        let send =
+            move |message: Message<B>| sender.send(Message { batch: message.batch.and_then(&finish), ..message });
+        let read = move || run(generator, start.done, &|message| send(message).is_ok());
         let reader = Some(thread::Builder::new().name("tapegrad-stream".into()).spawn(read));
         StreamBatches { messages, reader, epoch: start.epoch, pass, progress: Arc::clone(&self.progress) }
     }

@@ -39,6 +39,11 @@ pub(in crate::distributed) struct Ticket<T> {
 }
 
 impl Progress {
+    /// How long a rank waits for another.
+    pub(in crate::distributed) fn timeout(&self) -> Duration {
+        self.patience.timeout
+    }
+
     /// Starts the thread, which calls `connect`. It also gives the transport's place and machine.
     pub(in crate::distributed) fn start(
         connect: impl FnOnce() -> Result<Box<dyn Transport>> + Send + 'static,

@@ -12,7 +12,7 @@ use tapegrad_tensor::{Result, Tensor};
 
 use super::BACKWARD;
 use super::gatherer::Gatherer;
-use crate::distributed::collectives::{narrowed, padded, widened};
+use crate::distributed::collectives::{narrowed, padded, summable};
 use crate::distributed::world::Pending;
 
 pub(super) struct Scatter<'a> {
@@ -35,7 +35,7 @@ impl<'a> Scatter<'a> {
     pub(super) fn push(&mut self, position: usize, grad: &Tensor) -> Result<()> {
         let rows = self.gatherer.rows_per_rank(grad.size(0)?) * self.gatherer.world.size();
         self.positions.push(position);
-        self.vectors.push(widened(&padded(grad, rows)?)?);
+        self.vectors.push(summable(&padded(grad, rows)?)?);
         if self.vectors.iter().map(Tensor::nbytes).sum::<usize>() >= self.gatherer.block_bytes {
             self.advance()?;
         }

@@ -2,7 +2,10 @@
 
 use super::{Reduction, ensure_shape, functions};
 use crate::args::OptionalTensor;
-use crate::{DType, Error, ErrorKind, Result, Tensor, ensure, options};
+use crate::autocast::{Policy, Scope};
+use crate::backend::families;
+use crate::primitive::Primitive;
+use crate::{AsTensor, DType, Error, ErrorKind, Result, Tensor, ensure, options};
 
 options! {
     /// The options of [`Tensor::cross_entropy_with`].
@@ -28,9 +31,8 @@ options! {
     }
 }
 
-functions! {
-    //! # Classification losses
-
+/// # Cross-entropy
+impl Tensor {
     /// The mean cross-entropy of the logits `[C]`, `[N, C]` or `[N, C, ..]`. The target holds either integer class
     /// indices, in that shape without `C`, or floating-point probabilities, in that shape.
     ///
@@ -41,7 +43,25 @@ functions! {
     /// assert!(y.allclose_with(2f32.ln() / 2.0, |o| o.atol(1e-4))?);
     /// # Ok::<(), Error>(())
     /// ```
-    cross_entropy, cross_entropy_with(target) -> CrossEntropyOptions;
+    #[track_caller]
+    pub fn cross_entropy(&self, target: impl AsTensor) -> Result<Tensor> {
+        self.cross_entropy_with(target, |o| o)
+    }
+
+    /// [`cross_entropy`](Self::cross_entropy) with options.
+    #[track_caller]
+    pub fn cross_entropy_with(
+        &self,
+        target: impl AsTensor,
+        options: impl FnOnce(CrossEntropyOptions) -> CrossEntropyOptions,
+    ) -> Result<Tensor> {
+        cross_entropy("cross_entropy", [self.clone(), target.to_tensor()?], options(Default::default()))
+    }
+}
+
+functions! {
+    //! # Classification losses
+
     /// The mean of minus the log-probability of each sample's class. The shapes are those of
     /// [`cross_entropy`](Self::cross_entropy) with class indices.
     ///
@@ -55,10 +75,21 @@ functions! {
 }
 
 #[track_caller]
-fn cross_entropy(op: &'static str, [x, target]: [Tensor; 2], options: CrossEntropyOptions) -> Result<Tensor> {
+fn cross_entropy(op: &'static str, [mut x, mut target]: [Tensor; 2], options: CrossEntropyOptions) -> Result<Tensor> {
+    let scope = Scope::enter(Policy::FULL, [&x, &target]);
     let smoothing = options.label_smoothing;
     ensure!((0.0..=1.0).contains(&smoothing), Argument, op, "label_smoothing must be from 0 to 1, but is {smoothing}");
     let classes = Classes::new(op, &x, &options.weight)?;
+    if !target.is_floating_point() && smoothing == 0.0 && x.dim() == 2 && !x.is_empty() {
+        // The kernel widens the logits as it reads them, so autocast need not make a copy.
+        let dtype = if scope.is_some() { x.dtype().promote(DType::F32) } else { x.dtype() };
+        let targets = Targets::new(op, &classes, &x, &target, options.ignore_index)?;
+        let (losses, weights) = targets.weigh(&classes, fused_losses(op, x, targets.indices.clone())?)?;
+        return options.reduction.apply_weighted(targets.counted.where_cond(losses, 0)?, &weights, dtype);
+    }
+    if let Some(scope) = &scope {
+        (x, target) = (scope.cast(&x)?, scope.cast(&target)?);
+    }
     let log_p = x.softmax_as(op, classes.dim as i64, true)?;
     if !target.is_floating_point() {
         return classes.by_index(op, &log_p, &target, &options);
@@ -76,6 +107,14 @@ fn cross_entropy(op: &'static str, [x, target]: [Tensor; 2], options: CrossEntro
         probabilities = probabilities.mul(1.0 - smoothing)?.add(smoothing / classes.count as f64)?;
     }
     options.reduction.apply(classes.weighted_sum(&log_p.mul(probabilities)?)?.neg()?, x.dtype().promote(target.dtype()))
+}
+
+#[track_caller]
+fn fused_losses(op: &'static str, logits: Tensor, targets: Tensor) -> Result<Tensor> {
+    match families::classification::FAMILY.apply(op, Primitive::CrossEntropy, [logits, targets]) {
+        Err(error) => Err(in_own_terms(op, error)),
+        losses => losses,
+    }
 }
 
 #[track_caller]
@@ -122,32 +161,50 @@ impl Classes {
         target: &Tensor,
         options: &CrossEntropyOptions,
     ) -> Result<Tensor> {
+        let targets = Targets::new(op, self, log_p, target, options.ignore_index)?;
+        let picked = target_scores(op, log_p, self.dim, &targets.indices.unsqueeze(self.dim)?)?.squeeze(self.dim)?;
+        let (mut picked, weights) = targets.weigh(self, picked.widened()?)?;
+        if options.label_smoothing > 0.0 {
+            let uniform_term = self.weighted_sum(log_p)?.mul(options.label_smoothing / self.count as f64)?;
+            picked = picked.mul(1.0 - options.label_smoothing)?.add(uniform_term)?;
+        }
+        options.reduction.apply_weighted(targets.counted.where_cond(picked.neg()?, 0)?, &weights, log_p.dtype())
+    }
+}
+
+/// The class of each sample.
+struct Targets {
+    /// They are i64, with zero in place of those that are ignored.
+    indices: Tensor,
+    /// Whether each is not ignored.
+    counted: Tensor,
+}
+
+impl Targets {
+    #[track_caller]
+    fn new(op: &'static str, classes: &Classes, x: &Tensor, target: &Tensor, ignore_index: i64) -> Result<Self> {
         ensure!(target.is_integer(), DType, op, "class indices must be integers, but are {}", target.dtype());
-        let shape = [&log_p.shape()[..self.dim], &log_p.shape()[self.dim + 1..]].concat();
-        let target = target.to(DType::I64)?;
+        let shape = [&x.shape()[..classes.dim], &x.shape()[classes.dim + 1..]].concat();
         let fits = target.shape() == shape;
         ensure!(
             fits,
             Shape,
             op,
             "the target of an input {:?} must be {shape:?}, but is {:?}",
-            log_p.shape(),
+            x.shape(),
             target.shape()
         );
-        let counted = target.ne(options.ignore_index)?;
-        let target = counted.where_cond(target, 0)?;
-        let mut picked =
-            target_scores(op, log_p, self.dim, &target.unsqueeze(self.dim)?)?.squeeze(self.dim)?.widened()?;
-        let mut weights = counted.clone();
-        if let Some(weight) = &self.weight {
-            weights = weight.take(&target)?.mul(&counted)?;
-            picked = picked.mul(&weights)?;
-        }
-        if options.label_smoothing > 0.0 {
-            let uniform_term = self.weighted_sum(log_p)?.mul(options.label_smoothing / self.count as f64)?;
-            picked = picked.mul(1.0 - options.label_smoothing)?.add(uniform_term)?;
-        }
-        options.reduction.apply_weighted(counted.where_cond(picked.neg()?, 0)?, &weights, log_p.dtype())
+        let target = target.to(DType::I64)?;
+        let counted = target.ne(ignore_index)?;
+        Ok(Self { indices: counted.where_cond(target, 0)?, counted })
+    }
+
+    /// One value of each sample times its class's weight, and those weights, which are zero for ignored samples.
+    #[track_caller]
+    fn weigh(&self, classes: &Classes, values: Tensor) -> Result<(Tensor, Tensor)> {
+        let Some(weight) = &classes.weight else { return Ok((values, self.counted.clone())) };
+        let weights = weight.take(&self.indices)?.mul(&self.counted)?;
+        Ok((values.mul(&weights)?, weights))
     }
 }
 
@@ -155,9 +212,15 @@ impl Classes {
 #[track_caller]
 pub(super) fn target_scores(op: &'static str, scores: &Tensor, dim: usize, target: &Tensor) -> Result<Tensor> {
     match scores.gather(dim, target) {
-        Err(error) if error.kind() == ErrorKind::Index => {
-            Err(Error::new(ErrorKind::Index, op, format!("a target is not a class: {}", error.message())))
-        }
+        Err(error) => Err(in_own_terms(op, error)),
         picked => picked,
+    }
+}
+
+#[track_caller]
+fn in_own_terms(op: &'static str, error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::Index => Error::new(ErrorKind::Index, op, format!("a target is not a class: {}", error.message())),
+        _ => error,
     }
 }
