@@ -48,14 +48,15 @@ class Row:
     seconds: float = 0
     floor: float = 0
     bytes_moved: int = 0
-    # The time spent in each compiled variant.
+    # The time spent in each compiled variant, by launches that are too large to cost only their overhead.
     modules: dict[int, float] = field(default_factory=lambda: defaultdict(float))
 
     def add(self, event: Event) -> None:
         floor = max(event["bytes"] / BYTES_PER_SECOND, LEAST_SECONDS)
         if event["kind"] == "kernel":
             seconds = max(event["instructions"] / INSTRUCTIONS_PER_SECOND, floor)
-            self.modules[event["module"]] += seconds
+            if seconds > LEAST_SECONDS:
+                self.modules[event["module"]] += seconds
         else:
             rate = OPERATIONS_PER_SECOND[event["kind"]] / SLOWER_THAN_HALF[event["dtype"]]
             seconds = max(event["operations"] / rate, floor)
@@ -123,7 +124,7 @@ def report(step: list[Event], folder: Path) -> tuple[float, list[str]]:
             wide_seconds = sum(row.modules[module] for module, code in codes.items() if code.has_16_byte_accesses)
             ratio = f"{row.seconds / row.floor:.2f}"
             registers = str(max(code.registers for code in codes.values())) + (", spills" if spills else "")
-            wide = f"{wide_seconds / row.seconds:.0%}"
+            wide = f"{wide_seconds / sum(row.modules.values()):.0%}"
             if row.seconds > NOTABLE_SHARE * total and (spills or row.seconds > ALLOWED_RATIO * row.floor):
                 shortfalls.append(name)
         figures = f"{row.calls} | {1e3 * row.seconds:.2f} | {ratio} | {row.bytes_moved / 1e9:.2f}"

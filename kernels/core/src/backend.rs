@@ -99,8 +99,9 @@ pub trait Backend<M: Memory>: Copy {
 
     // Reductions and scans
 
-    /// Reduces the dimensions whose bits are set in `dims` to size 1.
-    fn reduce(self, op: reduce::Op, x: &Array<M>, dims: u64) -> Result<Array<M>>;
+    /// Reduces the dimensions whose bits are set in `dims` to size 1. The result has `dtype`, which is that of `x`, or
+    /// f32 if `x` has half precision.
+    fn reduce(self, op: reduce::Op, x: &Array<M>, dims: u64, dtype: DType) -> Result<Array<M>>;
 
     /// The running total, or position of the extreme, along `dim`.
     fn scan(self, op: scan::Op, x: &Array<M>, dim: usize) -> Result<Array<M>>;

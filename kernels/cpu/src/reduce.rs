@@ -12,13 +12,18 @@ use crate::combine::{ACCUMULATORS, Combine, Number};
 use crate::element::with_wide;
 use crate::iterate::{Reader, TILE};
 use crate::threads::{self, Disjoint, GRAIN};
-use crate::{Array, Buffer, Element, Layout, Result, Sizes};
+use crate::{Array, Buffer, DType, Element, Layout, Result, Sizes};
 
 /// Reduces the dimensions whose bits are set in `dims` to size 1. The result has the dtype of `x`.
 pub fn reduce(op: Op, x: &Array, dims: u64) -> Result<Array> {
+    reduce_to(op, x, dims, x.dtype)
+}
+
+/// The same, as `dtype`: that of `x`, or the one that its arithmetic is done in.
+pub(crate) fn reduce_to(op: Op, x: &Array, dims: u64, dtype: DType) -> Result<Array> {
     with_wide!(x.dtype, W => match small_reduction(x, dims).filter(|_| x.dtype == W::DTYPE) {
         Some(reduced) => reduce_small::<W>(op, x, reduced),
-        None => reduce_as::<W>(op, x, dims)?.into_dtype(x.dtype),
+        None => reduce_as::<W>(op, x, dims)?.into_dtype(dtype),
     })
 }
 

@@ -2,22 +2,25 @@
 #include "map.cuh"
 
 template <int SIZE>
-FN void move_bytes(Work work, const void* from, void* to, const Walk<2>& walk) {
+FN void move_bytes(Work work, const void* from, void* to, const Walk<2>& walk, int count) {
   for (Index item : work) {
-    auto offsets = walk(item);
-    ((Aligned<SIZE>*)to)[offsets[1]] = ((const Aligned<SIZE>*)from)[offsets[0]];
+    auto offsets = walk(item * count);
+    for (int i = 0; i < count; i++) {
+      auto at = [&](int k) { return offsets[k] + i * Index(walk.step(k)); };
+      ((Aligned<SIZE>*)to)[at(1)] = ((const Aligned<SIZE>*)from)[at(0)];
+    }
   }
 }
 
-// Moves pieces of `size` bytes, whatever they hold.
-KERNEL(move, integer, View<W> from, View<W> to, Walk<2> walk, i64 size) {
-  specialise(work, from, to, walk, size);
+// Moves pieces of `size` bytes, whatever they hold. An item of work is `count` of them along the innermost dimension.
+KERNEL(move, integer, View<W> from, View<W> to, Walk<2> walk, i64 size, i64 count) {
+  specialise(work, from, to, walk, size, count);
   switch (size) {
-    case 1: return move_bytes<1>(work, from.data, to.data, walk);
-    case 2: return move_bytes<2>(work, from.data, to.data, walk);
-    case 4: return move_bytes<4>(work, from.data, to.data, walk);
-    case 8: return move_bytes<8>(work, from.data, to.data, walk);
-    default: return move_bytes<16>(work, from.data, to.data, walk);
+    case 1: return move_bytes<1>(work, from.data, to.data, walk, count);
+    case 2: return move_bytes<2>(work, from.data, to.data, walk, count);
+    case 4: return move_bytes<4>(work, from.data, to.data, walk, count);
+    case 8: return move_bytes<8>(work, from.data, to.data, walk, count);
+    default: return move_bytes<16>(work, from.data, to.data, walk, count);
   }
 }
 

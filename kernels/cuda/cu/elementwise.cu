@@ -54,8 +54,21 @@ template <class W> FN W weighted(W x, W y, W logarithm) { return x == 0 && !is_n
 template <class W> FN W sigmoid(W x) { return 1 / (1 + exp(-x)); }
 FN c128 sigmoid(c128 z) { return z.re < 0 ? exp(z) / (exp(z) + 1) : c128(1) / (exp(-z) + 1); }
 
-template <class W> FN W normal_cdf(W x) { return erfc(x * W(-0.7071067811865476)) / 2; }
-template <class W> FN W normal_pdf(W x) { return exp(x * x / -2) * W(0.3989422804014327); }
+// The standard normal distribution function and density, for GELU.
+FN f64 normal_cdf(f64 x) { return erfc(x * -0.7071067811865476) / 2; }
+template <class W> FN W normal_pdf(W x) { return quick_exp(x * x * W(-0.5)) * W(0.3989422804014327); }
+
+// `erfc` would take twice as long as the memory traffic. This has the CPU's polynomial for the logarithm of the tail.
+// Its error is a few units in the last place of 1, not of the result.
+FN f32 normal_cdf(f32 x) {
+  constexpr f32 TERMS[] = {-9.335770627e-7, 1.598023424e-5,  -7.306944555e-5, -4.123781276e-4, 7.423120032e-3,
+                           -5.274348706e-2, -4.591269404e-1, -1.151115204,    -9.999997908e-1};
+  f32 power = TERMS[0];
+#pragma unroll
+  for (int i = 1; i < 9; i++) power = power * fabs(x) + TERMS[i];
+  f32 tail = exp2f(power);
+  return x < 0 ? tail : 1 - tail;
+}
 
 // The approximate GELU is x sigmoid(u), where u = LINEAR x + CUBIC x^3.
 constexpr f64 LINEAR = 1.5957691216057308, CUBIC = 0.044715 * LINEAR;

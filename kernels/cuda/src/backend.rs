@@ -58,8 +58,8 @@ impl Backend<Buffer> for &'static Context {
         copy::assign(target, spans, source)
     }
 
-    fn reduce(self, op: reduce::Op, x: &Array, dims: u64) -> Result<Array> {
-        crate::reduce::reduce(op, x, dims)
+    fn reduce(self, op: reduce::Op, x: &Array, dims: u64, dtype: DType) -> Result<Array> {
+        crate::reduce::reduce_to(op, x, dims, dtype)
     }
 
     fn scan(self, op: scan::Op, x: &Array, dim: usize) -> Result<Array> {

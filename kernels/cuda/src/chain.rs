@@ -41,7 +41,7 @@ pub(crate) fn run(
     results.extend(outputs.iter().filter(|(index, _)| is_new(*index)).map(|(_, output)| output.clone()));
     if let Some(tail) = &chain.reduction {
         let (_, operand) = outputs.iter().find(|(index, _)| *index == tail.step).expect("it was stored");
-        results.push(context.reduce(tail.op, &operand.view(tail.view.clone()), tail.dims)?);
+        results.push(context.reduce(tail.op, &operand.view(tail.view.clone()), tail.dims, operand.dtype)?);
     }
     Ok(results)
 }

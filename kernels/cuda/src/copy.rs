@@ -84,6 +84,10 @@ pub(crate) fn write(target: &Array, source: &Array) -> Result<()> {
     let together = if steps == [1, 1] { 1 << bits.trailing_zeros() } else { 1 };
     walk.dims[0].0 /= together;
     walk.dims[1..].iter_mut().flat_map(|dim| &mut dim.1).for_each(|stride| *stride /= together);
-    let size = Fixed(together * target.dtype.size());
-    context.launch("move", DType::I64, Work::threads(walk.numel()).with(access), &[source, target, &walk, &size])
+    let size = together * target.dtype.size();
+    // Finding a small piece takes longer than moving it, so a thread moves a few.
+    let fits = |count: &usize| count * size <= WIDEST / 2 && walk.dims[0].0.is_multiple_of(*count);
+    let count = (2..=4).rfind(fits).unwrap_or(1);
+    let work = Work::threads(walk.numel() / count).with(access);
+    context.launch("move", DType::I64, work, &[source, target, &walk, &Fixed(size), &Fixed(count)])
 }

@@ -71,7 +71,8 @@ pub fn reduce(op: Op, x: &Array, dims: u64) -> Result<Array> {
     reduce_to(op, x, dims, x.dtype)
 }
 
-fn reduce_to(op: Op, x: &Array, dims: u64, dtype: DType) -> Result<Array> {
+/// The same, as `dtype`: that of `x`, or the one that its arithmetic is done in.
+pub(crate) fn reduce_to(op: Op, x: &Array, dims: u64, dtype: DType) -> Result<Array> {
     let is_reduced = |dim: usize| dim < 64 && dims >> dim & 1 == 1;
     let context = x.context();
     let order = x.layout.order();

@@ -44,7 +44,12 @@ pub(super) fn run<M: Stored>(
 
         // Reductions and scans
         Primitive::Reduce { op, dims, dropped, divisor } => {
-            finish_reduction(backend, backend.reduce(*op, only(inputs), *dims)?, *dropped, *divisor)?
+            let x = only(inputs);
+            // The sum of some halves may overflow where their mean does not.
+            let widens = divisor.is_some() && matches!(x.dtype, DType::F16 | DType::BF16);
+            let total = backend.reduce(*op, x, *dims, if widens { DType::F32 } else { x.dtype })?;
+            let result = finish_reduction(backend, total, *dropped, *divisor)?;
+            if widens { result.cast(x.dtype)? } else { result }
         }
         Primitive::Scan { op, dim } => backend.scan(*op, only(inputs), *dim)?,
         Primitive::Recurrence { dim, reverse } => {

@@ -103,8 +103,8 @@ fn train(arguments: &Arguments) -> Result<ExitCode> {
     let bar = progress("training", epochs * run.loader.len()).with_position(run.steps[0].len() as u64);
     for epoch in run.loader.current_epoch()..epochs {
         run.net.train();
-        for batch in run.loader.epoch(epoch) {
-            let (images, labels) = batch?.to(device)?;
+        for batch in run.loader.epoch_on(epoch, device) {
+            let (images, labels) = batch?;
             run.optimizer.follow(&schedule, run.steps[0].len())?;
             let logits = compile(|| {
                 let logits = autocast(arguments.scaling.dtype, || run.net.forward(&images))?.to(DType::F32)?;

@@ -62,12 +62,14 @@ impl Launch {
         let mut samples = [1, 3, 5].map(|sixths| (u64::from(self.blocks) * sixths / 6) as u32).to_vec();
         samples.dedup();
         let mut block = Block::new(self);
-        let mut sectors: HashMap<_, u64> = HashMap::new();
+        // For the reads and the writes of each array: how many sectors each sample has used.
+        let mut sectors: HashMap<_, HashMap<u32, u64>> = HashMap::new();
         for &index in &samples {
             block.touched = Some(HashSet::new());
             block.run(index, self.blocks)?;
             for (sector, is_write) in block.touched.take().into_iter().flatten() {
-                *sectors.entry((allocation_at(sector * SECTOR), is_write)).or_default() += 1;
+                let Some(array) = allocation_at(sector * SECTOR) else { continue };
+                *sectors.entry((array, is_write)).or_default().entry(index).or_default() += 1;
             }
         }
         let for_all = |count: u64| count * u64::from(self.blocks) / samples.len() as u64;
@@ -76,9 +78,10 @@ impl Launch {
             let mut others = (0..self.blocks).filter(|index| !samples.contains(index));
             others.try_for_each(|index| block.run(index, self.blocks))?;
         }
-        // What many blocks read, they find in the cache.
-        let bytes = |((allocation, _), count): ((Option<Range<Address>>, _), _)| {
-            allocation.map_or(0, |range| for_all(count * SECTOR).min(range.end - range.start))
+        let bytes = |((array, _), counts): ((Range<Address>, _), HashMap<_, _>)| {
+            let scaled = for_all(counts.values().sum::<u64>() * SECTOR);
+            // What all blocks read, they find in the cache. An array that only some use stands for others like it.
+            if counts.len() == samples.len() { scaled.min(array.end - array.start) } else { scaled }
         };
         Ok(Cost { instructions, bytes: sectors.into_iter().map(bytes).sum() })
     }

@@ -119,7 +119,7 @@ impl Tensor {
         let axes = dims.to_axes("mean", self.dim())?;
         let dtype = require_inexact("mean", dtype.unwrap_or(self.dtype()))?;
         let sum_over_count = axes.primitive(Op::Sum, Some(axes.count(self.shape())));
-        apply("mean", sum_over_count, [self.clone().into_dtype(dtype)?.widened()?])?.into_dtype(dtype)
+        apply("mean", sum_over_count, [self.clone().into_dtype(dtype)?])
     }
 
     /// [`sum`](Self::sum), counting NaN as zero.
