@@ -15,8 +15,10 @@ use crate::{Array, Buffer, Real, Result};
 
 /// With more queries than this, they fill enough of a vector's lanes for the tiles to be faster.
 const MOST_QUERIES: usize = 8;
-/// The keys of a task. Its values are fetched while its keys are read, and must stay in the second-level cache.
+/// The most keys of a task. Its values are fetched while its keys are read, and must stay in the second-level cache.
 const STRETCH: usize = 256;
+/// From this many keys a head has at least two tasks, since a few whole heads would be dealt out unevenly.
+const WORTH_SPLITTING: usize = 32;
 /// How many rows ahead the keys are asked for, which is 2 KiB with heads of 64 features.
 const AHEAD: usize = 8;
 
@@ -33,7 +35,8 @@ impl Problem {
     pub(super) fn decode<T: Real>(&self, result: &mut Array, statistics: &mut [T]) -> Result<()> {
         let queries = self.q.heads.shape[0];
         let [keys, value_dim] = self.v.heads.shape;
-        let stretches = keys.div_ceil(STRETCH);
+        let stretches = keys.div_ceil(STRETCH).max(1 + usize::from(keys >= WORTH_SPLITTING));
+        let edge = |index: usize| (index as u64 * keys as u64 / stretches as u64) as usize;
         // For each query, a stretch gives its weighted values, its largest score and the sum of its weights.
         let row_len = value_dim + 2;
         let part_len = queries * row_len;
@@ -42,12 +45,11 @@ impl Problem {
         let (parts, total) = parts.as_mut_slice::<T>()[..count + value_dim].split_at_mut(count);
         threads::try_for_chunks(parts, part_len, |task, part| {
             let head = task / stretches;
-            let first = task % stretches * STRETCH;
-            let stretch = first..keys.min(first + STRETCH);
+            let stretch = edge(task % stretches)..edge(task % stretches + 1);
             let mut scratch = None;
             let [scores] = split_scratch::<T, 1>(&mut scratch, [queries * stretch.len()])?;
             dispatch!(S => {
-                self.stretch_scores::<S, T>(head, first, scores);
+                self.stretch_scores::<S, T>(head, stretch.start, scores);
                 for (scores, row) in scores.chunks_mut(stretch.len()).zip(part.chunks_mut(row_len)) {
                     row[value_dim..].copy_from_slice(&weigh::<S, T>(scores));
                 }

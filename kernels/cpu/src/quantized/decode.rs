@@ -41,7 +41,8 @@ pub(super) fn dots<const B: usize>(blocks: &[u8], x: &[f32], out: &mut [f32]) {
             let [mut a, mut b, mut c, mut d] = [V::zero(); 4];
             for (index, (block, x)) in row.chunks_exact(format.bytes).zip(x.chunks_exact(format.len)).enumerate() {
                 if grouped && index % BATCH == 0 {
-                    for (groups, block) in ahead.iter_mut().zip(row[index * format.bytes..].chunks_exact(format.bytes)) {
+                    let coming = row[index * format.bytes..].chunks_exact(format.bytes);
+                    for (groups, block) in ahead.iter_mut().zip(coming) {
                         *groups = Groups::read::<S>(format.scales, halves, block);
                     }
                 }
@@ -52,6 +53,15 @@ pub(super) fn dots<const B: usize>(blocks: &[u8], x: &[f32], out: &mut [f32]) {
                     true => &ahead[index % BATCH],
                     false => &Groups::read::<S>(format.scales, halves, block),
                 };
+                if format.len == 2 * CHUNK && format.levels.low.bits == 8 && !format.has_offsets() {
+                    // Scaling the block's sum takes one product, and scaling its levels one for each vector.
+                    let mut sum = V::zero();
+                    for_values::<S>(format, &Groups::UNSCALED, block, #[inline(always)] |start, levels| {
+                        sum = levels.mul_add(V::load(&x[start..]), sum);
+                    });
+                    [a, b] = [b, sum.mul_add(V::splat(groups.scales[0]), a)];
+                    continue;
+                }
                 for_values::<S>(format, groups, block, #[inline(always)] |start, values| {
                     [a, b, c, d] = [b, c, d, values.mul_add(V::load(&x[start..]), a)];
                 });
@@ -142,6 +152,8 @@ pub(super) struct Groups {
 }
 
 impl Groups {
+    const UNSCALED: Self = Self { scales: [1.0; MOST_GROUPS], offsets: [0.0; MOST_GROUPS] };
+
     #[inline(always)]
     pub(super) fn read<S: Simd>(layout: Scales, halves: &Halves, block: &[u8]) -> Self {
         let half = |at: usize| halves[usize::from(pod_read_unaligned::<u16>(&block[at..at + 2]))];
@@ -201,7 +213,7 @@ impl ReadIntegers for Integers {
 }
 
 /// Reads bit fields from a block.
-trait ReadPlane: Copy {
+pub(super) trait ReadPlane: Copy {
     /// Sixteen fields from `start`, each moved to bit `to` of a byte.
     fn read(self, block: &[u8], start: usize, to: usize) -> Bytes;
 

@@ -9,7 +9,7 @@
 
 mod bytes;
 mod decode;
-#[cfg(target_arch = "aarch64")]
+#[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
 mod digits;
 mod encode;
 
@@ -27,6 +27,8 @@ const TILE: usize = 256;
 /// The weights of one task of dot products, which take about a microsecond. Larger tasks would split the small matrices
 /// of a language model unevenly among the threads.
 const WEIGHTS_PER_TASK: usize = GRAIN;
+/// The most rows of weights that a kernel takes at once. A task has a whole number of these.
+const ROWS: usize = 8;
 
 /// The blocks nearest to `x`, whose last dimension is a whole number of them.
 pub fn quantize(x: &Array, format: QFormat) -> Result<Array> {
@@ -129,9 +131,9 @@ impl Weights {
 
     /// Multiplies a few rows of activations by the transposed weights.
     fn multiply_rows(&self, dot: Dot, x: &[f32], out: &mut [f32]) {
-        #[cfg(target_arch = "aarch64")]
+        #[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
         if let Some(dot) = for_format!(self.format, digits::dots as Dot<digits::Digits>)
-            && let Some(digits) = digits::Digits::of(x)
+            && let Some(digits) = digits::Digits::of(x, &BLOCKS[self.format as usize])
         {
             return self.dot_rows(dot, &digits, out);
         }
@@ -141,7 +143,7 @@ impl Weights {
     fn dot_rows<X: Sync>(&self, dot: Dot<X>, x: &[X], out: &mut [f32]) {
         let rows = self.blocks.shape()[0];
         let width = x.len() / (out.len() / rows);
-        let rows_per_task = WEIGHTS_PER_TASK.div_ceil(self.cols);
+        let rows_per_task = WEIGHTS_PER_TASK.div_ceil(self.cols).next_multiple_of(ROWS);
         let out = Disjoint::new(out);
         let bytes = self.blocks.bytes();
         let row_bytes = last(&self.blocks);

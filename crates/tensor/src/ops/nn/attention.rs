@@ -87,13 +87,19 @@ fn attend(mut operands: [Tensor; 3], options: AttentionOptions) -> Result<Tensor
     let len = q.size(-2)?;
     let keys = k.size(-2)?;
     let head_dim = q.size(-1)?;
+    // As the queries of one head, a group reads its keys and values once. That is most of a decoding step's traffic.
+    let is_folded = len == 1 && group_size > 1 && !options.is_causal;
+    let rows = if is_folded { group_size } else { len };
     let mut inputs = Inputs::from_buf(match group_size {
         1 => [q, k, v],
+        _ if is_folded => [q.squeeze(-2)?.unflatten(-2, (k.size(-3)?, group_size))?, k, v],
         _ => [q.unflatten(-3, (k.size(-3)?, group_size))?, k.unsqueeze(-3)?, v.unsqueeze(-3)?],
     });
     let batch = broadcast_shape(OP, inputs.iter().map(|input| &input.shape()[..input.dim() - 2]))?;
     let mut scores = [&batch[..], &[len, keys]].concat();
-    if group_size > 1 {
+    if is_folded {
+        scores[batch.len() - 1] *= group_size;
+    } else if group_size > 1 {
         scores[batch.len() - 2] *= scores.remove(batch.len() - 1);
     }
     let mut mask = options.attn_mask.get()?.map(|mask| additive(&mask, &scores, inputs[0].dtype())).transpose()?;
@@ -106,9 +112,9 @@ fn attend(mut operands: [Tensor; 3], options: AttentionOptions) -> Result<Tensor
         mask = Some(mask.map_or(Ok(hidden.clone()), |mask| mask.add(hidden))?);
     }
     if let Some(mask) = mask {
-        inputs.push(mask.broadcast_to(scores)?.reshape([&batch[..], &[len, keys]].concat())?);
+        inputs.push(mask.broadcast_to(scores)?.reshape([&batch[..], &[rows, keys]].concat())?);
     }
-    for input in &mut inputs {
+    for input in inputs.iter_mut().filter(|input| input.shape()[..input.dim() - 2] != *batch) {
         *input = input.broadcast_to([&batch[..], &input.shape()[input.dim() - 2..]].concat())?;
     }
     let scale = options.scale.unwrap_or((head_dim.max(1) as f64).sqrt().recip());
@@ -117,26 +123,21 @@ fn attend(mut operands: [Tensor; 3], options: AttentionOptions) -> Result<Tensor
     // Under `vmap` the draws must be an op of their own, for it to batch.
     let draws_in_tiles = !inputs[0].device().is_meta() && !is_empty && !Modes::read(|modes| modes.is_mapping);
     if options.dropout_p > 0.0 && draws_in_tiles {
-        let count = Layout::count(&[&batch[..], &[len, keys]].concat())?;
+        let count = Layout::count(&[&batch[..], &[rows, keys]].concat())?;
         attention.dropout = Some(reserve_draws(options.dropout_p, options.generator.clone(), count));
     }
     let output = if (options.dropout_p > 0.0 && !draws_in_tiles) || is_empty {
         let [weights, ..] = weights(&attention, &inputs)?;
         let weights = weights.dropout_with(options.dropout_p, |o| o.generator(options.generator))?;
         weights.matmul(inputs[2].widened()?)?.to(inputs[2].dtype())?
-    } else if len == 1 && group_size > 1 && !causal {
-        // As the queries of one head, a group reads its keys and values once. That is most of a decoding step's
-        // traffic.
-        let regrouped = |(position, input): (usize, &Tensor)| match position {
-            1 | 2 => input.select(-3, 0),
-            _ => input.squeeze(-2),
-        };
-        let inputs = inputs.iter().enumerate().map(regrouped).collect::<Result<Inputs>>()?;
-        families::attention::FAMILY.apply(OP, Primitive::Attention(attention), inputs)?.unsqueeze(-2)?
     } else {
         families::attention::FAMILY.apply(OP, Primitive::Attention(attention), inputs)?
     };
-    if group_size > 1 { output.flatten(-4, -3) } else { Ok(output) }
+    match group_size {
+        1 => Ok(output),
+        _ if is_folded => output.flatten(-3, -2)?.unsqueeze(-2),
+        _ => output.flatten(-4, -3),
+    }
 }
 
 #[track_caller]

@@ -1,0 +1,75 @@
+//! The kernel for Arm's instruction that adds the products of four signed bytes.
+
+use std::arch::aarch64::*;
+
+use bytemuck::cast;
+use tapegrad_core::ops::quantized::{BLOCKS, Block};
+
+use super::{CHUNK, Digits, RUN};
+use crate::quantized::decode::{AHEAD, Groups, HALVES, ReadIntegers};
+use crate::simd::arm::{Neon, add_byte_products, has_byte_products};
+use crate::simd::prefetch;
+
+pub(super) fn serves(_: &Block) -> bool {
+    has_byte_products()
+}
+
+/// The high, middle and low digits of sixteen numbers, which are their three lowest bytes.
+///
+/// # Safety
+///
+/// It is always safe here, but not on x86.
+#[inline(always)]
+pub(super) unsafe fn split(numbers: [u32; CHUNK]) -> [uint8x16_t; 3] {
+    [16, 8, 0].map(|shift| cast(numbers.map(|number| (number >> shift) as u8)))
+}
+
+impl Digits {
+    /// Four numbers whose sum is the dot product of some halves of the run with their `levels`, in units.
+    #[inline(always)]
+    fn dot<const HALVES: usize>(&self, first: usize, levels: [int8x16_t; HALVES]) -> float32x4_t {
+        // SAFETY: every processor has NEON, and `Digits::of` has found the instruction.
+        unsafe {
+            let add = |digit: usize, sum| {
+                (0..HALVES)
+                    .fold(sum, |sum, half| add_byte_products(levels[half], cast(self.digits[first + half][digit]), sum))
+            };
+            // All three digits together would overflow 32 bits.
+            let upper = add(1, vshlq_n_s32::<8>(add(0, vdupq_n_s32(0))));
+            vfmaq_n_f32(vcvtq_f32_s32(add(2, vdupq_n_s32(0))), vcvtq_f32_s32(upper), 256.0)
+        }
+    }
+}
+
+/// The dot product of `x` with each row of `blocks`, whose format is the `B`-th.
+pub(crate) fn dots<const B: usize>(blocks: &[u8], x: &[Digits], out: &mut [f32]) {
+    let format = const { &BLOCKS[B] };
+    let halves = &**HALVES;
+    let runs_per_block = format.len / RUN;
+    for (row, out) in blocks.chunks_exact(x.len() / runs_per_block * format.bytes).zip(out) {
+        // SAFETY: every processor has NEON.
+        unsafe {
+            let mut total = vdupq_n_f32(0.0);
+            let mut offsets = 0.0;
+            for (block, x) in row.chunks_exact(format.bytes).zip(x.chunks_exact(runs_per_block)) {
+                prefetch(block.as_ptr().wrapping_add(AHEAD));
+                let groups = Groups::read::<Neon>(format.scales, halves, block);
+                for (index, x) in x.iter().enumerate() {
+                    let starts = [index * RUN, index * RUN + CHUNK];
+                    let levels: [int8x16_t; 2] = starts.map(|start| cast(format.levels.read(block, start)));
+                    let [first, second] = starts.map(|start| start / format.group);
+                    if format.group >= RUN {
+                        total = vfmaq_n_f32(total, x.dot(0, levels), groups.scales[first] * x.unit);
+                    } else {
+                        total = vfmaq_n_f32(total, x.dot(0, [levels[0]]), groups.scales[first] * x.unit);
+                        total = vfmaq_n_f32(total, x.dot(1, [levels[1]]), groups.scales[second] * x.unit);
+                    }
+                    if format.has_offsets() {
+                        offsets += groups.offsets[second].mul_add(x.sums[1], groups.offsets[first] * x.sums[0]);
+                    }
+                }
+            }
+            *out = vaddvq_f32(total) + offsets;
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! The kernel for AVX2, which multiplies unsigned bytes by signed ones and adds neighbours in 16 bits.
+//!
+//! It takes eight rows of weights at once, and transposes their levels so that each row has one 32-bit lane. A block's
+//! sums are then converted and scaled for all eight together. Levels stay as they are stored, without a sign, and the
+//! stored form of zero is taken off afterwards.
+
+use std::arch::x86_64::*;
+
+use bytemuck::{cast, pod_read_unaligned};
+use tapegrad_core::ops::quantized::{BLOCKS, Block, Plane, Scales};
+
+use super::{CHUNK, Digits, RUN};
+use crate::quantized::ROWS;
+use crate::quantized::decode::{AHEAD, Groups, HALVES, ReadPlane};
+use crate::simd::x86::Avx2;
+use crate::simd::{Level, prefetch};
+
+/// Repeats `$body` for each value of a constant. Left to itself, the compiler would keep a loop, and work out the
+/// positions and shifts of the fields at run time.
+macro_rules! unrolled {
+    ($name:ident in [$($value:literal)*] $body:block) => {$({
+        const $name: usize = $value;
+        $body
+    })*};
+}
+
+/// One block of each row.
+type Blocks<'a> = [&'a [u8]; ROWS];
+
+/// Levels of eight bits would overflow the sums. AVX-512 is as quick with floats, as it looks sixteen up at once.
+pub(super) fn serves(format: &Block) -> bool {
+    Level::current() == Level::Avx2 && format.levels.low.bits < 8 && format.group <= RUN
+}
+
+/// The dot product of `x` with each row of `blocks`, whose format is the `B`-th.
+pub(crate) fn dots<const B: usize>(blocks: &[u8], x: &[Digits], out: &mut [f32]) {
+    let format = const { &BLOCKS[B] };
+    let row_bytes = x.len() / (format.len / RUN) * format.bytes;
+    for (rows, out) in blocks.chunks(ROWS * row_bytes).zip(out.chunks_mut(ROWS)) {
+        // Where there are too few rows, the last is repeated.
+        let row = |index: usize| &rows[index.min(out.len() - 1) * row_bytes..][..row_bytes];
+        // SAFETY: `Digits::of` has found the instructions, and each row has a block for each `format.len` activations.
+        let totals = unsafe { dots_of_rows::<B>(std::array::from_fn(row), x) };
+        out.copy_from_slice(&totals[..out.len()]);
+    }
+}
+
+/// # Safety
+///
+/// Each of the `rows` must have all the blocks that `x` calls for.
+#[target_feature(enable = "avx2,fma,f16c")]
+unsafe fn dots_of_rows<const B: usize>(rows: [&[u8]; ROWS], x: &[Digits]) -> [f32; ROWS] {
+    let format = const { &BLOCKS[B] };
+
+    let mut totals = _mm256_setzero_ps();
+    // The next rows are asked for in the order of memory, at the pace at which these are read.
+    let mut ahead = rows[0].as_ptr().wrapping_add(AHEAD.max(ROWS * rows[0].len()));
+    let mut groups = [Groups::default(); ROWS];
+    for (index, x) in x.chunks_exact(format.len / RUN).enumerate() {
+        for line in 0..(ROWS * format.bytes).div_ceil(64) {
+            prefetch(ahead.wrapping_add(64 * line));
+        }
+        ahead = ahead.wrapping_add(ROWS * format.bytes);
+        let mut blocks = rows;
+        for block in &mut blocks {
+            // SAFETY: the caller's promise.
+            *block = unsafe { block.get_unchecked(index * format.bytes..).get_unchecked(..format.bytes) };
+        }
+        if format.group < format.len {
+            for (groups, block) in groups.iter_mut().zip(blocks) {
+                *groups = Groups::read::<Avx2>(format.scales, &HALVES, block);
+            }
+        }
+        unrolled!(INDEX in [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15] {
+            if const { starts_group(&BLOCKS[B], INDEX * CHUNK) } {
+                // SAFETY: this function has the instructions.
+                totals = unsafe { add_group::<B>(totals, &blocks, &groups, INDEX * CHUNK, &x[INDEX * CHUNK / RUN]) };
+            }
+        });
+    }
+    cast(totals)
+}
+
+const fn starts_group(format: &Block, position: usize) -> bool {
+    position < format.len && position.is_multiple_of(format.group)
+}
+
+/// Adds each row's dot product for the group at `start`, which lies within the run `x`. Only blocks of several groups
+/// need `groups`.
+///
+/// # Safety
+///
+/// The processor must have AVX2, FMA and F16C.
+#[inline(always)]
+unsafe fn add_group<const B: usize>(
+    totals: __m256,
+    blocks: &Blocks<'_>,
+    groups: &[Groups; ROWS],
+    start: usize,
+    x: &Digits,
+) -> __m256 {
+    let format = const { &BLOCKS[B] };
+    let group = start / format.group;
+    // SAFETY: the caller's promise.
+    unsafe {
+        let sum_of_x = _mm256_set1_ps(if format.group == RUN { x.sum } else { x.sums[group % 2] });
+        let mut products = _mm256_mul_ps(products::<B>(blocks, start, x), _mm256_set1_ps(x.unit));
+        if format.levels.zero != 0 {
+            products = _mm256_fnmadd_ps(sum_of_x, _mm256_set1_ps(format.levels.zero.into()), products);
+        }
+        let [scales, offsets] = match format.scales {
+            Scales::Half | Scales::HalfAndOffset => {
+                [_mm256_cvtph_ps(pairs_at(blocks, 0)), _mm256_cvtph_ps(pairs_at(blocks, 2))]
+            }
+            _ => [
+                cast(groups.each_ref().map(|groups| groups.scales[group])),
+                cast(groups.each_ref().map(|groups| groups.offsets[group])),
+            ],
+        };
+        let rest = if format.has_offsets() { _mm256_fmadd_ps(offsets, sum_of_x, totals) } else { totals };
+        _mm256_fmadd_ps(products, scales, rest)
+    }
+}
+
+/// For each row, the dot product in units of the stored levels of the group at `start` with their part of the run `x`.
+///
+/// # Safety
+///
+/// The processor must have AVX2.
+#[inline(always)]
+unsafe fn products<const B: usize>(blocks: &Blocks<'_>, start: usize, x: &Digits) -> __m256 {
+    let format = const { &BLOCKS[B] };
+    let levels = format.levels;
+    let bits = levels.low.bits + levels.high.map_or(0, |high| high.bits);
+    // A digit has a size of at most 2⁷, and each instruction adds two products to a sum of at most 2¹⁵.
+    let steps_in_16_bits = 1 << (7 - bits.min(7));
+    let chunks = format.group / CHUNK;
+    // SAFETY: the caller's promise.
+    unsafe {
+        let mut short = [_mm256_setzero_si256(); 3];
+        let [mut upper, mut lower] = [_mm256_setzero_si256(); 2];
+        for chunk in 0..chunks {
+            let start = start + chunk * CHUNK;
+            let low = fields(levels.low, blocks, start, 0);
+            let high = match levels.high {
+                Some(high) => fields(high, blocks, start, levels.low.bits),
+                None => [_mm256_setzero_si256(); 4],
+            };
+            let digits: &[[i32; 4]; 3] = bytemuck::cast_ref(&x.digits[start % RUN / CHUNK]);
+            for step in 0..4 {
+                let levels = _mm256_or_si256(low[step], high[step]);
+                for digit in 0..3 {
+                    let products = _mm256_maddubs_epi16(levels, _mm256_set1_epi32(digits[digit][step]));
+                    short[digit] = _mm256_add_epi16(short[digit], products);
+                }
+                let done = 4 * chunk + step + 1;
+                if done % steps_in_16_bits == 0 || done == 4 * chunks {
+                    // All three digits together would overflow 32 bits.
+                    let [high, middle, low] = std::mem::replace(&mut short, [_mm256_setzero_si256(); 3]);
+                    upper = _mm256_add_epi32(upper, _mm256_madd_epi16(high, _mm256_set1_epi16(256)));
+                    upper = _mm256_add_epi32(upper, _mm256_madd_epi16(middle, _mm256_set1_epi16(1)));
+                    lower = _mm256_add_epi32(lower, _mm256_madd_epi16(low, _mm256_set1_epi16(1)));
+                }
+            }
+        }
+        _mm256_fmadd_ps(_mm256_cvtepi32_ps(upper), _mm256_set1_ps(256.0), _mm256_cvtepi32_ps(lower))
+    }
+}
+
+/// Sixteen fields from `start` of each block, each moved to bit `to` of a byte. A vector has four of each row's.
+///
+/// # Safety
+///
+/// The processor must have AVX2.
+#[inline(always)]
+unsafe fn fields(plane: Plane, blocks: &Blocks<'_>, start: usize, to: usize) -> [__m256i; 4] {
+    if plane.run == 1 {
+        // SAFETY: the caller's promise.
+        return unsafe { single_bits(blocks, plane.at + start / 8, to) };
+    }
+    let (_, from) = plane.locate(blocks[0], start);
+    // SAFETY: the caller's promise.
+    unsafe {
+        let mut rows = [_mm256_setzero_si256(); 4];
+        for (row, both) in rows.iter_mut().enumerate() {
+            *both = _mm256_set_m128i(plane.locate(blocks[row + 4], start).0, plane.locate(blocks[row], start).0);
+        }
+        let early = [_mm256_unpacklo_epi32(rows[0], rows[1]), _mm256_unpacklo_epi32(rows[2], rows[3])];
+        let late = [_mm256_unpackhi_epi32(rows[0], rows[1]), _mm256_unpackhi_epi32(rows[2], rows[3])];
+        let mut columns = [
+            _mm256_unpacklo_epi64(early[0], early[1]),
+            _mm256_unpackhi_epi64(early[0], early[1]),
+            _mm256_unpacklo_epi64(late[0], late[1]),
+            _mm256_unpackhi_epi64(late[0], late[1]),
+        ];
+        let distance = _mm_cvtsi32_si128(from.abs_diff(to) as i32);
+        let mask = _mm256_set1_epi8((u8::MAX >> (8 - plane.bits) << to) as i8);
+        for bytes in &mut columns {
+            let moved = if from > to { _mm256_srl_epi16(*bytes, distance) } else { _mm256_sll_epi16(*bytes, distance) };
+            *bytes = _mm256_and_si256(moved, mask);
+        }
+        columns
+    }
+}
+
+/// [`fields`] of one bit, which fill the two bytes at `at` in order.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn single_bits(blocks: &Blocks<'_>, at: usize, to: usize) -> [__m256i; 4] {
+    let words = _mm256_cvtepu16_epi32(pairs_at(blocks, at));
+    let mut columns = [_mm256_setzero_si256(); 4];
+    for (column, bytes) in columns.iter_mut().enumerate() {
+        // Each byte of a lane gets a copy of the byte that holds its bit, and tests that bit.
+        let holder = std::array::from_fn::<u8, 32, _>(|byte| (byte % 16 / 4 * 4 + column / 2) as u8);
+        let bit = _mm256_set1_epi32(0x0804_0201 << (4 * (column % 2)));
+        let is_set = _mm256_cmpeq_epi8(_mm256_and_si256(_mm256_shuffle_epi8(words, cast(holder)), bit), bit);
+        *bytes = _mm256_and_si256(is_set, _mm256_set1_epi8(1 << to));
+    }
+    columns
+}
+
+/// The two bytes at one position of each block.
+#[inline(always)]
+fn pairs_at(blocks: &Blocks<'_>, at: usize) -> __m128i {
+    let mut pairs = [0u16; ROWS];
+    for (pair, block) in pairs.iter_mut().zip(blocks) {
+        *pair = pod_read_unaligned(&block[at..at + 2]);
+    }
+    cast(pairs)
+}
+
+/// The high, middle and low digits of sixteen numbers, which are their three lowest bytes.
+///
+/// # Safety
+///
+/// The processor must have AVX2.
+#[inline(always)]
+pub(super) unsafe fn split(numbers: [u32; CHUNK]) -> [__m128i; 3] {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let by_digit = _mm_setr_epi8(0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15);
+        let [a, b, c, d]: [__m128i; 4] = cast(numbers);
+        let [a, b] = [_mm_shuffle_epi8(a, by_digit), _mm_shuffle_epi8(b, by_digit)];
+        let [c, d] = [_mm_shuffle_epi8(c, by_digit), _mm_shuffle_epi8(d, by_digit)];
+        let lower = [_mm_unpacklo_epi32(a, b), _mm_unpacklo_epi32(c, d)];
+        let high = _mm_unpacklo_epi64(_mm_unpackhi_epi32(a, b), _mm_unpackhi_epi32(c, d));
+        [high, _mm_unpackhi_epi64(lower[0], lower[1]), _mm_unpacklo_epi64(lower[0], lower[1])]
+    }
+}
