@@ -94,7 +94,7 @@ def name_of(event: Event) -> str:
 
 def assemble(ptx: Path, tools: Path) -> MachineCode:
     cubin = ptx.with_suffix(".cubin")
-    command = [tools / "ptxas", "--verbose", "--gpu-name=sm_90", "--output-file", cubin, ptx]
+    command: list[str | Path] = [tools / "ptxas", "--verbose", "--gpu-name=sm_90", "--output-file", cubin, ptx]
     report = subprocess.run(command, check=True, capture_output=True, text=True).stderr
     sass = subprocess.check_output([tools / "nvdisasm", "--print-code", cubin], text=True)
     return MachineCode(

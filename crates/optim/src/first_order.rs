@@ -3,12 +3,12 @@
 use std::borrow::Borrow;
 
 use tapegrad_autograd::{Gradients, Param};
-use tapegrad_tensor::seam::AutocastPause;
+use tapegrad_tensor::seam::{AutocastPause, Condition};
 use tapegrad_tensor::{Result, Tree, ensure, lost_write};
 
 use crate::check::{distinct, some_distinct};
 use crate::formula::{Formula, with_momentum};
-use crate::group::Group;
+use crate::group::{Grad, Group};
 use crate::rates::Rates;
 use crate::saved::Saved;
 use crate::{Optimizer, Schedule};
@@ -81,14 +81,7 @@ impl<F: Formula> FirstOrder<F> {
     }
 
     #[track_caller]
-    fn check_index(&self, group: usize) -> Result<()> {
-        ensure!(group < self.groups.len(), Index, F::NAME, "there is no group {group} among {}", self.groups.len());
-        Ok(())
-    }
-}
-
-impl<F: Formula> Optimizer for FirstOrder<F> {
-    fn step(&mut self, gradients: &Gradients) -> Result<()> {
+    fn update(&mut self, gradients: &Gradients, mut condition: Option<&Condition>) -> Result<()> {
         let _pause = AutocastPause::start();
         // It may have been meant for one of these gradients.
         lost_write::check()?;
@@ -104,10 +97,36 @@ impl<F: Formula> Optimizer for FirstOrder<F> {
             "none of its {} parameters has a gradient: they are frozen, or belong to another model",
             self.parameters().len()
         );
+        if let Some(asked) = condition {
+            let is_beside = |grad: &Grad| matches!(grad, Grad::Dense(grad) if grad.device() == asked.tensor().device());
+            // Where the kernel cannot decide, the host must.
+            if !(F::IS_CONDITIONAL && grads.iter().flatten().flatten().all(is_beside)) {
+                if !asked.holds()? {
+                    return Ok(());
+                }
+                condition = None;
+            }
+        }
         for ((group, grads), lr) in self.groups.iter_mut().zip(grads).zip(self.rates.lrs()) {
-            group.step(grads, lr)?;
+            group.step(grads, lr, condition)?;
         }
         Ok(())
+    }
+
+    #[track_caller]
+    fn check_index(&self, group: usize) -> Result<()> {
+        ensure!(group < self.groups.len(), Index, F::NAME, "there is no group {group} among {}", self.groups.len());
+        Ok(())
+    }
+}
+
+impl<F: Formula> Optimizer for FirstOrder<F> {
+    fn step(&mut self, gradients: &Gradients) -> Result<()> {
+        self.update(gradients, None)
+    }
+
+    fn step_if(&mut self, gradients: &Gradients, condition: &Condition) -> Result<()> {
+        self.update(gradients, Some(condition))
     }
 
     fn parameters(&self) -> Vec<Param> {

@@ -29,6 +29,8 @@ mod sealed {
         const OPTIONAL: &'static [&'static str] = &[];
         /// Whether its update takes f16 and bf16 parameters as they are, and widens them itself.
         const WIDENS: bool = false;
+        /// Whether its update obeys [`Job::condition`].
+        const IS_CONDITIONAL: bool = false;
 
         /// Checks the options.
         #[track_caller]
@@ -81,6 +83,8 @@ mod sealed {
         /// Whether a tensor of the state was made for this step.
         pub is_state_new: bool,
         pub carried: &'a mut f64,
+        /// A bool on the device. If it is false, no tensor may change. All jobs of one update have the same.
+        pub condition: Option<&'a Tensor>,
     }
 }
 

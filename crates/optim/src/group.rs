@@ -1,6 +1,7 @@
 //! Parameters that share their options, and one step of them.
 
 use tapegrad_autograd::{Gradients, Param};
+use tapegrad_tensor::seam::Condition;
 use tapegrad_tensor::{Result, SparseTensor, Tensor, ensure};
 
 use crate::formula::Formula;
@@ -66,9 +67,10 @@ impl<F: Formula> Group<F> {
         Ok(gradient_of(F::NAME, gradients, param)?.map(Grad::Dense))
     }
 
-    /// Updates the parameters with their [`gradients`](Self::gradients).
+    /// Updates the parameters with their [`gradients`](Self::gradients). With a `condition`, the formula must
+    /// obey it, and all gradients must be dense.
     #[track_caller]
-    pub(crate) fn step(&mut self, grads: Vec<Option<Grad>>, lr: f64) -> Result<()> {
+    pub(crate) fn step(&mut self, grads: Vec<Option<Grad>>, lr: f64, condition: Option<&Condition>) -> Result<()> {
         let mut dense_params = Vec::with_capacity(self.params.len());
         let mut dense_work = Vec::with_capacity(self.params.len());
         for ((param, state), grad) in self.params.iter().zip(&mut self.states).zip(grads) {
@@ -86,11 +88,11 @@ impl<F: Formula> Group<F> {
             for (value, (grad, state)) in values.iter_mut().zip(dense_work) {
                 let dtype = value.dtype();
                 if !dtype.is_complex() && (F::WIDENS || dtype == working_dtype(dtype)) {
-                    jobs.push(state.next_job(&self.options, value, grad, lr)?);
+                    jobs.push(state.next_job(&self.options, value, grad, lr, condition)?);
                 } else {
                     // These go one at a time, so that memory never holds a converted copy of the whole model.
                     let mut working = to_working(value)?;
-                    let job = state.next_job(&self.options, &mut working, to_working(&grad)?, lr)?;
+                    let job = state.next_job(&self.options, &mut working, to_working(&grad)?, lr, condition)?;
                     self.options.update(&mut [job], lr)?;
                     **value = from_working(&working, dtype)?;
                 }

@@ -1,6 +1,7 @@
 //! What a training loop needs of an optimizer.
 
 use tapegrad_autograd::{Gradients, Param};
+use tapegrad_tensor::seam::Condition;
 use tapegrad_tensor::{Result, Tree, bail};
 
 use crate::Schedule;
@@ -10,6 +11,13 @@ pub trait Optimizer {
     /// Updates each parameter that has a gradient. It is an error if none has.
     #[track_caller]
     fn step(&mut self, gradients: &Gradients) -> Result<()>;
+
+    /// Takes a step if `condition` holds. An optimizer whose kernel can look for itself does not wait to hear.
+    #[doc(hidden)]
+    #[track_caller]
+    fn step_if(&mut self, gradients: &Gradients, condition: &Condition) -> Result<()> {
+        if condition.holds()? { self.step(gradients) } else { Ok(()) }
+    }
 
     /// The parameters of all groups, in the order in which [`state_dict`](Self::state_dict) numbers them.
     fn parameters(&self) -> Vec<Param>;

@@ -1,5 +1,6 @@
 //! What an optimizer remembers of one parameter.
 
+use tapegrad_tensor::seam::Condition;
 use tapegrad_tensor::{Result, SparseTensor, Tensor, ensure, lost_write};
 
 use crate::formula::{Formula, Job};
@@ -13,6 +14,8 @@ const VELOCITY: &str = "momentum_buffer";
 #[derive(Debug, Default)]
 pub(crate) struct State {
     steps: u64,
+    /// If this is false, the last of the `steps` has changed nothing, and does not count.
+    condition: Option<Condition>,
     carried: f64,
     /// The names of `tensors`. During a step, those that the formula uses come first, in its order.
     names: Vec<&'static str>,
@@ -20,6 +23,17 @@ pub(crate) struct State {
 }
 
 impl State {
+    fn steps_taken(&self) -> Result<u64> {
+        let was_skipped = self.condition.as_ref().map(Condition::holds).transpose()? == Some(false);
+        Ok(self.steps - u64::from(was_skipped))
+    }
+
+    fn count_step(&mut self, condition: Option<&Condition>) -> Result<()> {
+        self.steps = self.steps_taken()? + 1;
+        self.condition = condition.cloned();
+        Ok(())
+    }
+
     /// Refuses a parameter that has changed its shape, which is that of its real form.
     #[track_caller]
     pub(crate) fn check_shape<F: Formula>(&self, shape: &[usize]) -> Result<()> {
@@ -39,11 +53,13 @@ impl State {
         param: &'a mut Tensor,
         grad: Tensor,
         lr: f64,
+        condition: Option<&'a Condition>,
     ) -> Result<Job<'a>> {
         let is_state_new = self.prepare(options, param, lr)?;
-        self.steps += 1;
+        self.count_step(condition)?;
+        let condition = condition.map(Condition::tensor);
         let state = &mut self.tensors[..options.state(param.dim()).len()];
-        Ok(Job { param, grad, step: self.steps as f64, state, is_state_new, carried: &mut self.carried })
+        Ok(Job { param, grad, step: self.steps as f64, state, is_state_new, carried: &mut self.carried, condition })
     }
 
     /// Steps the rows that a sparse gradient has as if they were the whole parameter, and puts them back.
@@ -56,7 +72,7 @@ impl State {
         lr: f64,
     ) -> Result<()> {
         let is_state_new = self.prepare(options, &real(table)?, lr)?;
-        self.steps += 1;
+        self.count_step(None)?;
         let ids = grad.indices().select(0, 0)?;
         let mut rows = to_working(&table.index_select(0, &ids)?)?;
         let wholes = &mut self.tensors[..options.state(rows.dim()).len()];
@@ -68,6 +84,7 @@ impl State {
             state: &mut parts,
             is_state_new,
             carried: &mut self.carried,
+            condition: None,
         };
         options.update(&mut [job], lr)?;
         for (whole, part) in wholes.iter_mut().zip(parts) {
@@ -111,10 +128,11 @@ impl State {
     /// Saves the state of the parameter with this `number`, if it has taken a step.
     #[track_caller]
     pub(crate) fn save<F: Formula>(&self, saved: &mut Saved, number: usize) -> Result<()> {
-        if self.steps == 0 {
+        let steps = self.steps_taken()?;
+        if steps == 0 {
             return Ok(());
         }
-        saved.put_count(format!("state.{number}.step"), self.steps)?;
+        saved.put_count(format!("state.{number}.step"), steps)?;
         if let Some(name) = F::CARRIED {
             saved.put_number(format!("state.{number}.{name}"), self.carried)?;
         }

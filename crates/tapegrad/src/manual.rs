@@ -34,7 +34,7 @@ macro_rules! pages {
 pages! {
     autograd "autograd" ["checking-gradients", "custom-ops", "function-transforms", "saving-memory", "the-tape"];
     compile "compile" [];
-    cuda "cuda" ["decompositions", "which-libraries-are-taken"];
+    cuda "cuda" ["decompositions", "what-has-run-where", "which-libraries-are-taken"];
     data "data" ["limits", "samplers", "streams", "the-classify-example"];
     distributed "distributed" ["checkpoints", "collectives"];
     distributions "distributions" [];
@@ -50,7 +50,7 @@ pages! {
     #[allow(rustdoc::broken_intra_doc_links, reason = "its generated table has indexing in brackets")]
     ops "ops" [];
     optimizers "optimizers" ["parameter-groups", "schedules"];
-    performance "performance" ["compile", "freed-memory", "onnx", "other-platforms"];
+    performance "performance" ["compile", "estimates-for-a-gpu", "freed-memory", "onnx", "other-platforms"];
     platforms "platforms" [];
     python "python" ["trees"];
     pytorch "pytorch" ["writing-to-a-view"];

@@ -4,6 +4,7 @@ pub use tapegrad_core as core;
 pub use tapegrad_cpu as kernels;
 
 pub use crate::args::{Axes, IntList, OptionalTensor, Sealed};
+pub use crate::backend::condition::Condition;
 pub use crate::backend::families::adam::FAMILY as ADAM;
 pub use crate::backend::nccl::Nccl;
 pub use crate::call::{apply_in_place, apply_linked as apply, apply_many_linked as apply_many, host_array};

@@ -175,8 +175,8 @@ pub trait Backend<M: Memory>: Copy {
     /// The gradient of the input of a softmax, from its `output` and that output's gradient.
     fn softmax_backward(self, grad: &Array<M>, output: &Array<M>, dim: usize, log: bool) -> Result<Array<M>>;
 
-    /// The loss of each row of `logits` for the class in `targets`, and the statistics that the backward pass needs: each
-    /// row's largest logit, and the logarithm of its softmax's denominator.
+    /// The loss of each row of `logits` for the class in `targets`, and the statistics that the backward pass needs:
+    /// each row's largest logit, and the logarithm of its softmax's denominator.
     fn cross_entropy(self, logits: &Array<M>, targets: &Array<M>) -> Result<[Array<M>; 2]>;
 
     /// The gradient of the logits of a cross-entropy, from that of its losses.
@@ -234,8 +234,8 @@ pub trait Backend<M: Memory>: Copy {
         weight: &Array<M>,
     ) -> Result<[Array<M>; 2]>;
 
-    /// Applies Adam's updates in place.
-    fn adam(self, updates: &mut [Update<'_, Array<M>>]) -> Result<()>;
+    /// Applies Adam's updates in place, unless there is a `condition`, which is one bool, and that is false.
+    fn adam(self, updates: &mut [Update<'_, Array<M>>], condition: Option<&Array<M>>) -> Result<()>;
 
     // Linear algebra and FFT
 

@@ -8,8 +8,11 @@ use crate::{Array, DType, Real, Result, copy};
 
 type Update<'a> = tapegrad_core::ops::adam::Update<'a, Array>;
 
-/// Applies the updates in place. An array whose buffer is shared is copied first.
-pub fn adam(updates: &mut [Update<'_>]) -> Result<()> {
+/// Applies the updates in place, unless `condition` is false. An array whose buffer is shared is copied first.
+pub fn adam(updates: &mut [Update<'_>], condition: Option<&Array>) -> Result<()> {
+    if condition.is_some_and(|condition| condition.bytes()[0] == 0) {
+        return Ok(());
+    }
     run::<f32>(updates)?;
     if updates.iter().any(|update| update.grad.dtype == DType::F64) {
         run::<f64>(updates)?;

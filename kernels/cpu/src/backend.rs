@@ -207,8 +207,8 @@ impl Backend<Buffer> for Cpu {
         lstm::lstm_backward(state_grads, gates, cells, c0, weight)
     }
 
-    fn adam(self, updates: &mut [Update<'_, Array>]) -> Result<()> {
-        adam::adam(updates)
+    fn adam(self, updates: &mut [Update<'_, Array>], condition: Option<&Array>) -> Result<()> {
+        adam::adam(updates, condition)
     }
 
     fn decompose(self, op: Linalg, a: &Array) -> Result<Vec<Array>> {

@@ -11,7 +11,8 @@ struct Update {
   f64 grad_scale, coupled_decay, shrink, beta1, beta2, step_size, root_scale, eps;
 };
 
-KERNEL(adam, floating, Exact<Update<W>> updates, i64 count) {
+KERNEL(adam, floating, Exact<Update<W>> updates, i64 count, Exact<u8> condition) {
+  if (condition && !condition[0]) return;
   for (i64 piece : work) {
     i64 found = partition_point(count, [&](i64 i) { return updates[i].first_piece <= piece; }) - 1;
     Update<W> u = updates[found];

@@ -5,8 +5,8 @@
 constexpr f32 HIDDEN = -1e5f;
 
 // Moves each row of a mask so that its largest visible value is zero, which leaves the softmax as it is. cuDNN then
-// meets no row that hides all keys, and no huge finite value, which its fused multiply-adds would turn into NaN. `peaks`
-// gets those values. A row that hid all keys becomes zeros, and its result is cleared afterwards.
+// meets no row that hides all keys, and no huge finite value, which its fused multiply-adds would turn into NaN.
+// `peaks` gets those values. A row that hid all keys becomes zeros, and its result is cleared afterwards.
 KERNEL(attention_mask, single, Heads<W> mask, i64 causal, Heads<W> out, Exact<W> peaks) {
   specialise(work, mask, causal, out, peaks);
   for (Index item : work) {
@@ -39,7 +39,9 @@ KERNEL(attention_dropout, single, Dropout dropout, i64 first_row, i64 keys, View
 }
 
 // The peak of a query's row of the mask, if there is a mask.
-FN f32 peak_of(const Heads<f32>& peaks, i64 head, i64 row) { return peaks.data ? peaks.data[peaks.at(head, row, 0)] : 0; }
+FN f32 peak_of(const Heads<f32>& peaks, i64 head, i64 row) {
+  return peaks.data ? peaks.data[peaks.at(head, row, 0)] : 0;
+}
 
 // Our statistics from cuDNN's, which are the logarithms of the softmax's denominators under the moved mask.
 KERNEL(attention_from_log_sums, single, Exact<W> log_sums, Heads<W> peaks, Exact<W> statistics, Heads<W> out) {

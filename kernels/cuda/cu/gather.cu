@@ -55,15 +55,17 @@ KERNEL(scatter_pieces, any, Ranked<W> lines) {
   }
 }
 
-// An item is a rank. If the scatter `combines`, the first of equal indices folds all their values, by whole pieces where
-// it can. Otherwise the last of them writes its own.
+// An item is a rank. If the scatter `combines`, the first of equal indices folds all their values, by whole pieces
+// where it can. Otherwise the last of them writes its own.
 KERNEL(scatter, any, View<W> target, i64 size, Ranked<W> lines, i64 combines) {
   specialise(work, target, size, lines, combines);
   for (Index item : work) {
     auto start = lines.walk(item * PACK);
     Index rank = start[POSITION], piece_len = lines.piece_len;
     i64 own = lines.index(start, rank);
-    auto is_own = [&](Index other) { return other >= 0 && other < Index(lines.len) && lines.index(start, other) == own; };
+    auto is_own = [&](Index other) {
+      return other >= 0 && other < Index(lines.len) && lines.index(start, other) == own;
+    };
     if (is_own(combines ? rank - 1 : rank + 1) || !work.check_index(own, size)) continue;
     Index to = lines.at(start, TARGET, own);
     Pack<W> total = combines ? target.load(to) : lines.value(start, rank);
@@ -71,7 +73,8 @@ KERNEL(scatter, any, View<W> target, i64 size, Ranked<W> lines, i64 combines) {
       // A piece's length is a power of two.
       bool is_piece = lines.totals && (rank & (piece_len - 1)) == 0 && is_own(rank + piece_len - 1);
       Index piece = rank >> __popc(piece_len - 1);
-      total = lines.fold(total, is_piece ? lines.totals.load(lines.at(start, TOTALS, piece)) : lines.value(start, rank));
+      auto term = is_piece ? lines.totals.load(lines.at(start, TOTALS, piece)) : lines.value(start, rank);
+      total = lines.fold(total, term);
       rank += is_piece ? piece_len : 1;
     }
     target.store(to, total);

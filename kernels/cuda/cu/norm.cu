@@ -78,7 +78,8 @@ KERNEL(norm, floating, View<W> x, View<W> weight, View<W> bias, View<W> out, Sum
     sets.each(work, chunk, [&](auto at) {
       Pack<W> values = x.load(at[ELEMENT]);
       Pack<W> weights = per_channel(weight, W(1), sets, at), biases = per_channel(bias, W(0), sets, at);
-      out.store(at[ELEMENT], pack_of([&](int i) { return (values[i] - means[i]) * scales[i] * weights[i] + biases[i]; }));
+      auto normalised = [&](int i) { return (values[i] - means[i]) * scales[i] * weights[i] + biases[i]; };
+      out.store(at[ELEMENT], pack_of(normalised));
     });
   }
 }

@@ -181,8 +181,8 @@ KERNEL(quantized_rows, single, View<W> x, Blocks blocks, View<W> out, i64 rows, 
   }
 }
 
-// In the other two products, element `k` of the weights for result `j` is at `j * line_step + k * step`. This one is for a
-// few rows of `x`, and a team takes one result.
+// In the other two products, element `k` of the weights for result `j` is at `j * line_step + k * step`. This one is
+// for a few rows of `x`, and a team takes one result.
 KERNEL(quantized_dot, floating, View<W> x, Blocks blocks, i64 line_step, i64 step, View<W> out, i64 rows, i64 columns,
        i64 depth) {
   for (i64 column : work) {

@@ -227,7 +227,9 @@ struct View {
   // that `variant.rs` lets a pack have.
   FN Pack<W> load(i64 offset, i64 step = 1) const {
     if (PACK == 1 || step == 0) return repeated((*this)[offset]);
-    auto converted = [](auto stored, auto convert) { return pack_of([&](int i) { return cast<W>(convert(stored[i])); }); };
+    auto converted = [](auto stored, auto convert) {
+      return pack_of([&](int i) { return cast<W>(convert(stored[i])); });
+    };
     auto same = [](auto value) { return value; };
     switch (dtype) {
       case BOOL: return converted(read_pack<u8>(data, offset), [](u8 byte) { return byte != 0; });

@@ -10,8 +10,9 @@ use crate::{Array, OnDevice, copy};
 /// The elements that a block updates.
 const PIECE: usize = 2048;
 
-/// Applies the updates, which are all on one device, in place. An array whose buffer is shared is copied first.
-pub fn adam(updates: &mut [Update<'_, Array>]) -> Result<()> {
+/// Applies the updates, which are all on one device, in place, unless `condition` is false. An array whose buffer is
+/// shared is copied first.
+pub fn adam(updates: &mut [Update<'_, Array>], condition: Option<&Array>) -> Result<()> {
     for dtype in [DType::F32, DType::F64] {
         let mut table = Words::default();
         let mut grads = Vec::new();
@@ -35,7 +36,7 @@ pub fn adam(updates: &mut [Update<'_, Array>]) -> Result<()> {
         }
         if let Some(context) = grads.first().map(Array::context) {
             let table = context.table(table.values.iter().map(|&word| word as i64))?;
-            context.launch("adam", dtype, Work::whole_blocks(pieces), &[&table, &grads.len()])?;
+            context.launch("adam", dtype, Work::whole_blocks(pieces), &[&table, &grads.len(), &condition])?;
         }
     }
     Ok(())

@@ -201,8 +201,8 @@ impl Backend<Buffer> for &'static Context {
         lstm::lstm_backward(state_grads, gates, cells, c0, weight)
     }
 
-    fn adam(self, updates: &mut [Update<'_, Array>]) -> Result<()> {
-        adam::adam(updates)
+    fn adam(self, updates: &mut [Update<'_, Array>], condition: Option<&Array>) -> Result<()> {
+        adam::adam(updates, condition)
     }
 
     /// These are the only primitives that may run on the host: those that cuSOLVER lacks, or declines.

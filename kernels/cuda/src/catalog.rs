@@ -1,8 +1,8 @@
 //! The list of kernels, read from their sources so that it cannot be out of date.
 //!
 //! A line of a `.cu` file that starts `MACRO(name, types` declares the kernel template `kernel_name<W>`, where `W` is
-//! the type that arithmetic is done in. In a kernel's general variant, storage types are told apart at run time, so four
-//! instances at most serve all fourteen dtypes.
+//! the type that arithmetic is done in. In a kernel's general variant, storage types are told apart at run time, so
+//! four instances at most serve all fourteen dtypes.
 
 use std::collections::BTreeMap;
 use std::fmt;

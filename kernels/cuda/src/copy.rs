@@ -17,7 +17,8 @@ pub fn copy(x: &Array, dtype: DType, order: &[usize]) -> Result<Array> {
     Ok(out)
 }
 
-/// `x` dense in `order`, and aligned as the vectorised kernels of NVIDIA's libraries assume: itself if it is, or a copy.
+/// `x` dense in `order`, and aligned as the vectorised kernels of NVIDIA's libraries assume: itself if it is, or a
+/// copy.
 pub(crate) fn aligned(x: &Array, order: &[usize]) -> Result<Array> {
     if is_aligned(x) { x.arranged(x.dtype, order) } else { copy(x, x.dtype, order) }
 }

@@ -52,6 +52,6 @@ pub mod unfold;
 
 pub use array::{Array, OnDevice};
 pub use context::{Buffer, Context, Path};
-pub use gpu::{MemoryUse, hold, libraries, nccl};
+pub use gpu::{Flag, MemoryUse, hold, libraries, nccl};
 pub use library::add_folder;
 pub use map::Operand;

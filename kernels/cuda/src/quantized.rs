@@ -38,7 +38,8 @@ pub fn matmul(x: &Array, blocks: &Array, format: QFormat, transposed: bool) -> R
     let out = context.empty(x.dtype, &[leading, &[columns]].concat())?;
     let rows = leading.iter().product::<usize>();
     let blocks = Blocks(blocks.contiguous()?, format);
-    // That kernel scales whole sums. In f64 it would show that it does not round each weight to f32, as `dequantize` does.
+    // That kernel scales whole sums. In f64 it would show that it does not round each weight to f32, as `dequantize`
+    // does.
     let reads_stretches = x.dtype != DType::F64 && depth.is_multiple_of(STRETCH) && copy::is_aligned(&blocks.0);
     if transposed && rows <= FEW && reads_stretches {
         let access = Access::in_packs(rows * columns * depth, [&x]);

@@ -109,7 +109,8 @@ macro_rules! attributes {
 
 attributes! {
     Operation: cublasLtMatmulDescSetAttribute, cublasLtMatmulDescDestroy, CUBLASLT_MATMUL_DESC_BIAS_POINTER;
-    Matrices: cublasLtMatrixLayoutSetAttribute, cublasLtMatrixLayoutDestroy, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET;
+    Matrices: cublasLtMatrixLayoutSetAttribute, cublasLtMatrixLayoutDestroy,
+        CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET;
     Preference: cublasLtMatmulPreferenceSetAttribute, cublasLtMatmulPreferenceDestroy,
         CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES;
 }
@@ -167,7 +168,10 @@ unsafe extern "C" fn cublasLtMatmul(
     let dtype = of_a.own.dtype;
     assert_eq!(scale, dtype.promote(DType::F32), "the factors have another type");
     assert_eq!(compute == CUBLAS_COMPUTE_64F, dtype.to_real() == DType::F64, "the arithmetic has another type");
-    let factor = |at: *const c_void| if compute == CUBLAS_COMPUTE_64F { *at.cast() } else { f64::from(*at.cast::<f32>()) };
+    let factor = |at: *const c_void| match compute {
+        CUBLAS_COMPUTE_64F => *at.cast(),
+        _ => f64::from(*at.cast::<f32>()),
+    };
     assert!(factor(alpha) == 1.0 && c == d && std::ptr::eq(of_c, of_d) && workspace_len >= WORKSPACE);
     let product = Product {
         a: of_a.stack(a, algorithm.data[0], operation, Some(CUBLASLT_MATMUL_DESC_TRANSA as u32)),

@@ -127,18 +127,26 @@ fn matrix(first: Address, dtype: DType, [rows, columns, ld]: [u32; 3], index: us
 /// Declares a routine for each of the three dtypes, and beside it the function that gives its workspace. That takes
 /// the same first parameters. The body runs for each of `count` matrices.
 macro_rules! routine {
-    ([$($name:ident $measure:ident)*] $first:tt $between:tt $last:tt $more:tt for $count:tt |$dtype:ident, $index:ident| $body:expr) => {
-        routine!(@each [F32 F64 Complex128] [$($name $measure)*] $first $between $last $more $count $dtype $index $body);
+    (
+        [$($name:ident $measure:ident)*] $first:tt $between:tt $last:tt $more:tt
+        for $count:tt |$dtype:ident, $index:ident| $body:expr
+    ) => {
+        routine!(
+            @each [F32 F64 Complex128] [$($name $measure)*] $first $between $last $more $count $dtype $index $body
+        );
     };
     (@each [] [] $($rest:tt)*) => {};
     (
-        @each [$own:ident $($dtypes:ident)*] [$name:ident $measure:ident $($names:ident)*] ($($first:ident: $first_type:ty),*)
-        ($($between:ident: $between_type:ty),*) ($work:ident, $($len:ident)?; $($after:ident: $after_type:ty),*; $info:ident)
+        @each [$own:ident $($dtypes:ident)*] [$name:ident $measure:ident $($names:ident)*]
+        ($($first:ident: $first_type:ty),*) ($($between:ident: $between_type:ty),*)
+        ($work:ident, $($len:ident)?; $($after:ident: $after_type:ty),*; $info:ident)
         ($($more:ident: $more_type:ty),*) $count:tt $dtype:ident $index:ident $body:expr
     ) => {
         #[unsafe(no_mangle)]
         #[allow(unused_variables)]
-        extern "C" fn $measure(_handle: &Handle, $($first: $first_type,)* len: &mut u32, $($more: $more_type),*) -> Status {
+        extern "C" fn $measure(
+            _handle: &Handle, $($first: $first_type,)* len: &mut u32, $($more: $more_type),*
+        ) -> Status {
             answer(len, WORKSPACE)
         }
 

@@ -1,11 +1,13 @@
 //! A stand-in for NVIDIA's driver and libraries, on which the unchanged CUDA back end runs without a GPU.
 //!
-//! It is one shared library, which `scripts/stand-in` installs under the name of each of NVIDIA's. NVRTC is the real one.
+//! It is one shared library, which `scripts/stand-in` installs under the name of each of NVIDIA's. NVRTC is the real
+//! one.
 //!
-//! - The driver interprets NVRTC's PTX. It checks what a GPU would let pass: the bounds and the alignment of each access,
-//!   the size of the parameters, and that all threads reach each barrier. New memory is full of NaNs. Like a busy GPU,
-//!   it does queued work only when that is waited for.
-//! - The libraries are plain loops that follow NVIDIA's manuals. They end the process if an argument breaks a rule there.
+//! - The driver interprets NVRTC's PTX. It checks what a GPU would let pass: the bounds and the alignment of each
+//!   access, the size of the parameters, and that all threads reach each barrier. New memory is full of NaNs. Like a
+//!   busy GPU, it does queued work only when that is waited for.
+//! - The libraries are plain loops that follow NVIDIA's manuals. They end the process if an argument breaks a rule
+//!   there.
 //!
 //! | Variable | Effect |
 //! |---|---|

@@ -183,9 +183,11 @@ extern "C" fn ncclReduceScatter(
     stream.later(move || comm.reduce(from, &Strided::vector(to, dtype_of(code), count), count, op))
 }
 
+type Receive = Box<dyn FnOnce() -> Status>;
+
 thread_local! {
     /// The receives of the open group. They are queued at its end, behind all its sends.
-    static GROUPED: RefCell<Option<Vec<Box<dyn FnOnce() -> Status>>>> = const { RefCell::new(None) };
+    static GROUPED: RefCell<Option<Vec<Receive>>> = const { RefCell::new(None) };
 }
 
 #[unsafe(no_mangle)]

@@ -79,6 +79,7 @@ impl Method for AdamOptions {
     const NAME: &str = "Adam";
     const OPTIONAL: &[&str] = &["max_exp_avg_sq"];
     const WIDENS: bool = true;
+    const IS_CONDITIONAL: bool = true;
 
     fn check(&self) -> Result<()> {
         check(Self::NAME, self.betas, self.eps, self.weight_decay)
@@ -118,6 +119,7 @@ impl Method for AdamOptions {
         inputs.extend(jobs.iter().map(|job| job.grad.clone()));
         // The states are moved, since the kernel would have to copy a tensor that had a clone.
         for_each_state(jobs, |state| inputs.push(state.move_out()));
+        inputs.extend(jobs.first().and_then(|job| job.condition).cloned());
         let outcome = Call::new(Self::NAME, &primitive).run(&mut inputs);
         let mut updated = inputs[jobs.len()..].iter_mut();
         for_each_state(jobs, |state| std::mem::swap(state, updated.next().expect("each state was moved out")));
@@ -147,6 +149,7 @@ impl Method for AdamWOptions {
     const NAME: &str = "AdamW";
     const OPTIONAL: &[&str] = AdamOptions::OPTIONAL;
     const WIDENS: bool = AdamOptions::WIDENS;
+    const IS_CONDITIONAL: bool = AdamOptions::IS_CONDITIONAL;
 
     fn check(&self) -> Result<()> {
         check(Self::NAME, self.betas, self.eps, self.weight_decay)

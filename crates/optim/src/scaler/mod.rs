@@ -5,6 +5,7 @@ mod marks;
 use std::borrow::Borrow;
 
 use tapegrad_autograd::{Gradients, Param};
+use tapegrad_tensor::seam::Condition;
 use tapegrad_tensor::{DType, Result, Tensor, Tree, bail, ensure, options};
 
 use self::marks::{Marks, Scaling};
@@ -56,8 +57,7 @@ options! {
 #[derive(Clone, Debug)]
 pub struct GradScaler {
     options: GradScalerOptions,
-    progress: Progress,
-    round: Option<Round>,
+    round: Round,
     marks: Marks,
 }
 
@@ -69,12 +69,34 @@ struct Progress {
 }
 
 /// The optimizers' steps between one scaled loss and the next. Together they adapt the scale once.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 struct Round {
     /// How many losses had been scaled when it began.
     losses: u64,
     start: Progress,
-    has_overflowed: bool,
+    /// For each step, whether its gradients were finite. A GPU is asked only when the next scale is needed.
+    checks: Vec<Condition>,
+}
+
+impl Round {
+    /// What follows from it, as far as it has gone.
+    fn outcome(&self, options: &GradScalerOptions) -> Result<Progress> {
+        let Progress { scale, successes } = self.start;
+        let changed_by =
+            |factor: f64| Progress { scale: (scale * factor).clamp(LEAST_SCALE, GREATEST_SCALE), successes: 0 };
+        for check in &self.checks {
+            if !check.holds()? {
+                return Ok(changed_by(options.backoff_factor));
+            }
+        }
+        Ok(if self.checks.is_empty() {
+            self.start
+        } else if successes + 1 >= options.growth_interval as u64 {
+            changed_by(options.growth_factor)
+        } else {
+            Progress { scale, successes: successes + 1 }
+        })
+    }
 }
 
 impl Default for GradScaler {
@@ -108,14 +130,19 @@ impl GradScaler {
     }
 
     fn starting(options: GradScalerOptions) -> Self {
-        let progress = Progress { scale: options.init_scale, successes: 0 };
-        Self { options, progress, round: None, marks: Marks::default() }
+        let start = Progress { scale: options.init_scale, successes: 0 };
+        Self { options, round: Round { losses: 0, start, checks: Vec::new() }, marks: Marks::default() }
+    }
+
+    fn progress(&self) -> Result<Progress> {
+        self.round.outcome(&self.options)
     }
 
     /// What the next loss is multiplied by.
     #[doc(alias("get_scale"))]
     pub fn current_scale(&self) -> f64 {
-        if self.options.enabled { self.progress.scale } else { 1.0 }
+        // If the device has failed, `scale` says so.
+        if self.options.enabled { self.progress().unwrap_or(self.round.start).scale } else { 1.0 }
     }
 
     /// The loss times the scale, to call `backward` on.
@@ -124,7 +151,7 @@ impl GradScaler {
         if !self.options.enabled {
             return Ok(loss.clone());
         }
-        let scale = self.progress.scale;
+        let scale = self.progress()?.scale;
         self.marks.mark_loss(&loss.to(working_dtype(loss.dtype()))?.mul(scale)?, scale)
     }
 
@@ -140,11 +167,14 @@ impl GradScaler {
         gradients: Gradients,
         params: impl IntoIterator<Item = impl Borrow<Param>>,
     ) -> Result<Option<Gradients>> {
-        if self.options.enabled {
-            self.unscale_for(gradients, &some_distinct(OP, params)?)
-        } else {
-            Ok(Some(gradients))
+        if !self.options.enabled {
+            return Ok(Some(gradients));
         }
+        let Some((gradients, are_finite)) = self.unscale_for(gradients, &some_distinct(OP, params)?)? else {
+            return Ok(None);
+        };
+        // This is a wait for the whole device, which reports its faults too.
+        Ok(are_finite.tensor().item::<bool>()?.then_some(gradients))
     }
 
     /// Steps `optimizer` with the [unscaled](Self::unscale) gradients unless those of its parameters overflowed, and
@@ -155,9 +185,42 @@ impl GradScaler {
         optimizer.step(&gradients).map(|()| true)
     }
 
+    /// [`step`](Self::step) that lets `adjust` change the unscaled gradients first, and does not say whether it has
+    /// skipped. So with [`Adam`](crate::Adam) or [`AdamW`](crate::AdamW) it does not wait for a GPU, whose kernel
+    /// decides. `adjust` also gets gradients that have overflowed.
+    ///
+    /// ```
+    /// # use {tapegrad_autograd::*, tapegrad_optim::*, tapegrad_tensor::*};
+    /// let weight = Param::new(Tensor::zeros(4)?)?;
+    /// let mut optimizer = AdamW::new([&weight], 0.1)?;
+    /// let mut scaler = GradScaler::new();
+    /// let gradients = scaler.scale(&weight.tensor()?.mse_loss(1.0)?)?.backward()?;
+    /// scaler.queue_step(&mut optimizer, gradients, |gradients| clip_grad_norm(gradients, [&weight], 1.0).map(drop))?;
+    /// assert!(weight.tensor()?.allclose(Tensor::full(4, 0.1)?)?);
+    /// # Ok::<(), Error>(())
+    /// ```
     #[track_caller]
-    fn unscale_for(&mut self, mut gradients: Gradients, params: &[Param]) -> Result<Option<Gradients>> {
-        let round = self.current_round();
+    pub fn queue_step(
+        &mut self,
+        optimizer: &mut dyn Optimizer,
+        mut gradients: Gradients,
+        adjust: impl FnOnce(&mut Gradients) -> Result<()>,
+    ) -> Result<()> {
+        if !self.options.enabled {
+            adjust(&mut gradients)?;
+            return optimizer.step(&gradients);
+        }
+        let Some((mut gradients, are_finite)) = self.unscale_for(gradients, &optimizer.parameters())? else {
+            return Ok(());
+        };
+        adjust(&mut gradients)?;
+        optimizer.step_if(&gradients, &are_finite)
+    }
+
+    /// The true gradients, and whether those of `params` are finite. It is `None` if they come from several scales.
+    #[track_caller]
+    fn unscale_for(&mut self, mut gradients: Gradients, params: &[Param]) -> Result<Option<(Gradients, Condition)>> {
+        let mut round = self.current_round()?;
         let scaling = match self.marks.take(&mut gradients)[..] {
             // A rank without samples, for one, has run no backward pass.
             [] => Scaling::By(round.start.scale),
@@ -175,46 +238,35 @@ impl GradScaler {
         let Some(sum) = sum_of(&mut gradients, params)? else {
             bail!(Autograd, OP, "none of the {} parameters has a gradient", params.len())
         };
-        let is_finite = sum.item::<f64>()?.is_finite();
+        let are_finite = Condition::new(sum.detach().isfinite()?)?;
         // Gradients from an earlier scale say nothing about this one, and a success counts only once.
-        if scaling == Scaling::By(round.start.scale) || scaling == Scaling::Undone && !is_finite {
-            self.adapt(Round { has_overflowed: round.has_overflowed || !is_finite, ..round });
+        if scaling == Scaling::By(round.start.scale) || scaling == Scaling::Undone && !are_finite.holds()? {
+            round.checks.push(are_finite.clone());
+            self.round = round;
         }
         self.marks.mark_undone(&mut gradients, sum.device())?;
-        Ok(is_finite.then_some(gradients))
+        Ok(Some((gradients, are_finite)))
     }
 
     /// The round that is under way, or a new one. A program that multiplies its losses itself has one for each step.
-    fn current_round(&self) -> Round {
+    fn current_round(&self) -> Result<Round> {
         let losses = self.marks.losses();
-        let under_way = self.round.filter(|round| round.losses == losses && losses > 0);
-        under_way.unwrap_or(Round { losses, start: self.progress, has_overflowed: false })
-    }
-
-    /// Sets the scale to what follows from `round`, as far as that has gone.
-    fn adapt(&mut self, round: Round) {
-        let Progress { scale, successes } = round.start;
-        let changed_by =
-            |factor: f64| Progress { scale: (scale * factor).clamp(LEAST_SCALE, GREATEST_SCALE), successes: 0 };
-        self.progress = if round.has_overflowed {
-            changed_by(self.options.backoff_factor)
-        } else if successes + 1 >= self.options.growth_interval as u64 {
-            changed_by(self.options.growth_factor)
-        } else {
-            Progress { scale, successes: successes + 1 }
-        };
-        self.round = Some(round);
+        if self.round.losses == losses && losses > 0 {
+            return Ok(self.round.clone());
+        }
+        Ok(Round { losses, start: self.progress()?, checks: Vec::new() })
     }
 
     /// The scale, the count of steps since it changed, and the options of its growth.
     #[track_caller]
     pub fn state_dict(&self) -> Result<Tree> {
         let mut saved = Saved::new(OP);
-        saved.put_number("scale", self.progress.scale)?;
+        let progress = self.progress()?;
+        saved.put_number("scale", progress.scale)?;
         saved.put_number("growth_factor", self.options.growth_factor)?;
         saved.put_number("backoff_factor", self.options.backoff_factor)?;
         saved.put_count("growth_interval", self.options.growth_interval as u64)?;
-        saved.put_count("growth_tracker", self.progress.successes)?;
+        saved.put_count("growth_tracker", progress.successes)?;
         Ok(saved.into_tree())
     }
 
@@ -226,16 +278,16 @@ impl GradScaler {
             return Ok(());
         }
         let mut saved = Saved::from_tree(OP, state);
-        let scaler = Self::checked(GradScalerOptions {
+        let mut scaler = Self::checked(GradScalerOptions {
             init_scale: saved.take_number("scale")?,
             growth_factor: saved.take_number("growth_factor")?,
             backoff_factor: saved.take_number("backoff_factor")?,
             growth_interval: saved.take_count("growth_interval")? as usize,
             enabled: self.options.enabled,
         })?;
-        let successes = saved.take_count("growth_tracker")?;
+        scaler.round.start.successes = saved.take_count("growth_tracker")?;
         saved.finish()?;
-        *self = Self { progress: Progress { successes, ..scaler.progress }, marks: self.marks.clone(), ..scaler };
+        *self = Self { marks: self.marks.clone(), ..scaler };
         Ok(())
     }
 }

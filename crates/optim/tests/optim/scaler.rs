@@ -1,7 +1,7 @@
 //! Loss scaling.
 
 use tapegrad_autograd::{Autograd, Gradients, Param};
-use tapegrad_optim::{GradScaler, SGD, clip_grad_norm};
+use tapegrad_optim::{AdamW, GradScaler, Optimizer, SGD, clip_grad_norm};
 use tapegrad_tensor::{DType, ErrorKind, Result, Tensor, autocast};
 
 /// The scaled gradients of `slope × weight`, by way of f16.
@@ -134,5 +134,35 @@ fn a_step_after_unscaling_and_clipping_does_not_unscale_again() -> Result<()> {
 
     scaler.scale(&weight.tensor()?.sum(..)?)?.backward_into(&mut unscaled)?;
     assert!(scaler.unscale(unscaled, [&weight]).unwrap_err().message().contains("accumulate first"));
+    Ok(())
+}
+
+#[test]
+fn a_queued_step_leaves_all_as_a_plain_one_does() -> Result<()> {
+    type New = fn(&Param) -> Result<Box<dyn Optimizer>>;
+    let adam: New = |weight| Ok(Box::new(AdamW::new([weight], 0.1)?));
+    let sgd: New = |weight| Ok(Box::new(SGD::new_with([weight], 0.1, |o| o.momentum(0.9))?));
+    for new in [adam, sgd] {
+        let history = |is_queued: bool| -> Result<Vec<Vec<f64>>> {
+            let weight = Param::new(Tensor::ones([1, 1])?)?;
+            let mut optimizer = new(&weight)?;
+            let mut scaler = GradScaler::new_with(|o| o.growth_interval(2usize))?;
+            let mut history = Vec::new();
+            for slope in [1e6, 0.1, 1e6, 0.2, -0.3, 0.1, 1e6] {
+                let scaled = gradients(&scaler, &weight, slope)?;
+                if is_queued {
+                    scaler.queue_step(&mut *optimizer, scaled, |_| Ok(()))?;
+                } else {
+                    scaler.step(&mut *optimizer, scaled)?;
+                }
+                history.push(weight.tensor()?.to_vec()?);
+                for state in [optimizer.state_dict()?, scaler.state_dict()?] {
+                    history.extend(state.leaves().map(Tensor::to_vec).collect::<Result<Vec<_>>>()?);
+                }
+            }
+            Ok(history)
+        };
+        assert_eq!(history(true)?, history(false)?);
+    }
     Ok(())
 }

@@ -247,3 +247,25 @@ fn a_singular_matrix_has_the_factors_and_the_error_of_the_cpu() -> Result<()> {
     assert_eq!((a.det()?.device(), a.det()?.to_vec::<f64>()?), (a.device(), host.det()?.to_vec()?));
     Ok(())
 }
+
+#[test]
+fn a_scaled_step_is_skipped_on_the_device_without_a_wait() -> Result<()> {
+    let train = |device: &Device, waits: &dyn Fn() -> usize| {
+        let weight = Param::new(Tensor::new([1.0f32, -2.0])?.to(device)?)?;
+        let mut optimizer = optim::AdamW::new([&weight], 0.1)?;
+        let mut scaler = optim::GradScaler::new_with(|o| o.growth_interval(2usize))?;
+        let before = waits();
+        for factor in [f64::INFINITY, 1.0, f64::NAN, 3.0, 1.0, 2.0, f64::INFINITY] {
+            let gradients = scaler.scale(&weight.tensor()?.square()?.sum(..)?.mul(factor)?)?.backward()?;
+            let clip = |gradients: &mut Gradients| optim::clip_grad_norm(gradients, [&weight], 5.0).map(drop);
+            compile(|| scaler.queue_step(&mut optimizer, gradients, clip))?;
+        }
+        assert_eq!(waits(), before);
+        assert_eq!((scaler.current_scale(), optimizer.state_dict()?["state.0.step"].item::<i64>()?), (16384.0, 4));
+        weight.tensor()?.detach().to(Device::cpu())
+    };
+    let context = contexts()[0];
+    let found = train(&context.into(), &|| context.count_of(Path::Wait))?;
+    assert!(found.allclose(train(&Device::cpu(), &|| 0)?)?, "{found}");
+    Ok(())
+}

@@ -134,14 +134,15 @@ pub(super) fn update_with_adam<M: Stored>(
     steps: &[AdamStep],
     inputs: &mut [Tensor],
 ) -> Result<()> {
-    let (grads, states) = inputs.split_at_mut(steps.len());
+    let (grads, rest) = inputs.split_at_mut(steps.len());
+    let (states, condition) = rest.split_at_mut(steps.iter().map(|step| step.state_len).sum());
     let mut arrays = states.iter_mut().map(array_mut);
     let updates = steps.iter().zip(&*grads).map(|(step, grad)| Update {
         state: list(arrays.by_ref().take(step.state_len)),
         grad: array(grad),
         coefficients: step.coefficients,
     });
-    Ok(backend.adam(&mut updates.collect::<Vec<_>>())?)
+    Ok(backend.adam(&mut updates.collect::<Vec<_>>(), condition.first().map(array))?)
 }
 
 fn view_or_copy<M: Stored>(x: &Array<M>, view: impl Fn(&Layout) -> Option<Layout>) -> Result<Array<M>> {

@@ -1,6 +1,7 @@
 //! Runs primitives on the device that holds their inputs.
 
 pub(crate) mod chain;
+pub(crate) mod condition;
 mod dispatch;
 pub(crate) mod families;
 pub(crate) mod nccl;

@@ -131,8 +131,9 @@ pub enum Primitive {
     /// `[activated gates, cell states, c0, weight, grads..] -> [dgates, dc0]`, with the gradients of those of the
     /// forward pass's results that are `given`.
     LstmBackward { given: [bool; 3] },
-    /// `[grads.., states..] -> []`: one step of Adam for each gradient, with its parameter and moments as its state.
-    /// Unlike every other primitive, it leaves its results where its inputs lie.
+    /// `[grads.., states.., condition?] -> []`: one step of Adam for each gradient, with its parameter and moments as
+    /// its state, unless the condition is false. Unlike every other primitive, it leaves its results where its inputs
+    /// lie.
     Adam(Vec<AdamStep>),
 
     // Linear algebra and FFT
@@ -140,7 +141,8 @@ pub enum Primitive {
     Linalg(Linalg),
     /// `[x] -> [y]`: `scale` times the transform of signals of `len` values, along the last dimension.
     Fft { transform: Transform, len: usize, scale: f64 },
-    /// `[rows, columns, values, dense] -> [y]`: a sparse matrix of `height` rows, given by its entries, times a dense one.
+    /// `[rows, columns, values, dense] -> [y]`: a sparse matrix of `height` rows, given by its entries, times a dense
+    /// one.
     SparseProduct { height: usize },
     /// `[rows, columns, a, b] -> [values]`: the elements of `a bᵀ` at these places.
     SampledProduct,

@@ -110,7 +110,7 @@ fn train(arguments: &Arguments) -> Result<ExitCode> {
                 let logits = autocast(arguments.scaling.dtype, || run.net.forward(&images))?.to(DType::F32)?;
                 let loss = logits.cross_entropy_with(&labels, |o| o.label_smoothing(0.1))?;
                 let gradients = run.parallel.backward(&run.scaler.scale(&loss)?, labels.numel())?;
-                run.scaler.step(&mut *run.optimizer, gradients)?;
+                run.scaler.queue_step(&mut *run.optimizer, gradients, |_| Ok(()))?;
                 Ok(logits.detach())
             })?;
             record(&mut run.steps, score(&logits, &labels)?);

@@ -126,10 +126,8 @@ impl<'a> Run<'a> {
                 Parallel::Replicated(parallel) => parallel.backward(&scaled, samples)?,
                 Parallel::Sharded(parallel) => parallel.backward(&scaled, samples)?,
             };
-            if let Some(mut gradients) = self.scaler.unscale(gradients, &self.trained)? {
-                optim::clip_grad_norm(&mut gradients, &self.trained, 1.0)?;
-                self.optimizer.step(&gradients)?;
-            }
+            let clip = |gradients: &mut Gradients| optim::clip_grad_norm(gradients, &self.trained, 1.0).map(drop);
+            self.scaler.queue_step(&mut *self.optimizer, gradients, clip)?;
             Ok(loss)
         })?;
         let sums = self.world.all_reduce(Tensor::new([loss.item::<f64>()?, 1.0])?.mul(samples)?)?.to_vec::<f64>()?;

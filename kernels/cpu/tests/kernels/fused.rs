@@ -214,7 +214,7 @@ fn adam_takes_gradients_in_another_layout() {
     let grad = noise(&shape, 1).arranged(DType::F64, &[1, 0]).unwrap();
     let mut state = [noise(&shape, 0), noise(&shape, 2), array(&shape, |i| (i % 5) as f64), array(&shape, |_| 2.0)];
     let ([p, m, v, _], g) = (state.each_ref().map(values), values(&grad));
-    adam(&mut [Update { state: state.iter_mut().collect(), grad: &grad, coefficients: COEFFICIENTS }]).unwrap();
+    adam(&mut [Update { state: state.iter_mut().collect(), grad: &grad, coefficients: COEFFICIENTS }], None).unwrap();
     let expected = array(&shape, |i| {
         let g = 0.1 * p[i] - g[i];
         0.9 * p[i] - 0.3 * (0.8 * m[i] + 0.2 * g) / ((0.7 * v[i] + 0.3 * g * g).max(2.0).sqrt() * 1.5 + 0.01)
@@ -226,6 +226,6 @@ fn adam_takes_gradients_in_another_layout() {
 fn adam_leaves_no_subnormal_moments() {
     let filled = |value: f32| Array::from_slice(&[value], &[1]).unwrap();
     let (mut state, grad) = ([0.0, f32::MIN_POSITIVE, f32::MIN_POSITIVE].map(filled), filled(0.0));
-    adam(&mut [Update { state: state.iter_mut().collect(), grad: &grad, coefficients: COEFFICIENTS }]).unwrap();
+    adam(&mut [Update { state: state.iter_mut().collect(), grad: &grad, coefficients: COEFFICIENTS }], None).unwrap();
     assert_eq!(state.each_ref().map(values), [[0.0]; 3]);
 }

@@ -6,6 +6,7 @@ mod cublas_lt;
 mod cudnn;
 mod cufft;
 mod cusolver;
+mod flag;
 mod memory;
 pub mod nccl;
 mod queue;
@@ -20,6 +21,7 @@ use cudarc::driver::sys::{self, CUdevice_attribute::*, CUresult, CUstream};
 use parking_lot::{Mutex, RwLock};
 use tapegrad_core::{Error, Result};
 
+pub use self::flag::Flag;
 pub(crate) use self::memory::Block;
 pub use self::memory::MemoryUse;
 pub use self::queue::hold;
@@ -55,18 +57,21 @@ unsafe impl<T> Send for Handle<T> {}
 // SAFETY: as above.
 unsafe impl<T> Sync for Handle<T> {}
 
+/// The kernels that have been loaded.
+type Functions = HashMap<(Kernel, Option<Variant>), Handle<sys::CUfunc_st>>;
+
 pub(crate) struct Gpu {
     context: Handle<sys::CUctx_st>,
     /// Where all kernels run.
     stream: Handle<sys::CUstream_st>,
-    /// Where uploads run, so that they need not wait for the kernels.
+    /// Where uploads run, and the reading of a [`Flag`], so that they need not wait for the kernels.
     upload_stream: Handle<sys::CUstream_st>,
     /// Where a library's call is recorded for a graph. Nothing runs there.
     capture_stream: Handle<sys::CUstream_st>,
     pool: Handle<sys::CUmemPoolHandle_st>,
     /// The compute capability without its point.
     pub(crate) architecture: u32,
-    functions: RwLock<HashMap<(Kernel, Option<Variant>), Handle<sys::CUfunc_st>>>,
+    functions: RwLock<Functions>,
     queue: Mutex<queue::Queue>,
     uploads: Mutex<Staging>,
     downloads: Mutex<Staging>,

@@ -151,7 +151,8 @@ impl Graph {
         let stream = gpu.capture_stream.0;
         // In any other mode, a call of another thread's could spoil the capture.
         let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-        // SAFETY: the caller holds the queue, so nothing else uses this stream. The capture ends whatever the call does.
+        // SAFETY: the caller holds the queue, so nothing else uses this stream. The capture ends whatever the call
+        // does.
         unsafe {
             check(ACTION, call!(DRIVER, cuStreamBeginCapture_v2(stream, mode)))?;
             let outcome = (call.run)(stream);

@@ -45,6 +45,19 @@ fn a_large_upload_waits_for_no_kernel() {
 }
 
 #[test]
+fn a_flag_is_read_without_waiting_for_later_work() {
+    on_fresh_gpu(|gpu| {
+        let flag = tapegrad_cuda::Flag::new(&gpu.zeros(DType::Bool, &[]).unwrap()).unwrap();
+        drop(gpu.zeros(DType::U8, &[1000]).unwrap());
+        let reserved = gpu.memory_use().unwrap().reserved;
+        assert_eq!(flag.read(), Ok(false));
+        assert_eq!(gpu.memory_use().unwrap().reserved, reserved);
+        gpu.synchronize().unwrap();
+        assert_eq!(gpu.memory_use().unwrap().reserved, reserved - 1000);
+    });
+}
+
+#[test]
 fn memory_is_counted_and_given_back() {
     on_fresh_gpu(|gpu| {
         let idle = gpu.memory_use().unwrap();

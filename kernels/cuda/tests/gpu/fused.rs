@@ -147,7 +147,7 @@ fn adam() {
             let mut states = [state(small, 2), state(empty, 1), state(large, 1)];
             let pairs = states.iter_mut().zip([small, empty, large]);
             let updates = pairs.map(|(state, grad)| Update { state: state.iter_mut().collect(), grad, coefficients });
-            k::adam::adam(&mut updates.collect::<Vec<_>>()).unwrap();
+            k::adam::adam(&mut updates.collect::<Vec<_>>(), None).unwrap();
             states.concat()
         });
     }

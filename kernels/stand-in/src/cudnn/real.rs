@@ -69,7 +69,9 @@ impl Twin {
         if of == CUDNN_TYPE_HANDLE {
             return SUCCESS;
         }
-        let status = real!(cudnnBackendSetAttribute(self.0 => usize, name => Name, of => Type, count => usize, values => *const u8));
+        let status = real!(cudnnBackendSetAttribute(
+            self.0 => usize, name => Name, of => Type, count => usize, values => *const u8
+        ));
         assert_eq!(status, SUCCESS, "cuDNN refuses {name:?}: {}", last_error());
         status
     }

@@ -19,7 +19,8 @@ pub(crate) type Address = u64;
 pub(crate) const POISON: u8 = 0xff;
 /// The largest allocation that succeeds.
 const MOST_BYTES: usize = 16 << 30;
-/// The driver's alignment. Allocations are also at least this far apart, so that an access just outside one hits no other.
+/// The driver's alignment. Allocations are also at least this far apart, so that an access just outside one hits no
+/// other.
 const ALIGNMENT: usize = 256;
 
 struct Allocation {

@@ -105,7 +105,8 @@ pub(super) fn adam(steps: &[AdamStep], inputs: &[Tensor]) -> Option<Signatures> 
         let fit = moments.iter().all(|moment| moment.dtype() == dtype && moment.is_same_size(grad));
         require(fit && (2..=3).contains(&moments.len()))?;
     }
-    rest.is_empty().then(Signatures::new)
+    let is_condition = |x: &Tensor| x.dtype() == DType::Bool && x.dim() == 0;
+    (rest.len() <= 1 && rest.iter().all(is_condition)).then(Signatures::new)
 }
 
 fn all_describe<const N: usize>(signatures: &[Signature; N], tensors: &[Tensor; N]) -> bool {

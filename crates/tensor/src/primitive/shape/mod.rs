@@ -71,8 +71,8 @@ impl fmt::Debug for Signature {
 }
 
 impl Primitive {
-    /// The signatures of the outputs, or an error if the inputs do not fit. It is `None` where only running the primitive
-    /// can tell: for `Nonzero`, and for a custom op.
+    /// The signatures of the outputs, or an error if the inputs do not fit. It is `None` where only running the
+    /// primitive can tell: for `Nonzero`, and for a custom op.
     pub fn shape_rule(&self, inputs: &[Tensor]) -> Result<Option<Signatures>> {
         if matches!((self, inputs), (Self::Nonzero, [_]) | (Self::Custom(_), _)) {
             return Ok(None);
@@ -84,8 +84,8 @@ impl Primitive {
         Ok(Some(outputs))
     }
 
-    /// Whether it is sound to run the CPU's kernel on these inputs, by a quicker test than the shape rule. This is for the
-    /// most frequent primitives, since on small tensors their rules would be much of their time.
+    /// Whether it is sound to run the CPU's kernel on these inputs, by a quicker test than the shape rule. This is for
+    /// the most frequent primitives, since on small tensors their rules would be much of their time.
     #[inline]
     pub(crate) fn is_plainly_sound_on_cpu(&self, inputs: &[Tensor]) -> bool {
         match self {

@@ -113,14 +113,15 @@ impl<B: Send + 'static> StreamLoader<B> {
     /// The batches of one epoch. The position follows them, and is resumed, as for
     /// [`Loader::epoch`](super::Loader::epoch).
     ///
-    /// A record that cannot be decoded makes its batch an error. One that cannot be read is an error that ends the pass,
-    /// and leaves the position where it was.
+    /// A record that cannot be decoded makes its batch an error. One that cannot be read is an error that ends the
+    /// pass, and leaves the position where it was.
     pub fn epoch(&self, epoch: usize) -> StreamBatches<B> {
         let (pass, start) = self.progress.lock().begin(epoch);
         self.batches(start, Some(pass), Ok)
     }
 
-    /// [`epoch`](Self::epoch) with each batch sent ahead to `device`, as by [`Loader::epoch_on`](super::Loader::epoch_on).
+    /// [`epoch`](Self::epoch) with each batch sent ahead to `device`, as by
+    /// [`Loader::epoch_on`](super::Loader::epoch_on).
     pub fn epoch_on(&self, epoch: usize, device: &Device) -> StreamBatches<B>
     where
         B: Batch,

@@ -50,8 +50,8 @@ impl Context {
         self.uses_libraries.then(installed_version).flatten()
     }
 
-    /// Queues a graph, which takes about as long as an element-wise kernel on so many `elements`. Returns false if cuDNN
-    /// has no engine for it whose results repeat, and that needs at most `most_workspace` bytes.
+    /// Queues a graph, which takes about as long as an element-wise kernel on so many `elements`. Returns false if
+    /// cuDNN has no engine for it whose results repeat, and that needs at most `most_workspace` bytes.
     pub(crate) fn run_graph(&'static self, graph: Graph, most_workspace: usize, elements: usize) -> Result<bool> {
         let Graph { structure, mut bindings } = graph;
         let Some(plan) = self.plan_graph(structure, most_workspace)? else { return Ok(false) };

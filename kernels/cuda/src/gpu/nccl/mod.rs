@@ -203,7 +203,8 @@ impl Communicator {
 
 impl Drop for Communicator {
     fn drop(&mut self) {
-        // The watchdog still guards this wait. It fails only when the device is lost, and then nothing is left to destroy.
+        // The watchdog still guards this wait. It fails only when the device is lost, and then nothing is left to
+        // destroy.
         let is_done = self.finish().and_then(|()| wait(self.stream.0)).is_ok();
         if self.watchdog.stop() && is_done {
             // SAFETY: the communicator has not been aborted, and is not used again.
