@@ -64,7 +64,9 @@ pub(crate) fn dots<const B: usize>(blocks: &[u8], x: &[Digits], out: &mut [f32])
                         total = vfmaq_n_f32(total, x.dot(0, [levels[0]]), groups.scales[first] * x.unit);
                         total = vfmaq_n_f32(total, x.dot(1, [levels[1]]), groups.scales[second] * x.unit);
                     }
-                    if format.has_offsets() {
+                    if format.has_offsets() && format.group >= RUN {
+                        offsets += groups.offsets[first] * x.sum;
+                    } else if format.has_offsets() {
                         offsets += groups.offsets[second].mul_add(x.sums[1], groups.offsets[first] * x.sums[0]);
                     }
                 }
