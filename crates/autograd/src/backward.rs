@@ -229,7 +229,7 @@ pub fn grad_many_with(
 fn grads_at(outputs: &[(Tensor, Tensor)], inputs: &[Tensor], options: &GradOptions) -> Result<Vec<Option<Tensor>>> {
     let named = keys("grad", inputs)?;
     let mut found = std::collections::BTreeMap::new();
-    let targets = Targets { leaves: false, named: named.iter().copied().collect() };
+    let targets = Targets::named(named.clone());
     options.replay(targets).run(seeds("grad", outputs)?, &mut |key, grad| {
         found.insert(key, grad.add_to(None)?);
         Ok(())
@@ -256,9 +256,7 @@ fn backward(output: &Tensor, options: BackwardOptions, gradients: &mut Gradients
     let BackwardOptions { shared, retained } = options;
     let named = keys("backward", &retained.into_iter().collect::<Result<Vec<_>>>()?)?;
     let seeds = seeds("backward", &[shared.seed("backward", output)?])?;
-    shared
-        .replay(Targets { leaves: true, named: named.into_iter().collect() })
-        .run(seeds, &mut |key, grad| gradients.accumulate(key, grad))
+    shared.replay(Targets::named(named).and_leaves()).run(seeds, &mut |key, grad| gradients.accumulate(key, grad))
 }
 
 #[track_caller]

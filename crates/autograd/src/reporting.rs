@@ -39,7 +39,7 @@ impl ReportingPass {
         gradients: &mut Gradients,
         report: &mut dyn FnMut(usize, &mut Gradients) -> Result<()>,
     ) -> Result<()> {
-        let targets = Targets { leaves: true, named: Default::default() };
+        let targets = Targets::leaves();
         Replay { level: 0, targets, retain: false, record: false }.run(self.seeds, &mut |key, grad| {
             gradients.accumulate(key, grad)?;
             self.positions.get(&key).map_or(Ok(()), |&position| report(position, gradients))

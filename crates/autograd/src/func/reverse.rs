@@ -56,7 +56,7 @@ impl Tape {
     ) -> Result<Vec<Option<Tensor>>> {
         let key = |input| link_of(input, self.0).map(Link::key);
         let seeds = seeds.into_iter().filter_map(|(output, seed)| Some((link_of(&output, self.0)?.clone(), seed)));
-        let targets = Targets { leaves: false, named: inputs.iter().filter_map(key).collect() };
+        let targets = Targets::named(inputs.iter().filter_map(key).collect());
         let mut found = BTreeMap::new();
         Replay { level: self.0, targets, retain, record }.run(seeds.collect(), &mut |key, grad| {
             found.insert(key, grad.add_to(None)?);

@@ -1,7 +1,7 @@
 //! The backward pass: the entries that the outputs reach, newest first.
 
 use std::cmp::Ordering;
-use std::collections::{BTreeSet, BinaryHeap};
+use std::collections::BinaryHeap;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -18,8 +18,26 @@ use crate::mode;
 /// The tensors whose gradients are asked for. Only what leads to them is computed.
 pub(crate) struct Targets {
     /// Whether every leaf is one.
-    pub(crate) leaves: bool,
-    pub(crate) named: BTreeSet<Key>,
+    leaves: bool,
+    /// In ascending order.
+    named: Vec<Key>,
+}
+
+impl Targets {
+    /// These tensors alone.
+    pub(crate) fn named(mut named: Vec<Key>) -> Self {
+        named.sort_unstable();
+        Self { leaves: false, named }
+    }
+
+    /// Every leaf.
+    pub(crate) fn leaves() -> Self {
+        Self { leaves: true, named: Vec::new() }
+    }
+
+    pub(crate) fn and_leaves(self) -> Self {
+        Self { leaves: true, ..self }
+    }
 }
 
 /// One backward pass.
@@ -160,7 +178,8 @@ impl Replay {
         let Targets { leaves, named } = &self.targets;
         let first = (entry.number, output.unwrap_or(0));
         let last = (entry.number, output.unwrap_or(usize::MAX));
-        (*leaves && entry.is_leaf()) || !named.is_empty() && named.range(first..=last).next().is_some()
+        (*leaves && entry.is_leaf())
+            || named.get(named.partition_point(|&key| key < first)).is_some_and(|&key| key <= last)
     }
 
     /// Finds the entries that the seeds reach, and counts the links to each.

@@ -58,7 +58,6 @@ pub(super) fn run<M: Stored>(
         }
 
         // Sorting, searching and indexing
-        Primitive::ArgExtreme { dim, largest } => backend.arg_extreme(only(inputs), *dim, *largest)?,
         Primitive::Nonzero => backend.nonzero(only(inputs))?,
         Primitive::Gather { dim, sparse: _ } => {
             let [x, index] = arrays(inputs);

@@ -128,6 +128,9 @@ families! {
             [backend.searchsorted(sorted, values, *right)?]
         },
     }
+    extremes (None) {
+        Primitive::ArgExtreme { dim, largest } => [backend.arg_extreme(only(inputs), *dim, *largest)?],
+    }
     convolution (None) {
         Primitive::Conv(conv) => {
             let (operands, bias) = arrays_and_last(inputs);

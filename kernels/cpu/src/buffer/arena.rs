@@ -34,8 +34,8 @@ pub(super) const IDLE: Duration = Duration::from_secs(2);
 
 /// Addresses stand for places in segments, but pointers are always derived from a segment's own.
 pub(super) struct Arena {
-    /// By their addresses. A gap follows each, so runs of two segments never touch.
-    segments: BTreeMap<usize, Segment>,
+    /// In the order of their addresses. A gap follows each, so runs of two segments never touch.
+    segments: Vec<Segment>,
     /// The length of each free run that has been used before, by its address.
     free: BTreeMap<usize, usize>,
     /// The same runs as lengths and addresses.
@@ -49,7 +49,7 @@ pub(super) struct Arena {
 impl Arena {
     pub(super) const fn new() -> Self {
         Self {
-            segments: BTreeMap::new(),
+            segments: Vec::new(),
             free: BTreeMap::new(),
             by_length: BTreeSet::new(),
             free_bytes: 0,
@@ -106,7 +106,8 @@ impl Arena {
 
     /// Gives back the free pages that have lain unused for `age`. Returns whether younger ones remain.
     pub(super) fn sweep(&mut self, age: Duration, now: Instant) -> bool {
-        for (&base, segment) in &mut self.segments {
+        for segment in &mut self.segments {
+            let base = segment.base();
             segment.expire(age, now, |block, zone| {
                 let runs = self.free.range(base..base + zone.end.min(block.capacity())).rev();
                 let runs = runs.map(|(start, len)| start - base..start - base + len);
@@ -117,7 +118,7 @@ impl Arena {
             });
         }
         self.release_segments(|segment| !segment.is_waiting());
-        self.segments.values().any(Segment::is_waiting)
+        self.segments.iter().any(Segment::is_waiting)
     }
 
     /// Pages that were given back are wanted again, after they lay unused for `gap`. The next gap may be a little
@@ -130,27 +131,34 @@ impl Arena {
 
     /// The segment that holds an address, and the offset in it.
     fn locate(&mut self, address: usize) -> (&mut Segment, usize) {
-        let (base, segment) = self.segments.range_mut(..=address).next_back().expect("a run lies in a segment");
-        (segment, address - base)
+        let index = self.segments_up_to(address) - 1;
+        let segment = &mut self.segments[index];
+        let offset = address - segment.base();
+        (segment, offset)
+    }
+
+    /// How many segments start at or before an address.
+    fn segments_up_to(&self, address: usize) -> usize {
+        self.segments.partition_point(|segment| segment.base() <= address)
     }
 
     /// Finds room that has not been used yet, next to as much as possible that has.
     fn grow(&mut self, len: usize) -> Result<(usize, bool)> {
-        let candidates =
-            self.segments.iter().map(|(&base, segment)| (base, segment, self.free_before(base + segment.used)));
-        let fitting = candidates.filter(|&(base, segment, start)| len <= base + segment.block.capacity() - start);
-        if let Some((base, _, start)) = fitting.max_by_key(|&(base, segment, start)| base + segment.used - start) {
+        let candidates = self.segments.iter().map(|segment| (segment, self.free_before(segment.base() + segment.used)));
+        let fitting = candidates.filter(|&(segment, start)| len <= segment.base() + segment.block.capacity() - start);
+        if let Some((_, start)) = fitting.max_by_key(|&(segment, start)| segment.base() + segment.used - start) {
             let fresh = self.unlist(start) == 0;
-            self.segments.entry(base).and_modify(|segment| segment.used = start + len - base);
+            let (segment, offset) = self.locate(start);
+            segment.used = offset + len;
             return Ok((start, fresh));
         }
         self.release_unused_segments();
         // Growing with the total keeps the segments few. Where address space is short, the bare request may fit.
-        let roomy = SMALLEST_SEGMENT.max(self.segments.values().map(|segment| segment.used).sum::<usize>() / 8);
+        let roomy = SMALLEST_SEGMENT.max(self.segments.iter().map(|segment| segment.used).sum::<usize>() / 8);
         let mut segment = Segment::new(len.max(roomy)).or_else(|_| Segment::new(len))?;
         segment.used = len;
-        let start = segment.block.start().addr().get();
-        self.segments.insert(start, segment);
+        let start = segment.base();
+        self.segments.insert(self.segments_up_to(start), segment);
         Ok((start, true))
     }
 
@@ -161,13 +169,10 @@ impl Arena {
 
     /// Frees the segments in which nothing is in use, if they are `chosen`.
     fn release_segments(&mut self, chosen: impl Fn(&Segment) -> bool) {
-        let unused = self
-            .segments
-            .iter()
-            .filter(|(base, segment)| self.free.get(base) == Some(&segment.used) && chosen(segment));
-        for base in unused.map(|(&base, _)| base).collect::<Vec<_>>() {
-            self.unlist(base);
-            self.segments.remove(&base);
+        let is_unused =
+            |segment: &mut Segment| self.free.get(&segment.base()) == Some(&segment.used) && chosen(segment);
+        for segment in self.segments.extract_if(.., is_unused).collect::<Vec<_>>() {
+            self.unlist(segment.base());
         }
     }
 

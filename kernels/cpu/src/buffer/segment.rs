@@ -37,6 +37,11 @@ impl Segment {
         Ok(Self { block, used: 0, zones })
     }
 
+    /// The address of its first byte.
+    pub(super) fn base(&self) -> usize {
+        self.block.start().addr().get()
+    }
+
     fn zones_of(&mut self, bytes: Range<usize>) -> &mut [Zone] {
         &mut self.zones[bytes.start / ZONE..bytes.end.div_ceil(ZONE)]
     }

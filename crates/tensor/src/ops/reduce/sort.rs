@@ -7,7 +7,6 @@ use tapegrad_core::ops::reduce::Op;
 use super::aggregate::{require_candidates, require_ordered};
 use crate::args::Axes;
 use crate::backend::families;
-use crate::call::apply;
 use crate::ops::index::gather::scalar_as_vector;
 use crate::primitive::Primitive;
 use crate::{AsTensor, DType, Dim, Dims, Int, Keep, Result, Shape, Tensor, ensure, options};
@@ -191,7 +190,7 @@ impl Tensor {
     fn arg_extreme(&self, name: &'static str, largest: bool, axes: Axes) -> Result<Tensor> {
         require_candidates(name, self, axes)?;
         let rows = self.detach().merged_last(axes)?;
-        apply(name, Primitive::ArgExtreme { dim: rows.dim() - 1, largest }, [rows])
+        families::extremes::FAMILY.apply(name, Primitive::ArgExtreme { dim: rows.dim() - 1, largest }, [rows])
     }
 
     /// The positions that sort `dim` in ascending order. Equal elements keep their order.
