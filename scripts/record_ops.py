@@ -94,6 +94,15 @@ def reversed_lstm(x: Tensor, lengths: list[int], **weights: Tensor) -> list[Tens
     return [padded, torch.cat(h_n), torch.cat(c_n)]
 
 
+def gru(x: Tensor, state: Tensor | None = None, **weights: Tensor) -> list[Tensor]:
+    """One layer of `nn.GRU` with the given weights."""
+    gates, features = weights["weight_ih"].shape
+    layer = torch.nn.GRU(features, gates // 3, bias="bias_ih" in weights, dtype=x.dtype)
+    parameters = {f"{name}_l0": weight for name, weight in weights.items()}
+    output, h_n = torch.func.functional_call(layer, parameters, (x, None if state is None else state[None]))
+    return [output, h_n[0]]
+
+
 def inter_area(x: Tensor, scale: float) -> Tensor:
     """OpenCV's `INTER_AREA` when it shrinks: each pixel is weighted by how much of it an output covers."""
 
@@ -141,7 +150,7 @@ def by_differences(function: Callable[..., Any], a: Tensor, x: Tensor) -> Any:
 
 
 HELPERS = [
-    general, definite, sparse, quantized_weight, lstm, reversed_lstm, inter_area, pivoted_cholesky, by_parts,
+    general, definite, sparse, quantized_weight, lstm, reversed_lstm, gru, inter_area, pivoted_cholesky, by_parts,
     with_derivative, by_differences,
 ]  # fmt: skip
 

@@ -47,7 +47,9 @@ pub use tapegrad_nn::{Apply, Forward, Module};
 #[cfg(feature = "onnx")]
 #[doc(inline)]
 pub use tapegrad_onnx as onnx;
-pub use tapegrad_tensor::ops::{Along, Destination, ParseQFormatError, QFormat, QTensor, SparseTensor};
+pub use tapegrad_tensor::ops::{
+    Along, Destination, ParseQFormatError, QFormat, QTensor, SparseTensor, round_activations,
+};
 pub use tapegrad_tensor::{
     AsTensor, AsTree, Branch, CompileOptions, Complex, DType, Data, Device, Dim, Dims, Element, Ellipsis, Error,
     ErrorKind, FloatInfo, Generator, Index, Int, IntegerInfo, Ints, Join, Keep, MemoryStats, NewAxis, Plan,

@@ -44,7 +44,7 @@ pages! {
     layers "layers" ["copying-sharing-and-tying", "fine-tuning-and-lora", "layers-by-their-paths", "reparametrising-a-weight", "the-meta-device", "writing-a-module"];
     linalg "linalg" ["sparse-gradients"];
     mixed_precision "mixed-precision" [];
-    models "models" [];
+    models "models" ["generating"];
     onnx "onnx" [];
     onnx_operators "onnx-operators" [];
     #[allow(rustdoc::broken_intra_doc_links, reason = "its generated table has indexing in brackets")]

@@ -25,6 +25,8 @@ pub struct Modes {
     pub is_dry_run: bool,
     /// The dtype that products compute in.
     pub(crate) autocast: Option<DType>,
+    /// Whether products with quantized weights may round their activations.
+    pub(crate) rounds_activations: bool,
     /// What is shown every primitive that a back end runs.
     pub(crate) observer: Option<Observer>,
     /// What may put off a primitive in place of running it.
@@ -46,6 +48,7 @@ impl Modes {
         is_mapping: false,
         is_dry_run: false,
         autocast: None,
+        rounds_activations: false,
         observer: None,
         recorder: None,
         draw_traces: Vec::new(),

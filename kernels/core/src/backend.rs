@@ -12,9 +12,10 @@ use crate::ops::fft::Transform;
 use crate::ops::linalg::Linalg;
 use crate::ops::norm::Norm;
 use crate::ops::pool::Windows;
-use crate::ops::quantized::QFormat;
+use crate::ops::quantized::{Product, QFormat};
 use crate::ops::random::{Distribution, Stream};
 use crate::ops::resample::Axis;
+use crate::ops::rnn::Cell;
 use crate::ops::triangular::Triangle;
 use crate::ops::{elementwise, reduce, scan};
 use crate::{Array, DType, HostMemory, Memory, Result, Span};
@@ -222,11 +223,19 @@ pub trait Backend<M: Memory>: Copy {
     ) -> Result<[Array<M>; 3]>;
 
     /// Every step's hidden and cell states. The gates are replaced by their activated values.
-    fn lstm(self, gates: &mut Array<M>, h0: &Array<M>, c0: &Array<M>, weight: &Array<M>) -> Result<[Array<M>; 2]>;
+    fn rnn(
+        self,
+        cell: Cell,
+        gates: &mut Array<M>,
+        h0: &Array<M>,
+        c0: &Array<M>,
+        weight: &Array<M>,
+    ) -> Result<[Array<M>; 2]>;
 
     /// The gradients of the gates before activation and of `c0`, from those of the hidden and the cell states.
-    fn lstm_backward(
+    fn rnn_backward(
         self,
+        cell: Cell,
         state_grads: [Option<&Array<M>>; 2],
         gates: &Array<M>,
         cells: &Array<M>,
@@ -262,6 +271,6 @@ pub trait Backend<M: Memory>: Copy {
     /// The values of `blocks`, as f32.
     fn dequantize(self, blocks: &Array<M>, format: QFormat) -> Result<Array<M>>;
 
-    /// `x @ wᵀ` if `transposed`, and otherwise `x @ w`, for the matrix `w` that `blocks` holds.
-    fn quantized_matmul(self, x: &Array<M>, blocks: &Array<M>, format: QFormat, transposed: bool) -> Result<Array<M>>;
+    /// The product of `x` with the matrix that `blocks` holds.
+    fn quantized_matmul(self, x: &Array<M>, blocks: &Array<M>, product: Product) -> Result<Array<M>>;
 }

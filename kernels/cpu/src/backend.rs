@@ -11,16 +11,17 @@ use tapegrad_core::ops::fft::Transform;
 use tapegrad_core::ops::linalg::Linalg;
 use tapegrad_core::ops::norm::Norm;
 use tapegrad_core::ops::pool::Windows;
-use tapegrad_core::ops::quantized::QFormat;
+use tapegrad_core::ops::quantized::{Product, QFormat};
 use tapegrad_core::ops::random::{Distribution, Stream};
 use tapegrad_core::ops::resample::Axis;
+use tapegrad_core::ops::rnn::Cell;
 use tapegrad_core::ops::triangular::Triangle;
 use tapegrad_core::ops::{elementwise, reduce, scan};
 use tapegrad_core::{Backend, Constant, DType, Operand, Result, Span};
 
 use crate::{
-    Array, Buffer, adam, attention, conv, copy, creation, cross_entropy, gather, linalg, lstm, matmul, norm, pool,
-    quantized, random, resample, softmax, sort, sparse, triangular, unfold,
+    Array, Buffer, adam, attention, conv, copy, creation, cross_entropy, gather, linalg, matmul, norm, pool, quantized,
+    random, resample, rnn, softmax, sort, sparse, triangular, unfold,
 };
 
 /// The host's processor.
@@ -192,19 +193,20 @@ impl Backend<Buffer> for Cpu {
         attention::backward(attention, grad, inputs, mask, outputs)
     }
 
-    fn lstm(self, gates: &mut Array, h0: &Array, c0: &Array, weight: &Array) -> Result<[Array; 2]> {
-        lstm::lstm(gates, h0, c0, weight)
+    fn rnn(self, cell: Cell, gates: &mut Array, h0: &Array, c0: &Array, weight: &Array) -> Result<[Array; 2]> {
+        rnn::rnn(cell, gates, h0, c0, weight)
     }
 
-    fn lstm_backward(
+    fn rnn_backward(
         self,
+        cell: Cell,
         state_grads: [Option<&Array>; 2],
         gates: &Array,
         cells: &Array,
         c0: &Array,
         weight: &Array,
     ) -> Result<[Array; 2]> {
-        lstm::lstm_backward(state_grads, gates, cells, c0, weight)
+        rnn::rnn_backward(cell, state_grads, gates, cells, c0, weight)
     }
 
     fn adam(self, updates: &mut [Update<'_, Array>], condition: Option<&Array>) -> Result<()> {
@@ -256,8 +258,8 @@ impl Backend<Buffer> for Cpu {
         quantized::dequantize(blocks, format)
     }
 
-    fn quantized_matmul(self, x: &Array, blocks: &Array, format: QFormat, transposed: bool) -> Result<Array> {
-        quantized::matmul(x, blocks, format, transposed)
+    fn quantized_matmul(self, x: &Array, blocks: &Array, product: Product) -> Result<Array> {
+        quantized::matmul(x, blocks, product)
     }
 }
 

@@ -50,7 +50,7 @@ pub const SOURCES: &[Source] = sources![
     "fft.cu",
     "gather.cu",
     "linalg.cu",
-    "lstm.cu",
+    "rnn.cu",
     "matmul.cu",
     "norm.cu",
     "pool.cu",

@@ -1,6 +1,6 @@
 //! Values of, and products with, tensors in GGML's block formats.
 
-use tapegrad_core::ops::quantized::{BLOCKS, Integers, Plane, QFormat, Scales};
+use tapegrad_core::ops::quantized::{BLOCKS, Integers, Plane, Product, QFormat, Scales};
 use tapegrad_core::{DType, Result};
 
 use crate::launch::{Fixed, Param, Step, Words, Work};
@@ -26,8 +26,9 @@ pub fn dequantize(blocks: &Array, format: QFormat) -> Result<Array> {
     Ok(out)
 }
 
-/// `x @ wᵀ` if `transposed`, and otherwise `x @ w`, for the matrix `w` that `blocks` holds. It has the dtype of `x`.
-pub fn matmul(x: &Array, blocks: &Array, format: QFormat, transposed: bool) -> Result<Array> {
+/// The product of `x` with the matrix that `blocks` holds. It has the dtype of `x`, which is never rounded.
+pub fn matmul(x: &Array, blocks: &Array, product: Product) -> Result<Array> {
+    let Product { format, transposed, may_round: _ } = product;
     let [height, bytes] = last_two(blocks);
     let context = x.context();
     let x = x.contiguous()?;

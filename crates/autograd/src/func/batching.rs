@@ -75,15 +75,15 @@ impl Batch<'_> {
             Matmul { .. } => return self.matmul(call).map(one),
             Conv(conv) => return self.conv(call, conv).map(one),
             CrossEntropy | CrossEntropyBackward | Norm(_) | NormBackward(_) => return Ok(None),
-            Attention(_) | AttentionBackward { .. } | Lstm | LstmBackward { .. } => return Ok(None),
+            Attention(_) | AttentionBackward { .. } | Rnn(_) | RnnBackward { .. } => return Ok(None),
             SparseProduct { height } => return self.mapped(|inputs| sparse_product(*height, inputs)),
             SampledProduct => return self.mapped(sampled_product),
-            QuantizedMatmul { .. } if self.batched[1].is_none() => {
+            QuantizedMatmul(_) if self.batched[1].is_none() => {
                 let x = self.batched_input(0)?;
                 let y = run(&primitive, vec![x.flatten(0, -2)?, self.items[1].clone()])?;
                 return y[0].unflatten(0, &x.shape()[..x.dim() - 1]).map(one);
             }
-            Dequantize(_) | QuantizedMatmul { .. } => {
+            Dequantize(_) | QuantizedMatmul(_) => {
                 bail!(Autograd, call.name, "quantized blocks cannot be mapped over")
             }
             Nonzero => bail!(Autograd, call.name, "the shape of its result depends on values, so vmap cannot batch it"),

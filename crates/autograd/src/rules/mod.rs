@@ -62,12 +62,12 @@ pub(crate) fn rule<'a>(primitive: &Primitive, rule: Rule<'a>) -> Rule<'a> {
         Primitive::CrossEntropy => nn::softmax::cross_entropy(rule),
         Primitive::Norm(options) => nn::norm::rule(rule, *options),
         Primitive::Attention(options) => nn::attention::rule(rule, *options),
-        Primitive::Lstm => nn::lstm::rule(rule),
+        Primitive::Rnn(cell) => nn::rnn::rule(rule, *cell),
         Primitive::SoftmaxBackward { .. }
         | Primitive::CrossEntropyBackward
         | Primitive::NormBackward(_)
         | Primitive::AttentionBackward { .. }
-        | Primitive::LstmBackward { .. } => rule.composite(),
+        | Primitive::RnnBackward { .. } => rule.composite(),
 
         // Linear algebra and FFT
         Primitive::Linalg(op) => linalg::rule(rule, *op),
@@ -77,7 +77,7 @@ pub(crate) fn rule<'a>(primitive: &Primitive, rule: Rule<'a>) -> Rule<'a> {
 
         // Quantized tensors
         Primitive::Dequantize(_) => rule.constant(),
-        Primitive::QuantizedMatmul { format, transposed } => linalg::quantized::matmul(rule, *format, *transposed),
+        Primitive::QuantizedMatmul(product) => linalg::quantized::matmul(rule, *product),
 
         // Ops defined elsewhere
         Primitive::Adam(_) => unreachable!("an optimizer takes its tensors off the tape"),

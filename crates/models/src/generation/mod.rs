@@ -4,6 +4,8 @@ mod chat;
 mod choice;
 mod settings;
 
+use tapegrad_tensor::round_activations;
+
 use crate::prelude::*;
 pub use chat::Chat;
 pub use settings::GenerateOptions;
@@ -49,7 +51,8 @@ impl<S: Stepper> Decoding<S> {
         // After an error no row goes on.
         let rows = std::mem::take(&mut self.rows);
         let count = rows.len();
-        let logits = no_grad(|| self.stepper.step(&self.pending))?.to((Device::cpu(), DType::F32))?;
+        let step = || no_grad(|| self.stepper.step(&self.pending));
+        let logits = round_activations(self.settings.rounds_activations, step)?.to((Device::cpu(), DType::F32))?;
         let mut made = Vec::new();
         let mut going_on = Vec::new();
         let mut positions = Vec::new();

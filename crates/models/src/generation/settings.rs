@@ -31,6 +31,8 @@ options! {
         generator: Option<Generator>,
         /// Whether the model's own settings for choosing tokens apply. Without them, only its stop tokens do.
         model_defaults: bool = true,
+        /// Whether a quantized model may [round its activations](tapegrad_tensor::round_activations), which is faster.
+        round_activations: bool = true,
     }
 }
 
@@ -77,6 +79,7 @@ pub(crate) struct Settings {
     pub(super) suppressed: Vec<i64>,
     /// These are not chosen as the first token.
     pub(super) suppressed_at_first: Vec<i64>,
+    pub(super) rounds_activations: bool,
 }
 
 pub(super) struct Sampling {
@@ -147,6 +150,7 @@ impl Settings {
             repetition_penalty: penalty as f32,
             stop_tokens,
             suppressed: defaults.tokens("suppress_tokens")?,
+            rounds_activations: options.round_activations,
             suppressed_at_first: defaults.tokens("begin_suppress_tokens")?,
         })
     }

@@ -173,6 +173,14 @@ fn run(
         })?;
         return Ok((run.output, vec![run.h_n, run.c_n]));
     }
+    if cell.kind == Kind::Gru {
+        let run = x.gru_layer_with(&cell.weight_ih, &cell.weight_hh, |o| {
+            o.bias_ih(&cell.bias_ih).bias_hh(&cell.bias_hh).h0(h0.clone()).reverse(reverse).lengths(lengths.clone())
+        })?;
+        // Under autocast a first state keeps its precision, as it does in a `GRUCell`.
+        let dtype = h0.map_or(run.output.dtype(), |h0| h0.dtype().promote(run.output.dtype()));
+        return Ok((run.output.to(dtype)?, vec![run.h_n.to(dtype)?]));
+    }
     let steps = x.size(0)?;
     ensure!(steps > 0, Shape, "forward", "the sequences are empty");
     // Padding is zeroed first, since a NaN in it would otherwise reach the gradients.

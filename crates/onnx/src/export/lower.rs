@@ -4,6 +4,8 @@ use std::f64::consts::{LN_2, LN_10, PI};
 
 use tapegrad_tensor::seam::core::Span;
 use tapegrad_tensor::seam::core::ops::elementwise::Op;
+use tapegrad_tensor::seam::core::ops::quantized::Product;
+use tapegrad_tensor::seam::core::ops::rnn::Cell;
 use tapegrad_tensor::seam::{Outputs, Primitive, View, apply, apply_many};
 use tapegrad_tensor::{DType, Result, Tensor};
 
@@ -34,11 +36,11 @@ pub(super) fn lower(primitive: &Primitive, inputs: &[Tensor]) -> Result<Option<O
             let values = values.unsqueeze(-1)?;
             if right { sorted.gt(values)? } else { sorted.ge(values)? }.logical_not()?.sum(-1)?
         }
-        (&Primitive::QuantizedMatmul { format, transposed }, [x, blocks]) => {
+        (&Primitive::QuantizedMatmul(Product { format, transposed, .. }), [x, blocks]) => {
             let weight = apply("dequantize", Primitive::Dequantize(format), [blocks.clone()])?.to(x.dtype())?;
             if transposed { x.linear(weight)? } else { x.matmul(weight)? }
         }
-        (Primitive::CrossEntropy, _) => return primitive.composite(inputs).transpose(),
+        (Primitive::CrossEntropy | Primitive::Rnn(Cell::Gru), _) => return primitive.composite(inputs).transpose(),
         // ONNX pools only `[batch, channels, ..]`.
         (Primitive::MaxPool { windows, .. }, [x]) if x.dim() < windows.len() + 2 => {
             let results: [Tensor; 2] = apply_many("max_pool", primitive.clone(), [x.unsqueeze(0)?])?;

@@ -139,6 +139,10 @@ calls! {
         let options = |o: ops::LstmOptions| o.h0(first).reverse(flag()).lengths([int(), int()]);
         Ok(x(3)?.lstm_layer_with(&weights[0], &weights[1], options)?.output)
     };
+    gru_layer: {
+        let (weights, first) = ([values(&[6, small()], DType::F32)?, values(&[6, small()], DType::F32)?], maybe(2)?);
+        Ok(x(3)?.gru_layer_with(&weights[0], &weights[1], |o| o.h0(first).reverse(flag()))?.output)
+    };
     mapped: vmap_with(|x| x.dropout(float()), &x(2)?, |o| o.in_dims(int()).out_dims(int()).randomness(Randomness::Different));
     pushed_forward: Ok(jvp(|x| x.softmax(int()), &x(2)?, &x(2)?)?.1);
 

@@ -84,7 +84,7 @@ pub(super) fn run<M: Stored>(
 
         // Fused ops
         // No kernel gives the gradient of a mask, or takes that of the activated gates.
-        Primitive::AttentionBackward { for_mask: true, .. } | Primitive::LstmBackward { given: [_, _, true] } => {
+        Primitive::AttentionBackward { for_mask: true, .. } | Primitive::RnnBackward { given: [_, _, true], .. } => {
             return primitive.composite(inputs).expect("a fused primitive has a composite form");
         }
 

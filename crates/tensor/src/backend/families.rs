@@ -185,17 +185,17 @@ families! {
             backend.attention_backward(attention, grad, [q, k, v], mask, [output, statistics])?
         },
     }
-    recurrent (Some(composite::lstm)) {
-        Primitive::Lstm => {
+    recurrent (Some(composite::rnn)) {
+        Primitive::Rnn(cell) => {
             let (gates, [h0, c0, weight]) = target_and_arrays(inputs);
-            let [hidden, cells] = backend.lstm(gates, h0, c0, weight)?;
+            let [hidden, cells] = backend.rnn(*cell, gates, h0, c0, weight)?;
             [hidden, cells, gates.clone()]
         },
-        Primitive::LstmBackward { given } => {
+        Primitive::RnnBackward { cell, given } => {
             let (saved, grads) = named(inputs);
             let [gates, cells, c0, weight] = saved.each_ref().map(array);
             let [hidden_grad, cell_grad, _] = given_gradients(*given, grads).map(|grad| grad.map(array));
-            backend.lstm_backward([hidden_grad, cell_grad], gates, cells, c0, weight)?
+            backend.rnn_backward(*cell, [hidden_grad, cell_grad], gates, cells, c0, weight)?
         },
     }
     decompositions (None) {
@@ -216,9 +216,9 @@ families! {
     }
     quantized (None) {
         Primitive::Dequantize(format) => [backend.dequantize(only(inputs), *format)?],
-        Primitive::QuantizedMatmul { format, transposed } => {
+        Primitive::QuantizedMatmul(product) => {
             let [x, blocks] = arrays(inputs);
-            [backend.quantized_matmul(x, blocks, *format, *transposed)?]
+            [backend.quantized_matmul(x, blocks, *product)?]
         },
     }
     adam (None) {

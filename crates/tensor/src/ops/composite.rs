@@ -1,6 +1,6 @@
 //! The slow twins of the fused primitives, with one function for each family.
 
-use crate::ops::nn::{attention, cross_entropy, lstm, norm, softmax};
+use crate::ops::nn::{attention, cross_entropy, norm, rnn, softmax};
 use crate::primitive::{Outputs, Primitive, given_gradients};
 use crate::{Result, Tensor};
 
@@ -43,11 +43,13 @@ pub(crate) fn attention(primitive: &Primitive, inputs: &[Tensor]) -> Result<Outp
     }
 }
 
-pub(crate) fn lstm(primitive: &Primitive, inputs: &[Tensor]) -> Result<Outputs> {
+pub(crate) fn rnn(primitive: &Primitive, inputs: &[Tensor]) -> Result<Outputs> {
     match (primitive, inputs) {
-        (Primitive::Lstm, [gates, h0, c0, weight]) => all(lstm::forward(gates, [h0.clone(), c0.clone()], weight, None)),
-        (Primitive::LstmBackward { given }, [gates, cells, c0, weight, grads @ ..]) => {
-            all(lstm::backward([gates, cells, c0, weight], given_gradients(*given, grads)))
+        (Primitive::Rnn(cell), [gates, h0, c0, weight]) => {
+            all(rnn::forward(*cell, gates, [h0.clone(), c0.clone()], weight, None))
+        }
+        (Primitive::RnnBackward { cell, given }, [gates, cells, c0, weight, grads @ ..]) => {
+            all(rnn::backward(*cell, [gates, cells, c0, weight], given_gradients(*given, grads)))
         }
         _ => unreachable!("{primitive:?} has other inputs"),
     }

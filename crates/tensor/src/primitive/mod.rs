@@ -18,9 +18,10 @@ use tapegrad_core::ops::fft::Transform;
 pub use tapegrad_core::ops::linalg::Linalg;
 use tapegrad_core::ops::norm::Norm;
 use tapegrad_core::ops::pool::Windows;
-use tapegrad_core::ops::quantized::QFormat;
+use tapegrad_core::ops::quantized::{Product, QFormat};
 use tapegrad_core::ops::random::{Distribution, Stream};
 use tapegrad_core::ops::resample::Axis;
+use tapegrad_core::ops::rnn::Cell;
 use tapegrad_core::ops::triangular::Triangle;
 use tapegrad_core::ops::{elementwise, reduce, scan};
 
@@ -126,11 +127,12 @@ pub enum Primitive {
     Attention(Attention),
     /// `[dy, y, statistics, q, k, v, mask?] -> [dq, dk, dv]`, and then the mask's gradient if `for_mask`.
     AttentionBackward { attention: Attention, for_mask: bool },
-    /// `[gates, h0, c0, weight] -> [hidden states, cell states, activated gates]`: an LSTM's recurrence.
-    Lstm,
+    /// `[gates, h0, c0, weight] -> [hidden states, cell states, activated gates]`: the recurrence of an LSTM or a
+    /// GRU.
+    Rnn(Cell),
     /// `[activated gates, cell states, c0, weight, grads..] -> [dgates, dc0]`, with the gradients of those of the
     /// forward pass's results that are `given`.
-    LstmBackward { given: [bool; 3] },
+    RnnBackward { cell: Cell, given: [bool; 3] },
     /// `[grads.., states.., condition?] -> []`: one step of Adam for each gradient, with its parameter and moments as
     /// its state, unless the condition is false. Unlike every other primitive, it leaves its results where its inputs
     /// lie.
@@ -150,8 +152,8 @@ pub enum Primitive {
     // Quantized tensors
     /// `[blocks] -> [y]`: the `f32` values of rows of blocks.
     Dequantize(QFormat),
-    /// `[x, blocks] -> [y]`: `x @ wᵀ` if `transposed` and otherwise `x @ w`, for the matrix `w` in the blocks.
-    QuantizedMatmul { format: QFormat, transposed: bool },
+    /// `[x, blocks] -> [y]`: the product of `x` with the matrix in the blocks.
+    QuantizedMatmul(Product),
 
     // Ops defined elsewhere
     /// `[inputs..] -> [outputs..]`: an op that brings its own forward and backward functions.

@@ -65,13 +65,13 @@ impl Recording {
 
     /// Lets the weight of a product or a convolution keep its packed form, if this scope only infers.
     fn note_weight(&self, primitive: &Primitive, inputs: &[Tensor]) {
-        if Modes::read(|modes| modes.lowest_recording == 0) {
-            self.is_training.store(true, Relaxed);
-        }
         let has_weight = match primitive {
             Primitive::Conv(conv) => conv.result != ConvPart::Weight,
             _ => matches!(primitive, Primitive::Matmul { .. }),
         };
+        if has_weight && Modes::read(|modes| modes.lowest_recording == 0) {
+            self.is_training.store(true, Relaxed);
+        }
         if has_weight
             && !self.is_training.load(Relaxed)
             && let Some(Storage::Cpu(weight)) = inputs.get(1).map(|weight| &weight.value.storage)

@@ -14,5 +14,6 @@ pub mod quantized;
 pub mod random;
 pub mod reduce;
 pub mod resample;
+pub mod rnn;
 pub mod scan;
 pub mod triangular;

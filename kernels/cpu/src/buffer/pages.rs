@@ -1,4 +1,4 @@
-//! Giving pages back to each operating system, while keeping their addresses.
+//! What each operating system is told about our pages: which may be huge, and which it may take back.
 
 /// Lets the system take the whole pages among `len` bytes from `start`.
 ///
@@ -12,6 +12,17 @@ pub(super) unsafe fn discard(start: *mut u8, len: usize) {
     if first < end {
         // SAFETY: the caller's promise.
         unsafe { system::discard(start.with_addr(first), end - first) };
+    }
+}
+
+/// Asks for huge pages among `len` allocated bytes from `start`. Only Linux gives them on request.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+pub(super) fn prefer_huge(start: *mut u8, len: usize) {
+    #[cfg(target_os = "linux")]
+    {
+        let skipped = start.align_offset(system::page_size()).min(len);
+        // SAFETY: this advice changes no contents.
+        unsafe { libc::madvise(start.wrapping_add(skipped).cast(), len - skipped, libc::MADV_HUGEPAGE) };
     }
 }
 

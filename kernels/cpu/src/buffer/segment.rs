@@ -6,10 +6,14 @@ use std::time::Duration;
 use tapegrad_core::clock::Instant;
 
 use super::block::Block;
+use super::pages;
 use crate::{Error, Result};
 
 /// The bytes that share one time of last use. Freeing a buffer visits each of its zones.
 const ZONE: usize = 256 << 10;
+/// Huge pages spare a kernel that streams through memory most misses of the TLB. The start of a segment has ordinary
+/// ones, since a huge page would be much of a small program's memory.
+const BEFORE_HUGE_PAGES: usize = 8 << 20;
 
 pub(super) struct Segment {
     pub block: Block,
@@ -31,6 +35,9 @@ enum Zone {
 impl Segment {
     pub(super) fn new(capacity: usize) -> Result<Self> {
         let block = Block::new(capacity)?;
+        if let Some(len) = capacity.checked_sub(BEFORE_HUGE_PAGES) {
+            pages::prefer_huge(block.start().as_ptr().wrapping_add(BEFORE_HUGE_PAGES), len);
+        }
         let mut zones = Vec::new();
         zones.try_reserve_exact(capacity.div_ceil(ZONE)).map_err(|_| Error::OutOfMemory(capacity))?;
         zones.resize(capacity.div_ceil(ZONE), Zone::Settled);

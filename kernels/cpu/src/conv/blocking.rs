@@ -34,7 +34,7 @@ impl Blocking {
     /// The bytes of a patch that stay in the second-level cache beside the weights.
     const PATCH_BYTES: usize = 192 << 10;
     /// Fewer pixels than this do not repay fetching the weights.
-    const FEWEST_PIXELS: usize = 64;
+    pub(super) const FEWEST_PIXELS: usize = 64;
     /// However few its channels, a pixel counts as this many elements, since it also has offsets and results.
     const FEWEST_ELEMENTS_PER_PIXEL: usize = 32;
 

@@ -2,56 +2,20 @@
 
 use std::array;
 use std::ops::Range;
-use std::sync::Arc;
 
 use super::blocking::{Block, Blocking, CHANNEL_UNIT};
 use super::depthwise;
+use super::panels::Panels;
 use super::patch::{Patch, Spacing, lines, pixels};
 use super::views::{Correlation, Filter, Image, dot, lift};
 use crate::epilogue::Epilogue;
 use crate::matmul::tile::{self, Base, Left, Panel, Starts, Target};
 use crate::matmul::{DEPTH, Pieces};
 use crate::threads::{self, Disjoint};
-use crate::{Array, Buffer, Layout, Real, Result, try_collect};
+use crate::{Array, Real, Result, try_collect};
 
 /// The channels of a depthwise panel. With whole pixels, the result is written in the order of memory.
 const WIDEST_DEPTHWISE_PANEL: usize = 512;
-
-/// A filter as panels for the micro-kernel: `[groups, panels, taps, inputs, width]`.
-pub(super) struct Panels {
-    buffer: Arc<Buffer>,
-    /// The panels of one group.
-    count: usize,
-    pub width: usize,
-    /// The elements of one panel.
-    len: usize,
-}
-
-impl Panels {
-    pub(super) fn new<T: Real>(filter: &Filter<'_, T>, widest: usize) -> Result<Self> {
-        let width = filter.outputs.next_multiple_of(tile::lanes::<T>()).min(widest);
-        let count = filter.outputs.div_ceil(width);
-        let len = filter.taps * filter.inputs * width;
-        let pack = || {
-            let mut buffer = Buffer::scratch::<T>(Layout::count(&[filter.groups, count, len])?)?;
-            let per_task = threads::GRAIN.div_ceil(len);
-            threads::for_chunks(buffer.as_mut_slice(), per_task * len, |task, panels| {
-                for (index, panel) in (task * per_task..).zip(panels.chunks_mut(len)) {
-                    let col = index % count * width;
-                    filter.pack(panel, width, index / count, 0..filter.inputs, col..filter.outputs.min(col + width));
-                }
-            });
-            Ok(buffer)
-        };
-        let buffer = filter.buffer.kept_form(filter.key(width), pack)?.map_or_else(|| pack().map(Arc::new), Ok)?;
-        Ok(Self { buffer, count, width, len })
-    }
-
-    /// One panel: `[taps, inputs, width]`.
-    pub(super) fn get<T: Real>(&self, index: usize) -> &[T] {
-        &self.buffer.as_slice()[index * self.len..][..self.len]
-    }
-}
 
 /// What all tasks share.
 struct Job<'a, T> {
@@ -74,8 +38,10 @@ pub(super) fn correlate<T: Real>(
     let is_depthwise = filter.inputs == 1 && filter.outputs == 1 && filter.groups > 1;
     // Channels that are filtered separately are packed as the outputs of one group.
     let flat = Filter { groups: 1, outputs: filter.groups, steps: [0, filter.group_step], ..filter };
-    let packed = if is_depthwise { &flat } else { &filter };
-    let panels = Panels::new(packed, if is_depthwise { WIDEST_DEPTHWISE_PANEL } else { tile::panel_width::<T>() })?;
+    let packed = if is_depthwise { flat } else { filter };
+    let widest = if is_depthwise { WIDEST_DEPTHWISE_PANEL } else { tile::panel_width::<T>() };
+    let is_one_block = matches!(phases, [only] if only.pixels() <= Blocking::FEWEST_PIXELS);
+    let panels = Panels::new(packed, widest, is_one_block)?;
     phases.iter().try_for_each(|phase| {
         let panel_count = packed.groups * panels.count;
         let per_pixel = panel_count * panels.len / phases.len();
@@ -84,12 +50,13 @@ pub(super) fn correlate<T: Real>(
         let finish = epilogue.take_if(|_| phases.len() == 1 && blocking.has_whole_pixels());
         threads::try_for_each(blocking.task_count(), |task| {
             let block = blocking.pixels_of(task);
-            let windows = Windows::new(job, phase, &block, &panels, packed.inputs)?;
+            let windows = Windows::new(job, phase, &block, packed.inputs * panels.width)?;
+            let mut room = None;
             for index in blocking.panels_of(task) {
                 let group = index / panels.count;
                 let col = index % panels.count * panels.width;
                 let cols = panels.width.min(packed.outputs - col);
-                let panel = Panel { data: panels.get::<T>(index).as_ptr(), cols, step: panels.width };
+                let panel = Panel { data: panels.get(index, &mut room)?.as_ptr(), cols, step: panels.width };
                 let target = windows.target(job).right(group * packed.outputs + col);
                 // SAFETY: the patch holds every window of the block, the panel every tap, and each task has its own
                 // pixels or channels of the target.
@@ -128,7 +95,8 @@ struct Windows<'a, T> {
 }
 
 impl<'a, T: Real> Windows<'a, T> {
-    fn new(job: &Job<'a, T>, phase: &Correlation, block: &Block, panels: &Panels, inputs: usize) -> Result<Self> {
+    /// `tap_len` is the length of one tap's part of a panel.
+    fn new(job: &Job<'a, T>, phase: &Correlation, block: &Block, tap_len: usize) -> Result<Self> {
         let channels = job.source.channels;
         let patch = Patch::new(
             &job.source,
@@ -140,7 +108,7 @@ impl<'a, T: Real> Windows<'a, T> {
         let corner = array::from_fn(|axis| phase.0[axis].place + block[axis].start * phase.0[axis].place_step);
         Ok(Self {
             starts: pixels(block, patch.steps),
-            runs: try_collect(phase.terms(patch.tap_steps).map(|(offset, tap)| [offset, tap * inputs * panels.width]))?,
+            runs: try_collect(phase.terms(patch.tap_steps).map(|(offset, tap)| [offset, tap * tap_len]))?,
             corner: dot(corner, job.steps),
             result_offsets: pixels(
                 block,

@@ -11,6 +11,7 @@
 mod blocking;
 mod depthwise;
 mod direct;
+mod panels;
 mod patch;
 mod views;
 mod weight;

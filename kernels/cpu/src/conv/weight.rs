@@ -32,6 +32,8 @@ impl Blocking {
     const MOST_INPUTS: usize = 64;
     /// The same for a filter of one tap, where a channel is one row of the product and not several.
     const MOST_POINTWISE_INPUTS: usize = 96;
+    /// The most channels of a depthwise task. With fewer it would take too little of each pixel to read memory quickly.
+    const MOST_DEPTHWISE_GROUPS: usize = 64;
 
     /// `inputs` and `outputs` are the channels of one group.
     fn choose<T: Real>(whole: &Correlation, taps: usize, groups: usize, inputs: usize, outputs: usize) -> Self {
@@ -39,7 +41,8 @@ impl Blocking {
         let panel_width = tile::panel_width::<T>();
         let is_depthwise = inputs == 1 && outputs == 1 && groups > 1;
 
-        let groups_per_task = (panel_width / inputs.max(outputs)).max(1);
+        let groups_per_task =
+            if is_depthwise { Self::MOST_DEPTHWISE_GROUPS } else { (panel_width / inputs.max(outputs)).max(1) };
         let group_pieces = Pieces::new(groups, groups_per_task, if is_depthwise { lanes } else { 1 });
         let inputs_per_task = if taps == 1 { Self::MOST_POINTWISE_INPUTS } else { Self::MOST_INPUTS };
         let input_pieces = Pieces::new(inputs, inputs_per_task, CHANNEL_UNIT);
@@ -92,7 +95,7 @@ pub(super) fn gradient<T: Real>(
     let blocking = Blocking::choose::<T>(whole, taps, groups, inputs, outputs);
     let pointwise = Correlation(whole.0.map(|axis| Axis::pointwise(axis.count)));
     // Pixels that lie further apart would waste the cache, and are copied.
-    let most_borrowed = 2 * panel_width;
+    let most_borrowed = 2 * if is_depthwise { Blocking::MOST_DEPTHWISE_GROUPS } else { panel_width };
 
     sum_of_parts(out, [blocking.parts.count, blocking.tasks_per_part()], &|part, task, to| {
         let task_groups = blocking.groups_of(task);

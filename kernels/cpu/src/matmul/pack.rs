@@ -12,8 +12,9 @@ use crate::simd::{Vector, dispatch, prefetch};
 
 /// The lanes of the widest vector.
 const MOST_LANES: usize = 16;
-/// How many rows are prefetched ahead. Rows lie far apart, so the processor does not foresee the next one.
-const PREFETCH_ROWS: usize = 8;
+/// How many bytes of the coming rows are prefetched. Rows lie far apart, so the processor does not foresee the next
+/// one. This is about what is in flight when one core reads from memory at its full speed.
+const PREFETCH_BYTES: usize = 2 << 10;
 
 /// Copies `from` into rows that start `step` apart, and writes nothing between them.
 #[inline]
@@ -57,13 +58,15 @@ pub(crate) unsafe fn copy_rows<T: Real>(to: *mut T, step: usize, from: Matrix<'_
 #[inline(always)]
 unsafe fn straight<T: Real, V: Vector<Element = T>>(to: *mut T, step: usize, from: Matrix<'_, T>, width: usize) {
     let whole = from.cols / V::LANES * V::LANES;
+    // A shift spares a division, and no row is fetched in less than a cache line.
+    let rows_ahead = (PREFETCH_BYTES >> (from.cols * size_of::<T>()).max(64).ilog2()).max(1);
     for row in 0..from.rows {
         // SAFETY: see `copy_rows`.
         unsafe {
             let source = from.data.as_ptr().wrapping_add(row * from.row_step);
             let to = to.wrapping_add(row * step);
             for col in (0..whole).step_by(V::LANES) {
-                prefetch(source.wrapping_add(PREFETCH_ROWS * from.row_step + col));
+                prefetch(source.wrapping_add(rows_ahead * from.row_step + col));
                 V::read(source.add(col)).write(to.add(col));
             }
             if whole < from.cols {

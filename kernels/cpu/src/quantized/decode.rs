@@ -75,6 +75,8 @@ pub(super) fn dots<const B: usize>(blocks: &[u8], x: &[f32], out: &mut [f32]) {
 pub(super) fn dots_of_halves(bytes: &[u8], x: &[f32], out: &mut [f32]) {
     /// The values in a cache line.
     const LINE: usize = 32;
+    /// This loop does so little with each line that requests from further ahead would only queue up before its own.
+    const AHEAD: usize = 1024;
 
     dispatch!(S => for (row, out) in bytes.chunks_exact(2 * x.len()).zip(out) {
         type V = <S as Simd>::F32;

@@ -1,8 +1,8 @@
 //! Tensors stored in GGML's block formats, and products with them.
 //!
 //! The blocks of a tensor are a `u8` array whose last dimension holds the bytes of one row. Products decode
-//! blocks as they go and do not round the activations, so they equal the product with the dequantized matrix
-//! but for the rounding of a sum in `f32`.
+//! blocks as they go. Unless they may round the activations, they equal the product with the dequantized matrix but for
+//! the rounding of a sum in `f32`.
 //!
 //! A few rows of activations, as in decoding, take dot products with blocks that are decoded in registers. More rows
 //! repay decoding a tile of weights into a buffer, for an ordinary matrix product.
@@ -13,7 +13,7 @@ mod decode;
 mod digits;
 mod encode;
 
-use tapegrad_core::ops::quantized::{BLOCKS, QFormat};
+use tapegrad_core::ops::quantized::{BLOCKS, Product, QFormat};
 
 use crate::matmul::{Matrix, add_product};
 use crate::threads::{self, Disjoint, GRAIN};
@@ -59,19 +59,20 @@ pub fn dequantize(blocks: &Array, format: QFormat) -> Result<Array> {
     Ok(out)
 }
 
-/// `x @ wᵀ` if `transposed`, and otherwise `x @ w`, for the matrix `w` that `blocks` holds. It has the dtype of `x`.
-pub fn matmul(x: &Array, blocks: &Array, format: QFormat, transposed: bool) -> Result<Array> {
+/// The product of `x` with the matrix that `blocks` holds. It has the dtype of `x`.
+pub fn matmul(x: &Array, blocks: &Array, product: Product) -> Result<Array> {
+    let Product { format, transposed, may_round } = product;
     let weights = Weights::new(blocks, format)?;
     let depth = last(x);
     let width = if transposed { blocks.shape()[0] } else { weights.cols };
     let dtype = x.dtype.promote(DType::F32);
-    let mut out = Array::zeros(dtype, &with_last(x, width))?;
+    let mut out = if depth == 0 { Array::zeros } else { Array::empty }(dtype, &with_last(x, width))?;
     if out.numel() > 0 && depth > 0 {
         let wide = x.arranged(dtype, &(0..x.shape().len()).collect::<Sizes>())?;
         let len = x.numel();
         match weights.kernels.dot.filter(|_| transposed && len <= FEW_ROWS * depth) {
             _ if dtype == DType::F64 => weights.multiply_tiles::<f64>(&wide, transposed, &mut out)?,
-            Some(dot) => weights.multiply_rows(dot, &wide.data()[..len], out.data_mut()),
+            Some(dot) => weights.multiply_rows(dot, may_round, &wide.data()[..len], out.data_mut()),
             None => weights.multiply_tiles::<f32>(&wide, transposed, &mut out)?,
         }
     }
@@ -83,11 +84,14 @@ type Dot<X = f32> = fn(&[u8], &[X], &mut [f32]);
 
 /// The instance of a function for the index of a format, or `None` for a format that has no blocks.
 macro_rules! for_format {
-    ($format:expr, $module:ident::$function:ident as $type:ty) => {
-        for_format!($format, $module::$function as $type, 0 1 2 3 4 5 6 7 8 9 10 11)
+    ($format:expr, $B:ident => $instance:expr) => {
+        for_format!($format, $B => $instance, 0 1 2 3 4 5 6 7 8 9 10 11)
     };
-    ($format:expr, $module:ident::$function:ident as $type:ty, $($index:literal)*) => {
-        [$($module::$function::<$index> as $type),*].get($format as usize).copied()
+    ($format:expr, $B:ident => $instance:expr, $($index:literal)*) => {
+        [$({
+            const $B: usize = $index;
+            $instance
+        }),*].get($format as usize).copied()
     };
 }
 
@@ -98,8 +102,8 @@ struct Kernels {
 
 impl Kernels {
     fn of(format: QFormat) -> Self {
-        match for_format!(format, decode::decode as fn(&[u8], &mut [f32])) {
-            Some(decode) => Self { decode, dot: for_format!(format, decode::dots as Dot) },
+        match for_format!(format, B => decode::decode::<B> as fn(&[u8], &mut [f32])) {
+            Some(decode) => Self { decode, dot: for_format!(format, B => decode::dots::<B> as Dot) },
             None if format == QFormat::F16 => Self { decode: decode::halves, dot: Some(decode::dots_of_halves) },
             None => Self { decode: |bytes, out| bytemuck::cast_slice_mut(out).copy_from_slice(bytes), dot: None },
         }
@@ -130,14 +134,25 @@ impl Weights {
     }
 
     /// Multiplies a few rows of activations by the transposed weights.
-    fn multiply_rows(&self, dot: Dot, x: &[f32], out: &mut [f32]) {
+    #[allow(unused_variables, reason = "not every architecture has products of bytes")]
+    fn multiply_rows(&self, dot: Dot, may_round: bool, x: &[f32], out: &mut [f32]) {
         #[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
-        if let Some(dot) = for_format!(self.format, digits::dots as Dot<digits::Digits>)
-            && let Some(digits) = digits::Digits::of(x, &BLOCKS[self.format as usize])
         {
-            return self.dot_rows(dot, &digits, out);
+            use digits::{EXACT, ROUNDED};
+            let multiply = if may_round { Self::multiply_digits::<ROUNDED> } else { Self::multiply_digits::<EXACT> };
+            if multiply(self, x, out).is_some() {
+                return;
+            }
         }
         self.dot_rows(dot, x, out);
+    }
+
+    /// Multiplies by activations that are written with `N` digits, if a kernel can.
+    #[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
+    fn multiply_digits<const N: usize>(&self, x: &[f32], out: &mut [f32]) -> Option<()> {
+        let dot = for_format!(self.format, B => digits::dots::<B, N> as Dot<digits::Digits<N>>)?;
+        self.dot_rows(dot, &digits::Digits::of(x, &BLOCKS[self.format as usize])?, out);
+        Some(())
     }
 
     fn dot_rows<X: Sync>(&self, dot: Dot<X>, x: &[X], out: &mut [f32]) {

@@ -4,9 +4,10 @@ use tapegrad_core::DType;
 use tapegrad_core::ops::adam::{Coefficients, Update};
 use tapegrad_core::ops::attention::Attention;
 use tapegrad_core::ops::norm::{Norm, Over};
+use tapegrad_core::ops::rnn::Cell;
 use tapegrad_cpu::Array;
 use tapegrad_cpu::adam::adam;
-use tapegrad_cpu::lstm::{lstm, lstm_backward};
+use tapegrad_cpu::rnn::{rnn, rnn_backward};
 use tapegrad_cpu::softmax::{softmax, softmax_backward};
 use tapegrad_cpu::{attention, norm};
 
@@ -171,28 +172,42 @@ fn attention_over_several_tiles() {
 }
 
 #[test]
-fn lstm_over_several_blocks() {
-    for (steps, batch, hidden) in [(1, 1, 1), (3, 18, 35), (2, 2, 83)] {
-        let (gates, weight) = (noise(&[steps, batch, 4 * hidden], 0), noise(&[4 * hidden, hidden], 1));
+fn recurrence_over_several_blocks() {
+    let sizes = [[1, 1, 1], [3, 18, 35], [2, 2, 83]];
+    for (cell, [steps, batch, hidden]) in sizes.into_iter().flat_map(|sizes| [(Cell::Lstm, sizes), (Cell::Gru, sizes)])
+    {
+        let gates = noise(&[steps, batch, 4 * hidden], 0);
+        let weight = noise(&[cell.recurrent_gates() * hidden, hidden], 1);
         let (h0, c0) = (noise(&[batch, hidden], 2), noise(&[batch, hidden], 3));
         let (x, w, mut h, mut c) = (values(&gates), values(&weight), values(&h0), values(&c0));
+        let sigmoid = |x: f64| 1.0 / (1.0 + (-x).exp());
         for (row, unit) in (0..steps * batch * hidden).map(|i| (i / hidden, i % hidden)) {
-            let [i, f, g, o] = [0, 1, 2, 3].map(|gate| {
-                let recurrent = (0..hidden).map(|k| h[row * hidden + k] * w[(gate * hidden + unit) * hidden + k]);
+            let [first, second, third, fourth] = [0, 1, 2, 3].map(|gate| {
+                let weights = w.chunks(hidden).nth(gate * hidden + unit).unwrap_or_default();
+                let recurrent = weights.iter().zip(&h[row * hidden..]).map(|(weight, h)| weight * h);
                 x[(4 * row + gate) * hidden + unit] + recurrent.sum::<f64>()
             });
-            c.push(c[row * hidden + unit] / (1.0 + (-f).exp()) + g.tanh() / (1.0 + (-i).exp()));
-            h.push(c[c.len() - 1].tanh() / (1.0 + (-o).exp()));
+            let kept = c[row * hidden + unit] * sigmoid(second);
+            if cell == Cell::Lstm {
+                c.push(kept + third.tanh() * sigmoid(first));
+                h.push(c[c.len() - 1].tanh() * sigmoid(fourth));
+            } else {
+                c.push(kept + (fourth + sigmoid(first) * third).tanh() * sigmoid(-second));
+                h.push(c[c.len() - 1]);
+            }
         }
-        assert_close(&lstm(&mut gates.cast(DType::F32).unwrap(), &h0, &c0, &weight).unwrap()[0], &h[batch * hidden..]);
+        assert_close(
+            &rnn(cell, &mut gates.cast(DType::F32).unwrap(), &h0, &c0, &weight).unwrap()[0],
+            &h[batch * hidden..],
+        );
         let mut activated = gates.clone();
-        let [hs, cs] = lstm(&mut activated, &h0, &c0, &weight).unwrap();
+        let [hs, cs] = rnn(cell, &mut activated, &h0, &c0, &weight).unwrap();
         assert_close(&hs, &h[batch * hidden..]);
         assert_close(&cs, &c[batch * hidden..]);
         let (dh, dc) = (noise(hs.shape(), 4), noise(hs.shape(), 5));
-        let grads = lstm_backward([Some(&dh), Some(&dc)], &activated, &cs, &c0, &weight).unwrap();
+        let grads = rnn_backward(cell, [Some(&dh), Some(&dc)], &activated, &cs, &c0, &weight).unwrap();
         assert_gradients([&gates, &c0], grads.each_ref(), |[gates, c0]| {
-            let [hs, cs] = lstm(&mut gates.clone(), &h0, c0, &weight).unwrap();
+            let [hs, cs] = rnn(cell, &mut gates.clone(), &h0, c0, &weight).unwrap();
             dot(&hs, &dh) + dot(&cs, &dc)
         });
     }

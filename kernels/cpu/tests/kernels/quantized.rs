@@ -1,6 +1,7 @@
-use tapegrad_core::ops::quantized::QFormat;
+use tapegrad_core::ops::quantized::{Product, QFormat};
 use tapegrad_cpu::Array;
 use tapegrad_cpu::quantized::{dequantize, matmul, quantize};
+use tapegrad_cpu::simd::Level;
 
 /// Roughly normal values, whose size changes from one group to the next.
 fn noise(shape: [usize; 2]) -> Array {
@@ -62,7 +63,7 @@ fn products_match_the_dequantized_matrix() {
         for (height, transposed) in [(1, true), (3, true), (tall, true), (tall, false), (0, true)] {
             let (depth, width, steps) = if transposed { (cols, rows, [1, cols]) } else { (rows, cols, [cols, 1]) };
             let x = noise([height, depth]);
-            let found = matmul(&x, &blocks, format, transposed).unwrap();
+            let found = matmul(&x, &blocks, Product { format, transposed, may_round: false }).unwrap();
             assert_eq!(found.shape(), [height, width]);
             for (i, found) in found.to_vec::<f32>().unwrap().into_iter().enumerate() {
                 let term = |k: usize| x.data::<f32>()[i / width * depth + k] * w[k * steps[0] + i % width * steps[1]];
@@ -82,7 +83,8 @@ fn one_row_keeps_the_precision_of_activations_of_any_size() {
         for (size, odd_one) in [(1.0, 0.0), (1.0, 4.0), (1e-30, 0.0), (1e30, 0.0), (0.0, 0.0), (1.0, f32::NAN)] {
             let mut x: Vec<f32> = pattern.iter().map(|value| value * size).collect();
             x[40] = odd_one;
-            let found = matmul(&Array::from_slice(&x, &[1, 256]).unwrap(), &blocks, format, true).unwrap();
+            let product = Product { format, transposed: true, may_round: false };
+            let found = matmul(&Array::from_slice(&x, &[1, 256]).unwrap(), &blocks, product).unwrap();
             for (found, row) in found.to_vec::<f32>().unwrap().into_iter().zip(w.chunks(256)) {
                 let terms = || x.iter().zip(row).map(|(&x, &w)| f64::from(x) * f64::from(w));
                 let error = (f64::from(found) - terms().sum::<f64>()).abs();
@@ -90,5 +92,31 @@ fn one_row_keeps_the_precision_of_activations_of_any_size() {
                 assert!(if odd_one.is_nan() { found.is_nan() } else { error <= bound }, "{format}, {size}: {error}");
             }
         }
+    }
+}
+
+/// Which formats are rounded depends on the processor, so a product must be that of either the rounded activations or
+/// the given ones.
+#[test]
+fn activations_are_rounded_to_the_nearest_of_255_steps_or_not_at_all() {
+    let mut given = noise([2, 512]).to_vec::<f32>().unwrap();
+    given[32..64].fill(0.0);
+    given[70] = -50.0;
+    let round = |run: &[f32]| {
+        let unit = run.iter().fold(f32::MIN_POSITIVE, |largest, value| largest.max(value.abs())) / 127.0;
+        run.iter().map(|value| (value / unit).round_ties_even() * unit).collect::<Vec<_>>()
+    };
+    let rounded: Vec<f32> = given.chunks(32).flat_map(round).collect();
+    for &format in QFormat::ALL {
+        let blocks = quantize(&noise([11, 512]), format).unwrap();
+        let multiply = |x: &[f32], may_round| {
+            let x = Array::from_slice(x, &[2, 512]).unwrap();
+            matmul(&x, &blocks, Product { format, transposed: true, may_round }).unwrap().to_vec::<f32>().unwrap()
+        };
+        let found = multiply(&given, true);
+        let matches = |x: &[f32]| found.iter().zip(multiply(x, false)).all(|(a, b)| (a - b).abs() < 3e-4);
+        assert!(matches(&rounded) != matches(&given), "{format}");
+        let surely_rounds = matches!(Level::current(), Level::Avx2 | Level::Avx512) && format == QFormat::Q4_0;
+        assert!(matches(&rounded) || !surely_rounds);
     }
 }

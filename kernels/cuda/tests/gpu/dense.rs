@@ -4,6 +4,7 @@ use std::f64::consts::TAU;
 
 use tapegrad_core::ops::conv::Geometry;
 use tapegrad_core::ops::fft::Transform;
+use tapegrad_core::ops::quantized::{Product, QFormat};
 use tapegrad_core::ops::triangular::Triangle;
 
 use super::*;
@@ -79,7 +80,7 @@ fn convolutions() {
 
 #[test]
 fn quantized_products() {
-    for &format in tapegrad_core::ops::quantized::QFormat::ALL {
+    for &format in QFormat::ALL {
         let blocks = tapegrad_cpu::quantized::quantize(&sample(DType::F32, &[5, 512], 1), format).unwrap();
         same!(blocks => [k::quantized::dequantize(blocks, format).unwrap()]);
         for (dtype, rows, transposed) in [
@@ -91,7 +92,7 @@ fn quantized_products() {
             (DType::F32, 1, false),
         ] {
             let x = sample(dtype, &[rows, if transposed { 512 } else { 5 }], 2);
-            same!(x, blocks => [k::quantized::matmul(x, blocks, format, transposed).unwrap()]);
+            same!(x, blocks => [k::quantized::matmul(x, blocks, Product { format, transposed, may_round: false }).unwrap()]);
         }
     }
 }

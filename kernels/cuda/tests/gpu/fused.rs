@@ -1,8 +1,9 @@
-//! Softmax, cross-entropy, the norms, attention, the LSTM and Adam.
+//! Softmax, cross-entropy, the norms, attention, recurrent layers and Adam.
 
 use tapegrad_core::ops::adam::{Coefficients, Update};
 use tapegrad_core::ops::attention::{Attention, Dropout};
 use tapegrad_core::ops::norm::{Norm, Over};
+use tapegrad_core::ops::rnn::Cell;
 use tapegrad_cpu::{attention, norm};
 
 use super::*;
@@ -106,20 +107,21 @@ pub(crate) fn check_attention(options: Attention, [q, k, v]: [&Array; 3], mask: 
 }
 
 #[test]
-fn lstm() {
-    for dtype in FLOATS {
-        let (gates, weight) = (sample(dtype, &[3, 2, 20], 1), scattered(&sample(dtype, &[20, 5], 2)));
+fn rnn() {
+    for (dtype, cell) in FLOATS.into_iter().flat_map(|dtype| [(dtype, Cell::Lstm), (dtype, Cell::Gru)]) {
+        let gates = sample(dtype, &[3, 2, 20], 1);
+        let weight = scattered(&sample(dtype, &[5 * cell.recurrent_gates(), 5], 2));
         let (h0, c0, grad) = (sample(dtype, &[2, 5], 3), sample(dtype, &[2, 5], 4), sample(dtype, &[3, 2, 5], 5));
         same!(gates, h0, c0, weight => {
             let mut activated = gates.clone();
-            let [hidden, cells] = k::lstm::lstm(&mut activated, h0, c0, weight).unwrap();
+            let [hidden, cells] = k::rnn::rnn(cell, &mut activated, h0, c0, weight).unwrap();
             [hidden, cells, activated, gates.clone()]
         });
         let mut gates = gates;
-        let [_, cells] = tapegrad_cpu::lstm::lstm(&mut gates, &h0, &c0, &weight).unwrap();
+        let [_, cells] = tapegrad_cpu::rnn::rnn(cell, &mut gates, &h0, &c0, &weight).unwrap();
         for wanted in [[true, false], [true, true], [false, true]] {
             same!(grad, gates, cells, c0, weight => {
-                k::lstm::lstm_backward(wanted.map(|is| is.then_some(grad)), gates, cells, c0, weight).unwrap()
+                k::rnn::rnn_backward(cell, wanted.map(|is| is.then_some(grad)), gates, cells, c0, weight).unwrap()
             });
         }
     }

@@ -3,7 +3,7 @@
 use tapegrad_core::ops::elementwise::Op;
 use tapegrad_core::ops::norm::{Norm, Over};
 use tapegrad_core::ops::pool::Windows;
-use tapegrad_core::ops::quantized::QFormat;
+use tapegrad_core::ops::quantized::{Product, QFormat};
 use tapegrad_core::ops::reduce;
 
 use super::fused::{check_cross_entropy, check_norm};
@@ -150,6 +150,7 @@ fn quantized_rows() {
     for &format in QFormat::ALL {
         let blocks = tapegrad_cpu::quantized::quantize(&sample(DType::F32, &[87, 768], 1), format).unwrap();
         let x = sample(DType::F32, &[1, 768], 2);
-        specialised(|| same!(x, blocks => [k::quantized::matmul(x, blocks, format, true).unwrap()]));
+        let product = Product { format, transposed: true, may_round: false };
+        specialised(|| same!(x, blocks => [k::quantized::matmul(x, blocks, product).unwrap()]));
     }
 }

@@ -2,8 +2,8 @@
 
 pub(super) mod attention;
 pub(super) mod conv;
-pub(super) mod lstm;
 pub(super) mod norm;
 pub(super) mod pool;
 pub(super) mod resample;
+pub(super) mod rnn;
 pub(super) mod softmax;

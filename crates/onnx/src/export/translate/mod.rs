@@ -8,6 +8,7 @@ mod layers;
 mod shapes;
 mod windows;
 
+use tapegrad_tensor::seam::core::ops::rnn::Cell;
 use tapegrad_tensor::seam::{Instruction, Primitive};
 use tapegrad_tensor::{DType, Result};
 
@@ -137,7 +138,7 @@ impl<'a> Translator<'a> {
             (&Primitive::Softmax { dim, log }, [x]) => vec![self.softmax(x, dim, log)],
             (Primitive::Norm(norm), _) => vec![self.norm(norm, &inputs)?],
             (Primitive::Attention(attention), _) => vec![self.attention(attention, &inputs, shape)?],
-            (Primitive::Lstm, [gates, h0, c0, weight]) => {
+            (Primitive::Rnn(Cell::Lstm), [gates, h0, c0, weight]) => {
                 self.lstm([gates, h0, c0, weight], instruction.results.start + 1)?
             }
             (primitive, _) => return self.refuse(format_args!("its primitive {}", <&str>::from(primitive))),

@@ -27,6 +27,16 @@ enum Cell {
     Lstm,
 }
 
+impl Cell {
+    fn usual_activations(self) -> &'static [&'static str] {
+        match self {
+            Self::Plain => &["Tanh"],
+            Self::Gru => &["Sigmoid", "Tanh"],
+            Self::Lstm => &["Sigmoid", "Tanh", "Tanh"],
+        }
+    }
+}
+
 /// An activation function, given its two coefficients.
 type Function = fn(&Tensor, f64, f64) -> Result<Tensor>;
 type Activation = Box<dyn Fn(&Tensor) -> Result<Tensor>>;
@@ -83,11 +93,7 @@ fn run(call: &Call<'_>, cell: Cell) -> Result<Vec<Tensor>> {
 
 /// The functions of all directions. Each clips its argument first, if the node asks for that.
 fn activations(call: &Call<'_>, cell: Cell, directions: usize) -> Result<Vec<Activation>> {
-    let usual: &[&str] = match cell {
-        Cell::Plain => &["Tanh"],
-        Cell::Gru => &["Sigmoid", "Tanh"],
-        Cell::Lstm => &["Sigmoid", "Tanh", "Tanh"],
-    };
+    let usual = cell.usual_activations();
     let names =
         call.texts("activations")?.map_or(usual.repeat(directions), |names| names.iter().map(String::as_str).collect());
     require!(
@@ -126,8 +132,8 @@ fn activations(call: &Call<'_>, cell: Cell, directions: usize) -> Result<Vec<Act
 impl Layer<'_> {
     /// The output of every step, and the last states. Beyond its length a sequence gives zeros, and keeps its states.
     fn run(&self, x: &Tensor, mut states: Vec<Tensor>, lengths: Option<&Tensor>) -> Result<(Tensor, Vec<Tensor>)> {
-        if lengths.is_none() && self.is_usual_lstm()? && !x.is_empty() {
-            return self.fused_lstm(x, &states);
+        if lengths.is_none() && self.is_pytorchs()? && !x.is_empty() {
+            return self.run_fused(x, &states);
         }
         let from_inputs = x.linear_with(&self.weights[0], |o| o.bias(self.biases[0].clone()))?;
         let mut outputs = vec![states[0].unsqueeze(0)?.narrow(0, 0, 0)?];
@@ -146,26 +152,38 @@ impl Layer<'_> {
         Ok((Tensor::cat(outputs, 0)?, states))
     }
 
-    fn is_usual_lstm(&self) -> Result<bool> {
+    /// Whether this is an LSTM or a GRU as PyTorch defines it, for which there is a kernel.
+    fn is_pytorchs(&self) -> Result<bool> {
         let call = self.call;
-        let usual = ["Sigmoid", "Tanh", "Tanh"].iter().cycle();
+        let usual = self.cell.usual_activations().iter().cycle();
         let has_usual_functions =
             call.texts("activations")?.unwrap_or_default().iter().zip(usual).all(|(name, usual)| name == usual);
-        let has_options = call.optional_float("clip")?.is_some() || call.flag("input_forget", false)?;
-        Ok(self.cell == Cell::Lstm && self.peepholes.is_none() && has_usual_functions && !has_options)
+        let has_usual_gates = match self.cell {
+            Cell::Plain => false,
+            Cell::Gru => call.flag("linear_before_reset", false)?,
+            Cell::Lstm => self.peepholes.is_none() && !call.flag("input_forget", false)?,
+        };
+        Ok(has_usual_functions && has_usual_gates && call.optional_float("clip")?.is_none())
     }
 
-    fn fused_lstm(&self, x: &Tensor, states: &[Tensor]) -> Result<(Tensor, Vec<Tensor>)> {
+    fn run_fused(&self, x: &Tensor, states: &[Tensor]) -> Result<(Tensor, Vec<Tensor>)> {
+        // Where each of PyTorch's gates lies among ONNX's.
+        let order: &[usize] = if self.cell == Cell::Gru { &[1, 0, 2] } else { &[0, 2, 3, 1] };
         let reordered = |gates: &Tensor| {
-            let [input, output, forget, cell] = gates.unflatten(0, [4, -1])?.unbind_array(0)?;
-            Tensor::cat([input, forget, cell, output], 0)
+            let gates = gates.unflatten(0, (order.len(), -1))?.unbind(0)?;
+            Tensor::cat(order.iter().map(|&gate| &gates[gate]), 0)
         };
         let [bias_ih, bias_hh] = self.biases.each_ref().map(|bias| bias.as_ref().map(reordered).transpose());
         let [bias_ih, bias_hh] = [bias_ih?, bias_hh?];
-        let result = x.lstm_layer_with(reordered(&self.weights[0])?, reordered(&self.weights[1])?, |o| {
+        let [weight_ih, weight_hh] = [reordered(&self.weights[0])?, reordered(&self.weights[1])?];
+        if self.cell == Cell::Gru {
+            let run = x.gru_layer_with(weight_ih, weight_hh, |o| o.bias_ih(bias_ih).bias_hh(bias_hh).h0(&states[0]))?;
+            return Ok((run.output, vec![run.h_n]));
+        }
+        let run = x.lstm_layer_with(weight_ih, weight_hh, |o| {
             o.bias_ih(bias_ih).bias_hh(bias_hh).h0(&states[0]).c0(&states[1])
         })?;
-        Ok((result.output, vec![result.h_n, result.c_n]))
+        Ok((run.output, vec![run.h_n, run.c_n]))
     }
 
     /// The next states, given the input's share of the gates.

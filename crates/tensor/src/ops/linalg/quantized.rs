@@ -3,12 +3,14 @@
 use std::fmt;
 use std::sync::{Arc, PoisonError, RwLock};
 
+use tapegrad_core::ops::quantized::Product;
 pub use tapegrad_core::ops::quantized::{ParseQFormatError, QFormat};
 use tapegrad_core::{Layout, Sizes};
 use tapegrad_cpu::quantized;
 
 use crate::backend::families;
 use crate::call::host_array;
+use crate::modes::Modes;
 use crate::primitive::Primitive;
 use crate::{AsTensor, DType, Device, Error, Result, Tensor, bail, ensure};
 
@@ -137,12 +139,27 @@ impl QTensor {
             "cannot multiply {:?} by the transpose of {shape:?}: they must be [.., k] and [n, k]",
             x.shape()
         );
-        families::quantized::FAMILY.apply(
-            op,
-            Primitive::QuantizedMatmul { format: self.format, transposed: true },
-            [x, self.blocks()],
-        )
+        let may_round = Modes::read(|modes| modes.rounds_activations);
+        let product = Product { format: self.format, transposed: true, may_round };
+        families::quantized::FAMILY.apply(op, Primitive::QuantizedMatmul(product), [x, self.blocks()])
     }
+}
+
+/// Runs `body`, in which [`QTensor::matmul_t`] may round its activations to 8 bits if `allowed`, as llama.cpp does.
+///
+/// Each run of 32 activations is then off by at most 1/254 of its largest value. The CPU rounds up to four rows at a
+/// time, which makes such a product up to twice as fast. More rows, gradients and GPUs are not affected.
+///
+/// ```
+/// # use tapegrad_tensor::*;
+/// let weight = QTensor::quantize(Tensor::randn([16, 64])?, QFormat::Q4_0)?;
+/// let x = Tensor::randn([1, 64])?;
+/// let rounded = round_activations(true, || weight.matmul_t(&x))?;
+/// assert!(rounded.sub(weight.matmul_t(&x)?)?.abs()?.amax(..)?.item::<f32>()? < 0.5);
+/// # Ok::<(), Error>(())
+/// ```
+pub fn round_activations<R>(allowed: bool, body: impl FnOnce() -> R) -> R {
+    Modes::changed(|modes| modes.rounds_activations = allowed, body)
 }
 
 /// What a module needs of a quantized field. It is no part of the public API.

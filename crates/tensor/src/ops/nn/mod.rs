@@ -14,7 +14,7 @@ mod dropout;
 pub(crate) mod attention;
 pub(crate) mod cross_entropy;
 
-pub(crate) mod lstm;
+pub(crate) mod rnn;
 
 mod resample;
 
@@ -27,8 +27,8 @@ pub use conv::*;
 pub use dropout::*;
 pub use grid_sample::*;
 pub use loss::*;
-pub use lstm::{LstmOptions, LstmOutput};
 pub use norm::{BatchNormOptions, InstanceNormOptions, LayerNormOptions, LocalResponseNormOptions, RmsNormOptions};
 pub use pool::*;
 pub use resample::*;
+pub use rnn::{GruOptions, GruOutput, LstmOptions, LstmOutput};
 pub use softmax::SoftmaxOptions;

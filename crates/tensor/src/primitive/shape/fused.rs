@@ -2,6 +2,7 @@
 
 use tapegrad_core::DType;
 use tapegrad_core::ops::norm::{Norm, Over};
+use tapegrad_core::ops::rnn::Cell;
 
 use super::{Signature, Signatures, along, exactly, require, with_optional};
 use crate::Tensor;
@@ -70,25 +71,24 @@ pub(super) fn attention_backward(for_mask: bool, inputs: &[Tensor]) -> Option<Si
 }
 
 /// The signature of all steps' hidden states, which is also that of their cell states.
-fn lstm_states(gates: &Tensor, c0: &Tensor, weight: &Tensor) -> Option<Signature> {
+fn rnn_states(cell: Cell, gates: &Tensor, c0: &Tensor, weight: &Tensor) -> Option<Signature> {
     accumulator(gates)?;
     let &[steps, batch, width] = gates.shape() else { return None };
     let hidden = width / 4;
     let of_shape = |shape: &[usize]| Signature::new(shape, gates.dtype());
-    require(
-        width == 4 * hidden && of_shape(&[batch, hidden]).describes(c0) && of_shape(&[width, hidden]).describes(weight),
-    )?;
+    require(width == 4 * hidden && of_shape(&[batch, hidden]).describes(c0))?;
+    require(of_shape(&[cell.recurrent_gates() * hidden, hidden]).describes(weight))?;
     Some(of_shape(&[steps, batch, hidden]))
 }
 
-pub(super) fn lstm([gates, h0, c0, weight]: &[Tensor; 4]) -> Option<[Signature; 3]> {
-    let states = lstm_states(gates, c0, weight)?;
+pub(super) fn rnn(cell: Cell, [gates, h0, c0, weight]: &[Tensor; 4]) -> Option<[Signature; 3]> {
+    let states = rnn_states(cell, gates, c0, weight)?;
     Signature::of(c0).describes(h0).then(|| [states.clone(), states, Signature::of(gates)])
 }
 
-pub(super) fn lstm_backward(given: [bool; 3], inputs: &[Tensor]) -> Option<[Signature; 2]> {
+pub(super) fn rnn_backward(cell: Cell, given: [bool; 3], inputs: &[Tensor]) -> Option<[Signature; 2]> {
     let ([gates, cells, c0, weight], grads) = inputs.split_first_chunk()?;
-    let states = lstm_states(gates, c0, weight)?;
+    let states = rnn_states(cell, gates, c0, weight)?;
     require(states.describes(cells) && grads.len() == given.iter().filter(|&&given| given).count())?;
     for (grad, result) in given_gradients(given, grads).into_iter().zip([&states, &states, &Signature::of(gates)]) {
         require(grad.is_none_or(|grad| result.describes(grad)))?;

@@ -159,8 +159,8 @@ impl Primitive {
             Self::NormBackward(norm) => return fused::norm_backward(norm, inputs).map(list),
             Self::Attention(_) => return fused::attention(inputs).map(list),
             Self::AttentionBackward { for_mask, .. } => return fused::attention_backward(*for_mask, inputs),
-            Self::Lstm => return fused::lstm(exactly(inputs)?).map(list),
-            Self::LstmBackward { given } => return fused::lstm_backward(*given, inputs).map(list),
+            Self::Rnn(cell) => return fused::rnn(*cell, exactly(inputs)?).map(list),
+            Self::RnnBackward { cell, given } => return fused::rnn_backward(*cell, *given, inputs).map(list),
             Self::Adam(steps) => return fused::adam(steps, inputs),
 
             // Linear algebra and FFT
@@ -171,8 +171,8 @@ impl Primitive {
 
             // Quantized tensors
             Self::Dequantize(format) => algebra::dequantize(*format, only()?)?,
-            Self::QuantizedMatmul { format, transposed } => {
-                algebra::quantized_matmul(*format, *transposed, exactly(inputs)?)?
+            Self::QuantizedMatmul(product) => {
+                algebra::quantized_matmul(product.format, product.transposed, exactly(inputs)?)?
             }
 
             Self::Nonzero | Self::Custom(_) => return None,

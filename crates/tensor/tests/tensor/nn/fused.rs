@@ -1,4 +1,4 @@
-//! Softmax, the norms, attention and the LSTM layer.
+//! Softmax, the norms, attention and recurrent layers.
 
 use std::cell::Cell;
 use std::rc::Rc;

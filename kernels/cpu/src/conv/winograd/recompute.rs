@@ -2,7 +2,7 @@
 
 use super::forward::Operands;
 use super::tiles::{Pixel, SIDE};
-use crate::conv::direct::Panels;
+use crate::conv::panels::Panels;
 use crate::matmul::tile::{self, Base, Left, Panel, Starts, TILE_ROWS, Target};
 use crate::matmul::{DEPTH, Pieces};
 use crate::{Buffer, Result, threads, try_collect};
@@ -20,19 +20,21 @@ pub(super) fn recompute(operands: &Operands<'_>, tiles: impl Iterator<Item = usi
     if pixels.is_empty() {
         return Ok(());
     }
-    let panels = Panels::new(&operands.filter, tile::panel_width::<f32>())?;
+    let panels = Panels::new(operands.filter, tile::panel_width::<f32>(), pixels.len() <= PIXELS_PER_TASK)?;
     threads::try_for_chunks(&mut pixels, PIXELS_PER_TASK, |_, pixels| multiply(operands, &panels, pixels))
 }
 
 /// Sets `pixels` to the products of their windows and the filter.
-fn multiply(operands: &Operands<'_>, panels: &Panels, pixels: &[Pixel]) -> Result<()> {
+fn multiply(operands: &Operands<'_>, panels: &Panels<'_, f32>, pixels: &[Pixel]) -> Result<()> {
     let Operands { filter, bias, output, .. } = operands;
     let windows = gather_windows(operands, pixels)?;
     let window_len = 9 * filter.inputs;
     let places: Vec<usize> = pixels.iter().filter_map(|&pixel| output.frame.offset(pixel)).collect();
     let base = bias.map_or(Base::Zero, |bias| Base::Row(bias.as_ptr()));
     let target = Target { data: output.data.as_ptr(), starts: Starts::At(&places), scale: 1.0, base };
+    let mut room = None;
     for (index, first) in (0..filter.outputs).step_by(panels.width).enumerate() {
+        let packed = panels.get(index, &mut room)?;
         for terms in Pieces::new(window_len, DEPTH, 16).iter() {
             let left = Left {
                 data: windows.as_slice::<f32>()[terms.start..].as_ptr(),
@@ -44,7 +46,7 @@ fn multiply(operands: &Operands<'_>, panels: &Panels, pixels: &[Pixel]) -> Resul
                 paired: false,
             };
             let panel = Panel {
-                data: panels.get::<f32>(index)[terms.start * panels.width..].as_ptr(),
+                data: packed[terms.start * panels.width..].as_ptr(),
                 cols: panels.width.min(filter.outputs - first),
                 step: panels.width,
             };

@@ -5,12 +5,12 @@ use std::arch::aarch64::*;
 use bytemuck::cast;
 use tapegrad_core::ops::quantized::{BLOCKS, Block};
 
-use super::{CHUNK, Digits, RUN};
+use super::{CHUNK, Digits, ROUNDED, RUN};
 use crate::quantized::decode::{AHEAD, Groups, HALVES, ReadIntegers};
 use crate::simd::arm::{Neon, add_byte_products, has_byte_products};
 use crate::simd::prefetch;
 
-pub(super) fn serves(_: &Block) -> bool {
+pub(super) fn serves(_: &Block, _digits: usize) -> bool {
     has_byte_products()
 }
 
@@ -24,7 +24,7 @@ pub(super) unsafe fn split(numbers: [u32; CHUNK]) -> [uint8x16_t; 3] {
     [16, 8, 0].map(|shift| cast(numbers.map(|number| (number >> shift) as u8)))
 }
 
-impl Digits {
+impl<const N: usize> Digits<N> {
     /// Four numbers whose sum is the dot product of some halves of the run with their `levels`, in units.
     #[inline(always)]
     fn dot<const HALVES: usize>(&self, first: usize, levels: [int8x16_t; HALVES]) -> float32x4_t {
@@ -34,15 +34,19 @@ impl Digits {
                 (0..HALVES)
                     .fold(sum, |sum, half| add_byte_products(levels[half], cast(self.digits[first + half][digit]), sum))
             };
+            let lower = vcvtq_f32_s32(add(N - 1, vdupq_n_s32(0)));
+            if N == ROUNDED {
+                return lower;
+            }
             // All three digits together would overflow 32 bits.
             let upper = add(1, vshlq_n_s32::<8>(add(0, vdupq_n_s32(0))));
-            vfmaq_n_f32(vcvtq_f32_s32(add(2, vdupq_n_s32(0))), vcvtq_f32_s32(upper), 256.0)
+            vfmaq_n_f32(lower, vcvtq_f32_s32(upper), 256.0)
         }
     }
 }
 
 /// The dot product of `x` with each row of `blocks`, whose format is the `B`-th.
-pub(crate) fn dots<const B: usize>(blocks: &[u8], x: &[Digits], out: &mut [f32]) {
+pub(crate) fn dots<const B: usize, const N: usize>(blocks: &[u8], x: &[Digits<N>], out: &mut [f32]) {
     let format = const { &BLOCKS[B] };
     let halves = &**HALVES;
     let runs_per_block = format.len / RUN;

@@ -9,7 +9,7 @@ use std::arch::x86_64::*;
 use bytemuck::{cast, pod_read_unaligned};
 use tapegrad_core::ops::quantized::{BLOCKS, Block, Plane, Scales};
 
-use super::{CHUNK, Digits, RUN};
+use super::{CHUNK, Digits, ROUNDED, RUN};
 use crate::quantized::ROWS;
 use crate::quantized::decode::{AHEAD, Groups, HALVES, ReadPlane};
 use crate::simd::x86::Avx2;
@@ -27,20 +27,25 @@ macro_rules! unrolled {
 /// One block of each row.
 type Blocks<'a> = [&'a [u8]; ROWS];
 
-/// Levels of eight bits would overflow the sums. AVX-512 is as quick with floats, as it looks sixteen up at once.
-pub(super) fn serves(format: &Block) -> bool {
-    Level::current() == Level::Avx2 && format.levels.low.bits < 8 && format.group <= RUN
+/// With three digits, floats are as quick for levels of eight bits, and for all levels with AVX-512, which looks
+/// sixteen up at once.
+pub(super) fn serves(format: &Block, digits: usize) -> bool {
+    let is_quicker = match Level::current() {
+        Level::Avx2 => digits == ROUNDED || format.levels.low.bits < 8,
+        level => level == Level::Avx512 && digits == ROUNDED,
+    };
+    is_quicker && format.group <= RUN
 }
 
 /// The dot product of `x` with each row of `blocks`, whose format is the `B`-th.
-pub(crate) fn dots<const B: usize>(blocks: &[u8], x: &[Digits], out: &mut [f32]) {
+pub(crate) fn dots<const B: usize, const N: usize>(blocks: &[u8], x: &[Digits<N>], out: &mut [f32]) {
     let format = const { &BLOCKS[B] };
     let row_bytes = x.len() / (format.len / RUN) * format.bytes;
     for (rows, out) in blocks.chunks(ROWS * row_bytes).zip(out.chunks_mut(ROWS)) {
         // Where there are too few rows, the last is repeated.
         let row = |index: usize| &rows[index.min(out.len() - 1) * row_bytes..][..row_bytes];
         // SAFETY: `Digits::of` has found the instructions, and each row has a block for each `format.len` activations.
-        let totals = unsafe { dots_of_rows::<B>(std::array::from_fn(row), x) };
+        let totals = unsafe { dots_of_rows::<B, N>(std::array::from_fn(row), x) };
         out.copy_from_slice(&totals[..out.len()]);
     }
 }
@@ -49,7 +54,7 @@ pub(crate) fn dots<const B: usize>(blocks: &[u8], x: &[Digits], out: &mut [f32])
 ///
 /// Each of the `rows` must have all the blocks that `x` calls for.
 #[target_feature(enable = "avx2,fma,f16c")]
-unsafe fn dots_of_rows<const B: usize>(rows: [&[u8]; ROWS], x: &[Digits]) -> [f32; ROWS] {
+unsafe fn dots_of_rows<const B: usize, const N: usize>(rows: [&[u8]; ROWS], x: &[Digits<N>]) -> [f32; ROWS] {
     let format = const { &BLOCKS[B] };
 
     let mut totals = _mm256_setzero_ps();
@@ -74,7 +79,7 @@ unsafe fn dots_of_rows<const B: usize>(rows: [&[u8]; ROWS], x: &[Digits]) -> [f3
         unrolled!(INDEX in [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15] {
             if const { starts_group(&BLOCKS[B], INDEX * CHUNK) } {
                 // SAFETY: this function has the instructions.
-                totals = unsafe { add_group::<B>(totals, &blocks, &groups, INDEX * CHUNK, &x[INDEX * CHUNK / RUN]) };
+                totals = unsafe { add_group::<B, N>(totals, &blocks, &groups, INDEX * CHUNK, &x[INDEX * CHUNK / RUN]) };
             }
         });
     }
@@ -92,24 +97,24 @@ const fn starts_group(format: &Block, position: usize) -> bool {
 ///
 /// The processor must have AVX2, FMA and F16C.
 #[inline(always)]
-unsafe fn add_group<const B: usize>(
+unsafe fn add_group<const B: usize, const N: usize>(
     totals: __m256,
     blocks: &Blocks<'_>,
     groups: &[Groups; ROWS],
     start: usize,
-    x: &Digits,
+    x: &Digits<N>,
 ) -> __m256 {
     let format = const { &BLOCKS[B] };
     let group = start / format.group;
     // SAFETY: the caller's promise.
     unsafe {
         let sum_of_x = _mm256_set1_ps(if format.group == RUN { x.sum } else { x.sums[group % 2] });
-        let mut products = _mm256_mul_ps(products::<B>(blocks, start, x), _mm256_set1_ps(x.unit));
+        let mut products = _mm256_mul_ps(products::<B, N>(blocks, start, x), _mm256_set1_ps(x.unit));
         if format.levels.zero != 0 {
             products = _mm256_fnmadd_ps(sum_of_x, _mm256_set1_ps(format.levels.zero.into()), products);
         }
         let [scales, offsets] = match format.scales {
-            Scales::Half | Scales::HalfAndOffset => {
+            Scales::Half | Scales::HalfAndOffset | Scales::HalfAndSum => {
                 [_mm256_cvtph_ps(pairs_at(blocks, 0)), _mm256_cvtph_ps(pairs_at(blocks, 2))]
             }
             _ => [
@@ -128,7 +133,7 @@ unsafe fn add_group<const B: usize>(
 ///
 /// The processor must have AVX2.
 #[inline(always)]
-unsafe fn products<const B: usize>(blocks: &Blocks<'_>, start: usize, x: &Digits) -> __m256 {
+unsafe fn products<const B: usize, const N: usize>(blocks: &Blocks<'_>, start: usize, x: &Digits<N>) -> __m256 {
     let format = const { &BLOCKS[B] };
     let levels = format.levels;
     let bits = levels.low.bits + levels.high.map_or(0, |high| high.bits);
@@ -137,7 +142,7 @@ unsafe fn products<const B: usize>(blocks: &Blocks<'_>, start: usize, x: &Digits
     let chunks = format.group / CHUNK;
     // SAFETY: the caller's promise.
     unsafe {
-        let mut short = [_mm256_setzero_si256(); 3];
+        let mut short = [_mm256_setzero_si256(); N];
         let [mut upper, mut lower] = [_mm256_setzero_si256(); 2];
         for chunk in 0..chunks {
             let start = start + chunk * CHUNK;
@@ -146,24 +151,32 @@ unsafe fn products<const B: usize>(blocks: &Blocks<'_>, start: usize, x: &Digits
                 Some(high) => fields(high, blocks, start, levels.low.bits),
                 None => [_mm256_setzero_si256(); 4],
             };
-            let digits: &[[i32; 4]; 3] = bytemuck::cast_ref(&x.digits[start % RUN / CHUNK]);
+            let digits: &[[i32; 4]] = bytemuck::cast_slice(&x.digits[start % RUN / CHUNK]);
             for step in 0..4 {
                 let levels = _mm256_or_si256(low[step], high[step]);
-                for digit in 0..3 {
-                    let products = _mm256_maddubs_epi16(levels, _mm256_set1_epi32(digits[digit][step]));
+                for digit in 0..N {
+                    let digits = _mm256_set1_epi32(digits[digit][step]);
+                    // Levels of eight bits are stored with a sign, which is moved to the digits.
+                    let products = match bits {
+                        8 => _mm256_maddubs_epi16(_mm256_abs_epi8(levels), _mm256_sign_epi8(digits, levels)),
+                        _ => _mm256_maddubs_epi16(levels, digits),
+                    };
                     short[digit] = _mm256_add_epi16(short[digit], products);
                 }
                 let done = 4 * chunk + step + 1;
                 if done % steps_in_16_bits == 0 || done == 4 * chunks {
+                    let full = std::mem::replace(&mut short, [_mm256_setzero_si256(); N]);
+                    lower = _mm256_add_epi32(lower, _mm256_madd_epi16(full[N - 1], _mm256_set1_epi16(1)));
                     // All three digits together would overflow 32 bits.
-                    let [high, middle, low] = std::mem::replace(&mut short, [_mm256_setzero_si256(); 3]);
-                    upper = _mm256_add_epi32(upper, _mm256_madd_epi16(high, _mm256_set1_epi16(256)));
-                    upper = _mm256_add_epi32(upper, _mm256_madd_epi16(middle, _mm256_set1_epi16(1)));
-                    lower = _mm256_add_epi32(lower, _mm256_madd_epi16(low, _mm256_set1_epi16(1)));
+                    if let [high, middle, _] = full[..] {
+                        upper = _mm256_add_epi32(upper, _mm256_madd_epi16(high, _mm256_set1_epi16(256)));
+                        upper = _mm256_add_epi32(upper, _mm256_madd_epi16(middle, _mm256_set1_epi16(1)));
+                    }
                 }
             }
         }
-        _mm256_fmadd_ps(_mm256_cvtepi32_ps(upper), _mm256_set1_ps(256.0), _mm256_cvtepi32_ps(lower))
+        let lower = _mm256_cvtepi32_ps(lower);
+        if N == ROUNDED { lower } else { _mm256_fmadd_ps(_mm256_cvtepi32_ps(upper), _mm256_set1_ps(256.0), lower) }
     }
 }
 

@@ -5,10 +5,10 @@ mod conv;
 mod dropout;
 mod grid_sample;
 mod loss;
-mod lstm;
 mod norm;
 mod pool;
 mod resample;
+mod rnn;
 mod softmax;
 
-families!(attention, conv, dropout, grid_sample, loss, lstm, norm, pool, resample, softmax);
+families!(attention, conv, dropout, grid_sample, loss, norm, pool, resample, rnn, softmax);

@@ -1,4 +1,4 @@
-//! The recurrence of an LSTM over a whole sequence.
+//! The recurrence of an LSTM or a GRU over a whole sequence.
 //!
 //! Whatever does not depend on the previous step is one large product, and is left to the caller: the inputs' share
 //! of the gates, and the weights' gradients. At each step a task takes some samples and some hidden units, multiplies
@@ -6,11 +6,15 @@
 //!
 //! Gates are `[steps, batch, 4 × hidden]` and states `[steps, batch, hidden]`, both row-major.
 
+mod cells;
+
 use std::ops::Range;
+
+use tapegrad_core::ops::rnn::Cell;
 
 use crate::matmul::tile::panel_width;
 use crate::matmul::{Matrix, TASK, add_product, copy_matrix, last_two, product, widened};
-use crate::simd::{Simd, dispatch, math};
+use crate::simd::dispatch;
 use crate::threads::{self, Disjoint};
 use crate::vectors::with_real;
 use crate::{Array, Buffer, Real, Result};
@@ -26,19 +30,19 @@ const FEWEST_COSTED_SAMPLES: usize = 4;
 
 /// Runs the recurrence from the states `h0` and `c0`, both `[batch, hidden]`.
 ///
-/// `gates` is `[steps, batch, 4 × hidden]`: the inputs' and biases' share of the input, forget, cell and output
-/// gates, in that order. `weight` is `[4 × hidden, hidden]`. No size is zero. Returns every step's hidden and cell
-/// states, and replaces `gates` with their activated values.
-pub fn lstm(gates: &mut Array, h0: &Array, c0: &Array, weight: &Array) -> Result<[Array; 2]> {
+/// `gates` holds the inputs' and biases' share of the gates, and `weight` is `[recurrent gates × hidden, hidden]`. No
+/// size is zero. Returns every step's hidden and cell states, and replaces `gates` with their activated values.
+pub fn rnn(cell: Cell, gates: &mut Array, h0: &Array, c0: &Array, weight: &Array) -> Result<[Array; 2]> {
     let dtype = gates.dtype;
-    let [hidden, cells] = with_real!(dtype, T => forward::<T>(gates, h0, c0, weight)?);
+    let [hidden, cells] = with_real!(dtype, T => forward::<T>(cell, gates, h0, c0, weight)?);
     *gates = gates.cast(dtype)?;
     Ok([hidden.cast(dtype)?, cells.cast(dtype)?])
 }
 
 /// The gradients of the `gates` before activation and of `c0`, given those of all hidden and cell states (none is
-/// zero) and the `cells` and activated `gates` that [`lstm`] returned.
-pub fn lstm_backward(
+/// zero) and the `cells` and activated `gates` that [`rnn`] returned.
+pub fn rnn_backward(
+    cell: Cell,
     state_grads: [Option<&Array>; 2],
     gates: &Array,
     cells: &Array,
@@ -46,7 +50,7 @@ pub fn lstm_backward(
     weight: &Array,
 ) -> Result<[Array; 2]> {
     let dtype = gates.dtype;
-    let [gates, c0] = with_real!(dtype, T => backward::<T>(state_grads, gates, cells, c0, weight)?);
+    let [gates, c0] = with_real!(dtype, T => backward::<T>(cell, state_grads, gates, cells, c0, weight)?);
     Ok([gates.cast(dtype)?, c0.cast(dtype)?])
 }
 
@@ -54,13 +58,17 @@ pub fn lstm_backward(
 struct Plan {
     batch: usize,
     hidden: usize,
+    /// The rows of the weight.
+    rows: usize,
     /// The number of hidden units in a packed panel, which divides [`UNITS`].
     width: usize,
 }
 
 impl Plan {
-    fn new<T: Real>(gates: &Array) -> Self {
-        Self { batch: gates.shape()[1], hidden: gates.shape()[2] / 4, width: panel_width::<T>().min(UNITS) }
+    fn new<T: Real>(cell: Cell, gates: &Array) -> Self {
+        let hidden = gates.shape()[2] / 4;
+        let rows = cell.recurrent_gates() * hidden;
+        Self { batch: gates.shape()[1], hidden, rows, width: panel_width::<T>().min(UNITS) }
     }
 
     /// `count` units from `first` on, or as many as there are.
@@ -68,10 +76,10 @@ impl Plan {
         first..self.hidden.min(first + count)
     }
 
-    /// For each block of units, its four gates' matrices `part(gate, units)` as dense `[hidden, units]`.
+    /// For each block of units, its gates' matrices `part(gate, units)` as dense `[hidden, units]`.
     fn pack<'a, T: Real>(&self, part: impl Fn(usize, Range<usize>) -> Matrix<'a, T> + Sync) -> Result<Buffer> {
-        let mut packed = Buffer::scratch::<T>(4 * self.hidden * self.hidden)?;
-        threads::for_chunks(packed.as_mut_slice(), 4 * self.hidden * self.width, |block, panels| {
+        let mut packed = Buffer::scratch::<T>(self.rows * self.hidden)?;
+        threads::for_chunks(packed.as_mut_slice(), self.rows * self.width, |block, panels| {
             let units = self.units(block * self.width, self.width);
             for (gate, panel) in panels.chunks_mut(self.hidden * units.len()).enumerate() {
                 copy_matrix(panel, units.len(), part(gate, units.clone()));
@@ -80,7 +88,7 @@ impl Plan {
         Ok(packed)
     }
 
-    /// For each block of a task's units: its place among them, and its four packed matrices, one above the other.
+    /// For each block of a task's units: its place among them, and its packed matrices, one above the other.
     fn panels<'a, T: Real>(
         &self,
         packed: &'a Buffer,
@@ -89,7 +97,7 @@ impl Plan {
         units.clone().step_by(self.width).map(move |first| {
             let len = self.units(first, self.width).len();
             let place = first - units.start;
-            (place..place + len, Matrix::dense(&packed.as_slice()[4 * self.hidden * first..], 4 * self.hidden, len))
+            (place..place + len, Matrix::dense(&packed.as_slice()[self.rows * first..], self.rows, len))
         })
     }
 
@@ -97,7 +105,7 @@ impl Plan {
     fn for_tasks(&self, task: impl Fn(Range<usize>, Range<usize>) + Sync) {
         let sample_blocks = self.batch.div_ceil(SAMPLES);
         let unit_blocks = self.hidden.div_ceil(UNITS);
-        let weights = 4 * self.hidden.pow(2);
+        let weights = self.rows * self.hidden;
         // Neighbouring tasks run on one thread. They share samples if all weights fit in its cache, and else weights.
         let task = |index: usize| {
             let (sample_block, unit_block) = if weights <= CACHED_WEIGHTS {
@@ -134,13 +142,14 @@ unsafe fn gates_of<'a, T>(
     units: &Range<usize>,
 ) -> [&'a mut [T]; 4] {
     // SAFETY: the caller's promise.
-    std::array::from_fn(|gate| unsafe { gates.slice((4 * row + gate) * hidden + units.start, units.len()) })
+    let gate = |gate: usize| unsafe { gates.slice((4 * row + gate) * hidden + units.start, units.len()) };
+    [gate(0), gate(1), gate(2), gate(3)]
 }
 
-fn forward<T: Real>(gates: &mut Array, h0: &Array, c0: &Array, weight: &Array) -> Result<[Array; 2]> {
+fn forward<T: Real>(cell: Cell, gates: &mut Array, h0: &Array, c0: &Array, weight: &Array) -> Result<[Array; 2]> {
     *gates = gates.arranged(T::DTYPE, &[0, 1, 2])?;
     gates.make_writable()?;
-    let plan = Plan::new::<T>(gates);
+    let plan = Plan::new::<T>(cell, gates);
     let weight = widened::<T>(weight)?;
     let steps = gates.shape()[0];
     let hidden = plan.hidden;
@@ -164,7 +173,7 @@ fn forward<T: Real>(gates: &mut Array, h0: &Array, c0: &Array, weight: &Array) -
             let previous = Matrix::dense(&h_previous[rows.start * hidden..], rows.len(), hidden);
             let mut recurrent = [[[T::zero(); UNITS]; SAMPLES]; 4];
             for (place, panels) in plan.panels(&packed, &units) {
-                for (gate, term) in recurrent.iter_mut().enumerate() {
+                for (gate, term) in recurrent.iter_mut().enumerate().take(cell.recurrent_gates()) {
                     let panel = panels.block(gate * hidden..(gate + 1) * hidden, 0..place.len());
                     product(&mut term.as_flattened_mut()[place.start..], UNITS, previous, panel);
                 }
@@ -176,7 +185,8 @@ fn forward<T: Real>(gates: &mut Array, h0: &Array, c0: &Array, weight: &Array) -
                 let gates = unsafe { gates_of(&gates, hidden, row, &units) };
                 // SAFETY: as above.
                 let (h, c) = unsafe { (h_out.slice(start, len), c_out.slice(start, len)) };
-                cell::<S, T>(recurrent.each_ref().map(|term| &term[index][..]), gates, &c_previous[start..], h, c);
+                let recurrent = recurrent.each_ref().map(|term| &term[index][..]);
+                cells::forward::<S, T>(cell, recurrent, gates, &c_previous[start..], h, c);
             });
         });
         h_previous = h;
@@ -185,36 +195,15 @@ fn forward<T: Real>(gates: &mut Array, h0: &Array, c0: &Array, weight: &Array) -
     Ok([hs, cs])
 }
 
-/// Adds the `recurrent` products to the gates of one sample, activates them, and writes its new states.
-#[inline(always)]
-fn cell<S: Simd, T: Real>(recurrent: [&[T]; 4], mut gates: [&mut [T]; 4], c_previous: &[T], h: &mut [T], c: &mut [T]) {
-    /// The cell gate is the only one that is activated by `tanh`.
-    const CELL_GATE: usize = 2;
-
-    for (index, (gate, term)) in gates.iter_mut().zip(recurrent).enumerate() {
-        for (gate, &term) in gate.iter_mut().zip(term) {
-            *gate =
-                if index == CELL_GATE { math::tanh::<S, T>(*gate + term) } else { math::sigmoid::<S, T>(*gate + term) };
-        }
-    }
-    let len = h.len();
-    let [i, f, g, o] = gates.map(|gate| &gate[..len]);
-    let c_previous = &c_previous[..len];
-    let c = &mut c[..len];
-    for unit in 0..len {
-        c[unit] = S::mul_add(f[unit], c_previous[unit], i[unit] * g[unit]);
-        h[unit] = o[unit] * math::tanh::<S, T>(c[unit]);
-    }
-}
-
 fn backward<T: Real>(
+    cell: Cell,
     state_grads: [Option<&Array>; 2],
     gates: &Array,
     cells: &Array,
     c0: &Array,
     weight: &Array,
 ) -> Result<[Array; 2]> {
-    let plan = Plan::new::<T>(gates);
+    let plan = Plan::new::<T>(cell, gates);
     let gates = gates.arranged(T::DTYPE, &[0, 1, 2])?;
     let weight = widened::<T>(weight)?;
     let hidden = plan.hidden;
@@ -244,7 +233,7 @@ fn backward<T: Real>(
                 copy_matrix(dh.as_flattened_mut(), UNITS, grad);
             }
             if let Some(next_grads) = next_grads {
-                let next_grads = Matrix::dense(&next_grads[4 * hidden * rows.start..], rows.len(), 4 * hidden);
+                let next_grads = Matrix::dense(next_grads, plan.batch, 4 * hidden).block(rows.clone(), 0..plan.rows);
                 for (place, panels) in plan.panels(&packed, &units) {
                     add_product(&mut dh.as_flattened_mut()[place.start..], UNITS, T::one(), next_grads, panels);
                 }
@@ -252,55 +241,17 @@ fn backward<T: Real>(
             dispatch!(S => for (row, dh) in rows.zip(&dh) {
                 let start = row * hidden + units.start;
                 // SAFETY: each task has its own units of its own samples.
-                let [i, f, g, o] = unsafe { gates_of(&step_grads, hidden, row, &units) };
+                let grads = unsafe { gates_of(&step_grads, hidden, row, &units) };
                 // SAFETY: as above.
                 let dc = unsafe { carried.slice(start, len) };
                 if let Some(grad) = c_grad {
                     dc.iter_mut().zip(&grad[start..]).for_each(|(dc, &grad)| *dc += grad);
                 }
                 let gates = [0, 1, 2, 3].map(|gate| &gates[(4 * row + gate) * hidden + units.start..]);
-                cell_backward::<S, T>(gates, [&c_previous[start..], &c[start..], dh], i, f, g, o, dc);
+                cells::backward::<S, T>(cell, gates, [&c_previous[start..], &c[start..], dh], grads, dc);
             });
         });
         next_grads = Some(grads);
     }
     Ok([gate_grads, c0_grad])
-}
-
-/// Writes the four gates' gradients before activation, and replaces `dc` with the previous step's.
-#[inline(always)]
-fn cell_backward<S: Simd, T: Real>(
-    gates: [&[T]; 4],
-    states: [&[T]; 3],
-    i: &mut [T],
-    f: &mut [T],
-    g: &mut [T],
-    o: &mut [T],
-    dc: &mut [T],
-) {
-    let len = dc.len();
-    let one = T::one();
-    let i = &mut i[..len];
-    let f = &mut f[..len];
-    let g = &mut g[..len];
-    let o = &mut o[..len];
-    let [inputs, forgets, candidates, outputs] = gates.map(|gate| &gate[..len]);
-    let [c_previous, c, dh] = states.map(|values| &values[..len]);
-    // A gradient that has all but vanished over many steps is flushed, before it turns subnormal and slow.
-    let vanished = T::min_positive_value() / T::epsilon();
-    let flush = |value: T| if value.abs() < vanished { T::zero() } else { value };
-    for unit in 0..len {
-        let input = inputs[unit];
-        let forget = forgets[unit];
-        let candidate = candidates[unit];
-        let output = outputs[unit];
-        let tanh_c = math::tanh::<S, T>(c[unit]);
-        let dh = flush(dh[unit]);
-        let total = flush(S::mul_add(dh * output, one - tanh_c * tanh_c, dc[unit]));
-        i[unit] = total * candidate * input * (one - input);
-        f[unit] = total * c_previous[unit] * forget * (one - forget);
-        g[unit] = total * input * (one - candidate * candidate);
-        o[unit] = dh * tanh_c * output * (one - output);
-        dc[unit] = total * forget;
-    }
 }

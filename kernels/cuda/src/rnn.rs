@@ -1,5 +1,6 @@
-//! The recurrence of an LSTM: a product and one fused kernel for each step.
+//! The recurrence of an LSTM or a GRU: a product and one fused kernel for each step.
 
+use tapegrad_core::ops::rnn::Cell;
 use tapegrad_core::{Layout, Result};
 
 use crate::catalog::wide;
@@ -8,7 +9,7 @@ use crate::matmul::{multiply, transposed};
 use crate::{Array, OnDevice, copy};
 
 /// Every step's hidden and cell states, as from the CPU's kernel of this name. `gates` become the activated ones.
-pub fn lstm(gates: &mut Array, h0: &Array, c0: &Array, weight: &Array) -> Result<[Array; 2]> {
+pub fn rnn(cell: Cell, gates: &mut Array, h0: &Array, c0: &Array, weight: &Array) -> Result<[Array; 2]> {
     let context = gates.context();
     let dtype = gates.dtype;
     let steps = gates.shape()[0];
@@ -21,10 +22,11 @@ pub fn lstm(gates: &mut Array, h0: &Array, c0: &Array, weight: &Array) -> Result
     let hs = states()?;
     let cs = states()?;
     let mut before = [widened(h0)?, widened(c0)?];
+    let kernel = if cell == Cell::Lstm { "lstm_cell" } else { "gru_cell" };
     for index in 0..steps {
         let [gates, h, c] = [&gates, &hs, &cs].map(|all| step(all, index));
-        multiply(&gates, &before[0], &weight, true)?;
-        context.launch("lstm_cell", dtype, Work::threads(h.numel()), &[&gates, &before[1], &h, &c, &hidden])?;
+        multiply(&recurrent_part(cell, &gates), &before[0], &weight, true)?;
+        context.launch(kernel, dtype, Work::threads(h.numel()), &[&gates, &before[1], &h, &c, &hidden])?;
         before = [h, c];
     }
     *given = gates.cast(dtype)?;
@@ -32,7 +34,8 @@ pub fn lstm(gates: &mut Array, h0: &Array, c0: &Array, weight: &Array) -> Result
 }
 
 /// The gradients of the `gates` before activation and of `c0`, as from the CPU's kernel of this name.
-pub fn lstm_backward(
+pub fn rnn_backward(
+    cell: Cell,
     state_grads: [Option<&Array>; 2],
     gates: &Array,
     cells: &Array,
@@ -50,19 +53,20 @@ pub fn lstm_backward(
     let grads = [h_grad?, c_grad?];
     let dh = context.zeros(c0.dtype, c0.shape())?;
     let dc = context.zeros(c0.dtype, c0.shape())?;
+    let kernel = if cell == Cell::Lstm { "lstm_cell_backward" } else { "gru_cell_backward" };
     for index in (0..gates.shape()[0]).rev() {
         let gates = step(&gates, index);
         let c = step(&cells, index);
         let before = index.checked_sub(1).map_or_else(|| c0.clone(), |index| step(&cells, index));
         let [h_grad, c_grad] = grads.each_ref().map(|grad| grad.as_ref().map(|grad| step(grad, index)));
         context.launch(
-            "lstm_cell_backward",
+            kernel,
             dtype,
             Work::threads(c.numel()),
             &[&gates, &before, &c, &h_grad.as_ref(), &c_grad.as_ref(), &dh, &dc, &hidden],
         )?;
         if index > 0 {
-            multiply(&dh, &gates, &weight, false)?;
+            multiply(&dh, &recurrent_part(cell, &gates), &weight, false)?;
         }
     }
     Ok([gates.cast(dtype)?, dc.cast(dtype)?])
@@ -77,4 +81,11 @@ fn widened(x: &Array) -> Result<Array> {
 fn step(all: &Array, index: usize) -> Array {
     let matrix = Layout::contiguous(&all.shape()[1..]);
     all.view(Layout { offset: all.layout.offset + index * matrix.numel(), ..matrix })
+}
+
+/// Those of one step's gates that get a share from the hidden state.
+fn recurrent_part(cell: Cell, gates: &Array) -> Array {
+    let mut layout = gates.layout.clone();
+    layout.shape[1] = layout.shape[1] / 4 * cell.recurrent_gates();
+    gates.view(layout)
 }

@@ -1,4 +1,9 @@
-//! One layer and direction of an LSTM.
+//! One layer and direction of an LSTM or a GRU.
+
+mod composite;
+
+pub(crate) use composite::{backward, forward};
+use tapegrad_core::ops::rnn::Cell;
 
 use crate::args::OptionalTensor;
 use crate::autocast::{Policy, Scope};
@@ -6,8 +11,6 @@ use crate::backend::families;
 use crate::ops::Lengths;
 use crate::primitive::Primitive;
 use crate::{AsTensor, DType, Result, Setting, Tensor, bail, ensure, options};
-
-const OP: &str = "lstm_layer";
 
 options! {
     /// The options of [`Tensor::lstm_layer_with`]. `P` is the size of the hidden state: `H`, unless it is projected.
@@ -27,6 +30,20 @@ options! {
         /// Each sequence's length, from 1 to `T`. Input past it is ignored, and output there is zero.
         lengths: Lengths,
     }
+
+    /// The options of [`Tensor::gru_layer_with`].
+    GruOptions {
+        /// The bias of the input's share of the gates, `[3H]`.
+        bias_ih: OptionalTensor,
+        /// The bias of the hidden state's share of the gates, `[3H]`.
+        bias_hh: OptionalTensor,
+        /// The first hidden state, `[N, H]`. By default it is zero.
+        h0: OptionalTensor,
+        /// Whether to run from each sequence's last step to its first. The output keeps the input's order.
+        reverse: bool = false,
+        /// Each sequence's length, from 1 to `T`. Input past it is ignored, and output there is zero.
+        lengths: Lengths,
+    }
 }
 
 /// The result of [`Tensor::lstm_layer`].
@@ -39,6 +56,16 @@ pub struct LstmOutput {
     pub h_n: Tensor,
     /// Each sequence's final cell state, `[N, H]`.
     pub c_n: Tensor,
+}
+
+/// The result of [`Tensor::gru_layer`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct GruOutput {
+    /// The hidden state at every step, `[T, N, H]`.
+    pub output: Tensor,
+    /// Each sequence's final hidden state, `[N, H]`.
+    pub h_n: Tensor,
 }
 
 /// # Recurrence
@@ -65,38 +92,68 @@ impl Tensor {
         weight_hh: impl AsTensor,
         options: impl FnOnce(LstmOptions) -> LstmOptions,
     ) -> Result<LstmOutput> {
-        layer(self, weight_ih.to_tensor()?, weight_hh.to_tensor()?, options(Default::default()))
+        layer(Cell::Lstm, self, weight_ih.to_tensor()?, weight_hh.to_tensor()?, options(Default::default()))
+    }
+
+    /// Runs a GRU over `N` sequences of `T` steps, `[T, N, I]`. The weights are `[3H, I]` and `[3H, H]`, with the
+    /// reset, update and new gates in that order, as in PyTorch.
+    ///
+    /// ```
+    /// # use tapegrad_tensor::*;
+    /// let run = Tensor::ones([5, 2, 3])?.gru_layer(Tensor::ones([12, 3])?, Tensor::zeros([12, 4])?)?;
+    /// assert_eq!((run.output.shape(), run.h_n.shape()), (&[5, 2, 4][..], &[2, 4][..]));
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn gru_layer(&self, weight_ih: impl AsTensor, weight_hh: impl AsTensor) -> Result<GruOutput> {
+        self.gru_layer_with(weight_ih, weight_hh, |o| o)
+    }
+
+    /// [`gru_layer`](Self::gru_layer) with biases, a first state, a direction or lengths.
+    #[track_caller]
+    pub fn gru_layer_with(
+        &self,
+        weight_ih: impl AsTensor,
+        weight_hh: impl AsTensor,
+        options: impl FnOnce(GruOptions) -> GruOptions,
+    ) -> Result<GruOutput> {
+        let GruOptions { bias_ih, bias_hh, h0, reverse, lengths } = options(Default::default());
+        let options = LstmOptions { bias_ih, bias_hh, h0, reverse, lengths, ..Default::default() };
+        let run = layer(Cell::Gru, self, weight_ih.to_tensor()?, weight_hh.to_tensor()?, options)?;
+        Ok(GruOutput { output: run.output, h_n: run.h_n })
     }
 }
 
+/// A GRU has only some of the `options`.
 #[track_caller]
-fn layer(x: &Tensor, weight_ih: Tensor, weight_hh: Tensor, options: LstmOptions) -> Result<LstmOutput> {
+fn layer(cell: Cell, x: &Tensor, weight_ih: Tensor, weight_hh: Tensor, options: LstmOptions) -> Result<LstmOutput> {
     if let Some(scope) = Scope::enter(Policy::LOWER, [x]) {
         let mut options = options;
         let LstmOptions { bias_ih, bias_hh, weight_hr, h0, c0, .. } = &mut options;
         for operand in [bias_ih, bias_hh, weight_hr, h0, c0] {
             *operand = scope.cast_option(operand.get()?)?.into_setting();
         }
-        return layer(&scope.cast(x)?, scope.cast(&weight_ih)?, scope.cast(&weight_hh)?, options);
+        return layer(cell, &scope.cast(x)?, scope.cast(&weight_ih)?, scope.cast(&weight_hh)?, options);
     }
-    x.floating(OP)?;
-    let (&[steps @ (1..), batch, features], &[rows @ (4..), state]) = (x.shape(), weight_hh.shape()) else {
-        let x = x.shape();
-        let weight = weight_hh.shape();
-        bail!(
+    let op = if cell == Cell::Lstm { "lstm_layer" } else { "gru_layer" };
+    x.floating(op)?;
+    let count = cell.recurrent_gates();
+    let (steps, batch, features, rows, state) = match (x.shape(), weight_hh.shape()) {
+        (&[steps @ (1..), batch, features], &[rows, state]) if rows >= count => (steps, batch, features, rows, state),
+        (x, weight) => bail!(
             Shape,
-            OP,
-            "expected an input [T, N, I] and a weight_hh [4H, H] with T and H above 0, not {x:?} and {weight:?}"
-        );
+            op,
+            "expected an input [T, N, I] and a weight_hh [{count}H, H] with T and H above 0, not {x:?} and {weight:?}"
+        ),
     };
-    let hidden = rows / 4;
+    let hidden = rows / count;
     let projection = options.weight_hr.get()?;
     let state = if projection.is_some() { state } else { hidden };
     let biases = [options.bias_ih.get()?, options.bias_hh.get()?];
     let h0 = options.h0.get()?;
     let c0 = options.c0.get()?;
     let expected: [(_, _, &[usize]); 7] = [
-        ("weight_hh", Some(&weight_hh), &[4 * hidden, state]),
+        ("weight_hh", Some(&weight_hh), &[count * hidden, state]),
         ("weight_ih", Some(&weight_ih), &[rows, features]),
         ("weight_hr", projection.as_ref(), &[state, hidden]),
         ("bias_ih", biases[0].as_ref(), &[rows]),
@@ -109,28 +166,44 @@ fn layer(x: &Tensor, weight_ih: Tensor, weight_hh: Tensor, options: LstmOptions)
         ensure!(
             tensor.shape() == shape,
             Shape,
-            OP,
+            op,
             "{name} must be {shape:?} for the input {:?}, but is {:?}",
             x.shape(),
             tensor.shape()
         );
-        ensure!(tensor.dtype() == x.dtype(), DType, OP, "{name} is {}, but the input is {}", tensor.dtype(), x.dtype());
+        ensure!(tensor.dtype() == x.dtype(), DType, op, "{name} is {}, but the input is {}", tensor.dtype(), x.dtype());
     }
-    let order = StepOrder { reverse: options.reverse, lengths: options.lengths.of(OP, x)? };
-    let bias = match biases {
-        [Some(first), Some(second)] => Some(first.add(second)?),
-        [first, second] => first.or(second),
-    };
-    let gates = order.arrange(x)?.contiguous()?.linear_with(weight_ih, |o| o.bias(bias))?;
+    let order = StepOrder { reverse: options.reverse, lengths: options.lengths.of(op, x)? };
+    let gates = input_gates(cell, &order.arrange(x)?.contiguous()?, weight_ih, biases)?;
     let zeros = |size| Tensor::zeros_with([batch, size], |o| o.like(x));
     let h0 = h0.map_or_else(|| zeros(state), Ok)?;
-    let c0 = c0.map_or_else(|| zeros(hidden), Ok)?;
+    let c0 = if cell == Cell::Gru { h0.clone() } else { c0.map_or_else(|| zeros(hidden), Ok)? };
     let [hs, cs, _] = if projection.is_some() || batch == 0 {
-        forward(&gates, [h0, c0], &weight_hh, projection.as_ref())?
+        forward(cell, &gates, [h0, c0], &weight_hh, projection.as_ref())?
     } else {
-        families::recurrent::FAMILY.apply_many(OP, Primitive::Lstm, [gates, h0, c0, weight_hh])?
+        families::recurrent::FAMILY.apply_many(op, Primitive::Rnn(cell), [gates, h0, c0, weight_hh])?
     };
     Ok(LstmOutput { output: order.arrange(&hs)?, h_n: order.last(&hs, steps)?, c_n: order.last(&cs, steps)? })
+}
+
+/// The inputs' and biases' share of the four gates.
+#[track_caller]
+fn input_gates(cell: Cell, x: &Tensor, weight: Tensor, [bias_ih, bias_hh]: [Option<Tensor>; 2]) -> Result<Tensor> {
+    let with_bias = |from_state: Option<Tensor>| match (bias_ih, from_state) {
+        (Some(first), Some(second)) => first.add(second).map(Some),
+        (first, second) => Ok(first.or(second)),
+    };
+    if cell == Cell::Lstm {
+        let bias = with_bias(bias_hh)?;
+        return x.linear_with(weight, |o| o.bias(bias));
+    }
+    // The last third of the hidden state's bias is scaled by the reset gate, and so goes to a gate of its own.
+    let hidden = weight.shape()[0] / 3;
+    let bias_hh = bias_hh.map_or_else(|| x.new_zeros(3 * hidden), Ok)?;
+    let bias = with_bias(Some(bias_hh.narrow(0, 0, 2 * hidden)?.pad([0, hidden])?))?;
+    let parts = x.linear_with(weight, |o| o.bias(bias))?.split(2 * hidden, 2)?;
+    let held = bias_hh.narrow(0, 2 * hidden, hidden)?.expand(parts[1].shape())?;
+    Tensor::cat([&parts[0], &held, &parts[1]], 2)
 }
 
 /// Puts sequences in the order in which they are run, padding last. Doing so twice restores the input's order.
@@ -156,72 +229,4 @@ impl StepOrder {
         let Some(lengths) = &self.lengths else { return states.select(0, steps - 1) };
         states.gather(0, lengths.sub(1)?.unsqueeze(1)?.expand(&states.shape()[1..])?.unsqueeze(0)?)?.squeeze(0)
     }
-}
-
-/// The four gates of `[N, 4H]`.
-#[track_caller]
-fn split(gates: &Tensor) -> Result<[Tensor; 4]> {
-    gates.unflatten(1, (4, gates.shape()[1] / 4))?.unbind_array(1)
-}
-
-/// The composite form of [`Primitive::Lstm`], which can also project the hidden state.
-#[track_caller]
-pub(crate) fn forward(
-    gates: &Tensor,
-    [mut h, mut c]: [Tensor; 2],
-    weight: &Tensor,
-    projection: Option<&Tensor>,
-) -> Result<[Tensor; 3]> {
-    let mut hs = Vec::new();
-    let mut cs = Vec::new();
-    let mut activated = Vec::new();
-    for input_gates in gates.unbind(0)? {
-        let [i, f, g, o] = split(&input_gates.add(h.linear(weight)?)?)?;
-        let [i, f, g, o] = [i.sigmoid()?, f.sigmoid()?, g.tanh()?, o.sigmoid()?];
-        c = f.mul(c)?.add(i.mul(&g)?)?;
-        h = o.mul(c.tanh()?)?;
-        if let Some(projection) = projection {
-            h = h.linear(projection)?;
-        }
-        hs.push(h.clone());
-        cs.push(c.clone());
-        activated.push(Tensor::cat([i, f, g, o], 1)?);
-    }
-    Ok([Tensor::stack(hs, 0)?, Tensor::stack(cs, 0)?, Tensor::stack(activated, 0)?])
-}
-
-/// The composite form of [`Primitive::LstmBackward`], given the gradients of the forward pass's three results.
-pub(crate) fn backward([gates, cells, c0, weight]: [&Tensor; 4], grads: [Option<&Tensor>; 3]) -> Result<[Tensor; 2]> {
-    let mut dh = c0.zeros_like()?;
-    let mut dc = c0.zeros_like()?;
-    let mut all_grad_gates = Vec::new();
-    for step in (0..gates.shape()[0]).rev() {
-        let plus = |total: Tensor, which: usize| match grads[which] {
-            Some(grad) => total.add(grad.select(0, step)?),
-            None => Ok(total),
-        };
-        let [i, f, g, o] = split(&gates.select(0, step)?)?;
-        let tanh_c = cells.select(0, step)?.tanh()?;
-        let previous_c = if step == 0 { c0.clone() } else { cells.select(0, step - 1)? };
-        dh = plus(dh, 0)?;
-        dc = plus(dc, 1)?.add(dh.mul(&o)?.mul(tanh_derivative(&tanh_c)?)?)?;
-        let grad_activated = Tensor::cat([dc.mul(&g)?, dc.mul(previous_c)?, dc.mul(&i)?, dh.mul(tanh_c)?], 1)?;
-        let derivatives = Tensor::cat(
-            [sigmoid_derivative(&i)?, sigmoid_derivative(&f)?, tanh_derivative(&g)?, sigmoid_derivative(&o)?],
-            1,
-        )?;
-        let grad_gates = plus(grad_activated, 2)?.mul(derivatives)?;
-        dh = grad_gates.matmul(weight)?;
-        dc = dc.mul(f)?;
-        all_grad_gates.push(grad_gates);
-    }
-    Ok([Tensor::stack(all_grad_gates.iter().rev(), 0)?, dc])
-}
-
-fn sigmoid_derivative(y: &Tensor) -> Result<Tensor> {
-    y.sub(y.square()?)
-}
-
-fn tanh_derivative(y: &Tensor) -> Result<Tensor> {
-    y.square()?.neg()?.add(1)
 }

@@ -1,4 +1,4 @@
-// One step of an LSTM's cell, for a thread per sample and hidden unit. The gates are input, forget, cell, output.
+// One step of an LSTM or a GRU, for a thread per sample and hidden unit. `Cell` in the core crate names the gates.
 #include "work.cuh"
 
 // Activates `gates` in place.
@@ -29,5 +29,35 @@ KERNEL(lstm_cell_backward, floating, Exact<W> gates, Exact<W> c_before, Exact<W>
     own[2 * hidden] = total * i * (1 - g * g);
     own[3 * hidden] = outer * squashed * o * (1 - o);
     dc[item] = total * f;
+  }
+}
+
+// As `lstm_cell`.
+KERNEL(gru_cell, floating, Exact<W> gates, Exact<W> c_before, Exact<W> h, Exact<W> c, i64 hidden) {
+  for (i64 item : work) {
+    i64 sample = item, unit = take(sample, hidden);
+    W* own = &gates[4 * sample * hidden + unit];
+    W reset = 1 / (1 + exp(-own[0])), update = 1 / (1 + exp(-own[hidden]));
+    W fresh = tanh(own[3 * hidden] + reset * own[2 * hidden]);
+    own[0] = reset, own[hidden] = update, own[3 * hidden] = fresh;
+    W state = fresh + update * (c_before[item] - fresh);
+    c[item] = state, h[item] = state;
+  }
+}
+
+// As `lstm_cell_backward`.
+KERNEL(gru_cell_backward, floating, Exact<W> gates, Exact<W> c_before, Exact<W> c, Exact<W> h_grad, Exact<W> c_grad,
+       Exact<W> dh, Exact<W> dc, i64 hidden) {
+  for (i64 item : work) {
+    i64 sample = item, unit = take(sample, hidden);
+    W* own = &gates[4 * sample * hidden + unit];
+    W reset = own[0], update = own[hidden], fresh = own[3 * hidden];
+    W total = dh[item] + (h_grad ? h_grad[item] : 0) + dc[item] + (c_grad ? c_grad[item] : 0);
+    W inner = total * (1 - update) * (1 - fresh * fresh);
+    own[0] = inner * own[2 * hidden] * reset * (1 - reset);
+    own[hidden] = total * (c_before[item] - fresh) * update * (1 - update);
+    own[2 * hidden] = inner * reset;
+    own[3 * hidden] = inner;
+    dc[item] = total * update;
   }
 }
