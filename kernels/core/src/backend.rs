@@ -222,6 +222,18 @@ pub trait Backend<M: Memory>: Copy {
         outputs: [&Array<M>; 2],
     ) -> Result<[Array<M>; 3]>;
 
+    /// The same gradients, and then that of the `mask`. Where this is `None`, the composite form computes them.
+    fn attention_backward_with_mask(
+        self,
+        _attention: &Attention,
+        _grad: &Array<M>,
+        _inputs: [&Array<M>; 3],
+        _mask: &Array<M>,
+        _outputs: [&Array<M>; 2],
+    ) -> Option<Result<[Array<M>; 4]>> {
+        None
+    }
+
     /// Every step's hidden and cell states. The gates are replaced by their activated values.
     fn rnn(
         self,

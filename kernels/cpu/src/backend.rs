@@ -193,6 +193,17 @@ impl Backend<Buffer> for Cpu {
         attention::backward(attention, grad, inputs, mask, outputs)
     }
 
+    fn attention_backward_with_mask(
+        self,
+        attention: &Attention,
+        grad: &Array,
+        inputs: [&Array; 3],
+        mask: &Array,
+        outputs: [&Array; 2],
+    ) -> Option<Result<[Array; 4]>> {
+        Some(attention::backward_with_mask(attention, grad, inputs, mask, outputs))
+    }
+
     fn rnn(self, cell: Cell, gates: &mut Array, h0: &Array, c0: &Array, weight: &Array) -> Result<[Array; 2]> {
         rnn::rnn(cell, gates, h0, c0, weight)
     }

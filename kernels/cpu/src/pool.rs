@@ -8,6 +8,7 @@ use std::hint::select_unpredictable;
 
 use tapegrad_core::ops::pool::Windows;
 
+use crate::iterate::copy_run;
 use crate::simd::dispatch;
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Array, DType, Layout, Result, Sizes, Span, Wide, try_collect, try_with_capacity};
@@ -182,8 +183,7 @@ impl<T: Copy + PartialOrd> Row<'_, T> {
     fn pool_line(&self, spans: &[Span], (values, indices): (&mut [T], &mut [i64])) {
         let mut at = 0;
         while let Some(&first) = spans.get(at) {
-            let end = self.lines.last().map(|line| line + first.start + first.len.saturating_sub(1) * first.step);
-            if first.len == 0 || end.is_none_or(|end| end + LANES > self.x.len()) {
+            if !self.has_room_for_lanes(first, 1) {
                 ([values[at]], [indices[at]]) = self.search(first, 0, 1);
                 at += 1;
                 continue;
@@ -204,6 +204,13 @@ impl<T: Copy + PartialOrd> Row<'_, T> {
         for (at, &span) in spans.iter().enumerate() {
             let values = &mut values[at * inner..][..inner];
             let indices = &mut indices[at * inner..][..inner];
+            if inner < LANES && self.has_room_for_lanes(span, inner) {
+                // The spare lanes search the next pixels' channels, and are dropped.
+                let (found, positions) = self.search::<LANES>(span, 0, inner);
+                copy_run(values, &found[..inner]);
+                copy_run(indices, &positions[..inner]);
+                continue;
+            }
             if inner < LANES {
                 (0..inner).for_each(|lane| ([values[lane]], [indices[lane]]) = self.search(span, lane, inner));
                 continue;
@@ -215,6 +222,13 @@ impl<T: Copy + PartialOrd> Row<'_, T> {
                 indices[lane..][..LANES].copy_from_slice(&positions);
             }
         }
+    }
+
+    /// Whether [`LANES`] neighbours can be read at every position of a window.
+    #[inline(always)]
+    fn has_room_for_lanes(&self, span: Span, inner: usize) -> bool {
+        let last = self.lines.last().zip(span.len.checked_sub(1)).map(|(line, k)| line + span.start + k * span.step);
+        last.is_some_and(|last| last * inner + LANES <= self.x.len())
     }
 
     /// The maximum over a window, and its position, for each of `N` neighbours from `x[lane + position * inner]`.

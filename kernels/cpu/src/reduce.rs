@@ -4,15 +4,13 @@
 //! dimension into one value, and passes repeat until one is left. So rounding error grows with the logarithm of
 //! the length, and the blocks are what threads share.
 
-use std::ops::Range;
-
 use tapegrad_core::ops::reduce::Op;
 
 use crate::combine::{ACCUMULATORS, Combine, Number};
 use crate::element::with_wide;
 use crate::iterate::{Reader, TILE};
 use crate::threads::{self, Disjoint, GRAIN};
-use crate::{Array, Buffer, DType, Element, Layout, Result, Sizes};
+use crate::{Array, Buffer, DType, Layout, Result, Sizes, small};
 
 /// Reduces the dimensions whose bits are set in `dims` to size 1. The result has the dtype of `x`.
 pub fn reduce(op: Op, x: &Array, dims: u64) -> Result<Array> {
@@ -21,38 +19,7 @@ pub fn reduce(op: Op, x: &Array, dims: u64) -> Result<Array> {
 
 /// The same, as `dtype`: that of `x`, or the one that its arithmetic is done in.
 pub(crate) fn reduce_to(op: Op, x: &Array, dims: u64, dtype: DType) -> Result<Array> {
-    with_wide!(x.dtype, W => match small_reduction(x, dims).filter(|_| x.dtype == W::DTYPE) {
-        Some(reduced) => reduce_small::<W>(op, x, reduced),
-        None => reduce_as::<W>(op, x, dims)?.into_dtype(dtype),
-    })
-}
-
-/// The reduced dimensions, if they are neighbours in a row-major array that is too small to repay planning.
-#[inline]
-fn small_reduction(x: &Array, dims: u64) -> Option<Range<usize>> {
-    let reduced = dims.trailing_zeros() as usize..dims.checked_ilog2()? as usize + 1;
-    let are_neighbours = reduced.len() == dims.count_ones() as usize && reduced.end <= x.layout.rank();
-    if !are_neighbours || !(1..=SMALL).contains(&x.numel()) || !x.layout.is_contiguous() {
-        return None;
-    }
-    let is_shallow = reduced.end == x.layout.rank() || x.shape()[reduced.clone()].iter().product::<usize>() <= DEPTH;
-    is_shallow.then_some(reduced)
-}
-
-fn reduce_small<W: Number>(op: Op, x: &Array, reduced: Range<usize>) -> Result<Array> {
-    let mut shape = x.layout.shape.clone();
-    let values = &x.data::<W>()[..x.numel()];
-    let inner: usize = shape[reduced.end..].iter().product();
-    let len: usize = shape[reduced].iter_mut().map(|size| std::mem::replace(size, 1)).product();
-    let mut out = Array::empty(W::DTYPE, &shape)?;
-    let totals = out.data_mut::<W>();
-    if inner == 1 {
-        op.fold_rows(totals, values, len);
-    } else {
-        totals.fill(op.identity());
-        totals.chunks_mut(inner).zip(values.chunks(len * inner)).for_each(|(totals, rows)| op.accumulate(totals, rows));
-    }
-    Ok(out)
+    with_wide!(x.dtype, W => small::reduce::<W>(op, x, dims).unwrap_or_else(|| reduce_as::<W>(op, x, dims)?.into_dtype(dtype)))
 }
 
 fn reduce_as<W: Number>(op: Op, x: &Array, dims: u64) -> Result<Array> {
@@ -97,7 +64,7 @@ fn reading_order(layout: &Layout, dims: u64) -> (Sizes, usize) {
 
 /// Whether [`reduce`] would read an array of this layout by [`of_values`], in the order of its memory.
 pub(crate) fn reads_in_order(layout: &Layout, dims: u64) -> bool {
-    layout.numel() > SMALL && layout.is_ordered(&reading_order(layout, dims).0)
+    layout.numel() > small::MOST_REDUCED && layout.is_ordered(&reading_order(layout, dims).0)
 }
 
 /// Reduces `values`, which stand for an array of this `layout`.
@@ -117,11 +84,9 @@ pub(crate) fn of_values<W: Number>(op: Op, layout: &Layout, dims: u64, values: &
 }
 
 /// The most tiles that are combined one after another. More would need fewer passes, but round worse.
-const DEPTH: usize = 64;
+pub(crate) const DEPTH: usize = 64;
 /// The most neighbouring values that are folded at once, which gives each accumulator [`DEPTH`] of them.
 const SPAN: usize = ACCUMULATORS * DEPTH;
-/// Up to this many elements, sorting the dimensions and setting up passes takes longer than the reduction.
-const SMALL: usize = 2 * TILE;
 
 /// One step from `[outer, len, inner]` to `[outer, blocks, inner]`.
 struct Pass {

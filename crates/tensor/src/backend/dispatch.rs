@@ -83,8 +83,8 @@ pub(super) fn run<M: Stored>(
         Primitive::Resample(axes) => backend.resample(only(inputs), axes)?,
 
         // Fused ops
-        // No kernel gives the gradient of a mask, or takes that of the activated gates.
-        Primitive::AttentionBackward { for_mask: true, .. } | Primitive::RnnBackward { given: [_, _, true], .. } => {
+        // No kernel takes the gradient of the activated gates.
+        Primitive::RnnBackward { given: [_, _, true], .. } => {
             return primitive.composite(inputs).expect("a fused primitive has a composite form");
         }
 

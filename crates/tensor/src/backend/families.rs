@@ -72,7 +72,7 @@ impl Primitive {
 /// list of arrays.
 macro_rules! families {
     (
-        |$backend:ident, $inputs:ident|
+        |$backend:ident, $primitive:ident, $inputs:ident|
         $($family:ident ($composite:expr) {
             $(Primitive::$variant:ident $(($($unnamed:tt)*))? $({ $($named:tt)* })? => $kernel:expr,)*
         })*
@@ -107,10 +107,14 @@ macro_rules! families {
                 }
             }
 
-            fn run_on<M: Stored>($backend: impl Backend<M>, primitive: &Primitive, $inputs: &mut [Tensor]) -> Result<Outputs> {
-                match primitive {
+            fn run_on<M: Stored>(
+                $backend: impl Backend<M>,
+                $primitive: &Primitive,
+                $inputs: &mut [Tensor],
+            ) -> Result<Outputs> {
+                match $primitive {
                     $(Primitive::$variant $(($($unnamed)*))? $({ $($named)* })? => Ok(outputs($kernel)),)*
-                    _ => unreachable!("{primitive:?} is of another family"),
+                    _ => unreachable!("{:?} is of another family", $primitive),
                 }
             }
         })*
@@ -118,7 +122,7 @@ macro_rules! families {
 }
 
 families! {
-    |backend, inputs|
+    |backend, primitive, inputs|
     sorting (None) {
         Primitive::Argsort { dim, descending, ranks } => {
             [backend.argsort(only(inputs), *dim, *descending, ranks.clone())?]
@@ -180,9 +184,16 @@ families! {
             let (qkv, mask) = arrays_and_last(inputs);
             backend.attention(attention, qkv, mask)?
         },
-        Primitive::AttentionBackward { attention, .. } => {
+        Primitive::AttentionBackward { attention, for_mask } => {
             let ([grad, output, statistics, q, k, v], mask) = arrays_and_last(inputs);
-            backend.attention_backward(attention, grad, [q, k, v], mask, [output, statistics])?
+            let saved = [output, statistics];
+            match mask.filter(|_| *for_mask) {
+                None => Vec::from(backend.attention_backward(attention, grad, [q, k, v], mask, saved)?),
+                Some(mask) => match backend.attention_backward_with_mask(attention, grad, [q, k, v], mask, saved) {
+                    Some(grads) => grads?.into(),
+                    None => return composite::attention(primitive, inputs),
+                },
+            }
         },
     }
     recurrent (Some(composite::rnn)) {

@@ -36,6 +36,11 @@ impl Plan {
             plan.place(index, &mut open);
         }
         plan.passes.append(&mut open);
+        let split = |pass: &Members| match plan.is_quicker_apart(pass) {
+            true => pass.iter().map(|&index| Members::from_elem(index, 1)).collect(),
+            false => vec![pass.clone()],
+        };
+        plan.passes = plan.passes.iter().flat_map(split).collect();
         plan
     }
 
@@ -85,6 +90,13 @@ impl Plan {
             }
         }
         if role == Role::Tail { self.passes.push(joined) } else { open.push(joined) }
+    }
+
+    /// Two instructions whose results are both stored save only a read by running together. On the CPU that read mostly
+    /// finds its data in the cache, and saves less than a chain loses by never writing over its input.
+    fn is_quicker_apart(&self, pass: &[usize]) -> bool {
+        let first = &self.program.instructions[pass[0]];
+        pass.len() == 2 && self.roles[pass[0]].1.is_cpu() && self.is_stored(pass, first.results.start)
     }
 
     /// The operands of an instruction that are results of a pass.

@@ -8,7 +8,7 @@ use super::stack::{Stack, StackMut};
 use super::{KEYS, Problem, accumulate, blocks, multiply, split_scratch};
 use crate::matmul::{Matrix, add_product, copy_matrix, last_two, product};
 use crate::simd::dispatch;
-use crate::threads;
+use crate::threads::{self, Disjoint};
 use crate::{Array, Buffer, Layout, Real, Result};
 
 /// With this many tasks there is no need for parts.
@@ -26,6 +26,8 @@ struct Job<'a, T> {
     statistics: &'a [T],
     /// Where the gradients of `[q, k, v]` go.
     results: [StackMut<'a, T>; 3],
+    /// Where that of the mask goes, which is that of the scores.
+    mask_grad: Option<Disjoint<'a, T>>,
     /// How many parts each head has. That decides the order of the sums, and so follows from the shapes alone.
     parts: usize,
 }
@@ -36,6 +38,7 @@ impl Problem {
         grad: &Array,
         inputs: [&Array; 3],
         [out, stats]: [&Array; 2],
+        mask_grad: Option<&mut Array>,
     ) -> Result<[Array; 3]> {
         let heads = self.q.heads.count();
         let parts =
@@ -49,6 +52,7 @@ impl Problem {
             out: Stack::new::<T>(out)?,
             statistics: stats.data::<T>(),
             results: results.each_mut().map(StackMut::<T>::new),
+            mask_grad: mask_grad.map(|grad| Disjoint::new(grad.data_mut())),
             parts,
         };
         let len = self.k.heads.shape[0] * (self.k.heads.shape[1] + self.v.heads.shape[1]);
@@ -109,6 +113,11 @@ impl<T: Real> Job<'_, T> {
                 dispatch!(S => softmax.differentiate::<S>(weights, score_grads, count));
                 multiply(weights, mask);
                 let [weights, score_grads] = [weights, score_grads].map(|tile| Matrix::dense(tile, keys.len(), count));
+                if let Some(mask_grad) = &self.mask_grad {
+                    // SAFETY: each task has its own queries.
+                    let rows = unsafe { mask_grad.slice((head * len + queries.start) * key_count, count * key_count) };
+                    copy_matrix(&mut rows[keys.start..], key_count, score_grads.t());
+                }
                 add_product(&mut dv[keys.start * value_dim..], value_dim, T::one(), weights, grad);
                 add_product(&mut dk[keys.start * key_dim..], key_dim, T::one(), score_grads, q);
                 accumulate(dq, key_dim, keys.start, score_grads.t(), problem.k.rows(head, &keys));

@@ -21,7 +21,7 @@ use crate::matmul::{Matrix, add_product, copy_matrix, product, scaled_product};
 use crate::simd::dispatch;
 use crate::threads::{self, Disjoint};
 use crate::vectors::with_real;
-use crate::{Array, Buffer, Real, Result, random};
+use crate::{Array, Buffer, Element, Layout, Real, Result, random};
 use softmax::OnlineSoftmax;
 use stack::{Stack, StackMut};
 
@@ -48,7 +48,24 @@ pub fn backward(
     mask: Option<&Array>,
     outputs: [&Array; 2],
 ) -> Result<[Array; 3]> {
-    with_real!(grad.dtype, T => Problem::new::<T>(options, inputs, mask)?.backward::<T>(grad, inputs, outputs))
+    with_real!(grad.dtype, T => Problem::new::<T>(options, inputs, mask)?.backward::<T>(grad, inputs, outputs, None))
+}
+
+/// [`backward`], and then the gradient of the `mask`, which has the shape of the scores.
+pub fn backward_with_mask(
+    options: &Attention,
+    grad: &Array,
+    inputs: [&Array; 3],
+    mask: &Array,
+    outputs: [&Array; 2],
+) -> Result<[Array; 4]> {
+    with_real!(grad.dtype, T => {
+        // The tiles that a causal mask hides are never visited.
+        let mut for_mask = Array::allocate(T::DTYPE, Layout::contiguous(mask.shape()), options.causal)?;
+        let problem = Problem::new::<T>(options, inputs, Some(mask))?;
+        let [dq, dk, dv] = problem.backward::<T>(grad, inputs, outputs, Some(&mut for_mask))?;
+        Ok([dq, dk, dv, for_mask])
+    })
 }
 
 /// The inputs of one call, in the dtype that it computes in.

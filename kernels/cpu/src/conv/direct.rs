@@ -1,21 +1,22 @@
 //! Convolution as a matrix product whose left factor is never built: the micro-kernel reads the windows in place.
 
-use std::array;
 use std::ops::Range;
+use std::{array, slice};
 
 use super::blocking::{Block, Blocking, CHANNEL_UNIT};
-use super::depthwise;
 use super::panels::Panels;
-use super::patch::{Patch, Spacing, lines, pixels};
+use super::patch::{Patch, Spacing, apart_from_padding, lines, pixels};
 use super::views::{Correlation, Filter, Image, dot, lift};
+use super::{depthwise, sliding};
 use crate::epilogue::Epilogue;
 use crate::matmul::tile::{self, Base, Left, Panel, Starts, Target};
 use crate::matmul::{DEPTH, Pieces};
 use crate::threads::{self, Disjoint};
 use crate::{Array, Real, Result, try_collect};
 
-/// The channels of a depthwise panel. With whole pixels, the result is written in the order of memory.
-const WIDEST_DEPTHWISE_PANEL: usize = 512;
+/// The channels of a depthwise panel. More would leave room in the cache for few pixels, and fewer would use too little
+/// of each pixel to read memory quickly. A power of two would crowd a patch's pixels into a few cache sets.
+const WIDEST_DEPTHWISE_PANEL: usize = 96;
 
 /// What all tasks share.
 struct Job<'a, T> {
@@ -23,6 +24,13 @@ struct Job<'a, T> {
     bias: Option<&'a [T]>,
     target: Disjoint<'a, T>,
     steps: [usize; 4],
+}
+
+impl<T> Job<'_, T> {
+    /// Where a block starts in the target.
+    fn corner(&self, phase: &Correlation, block: &Block) -> usize {
+        dot(array::from_fn(|axis| phase.0[axis].place + block[axis].start * phase.0[axis].place_step), self.steps)
+    }
 }
 
 /// Fills the channels-last `out`, each phase its own pixels.
@@ -46,31 +54,44 @@ pub(super) fn correlate<T: Real>(
         let panel_count = packed.groups * panels.count;
         let per_pixel = panel_count * panels.len / phases.len();
         let cost_per_pixel = if is_depthwise { depthwise::COST * per_pixel } else { per_pixel };
-        let blocking = Blocking::choose::<T>(phase, source.channels, panel_count, cost_per_pixel);
+        let patch_channels = if is_depthwise { panels.width } else { source.channels };
+        let blocking = Blocking::choose::<T>(phase, patch_channels, panel_count, cost_per_pixel);
         let finish = epilogue.take_if(|_| phases.len() == 1 && blocking.has_whole_pixels());
-        threads::try_for_each(blocking.task_count(), |task| {
-            let block = blocking.pixels_of(task);
-            let windows = Windows::new(job, phase, &block, packed.inputs * panels.width)?;
+        let multiply = |block: &Block, indices: Range<usize>| {
+            let windows_of = |channels| Windows::new(job, phase, block, channels, packed.inputs, panels.width);
+            // A depthwise panel reads only its own channels, and has a patch of those.
+            let shared = (!is_depthwise).then(|| windows_of(0..source.channels)).transpose()?;
             let mut room = None;
-            for index in blocking.panels_of(task) {
+            for index in indices {
                 let group = index / panels.count;
                 let col = index % panels.count * panels.width;
                 let cols = panels.width.min(packed.outputs - col);
                 let panel = Panel { data: panels.get(index, &mut room)?.as_ptr(), cols, step: panels.width };
-                let target = windows.target(job).right(group * packed.outputs + col);
+                let first_output = group * packed.outputs + col;
                 // SAFETY: the patch holds every window of the block, the panel every tap, and each task has its own
                 // pixels or channels of the target.
                 unsafe {
-                    if is_depthwise {
-                        depthwise::multiply(&windows.left(col, 0..windows.runs.len(), 1), panel, &target);
-                    } else {
+                    if let Some(windows) = &shared {
+                        let target = windows.target(job).right(first_output);
                         windows.multiply(group * filter.inputs, filter.inputs, panel, target);
+                    } else {
+                        let windows = windows_of(col..col + cols)?;
+                        windows.multiply_depthwise(panel, windows.target(job).right(first_output));
                     }
                 }
             }
+            Ok(())
+        };
+        threads::try_for_each(blocking.task_count(), |task| {
+            let block = blocking.pixels_of(task);
+            // Only beside the few multiplications of a depthwise filter does the copy of a patch matter.
+            let parts = is_depthwise.then(|| apart_from_padding(&source, phase, &block)).flatten();
+            for part in parts.as_deref().unwrap_or(slice::from_ref(&block)) {
+                multiply(part, blocking.panels_of(task))?;
+            }
             if let Some(finish) = finish {
                 let len = block[3].len() * filter.groups * filter.outputs;
-                for start in lines(&block, job.steps).map(|line| windows.corner + line) {
+                for start in lines(&block, job.steps).map(|line| job.corner(phase, &block) + line) {
                     // SAFETY: each task has its own pixels.
                     finish(start, bytemuck::cast_slice_mut(unsafe { job.target.slice(start, len) }));
                 }
@@ -87,6 +108,11 @@ struct Windows<'a, T> {
     starts: Vec<usize>,
     /// Where each tap starts, within a window and within a panel.
     runs: Vec<[usize; 2]>,
+    /// The same for each line of taps, if its taps follow each other without a gap in both. With few channels, a run
+    /// for each tap would be too short for the micro-kernel.
+    lines: Option<Vec<[usize; 2]>>,
+    /// How the windows overlap, if they do so evenly.
+    sliding: Option<sliding::Lines>,
     /// Where the block starts in the target.
     corner: usize,
     /// Where each window's result goes, counted from the corner.
@@ -95,21 +121,27 @@ struct Windows<'a, T> {
 }
 
 impl<'a, T: Real> Windows<'a, T> {
-    /// `tap_len` is the length of one tap's part of a panel.
-    fn new(job: &Job<'a, T>, phase: &Correlation, block: &Block, tap_len: usize) -> Result<Self> {
-        let channels = job.source.channels;
-        let patch = Patch::new(
-            &job.source,
-            phase,
-            block,
-            0..channels,
-            Spacing { copied: channels, most_borrowed: usize::MAX },
-        )?;
-        let corner = array::from_fn(|axis| phase.0[axis].place + block[axis].start * phase.0[axis].place_step);
+    /// For panels of `inputs` by `width` for each tap.
+    fn new(
+        job: &Job<'a, T>,
+        phase: &Correlation,
+        block: &Block,
+        channels: Range<usize>,
+        inputs: usize,
+        width: usize,
+    ) -> Result<Self> {
+        let spacing = Spacing { copied: channels.len(), most_borrowed: usize::MAX };
+        let patch = Patch::new(&job.source, phase, block, channels, spacing)?;
+        let runs = try_collect(phase.terms(patch.tap_steps).map(|(offset, tap)| [offset, tap * inputs * width]))?;
+        let across = phase.0[3];
+        let taps_touch = across.taps > 1 && across.tap_step == 1 && patch.tap_steps[3] == inputs && !runs.is_empty();
         Ok(Self {
+            lines: taps_touch.then(|| runs.iter().copied().step_by(across.taps).collect()),
+            sliding: sliding::Lines::new(block[3].len(), across.taps, [patch.steps[3], patch.tap_steps[3]])
+                .filter(|_| !runs.is_empty()),
             starts: pixels(block, patch.steps),
-            runs: try_collect(phase.terms(patch.tap_steps).map(|(offset, tap)| [offset, tap * tap_len]))?,
-            corner: dot(corner, job.steps),
+            runs,
+            corner: job.corner(phase, block),
             result_offsets: pixels(
                 block,
                 array::from_fn(|axis| job.steps[axis].wrapping_mul(phase.0[axis].place_step)),
@@ -131,8 +163,26 @@ impl<'a, T: Real> Windows<'a, T> {
         Left { data, rows: self.starts.len(), starts, runs: &self.runs[taps], run, step: 1, paired: self.paired }
     }
 
+    /// Sums over the taps, for each channel of the patch.
+    unsafe fn multiply_depthwise(&self, panel: Panel<T>, target: Target<'_, T>) {
+        let left = |first| self.left(first, 0..self.runs.len(), 1);
+        // SAFETY: the caller vouches for the panel and the target.
+        unsafe {
+            let done = self.sliding.map_or(0, |lines| sliding::multiply(&left(0), lines, panel, &target));
+            if done < panel.cols {
+                let rest = Panel { data: panel.data.add(done), cols: panel.cols - done, ..panel };
+                depthwise::multiply(&left(done), rest, &target.right(done));
+            }
+        }
+    }
+
     /// Sums over the taps and over `inputs` channels from `first` on, in parts whose weights fit in the cache.
     unsafe fn multiply(&self, first: usize, inputs: usize, panel: Panel<T>, target: Target<'_, T>) {
+        if let Some(lines) = self.lines.as_ref().filter(|_| self.runs.len() * inputs <= 2 * DEPTH) {
+            let left = Left { runs: lines, ..self.left(first, 0..0, self.runs.len() / lines.len() * inputs) };
+            // SAFETY: the caller vouches for the panel and the target.
+            return unsafe { tile::multiply(&left, panel, &target) };
+        }
         for channels in Pieces::new(inputs, DEPTH, CHANNEL_UNIT).iter() {
             let panel = Panel { data: panel.data.wrapping_add(channels.start * panel.step), ..panel };
             for taps in Pieces::new(self.runs.len(), 2 * DEPTH / channels.len(), 1).iter() {

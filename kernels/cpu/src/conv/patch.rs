@@ -20,6 +20,33 @@ pub(super) fn pixels(block: &Block, steps: [usize; 4]) -> Vec<usize> {
     offsets
 }
 
+/// Cuts off the edges of a block whose windows reach into the padding, so that the rest can be read where it lies. It is
+/// `None` if over a quarter of the block are edges, which are slower to compute, or it would be copied in any case.
+pub(super) fn apart_from_padding<T>(
+    source: &Image<'_, T>,
+    correlation: &Correlation,
+    block: &Block,
+) -> Option<Vec<Block>> {
+    let mut parts = Vec::new();
+    let mut inside = block.clone();
+    for (dim, axis) in correlation.0.iter().enumerate() {
+        let Range { start, end } = block[dim];
+        // The first result whose window starts at this source or later.
+        let from = |source: isize| ((source - axis.first).max(0) as usize).div_ceil(axis.stride).clamp(start, end);
+        let reach = (axis.taps.saturating_sub(1) * axis.spacing) as isize;
+        let unpadded = from(0)..from(source.sizes[dim] as isize - reach).max(from(0));
+        for edge in [start..unpadded.start, unpadded.end..end].into_iter().filter(|edge| !edge.is_empty()) {
+            inside[dim] = edge;
+            parts.push(inside.clone());
+        }
+        inside[dim] = unpadded;
+    }
+    let count = |block: &Block| block.iter().map(Range::len).product::<usize>();
+    let repays = source.channel_step == 1 && 4 * count(&inside) >= 3 * count(block);
+    parts.push(inside);
+    repays.then_some(parts)
+}
+
 /// Some adjacent channels of every window of a block.
 pub(super) struct Patch<'a, T> {
     storage: Storage<'a, T>,

@@ -10,7 +10,6 @@ mod integer;
 mod narrow;
 mod operand;
 mod real;
-mod small;
 mod table;
 
 use tapegrad_core::broadcast;
@@ -22,21 +21,18 @@ pub use real::{GELU_CUBIC, GELU_LINEAR};
 use crate::element::with_wide;
 use crate::iterate::{narrower, widener};
 use crate::threads::{self, GRAIN};
-use crate::{Array, Buffer, DType, Error, Layout, Result};
-use operand::{Operand, TILE};
-use table::Scalar;
+use crate::{Array, Buffer, DType, Error, Layout, Result, small};
+use operand::Operand;
+pub(crate) use operand::{TILE, is_single};
+pub(crate) use table::Scalar;
 
 /// The largest arity in the op table.
-const MOST_OPERANDS: usize = 3;
+pub(crate) const MOST_OPERANDS: usize = 3;
 
 /// Applies `op` in `dtype`. Operands broadcast, and those of another dtype are converted as they are read.
 pub fn map(op: Op, dtype: DType, operands: &[&Array]) -> Result<Array> {
-    if [dtype, op.output(dtype)] == [DType::F32; 2]
-        && let Some(model) = small::model(operands)
-    {
-        let mut out = Array::allocate(dtype, model.clone(), false)?;
-        small::run(op, &mut out, false, operands)?;
-        return Ok(out);
+    if let Some(result) = small::map(op, dtype, operands) {
+        return result;
     }
     let shape = broadcast(operands.iter().map(|operand| operand.shape())).expect("the operands broadcast");
     let layout = Layout::of_map(&shape, operands.iter().map(|operand| &operand.layout));
@@ -53,10 +49,8 @@ pub fn map(op: Op, dtype: DType, operands: &[&Array]) -> Result<Array> {
 /// [be writable](Array::is_writable) and have the result's shape and dtype. An error leaves it unchanged.
 pub fn update(op: Op, target: &mut Array, others: &[&Array]) -> Result<()> {
     let dtype = target.dtype;
-    if dtype == DType::F32 && small::suits(&target.layout, others) {
-        return small::run(op, target, true, others);
-    }
-    with_wide!(dtype, W => run::<W>(op, dtype, target, true, others))
+    small::update(op, target, others)
+        .unwrap_or_else(|| with_wide!(dtype, W => run::<W>(op, dtype, target, true, others)))
 }
 
 /// With `in_place`, `out` is also the first operand.

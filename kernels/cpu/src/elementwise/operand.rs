@@ -4,7 +4,7 @@ use crate::iterate::{Reader, widener};
 use crate::{Array, Buffer, Layout, Result, Wide};
 
 /// Elements per tile. Choosing the op's loop costs as much as running it over a few hundred.
-pub(super) const TILE: usize = 1024;
+pub(crate) const TILE: usize = 1024;
 /// The longest pattern that is written out once, rather than gathered for each tile.
 const LONGEST_PERIOD: usize = 4 * TILE;
 
@@ -18,7 +18,7 @@ pub(super) enum Operand<'a, W> {
 
 /// Whether all of `x` is one stored element.
 #[inline]
-pub(super) fn is_single(x: &Array) -> bool {
+pub(crate) fn is_single(x: &Array) -> bool {
     x.layout.shape.iter().zip(&x.layout.strides).all(|(&size, &step)| size == 1 || step == 0)
 }
 

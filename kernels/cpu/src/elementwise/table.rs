@@ -17,7 +17,7 @@ use crate::simd::{dispatch, math};
 use crate::{DType, Real, Wide};
 
 /// A wide type, with the table's column for it.
-pub(super) trait Scalar: Wide {
+pub(crate) trait Scalar: Wide {
     /// Computes `out[i] = op(arguments[0][i], ..)`.
     fn apply(op: Op, arguments: &[&[Self]], out: &mut [Self]);
 }

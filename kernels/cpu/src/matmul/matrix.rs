@@ -32,6 +32,12 @@ impl<'a, T: Pod> Matrix<'a, T> {
         Self::new(data, [rows, cols], [cols, 1])
     }
 
+    /// The numbers of rows and of columns.
+    #[inline]
+    pub fn shape(&self) -> [usize; 2] {
+        [self.rows, self.cols]
+    }
+
     /// The transpose.
     #[inline]
     pub fn t(self) -> Self {

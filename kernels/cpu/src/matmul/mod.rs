@@ -26,17 +26,16 @@ pub(crate) use blocked::DEPTH;
 pub use matrix::Matrix;
 pub use pack::copy_matrix;
 pub(crate) use pieces::Pieces;
+pub(crate) use product::product_with_bias;
 pub use product::{add_product, product, scaled_product};
 use tapegrad_core::ops::elementwise::Op;
-pub(crate) use tasks::{TASK, add_parts};
+pub(crate) use tasks::{TASK, add_parts, cost};
 
 use crate::element::with_wide;
 use crate::epilogue::Epilogue;
 use crate::iterate::Walk;
-use crate::{Array, DType, Element, Layout, Result, Sizes, Wide, elementwise};
-use product::{Output, product_into};
-use tasks::{cost, multiply_all};
-use tile::Base;
+use crate::{Array, DType, Element, Layout, Result, Sizes, Wide, elementwise, small};
+use tasks::multiply_all;
 
 /// Matrices with fewer rows than this do not repay packing the right factor once for each of them.
 const FEW_ROWS: usize = 64;
@@ -62,31 +61,8 @@ pub(crate) fn matmul_then(
     bias: Option<&Array>,
     epilogue: &mut Epilogue<'_>,
 ) -> Result<Array> {
-    if a.dtype == DType::F32
-        && bias.is_none_or(|bias| bias.layout.is_contiguous())
-        && let (Some(a), Some(b)) = (single(a, transposed[0]), single(b, transposed[1]))
-        && cost(a.rows, a.cols, b.cols) < TASK
-    {
-        return small(a, b, bias);
-    }
-    planned(&a.transpose_if(transposed[0]), &b.transpose_if(transposed[1]), bias, epilogue)
-}
-
-/// An `f32` array as a matrix, unless it is a stack of them.
-#[inline]
-fn single(x: &Array, transposed: bool) -> Option<Matrix<'_, f32>> {
-    let matrix = Matrix::new(x.data(), x.shape().try_into().ok()?, last_two(&x.layout.strides));
-    Some(if transposed { matrix.t() } else { matrix })
-}
-
-/// A product that is too small for threads. Planning it would take as long as computing it.
-#[inline]
-fn small(a: Matrix<'_, f32>, b: Matrix<'_, f32>, bias: Option<&Array>) -> Result<Array> {
-    let mut out = Array::empty(DType::F32, &[a.rows, b.cols])?;
-    let base = bias.map_or(Base::Zero, |bias| Base::Row(bias.data()[..b.cols].as_ptr()));
-    // SAFETY: `out` has the rows of `a` and the columns of `b`.
-    unsafe { product_into(Output { data: out.data_mut().as_mut_ptr(), step: b.cols, scale: 1.0, base }, a, b) };
-    Ok(out)
+    small::matmul([a, b], transposed, bias)
+        .unwrap_or_else(|| planned(&a.transpose_if(transposed[0]), &b.transpose_if(transposed[1]), bias, epilogue))
 }
 
 /// Chooses the dtype to compute in, and converts the factors to it.

@@ -12,6 +12,9 @@ use crate::simd::{Vector, dispatch, prefetch};
 
 /// The lanes of the widest vector.
 const MOST_LANES: usize = 16;
+/// A matrix with so few rows or columns, such as the three colours of some pixels, is transposed more quickly one
+/// element at a time than in vectors that are mostly empty.
+const NARROW: usize = 3;
 /// How many bytes of the coming rows are prefetched. Rows lie far apart, so the processor does not foresee the next
 /// one. This is about what is in flight when one core reads from memory at its full speed.
 const PREFETCH_BYTES: usize = 2 << 10;
@@ -40,7 +43,16 @@ pub(crate) fn pack<T: Real>(to: &mut [T], step: usize, from: Matrix<'_, T>) {
 pub(crate) unsafe fn copy_rows<T: Real>(to: *mut T, step: usize, from: Matrix<'_, T>, width: usize) {
     // SAFETY: the caller's promise, and the invariant of `Matrix`.
     unsafe {
-        if from.col_step == 1 && (from.cols > 1 || from.row_step != 1 || step != 1) {
+        if from.rows.min(width) <= NARROW && width == from.cols && from.col_step != 1 {
+            // Of the rows and of the columns: their number, and their steps in the source and in the copy.
+            let sides = [[from.rows, from.row_step, step], [width, from.col_step, 1]];
+            let [short, long] = if from.rows < width { sides } else { [sides[1], sides[0]] };
+            for line in 0..short[0] {
+                let source = from.data.as_ptr().wrapping_add(line * short[1]);
+                let to = to.wrapping_add(line * short[2]);
+                (0..long[0]).for_each(|index| *to.add(index * long[2]) = *source.add(index * long[1]));
+            }
+        } else if from.col_step == 1 && (from.cols > 1 || from.row_step != 1 || step != 1) {
             dispatch!(S => straight::<T, T::Vector<S>>(to, step, from, width));
         } else if from.row_step == 1 {
             dispatch!(S => transposed::<T, T::Vector<S>>(to, step, from, width));

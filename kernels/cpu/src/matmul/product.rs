@@ -22,6 +22,12 @@ pub fn product<T: Wide>(out: &mut [T], step: usize, a: Matrix<'_, T>, b: Matrix<
     checked(out, step, T::one(), Base::Zero, a, b);
 }
 
+/// Sets the dense `out` to `a * b + bias`, on this thread.
+#[inline]
+pub(crate) fn product_with_bias<T: Wide>(out: &mut [T], a: Matrix<'_, T>, b: Matrix<'_, T>, bias: Option<&[T]>) {
+    checked(out, b.cols, T::one(), bias.map_or(Base::Zero, |bias| Base::Row(bias[..b.cols].as_ptr())), a, b);
+}
+
 /// Sets `out` to `scale * a * b`, on this thread. The rows of `out` start `step` apart.
 #[inline]
 pub fn scaled_product<T: Wide>(out: &mut [T], step: usize, scale: T, a: Matrix<'_, T>, b: Matrix<'_, T>) {
@@ -34,6 +40,7 @@ pub fn add_product<T: Wide>(out: &mut [T], step: usize, scale: T, a: Matrix<'_, 
     checked(out, step, scale, Base::Target, a, b);
 }
 
+#[inline]
 fn checked<T: Wide>(out: &mut [T], step: usize, scale: T, base: Base<T>, a: Matrix<'_, T>, b: Matrix<'_, T>) {
     assert!(a.cols == b.rows && extent([a.rows, b.cols], [step, 1]) <= out.len());
     // SAFETY: checked above.

@@ -104,7 +104,7 @@ pub(crate) fn add_parts<T: Wide>(total: &mut [T], parts: &[T]) {
 
 /// The time of a product, in multiply-adds.
 #[inline]
-pub(super) fn cost(m: usize, k: usize, n: usize) -> usize {
+pub(crate) fn cost(m: usize, k: usize, n: usize) -> usize {
     /// A thinner result leaves most of a tile idle, and is no quicker.
     const THINNEST: usize = 4;
     /// With fewer terms, the time goes to storing the result.

@@ -67,7 +67,7 @@ pub(crate) enum Base<T> {
 impl<T> Base<T> {
     /// The base of the part of a row at `target`, which is no wider than a panel.
     #[inline(always)]
-    pub(super) fn of(self, target: *mut T) -> *const T {
+    pub(crate) fn of(self, target: *mut T) -> *const T {
         /// One row of the widest panel.
         #[repr(align(64))]
         struct Zeros([u8; 256]);
@@ -165,7 +165,7 @@ unsafe fn sweep<S: Simd, T: Real>(left: &Left<'_, T>, panel: Panel<T>, target: &
 }
 
 /// The bytes that one prefetch brings.
-const CACHE_LINE: usize = 64;
+pub(crate) const CACHE_LINE: usize = 64;
 /// How many rows of the panel are prefetched ahead, to hide the latency of the second-level cache that it comes from.
 const PREFETCH_ROWS: usize = 8;
 /// How many terms are added between the requests for two rows of the target. All rows at once would stall the loop.

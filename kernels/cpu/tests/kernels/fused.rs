@@ -168,6 +168,14 @@ fn attention_over_several_tiles() {
         assert_gradients([&q, &k, &v], grads.each_ref(), |inputs| {
             dot(&attention::forward(&attention, inputs, mask).unwrap()[0], &grad)
         });
+        if masked {
+            let all =
+                attention::backward_with_mask(&attention, &grad, [&q, &k, &v], &bias, outputs.each_ref()).unwrap();
+            assert_close(&all[0], &values(&grads[0]));
+            assert_gradients([&bias], [&all[3]], |[bias]| {
+                dot(&attention::forward(&attention, [&q, &k, &v], Some(bias)).unwrap()[0], &grad)
+            });
+        }
     }
 }
 

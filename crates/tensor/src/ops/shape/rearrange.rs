@@ -168,6 +168,10 @@ impl Tensor {
         let area = r.saturating_mul(r);
         ensure!(channels.is_multiple_of(area), Shape, op, "{channels} channels are not a multiple of {r} squared");
         let blocks = self.unflatten(-3, [channels / area, r, r])?.movedim([-4, -3], [-3, -1])?;
+        // A convolution gives channels-last images and is quickest on them, so they stay so.
+        if channels > area && self.stride()[self.dim() - 3] == 1 {
+            return blocks.movedim(-5, -1)?.flatten(-3, -2)?.flatten(-4, -3)?.movedim(-1, -3)?.unshared_with(self);
+        }
         blocks.flatten(-2, -1)?.flatten(-3, -2)?.unshared_with(self)
     }
 

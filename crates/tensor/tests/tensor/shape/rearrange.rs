@@ -71,3 +71,12 @@ fn counts_that_cannot_be_held_are_errors() -> Result<()> {
     assert_eq!(x.split_with_sizes([i64::MAX, i64::MAX, 6], 0).unwrap_err().kind(), ErrorKind::Shape);
     Ok(())
 }
+
+#[test]
+fn pixel_shuffle_keeps_an_image_channels_last() -> Result<()> {
+    let x = Tensor::arange(2 * 3 * 5 * 12)?.reshape([2, 3, 5, 12])?.movedim(-1, 1)?;
+    let shuffled = x.pixel_shuffle(2)?;
+    assert!(shuffled.equal(x.contiguous()?.pixel_shuffle(2)?)?);
+    assert_eq!(shuffled.stride()[1], 1);
+    Ok(())
+}

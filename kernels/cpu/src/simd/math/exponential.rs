@@ -1,6 +1,6 @@
 //! Exponentials, logarithms and the hyperbolic functions.
 
-use std::f64::consts::{FRAC_1_SQRT_2, LOG10_E};
+use std::f64::consts::{FRAC_1_SQRT_2, LOG10_2};
 
 use super::{ROUNDER_32, ROUNDER_64, by_precision, clamp, is_single, polynomial, round, within};
 use crate::Real;
@@ -168,7 +168,12 @@ pub fn sigmoid<S: Simd, T: Real>(x: T) -> T {
 /// The logarithm to base 10, exact at powers of ten. Partial: it is for `f32` alone.
 #[inline(always)]
 pub fn log10<S: Simd, T: Real>(x: T) -> T {
-    if is_single::<T>() { T::of(log::<S, f64>(x.to_double()) * LOG10_E) } else { T::nan() }
+    /// log₁₀ 2 in so few bits that its product with any exponent is exact.
+    const LOG10_2_HIGH: f64 = 19728.0 / 65536.0;
+
+    let (k, f, rest) = log_parts::<S, T>(x);
+    let small = S::mul_add(f, T::LOG10_E(), S::mul_add(rest, T::LOG10_E(), k * T::of(LOG10_2 - LOG10_2_HIGH)));
+    if is_single::<T>() { log_edges(x, S::mul_add(k, T::of(LOG10_2_HIGH), small)) } else { T::nan() }
 }
 
 /// The hyperbolic sine. Partial: eˣ must be finite.
