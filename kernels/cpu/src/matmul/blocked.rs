@@ -2,18 +2,20 @@
 //!
 //! A block of the left factor stays in the second-level cache while the panels of the right factor pass by. Either is
 //! packed into a buffer first, unless it is as quick to read where it lies.
+//!
+//! With AVX2 and NEON a panel takes only one cache line from each row, which is too little to read memory quickly. So
+//! there a group of panels is packed at once and stays in the cache, while the left factor passes by in strips.
 
 use std::cell::RefCell;
 
 use bytemuck::Pod;
 
 use super::kept::Packed;
-use super::pack::pack;
+use super::pack::{pack, pack_panels};
 use super::product::Output;
 use super::tile::{self, Left, Panel, Starts, TILE_ROWS, Target};
 use super::{Matrix, Pieces};
 use crate::Real;
-use crate::simd::prefetch;
 
 /// The terms that are summed in registers at once, `kc` in BLIS. More would store the result less often, but make a
 /// panel outgrow the cache. Summing in such blocks also bounds the rounding error.
@@ -30,17 +32,38 @@ const PANEL_BYTES: usize = (DEPTH + TERM_UNIT) * 4 * 64;
 /// columns hides their reading, and stays in the cache even if its rows are a page apart.
 const ROWS_PER_PACKED_COLUMN: usize = 6;
 
-/// A block of the right factor with fewer elements is likely to be in a cache already.
-const FEWEST_FETCHED: usize = 1 << 14;
+/// The narrow panels of a group, which fill under half of the second-level cache.
+const GROUP: usize = 8;
+const GROUP_BYTES: usize = GROUP * (DEPTH + TERM_UNIT) * size_of::<CacheLine>();
+/// The rows of a strip, which fit beside them. Each panel is read from that cache once for each strip.
+const STRIP: usize = 2 * TILE_ROWS;
+
+/// The rows that pass by one group. More would hardly repay its packing better, and be read from main memory again for
+/// the next group.
+const MOST_PASSING_ROWS: usize = 2048;
 
 /// So many rows are at most two tiles, which read a panel too seldom to repay packing either factor.
 pub(super) const FEW_ROWS: usize = 12;
+
+/// Whether an `f32` left factor with these `rows` and `steps` is read where it lies, once for each group of panels.
+/// Its tasks then do best to share all of it, so that none packs the same panels as another.
+#[inline]
+pub(super) fn passes_left_by(rows: usize, steps: [usize; 2]) -> bool {
+    has_narrow_panels::<f32>() && steps[1] == 1 && rows < MOST_PASSING_ROWS
+}
+
+#[inline]
+fn has_narrow_panels<T: Real>() -> bool {
+    tile::panel_width::<T>() * size_of::<T>() <= size_of::<CacheLine>()
+}
 
 /// Which factors of a product are packed, and how deep its blocks are.
 struct Blocking {
     packs_left: bool,
     /// A ragged last panel is packed in any case, because the micro-kernel reads whole vectors.
     packs_right: bool,
+    /// Whether several panels are packed at once.
+    packs_groups: bool,
     depth: usize,
 }
 
@@ -53,21 +76,24 @@ impl Blocking {
     const MOST_STREAMED_TERMS: usize = Self::STREAMING_DEPTH * DEPTH;
 
     #[inline(always)]
-    fn choose<T: Real>(a: Matrix<'_, T>, b: Matrix<'_, T>, lanes: usize) -> Self {
+    fn choose<T: Real>(a: Matrix<'_, T>, b: Matrix<'_, T>, lanes: usize, is_kept: bool) -> Self {
         let panel_width = tile::panel_width::<T>();
         let has_few_rows = a.rows <= FEW_ROWS;
 
         let right_is_compact = b.row_step <= 2 * panel_width;
         let packs_right = b.col_step != 1 || !(has_few_rows || right_is_compact);
+        let is_one_transposed_strip = b.col_step != 1 && a.rows <= STRIP;
+        let packs_groups =
+            packs_right && !is_kept && has_narrow_panels::<T>() && b.cols > panel_width && !is_one_transposed_strip;
 
         // Elements that lie far apart share a few cache sets, and evict each other before the next panel comes.
-        let left_is_scattered = a.col_step > 2 * lanes || a.row_step > 4 * DEPTH;
+        let left_is_scattered = a.col_step > 2 * lanes || (a.row_step > 4 * DEPTH && !packs_groups);
         let packs_left = b.cols > panel_width && !has_few_rows && left_is_scattered;
 
         // The depth decides the order of the sums, so it must not follow from the width of this task's block.
         let streams =
             !packs_right && !right_is_compact && a.rows <= Self::STREAMING_ROWS && b.rows <= Self::MOST_STREAMED_TERMS;
-        Self { packs_left, packs_right, depth: if streams { Self::STREAMING_DEPTH } else { DEPTH } }
+        Self { packs_left, packs_right, packs_groups, depth: if streams { Self::STREAMING_DEPTH } else { DEPTH } }
     }
 }
 
@@ -78,17 +104,19 @@ impl Blocking {
 /// As for [`product_into`](super::product::product_into).
 pub(super) unsafe fn blocked<T: Real>(out: Output<T>, a: Matrix<'_, T>, b: Matrix<'_, T>, kept: Option<Packed<T>>) {
     let lanes = tile::lanes::<T>();
-    let Blocking { packs_left, packs_right, depth } = Blocking::choose(a, b, lanes);
+    let Blocking { packs_left, packs_right, packs_groups, depth } = Blocking::choose(a, b, lanes, kept.is_some());
     with_packing_room(|[panel_buffer, left_buffer]| {
-        let panel_buffer = reserve(panel_buffer, PANEL_BYTES);
+        let panel_buffer = reserve(panel_buffer, if packs_groups { GROUP_BYTES } else { PANEL_BYTES });
         let is_one_block = a.cols <= depth && a.rows * a.cols * size_of::<T>() <= LEFT_BYTES;
-        if is_one_block && !packs_left && kept.is_none() {
+        if is_one_block && !packs_left && !packs_groups && kept.is_none() {
             // SAFETY: the caller's promise.
             return unsafe { by_panels(out.at(0), a, b, None, packs_right, panel_buffer) };
         }
         let mut rows_per_block = LEFT_BYTES / size_of::<T>() / a.cols.min(DEPTH);
         if kept.is_some() {
             rows_per_block = rows_per_block.min(ROWS_PER_PACKED_COLUMN * tile::panel_width::<T>());
+        } else if packs_groups && !packs_left {
+            rows_per_block = MOST_PASSING_ROWS;
         }
         for rows in Pieces::new(a.rows, rows_per_block, TILE_ROWS).iter() {
             for terms in Pieces::new(a.cols, depth, TERM_UNIT).iter() {
@@ -102,8 +130,14 @@ pub(super) unsafe fn blocked<T: Real>(out: Output<T>, a: Matrix<'_, T>, b: Matri
                     block = Matrix::new(packed, [block.rows, block.cols], [step, 1]);
                 }
                 let kept = kept.map(|kept| kept.below(terms.start));
+                let right = b.block(terms, 0..b.cols);
                 // SAFETY: the target is a block of `out`.
-                unsafe { by_panels(target, block, b.block(terms, 0..b.cols), kept, packs_right, panel_buffer) };
+                unsafe {
+                    match packs_groups {
+                        true => by_groups(target, block, right, panel_buffer),
+                        false => by_panels(target, block, right, kept, packs_right, panel_buffer),
+                    }
+                }
             }
         }
     });
@@ -122,18 +156,7 @@ unsafe fn by_panels<T: Real>(
     // The lane count is a power of two, so a mask spares a division.
     let lane_mask = tile::lanes::<T>() - 1;
     let panel_width = tile::panel_width::<T>();
-    let left = Left {
-        data: a.data.as_ptr(),
-        rows: a.rows,
-        starts: Starts::Every(a.row_step),
-        runs: &[[0, 0]],
-        run: a.cols,
-        step: a.col_step,
-        paired: b.paired,
-    };
-    // The processor does not foresee the reads of a panel that takes only one cache line from each row.
-    let is_narrow = b.col_step == 1 && panel_width * size_of::<T>() <= size_of::<CacheLine>();
-    let fetches_ahead = packs_right && kept.is_none() && is_narrow && b.rows * b.cols >= FEWEST_FETCHED;
+    let left = left(a, b.paired);
     let mut col = 0;
     while col < b.cols {
         let part = b.block(0..b.rows, col..b.cols.min(col + panel_width));
@@ -146,47 +169,42 @@ unsafe fn by_panels<T: Real>(
             pack(buffer, step, part);
             panel = Panel { data: buffer.as_ptr(), step, ..panel };
         }
-        let target = target.right(col);
-        col += panel_width;
         // SAFETY: both factors come from matrices, and the caller vouches for the target.
-        unsafe {
-            if fetches_ahead && col < b.cols {
-                multiply_and_fetch(&left, panel, &target, b.block(0..b.rows, col..b.cols));
-            } else {
-                tile::multiply(&left, panel, &target);
+        unsafe { tile::multiply(&left, panel, &target.right(col)) };
+        col += panel_width;
+    }
+}
+
+/// Multiplies `a` by all of `b`, which is packed into `buffer` a group of panels at a time.
+unsafe fn by_groups<T: Real>(target: Target<'_, T>, a: Matrix<'_, T>, b: Matrix<'_, T>, buffer: &mut [T]) {
+    let step = tile::panel_width::<T>();
+    let panel_len = b.rows * step;
+    for first in (0..b.cols).step_by(GROUP * step) {
+        let end = b.cols.min(first + GROUP * step);
+        pack_panels(buffer, panel_len, b.block(0..b.rows, first..end));
+        for rows in Pieces::new(a.rows, STRIP, TILE_ROWS).iter() {
+            let target = Target { data: target.data.wrapping_add(target.starts.of(rows.start)), ..target };
+            let strip = left(a.block(rows, 0..a.cols), b.paired);
+            for (index, col) in (first..end).step_by(step).enumerate() {
+                let panel = Panel { data: buffer[index * panel_len..].as_ptr(), cols: step.min(end - col), step };
+                // SAFETY: both factors come from matrices, and the caller vouches for the target's evenly spaced rows.
+                unsafe { tile::multiply(&strip, panel, &target.right(col)) };
             }
         }
     }
 }
 
-/// [`tile::multiply`], which meanwhile asks for the first cache line of each row of `next`, a few at a time. All at
-/// once, the requests would stall the core for as long as the reads do.
-unsafe fn multiply_and_fetch<T: Real>(
-    left: &Left<'_, T>,
-    panel: Panel<T>,
-    target: &Target<'_, T>,
-    next: Matrix<'_, T>,
-) {
-    /// Two of the tiles of a whole panel. Shorter parts would spread the requests better, but make more calls.
-    const ROWS: usize = 12;
-
-    let parts = Pieces::new(left.rows, ROWS, ROWS);
-    let lines_per_part = next.rows.div_ceil(parts.count);
-    for (index, rows) in parts.iter().enumerate() {
-        let lines = index * lines_per_part..next.rows.min((index + 1) * lines_per_part);
-        lines.for_each(|line| prefetch(next.data.as_ptr().wrapping_add(line * next.row_step)));
-        let left = Left { data: left.data.wrapping_add(left.starts.of(rows.start)), rows: rows.len(), ..*left };
-        let target = Target { data: target.data.wrapping_add(target.starts.of(rows.start)), ..*target };
-        // SAFETY: the caller's promise, as the rows of both are evenly spaced.
-        unsafe { tile::multiply(&left, panel, &target) };
-    }
+#[inline]
+fn left<T>(a: Matrix<'_, T>, paired: bool) -> Left<'static, T> {
+    let starts = Starts::Every(a.row_step);
+    Left { data: a.data.as_ptr(), rows: a.rows, starts, runs: &[[0, 0]], run: a.cols, step: a.col_step, paired }
 }
 
 #[derive(Clone, Copy, Pod, bytemuck::Zeroable)]
 #[repr(C, align(64))]
 pub(super) struct CacheLine([u8; 64]);
 
-/// Lends this thread's room for one packed panel, and for one packed block of the left factor.
+/// Lends this thread's room for some packed panels, and for one packed block of the left factor.
 #[inline]
 pub(super) fn with_packing_room(body: impl FnOnce(&mut [Vec<CacheLine>; 2])) {
     thread_local! {

@@ -152,7 +152,8 @@ fn batched<T: Wide>(
         return batched::<T>(&a.contiguous()?, b, bias, paired, epilogue);
     }
     let mut out = Array::empty(T::DTYPE, &shape)?;
-    let kept = if count == 1 && !paired { kept::panels(b, m)? } else { None };
+    let cuts_rows = !(T::DTYPE == DType::F32 && !paired && blocked::passes_left_by(m, a_steps));
+    let kept = if count == 1 && !paired { kept::panels(b, m, cuts_rows)? } else { None };
     let a = a.data::<T>();
     let b = b.data::<T>();
     let bias = bias.map(Array::data::<T>);
@@ -162,6 +163,14 @@ fn batched<T: Wide>(
         let b = Matrix::new(&b[b_start..], [k, n], b_steps);
         (Matrix { paired, ..a }, Matrix { paired, ..b })
     };
-    multiply_all(&mut out.data_mut()[..count * m * n], count, &factors, bias, kept.as_deref(), epilogue)?;
+    multiply_all(
+        &mut out.data_mut()[..count * m * n],
+        count,
+        &factors,
+        bias,
+        kept.as_deref(),
+        cuts_rows || kept.is_some(),
+        epilogue,
+    )?;
     Ok(out)
 }

@@ -15,6 +15,9 @@ const MOST_LANES: usize = 16;
 /// A matrix with so few rows or columns, such as the three colours of some pixels, is transposed more quickly one
 /// element at a time than in vectors that are mostly empty.
 const NARROW: usize = 3;
+/// The rows of a row-major matrix that are packed into several panels side by side. The prefetcher would not follow
+/// more.
+pub(super) const ROWS_AT_ONCE: usize = 16;
 /// How many bytes of the coming rows are prefetched. Rows lie far apart, so the processor does not foresee the next
 /// one. This is about what is in flight when one core reads from memory at its full speed.
 const PREFETCH_BYTES: usize = 2 << 10;
@@ -34,6 +37,18 @@ pub(crate) fn pack<T: Real>(to: &mut [T], step: usize, from: Matrix<'_, T>) {
     assert!(extent([from.rows, width], [step, 1]) <= to.len());
     // SAFETY: checked above.
     unsafe { copy_rows(to.as_mut_ptr(), step, from, width) }
+}
+
+/// Packs `from` as panels of the full width that start `panel_len` apart, and reads it in the order of its memory.
+pub(super) fn pack_panels<T: Real>(to: &mut [T], panel_len: usize, from: Matrix<'_, T>) {
+    let width = super::tile::panel_width::<T>();
+    let rows_at_once = if from.col_step == 1 { ROWS_AT_ONCE } else { from.rows.max(1) };
+    for first in (0..from.rows).step_by(rows_at_once) {
+        for (panel, col) in (0..from.cols).step_by(width).enumerate() {
+            let part = from.block(first..from.rows.min(first + rows_at_once), col..from.cols.min(col + width));
+            pack(&mut to[panel * panel_len + first * width..], width, part);
+        }
+    }
 }
 
 /// # Safety

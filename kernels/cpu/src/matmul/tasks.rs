@@ -21,19 +21,20 @@ pub(crate) const TASK: usize = 1 << 19;
 type Factors<'a, T> = dyn Fn(usize) -> (Matrix<'a, T>, Matrix<'a, T>) + Sync + 'a;
 
 /// Fills `out` with `count` products of one shape, on all threads. A single one may have its right factor already
-/// packed.
+/// packed. Unless it `cuts_rows`, it makes tasks of the columns for as long as those are wide enough.
 pub(super) fn multiply_all<T: Wide>(
     out: &mut [T],
     count: usize,
     factors: &Factors<'_, T>,
     bias: Option<&[T]>,
     kept_panels: Option<&Buffer>,
+    cuts_rows: bool,
     epilogue: &mut Epilogue<'_>,
 ) -> Result<()> {
     let (a, b) = factors(0);
     let m = a.rows;
     let n = b.cols;
-    let partition = Partition::choose(count, m, a.cols, n);
+    let partition = Partition::choose(count, m, a.cols, n, cuts_rows);
 
     // The first partial sum goes straight to `out`, and the others to a buffer.
     let len = out.len();
@@ -149,7 +150,7 @@ impl Partition {
     const TERM_UNIT: usize = 16;
 
     /// Halves the problem again and again, each time along the dimension that repeats the least packing.
-    fn choose(count: usize, m: usize, k: usize, n: usize) -> Self {
+    fn choose(count: usize, m: usize, k: usize, n: usize, cuts_rows: bool) -> Self {
         let repaid = count.saturating_mul(cost(m, k, n)) / TASK;
         let deepest_cut = k / DEPTH.max(Self::DEEP_RATIO * m.max(n) / 2);
         let term_pieces = 1 << deepest_cut.min(repaid.min(Self::MOST_SPLIT_TASKS) / count).max(1).ilog2();
@@ -164,7 +165,7 @@ impl Partition {
                 && (count >= Self::MANY_PRODUCTS * batch_pieces || count.is_multiple_of(2 * batch_pieces))
             {
                 batch_pieces *= 2;
-            } else if width >= 2 * Self::COL_UNIT && height < Self::TALL {
+            } else if width >= 2 * Self::COL_UNIT && (height < Self::TALL || !cuts_rows) {
                 col_pieces *= 2;
             } else if height >= 2 * TILE_ROWS {
                 row_pieces *= 2;
