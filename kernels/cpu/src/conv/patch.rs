@@ -20,8 +20,8 @@ pub(super) fn pixels(block: &Block, steps: [usize; 4]) -> Vec<usize> {
     offsets
 }
 
-/// Cuts off the edges of a block whose windows reach into the padding, so that the rest can be read where it lies. It is
-/// `None` if over a quarter of the block are edges, which are slower to compute, or it would be copied in any case.
+/// Cuts off the edges of a block whose windows reach into the padding, so that the rest can be read where it lies. It
+/// is `None` if over a quarter of the block are edges, which are slower to compute, or it would be copied in any case.
 pub(super) fn apart_from_padding<T>(
     source: &Image<'_, T>,
     correlation: &Correlation,

@@ -53,13 +53,14 @@ fn blocked_and_threaded_products_are_exact() {
         [70, 400, 131],
         [300, 30, 140],
         [270, 410, 90],
+        [53, 9, 1100],
         [9, 9000, 18],
         [1, 7000, 3],
         [900, 500, 1],
         [1, 70, 300],
         [1, 9001, 1],
     ] {
-        for layouts in [[0, 1], [1, 0]] {
+        for layouts in [[0, 0], [0, 1], [1, 0]] {
             check(sizes, DType::F32, layouts);
         }
     }
