@@ -6,7 +6,7 @@ use serde_json::json;
 use tapegrad_autograd::Autograd;
 use tapegrad_models::*;
 use tapegrad_nn::{Forward, Module};
-use tapegrad_tensor::{Error, Generator, Result, Tensor};
+use tapegrad_tensor::{Error, Generator, QFormat, Result, Tensor};
 
 use crate::{assert_close, assert_fails, data, edited};
 
@@ -29,6 +29,15 @@ fn tokens_that_continue_a_cache_get_the_logits_of_a_whole_pass() -> Result<()> {
         let parts = [0..4, 4..5, 5..9].map(|part| model.forward_with(&tokens.slice(1, part)?, Some(&mut cache), |o| o));
         assert_close(&Tensor::cat(parts.into_iter().collect::<Result<Vec<_>>>()?, 1)?, &model.forward(&tokens)?, 1e-4);
     }
+    Ok(())
+}
+
+#[test]
+fn without_rounding_a_quantized_model_gives_the_tokens_of_a_whole_pass() -> Result<()> {
+    let model = CausalLm::from_pretrained_with(data("llama"), |o| o.quantize(QFormat::Q4_0))?;
+    let made = new_tokens(&model, 20, |o| o.stop_tokens(Vec::new()).round_activations(false))?;
+    let logits = model.forward(&Tensor::new([&PROMPT, &made[..]].concat())?.unsqueeze(0)?)?;
+    assert_eq!(logits.narrow(1, PROMPT.len() - 1, made.len())?.argmax(2)?.to_vec::<i64>()?, made);
     Ok(())
 }
 
