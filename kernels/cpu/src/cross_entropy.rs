@@ -4,14 +4,13 @@
 //! probabilities again. So the only array of the logits' size that is ever written is their gradient.
 
 use crate::simd::{Simd, Vector, dispatch, math};
-use crate::threads::{self, Disjoint, GRAIN};
+use crate::softmax::PER_TASK;
+use crate::threads::{self, Disjoint};
 use crate::vectors::{largest, sums, with_real};
 use crate::{Array, Element, Error, Real, Result};
 
 /// How many exponentials are stored before they are summed. They stay in the first-level cache.
 const BATCH: usize = 1024;
-/// An exponential costs more than the cheap work that [`GRAIN`] counts, so fewer elements repay a task.
-const PER_TASK: usize = GRAIN / 2;
 
 /// The loss of each row, and its largest logit and the logarithm of its softmax's denominator, as `[rows, 2]`.
 pub fn cross_entropy(logits: &Array, targets: &Array) -> Result<[Array; 2]> {

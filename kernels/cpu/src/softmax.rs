@@ -19,7 +19,7 @@ const SHORT_ROW: usize = 128;
 /// How many elements of short rows share that loop. They stay in the first-level cache between the passes.
 const BATCH: usize = 1024;
 /// An exponential costs more than the cheap work that [`GRAIN`] counts, so fewer elements repay a task.
-const PER_TASK: usize = GRAIN / 2;
+pub(crate) const PER_TASK: usize = GRAIN / 2;
 /// The terms of a column that are summed in their own precision: as many as a row gives each of 16 lanes.
 const COLUMN_BLOCK: usize = SUM_BLOCK / 16;
 

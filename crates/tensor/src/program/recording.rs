@@ -69,11 +69,13 @@ impl Recording {
             Primitive::Conv(conv) => conv.result != ConvPart::Weight,
             _ => matches!(primitive, Primitive::Matmul { .. }),
         };
-        if has_weight && Modes::read(|modes| modes.lowest_recording == 0) {
+        if !has_weight {
+            return;
+        }
+        if Modes::read(|modes| modes.lowest_recording == 0) {
             self.is_training.store(true, Relaxed);
         }
-        if has_weight
-            && !self.is_training.load(Relaxed)
+        if !self.is_training.load(Relaxed)
             && let Some(Storage::Cpu(weight)) = inputs.get(1).map(|weight| &weight.value.storage)
         {
             weight.buffer.note_use_as_weight(self.round);

@@ -15,7 +15,7 @@ use super::pack::{pack, pack_panels};
 use super::product::Output;
 use super::tile::{self, Left, Panel, Starts, TILE_ROWS, Target};
 use super::{Matrix, Pieces};
-use crate::Real;
+use crate::{DType, Real, Wide};
 
 /// The terms that are summed in registers at once, `kc` in BLIS. More would store the result less often, but make a
 /// panel outgrow the cache. Summing in such blocks also bounds the rounding error.
@@ -45,11 +45,11 @@ const MOST_PASSING_ROWS: usize = 2048;
 /// So many rows are at most two tiles, which read a panel too seldom to repay packing either factor.
 pub(super) const FEW_ROWS: usize = 12;
 
-/// Whether an `f32` left factor with these `rows` and `steps` is read where it lies, once for each group of panels.
-/// Its tasks then do best to share all of it, so that none packs the same panels as another.
+/// Whether the left factor `a` is read where it lies, once for each group of panels. Its tasks then do best to share
+/// all of it, so that none packs the same panels as another.
 #[inline]
-pub(super) fn passes_left_by(rows: usize, steps: [usize; 2]) -> bool {
-    has_narrow_panels::<f32>() && steps[1] == 1 && rows < MOST_PASSING_ROWS
+pub(super) fn passes_left_by<T: Wide>(a: Matrix<'_, T>) -> bool {
+    T::DTYPE == DType::F32 && !a.paired && has_narrow_panels::<f32>() && a.col_step == 1 && a.rows < MOST_PASSING_ROWS
 }
 
 #[inline]

@@ -3,30 +3,29 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::blocked::FEW_ROWS;
+use super::blocked::{FEW_ROWS, passes_left_by};
 use super::pack::{ROWS_AT_ONCE, pack};
 use super::tile::{Panel, panel_width};
 use super::{Matrix, Pieces, last_two};
 use crate::threads::{self, Disjoint, GRAIN};
-use crate::{Array, Buffer, DType, Result};
+use crate::{Array, Buffer, DType, Result, Wide};
 
 /// A product with this many rows is cut into several blocks of them, each of which would pack the right factor again.
 const MANY_ROWS: usize = 256;
 /// A larger factor is left to the tasks, which pack it in their caches and so take no memory for it.
 const MOST_SHARED_BYTES: usize = 8 << 20;
 
-/// The panels of the matrix `b`, if its buffer keeps them, or a product with so many `rows` repays packing them ahead
-/// and `cuts_rows` into tasks.
-pub(super) fn panels(b: &Array, rows: usize, cuts_rows: bool) -> Result<Option<Arc<Buffer>>> {
+/// The panels of the matrix `b`, if its buffer keeps them or its product with `a` repays packing them ahead.
+pub(super) fn panels<T: Wide>(a: Matrix<'_, T>, b: &Array) -> Result<Option<Arc<Buffer>>> {
     let [terms, cols] = last_two(b.shape());
-    if b.dtype != DType::F32 || rows <= FEW_ROWS || cols < panel_width::<f32>() || terms == 0 {
+    if b.dtype != DType::F32 || a.rows <= FEW_ROWS || cols < panel_width::<f32>() || terms == 0 {
         return Ok(None);
     }
     let steps = last_two(&b.layout.strides);
     let pack = || pack_all(Matrix::new(b.data(), [terms, cols], steps));
     let key = [b.data::<f32>().as_ptr().addr(), terms, cols, steps[0], steps[1], 0, 0, 0, 0, 0];
     match b.buffer.kept_form(key, pack)? {
-        None if cuts_rows && rows >= MANY_ROWS && terms * cols * size_of::<f32>() <= MOST_SHARED_BYTES => {
+        None if a.rows >= MANY_ROWS && !passes_left_by(a) && terms * cols * size_of::<f32>() <= MOST_SHARED_BYTES => {
             Ok(Some(pack()?.into()))
         }
         kept => Ok(kept),

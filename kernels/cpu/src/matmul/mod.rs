@@ -152,25 +152,16 @@ fn batched<T: Wide>(
         return batched::<T>(&a.contiguous()?, b, bias, paired, epilogue);
     }
     let mut out = Array::empty(T::DTYPE, &shape)?;
-    let cuts_rows = !(T::DTYPE == DType::F32 && !paired && blocked::passes_left_by(m, a_steps));
-    let kept = if count == 1 && !paired { kept::panels(b, m, cuts_rows)? } else { None };
-    let a = a.data::<T>();
-    let b = b.data::<T>();
+    let left = a.data::<T>();
+    let right = b.data::<T>();
     let bias = bias.map(Array::data::<T>);
     let factors = |index| {
         let [a_start, b_start] = if index == 0 || k == 0 { [0, 0] } else { batch.offsets(index) };
-        let a = Matrix::new(&a[a_start..], [m, k], a_steps);
-        let b = Matrix::new(&b[b_start..], [k, n], b_steps);
+        let a = Matrix::new(&left[a_start..], [m, k], a_steps);
+        let b = Matrix::new(&right[b_start..], [k, n], b_steps);
         (Matrix { paired, ..a }, Matrix { paired, ..b })
     };
-    multiply_all(
-        &mut out.data_mut()[..count * m * n],
-        count,
-        &factors,
-        bias,
-        kept.as_deref(),
-        cuts_rows || kept.is_some(),
-        epilogue,
-    )?;
+    let kept = if count == 1 && !paired { kept::panels(factors(0).0, b)? } else { None };
+    multiply_all(&mut out.data_mut()[..count * m * n], count, &factors, bias, kept.as_deref(), epilogue)?;
     Ok(out)
 }

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::blocked::blocked;
+use super::blocked::{blocked, passes_left_by};
 use super::kept::Packed;
 use super::product::{Output, product_into};
 use super::tile::{Base, TILE_ROWS};
@@ -21,19 +21,19 @@ pub(crate) const TASK: usize = 1 << 19;
 type Factors<'a, T> = dyn Fn(usize) -> (Matrix<'a, T>, Matrix<'a, T>) + Sync + 'a;
 
 /// Fills `out` with `count` products of one shape, on all threads. A single one may have its right factor already
-/// packed. Unless it `cuts_rows`, it makes tasks of the columns for as long as those are wide enough.
+/// packed.
 pub(super) fn multiply_all<T: Wide>(
     out: &mut [T],
     count: usize,
     factors: &Factors<'_, T>,
     bias: Option<&[T]>,
     kept_panels: Option<&Buffer>,
-    cuts_rows: bool,
     epilogue: &mut Epilogue<'_>,
 ) -> Result<()> {
     let (a, b) = factors(0);
     let m = a.rows;
     let n = b.cols;
+    let cuts_rows = kept_panels.is_some() || !passes_left_by(a);
     let partition = Partition::choose(count, m, a.cols, n, cuts_rows);
 
     // The first partial sum goes straight to `out`, and the others to a buffer.
@@ -149,7 +149,8 @@ impl Partition {
     /// Terms are cut at multiples of the widest vector.
     const TERM_UNIT: usize = 16;
 
-    /// Halves the problem again and again, each time along the dimension that repeats the least packing.
+    /// Halves the problem again and again, each time along the dimension that repeats the least packing. Unless it
+    /// `cuts_rows`, that is the columns for as long as they are wide enough.
     fn choose(count: usize, m: usize, k: usize, n: usize, cuts_rows: bool) -> Self {
         let repaid = count.saturating_mul(cost(m, k, n)) / TASK;
         let deepest_cut = k / DEPTH.max(Self::DEEP_RATIO * m.max(n) / 2);
