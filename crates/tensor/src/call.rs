@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tapegrad_core::clock::Instant;
 
-use crate::backend::families::{Family, has_family};
+use crate::backend::families::Link;
 use crate::cast_cache::{CAST, cast_once};
 use crate::modes::{AutocastPause, Event, Modes};
 use crate::primitive::{Inputs, Outputs, Primitive, Source, list};
@@ -94,43 +94,24 @@ impl<'a> Call<'a> {
 /// Runs the primitive of an op, and returns its first result.
 #[inline]
 #[track_caller]
-pub(crate) fn apply(name: &'static str, primitive: Primitive, inputs: impl AsMut<[Tensor]>) -> Result<Tensor> {
-    debug_assert!(!has_family(&primitive), "{primitive:?} must be applied through its family");
-    apply_linked(name, primitive, inputs)
+pub(crate) fn apply(name: &'static str, primitive: impl Link, inputs: impl AsMut<[Tensor]>) -> Result<Tensor> {
+    apply_linked(name, primitive.link(), inputs)
 }
 
-/// Runs a primitive for a rule or a transform, and returns its first result. An op must have run one of its family.
+/// Runs a primitive for a rule or a transform, and returns its first result. An op must have linked its family.
 #[track_caller]
 pub fn apply_linked(name: &'static str, primitive: Primitive, mut inputs: impl AsMut<[Tensor]>) -> Result<Tensor> {
     Call::new(name, &primitive).run_for_first(inputs.as_mut())
 }
 
-impl Family {
-    /// [`apply`] for a primitive of this family.
-    #[track_caller]
-    pub(crate) fn apply(
-        self,
-        name: &'static str,
-        primitive: Primitive,
-        inputs: impl AsMut<[Tensor]>,
-    ) -> Result<Tensor> {
-        debug_assert!(self.contains(&primitive), "{primitive:?} is of another family");
-        self.link();
-        apply_linked(name, primitive, inputs)
-    }
-
-    /// Runs a primitive of this family that has `N` results.
-    #[track_caller]
-    pub(crate) fn apply_many<const N: usize>(
-        self,
-        name: &'static str,
-        primitive: Primitive,
-        inputs: impl AsMut<[Tensor]>,
-    ) -> Result<[Tensor; N]> {
-        debug_assert!(self.contains(&primitive), "{primitive:?} is of another family");
-        self.link();
-        apply_many_linked(name, primitive, inputs)
-    }
+/// [`apply`] for a primitive that has `N` results.
+#[track_caller]
+pub(crate) fn apply_many<const N: usize>(
+    name: &'static str,
+    primitive: impl Link,
+    inputs: impl AsMut<[Tensor]>,
+) -> Result<[Tensor; N]> {
+    apply_many_linked(name, primitive.link(), inputs)
 }
 
 /// [`apply_linked`] for a primitive that has `N` results.
@@ -147,14 +128,14 @@ pub fn apply_many_linked<const N: usize>(
 /// Replaces `target` with the result of a primitive on it and `others`, reusing its buffer if nothing shares that.
 /// An error leaves it unchanged.
 #[track_caller]
-pub fn apply_in_place(
+pub(crate) fn apply_in_place(
     name: &'static str,
-    primitive: Primitive,
+    primitive: impl Link,
     target: &mut Tensor,
     others: impl IntoIterator<Item = Tensor>,
 ) -> Result<()> {
     let mut inputs: Inputs = list([target.move_out()].into_iter().chain(others));
-    let (tensor, outcome) = match Call::new(name, &primitive).run(&mut inputs) {
+    let (tensor, outcome) = match Call::new(name, &primitive.link()).run(&mut inputs) {
         Ok(mut outputs) => (outputs.swap_remove(0), Ok(())),
         Err(error) => (inputs.swap_remove(0), Err(error)),
     };

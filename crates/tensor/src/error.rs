@@ -214,7 +214,7 @@ impl From<tapegrad_core::Error> for Error {
             Kernel::SizeOverflow => ErrorKind::Shape,
             Kernel::IndexOutOfRange { .. } => ErrorKind::Index,
             Kernel::Numerical(_) => ErrorKind::Numerical,
-            Kernel::Device(_) => ErrorKind::Device,
+            Kernel::Device(_) | Kernel::NoKernel => ErrorKind::Device,
         };
         Self::new(kind, "", error)
     }

@@ -5,9 +5,9 @@ pub use tapegrad_cpu as kernels;
 
 pub use crate::args::{Axes, IntList, OptionalTensor, Sealed};
 pub use crate::backend::condition::Condition;
-pub use crate::backend::families::adam::FAMILY as ADAM;
+pub use crate::backend::families::Link;
 pub use crate::backend::nccl::Nccl;
-pub use crate::call::{apply_in_place, apply_linked as apply, apply_many_linked as apply_many, host_array};
+pub use crate::call::{apply_linked as apply, apply_many_linked as apply_many, host_array};
 pub use crate::modes::{AutocastPause, Event, Finally, Modes, eagerly, hide_draws, observe, trace_draws};
 pub use crate::ops::create::distributions::{log_gamma_draws, require};
 pub use crate::ops::elementwise::promotion::{elementwise, epsilon, result_type};

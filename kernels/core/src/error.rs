@@ -23,6 +23,8 @@ pub enum Error {
     Numerical(String),
     /// The device or its configuration is at fault. The text gives the cause.
     Device(String),
+    /// The back end leaves this case of a fused primitive to its composite form.
+    NoKernel,
 }
 
 impl fmt::Display for Error {
@@ -32,6 +34,7 @@ impl fmt::Display for Error {
             Self::SizeOverflow => write!(f, "the size of the result overflows"),
             Self::IndexOutOfRange { index, size } => write!(f, "index {index} is out of range for size {size}"),
             Self::Numerical(cause) | Self::Device(cause) => f.write_str(cause),
+            Self::NoKernel => write!(f, "the device has no kernel for this case"),
         }
     }
 }

@@ -1,23 +1,27 @@
 //! Adam and AdamW: one pass over each parameter, and one parallel loop over all of them.
 
-use tapegrad_core::ops::adam::Coefficients;
+use tapegrad_core::ops::adam::{AdamKernels, Coefficients};
 
 use crate::simd::{Simd, dispatch};
 use crate::threads::{self, GRAIN};
-use crate::{Array, DType, Real, Result, copy};
+use crate::{Array, Buffer, Cpu, DType, Real, Result, copy};
 
 type Update<'a> = tapegrad_core::ops::adam::Update<'a, Array>;
 
-/// Applies the updates in place, unless `condition` is false. An array whose buffer is shared is copied first.
-pub fn adam(updates: &mut [Update<'_>], condition: Option<&Array>) -> Result<()> {
-    if condition.is_some_and(|condition| condition.bytes()[0] == 0) {
-        return Ok(());
+impl AdamKernels<Buffer> for Cpu {
+    fn adam(self, updates: &mut [Update<'_>], condition: Option<&Array>) -> Result<()> {
+        if condition.is_some_and(|condition| condition.bytes()[0] == 0) {
+            return Ok(());
+        }
+        run::<f32>(updates)?;
+        if updates.iter().any(|update| update.grad.dtype == DType::F64) {
+            run::<f64>(updates)?;
+        }
+        updates
+            .iter_mut()
+            .filter(|update| matches!(update.grad.dtype, DType::F16 | DType::BF16))
+            .try_for_each(update_half)
     }
-    run::<f32>(updates)?;
-    if updates.iter().any(|update| update.grad.dtype == DType::F64) {
-        run::<f64>(updates)?;
-    }
-    updates.iter_mut().filter(|update| matches!(update.grad.dtype, DType::F16 | DType::BF16)).try_for_each(update_half)
 }
 
 /// Applies those of the updates whose dtype is `T`.

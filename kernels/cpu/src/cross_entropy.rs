@@ -3,24 +3,33 @@
 //! The forward pass reads the logits once and keeps two numbers for each row, from which the backward pass computes the
 //! probabilities again. So the only array of the logits' size that is ever written is their gradient.
 
+use tapegrad_core::ops::cross_entropy::CrossEntropyKernels;
+
 use crate::simd::{Simd, Vector, dispatch, math};
 use crate::softmax::PER_TASK;
 use crate::threads::{self, Disjoint};
 use crate::vectors::{largest, sums, with_real};
-use crate::{Array, Element, Error, Real, Result};
+use crate::{Array, Buffer, Cpu, Element, Error, Real, Result};
 
 /// How many exponentials are stored before they are summed. They stay in the first-level cache.
 const BATCH: usize = 1024;
 
-/// The loss of each row, and its largest logit and the logarithm of its softmax's denominator, as `[rows, 2]`.
-pub fn cross_entropy(logits: &Array, targets: &Array) -> Result<[Array; 2]> {
-    with_real!(logits.dtype, T => forward::<T>(&logits.arranged(T::DTYPE, &[0, 1])?, &targets.contiguous()?))
-}
+impl CrossEntropyKernels<Buffer> for Cpu {
+    fn cross_entropy(self, logits: &Array, targets: &Array) -> Result<[Array; 2]> {
+        with_real!(logits.dtype, T => forward::<T>(&logits.arranged(T::DTYPE, &[0, 1])?, &targets.contiguous()?))
+    }
 
-/// The gradient of the logits, in their dtype, from that of the losses.
-pub fn cross_entropy_backward(grad: &Array, statistics: &Array, logits: &Array, targets: &Array) -> Result<Array> {
-    let saved = [&grad.contiguous()?, &statistics.contiguous()?, &targets.contiguous()?];
-    with_real!(logits.dtype, T => backward::<T>(saved, &logits.arranged(T::DTYPE, &[0, 1])?))?.into_dtype(logits.dtype)
+    fn cross_entropy_backward(
+        self,
+        grad: &Array,
+        statistics: &Array,
+        logits: &Array,
+        targets: &Array,
+    ) -> Result<Array> {
+        let saved = [&grad.contiguous()?, &statistics.contiguous()?, &targets.contiguous()?];
+        with_real!(logits.dtype, T => backward::<T>(saved, &logits.arranged(T::DTYPE, &[0, 1])?))?
+            .into_dtype(logits.dtype)
+    }
 }
 
 fn forward<T: Real>(logits: &Array, targets: &Array) -> Result<[Array; 2]> {

@@ -5,34 +5,34 @@
 use std::hint::black_box;
 
 use num_complex::Complex64;
-use tapegrad_core::ops::fft::Transform;
+use tapegrad_core::ops::fft::{FftKernels, Transform};
 use tapegrad_numerics::fft::Plan;
 
 use crate::iterate::{Reader, narrower};
 use crate::threads::{self, Disjoint, GRAIN};
-use crate::{Array, Buffer, Result, Wide, try_with_capacity};
+use crate::{Array, Buffer, Cpu, Result, Wide, try_with_capacity};
 
 /// Each element takes part in several butterflies, so fewer than usual repay a task.
 const PER_TASK: usize = GRAIN / 4;
 
-/// The transform of signals of `len` values, at least one, times `scale`. The last dimension of `x` has that size,
-/// or `len / 2 + 1` for [`Transform::RealInverse`]. `x` is real for [`Transform::RealForward`] and otherwise complex.
-pub fn fft(x: &Array, transform: Transform, len: usize, scale: f64) -> Result<Array> {
-    let (dtype, out_len) = match transform {
-        Transform::Forward | Transform::Inverse => (x.dtype, len),
-        Transform::RealForward => (x.dtype.to_complex(), len / 2 + 1),
-        Transform::RealInverse => (x.dtype.to_real(), len),
-    };
-    let last = x.layout.rank() - 1;
-    let mut out = Array::empty(dtype, &[&x.shape()[..last], &[out_len]].concat())?;
-    if out.numel() > 0 {
-        // A blocked transposition is much kinder to the cache than gathering one signal at a time.
-        let x = if x.layout.strides[last] > 1 { x.contiguous()? } else { x.clone() };
-        let run = if x.dtype.is_complex() { transform_rows::<Complex64> } else { transform_rows::<f64> };
-        let ensure_room = |bytes| try_with_capacity::<u8>(bytes).map(|room| drop(black_box(room)));
-        run(&x, &Plan::new(transform, len, ensure_room)?, scale, &mut out)?;
+impl FftKernels<Buffer> for Cpu {
+    fn fft(self, x: &Array, transform: Transform, len: usize, scale: f64) -> Result<Array> {
+        let (dtype, out_len) = match transform {
+            Transform::Forward | Transform::Inverse => (x.dtype, len),
+            Transform::RealForward => (x.dtype.to_complex(), len / 2 + 1),
+            Transform::RealInverse => (x.dtype.to_real(), len),
+        };
+        let last = x.layout.rank() - 1;
+        let mut out = Array::empty(dtype, &[&x.shape()[..last], &[out_len]].concat())?;
+        if out.numel() > 0 {
+            // A blocked transposition is much kinder to the cache than gathering one signal at a time.
+            let x = if x.layout.strides[last] > 1 { x.contiguous()? } else { x.clone() };
+            let run = if x.dtype.is_complex() { transform_rows::<Complex64> } else { transform_rows::<f64> };
+            let ensure_room = |bytes| try_with_capacity::<u8>(bytes).map(|room| drop(black_box(room)));
+            run(&x, &Plan::new(transform, len, ensure_room)?, scale, &mut out)?;
+        }
+        Ok(out)
     }
-    Ok(out)
 }
 
 fn transform_rows<W: Wide>(x: &Array, plan: &Plan, scale: f64, out: &mut Array) -> Result<()> {

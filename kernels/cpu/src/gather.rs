@@ -4,29 +4,59 @@
 //! innermost one, whole rows move at once, which is how `index_select` and embeddings run.
 
 use bytemuck::Pod;
+use tapegrad_core::ops::gather::IndexKernels;
 
 use crate::combine::{Combine, Number};
 use crate::element::{with_bits, with_element};
 use crate::iterate::Walk;
 use crate::simd::dispatch;
 use crate::threads::{self, Disjoint, GRAIN};
-use crate::{Array, DType, Element, Error, Layout, Result, Sizes};
+use crate::{Array, Buffer, Cpu, DType, Element, Error, Layout, Result, Sizes};
 use tapegrad_core::ops::reduce::Op;
 
 /// An update is small if the target has this many times its elements. A half-precision target is then combined where
 /// it lies, which rounds at each step but spares two conversions of all of it.
 const SMALL_UPDATE_RATIO: usize = 16;
 
-/// `out[i, j] = x[index[i, j], j]`, for `dim` 0. A negative index is out of range.
-pub fn gather(x: &Array, dim: usize, index: &Array) -> Result<Array> {
-    check(index, x.shape()[dim])?;
-    let order = x.layout.order();
-    let mut out = Array::allocate(x.dtype, Layout::ordered(index.shape(), &order), false)?;
-    let [shape, at, from] = [index.shape(), &index.layout.strides, &lane_starts(x, dim)].map(|v| permuted(v, &order));
-    let walk = Walk::new(&shape, [&at, &from]);
-    let index_stride = x.layout.strides[dim];
-    with_bits!(x.dtype, T => read::<T>(&mut out.data_mut()[..index.numel()], &walk, index.data(), x.data(), index_stride));
-    Ok(out)
+impl IndexKernels<Buffer> for Cpu {
+    fn gather(self, x: &Array, dim: usize, index: &Array) -> Result<Array> {
+        check(index, x.shape()[dim])?;
+        let order = x.layout.order();
+        let mut out = Array::allocate(x.dtype, Layout::ordered(index.shape(), &order), false)?;
+        let [shape, at, from] =
+            [index.shape(), &index.layout.strides, &lane_starts(x, dim)].map(|v| permuted(v, &order));
+        let walk = Walk::new(&shape, [&at, &from]);
+        let index_stride = x.layout.strides[dim];
+        with_bits!(x.dtype, T => read::<T>(&mut out.data_mut()[..index.numel()], &walk, index.data(), x.data(), index_stride));
+        Ok(out)
+    }
+
+    fn scatter(self, target: &mut Array, dim: usize, index: &Array, source: &Array, op: Option<Op>) -> Result<()> {
+        check(index, target.shape()[dim])?;
+        if index.numel() == 0 {
+            return Ok(());
+        }
+        // Widening costs a pass over the target, which a small update in place must not.
+        let is_half = matches!(target.dtype, DType::F16 | DType::BF16);
+        let is_small_update = target.is_writable() && source.numel() < target.numel() / SMALL_UPDATE_RATIO;
+        if is_half && op.is_some() && !is_small_update {
+            let mut wide = target.cast(DType::F32)?;
+            self.scatter(&mut wide, dim, index, &source.cast(DType::F32)?, op)?;
+            *target = wide.cast(target.dtype)?;
+            return Ok(());
+        }
+        target.make_writable()?;
+        let plan = Plan::new(target, dim, index, source);
+        match op {
+            None => with_bits!(source.dtype, T => plan.run::<T>(target, |_, new| new, <[T]>::copy_from_slice)),
+            // The gradient of all indexing, and worth a loop that does not ask for the op at each element.
+            Some(Op::Sum) if source.dtype == DType::F32 => {
+                plan.run(target, |old: f32, new| old + new, |old, new| Op::Sum.accumulate(old, new))
+            }
+            Some(op) => with_element!(source.dtype, T => combine::<T>(&plan, target, op)),
+        }
+        Ok(())
+    }
 }
 
 fn read<T: Pod + Send + Sync>(out: &mut [T], walk: &Walk<2>, index: &[i64], x: &[T], index_stride: usize) {
@@ -46,36 +76,6 @@ fn read<T: Pod + Send + Sync>(out: &mut [T], walk: &Walk<2>, index: &[i64], x: &
             }
         });
     });
-}
-
-/// Combines `target[index[i, j], j]` with `source[i, j]`, for `dim` 0, or without an `op` overwrites it.
-/// `source` has the index's shape and the target's dtype. Repeated positions are served in the index's order,
-/// so the last assignment stands. After an error, the target holds the values that it held before.
-pub fn scatter(target: &mut Array, dim: usize, index: &Array, source: &Array, op: Option<Op>) -> Result<()> {
-    check(index, target.shape()[dim])?;
-    if index.numel() == 0 {
-        return Ok(());
-    }
-    // Widening costs a pass over the target, which a small update in place must not.
-    let is_half = matches!(target.dtype, DType::F16 | DType::BF16);
-    let is_small_update = target.is_writable() && source.numel() < target.numel() / SMALL_UPDATE_RATIO;
-    if is_half && op.is_some() && !is_small_update {
-        let mut wide = target.cast(DType::F32)?;
-        scatter(&mut wide, dim, index, &source.cast(DType::F32)?, op)?;
-        *target = wide.cast(target.dtype)?;
-        return Ok(());
-    }
-    target.make_writable()?;
-    let plan = Plan::new(target, dim, index, source);
-    match op {
-        None => with_bits!(source.dtype, T => plan.run::<T>(target, |_, new| new, <[T]>::copy_from_slice)),
-        // The gradient of all indexing, and worth a loop that does not ask for the op at each element.
-        Some(Op::Sum) if source.dtype == DType::F32 => {
-            plan.run(target, |old: f32, new| old + new, |old, new| Op::Sum.accumulate(old, new))
-        }
-        Some(op) => with_element!(source.dtype, T => combine::<T>(&plan, target, op)),
-    }
-    Ok(())
 }
 
 fn combine<T: Element<Wide: Number>>(plan: &Plan, target: &mut Array, op: Op) {

@@ -1,6 +1,6 @@
 //! The CPU kernels of tapegrad. This crate is an implementation detail: depend on `tapegrad`.
 //!
-//! A kernel is a plain, non-generic function from [`Array`]s to new ones. It takes any strides and empty
+//! A kernel is a non-generic function from [`Array`]s to new ones, and most are methods of [`Cpu`]. It takes any strides and empty
 //! arrays, and may return the layout that suits it. Its arguments must have passed the primitive's shape rule; a
 //! kernel reports only what depends on the data or the machine.
 //!
@@ -20,34 +20,37 @@ pub mod simd;
 pub mod threads;
 mod vectors;
 
-pub mod adam;
-pub mod attention;
+mod adam;
+mod attention;
 mod combine;
 pub mod conv;
 pub mod copy;
 pub mod creation;
-pub mod cross_entropy;
+mod cross_entropy;
 pub mod elementwise;
-pub mod gather;
+mod gather;
 pub mod linalg;
 pub mod matmul;
 pub mod norm;
-pub mod pool;
+mod pool;
 pub mod quantized;
 pub mod random;
 pub mod reduce;
-pub mod resample;
-pub mod rnn;
-pub mod scan;
+mod resample;
+mod rnn;
+mod scan;
+mod search;
 mod small;
-pub mod softmax;
-pub mod sort;
-pub mod sparse;
-pub mod triangular;
-pub mod unfold;
+mod softmax;
+mod sort;
+mod sparse;
+mod triangular;
+mod unfold;
 
 #[cfg(feature = "spectral")]
-pub mod fft;
+mod fft;
+#[cfg(not(feature = "spectral"))]
+mod without_spectral;
 
 pub use array::Array;
 pub use backend::Cpu;

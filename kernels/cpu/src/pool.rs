@@ -6,57 +6,53 @@
 
 use std::hint::select_unpredictable;
 
-use tapegrad_core::ops::pool::Windows;
+use tapegrad_core::ops::pool::{PoolKernels, Windows};
 
 use crate::iterate::copy_run;
 use crate::simd::dispatch;
 use crate::threads::{self, Disjoint, GRAIN};
-use crate::{Array, DType, Layout, Result, Sizes, Span, Wide, try_collect, try_with_capacity};
+use crate::{Array, Buffer, Cpu, DType, Layout, Result, Sizes, Span, Wide, try_collect, try_with_capacity};
 
-/// The largest value of each window over the last `windows.len()` dimensions, which get the sizes `outputs`, and
-/// its row-major position within those dimensions.
-///
-/// The first of equal values wins, and the last NaN. An empty window gives the lowest value and position -1.
-pub fn max_pool(x: &Array, windows: &[Windows], outputs: &[usize]) -> Result<(Array, Array)> {
-    let leading = x.layout.rank() - windows.len();
-    let (order, inner) = arrangement(&x.layout, leading);
-    let layout = Layout::ordered(&[&x.shape()[..leading], outputs].concat(), &order);
-    let dtype = wide(x.dtype);
-    let mut values = Array::allocate(dtype, layout.clone(), false)?;
-    let mut indices = Array::allocate(DType::I64, layout, false)?;
-    if values.numel() > 0 {
-        let source = x.arranged(dtype, &order)?;
-        let pool = Pool { windows, inputs: &x.shape()[leading..], outputs, inner };
-        let lowest = if x.dtype.is_signed() { -1 << (8 * x.dtype.size() - 1) } else { 0i64 };
-        match dtype {
-            DType::F32 => pool.run(source.data(), f32::NEG_INFINITY, values.data_mut(), indices.data_mut()),
-            DType::F64 => pool.run(source.data(), f64::NEG_INFINITY, values.data_mut(), indices.data_mut()),
-            _ => pool.run(source.data(), lowest, values.data_mut(), indices.data_mut()),
-        }?;
-    }
-    Ok((values.cast(x.dtype)?, indices))
-}
-
-/// Adds each element of `grad` at the position that [`max_pool`] gave for it, in zeros whose last dimensions have
-/// the sizes `inputs`. Positions that do not exist are skipped.
-pub fn max_pool_backward(grad: &Array, indices: &Array, inputs: &[usize]) -> Result<Array> {
-    let leading = grad.layout.rank() - inputs.len();
-    let (order, inner) = arrangement(&indices.layout, leading);
-    let layout = Layout::ordered(&[&grad.shape()[..leading], inputs].concat(), &order);
-    let dtype = wide(grad.dtype);
-    let mut out = Array::allocate(dtype, layout, grad.numel() == 0)?;
-    if grad.numel() > 0 && out.numel() > 0 {
-        let source = grad.arranged(dtype, &order)?;
-        let indices = indices.arranged(DType::I64, &order)?;
-        let indices = &indices.data()[..grad.numel()];
-        let plane = inputs.iter().product();
-        match dtype {
-            DType::F32 => scatter_add::<f32>(source.data(), indices, plane, inner, out.data_mut()),
-            DType::F64 => scatter_add::<f64>(source.data(), indices, plane, inner, out.data_mut()),
-            _ => scatter_add::<i64>(source.data(), indices, plane, inner, out.data_mut()),
+impl PoolKernels<Buffer> for Cpu {
+    fn max_pool(self, x: &Array, windows: &[Windows], outputs: &[usize]) -> Result<[Array; 2]> {
+        let leading = x.layout.rank() - windows.len();
+        let (order, inner) = arrangement(&x.layout, leading);
+        let layout = Layout::ordered(&[&x.shape()[..leading], outputs].concat(), &order);
+        let dtype = wide(x.dtype);
+        let mut values = Array::allocate(dtype, layout.clone(), false)?;
+        let mut indices = Array::allocate(DType::I64, layout, false)?;
+        if values.numel() > 0 {
+            let source = x.arranged(dtype, &order)?;
+            let pool = Pool { windows, inputs: &x.shape()[leading..], outputs, inner };
+            let lowest = if x.dtype.is_signed() { -1 << (8 * x.dtype.size() - 1) } else { 0i64 };
+            match dtype {
+                DType::F32 => pool.run(source.data(), f32::NEG_INFINITY, values.data_mut(), indices.data_mut()),
+                DType::F64 => pool.run(source.data(), f64::NEG_INFINITY, values.data_mut(), indices.data_mut()),
+                _ => pool.run(source.data(), lowest, values.data_mut(), indices.data_mut()),
+            }?;
         }
+        Ok([values.cast(x.dtype)?, indices])
     }
-    out.cast(grad.dtype)
+
+    fn max_pool_backward(self, grad: &Array, indices: &Array, _: &[Windows], inputs: &[usize]) -> Result<Array> {
+        let leading = grad.layout.rank() - inputs.len();
+        let (order, inner) = arrangement(&indices.layout, leading);
+        let layout = Layout::ordered(&[&grad.shape()[..leading], inputs].concat(), &order);
+        let dtype = wide(grad.dtype);
+        let mut out = Array::allocate(dtype, layout, grad.numel() == 0)?;
+        if grad.numel() > 0 && out.numel() > 0 {
+            let source = grad.arranged(dtype, &order)?;
+            let indices = indices.arranged(DType::I64, &order)?;
+            let indices = &indices.data()[..grad.numel()];
+            let plane = inputs.iter().product();
+            match dtype {
+                DType::F32 => scatter_add::<f32>(source.data(), indices, plane, inner, out.data_mut()),
+                DType::F64 => scatter_add::<f64>(source.data(), indices, plane, inner, out.data_mut()),
+                _ => scatter_add::<i64>(source.data(), indices, plane, inner, out.data_mut()),
+            }
+        }
+        out.cast(grad.dtype)
+    }
 }
 
 fn wide(dtype: DType) -> DType {

@@ -4,24 +4,32 @@
 //! the lanes that threads share.
 
 use num_complex::Complex64;
-use tapegrad_core::ops::scan::Op;
+use tapegrad_core::ops::scan::{Op, ScanKernels};
 
 use crate::combine::Number;
 use crate::element::with_wide;
-use crate::{Array, DType, Element, Result, copy, lanes};
+use crate::{Array, Buffer, Cpu, DType, Element, Result, copy, lanes};
 
-/// Scans along `dim`. Totals have the dtype of `x`; inexact ones are carried in double precision.
-pub fn scan(op: Op, x: &Array, dim: usize) -> Result<Array> {
-    let totals = match (op, x.dtype) {
-        (Op::ArgMax | Op::ArgMin, _) => {
-            return with_wide!(x.dtype, W => running_extremes::<W>(x, dim, op == Op::ArgMax));
-        }
-        (Op::LogSumExp, dtype) if dtype.is_complex() => running::<Complex64, _>(x, dim, complex_log_add_exp),
-        (Op::LogSumExp, _) => running::<f64, _>(x, dim, log_add_exp),
-        (_, DType::F16 | DType::BF16 | DType::F32) => arithmetic::<f32, f64>(op, x, dim),
-        (_, dtype) => with_wide!(dtype, W => arithmetic::<W, W>(op, x, dim)),
-    };
-    totals?.cast(x.dtype)
+impl ScanKernels<Buffer> for Cpu {
+    fn scan(self, op: Op, x: &Array, dim: usize) -> Result<Array> {
+        let totals = match (op, x.dtype) {
+            (Op::ArgMax | Op::ArgMin, _) => {
+                return with_wide!(x.dtype, W => running_extremes::<W>(x, dim, op == Op::ArgMax));
+            }
+            (Op::LogSumExp, dtype) if dtype.is_complex() => running::<Complex64, _>(x, dim, complex_log_add_exp),
+            (Op::LogSumExp, _) => running::<f64, _>(x, dim, log_add_exp),
+            (_, DType::F16 | DType::BF16 | DType::F32) => arithmetic::<f32, f64>(op, x, dim),
+            (_, dtype) => with_wide!(dtype, W => arithmetic::<W, W>(op, x, dim)),
+        };
+        totals?.cast(x.dtype)
+    }
+
+    fn recurrence(self, factors: &Array, terms: &Array, dim: usize, reverse: bool) -> Result<Array> {
+        let both = copy::concat(&[terms, factors], dim)?;
+        let len = terms.shape()[dim];
+        let solve = if terms.dtype.is_complex() { solve::<Complex64> } else { solve::<f64> };
+        solve(&both, dim, len, reverse)?.cast(terms.dtype)
+    }
 }
 
 fn arithmetic<T: Element, W: Number>(op: Op, x: &Array, dim: usize) -> Result<Array> {
@@ -41,15 +49,6 @@ fn running<T: Element, W: Number>(x: &Array, dim: usize, combine: impl Fn(W, W) 
         }
         Ok(())
     })
-}
-
-/// `y[i] = terms[i] + factors[i - 1] * y[i - 1]` along `dim`, or in `reverse` `terms[i] + factors[i] * y[i + 1]`.
-/// The two arrays share an inexact dtype, and `factors` has one element fewer.
-pub fn recurrence(factors: &Array, terms: &Array, dim: usize, reverse: bool) -> Result<Array> {
-    let both = copy::concat(&[terms, factors], dim)?;
-    let len = terms.shape()[dim];
-    let solve = if terms.dtype.is_complex() { solve::<Complex64> } else { solve::<f64> };
-    solve(&both, dim, len, reverse)?.cast(terms.dtype)
 }
 
 fn solve<W: Number>(both: &Array, dim: usize, len: usize, reverse: bool) -> Result<Array> {

@@ -4,10 +4,12 @@
 //! row is normalised by itself. Otherwise a strip of neighbouring columns is, with one column in each lane of a vector.
 //! Either way a piece of work crosses memory once, and its further passes stay in the cache.
 
+use tapegrad_core::ops::softmax::SoftmaxKernels;
+
 use crate::simd::{Simd, Vector, dispatch, math};
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::vectors::{SUM_BLOCK, each_vector, fetch, largest, sums, with_real};
-use crate::{Array, Layout, Real, Result, Sizes};
+use crate::{Array, Buffer, Cpu, Layout, Real, Result, Sizes};
 
 /// How many neighbouring columns are normalised together, when the dimension is not the innermost. A wider strip would
 /// read longer runs of memory, but leave the cache sooner.
@@ -23,14 +25,15 @@ pub(crate) const PER_TASK: usize = GRAIN / 2;
 /// The terms of a column that are summed in their own precision: as many as a row gives each of 16 lanes.
 const COLUMN_BLOCK: usize = SUM_BLOCK / 16;
 
-/// Softmax along `dim`, or its logarithm. The result usually has the layout of `x`.
-pub fn softmax(x: &Array, dim: usize, log: bool) -> Result<Array> {
-    with_real!(x.dtype, T => run::<T>(x, None, dim, log))
-}
+impl SoftmaxKernels<Buffer> for Cpu {
+    /// The result usually has the layout of `x`.
+    fn softmax(self, x: &Array, dim: usize, log: bool) -> Result<Array> {
+        with_real!(x.dtype, T => run::<T>(x, None, dim, log))
+    }
 
-/// The gradient of the input of [`softmax`], from its `output` and that output's gradient.
-pub fn softmax_backward(grad: &Array, output: &Array, dim: usize, log: bool) -> Result<Array> {
-    with_real!(output.dtype, T => run::<T>(output, Some(grad), dim, log))
+    fn softmax_backward(self, grad: &Array, output: &Array, dim: usize, log: bool) -> Result<Array> {
+        with_real!(output.dtype, T => run::<T>(output, Some(grad), dim, log))
+    }
 }
 
 /// Forward on `x`, or backward if there is a `grad`, in which case `x` is the output.

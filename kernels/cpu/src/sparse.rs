@@ -4,43 +4,51 @@
 //! A product first sorts the entries into compressed rows (CSR), so that each row of the result has one task and its
 //! terms keep their order. The dense matrices are made row-major.
 
+use tapegrad_core::ops::sparse::SparseKernels;
+
 use crate::element::with_wide;
 use crate::matmul::{TASK, last_two};
-use crate::threads;
-use crate::{Array, Buffer, DType, Element, Error, Result, Wide};
+use crate::{Array, Buffer, Cpu, DType, Element, Error, Result, Wide, threads};
 
 /// The multiply-adds that repay a task. Each loads its own operands, so it takes fewer than in a dense product.
 const PER_TASK: usize = TASK / 8;
 
-/// The sparse matrix of `height` rows times `dense`, which has the dtype of `values`. Repeated entries add up.
-pub fn product(rows: &Array, columns: &Array, values: &Array, dense: &Array, height: usize) -> Result<Array> {
-    let [depth, width] = last_two(dense.shape());
-    let rows = checked(rows, height)?;
-    let columns = checked(columns, depth)?;
-    with_wide!(dense.dtype, T => {
-        let mut out = Array::zeros(T::DTYPE, &[height, width])?;
-        if out.numel() > 0 {
-            let values = values.arranged(T::DTYPE, &[0])?;
-            let wide = dense.arranged(T::DTYPE, &[0, 1])?;
-            let entries = ByRow::new(&rows.data()[..values.numel()], height)?;
-            accumulate::<T>(out.data_mut(), width, &entries, columns.data(), values.data(), wide.data());
-        }
-        out.cast(dense.dtype)
-    })
-}
+impl SparseKernels<Buffer> for Cpu {
+    fn sparse_product(
+        self,
+        rows: &Array,
+        columns: &Array,
+        values: &Array,
+        dense: &Array,
+        height: usize,
+    ) -> Result<Array> {
+        let [depth, width] = last_two(dense.shape());
+        let rows = checked(rows, height)?;
+        let columns = checked(columns, depth)?;
+        with_wide!(dense.dtype, T => {
+            let mut out = Array::zeros(T::DTYPE, &[height, width])?;
+            if out.numel() > 0 {
+                let values = values.arranged(T::DTYPE, &[0])?;
+                let wide = dense.arranged(T::DTYPE, &[0, 1])?;
+                let entries = ByRow::new(&rows.data()[..values.numel()], height)?;
+                accumulate::<T>(out.data_mut(), width, &entries, columns.data(), values.data(), wide.data());
+            }
+            out.cast(dense.dtype)
+        })
+    }
 
-/// The elements of `a bᵀ` at the given places. The matrices have one dtype.
-pub fn sampled_product(rows: &Array, columns: &Array, a: &Array, b: &Array) -> Result<Array> {
-    let rows = checked(rows, a.shape()[0])?;
-    let columns = checked(columns, b.shape()[0])?;
-    let width = a.shape()[1];
-    with_wide!(a.dtype, T => {
-        let left = a.arranged(T::DTYPE, &[0, 1])?;
-        let right = b.arranged(T::DTYPE, &[0, 1])?;
-        let mut out = Array::empty(T::DTYPE, rows.shape())?;
-        sample::<T>(out.data_mut(), width, [rows.data(), columns.data()], [left.data(), right.data()]);
-        out.cast(a.dtype)
-    })
+    fn sampled_product(self, rows: &Array, columns: &Array, a: &Array, b: &Array) -> Result<Array> {
+        let rows = checked(rows, a.shape()[0])?;
+        let columns = checked(columns, b.shape()[0])?;
+        let width = a.shape()[1];
+        with_wide!(a.dtype, T => {
+            let left = a.arranged(T::DTYPE, &[0, 1])?;
+            let right = b.arranged(T::DTYPE, &[0, 1])?;
+            let mut out = Array::empty(T::DTYPE, rows.shape())?;
+            sample::<T>(out.data_mut(), width, [rows.data(), columns.data()], [left.data(), right.data()]);
+            out.cast(a.dtype)
+        })
+    }
 }
 
 /// The indices, contiguous, once each is known to be below `size`.

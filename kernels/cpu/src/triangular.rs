@@ -3,12 +3,12 @@
 //! The columns of the right-hand side are independent. A task copies some into a row-major buffer and solves there.
 
 use num_complex::Complex64;
-use tapegrad_core::ops::triangular::Triangle;
+use tapegrad_core::ops::triangular::{Triangle, TriangularKernels};
 
 use crate::matmul::{Matrix, Pieces, TASK, add_product, last_two, pair_up, widened};
 use crate::simd::dispatch;
 use crate::threads::{self, Disjoint};
-use crate::{Array, Buffer, DType, Result, Wide};
+use crate::{Array, Buffer, Cpu, DType, Result, Wide};
 
 /// Systems of up to this many rows are solved by plain substitution, as a product would not repay its set-up.
 const SMALLEST: usize = 8;
@@ -19,15 +19,15 @@ const COLUMN_UNIT: usize = 16;
 /// The multiply-adds that repay a task. Small systems run well below the speed of a product, so it takes fewer.
 const PER_TASK: usize = TASK / 8;
 
-/// The row-major `x` with `a @ x == b`. `a` is `[.., n, n]` and `b` is `[.., n, k]`, their leading dimensions
-/// broadcast, and they have one inexact dtype. A zero on the diagonal gives infinities or NaNs.
-pub fn triangular_solve(a: &Array, b: &Array, triangle: Triangle) -> Result<Array> {
-    let solve = match a.dtype {
-        DType::F64 => batched::<f64>,
-        DType::Complex64 | DType::Complex128 => batched::<Complex64>,
-        _ => batched::<f32>,
-    };
-    solve(a, b, triangle)?.cast(a.dtype)
+impl TriangularKernels<Buffer> for Cpu {
+    fn triangular_solve(self, a: &Array, b: &Array, triangle: Triangle) -> Result<Array> {
+        let solve = match a.dtype {
+            DType::F64 => batched::<f64>,
+            DType::Complex64 | DType::Complex128 => batched::<Complex64>,
+            _ => batched::<f32>,
+        };
+        solve(a, b, triangle)?.cast(a.dtype)
+    }
 }
 
 fn batched<T: Wide>(a: &Array, b: &Array, triangle: Triangle) -> Result<Array> {
@@ -66,7 +66,7 @@ fn batched<T: Wide>(a: &Array, b: &Array, triangle: Triangle) -> Result<Array> {
 }
 
 /// Replaces the row-major `x`, which has `cols` columns, with the solution of `a @ solution == x`, on this thread.
-pub fn solve_in_place<T: Wide>(a: Matrix<'_, T>, x: &mut [T], cols: usize, triangle: Triangle) {
+pub(crate) fn solve_in_place<T: Wide>(a: Matrix<'_, T>, x: &mut [T], cols: usize, triangle: Triangle) {
     let n = x.len() / cols;
     if n <= SMALLEST {
         return substitute(a, x, cols, triangle);

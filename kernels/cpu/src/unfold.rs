@@ -2,46 +2,47 @@
 
 use std::ops::Range;
 
+use tapegrad_core::ops::unfold::UnfoldKernels;
+
 use crate::combine::Number;
 use crate::element::with_wide;
 use crate::iterate::Walk;
 use crate::simd::dispatch;
 use crate::threads::{self, GRAIN};
-use crate::{Array, Element, Layout, Result, Sizes};
+use crate::{Array, Buffer, Cpu, Element, Layout, Result, Sizes};
 
 /// Below this many elements, a loop is too short to be the innermost.
 const SHORT: usize = 8;
 
-/// Sums windows back into place. `grad` has one window per position of `dim`, and its last dimension runs along
-/// the windows, which start `step` apart. The result lacks that dimension, and has `len` positions in `dim`.
-///
-/// Each task owns some results and gathers the windows that cover them, always from first to last. `grad` is read
-/// where it lies, even if it is broadcast.
-pub fn unfold_backward(grad: &Array, dim: usize, len: usize, step: usize) -> Result<Array> {
-    let last = grad.layout.rank() - 1;
-    let mut shape = Sizes::from_slice(&grad.shape()[..last]);
-    shape[dim] = len;
-    let order: Sizes = grad.layout.order().into_iter().filter(|&dim| dim != last).collect();
-    let wide = with_wide!(grad.dtype, T => T::DTYPE);
-    let mut out = Array::allocate(wide, Layout::ordered(&shape, &order), grad.numel() == 0)?;
-    if grad.numel() > 0 {
-        let place = order.iter().position(|&other| other == dim).expect("an order names every dimension");
-        let walk = |array: &Array, dims: &[usize]| {
-            let layout = array.layout.permute(dims);
-            Walk::new(&layout.shape, [&layout.strides])
-        };
-        let mut source = grad.cast(wide)?;
-        if !walk(&source, &order[place + 1..]).is_flat() {
-            source = source.arranged(wide, &[&order[..=place], &[last], &order[place + 1..]].concat())?;
+impl UnfoldKernels<Buffer> for Cpu {
+    /// Each task owns some results and gathers the windows that cover them, always from first to last. `grad` is read
+    /// where it lies, even if it is broadcast.
+    fn unfold_backward(self, grad: &Array, dim: usize, len: usize, step: usize) -> Result<Array> {
+        let last = grad.layout.rank() - 1;
+        let mut shape = Sizes::from_slice(&grad.shape()[..last]);
+        shape[dim] = len;
+        let order: Sizes = grad.layout.order().into_iter().filter(|&dim| dim != last).collect();
+        let wide = with_wide!(grad.dtype, T => T::DTYPE);
+        let mut out = Array::allocate(wide, Layout::ordered(&shape, &order), grad.numel() == 0)?;
+        if grad.numel() > 0 {
+            let place = order.iter().position(|&other| other == dim).expect("an order names every dimension");
+            let walk = |array: &Array, dims: &[usize]| {
+                let layout = array.layout.permute(dims);
+                Walk::new(&layout.shape, [&layout.strides])
+            };
+            let mut source = grad.cast(wide)?;
+            if !walk(&source, &order[place + 1..]).is_flat() {
+                source = source.arranged(wide, &[&order[..=place], &[last], &order[place + 1..]].concat())?;
+            }
+            let outer = walk(&source, &order[..place]);
+            let inner = walk(&source, &order[place + 1..]);
+            let along = |dim: usize| Run { len: source.shape()[dim], stride: source.layout.strides[dim] };
+            let inner = Run { len: inner.run, stride: inner.strides[0] };
+            let line = Line { len, step: step.min(len), windows: along(dim), window: along(last), inner };
+            with_wide!(wide, T => line.sum_all::<T>(source.data(), &outer, out.data_mut()));
         }
-        let outer = walk(&source, &order[..place]);
-        let inner = walk(&source, &order[place + 1..]);
-        let along = |dim: usize| Run { len: source.shape()[dim], stride: source.layout.strides[dim] };
-        let inner = Run { len: inner.run, stride: inner.strides[0] };
-        let line = Line { len, step: step.min(len), windows: along(dim), window: along(last), inner };
-        with_wide!(wide, T => line.sum_all::<T>(source.data(), &outer, out.data_mut()));
+        out.cast(grad.dtype)
     }
-    out.cast(grad.dtype)
 }
 
 #[derive(Clone, Copy)]

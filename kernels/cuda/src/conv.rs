@@ -4,7 +4,7 @@
 //! cuDNN is given, and gives, channels-last arrays, which are what its tensor-core kernels work on. The ops between two
 //! convolutions keep that order, so only a network's first input is copied.
 
-use tapegrad_core::ops::conv::{ConvPart, Geometry};
+use tapegrad_core::ops::conv::{ConvKernels, ConvPart, Geometry};
 use tapegrad_core::ops::elementwise::Op;
 use tapegrad_core::{Layout, Result, Sizes, Span};
 
@@ -13,72 +13,78 @@ use crate::catalog::wide;
 use crate::dnn::{Graph, Operation, Window};
 use crate::launch::{Param, Words, Work};
 use crate::matmul::{multiply, transposed};
-use crate::{Array, OnDevice, Operand, copy, elementwise};
+use crate::{Array, Buffer, Context, OnDevice, Operand, copy, elementwise};
 
 /// An engine of cuDNN's that needs more workspace than this is passed over.
 const MOST_WORKSPACE: usize = 1 << 30;
 /// Samples are taken together until their windows have this many elements.
 const MOST_COLUMNS: usize = 1 << 26;
 
-/// Convolves `x` and adds `bias`, `[out channels]`. The result has `shape`.
-pub fn conv(x: &Array, weight: &Array, bias: Option<&Array>, geometry: &Geometry, shape: &[usize]) -> Result<Array> {
-    let problem = Problem { geometry, shapes: [x.shape(), weight.shape(), shape] };
-    if let Some(out) = problem.by_cudnn(ConvPart::Output, [x, weight], bias)? {
-        return Ok(out);
+impl ConvKernels<Buffer> for &'static Context {
+    fn conv(
+        self,
+        x: &Array,
+        weight: &Array,
+        bias: Option<&Array>,
+        geometry: &Geometry,
+        shape: &[usize],
+    ) -> Result<Array> {
+        let problem = Problem { geometry, shapes: [x.shape(), weight.shape(), shape] };
+        if let Some(out) = problem.by_cudnn(ConvPart::Output, [x, weight], bias)? {
+            return Ok(out);
+        }
+        let out = self.allocate(wide(x.dtype), Layout::ordered(shape, &problem.channels_first()))?;
+        start_with(&out, bias)?;
+        let weight = problem.filters(weight)?;
+        for samples in problem.batches()? {
+            multiply(&problem.results(&out, samples)?, &weight, &problem.to_columns(x, samples)?, true)?;
+        }
+        out.cast(x.dtype)
     }
-    let out = x.context().allocate(wide(x.dtype), Layout::ordered(shape, &problem.channels_first()))?;
-    start_with(&out, bias)?;
-    let weight = problem.filters(weight)?;
-    for samples in problem.batches()? {
-        multiply(&problem.results(&out, samples)?, &weight, &problem.to_columns(x, samples)?, true)?;
-    }
-    out.cast(x.dtype)
-}
 
-/// The adjoint of [`conv`] in its input, which has `shape`: a transposed convolution. `bias` is added.
-pub fn conv_transpose(
-    y: &Array,
-    weight: &Array,
-    bias: Option<&Array>,
-    geometry: &Geometry,
-    shape: &[usize],
-) -> Result<Array> {
-    let problem = Problem { geometry, shapes: [shape, weight.shape(), y.shape()] };
-    if let Some(out) = problem.by_cudnn(ConvPart::Input, [weight, y], bias)? {
-        return Ok(out);
+    fn conv_transpose(
+        self,
+        y: &Array,
+        weight: &Array,
+        bias: Option<&Array>,
+        geometry: &Geometry,
+        shape: &[usize],
+    ) -> Result<Array> {
+        let problem = Problem { geometry, shapes: [shape, weight.shape(), y.shape()] };
+        if let Some(out) = problem.by_cudnn(ConvPart::Input, [weight, y], bias)? {
+            return Ok(out);
+        }
+        let out = self.empty(y.dtype, shape)?;
+        let weight = transposed(&problem.filters(weight)?);
+        let bias = bias.map(Array::contiguous).transpose()?;
+        let y = y.arranged(weight.dtype, &problem.channels_first())?;
+        for samples in problem.batches()? {
+            let columns = problem.columns(&y, samples)?;
+            let image = problem.image(&out, samples);
+            multiply(&columns, &weight, &problem.results(&y, samples)?, false)?;
+            self.launch(
+                "from_columns",
+                y.dtype,
+                Work::threads(image.part.numel()),
+                &[&columns, &bias.as_ref(), &image],
+            )?;
+        }
+        Ok(out)
     }
-    let context = y.context();
-    let out = y.context().empty(y.dtype, shape)?;
-    let weight = transposed(&problem.filters(weight)?);
-    let bias = bias.map(Array::contiguous).transpose()?;
-    let y = y.arranged(weight.dtype, &problem.channels_first())?;
-    for samples in problem.batches()? {
-        let columns = problem.columns(&y, samples)?;
-        let image = problem.image(&out, samples);
-        multiply(&columns, &weight, &problem.results(&y, samples)?, false)?;
-        context.launch(
-            "from_columns",
-            y.dtype,
-            Work::threads(image.part.numel()),
-            &[&columns, &bias.as_ref(), &image],
-        )?;
-    }
-    Ok(out)
-}
 
-/// The adjoint of [`conv`] in its weight, which has `shape`. The result's dimensions are nested in `order`.
-pub fn conv_weight(x: &Array, y: &Array, geometry: &Geometry, shape: &[usize], order: &[usize]) -> Result<Array> {
-    let problem = Problem { geometry, shapes: [x.shape(), shape, y.shape()] };
-    if let Some(out) = problem.by_cudnn(ConvPart::Weight, [x, y], None)? {
-        return out.arranged(x.dtype, order);
+    fn conv_weight(self, x: &Array, y: &Array, geometry: &Geometry, shape: &[usize], order: &[usize]) -> Result<Array> {
+        let problem = Problem { geometry, shapes: [x.shape(), shape, y.shape()] };
+        if let Some(out) = problem.by_cudnn(ConvPart::Weight, [x, y], None)? {
+            return out.arranged(x.dtype, order);
+        }
+        let out = self.zeros(wide(x.dtype), shape)?;
+        let sums = problem.filters(&out)?;
+        let y = y.arranged(out.dtype, &problem.channels_first())?;
+        for samples in problem.batches()? {
+            multiply(&sums, &problem.results(&y, samples)?, &transposed(&problem.to_columns(x, samples)?), true)?;
+        }
+        out.arranged(x.dtype, order)
     }
-    let out = x.context().zeros(wide(x.dtype), shape)?;
-    let sums = problem.filters(&out)?;
-    let y = y.arranged(out.dtype, &problem.channels_first())?;
-    for samples in problem.batches()? {
-        multiply(&sums, &problem.results(&y, samples)?, &transposed(&problem.to_columns(x, samples)?), true)?;
-    }
-    out.arranged(x.dtype, order)
 }
 
 /// Fills an image with its channels' bias, or with zeros.

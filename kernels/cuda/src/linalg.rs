@@ -4,13 +4,35 @@
 //! empty or too large for it, if an element is not finite, or if a routine fails on any matrix. So singular matrices
 //! get the same factors on every device, and errors the same words.
 
+use tapegrad_core::ops::linalg::{Linalg, LinalgKernels};
 use tapegrad_core::{DType, Layout, Result, Sizes, Span};
+use tapegrad_cpu::Cpu;
 
 use crate::catalog::wide;
 use crate::lapack::{Routine, all_zero, in_range, is_jacobi_batch};
 use crate::launch::Work;
 use crate::matmul::last_two;
-use crate::{Array, OnDevice, copy, creation};
+use crate::{Array, Buffer, Context, OnDevice, copy, creation};
+
+impl LinalgKernels<Buffer> for &'static Context {
+    /// These are the only primitives that may run on the host: those that cuSOLVER lacks, or declines.
+    fn decompose(self, op: Linalg, a: &Array) -> Result<Vec<Array>> {
+        let factors = match op {
+            Linalg::Cholesky => cholesky(a)?.map(Vec::from),
+            Linalg::Lu { pivot, invertible: _ } => lu(a, pivot)?.map(Vec::from),
+            Linalg::Permutation { rows } => Some(vec![permutation(a, rows)?]),
+            Linalg::Geqrf => geqrf(a)?.map(Vec::from),
+            Linalg::Qr { complete } => qr(a, complete)?.map(Vec::from),
+            Linalg::Svd { columns } => svd(a, columns)?.map(Vec::from),
+            Linalg::Eigh { vectors } => eigh(a, vectors)?.map(Vec::from),
+            Linalg::PivotedCholesky { .. } | Linalg::Eig { .. } => None,
+        };
+        match factors {
+            Some(factors) => Ok(factors),
+            None => Cpu.decompose(op, &a.download()?)?.iter().map(|factor| self.upload(factor)).collect(),
+        }
+    }
+}
 
 /// The lower triangular `l` with `a = l lᴴ`.
 pub fn cholesky(a: &Array) -> Result<Option<[Array; 1]>> {

@@ -1,6 +1,6 @@
 //! Batch, instance, group, layer and RMS normalisation, on `[samples, channels, positions]`.
 
-use tapegrad_core::ops::norm::{Norm, Over};
+use tapegrad_core::ops::norm::{Norm, NormKernels, Over};
 use tapegrad_core::ops::reduce::Op;
 use tapegrad_core::{Layout, Result, Sizes, Span};
 
@@ -8,29 +8,63 @@ use crate::catalog::wide;
 use crate::launch::{Param, Words};
 use crate::reduce::{Sets, reduce};
 use crate::variant::Access;
-use crate::{Array, OnDevice};
+use crate::{Array, Buffer, Context, OnDevice};
 
-/// The output, the means and the biased variances. Statistics of half-precision input are `f32`.
-pub fn forward(norm: &Norm, x: &Array, weight: Option<&Array>, bias: Option<&Array>) -> Result<[Array; 3]> {
-    let x = &x.arranged(x.dtype, &x.layout.order())?;
-    let weight = weight.map(Array::contiguous).transpose()?;
-    let bias = bias.map(Array::contiguous).transpose()?;
-    let out = x.like(x.dtype)?;
-    let access = Access::in_packs(x.numel(), [x].into_iter().chain(&weight).chain(&bias));
-    let sets = Grouped::new(norm, &x.layout).by_statistic(access)?;
-    let launch = |summary: &Summary, out: Option<&Array>, measures: bool| {
-        let (weight, bias) = (weight.as_ref(), bias.as_ref());
-        let params: [&dyn Param; 9] = [x, &weight, &bias, &out, summary, &sets, &norm.centred, &norm.eps, &measures];
-        x.context().launch("norm", x.dtype, sets.work, &params)
-    };
-    let mut summary = Summary::of(x, &sets)?;
-    launch(&summary, (sets.chunks == 1).then_some(&out), true)?;
-    if sets.chunks > 1 {
-        summary = summary.combined()?;
-        launch(&summary, Some(&out), false)?;
+impl NormKernels<Buffer> for &'static Context {
+    fn norm(self, norm: &Norm, x: &Array, weight: Option<&Array>, bias: Option<&Array>) -> Result<[Array; 3]> {
+        let x = &x.arranged(x.dtype, &x.layout.order())?;
+        let weight = weight.map(Array::contiguous).transpose()?;
+        let bias = bias.map(Array::contiguous).transpose()?;
+        let out = x.like(x.dtype)?;
+        let access = Access::in_packs(x.numel(), [x].into_iter().chain(&weight).chain(&bias));
+        let sets = Grouped::new(norm, &x.layout).by_statistic(access)?;
+        let launch = |summary: &Summary, out: Option<&Array>, measures: bool| {
+            let (weight, bias) = (weight.as_ref(), bias.as_ref());
+            let params: [&dyn Param; 9] =
+                [x, &weight, &bias, &out, summary, &sets, &norm.centred, &norm.eps, &measures];
+            self.launch("norm", x.dtype, sets.work, &params)
+        };
+        let mut summary = Summary::of(x, &sets)?;
+        launch(&summary, (sets.chunks == 1).then_some(&out), true)?;
+        if sets.chunks > 1 {
+            summary = summary.combined()?;
+            launch(&summary, Some(&out), false)?;
+        }
+        let count = [sets.count()];
+        Ok([out, summary.means.reshape(&count)?, summary.variances.reshape(&count)?])
     }
-    let count = [sets.count()];
-    Ok([out, summary.means.reshape(&count)?, summary.variances.reshape(&count)?])
+
+    fn norm_backward(
+        self,
+        norm: &Norm,
+        grad: &Array,
+        x: &Array,
+        weight: Option<&Array>,
+        [means, variances]: [&Array; 2],
+    ) -> Result<[Array; 3]> {
+        let order = x.layout.order();
+        let x = &x.arranged(x.dtype, &order)?;
+        let arrays = [grad.arranged(grad.dtype, &order)?, x.clone(), means.contiguous()?, variances.contiguous()?];
+        let saved = Saved { arrays, eps: norm.eps };
+        let weight = weight.map(Array::contiguous).transpose()?;
+        let access = Access::in_packs(x.numel(), saved.arrays.iter().chain(&weight));
+        let grouped = Grouped::new(norm, &x.layout);
+        let of_channels = saved.sums(&grouped.by_channel(access)?, None)?;
+
+        let sets = grouped.by_statistic(access)?;
+        let is_batch = norm.over == Over::Batch;
+        let totals = match is_batch {
+            true => Some(of_channels.clone()),
+            false => (sets.chunks > 1).then(|| saved.sums(&sets, weight.as_ref())).transpose()?,
+        };
+        let out = x.like(x.dtype)?;
+        let params: [&dyn Param; 7] =
+            [&saved, &weight.as_ref(), &totals.as_ref(), &is_batch, &sets, &norm.centred, &out];
+        self.launch("norm_backward", x.dtype, sets.work, &params)?;
+        let channels = x.shape()[1];
+        let half = |start| of_channels.view(of_channels.layout.clone().narrow(0, Span::new(start, channels)));
+        Ok([out, half(0), half(channels)])
+    }
 }
 
 /// The moments of each chunk of each set, as `[chunks, sets]`.
@@ -64,38 +98,6 @@ impl Param for Summary {
     fn write(&self, words: &mut Words) {
         [self.counts.as_ref(), Some(&self.means), Some(&self.variances)].write(words);
     }
-}
-
-/// The gradients of the input, the weight and the bias, given the statistics from [`forward`]. The last two have
-/// the statistics' dtype.
-pub fn backward(
-    norm: &Norm,
-    grad: &Array,
-    x: &Array,
-    weight: Option<&Array>,
-    [means, variances]: [&Array; 2],
-) -> Result<[Array; 3]> {
-    let order = x.layout.order();
-    let x = &x.arranged(x.dtype, &order)?;
-    let arrays = [grad.arranged(grad.dtype, &order)?, x.clone(), means.contiguous()?, variances.contiguous()?];
-    let saved = Saved { arrays, eps: norm.eps };
-    let weight = weight.map(Array::contiguous).transpose()?;
-    let access = Access::in_packs(x.numel(), saved.arrays.iter().chain(&weight));
-    let grouped = Grouped::new(norm, &x.layout);
-    let of_channels = saved.sums(&grouped.by_channel(access)?, None)?;
-
-    let sets = grouped.by_statistic(access)?;
-    let is_batch = norm.over == Over::Batch;
-    let totals = match is_batch {
-        true => Some(of_channels.clone()),
-        false => (sets.chunks > 1).then(|| saved.sums(&sets, weight.as_ref())).transpose()?,
-    };
-    let out = x.like(x.dtype)?;
-    let params: [&dyn Param; 7] = [&saved, &weight.as_ref(), &totals.as_ref(), &is_batch, &sets, &norm.centred, &out];
-    x.context().launch("norm_backward", x.dtype, sets.work, &params)?;
-    let channels = x.shape()[1];
-    let half = |start| of_channels.view(of_channels.layout.clone().narrow(0, Span::new(start, channels)));
-    Ok([out, half(0), half(channels)])
 }
 
 /// What the backward pass is given.

@@ -1,45 +1,41 @@
 //! Max pooling over the last dimensions, and its backward pass.
 
-use tapegrad_core::ops::pool::Windows;
+use tapegrad_core::ops::pool::{PoolKernels, Windows};
 use tapegrad_core::{DType, Error, Layout, Result, Sizes};
 
 use crate::launch::{Fixed, Param, Step, Walk, Words, Work};
 use crate::variant::Access;
-use crate::{Array, OnDevice};
+use crate::{Array, Buffer, Context};
 
-/// The largest value of each window over the last `windows.len()` dimensions, which get the sizes `outputs`, and
-/// its row-major position within those dimensions. An empty window gives the lowest value and position -1.
-pub fn max_pool(x: &Array, windows: &[Windows], outputs: &[usize]) -> Result<(Array, Array)> {
-    let context = x.context();
-    let leading = x.layout.rank() - windows.len();
-    let order = x.layout.order();
-    let dims = describe(windows, [&x.shape()[leading..], outputs], &x.layout.strides[leading..])?;
-    let layout = Layout::ordered(&[&x.shape()[..leading], outputs].concat(), &order);
-    let values = context.allocate(x.dtype, layout.clone())?;
-    let indices = context.allocate(DType::I64, layout.clone())?;
-    let within = Layout::contiguous(outputs).broadcast(&layout.shape);
-    let walk = Walk::along([&layout, &planes(&x.layout, leading), &within], &order)?;
-    let lowest = if x.dtype.is_signed() { -1 << (8 * x.dtype.size() - 1) } else { 0i64 };
-    let work = channels_in_packs(&walk, &dims, [x]);
-    context.launch("max_pool", x.dtype, work, &[x, &values, &indices, &walk, &dims, &lowest])?;
-    Ok((values, indices))
-}
+impl PoolKernels<Buffer> for &'static Context {
+    fn max_pool(self, x: &Array, windows: &[Windows], outputs: &[usize]) -> Result<[Array; 2]> {
+        let leading = x.layout.rank() - windows.len();
+        let order = x.layout.order();
+        let dims = describe(windows, [&x.shape()[leading..], outputs], &x.layout.strides[leading..])?;
+        let layout = Layout::ordered(&[&x.shape()[..leading], outputs].concat(), &order);
+        let values = self.allocate(x.dtype, layout.clone())?;
+        let indices = self.allocate(DType::I64, layout.clone())?;
+        let within = Layout::contiguous(outputs).broadcast(&layout.shape);
+        let walk = Walk::along([&layout, &planes(&x.layout, leading), &within], &order)?;
+        let lowest = if x.dtype.is_signed() { -1 << (8 * x.dtype.size() - 1) } else { 0i64 };
+        let work = channels_in_packs(&walk, &dims, [x]);
+        self.launch("max_pool", x.dtype, work, &[x, &values, &indices, &walk, &dims, &lowest])?;
+        Ok([values, indices])
+    }
 
-/// Adds each element of `grad` at the position that [`max_pool`] gave for it with these `windows`, in zeros whose
-/// last dimensions have the sizes `inputs`.
-pub fn max_pool_backward(grad: &Array, indices: &Array, windows: &[Windows], inputs: &[usize]) -> Result<Array> {
-    let context = grad.context();
-    let leading = grad.layout.rank() - inputs.len();
-    let order = indices.layout.order();
-    let grad = grad.arranged(grad.dtype, &order)?;
-    let indices = indices.arranged(DType::I64, &order)?;
-    let dims = describe(windows, [inputs, &grad.shape()[leading..]], &grad.layout.strides[leading..])?;
-    let out = context.allocate(grad.dtype, Layout::ordered(&[&grad.shape()[..leading], inputs].concat(), &order))?;
-    let within = Layout::contiguous(inputs).broadcast(out.shape());
-    let walk = Walk::along([&out.layout, &planes(&grad.layout, leading), &within], &order)?;
-    let work = channels_in_packs(&walk, &dims, [&grad, &indices]);
-    context.launch("max_pool_backward", out.dtype, work, &[&grad, &indices, &out, &walk, &dims])?;
-    Ok(out)
+    fn max_pool_backward(self, grad: &Array, indices: &Array, windows: &[Windows], inputs: &[usize]) -> Result<Array> {
+        let leading = grad.layout.rank() - inputs.len();
+        let order = indices.layout.order();
+        let grad = grad.arranged(grad.dtype, &order)?;
+        let indices = indices.arranged(DType::I64, &order)?;
+        let dims = describe(windows, [inputs, &grad.shape()[leading..]], &grad.layout.strides[leading..])?;
+        let out = self.allocate(grad.dtype, Layout::ordered(&[&grad.shape()[..leading], inputs].concat(), &order))?;
+        let within = Layout::contiguous(inputs).broadcast(out.shape());
+        let walk = Walk::along([&out.layout, &planes(&grad.layout, leading), &within], &order)?;
+        let work = channels_in_packs(&walk, &dims, [&grad, &indices]);
+        self.launch("max_pool_backward", out.dtype, work, &[&grad, &indices, &out, &walk, &dims])?;
+        Ok(out)
+    }
 }
 
 /// A thread for each result, or for a pack of them where the planes are neighbours in what is `read`.

@@ -3,7 +3,8 @@
 use cudarc::cufft::sys::cufftType::{self, *};
 use parking_lot::Mutex;
 use tapegrad_core::DType;
-use tapegrad_core::ops::fft::Transform;
+use tapegrad_core::ops::fft::{FftKernels, Transform};
+use tapegrad_cpu::Cpu;
 
 use crate::driver::memory::Address;
 use crate::driver::stream::Stream;
@@ -45,7 +46,7 @@ fn transform(plan: u32, kind: cufftType, dtype: DType, ends: [Address; 2], direc
         let Plan { len, rows, .. } = live();
         let [from, to] = ends.map(|address| Strided::new(address, dtype, &[rows, len], &[len, 1]));
         let transform = if direction < 0 { Transform::Forward } else { Transform::Inverse };
-        to.set(&tapegrad_cpu::fft::fft(&from.get(), transform, len, 1.0).expect("the host has room"));
+        to.set(&Cpu.fft(&from.get(), transform, len, 1.0).expect("the host has room"));
     })
 }
 

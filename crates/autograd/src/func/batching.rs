@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use tapegrad_tensor::seam::core::ops::random::Stream;
 use tapegrad_tensor::seam::core::{Sizes, Span};
-use tapegrad_tensor::seam::{self, Call, Conv, ConvPart, Custom, Outputs, Primitive, Source, View};
+use tapegrad_tensor::seam::{
+    self, Call, Conv, ConvPart, Custom, Outputs, Primitive, QuantizedOp, Source, SparseOp, View,
+};
 use tapegrad_tensor::{Result, Shape, Tensor, bail};
 
 use super::Randomness;
@@ -20,7 +22,7 @@ pub(super) struct Batch<'a> {
 }
 
 impl Batch<'_> {
-    /// The outputs, each with the batch first. It is `None` if the primitive's composite form should be mapped.
+    /// The outputs, each with the batch first. It is `None` if the primitive has no batched form.
     pub(super) fn run(&self, call: &Call<'_>) -> Result<Option<Outputs>> {
         use Primitive::*;
         let run = |primitive: &Primitive, mut inputs: Vec<Tensor>| Call { primitive, ..*call }.run(&mut inputs);
@@ -35,10 +37,7 @@ impl Batch<'_> {
                 }
                 Vec::new()
             }
-            Cast(_) | Bitcast(_) | Copy | Transfer(_) | SearchSorted { .. } | Linalg(_) | Fft { .. } => {
-                self.expanded()?
-            }
-            MaxPool { .. } | MaxPoolBackward { .. } => self.expanded()?,
+            Cast(_) | Bitcast(_) | Copy | Transfer(_) => self.expanded()?,
             Elementwise { .. } | TriangularSolve(_) => self.aligned(self.items.len(), 0)?,
             View(view) => return Ok(Some(run(&View(self.view(view)?), self.aligned(1, rank_of(view))?)?)),
             Assign(spans) => {
@@ -51,47 +50,35 @@ impl Batch<'_> {
                 *dropped <<= 1;
                 self.expanded()?
             }
-            Concat { dim }
-            | Scan { dim, .. }
-            | Recurrence { dim, .. }
-            | ArgExtreme { dim, .. }
-            | Argsort { dim, .. }
-            | Scatter { dim, .. }
-            | UnfoldBackward { dim, .. }
-            | Softmax { dim, .. }
-            | SoftmaxBackward { dim, .. } => {
+            Concat { dim } => {
                 *dim += 1;
-                self.expanded()?
-            }
-            Gather { dim, sparse } => {
-                *dim += 1;
-                *sparse = false;
-                self.expanded()?
-            }
-            Resample(axes) => {
-                axes.iter_mut().for_each(|axis| axis.dim += 1);
                 self.expanded()?
             }
             Matmul { .. } => return self.matmul(call).map(one),
             Conv(conv) => return self.conv(call, conv).map(one),
-            CrossEntropy | CrossEntropyBackward | Norm(_) | NormBackward(_) => return Ok(None),
-            Attention(_) | AttentionBackward { .. } | Rnn(_) | RnnBackward { .. } => return Ok(None),
-            SparseProduct { height } => return self.mapped(|inputs| sparse_product(*height, inputs)),
-            SampledProduct => return self.mapped(sampled_product),
-            QuantizedMatmul(_) if self.batched[1].is_none() => {
+            Sparse(SparseOp::Product { height }) => return self.mapped(|inputs| sparse_product(*height, inputs)),
+            Sparse(SparseOp::SampledProduct) => return self.mapped(sampled_product),
+            Quantized(QuantizedOp::Matmul(_)) if self.batched[1].is_none() => {
                 let x = self.batched_input(0)?;
                 let y = run(&primitive, vec![x.flatten(0, -2)?, self.items[1].clone()])?;
                 return y[0].unflatten(0, &x.shape()[..x.dim() - 1]).map(one);
             }
-            Dequantize(_) | QuantizedMatmul(_) => {
-                bail!(Autograd, call.name, "quantized blocks cannot be mapped over")
-            }
-            Nonzero => bail!(Autograd, call.name, "the shape of its result depends on values, so vmap cannot batch it"),
+            Quantized(_) => bail!(Autograd, call.name, "quantized blocks cannot be mapped over"),
             Adam(_) => bail!(Autograd, "", "an optimizer cannot step under vmap"),
             Custom(op) => {
                 *op = Arc::new(Mapped(Arc::clone(op), self.mapping.randomness));
                 // `Mapped` batches the op's draws, so the `vmap` that is running must not do so again.
                 return seam::hide_draws(|| run(&primitive, self.expanded()?)).map(Some);
+            }
+            other => {
+                let op = other.family_mut().expect("every basic primitive has an arm above");
+                if op.shape_depends_on_values() {
+                    bail!(Autograd, call.name, "the shape of its result depends on values, so vmap cannot batch it");
+                }
+                if !op.add_batch_dim() {
+                    return Ok(None);
+                }
+                self.expanded()?
             }
         };
         run(&primitive, inputs).map(Some)

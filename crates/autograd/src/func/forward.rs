@@ -5,7 +5,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use tapegrad_tensor::seam::core::ops::reduce;
-use tapegrad_tensor::seam::{self, Call, Outputs, Primitive, Trace};
+use tapegrad_tensor::seam::{self, Call, IndexOp, Outputs, PoolOp, Primitive, Trace};
 use tapegrad_tensor::{Result, Tensor, bail, ensure};
 
 use super::reverse::{Pass, Tape};
@@ -107,9 +107,10 @@ impl Step<'_> {
         use Primitive::*;
         let tangent: fn(&Self, &Tensor) -> Result<Option<Tensor>> = match self.call.primitive {
             Elementwise { .. } => Self::elementwise,
-            Cast(_) | Copy | Transfer(_) | View(_) | Concat { .. } | Assign(_) | Gather { .. } => Self::linear,
-            Reduce { op: reduce::Op::Sum, .. } | Scatter { op: None | Some(reduce::Op::Sum), .. } => Self::linear,
-            Resample(_) | UnfoldBackward { .. } | MaxPoolBackward { .. } | Fft { .. } => Self::linear,
+            Cast(_) | Copy | Transfer(_) | View(_) | Concat { .. } | Assign(_) => Self::linear,
+            Index(IndexOp::Gather { .. } | IndexOp::Scatter { op: None | Some(reduce::Op::Sum), .. }) => Self::linear,
+            Reduce { op: reduce::Op::Sum, .. } => Self::linear,
+            Resample(_) | UnfoldBackward(_) | Pool(PoolOp::MaxBackward { .. }) | Fft(_) => Self::linear,
             Matmul { .. } | Conv(_) => Self::bilinear,
             Custom(op) => {
                 let outputs = self.call.run(&mut self.values.clone())?;

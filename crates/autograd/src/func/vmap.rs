@@ -133,7 +133,10 @@ impl Trace for Batched {
             Randomness::Same if inputs.is_empty() => call.run(inputs),
             _ => match self.mapping.batch(inputs).run(call)? {
                 Some(batched) => Ok(batched.into_iter().map(|whole| self.mapping.wrap(whole)).collect()),
-                None => call.primitive.composite(inputs).expect("the primitive has a composite form"),
+                None => match call.primitive.composite(inputs) {
+                    Some(outputs) => outputs,
+                    None => bail!(Autograd, call.name, "vmap cannot batch it"),
+                },
             },
         }
     }

@@ -1,5 +1,6 @@
 //! The rules of gathering and scattering, each of which is the other's adjoint.
 
+use tapegrad_tensor::seam::IndexOp;
 use tapegrad_tensor::seam::core::Sizes;
 use tapegrad_tensor::seam::core::ops::reduce::Op;
 use tapegrad_tensor::{Combine, Result, Selected, Tensor};
@@ -13,14 +14,22 @@ const TARGET: usize = 0;
 const INDEX: usize = 1;
 const SOURCE: usize = 2;
 
-pub(super) fn gather(rule: Rule<'_>, dim: usize) -> Rule<'_> {
+pub(super) fn rule(rule: Rule<'_>, op: IndexOp) -> Rule<'_> {
+    match op {
+        IndexOp::Gather { dim, sparse: false } => gather(rule, dim),
+        IndexOp::Gather { sparse: true, .. } => super::linalg::sparse::look_up(rule),
+        IndexOp::Scatter { dim, op } => scatter(rule, dim, op),
+    }
+}
+
+fn gather(rule: Rule<'_>, dim: usize) -> Rule<'_> {
     let shape = Sizes::from_slice(rule.inputs[TARGET].shape());
     rule.input(TARGET, [In(INDEX)], move |values, [index]| {
         Ok(Gradient::partial(shape.clone(), Places::Indexed { dim, index: index.clone() }, values))
     })
 }
 
-pub(super) fn scatter(rule: Rule<'_>, dim: usize, op: Option<Op>) -> Rule<'_> {
+fn scatter(rule: Rule<'_>, dim: usize, op: Option<Op>) -> Rule<'_> {
     match op {
         // The target comes last, so that its closure owns `g` and clears the written positions in place.
         None => {

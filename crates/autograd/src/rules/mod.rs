@@ -32,55 +32,36 @@ pub(crate) fn rule<'a>(primitive: &Primitive, rule: Rule<'a>) -> Rule<'a> {
         Primitive::Concat { dim } => shape::join::concat(rule, *dim),
         Primitive::Assign(spans) => shape::view::assign(rule, spans),
 
-        // Reductions and scans
+        // Reductions and products
         Primitive::Reduce { op, dims, dropped, divisor } => {
             reduce::aggregate::rule(rule, *op, *dims, *dropped, *divisor)
         }
-        Primitive::Scan { op, dim } => reduce::scan::rule(rule, *op, *dim),
-        Primitive::Recurrence { dim, reverse } => reduce::scan::recurrence(rule, *dim, *reverse),
-
-        // Sorting, searching and indexing
-        Primitive::ArgExtreme { .. } | Primitive::Argsort { .. } => rule.constant(),
-        Primitive::SearchSorted { .. } | Primitive::Nonzero => rule.constant(),
-        Primitive::Gather { dim, sparse: false } => index::gather(rule, *dim),
-        Primitive::Gather { sparse: true, .. } => linalg::sparse::look_up(rule),
-        Primitive::Scatter { dim, op } => index::scatter(rule, *dim, *op),
-
-        // Products and convolution
         Primitive::Matmul { transposed } => linalg::matmul::rule(rule, *transposed),
+
+        // Families
+        Primitive::Scan(op) => reduce::scan::rule(rule, *op),
+        Primitive::Search(op) => reduce::search::rule(rule, *op),
+        Primitive::Sort(op) => reduce::sort::rule(rule, op),
+        Primitive::Index(op) => index::rule(rule, *op),
         Primitive::Conv(conv) => nn::conv::rule(rule, conv),
-        Primitive::TriangularSolve(triangle) => linalg::triangular::rule(rule, *triangle),
-
-        // Resampling and pooling
-        Primitive::Resample(axes) => nn::resample::rule(rule, axes),
-        Primitive::MaxPool { windows, .. } => nn::pool::max(rule, windows),
-        Primitive::MaxPoolBackward { windows, .. } => nn::pool::max_backward(rule, windows.len()),
-        Primitive::UnfoldBackward { dim, step, .. } => shape::view::unfold_backward(rule, *dim, *step),
-
-        // Fused ops
-        Primitive::Softmax { dim, log } => nn::softmax::rule(rule, *dim, *log),
-        Primitive::CrossEntropy => nn::softmax::cross_entropy(rule),
-        Primitive::Norm(options) => nn::norm::rule(rule, *options),
-        Primitive::Attention(options) => nn::attention::rule(rule, *options),
-        Primitive::Rnn(cell) => nn::rnn::rule(rule, *cell),
-        Primitive::SoftmaxBackward { .. }
-        | Primitive::CrossEntropyBackward
-        | Primitive::NormBackward(_)
-        | Primitive::AttentionBackward { .. }
-        | Primitive::RnnBackward { .. } => rule.composite(),
-
-        // Linear algebra and FFT
+        Primitive::Resample(op) => nn::resample::rule(rule, &op.0),
+        Primitive::Pool(op) => nn::pool::rule(rule, op),
+        Primitive::UnfoldBackward(op) => shape::view::unfold_backward(rule, op.dim, op.step),
+        Primitive::TriangularSolve(op) => linalg::triangular::rule(rule, op.0),
         Primitive::Linalg(op) => linalg::rule(rule, *op),
-        Primitive::Fft { transform, len, scale } => signal::rule(rule, *transform, *len, *scale),
-        Primitive::SparseProduct { .. } => linalg::sparse::product(rule),
-        Primitive::SampledProduct => linalg::sparse::sampled_product(rule),
+        Primitive::Fft(op) => signal::rule(rule, *op),
+        Primitive::Sparse(op) => linalg::sparse::rule(rule, *op),
+        Primitive::Quantized(op) => linalg::quantized::rule(rule, *op),
+        Primitive::Adam(_) => unreachable!("an optimizer takes its tensors off the tape"),
 
-        // Quantized tensors
-        Primitive::Dequantize(_) => rule.constant(),
-        Primitive::QuantizedMatmul(product) => linalg::quantized::matmul(rule, *product),
+        // Families of fused primitives
+        Primitive::Softmax(op) => nn::softmax::rule(rule, *op),
+        Primitive::CrossEntropy(op) => nn::cross_entropy::rule(rule, *op),
+        Primitive::Norm(op) => nn::norm::rule(rule, *op),
+        Primitive::Attention(op) => nn::attention::rule(rule, *op),
+        Primitive::Rnn(op) => nn::rnn::rule(rule, *op),
 
         // Ops defined elsewhere
-        Primitive::Adam(_) => unreachable!("an optimizer takes its tensors off the tape"),
         Primitive::Custom(op) => custom::rule(rule, op),
     }
 }

@@ -1,13 +1,13 @@
 //! The rule of the Fourier transforms. They are linear, and each one's adjoint is the transform the other way.
 
 use tapegrad_tensor::seam::core::ops::fft::Transform;
-use tapegrad_tensor::seam::{Primitive, apply};
+use tapegrad_tensor::seam::{Fft, Primitive, apply};
 use tapegrad_tensor::{Result, Tensor, s};
 
 use crate::tape::Rule;
 
-pub(super) fn rule(rule: Rule<'_>, transform: Transform, len: usize, scale: f64) -> Rule<'_> {
-    let run = move |transform, x| apply("fft", Primitive::Fft { transform, len, scale }, [x]);
+pub(super) fn rule(rule: Rule<'_>, Fft { transform, len, scale }: Fft) -> Rule<'_> {
+    let run = move |transform, x| apply("fft", Primitive::Fft(Fft { transform, len, scale }), [x]);
     rule.input(0, [], move |g, []| match transform {
         Transform::Forward => run(Transform::Inverse, g),
         Transform::Inverse => run(Transform::Forward, g),

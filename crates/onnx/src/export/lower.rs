@@ -6,7 +6,9 @@ use tapegrad_tensor::seam::core::Span;
 use tapegrad_tensor::seam::core::ops::elementwise::Op;
 use tapegrad_tensor::seam::core::ops::quantized::Product;
 use tapegrad_tensor::seam::core::ops::rnn::Cell;
-use tapegrad_tensor::seam::{Outputs, Primitive, View, apply, apply_many};
+use tapegrad_tensor::seam::{
+    CrossEntropyOp, Outputs, PoolOp, Primitive, QuantizedOp, RnnOp, SortOp, UnfoldBackward, View, apply, apply_many,
+};
 use tapegrad_tensor::{DType, Result, Tensor};
 
 /// The results of a primitive, if it is one of these.
@@ -23,7 +25,7 @@ pub(super) fn lower(primitive: &Primitive, inputs: &[Tensor]) -> Result<Option<O
             let positions = window_positions(x, (x.shape()[dim] - size) / step + 1, size, step)?;
             x.index_select(dim, positions.ravel()?)?.unflatten(dim, positions.shape())?.movedim(dim + 1, -1)?
         }
-        (&Primitive::UnfoldBackward { dim, len, step }, [windows]) => {
+        (&Primitive::UnfoldBackward(UnfoldBackward { dim, len, step }), [windows]) => {
             let positions = window_positions(windows, windows.shape()[dim], windows.size(-1)?, step)?;
             let values = windows.movedim(-1, dim + 1)?.flatten(dim, dim + 1)?;
             let mut shape = values.shape().to_vec();
@@ -31,18 +33,21 @@ pub(super) fn lower(primitive: &Primitive, inputs: &[Tensor]) -> Result<Option<O
             values.new_zeros(shape)?.index_add(dim, positions.ravel()?, values)?
         }
         (Primitive::Assign(spans), [target, source]) => assigned(target, spans, source)?,
-        (&Primitive::SearchSorted { right }, [sorted, values]) => {
+        (&Primitive::Sort(SortOp::SearchSorted { right }), [sorted, values]) => {
             let sorted = sorted.unsqueeze(-2)?;
             let values = values.unsqueeze(-1)?;
             if right { sorted.gt(values)? } else { sorted.ge(values)? }.logical_not()?.sum(-1)?
         }
-        (&Primitive::QuantizedMatmul(Product { format, transposed, .. }), [x, blocks]) => {
-            let weight = apply("dequantize", Primitive::Dequantize(format), [blocks.clone()])?.to(x.dtype())?;
+        (&Primitive::Quantized(QuantizedOp::Matmul(Product { format, transposed, .. })), [x, blocks]) => {
+            let weight = apply("dequantize", Primitive::Quantized(QuantizedOp::Dequantize(format)), [blocks.clone()])?
+                .to(x.dtype())?;
             if transposed { x.linear(weight)? } else { x.matmul(weight)? }
         }
-        (Primitive::CrossEntropy | Primitive::Rnn(Cell::Gru), _) => return primitive.composite(inputs).transpose(),
+        (Primitive::CrossEntropy(CrossEntropyOp::Forward) | Primitive::Rnn(RnnOp::Forward(Cell::Gru)), _) => {
+            return primitive.composite(inputs).transpose();
+        }
         // ONNX pools only `[batch, channels, ..]`.
-        (Primitive::MaxPool { windows, .. }, [x]) if x.dim() < windows.len() + 2 => {
+        (Primitive::Pool(PoolOp::Max { windows, .. }), [x]) if x.dim() < windows.len() + 2 => {
             let results: [Tensor; 2] = apply_many("max_pool", primitive.clone(), [x.unsqueeze(0)?])?;
             return results.iter().map(|result| result.squeeze(0)).collect::<Result<_>>().map(Some);
         }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tapegrad_autograd::no_grad;
 use tapegrad_tensor::seam::core::Layout;
 use tapegrad_tensor::seam::{
-    Call, Finally, Modes, NO_VALUES_ON_META, Operand, Outputs, Primitive, Recorder, ViewKey, eagerly,
+    Call, Finally, Modes, NO_VALUES_ON_META, Operand, Outputs, Primitive, QuantizedOp, Recorder, ViewKey, eagerly,
 };
 use tapegrad_tensor::{Device, Error, ErrorKind, Generator, Program, Result, Tensor, ensure};
 
@@ -122,7 +122,9 @@ impl Recorder for Tracer {
             // The ops that it is written in are noted when it runs.
             Primitive::Custom(_) => return Ok(None),
             // The result is then saved as a weight.
-            Primitive::Dequantize(_) if self.notes().is_constant(&inputs[0]) => return Ok(None),
+            Primitive::Quantized(QuantizedOp::Dequantize(_)) if self.notes().is_constant(&inputs[0]) => {
+                return Ok(None);
+            }
             _ => {}
         }
         let outer = self.notes().lowering;

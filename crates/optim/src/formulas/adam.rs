@@ -1,7 +1,7 @@
 //! Adam and AdamW, which update a whole group in one fused kernel.
 
-use tapegrad_tensor::seam::core::ops::adam::Coefficients;
-use tapegrad_tensor::seam::{ADAM, AdamStep, Call, Primitive};
+use tapegrad_tensor::seam::core::ops::adam::{AdamStep, Coefficients};
+use tapegrad_tensor::seam::{self, Call, Link};
 use tapegrad_tensor::{Result, Tensor, ensure};
 
 use crate::FirstOrder;
@@ -113,8 +113,7 @@ impl Method for AdamOptions {
                 .map_or_else(|| coefficients(job.step), |usual| usual.1),
             state_len: 1 + job.state.len(),
         });
-        ADAM.link();
-        let primitive = Primitive::Adam(steps.collect());
+        let primitive = seam::Adam(steps.collect()).link();
         let mut inputs = Vec::with_capacity(jobs.iter().map(|job| 2 + job.state.len()).sum());
         inputs.extend(jobs.iter().map(|job| job.grad.clone()));
         // The states are moved, since the kernel would have to copy a tensor that had a clone.

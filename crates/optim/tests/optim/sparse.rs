@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use tapegrad_autograd::{Autograd, Gradients, Param};
 use tapegrad_optim::*;
-use tapegrad_tensor::seam::{self, Event, Primitive};
+use tapegrad_tensor::seam::{self, Event, IndexOp, Primitive};
 use tapegrad_tensor::{DType, Result, Tensor};
 
 const ROWS: usize = 500;
@@ -66,7 +66,7 @@ fn a_step_neither_reads_nor_copies_the_whole_table() -> Result<()> {
     let (address, whole_passes) = (table.tensor()?.data_ptr(), Rc::new(Cell::new(0)));
     let count = Rc::clone(&whole_passes);
     let observer = move |event: &Event<'_>| {
-        let cheap = matches!(event.call.primitive, Primitive::View(_) | Primitive::Scatter { .. });
+        let cheap = matches!(event.call.primitive, Primitive::View(_) | Primitive::Index(IndexOp::Scatter { .. }));
         count.set(count.get() + usize::from(!cheap && event.outputs.iter().any(|output| output.numel() >= ROWS)));
     };
     seam::observe(Rc::new(observer), || optimizer.step(&gradients(&table, 4, true)?))?;

@@ -1,12 +1,13 @@
 //! Runs fused element-wise ops on the device that holds their inputs.
 
+use tapegrad_core::family::{Holder, arrays_and_last};
 use tapegrad_core::ops::chain::{Chain, Destination, Head, Input, Source};
 use tapegrad_core::{Backend, Layout};
 use tapegrad_cpu::Cpu;
 
-use super::dispatch::{array, array_mut, arrays_and_last, finish_reduction, operand};
+use super::dispatch::{finish_reduction, operand};
 use crate::device::Kind;
-use crate::primitive::Primitive;
+use crate::primitive::{NormOp, Primitive};
 use crate::storage::{Storage, Stored};
 use crate::{Device, Result, Tensor};
 
@@ -77,7 +78,7 @@ impl Job<'_> {
         let (input, step) = self.inputs.iter_mut().enumerate().find_map(|(index, (x, read_as))| {
             let step = steps.iter().rposition(|step| step.destination.is_some() && step.dtype == x.dtype())?;
             let lies_alike = M::within(&x.value.storage).is_some() && x.layout().lies_like(read_as);
-            (lies_alike && array_mut::<M>(x).is_writable()).then_some((index, step))
+            (lies_alike && Holder::<M>::array_mut(x).is_writable()).then_some((index, step))
         })?;
         steps[step].destination = Some(Destination::Head);
         let last = self.inputs.len() - 1;
@@ -88,7 +89,7 @@ impl Job<'_> {
                 _ => {}
             }
         }
-        Some(Head::Array(array(&self.inputs.swap_remove(input).0).clone()))
+        Some(Head::Array(self.inputs.swap_remove(input).0.array().clone()))
     }
 }
 
@@ -102,9 +103,9 @@ fn head<'a, M: Stored>(primitive: &'a Primitive, inputs: &'a [Tensor]) -> Head<'
             let (operands, bias) = arrays_and_last(inputs);
             Head::Conv { conv, operands, bias }
         }
-        Primitive::Norm(norm) => {
-            let [weight, bias] = [1, 2].map(|index| inputs.get(index).map(array));
-            Head::Norm { norm, x: array(&inputs[0]), weight, bias }
+        Primitive::Norm(NormOp::Forward(norm)) => {
+            let [weight, bias] = [1, 2].map(|index| inputs.get(index).map(Holder::array));
+            Head::Norm { norm, x: inputs[0].array(), weight, bias }
         }
         _ => unreachable!("{primitive:?} heads no chain"),
     }

@@ -3,6 +3,9 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+#[cfg(feature = "cuda")]
+use tapegrad_core::family::Holder;
+
 use crate::{Result, Tensor};
 
 /// One bool on any device. Reading it waits only for the ops that were called before it was made.
@@ -22,11 +25,7 @@ impl Condition {
         tensor.settle()?;
         Ok(Self(Arc::new(Shared {
             #[cfg(feature = "cuda")]
-            flag: tensor
-                .device()
-                .is_cuda()
-                .then(|| tapegrad_cuda::Flag::new(super::dispatch::array(&tensor)))
-                .transpose()?,
+            flag: tensor.device().is_cuda().then(|| tapegrad_cuda::Flag::new(tensor.array())).transpose()?,
             tensor,
             value: OnceLock::new(),
         })))

@@ -1,11 +1,11 @@
 //! The `match` from primitives to the kernels of a [`Backend`].
 
 use smallvec::SmallVec;
-use tapegrad_core::ops::adam::Update;
+use tapegrad_core::family::{Holder, arrays_and_last, target_and_arrays};
 use tapegrad_core::ops::elementwise::Op;
 use tapegrad_core::{Array, Backend, Constant, Layout, Operand, broadcasts_to};
 
-use crate::primitive::{AdamStep, Outputs, Primitive, Source, bitcast, list, named};
+use crate::primitive::{Outputs, Primitive, Source, any_family, bitcast, list};
 use crate::storage::Stored;
 use crate::{DType, Result, Scalar, Tensor};
 
@@ -35,14 +35,14 @@ pub(super) fn run<M: Stored>(
 
         // Shapes
         Primitive::View(view) => view_or_copy(only(inputs), |layout| view.of(layout))?,
-        Primitive::Concat { dim } => backend.concat(&inputs.iter().map(array).collect::<Vec<_>>(), *dim)?,
+        Primitive::Concat { dim } => backend.concat(&inputs.iter().map(Holder::array).collect::<Vec<_>>(), *dim)?,
         Primitive::Assign(spans) => {
             let (target, [source]) = target_and_arrays(inputs);
             backend.assign(target, spans, source)?;
             target.clone()
         }
 
-        // Reductions and scans
+        // Reductions and products
         Primitive::Reduce { op, dims, dropped, divisor } => {
             let x = only(inputs);
             // The sum of some halves may overflow where their mean does not.
@@ -51,45 +51,12 @@ pub(super) fn run<M: Stored>(
             let result = finish_reduction(backend, total, *dropped, *divisor)?;
             if widens { result.cast(x.dtype)? } else { result }
         }
-        Primitive::Scan { op, dim } => backend.scan(*op, only(inputs), *dim)?,
-        Primitive::Recurrence { dim, reverse } => {
-            let [factors, terms] = arrays(inputs);
-            backend.recurrence(factors, terms, *dim, *reverse)?
-        }
-
-        // Sorting, searching and indexing
-        Primitive::Nonzero => backend.nonzero(only(inputs))?,
-        Primitive::Gather { dim, sparse: _ } => {
-            let [x, index] = arrays(inputs);
-            backend.gather(x, *dim, index)?
-        }
-        Primitive::Scatter { dim, op } => {
-            let (target, [index, source]) = target_and_arrays(inputs);
-            backend.scatter(target, *dim, index, source, *op)?;
-            target.clone()
-        }
-
-        // Products and convolution
         Primitive::Matmul { transposed } => {
             let (factors, bias) = arrays_and_last(inputs);
             backend.matmul(factors, *transposed, bias)?
         }
-        Primitive::TriangularSolve(triangle) => {
-            let [a, b] = arrays(inputs);
-            backend.triangular_solve(a, b, *triangle)?
-        }
 
-        // Resampling and pooling
-        Primitive::Resample(axes) => backend.resample(only(inputs), axes)?,
-
-        // Fused ops
-        // No kernel takes the gradient of the activated gates.
-        Primitive::RnnBackward { given: [_, _, true], .. } => {
-            return primitive.composite(inputs).expect("a fused primitive has a composite form");
-        }
-
-        // The large kernels that many programs never need
-        super::families::members!() => return super::families::run(primitive, inputs),
+        any_family!() => return super::families::run(primitive, inputs),
 
         // Ops defined elsewhere
         Primitive::Custom(op) => return super::run_custom(op.as_ref(), inputs),
@@ -120,28 +87,12 @@ fn map<M: Stored>(backend: impl Backend<M>, op: Op, dtype: DType, inputs: &mut [
         && M::within(&first.value.storage).is_some()
         && [first.dtype(), op.output(dtype)] == [dtype; 2]
         && others.iter().all(|other| broadcasts_to(other.shape(), first.shape()));
-    if could_hold_result && array_mut::<M>(first).is_writable() {
-        let target = array_mut(first);
+    if could_hold_result && Holder::<M>::array_mut(first).is_writable() {
+        let target = first.array_mut();
         backend.update(op, target, &operands(others))?;
         return Ok(target.clone());
     }
     Ok(backend.map(op, dtype, &operands(inputs))?)
-}
-
-pub(super) fn update_with_adam<M: Stored>(
-    backend: impl Backend<M>,
-    steps: &[AdamStep],
-    inputs: &mut [Tensor],
-) -> Result<()> {
-    let (grads, rest) = inputs.split_at_mut(steps.len());
-    let (states, condition) = rest.split_at_mut(steps.iter().map(|step| step.state_len).sum());
-    let mut arrays = states.iter_mut().map(array_mut);
-    let updates = steps.iter().zip(&*grads).map(|(step, grad)| Update {
-        state: list(arrays.by_ref().take(step.state_len)),
-        grad: array(grad),
-        coefficients: step.coefficients,
-    });
-    Ok(backend.adam(&mut updates.collect::<Vec<_>>(), condition.first().map(array))?)
 }
 
 fn view_or_copy<M: Stored>(x: &Array<M>, view: impl Fn(&Layout) -> Option<Layout>) -> Result<Array<M>> {
@@ -152,53 +103,32 @@ fn view_or_copy<M: Stored>(x: &Array<M>, view: impl Fn(&Layout) -> Option<Layout
     Ok(x.view(view(&x.layout).expect("a fresh row-major array has every view")))
 }
 
-#[inline]
-pub(super) fn array<M: Stored>(tensor: &Tensor) -> &Array<M> {
-    M::within(&tensor.value.storage).expect("the inputs are on the back end's device")
-}
+impl<M: Stored> Holder<M> for Tensor {
+    #[inline]
+    fn array(&self) -> &Array<M> {
+        M::within(&self.value.storage).expect("the inputs are on the back end's device")
+    }
 
-/// The tensor's clones stay as they are, though the buffer may still be shared with them.
-pub(super) fn array_mut<M: Stored>(tensor: &mut Tensor) -> &mut Array<M> {
-    M::within_mut(tensor.storage_mut()).expect("the inputs are on the back end's device")
-}
-
-#[inline]
-pub(super) fn only<M: Stored>(inputs: &[Tensor]) -> &Array<M> {
-    array(&inputs[0])
+    /// The tensor's clones stay as they are.
+    fn array_mut(&mut self) -> &mut Array<M> {
+        M::within_mut(self.storage_mut()).expect("the inputs are on the back end's device")
+    }
 }
 
 #[inline]
-pub(super) fn arrays<M: Stored, const N: usize>(inputs: &[Tensor]) -> [&Array<M>; N] {
-    arrays_and_last(inputs).0
-}
-
-/// The arrays of `N` inputs, and of one more that may be left out.
-#[inline]
-pub(super) fn arrays_and_last<M: Stored, const N: usize>(inputs: &[Tensor]) -> ([&Array<M>; N], Option<&Array<M>>) {
-    let (required, optional) = named(inputs);
-    (required.each_ref().map(array), optional.first().map(array))
-}
-
-/// The first input for a kernel to change, and the `N` others.
-pub(super) fn target_and_arrays<M: Stored, const N: usize>(inputs: &mut [Tensor]) -> (&mut Array<M>, [&Array<M>; N]) {
-    let (target, others) = inputs.split_at_mut(1);
-    (array_mut(&mut target[0]), arrays(others))
+fn only<M: Stored>(inputs: &[Tensor]) -> &Array<M> {
+    inputs[0].array()
 }
 
 #[inline]
 pub(super) fn operand<M: Stored>(tensor: &Tensor) -> Operand<'_, M> {
     match M::within(&tensor.value.storage) {
         Some(array) => Operand::Array(array),
-        None => Operand::Constant(Constant::of(array::<tapegrad_cpu::Buffer>(tensor))),
+        None => Operand::Constant(Constant::of(Holder::<tapegrad_cpu::Buffer>::array(tensor))),
     }
 }
 
 #[inline]
 fn operands<M: Stored>(tensors: &[Tensor]) -> SmallVec<[Operand<'_, M>; 3]> {
     list(tensors.iter().map(operand))
-}
-
-#[inline]
-pub(super) fn outputs<M: Stored>(arrays: impl IntoIterator<Item = Array<M>>) -> Outputs {
-    list(arrays.into_iter().map(|array| Tensor::wrap(M::store(array))))
 }

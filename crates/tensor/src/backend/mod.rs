@@ -8,11 +8,12 @@ pub(crate) mod nccl;
 
 use std::sync::LazyLock;
 
+use tapegrad_core::Signature;
 use tapegrad_cpu::Cpu;
 
 use crate::device::Kind;
 use crate::modes::Modes;
-use crate::primitive::{Custom, Outputs, Primitive, Signature};
+use crate::primitive::{Custom, Outputs, Primitive, signature};
 use crate::storage::{NO_VALUES_ON_META, Storage};
 use crate::{Device, Result, Tensor, bail, ensure, lost_write, supplied};
 
@@ -64,7 +65,7 @@ fn run_checked(
     let outputs = kernel(inputs)?;
     // So every test of an op is a test of its primitives' shape rules too.
     if let Some(promised) = promised.filter(|_| cfg!(debug_assertions)) {
-        let found: Vec<Signature> = outputs.iter().map(Signature::of).collect();
+        let found: Vec<Signature> = outputs.iter().map(signature).collect();
         assert_eq!(promised[..], found, "the shape rule of {primitive:?} disagrees with its kernel");
     }
     Ok(outputs)

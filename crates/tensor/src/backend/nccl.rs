@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+#[cfg(feature = "cuda")]
+use tapegrad_core::family::Holder;
 use tapegrad_core::ops::collective::Collective;
 
 use crate::{Device, Result, Tensor};
@@ -41,7 +43,7 @@ impl Nccl {
         {
             let mut input = input.clone();
             input.settle()?;
-            Ok(Tensor::wrap(crate::storage::Storage::Cuda(self.0.start(collective, super::dispatch::array(&input))?)))
+            Ok(Tensor::wrap(crate::storage::Storage::Cuda(self.0.start(collective, input.array())?)))
         }
         #[cfg(not(feature = "cuda"))]
         match self.0 {}

@@ -2,8 +2,6 @@
 //!
 //! Options are set in a closure, so these names seldom need importing.
 
-pub(crate) mod composite;
-
 // Rustdoc lists the methods of `Tensor` in the order of these modules. The blank lines keep rustfmt from sorting them.
 pub(crate) mod create;
 

@@ -18,15 +18,3 @@ pub fn list<A: smallvec::Array>(items: impl IntoIterator<Item = A::Item>) -> Sma
     }
     list
 }
-
-/// The first `N` inputs, to be given names, and the rest.
-#[inline]
-pub(crate) fn named<const N: usize>(inputs: &[Tensor]) -> (&[Tensor; N], &[Tensor]) {
-    inputs.split_first_chunk().expect("the primitive has this many inputs")
-}
-
-/// One gradient for each result of a forward pass, from the `grads` of those that are `given`.
-pub(crate) fn given_gradients<const N: usize>(given: [bool; N], grads: &[Tensor]) -> [Option<&Tensor>; N] {
-    let mut grads = grads.iter();
-    given.map(|given| given.then(|| grads.next()).flatten())
-}

@@ -6,9 +6,9 @@
 
 use smallvec::SmallVec;
 use tapegrad_core::ops::conv::ConvPart;
-use tapegrad_core::{DType, Layout, Sizes};
+use tapegrad_core::{DType, Layout, Signature, Sizes};
 
-use crate::primitive::{Primitive, Signature};
+use crate::primitive::{NormOp, Primitive};
 use crate::{Device, Tensor};
 
 /// The part that a primitive can take in a chain.
@@ -39,7 +39,7 @@ impl Role {
                 (to == wide(to) || is_exact_in_f32).then_some(Self::Step(wide(to)))
             }
             _ if !device.is_cpu() || !is_wide => None,
-            Primitive::Matmul { .. } | Primitive::Norm(_) => Some(Self::Head),
+            Primitive::Matmul { .. } | Primitive::Norm(NormOp::Forward(_)) => Some(Self::Head),
             Primitive::Conv(ref conv) if conv.result != ConvPart::Weight => Some(Self::Head),
             Primitive::Reduce { .. } => Some(Self::Tail),
             _ => None,

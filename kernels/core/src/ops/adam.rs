@@ -2,6 +2,10 @@
 
 use smallvec::SmallVec;
 
+use crate::family::Holder;
+use crate::signature::{gives, require, single};
+use crate::{Array, Backend, DType, Family, Memory, Result, Signature, Signatures};
+
 /// The numbers of one update of one parameter `p`:
 ///
 /// ```text
@@ -37,4 +41,56 @@ pub struct Update<'a, A> {
     pub grad: &'a A,
     /// The numbers in the formula.
     pub coefficients: Coefficients,
+}
+
+/// `[grads.., states.., condition?] -> []`: one step of Adam for each gradient, with its parameter and moments as its
+/// state, unless the condition is false. Unlike every other primitive, it leaves its results where its inputs lie.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Adam(pub Vec<AdamStep>);
+
+/// One parameter's share of [`Adam`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct AdamStep {
+    /// The numbers in the formula.
+    pub coefficients: Coefficients,
+    /// How many arrays its state has: the parameter, two moments, and for AMSGrad the largest second moment.
+    pub state_len: usize,
+}
+
+/// The kernel of [`Adam`].
+pub trait AdamKernels<M> {
+    /// Applies the updates in place, unless there is a `condition`, which is one bool, and that is false.
+    fn adam(self, updates: &mut [Update<'_, Array<M>>], condition: Option<&Array<M>>) -> Result<()>;
+}
+
+impl Family for Adam {
+    fn outputs(&self, inputs: &[Signature]) -> Option<Signatures> {
+        let (grads, mut rest) = inputs.split_at_checked(self.0.len())?;
+        for (step, grad) in self.0.iter().zip(grads) {
+            let (param, moments) = rest.split_off(..step.state_len)?.split_first()?;
+            require(grad.dtype.is_floating_point() && param == grad)?;
+            let moment = grad.with_dtype(grad.dtype.promote(DType::F32));
+            require((2..=3).contains(&moments.len()) && moments.iter().all(|given| *given == moment))?;
+        }
+        require(rest.is_empty() || *single(rest)? == Signature::new(&[], DType::Bool))?;
+        gives([])
+    }
+
+    fn add_batch_dim(&mut self) -> bool {
+        false
+    }
+
+    fn run<M: Memory>(&self, backend: impl Backend<M>, inputs: &mut [impl Holder<M>]) -> Result<Vec<Array<M>>> {
+        let (grads, rest) = inputs.split_at_mut(self.0.len());
+        let (states, condition) = rest.split_at_mut(self.0.iter().map(|step| step.state_len).sum());
+        let mut states = states.iter_mut().map(Holder::array_mut);
+        let mut updates = Vec::with_capacity(grads.len());
+        for (step, grad) in self.0.iter().zip(&*grads) {
+            let mut state = SmallVec::new();
+            states.by_ref().take(step.state_len).for_each(|array| state.push(array));
+            updates.push(Update { state, grad: grad.array(), coefficients: step.coefficients });
+        }
+        backend.adam(&mut updates, condition.first().map(Holder::array))?;
+        Ok(Vec::new())
+    }
 }

@@ -114,7 +114,7 @@ impl<M: Memory> Head<'_, M> {
         Ok(match self {
             Self::Array(array) => vec![array],
             Self::Matmul { factors, transposed, bias } => vec![backend.matmul(factors, transposed, bias)?],
-            Self::Conv { conv, operands, bias } => vec![backend.conv(conv, operands, bias)?],
+            Self::Conv { conv, operands, bias } => vec![conv.run_on(backend, operands, bias)?],
             Self::Norm { norm, x, weight, bias } => backend.norm(norm, x, weight, bias)?.into(),
         })
     }

@@ -1,6 +1,8 @@
-//! The windows of pooling.
+//! Max pooling, and the windows of all pooling.
 
-use crate::Span;
+use crate::family::{Holder, arrays};
+use crate::signature::{exactly, gives, require, single};
+use crate::{Array, Backend, DType, Family, Memory, Result, Signature, Signatures, Sizes, Span};
 
 /// Where the windows of one dimension lie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,5 +34,67 @@ impl Windows {
                 Span::new(start as usize, (end - start) as usize)
             }
         }
+    }
+}
+
+/// The primitives of pooling. They act on the last dimensions, one for each of the `windows`.
+#[derive(Clone, Debug, PartialEq, strum::VariantNames)]
+#[allow(missing_docs, reason = "a variant's comment covers its fields")]
+pub enum PoolOp {
+    /// `[x] -> [values, indices]`: the maxima of the windows. The last dimensions get the sizes `outputs`.
+    Max { windows: Vec<Windows>, outputs: Sizes },
+    /// `[grad, indices] -> [dx]`: each gradient added at its index, in last dimensions of the sizes `inputs`.
+    MaxBackward { windows: Vec<Windows>, inputs: Sizes },
+}
+
+/// The kernels of [`PoolOp`].
+pub trait PoolKernels<M> {
+    /// The maxima of windows over the last dimensions, which get the sizes `outputs`, and their row-major positions in
+    /// those dimensions. The first of equal values wins, and the last NaN. An empty window gives the lowest value and
+    /// position -1.
+    fn max_pool(self, x: &Array<M>, windows: &[Windows], outputs: &[usize]) -> Result<[Array<M>; 2]>;
+
+    /// Adds each element of `grad` at its position, in zeros whose last dimensions have the sizes `inputs`.
+    /// Positions that do not exist are skipped.
+    fn max_pool_backward(
+        self,
+        grad: &Array<M>,
+        indices: &Array<M>,
+        windows: &[Windows],
+        inputs: &[usize],
+    ) -> Result<Array<M>>;
+}
+
+impl Family for PoolOp {
+    fn outputs(&self, inputs: &[Signature]) -> Option<Signatures> {
+        match self {
+            Self::Max { windows, outputs: sizes } => {
+                require(windows.len() == sizes.len())?;
+                let values = single(inputs)?.with_last(sizes.len(), sizes)?;
+                let indices = values.with_dtype(DType::I64);
+                gives([values, indices])
+            }
+            Self::MaxBackward { windows, inputs: sizes } => {
+                let [grad, indices] = exactly(inputs)?;
+                require(windows.len() == sizes.len() && grad.with_dtype(DType::I64) == *indices)?;
+                gives([grad.with_last(sizes.len(), sizes)?])
+            }
+        }
+    }
+
+    fn add_batch_dim(&mut self) -> bool {
+        match self {
+            Self::Max { .. } | Self::MaxBackward { .. } => true,
+        }
+    }
+
+    fn run<M: Memory>(&self, backend: impl Backend<M>, inputs: &mut [impl Holder<M>]) -> Result<Vec<Array<M>>> {
+        Ok(match self {
+            Self::Max { windows, outputs: sizes } => backend.max_pool(inputs[0].array(), windows, sizes)?.into(),
+            Self::MaxBackward { windows, inputs: sizes } => {
+                let [grad, indices] = arrays(inputs);
+                vec![backend.max_pool_backward(grad, indices, windows, sizes)?]
+            }
+        })
     }
 }

@@ -15,13 +15,13 @@ mod stack;
 
 use std::ops::Range;
 
-use tapegrad_core::ops::attention::Attention;
+use tapegrad_core::ops::attention::{Attention, AttentionKernels};
 
 use crate::matmul::{Matrix, add_product, copy_matrix, product, scaled_product};
 use crate::simd::dispatch;
 use crate::threads::{self, Disjoint};
 use crate::vectors::with_real;
-use crate::{Array, Buffer, Element, Layout, Real, Result, random};
+use crate::{Array, Buffer, Cpu, Element, Layout, Real, Result, random};
 use softmax::OnlineSoftmax;
 use stack::{Stack, StackMut};
 
@@ -34,38 +34,40 @@ const KEYS: usize = 128;
 /// such tiles are much of a short sequence.
 const SHORT_SEQUENCE: usize = 4 * QUERIES;
 
-/// The output, in the memory order of `q`, and the `[.., L, 2]` statistics that backward needs: each query's
-/// largest score and the inverse of its softmax's denominator. They are `f32` for half-precision input.
-pub fn forward(options: &Attention, inputs: [&Array; 3], mask: Option<&Array>) -> Result<[Array; 2]> {
-    with_real!(inputs[0].dtype, T => Problem::new::<T>(options, inputs, mask)?.forward::<T>(inputs[0]))
-}
+impl AttentionKernels<Buffer> for Cpu {
+    /// The output has the memory order of `q`. The statistics are each query's largest score, and the inverse of its
+    /// softmax's denominator.
+    fn attention(self, options: &Attention, inputs: [&Array; 3], mask: Option<&Array>) -> Result<[Array; 2]> {
+        with_real!(inputs[0].dtype, T => Problem::new::<T>(options, inputs, mask)?.forward::<T>(inputs[0]))
+    }
 
-/// The gradients of `q`, `k` and `v`, given the `outputs` of [`forward`].
-pub fn backward(
-    options: &Attention,
-    grad: &Array,
-    inputs: [&Array; 3],
-    mask: Option<&Array>,
-    outputs: [&Array; 2],
-) -> Result<[Array; 3]> {
-    with_real!(grad.dtype, T => Problem::new::<T>(options, inputs, mask)?.backward::<T>(grad, inputs, outputs, None))
-}
+    fn attention_backward(
+        self,
+        options: &Attention,
+        grad: &Array,
+        inputs: [&Array; 3],
+        mask: Option<&Array>,
+        outputs: [&Array; 2],
+    ) -> Result<[Array; 3]> {
+        with_real!(grad.dtype, T => Problem::new::<T>(options, inputs, mask)?.backward::<T>(grad, inputs, outputs, None))
+    }
 
-/// [`backward`], and then the gradient of the `mask`, which has the shape of the scores.
-pub fn backward_with_mask(
-    options: &Attention,
-    grad: &Array,
-    inputs: [&Array; 3],
-    mask: &Array,
-    outputs: [&Array; 2],
-) -> Result<[Array; 4]> {
-    with_real!(grad.dtype, T => {
-        // The tiles that a causal mask hides are never visited.
-        let mut for_mask = Array::allocate(T::DTYPE, Layout::contiguous(mask.shape()), options.causal)?;
-        let problem = Problem::new::<T>(options, inputs, Some(mask))?;
-        let [dq, dk, dv] = problem.backward::<T>(grad, inputs, outputs, Some(&mut for_mask))?;
-        Ok([dq, dk, dv, for_mask])
-    })
+    fn attention_backward_with_mask(
+        self,
+        options: &Attention,
+        grad: &Array,
+        inputs: [&Array; 3],
+        mask: &Array,
+        outputs: [&Array; 2],
+    ) -> Result<[Array; 4]> {
+        with_real!(grad.dtype, T => {
+            // The tiles that a causal mask hides are never visited.
+            let mut for_mask = Array::allocate(T::DTYPE, Layout::contiguous(mask.shape()), options.causal)?;
+            let problem = Problem::new::<T>(options, inputs, Some(mask))?;
+            let [dq, dk, dv] = problem.backward::<T>(grad, inputs, outputs, Some(&mut for_mask))?;
+            Ok([dq, dk, dv, for_mask])
+        })
+    }
 }
 
 /// The inputs of one call, in the dtype that it computes in.

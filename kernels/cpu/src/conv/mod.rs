@@ -17,11 +17,11 @@ mod sliding;
 mod views;
 mod weight;
 mod winograd;
-use tapegrad_core::ops::conv::Geometry;
+use tapegrad_core::ops::conv::{ConvKernels, Geometry};
 
 use crate::epilogue::Epilogue;
 use crate::matmul::pairs;
-use crate::{Array, DType, Layout, Real, Result, Sizes, matmul, threads};
+use crate::{Array, Buffer, Cpu, DType, Layout, Real, Result, Sizes, matmul, threads};
 use views::{Correlation, Filter, Image};
 
 /// An odd channel count is padded with a zero to make [pairs]. With fewer channels than this, pairs save too little.
@@ -32,12 +32,37 @@ pub fn weight_order(rank: usize) -> Sizes {
     (2..rank).chain([1, 0]).collect()
 }
 
-/// Convolves `x` and adds `bias`, `[out channels]`. The result has `shape`.
-pub fn conv(x: &Array, weight: &Array, bias: Option<&Array>, geometry: &Geometry, shape: &[usize]) -> Result<Array> {
-    conv_then(x, weight, bias, geometry, shape, &mut None)
+impl ConvKernels<Buffer> for Cpu {
+    fn conv(
+        self,
+        x: &Array,
+        weight: &Array,
+        bias: Option<&Array>,
+        geometry: &Geometry,
+        shape: &[usize],
+    ) -> Result<Array> {
+        conv_then(x, weight, bias, geometry, shape, &mut None)
+    }
+
+    fn conv_transpose(
+        self,
+        y: &Array,
+        weight: &Array,
+        bias: Option<&Array>,
+        geometry: &Geometry,
+        shape: &[usize],
+    ) -> Result<Array> {
+        let run = if y.dtype == DType::F64 { convolve::<f64> } else { convolve::<f32> };
+        run(y, weight, bias, geometry, shape, true, &mut None)?.cast(y.dtype)
+    }
+
+    fn conv_weight(self, x: &Array, y: &Array, geometry: &Geometry, shape: &[usize], order: &[usize]) -> Result<Array> {
+        let run = if x.dtype == DType::F64 { weight_gradient::<f64> } else { weight_gradient::<f32> };
+        run(x, y, geometry, shape)?.arranged(x.dtype, order)
+    }
 }
 
-/// [`conv`] with an epilogue, for which `x` must be `f32` or `f64`.
+/// A convolution with an epilogue, for which `x` must be `f32` or `f64`.
 pub(crate) fn conv_then(
     x: &Array,
     weight: &Array,
@@ -48,24 +73,6 @@ pub(crate) fn conv_then(
 ) -> Result<Array> {
     let run = if x.dtype == DType::F64 { convolve::<f64> } else { convolve::<f32> };
     run(x, weight, bias, geometry, shape, false, epilogue)?.cast(x.dtype)
-}
-
-/// The adjoint of [`conv`] in its input, which has `shape`: a transposed convolution. `bias` is added.
-pub fn conv_transpose(
-    y: &Array,
-    weight: &Array,
-    bias: Option<&Array>,
-    geometry: &Geometry,
-    shape: &[usize],
-) -> Result<Array> {
-    let run = if y.dtype == DType::F64 { convolve::<f64> } else { convolve::<f32> };
-    run(y, weight, bias, geometry, shape, true, &mut None)?.cast(y.dtype)
-}
-
-/// The adjoint of [`conv`] in its weight, which has `shape`. The result's dimensions are nested in `order`.
-pub fn conv_weight(x: &Array, y: &Array, geometry: &Geometry, shape: &[usize], order: &[usize]) -> Result<Array> {
-    let run = if x.dtype == DType::F64 { weight_gradient::<f64> } else { weight_gradient::<f32> };
-    run(x, y, geometry, shape)?.arranged(x.dtype, order)
 }
 
 /// A convolution or its transpose, computed in `T`.

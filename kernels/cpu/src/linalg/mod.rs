@@ -12,6 +12,8 @@ mod qr;
 #[cfg(feature = "spectral")]
 mod spectral;
 
+use tapegrad_core::ops::linalg::{Linalg, LinalgKernels};
+
 pub use cholesky::{cholesky, cholesky_pivoted};
 pub use lu::{lu, permutation};
 pub use qr::{geqrf, qr};
@@ -20,7 +22,7 @@ pub use spectral::{eig, eigh, svd};
 
 use crate::matmul::{TASK, last_two};
 use crate::threads::{self, Disjoint};
-use crate::{Array, DType, Error, Layout, Result, Sizes};
+use crate::{Array, Buffer, Cpu, DType, Error, Layout, Result, Sizes};
 
 /// Evaluates `$body` with `$T` naming the wide type of a floating-point or complex dtype.
 macro_rules! with_field {
@@ -32,6 +34,29 @@ macro_rules! with_field {
 }
 
 use with_field;
+
+impl LinalgKernels<Buffer> for Cpu {
+    fn decompose(self, op: Linalg, a: &Array) -> Result<Vec<Array>> {
+        Ok(match op {
+            Linalg::Cholesky => vec![cholesky(a)?],
+            Linalg::PivotedCholesky { tolerance } => cholesky_pivoted(a, tolerance)?.into(),
+            Linalg::Lu { pivot, invertible } => lu(a, pivot, invertible)?.into(),
+            Linalg::Permutation { rows } => vec![permutation(a, rows)?],
+            Linalg::Geqrf => geqrf(a)?.into(),
+            Linalg::Qr { complete } => qr(a, complete)?.into(),
+            #[cfg(feature = "spectral")]
+            Linalg::Svd { columns } => svd(a, columns)?.into(),
+            #[cfg(feature = "spectral")]
+            Linalg::Eigh { vectors } => eigh(a, vectors)?.into(),
+            #[cfg(feature = "spectral")]
+            Linalg::Eig { vectors } => eig(a, vectors)?.into(),
+            #[cfg(not(feature = "spectral"))]
+            Linalg::Svd { .. } | Linalg::Eigh { .. } | Linalg::Eig { .. } => {
+                return Err(crate::without_spectral::error());
+            }
+        })
+    }
+}
 
 /// The shape of a stack of matrices.
 struct Stack<'a> {

@@ -10,20 +10,31 @@
 mod block;
 mod rows;
 
-use tapegrad_core::ops::norm::{Norm, Over};
+use tapegrad_core::ops::norm::{Norm, NormKernels, Over};
 
 use crate::epilogue::Epilogue;
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::vectors::with_real;
-use crate::{Array, Layout, Real, Result, Sizes};
+use crate::{Array, Buffer, Cpu, Layout, Real, Result, Sizes};
 
-/// The output, the means and the biased variances. Statistics of half-precision input are `f32`.
-/// `x` must not be empty.
-pub fn forward(norm: &Norm, x: &Array, weight: Option<&Array>, bias: Option<&Array>) -> Result<[Array; 3]> {
-    forward_then(norm, x, weight, bias, &mut None)
+impl NormKernels<Buffer> for Cpu {
+    fn norm(self, norm: &Norm, x: &Array, weight: Option<&Array>, bias: Option<&Array>) -> Result<[Array; 3]> {
+        forward_then(norm, x, weight, bias, &mut None)
+    }
+
+    fn norm_backward(
+        self,
+        norm: &Norm,
+        grad: &Array,
+        x: &Array,
+        weight: Option<&Array>,
+        stats: [&Array; 2],
+    ) -> Result<[Array; 3]> {
+        with_real!(x.dtype, T => backward_as::<T>(norm, grad, x, weight, stats))
+    }
 }
 
-/// [`forward`] with an epilogue, for which `x` must be `f32` or `f64`.
+/// The forward pass with an epilogue, for which `x` must be `f32` or `f64`.
 pub(crate) fn forward_then(
     norm: &Norm,
     x: &Array,
@@ -32,18 +43,6 @@ pub(crate) fn forward_then(
     epilogue: &mut Epilogue<'_>,
 ) -> Result<[Array; 3]> {
     with_real!(x.dtype, T => forward_as::<T>(norm, x, [weight, bias], epilogue))
-}
-
-/// The gradients of the input, the weight and the bias, given the statistics from [`forward`]. The last
-/// two have the statistics' dtype.
-pub fn backward(
-    norm: &Norm,
-    grad: &Array,
-    x: &Array,
-    weight: Option<&Array>,
-    stats: [&Array; 2],
-) -> Result<[Array; 3]> {
-    with_real!(x.dtype, T => backward_as::<T>(norm, grad, x, weight, stats))
 }
 
 /// The dimensions from outermost to innermost, as an input of this layout is read and its result is laid out.

@@ -13,11 +13,11 @@ mod decode;
 mod digits;
 mod encode;
 
-use tapegrad_core::ops::quantized::{BLOCKS, Product, QFormat};
+use tapegrad_core::ops::quantized::{BLOCKS, Product, QFormat, QuantizedKernels};
 
 use crate::matmul::{Matrix, add_product};
 use crate::threads::{self, Disjoint, GRAIN};
-use crate::{Array, Buffer, DType, Real, Result, Sizes};
+use crate::{Array, Buffer, Cpu, DType, Real, Result, Sizes};
 
 /// Up to this many rows of activations, decoding again for each is cheaper than storing what was decoded.
 const FEW_ROWS: usize = 4;
@@ -51,32 +51,32 @@ pub fn quantize(x: &Array, format: QFormat) -> Result<Array> {
     Ok(out)
 }
 
-/// The values of `blocks`, as `f32`.
-pub fn dequantize(blocks: &Array, format: QFormat) -> Result<Array> {
-    let weights = Weights::new(blocks, format)?;
-    let mut out = Array::empty(DType::F32, &with_last(blocks, weights.cols))?;
-    threads::for_chunks(out.data_mut(), GRAIN, |piece, out| weights.decode(piece * GRAIN, out));
-    Ok(out)
-}
-
-/// The product of `x` with the matrix that `blocks` holds. It has the dtype of `x`.
-pub fn matmul(x: &Array, blocks: &Array, product: Product) -> Result<Array> {
-    let Product { format, transposed, may_round } = product;
-    let weights = Weights::new(blocks, format)?;
-    let depth = last(x);
-    let width = if transposed { blocks.shape()[0] } else { weights.cols };
-    let dtype = x.dtype.promote(DType::F32);
-    let mut out = if depth == 0 { Array::zeros } else { Array::empty }(dtype, &with_last(x, width))?;
-    if out.numel() > 0 && depth > 0 {
-        let wide = x.arranged(dtype, &(0..x.shape().len()).collect::<Sizes>())?;
-        let len = x.numel();
-        match weights.kernels.dot.filter(|_| transposed && len <= FEW_ROWS * depth) {
-            _ if dtype == DType::F64 => weights.multiply_tiles::<f64>(&wide, transposed, &mut out)?,
-            Some(dot) => weights.multiply_rows(dot, may_round, &wide.data()[..len], out.data_mut()),
-            None => weights.multiply_tiles::<f32>(&wide, transposed, &mut out)?,
-        }
+impl QuantizedKernels<Buffer> for Cpu {
+    fn dequantize(self, blocks: &Array, format: QFormat) -> Result<Array> {
+        let weights = Weights::new(blocks, format)?;
+        let mut out = Array::empty(DType::F32, &with_last(blocks, weights.cols))?;
+        threads::for_chunks(out.data_mut(), GRAIN, |piece, out| weights.decode(piece * GRAIN, out));
+        Ok(out)
     }
-    out.cast(x.dtype)
+
+    fn quantized_matmul(self, x: &Array, blocks: &Array, product: Product) -> Result<Array> {
+        let Product { format, transposed, may_round } = product;
+        let weights = Weights::new(blocks, format)?;
+        let depth = last(x);
+        let width = if transposed { blocks.shape()[0] } else { weights.cols };
+        let dtype = x.dtype.promote(DType::F32);
+        let mut out = if depth == 0 { Array::zeros } else { Array::empty }(dtype, &with_last(x, width))?;
+        if out.numel() > 0 && depth > 0 {
+            let wide = x.arranged(dtype, &(0..x.shape().len()).collect::<Sizes>())?;
+            let len = x.numel();
+            match weights.kernels.dot.filter(|_| transposed && len <= FEW_ROWS * depth) {
+                _ if dtype == DType::F64 => weights.multiply_tiles::<f64>(&wide, transposed, &mut out)?,
+                Some(dot) => weights.multiply_rows(dot, may_round, &wide.data()[..len], out.data_mut()),
+                None => weights.multiply_tiles::<f32>(&wide, transposed, &mut out)?,
+            }
+        }
+        out.cast(x.dtype)
+    }
 }
 
 /// The dot products of some rows of blocks with one row of activations.

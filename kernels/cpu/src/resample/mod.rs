@@ -9,13 +9,13 @@ mod weigh;
 use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use tapegrad_core::ops::resample::{Axis, Filter, Taps};
+use tapegrad_core::ops::resample::{Axis, Filter, ResampleKernels, Taps};
 
 use crate::element::with_bits;
 use crate::iterate::copy_run;
 use crate::simd::dispatch;
 use crate::threads::{self, Disjoint, GRAIN};
-use crate::{Array, Buffer, DType, Layout, Result};
+use crate::{Array, Buffer, Cpu, DType, Layout, Result};
 
 /// How many elements are handed from one dimension to the next at once. More would need fewer calls, but leave the
 /// first-level cache.
@@ -23,49 +23,51 @@ const BATCH: usize = 4096;
 /// A run of neighbouring sources that is no longer than this is as quick to gather as to copy.
 const SHORT_RUN: usize = 8;
 
-/// Applies each of `axes`, which name different dimensions. The result has the dtype and memory order of `x`.
-pub fn resample(x: &Array, axes: &[Axis]) -> Result<Array> {
-    let order = x.layout.order();
-    let mut shape = x.layout.shape.clone();
-    axes.iter().for_each(|axis| shape[axis.dim] = axis.result_size());
-    let layout = Layout::ordered(&shape, &order);
-    if axes.is_empty() {
-        return Ok(x.clone());
-    } else if x.numel() == 0 || shape.contains(&0) {
-        return Array::allocate(x.dtype, layout, true);
-    }
-    let selects = axes.iter().all(Axis::selects);
-    let dtype = match x.dtype {
-        _ if selects => x.dtype,
-        DType::F16 | DType::BF16 => DType::F32,
-        inexact if inexact.is_inexact() => inexact,
-        _ => DType::F64,
-    };
-    let source = x.arranged(dtype, &order)?;
-    let mut out = Array::allocate(dtype, layout, false)?;
-    // The parts of a complex number are weighted as one more dimension.
-    let parts = if dtype.is_complex() && !selects { 2 } else { 1 };
-    let mut passes = Vec::new();
-    for (place, &dim) in order.iter().enumerate() {
-        if let Some(axis) = axes.iter().find(|axis| axis.dim == dim) {
-            let inside = |shape: &[usize]| parts * order[place + 1..].iter().map(|&dim| shape[dim]).product::<usize>();
-            let width = inside(x.shape());
-            let final_width = inside(&shape);
-            let number = passes.len();
-            let taps = axis.taps(dtype)?;
-            let reverses = axis.filter == Filter::Reverse;
-            let unchanged = longest_contiguous_run(&taps.sources);
-            passes.push(Pass { number, taps, reverses, unchanged, inputs: x.shape()[dim], width, final_width });
+impl ResampleKernels<Buffer> for Cpu {
+    fn resample(self, x: &Array, axes: &[Axis]) -> Result<Array> {
+        let order = x.layout.order();
+        let mut shape = x.layout.shape.clone();
+        axes.iter().for_each(|axis| shape[axis.dim] = axis.result_size());
+        let layout = Layout::ordered(&shape, &order);
+        if axes.is_empty() {
+            return Ok(x.clone());
+        } else if x.numel() == 0 || shape.contains(&0) {
+            return Array::allocate(x.dtype, layout, true);
         }
+        let selects = axes.iter().all(Axis::selects);
+        let dtype = match x.dtype {
+            _ if selects => x.dtype,
+            DType::F16 | DType::BF16 => DType::F32,
+            inexact if inexact.is_inexact() => inexact,
+            _ => DType::F64,
+        };
+        let source = x.arranged(dtype, &order)?;
+        let mut out = Array::allocate(dtype, layout, false)?;
+        // The parts of a complex number are weighted as one more dimension.
+        let parts = if dtype.is_complex() && !selects { 2 } else { 1 };
+        let mut passes = Vec::new();
+        for (place, &dim) in order.iter().enumerate() {
+            if let Some(axis) = axes.iter().find(|axis| axis.dim == dim) {
+                let inside =
+                    |shape: &[usize]| parts * order[place + 1..].iter().map(|&dim| shape[dim]).product::<usize>();
+                let width = inside(x.shape());
+                let final_width = inside(&shape);
+                let number = passes.len();
+                let taps = axis.taps(dtype)?;
+                let reverses = axis.filter == Filter::Reverse;
+                let unchanged = longest_contiguous_run(&taps.sources);
+                passes.push(Pass { number, taps, reverses, unchanged, inputs: x.shape()[dim], width, final_width });
+            }
+        }
+        let from = source.bytes();
+        let to = out.bytes_mut();
+        match dtype.to_real() {
+            _ if selects => with_bits!(dtype, T => run(&passes, cast_slice(from), cast_slice_mut(to), &select::<T>))?,
+            DType::F32 => weigh::run::<f32>(&passes, cast_slice(from), cast_slice_mut(to))?,
+            _ => weigh::run::<f64>(&passes, cast_slice(from), cast_slice_mut(to))?,
+        }
+        out.cast(x.dtype)
     }
-    let from = source.bytes();
-    let to = out.bytes_mut();
-    match dtype.to_real() {
-        _ if selects => with_bits!(dtype, T => run(&passes, cast_slice(from), cast_slice_mut(to), &select::<T>))?,
-        DType::F32 => weigh::run::<f32>(&passes, cast_slice(from), cast_slice_mut(to))?,
-        _ => weigh::run::<f64>(&passes, cast_slice(from), cast_slice_mut(to))?,
-    }
-    out.cast(x.dtype)
 }
 
 /// One dimension's step, from `[lines, inputs, width]` to `[lines, taps.rows(), width]`.

@@ -10,14 +10,14 @@ mod cells;
 
 use std::ops::Range;
 
-use tapegrad_core::ops::rnn::Cell;
+use tapegrad_core::ops::rnn::{Cell, RnnKernels};
 
 use crate::matmul::tile::panel_width;
 use crate::matmul::{Matrix, TASK, add_product, copy_matrix, last_two, product, widened};
 use crate::simd::dispatch;
 use crate::threads::{self, Disjoint};
 use crate::vectors::with_real;
-use crate::{Array, Buffer, Real, Result};
+use crate::{Array, Buffer, Cpu, Real, Result};
 
 /// The samples in a task. More would reuse the weights further, but leave a small batch with too few tasks.
 const SAMPLES: usize = 16;
@@ -28,30 +28,27 @@ const CACHED_WEIGHTS: usize = 1 << 17;
 /// A step with fewer samples is bound by reading the weights, and takes as long as one with this many.
 const FEWEST_COSTED_SAMPLES: usize = 4;
 
-/// Runs the recurrence from the states `h0` and `c0`, both `[batch, hidden]`.
-///
-/// `gates` holds the inputs' and biases' share of the gates, and `weight` is `[recurrent gates × hidden, hidden]`. No
-/// size is zero. Returns every step's hidden and cell states, and replaces `gates` with their activated values.
-pub fn rnn(cell: Cell, gates: &mut Array, h0: &Array, c0: &Array, weight: &Array) -> Result<[Array; 2]> {
-    let dtype = gates.dtype;
-    let [hidden, cells] = with_real!(dtype, T => forward::<T>(cell, gates, h0, c0, weight)?);
-    *gates = gates.cast(dtype)?;
-    Ok([hidden.cast(dtype)?, cells.cast(dtype)?])
-}
+impl RnnKernels<Buffer> for Cpu {
+    fn rnn(self, cell: Cell, gates: &mut Array, h0: &Array, c0: &Array, weight: &Array) -> Result<[Array; 2]> {
+        let dtype = gates.dtype;
+        let [hidden, cells] = with_real!(dtype, T => forward::<T>(cell, gates, h0, c0, weight)?);
+        *gates = gates.cast(dtype)?;
+        Ok([hidden.cast(dtype)?, cells.cast(dtype)?])
+    }
 
-/// The gradients of the `gates` before activation and of `c0`, given those of all hidden and cell states (none is
-/// zero) and the `cells` and activated `gates` that [`rnn`] returned.
-pub fn rnn_backward(
-    cell: Cell,
-    state_grads: [Option<&Array>; 2],
-    gates: &Array,
-    cells: &Array,
-    c0: &Array,
-    weight: &Array,
-) -> Result<[Array; 2]> {
-    let dtype = gates.dtype;
-    let [gates, c0] = with_real!(dtype, T => backward::<T>(cell, state_grads, gates, cells, c0, weight)?);
-    Ok([gates.cast(dtype)?, c0.cast(dtype)?])
+    fn rnn_backward(
+        self,
+        cell: Cell,
+        state_grads: [Option<&Array>; 2],
+        gates: &Array,
+        cells: &Array,
+        c0: &Array,
+        weight: &Array,
+    ) -> Result<[Array; 2]> {
+        let dtype = gates.dtype;
+        let [gates, c0] = with_real!(dtype, T => backward::<T>(cell, state_grads, gates, cells, c0, weight)?);
+        Ok([gates.cast(dtype)?, c0.cast(dtype)?])
+    }
 }
 
 /// How one step is cut into tasks.

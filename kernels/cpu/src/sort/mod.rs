@@ -1,4 +1,4 @@
-//! Sorting, selection and searching, all of which answer with `i64` positions.
+//! Sorting, selection and binary search, all of which answer with `i64` positions.
 //!
 //! Values are compared through integer keys, in whose order NaN follows infinity and the two zeros are equal.
 //! Complex numbers have no order. A sort packs each key with its position into one integer, and sorts those.
@@ -8,61 +8,41 @@ mod entries;
 use std::ops::Range;
 
 use self::entries::{Entry, keep_least};
-use crate::combine::{Combine, Number};
-use crate::element::with_wide;
 use crate::reduce::reduce;
 use crate::threads::{self, GRAIN};
-use crate::{Array, Bool, Buffer, DType, Element, Result, lanes};
+use crate::{Array, Buffer, Cpu, DType, Element, Result, lanes};
 use tapegrad_core::ops::reduce::Op;
+use tapegrad_core::ops::sort::SortKernels;
 
-/// The position of the largest or smallest element along `dim`, which must not be empty and is left with
-/// size 1. The first of equals wins, and NaN beats every number.
-pub fn arg_extreme(x: &Array, dim: usize, largest: bool) -> Result<Array> {
-    with_wide!(x.dtype, W => arg_extreme_as::<W>(x, dim, if largest { Op::Max } else { Op::Min }))
-}
-
-fn arg_extreme_as<W: Number>(x: &Array, dim: usize, op: Op) -> Result<Array> {
-    // Extremes vectorise, and positions do not: so find the best block first, and search only that.
-    // A longer block would make the first step quicker and the second slower.
-    const BLOCK: usize = 256;
-    let len = x.shape()[dim];
-    lanes::map::<W, i64>(x, dim, 1, |lanes, results| {
-        for (lane, result) in lanes.chunks(len).zip(results) {
-            let mut best = lane[0];
-            let mut start = 0;
-            for (block, values) in lane.chunks(BLOCK).enumerate() {
-                let mut extreme = [best];
-                op.fold_rows(&mut extreme, values, BLOCK);
-                if !best.is_unordered() && op.apply(best, extreme[0]) != best {
-                    best = extreme[0];
-                    start = block * BLOCK;
-                }
-            }
-            let within = lane[start..].iter().take_while(|&&value| value != best && !value.is_unordered()).count();
-            *result = (start + within) as i64;
-        }
-        Ok(())
-    })
-}
-
-/// The positions of the elements that a stable sort along `dim` would put at `ranks`. Only those are sorted,
-/// so a lane of `n` costs `O(n + k log k)` for `k` ranks.
-pub fn argsort(x: &Array, dim: usize, descending: bool, ranks: Range<usize>) -> Result<Array> {
-    let flip = if descending { u64::MAX } else { 0 };
-    let pack = |key: u64, position| u128::from(key ^ flip) << 64 | position as u128;
-    match x.dtype {
-        DType::F16 | DType::BF16 | DType::F32 if u32::try_from(x.shape()[dim]).is_ok() => {
-            let pack = |value, position| (u64::from(f32_key(value)) ^ flip) << 32 | position as u64;
-            select(x, dim, ranks, pack)
-        }
-        dtype if dtype.is_inexact() => select(x, dim, ranks, |value, at| pack(f64_key(value), at)),
-        _ => match narrow_range(x)?.filter(|_| u32::try_from(x.shape()[dim]).is_ok()) {
-            Some(least) => {
-                let pack = |value: i64, position| ((value - least) as u64 ^ flip) << 32 | position as u64;
+impl SortKernels<Buffer> for Cpu {
+    /// Only the chosen ranks are sorted, so a lane of `n` costs `O(n + k log k)` for `k` of them.
+    fn argsort(self, x: &Array, dim: usize, descending: bool, ranks: Range<usize>) -> Result<Array> {
+        let flip = if descending { u64::MAX } else { 0 };
+        let pack = |key: u64, position| u128::from(key ^ flip) << 64 | position as u128;
+        match x.dtype {
+            DType::F16 | DType::BF16 | DType::F32 if u32::try_from(x.shape()[dim]).is_ok() => {
+                let pack = |value, position| (u64::from(f32_key(value)) ^ flip) << 32 | position as u64;
                 select(x, dim, ranks, pack)
             }
-            None => select(x, dim, ranks, |value, at| pack(integer_key(value), at)),
-        },
+            dtype if dtype.is_inexact() => select(x, dim, ranks, |value, at| pack(f64_key(value), at)),
+            _ => match narrow_range(x)?.filter(|_| u32::try_from(x.shape()[dim]).is_ok()) {
+                Some(least) => {
+                    let pack = |value: i64, position| ((value - least) as u64 ^ flip) << 32 | position as u64;
+                    select(x, dim, ranks, pack)
+                }
+                None => select(x, dim, ranks, |value, at| pack(integer_key(value), at)),
+            },
+        }
+    }
+
+    fn searchsorted(self, sorted: &Array, values: &Array, right: bool) -> Result<Array> {
+        let sorted = sorted.contiguous()?;
+        let values = values.contiguous()?;
+        match sorted.dtype {
+            DType::F16 | DType::BF16 | DType::F32 => search(&sorted, &values, right, f32_key),
+            dtype if dtype.is_inexact() => search(&sorted, &values, right, f64_key),
+            _ => search(&sorted, &values, right, integer_key),
+        }
     }
 }
 
@@ -120,18 +100,6 @@ macro_rules! float_key {
 float_key!(f32_key: f32 => u32);
 float_key!(f64_key: f64 => u64);
 
-/// For each of `values`, how many elements of its row of `sorted` are less, or with `right` not greater.
-/// The two share a dtype and all dimensions but the last.
-pub fn searchsorted(sorted: &Array, values: &Array, right: bool) -> Result<Array> {
-    let sorted = sorted.contiguous()?;
-    let values = values.contiguous()?;
-    match sorted.dtype {
-        DType::F16 | DType::BF16 | DType::F32 => search(&sorted, &values, right, f32_key),
-        dtype if dtype.is_inexact() => search(&sorted, &values, right, f64_key),
-        _ => search(&sorted, &values, right, integer_key),
-    }
-}
-
 fn search<T: Element, K: Ord>(
     sorted: &Array,
     values: &Array,
@@ -155,22 +123,5 @@ fn search<T: Element, K: Ord>(
             *result = row.partition_point(|&x| if right { key(x) <= value } else { key(x) < value }) as i64;
         }
     });
-    Ok(out)
-}
-
-/// The row-major positions of the elements that are not zero, in one dimension.
-pub fn nonzero(x: &Array) -> Result<Array> {
-    let mask = x.cast(DType::Bool)?.contiguous()?;
-    let flags = &mask.data::<Bool>()[..mask.numel()];
-    let count = flags.iter().filter(|flag| flag.0 != 0).count();
-    let mut out = Array::empty(DType::I64, &[count])?;
-    let positions = &mut out.data_mut::<i64>()[..count];
-    let mut found = 0;
-    for (position, flag) in flags.iter().enumerate() {
-        // Writing always, and moving on only after a hit, leaves no branch on the data to mispredict.
-        let Some(slot) = positions.get_mut(found) else { break };
-        *slot = position as i64;
-        found += usize::from(flag.0 != 0);
-    }
     Ok(out)
 }

@@ -1,7 +1,7 @@
-use tapegrad_core::ops::conv::Geometry;
+use tapegrad_core::ops::conv::{ConvKernels, Geometry};
 use tapegrad_core::{DType, Layout, Sizes};
-use tapegrad_cpu::Array;
-use tapegrad_cpu::conv::{conv, conv_transpose, conv_weight, weight_order};
+use tapegrad_cpu::conv::weight_order;
+use tapegrad_cpu::{Array, Cpu};
 
 use crate::matmul::integers;
 
@@ -55,9 +55,9 @@ fn check(case: Case, dtype: DType, tolerance: f64) {
         let [x, w, y] =
             [(0, &images), (1, &weights), (2, &images)].map(|(i, order)| arrays[i].arranged(dtype, order).unwrap());
         let found = [
-            conv_transpose(&y, &w, None, &geometry, case.0),
-            conv_weight(&x, &y, &geometry, case.1, &weights),
-            conv(&x, &w, Some(&bias), &geometry, &shape),
+            Cpu.conv_transpose(&y, &w, None, &geometry, case.0),
+            Cpu.conv_weight(&x, &y, &geometry, case.1, &weights),
+            Cpu.conv(&x, &w, Some(&bias), &geometry, &shape),
         ];
         for (kernel, (found, expected)) in found.into_iter().zip(&expected).enumerate() {
             let (found, scale) =
@@ -120,7 +120,7 @@ fn an_infinity_reaches_only_the_windows_that_hold_it() {
     let mut x = integers(case.0, DType::F32);
     x.data_mut::<f32>()[0] = f32::INFINITY;
     let not_finite = |y: Array| y.to_vec::<f32>().unwrap().iter().filter(|value| !value.is_finite()).count();
-    assert_eq!(not_finite(conv(&x, &integers(case.1, DType::F32), None, &geometry, &shape).unwrap()), 4 * 32);
+    assert_eq!(not_finite(Cpu.conv(&x, &integers(case.1, DType::F32), None, &geometry, &shape).unwrap()), 4 * 32);
     let y = integers(&shape, DType::F32);
-    assert_eq!(not_finite(conv_weight(&x, &y, &geometry, case.1, &[0, 1, 2, 3]).unwrap()), 4 * 32);
+    assert_eq!(not_finite(Cpu.conv_weight(&x, &y, &geometry, case.1, &[0, 1, 2, 3]).unwrap()), 4 * 32);
 }

@@ -2,9 +2,8 @@ use std::f64::consts::TAU;
 
 use num_complex::Complex64;
 use tapegrad_core::DType;
-use tapegrad_core::ops::fft::Transform;
-use tapegrad_cpu::Array;
-use tapegrad_cpu::fft::fft;
+use tapegrad_core::ops::fft::{FftKernels, Transform};
+use tapegrad_cpu::{Array, Cpu};
 
 use crate::matmul::integers;
 
@@ -23,11 +22,11 @@ fn any_length_follows_the_definition() {
             let term = |row, k, t| signals[row * len + t] * Complex64::cis(-TAU * (k * t % len) as f64 / len as f64);
             (0..rows * count).map(|i| (0..len).map(|t| term(i / count, i % count, t)).sum::<Complex64>()).collect()
         };
-        let whole = fft(&x.cast(DType::Complex128).unwrap(), Transform::Forward, len, 1.0).unwrap();
+        let whole = Cpu.fft(&x.cast(DType::Complex128).unwrap(), Transform::Forward, len, 1.0).unwrap();
         assert_close(&whole, &spectra(len));
-        assert_close(&fft(&whole, Transform::Inverse, len, 1.0 / len as f64).unwrap(), &signals);
-        let half = fft(&x, Transform::RealForward, len, 1.0).unwrap();
+        assert_close(&Cpu.fft(&whole, Transform::Inverse, len, 1.0 / len as f64).unwrap(), &signals);
+        let half = Cpu.fft(&x, Transform::RealForward, len, 1.0).unwrap();
         assert_close(&half, &spectra(len / 2 + 1));
-        assert_close(&fft(&half, Transform::RealInverse, len, 1.0 / len as f64).unwrap(), &signals);
+        assert_close(&Cpu.fft(&half, Transform::RealInverse, len, 1.0 / len as f64).unwrap(), &signals);
     }
 }

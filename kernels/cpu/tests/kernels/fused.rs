@@ -1,15 +1,12 @@
 //! Each fused kernel's forward against its definition, and its backward against differences of the forward.
 
 use tapegrad_core::DType;
-use tapegrad_core::ops::adam::{Coefficients, Update};
-use tapegrad_core::ops::attention::Attention;
-use tapegrad_core::ops::norm::{Norm, Over};
-use tapegrad_core::ops::rnn::Cell;
-use tapegrad_cpu::Array;
-use tapegrad_cpu::adam::adam;
-use tapegrad_cpu::rnn::{rnn, rnn_backward};
-use tapegrad_cpu::softmax::{softmax, softmax_backward};
-use tapegrad_cpu::{attention, norm};
+use tapegrad_core::ops::adam::{AdamKernels, Coefficients, Update};
+use tapegrad_core::ops::attention::{Attention, AttentionKernels};
+use tapegrad_core::ops::norm::{Norm, NormKernels, Over};
+use tapegrad_core::ops::rnn::{Cell, RnnKernels};
+use tapegrad_core::ops::softmax::SoftmaxKernels;
+use tapegrad_cpu::{Array, Cpu};
 
 fn array(shape: &[usize], value: impl FnMut(usize) -> f64) -> Array {
     Array::from_slice(&(0..shape.iter().product()).map(value).collect::<Vec<f64>>(), shape).unwrap()
@@ -62,11 +59,11 @@ fn softmax_along_every_dimension() {
             inputs.iter().enumerate().for_each(|(i, x)| sums[line(i)] += x.exp());
             let shares = inputs.iter().enumerate().map(|(i, x)| x.exp() / sums[line(i)]);
             let expected: Vec<f64> = shares.map(|share| if log { share.ln() } else { share }).collect();
-            assert_close(&softmax(&x.arranged(DType::F32, &[1, 2, 0]).unwrap(), dim, log).unwrap(), &expected);
-            let y = softmax(&x, dim, log).unwrap();
+            assert_close(&Cpu.softmax(&x.arranged(DType::F32, &[1, 2, 0]).unwrap(), dim, log).unwrap(), &expected);
+            let y = Cpu.softmax(&x, dim, log).unwrap();
             assert_close(&y, &expected);
-            let dx = softmax_backward(&grad, &y, dim, log).unwrap();
-            assert_gradients([&x], [&dx], |[x]| dot(&softmax(x, dim, log).unwrap(), &grad));
+            let dx = Cpu.softmax_backward(&grad, &y, dim, log).unwrap();
+            assert_gradients([&x], [&dx], |[x]| dot(&Cpu.softmax(x, dim, log).unwrap(), &grad));
         }
     }
 }
@@ -96,12 +93,12 @@ fn norms_in_both_layouts() {
         let expected = plain_norm(&norm, &x, &values(&weight), &values(&bias));
         for order in [[0, 1, 2], [0, 2, 1]] {
             let x = x.arranged(DType::F64, &order).unwrap();
-            let [y, mean, variance] = norm::forward(&norm, &x, Some(&weight), Some(&bias)).unwrap();
+            let [y, mean, variance] = Cpu.norm(&norm, &x, Some(&weight), Some(&bias)).unwrap();
             assert_close(&y, &expected);
             assert!(y.layout.is_ordered(&order));
-            let grads = norm::backward(&norm, &grad, &x, Some(&weight), [&mean, &variance]).unwrap();
+            let grads = Cpu.norm_backward(&norm, &grad, &x, Some(&weight), [&mean, &variance]).unwrap();
             assert_gradients([&x, &weight, &bias], grads.each_ref(), |[x, weight, bias]| {
-                dot(&norm::forward(&norm, x, Some(weight), Some(bias)).unwrap()[0], &grad)
+                dot(&Cpu.norm(&norm, x, Some(weight), Some(bias)).unwrap()[0], &grad)
             });
         }
     }
@@ -111,7 +108,7 @@ fn norms_in_both_layouts() {
 fn norms_keep_their_digits_far_from_zero() {
     for (shape, over) in [([4, 3, 100], Over::Batch), ([4, 100, 1], Over::Batch), ([4, 100, 1], Over::Groups(1))] {
         let (norm, near) = (Norm { over, centred: true, eps: 1e-5 }, values(&noise(&shape, 0)));
-        let variance = |x: Array| norm::forward(&norm, &x, None, None).unwrap()[2].clone();
+        let variance = |x: Array| Cpu.norm(&norm, &x, None, None).unwrap()[2].clone();
         let far = array(&shape, |i| near[i] + 8192.0).cast(DType::F32).unwrap();
         assert_close(&variance(far), &values(&variance(noise(&shape, 0))));
     }
@@ -161,19 +158,19 @@ fn attention_over_several_tiles() {
         });
         let (mask, expected) = (masked.then_some(&bias), plain_attention(&attention, [&q, &k, &v], &values(&bias)));
         let singles = [&q, &k, &v].map(|x| x.arranged(DType::F32, &[2, 0, 1]).unwrap());
-        assert_close(&attention::forward(&attention, singles.each_ref(), mask).unwrap()[0], &expected);
-        let outputs = attention::forward(&attention, [&q, &k, &v], mask).unwrap();
+        assert_close(&Cpu.attention(&attention, singles.each_ref(), mask).unwrap()[0], &expected);
+        let outputs = Cpu.attention(&attention, [&q, &k, &v], mask).unwrap();
         assert_close(&outputs[0], &expected);
-        let grads = attention::backward(&attention, &grad, [&q, &k, &v], mask, outputs.each_ref()).unwrap();
+        let grads = Cpu.attention_backward(&attention, &grad, [&q, &k, &v], mask, outputs.each_ref()).unwrap();
         assert_gradients([&q, &k, &v], grads.each_ref(), |inputs| {
-            dot(&attention::forward(&attention, inputs, mask).unwrap()[0], &grad)
+            dot(&Cpu.attention(&attention, inputs, mask).unwrap()[0], &grad)
         });
         if masked {
             let all =
-                attention::backward_with_mask(&attention, &grad, [&q, &k, &v], &bias, outputs.each_ref()).unwrap();
+                Cpu.attention_backward_with_mask(&attention, &grad, [&q, &k, &v], &bias, outputs.each_ref()).unwrap();
             assert_close(&all[0], &values(&grads[0]));
             assert_gradients([&bias], [&all[3]], |[bias]| {
-                dot(&attention::forward(&attention, [&q, &k, &v], Some(bias)).unwrap()[0], &grad)
+                dot(&Cpu.attention(&attention, [&q, &k, &v], Some(bias)).unwrap()[0], &grad)
             });
         }
     }
@@ -205,17 +202,17 @@ fn recurrence_over_several_blocks() {
             }
         }
         assert_close(
-            &rnn(cell, &mut gates.cast(DType::F32).unwrap(), &h0, &c0, &weight).unwrap()[0],
+            &Cpu.rnn(cell, &mut gates.cast(DType::F32).unwrap(), &h0, &c0, &weight).unwrap()[0],
             &h[batch * hidden..],
         );
         let mut activated = gates.clone();
-        let [hs, cs] = rnn(cell, &mut activated, &h0, &c0, &weight).unwrap();
+        let [hs, cs] = Cpu.rnn(cell, &mut activated, &h0, &c0, &weight).unwrap();
         assert_close(&hs, &h[batch * hidden..]);
         assert_close(&cs, &c[batch * hidden..]);
         let (dh, dc) = (noise(hs.shape(), 4), noise(hs.shape(), 5));
-        let grads = rnn_backward(cell, [Some(&dh), Some(&dc)], &activated, &cs, &c0, &weight).unwrap();
+        let grads = Cpu.rnn_backward(cell, [Some(&dh), Some(&dc)], &activated, &cs, &c0, &weight).unwrap();
         assert_gradients([&gates, &c0], grads.each_ref(), |[gates, c0]| {
-            let [hs, cs] = rnn(cell, &mut gates.clone(), &h0, c0, &weight).unwrap();
+            let [hs, cs] = Cpu.rnn(cell, &mut gates.clone(), &h0, c0, &weight).unwrap();
             dot(&hs, &dh) + dot(&cs, &dc)
         });
     }
@@ -237,7 +234,8 @@ fn adam_takes_gradients_in_another_layout() {
     let grad = noise(&shape, 1).arranged(DType::F64, &[1, 0]).unwrap();
     let mut state = [noise(&shape, 0), noise(&shape, 2), array(&shape, |i| (i % 5) as f64), array(&shape, |_| 2.0)];
     let ([p, m, v, _], g) = (state.each_ref().map(values), values(&grad));
-    adam(&mut [Update { state: state.iter_mut().collect(), grad: &grad, coefficients: COEFFICIENTS }], None).unwrap();
+    Cpu.adam(&mut [Update { state: state.iter_mut().collect(), grad: &grad, coefficients: COEFFICIENTS }], None)
+        .unwrap();
     let expected = array(&shape, |i| {
         let g = 0.1 * p[i] - g[i];
         0.9 * p[i] - 0.3 * (0.8 * m[i] + 0.2 * g) / ((0.7 * v[i] + 0.3 * g * g).max(2.0).sqrt() * 1.5 + 0.01)
@@ -249,6 +247,7 @@ fn adam_takes_gradients_in_another_layout() {
 fn adam_leaves_no_subnormal_moments() {
     let filled = |value: f32| Array::from_slice(&[value], &[1]).unwrap();
     let (mut state, grad) = ([0.0, f32::MIN_POSITIVE, f32::MIN_POSITIVE].map(filled), filled(0.0));
-    adam(&mut [Update { state: state.iter_mut().collect(), grad: &grad, coefficients: COEFFICIENTS }], None).unwrap();
+    Cpu.adam(&mut [Update { state: state.iter_mut().collect(), grad: &grad, coefficients: COEFFICIENTS }], None)
+        .unwrap();
     assert_eq!(state.each_ref().map(values), [[0.0]; 3]);
 }

@@ -1,7 +1,7 @@
+use tapegrad_core::ops::gather::IndexKernels;
 use tapegrad_core::ops::reduce::Op;
 use tapegrad_core::{DType, Error};
-use tapegrad_cpu::Array;
-use tapegrad_cpu::gather::{gather, scatter};
+use tapegrad_cpu::{Array, Cpu};
 
 use crate::reduce::scrambled;
 
@@ -17,7 +17,7 @@ fn rows_and_single_elements_match_a_plain_loop() {
         let x = scrambled(&[rows, width]).arranged(DType::F32, &order).unwrap();
         let values = x.to_vec::<f32>().unwrap();
         let picked: Vec<f32> = places.iter().map(|&place| values[place]).collect();
-        assert_eq!(gather(&x, 0, &index).unwrap().to_vec::<f32>().unwrap(), picked);
+        assert_eq!(Cpu.gather(&x, 0, &index).unwrap().to_vec::<f32>().unwrap(), picked);
 
         let source = scrambled(&[picks, width]).cast(DType::F32).unwrap();
         for op in [None, Some(Op::Sum)] {
@@ -25,7 +25,7 @@ fn rows_and_single_elements_match_a_plain_loop() {
             for (&place, new) in places.iter().zip(source.data::<f32>()) {
                 expected[place] = op.map_or(0.0, |_| expected[place]) + new;
             }
-            scatter(&mut target, 0, &index, &source, op).unwrap();
+            Cpu.scatter(&mut target, 0, &index, &source, op).unwrap();
             assert_eq!(target.to_vec::<f32>().unwrap(), expected);
         }
     }
@@ -34,6 +34,6 @@ fn rows_and_single_elements_match_a_plain_loop() {
 #[test]
 fn a_stray_index_is_found_before_anything_is_written() {
     let (mut target, index) = (Array::zeros(DType::I64, &[3]).unwrap(), Array::from_slice(&[1i64, -1], &[2]).unwrap());
-    assert_eq!(scatter(&mut target, 0, &index, &index, None), Err(Error::IndexOutOfRange { index: -1, size: 3 }));
+    assert_eq!(Cpu.scatter(&mut target, 0, &index, &index, None), Err(Error::IndexOutOfRange { index: -1, size: 3 }));
     assert_eq!(target.to_vec::<i64>().unwrap(), [0; 3]);
 }

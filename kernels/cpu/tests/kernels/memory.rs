@@ -3,8 +3,9 @@
 use std::time::Duration;
 use std::{fs, thread};
 
+use tapegrad_core::ops::fft::FftKernels;
 use tapegrad_core::{DType, Error};
-use tapegrad_cpu::{Array, Buffer};
+use tapegrad_cpu::{Array, Buffer, Cpu};
 
 use crate::process::in_own_process;
 
@@ -124,7 +125,7 @@ fn planning_a_transform_under_a_cap_is_an_error() {
         for len in [1 << 18, 177_147, 65_537, 65_543, 131_086] {
             for (transform, dtype) in [(Forward, DType::Complex64), (RealForward, DType::F32)] {
                 let x = Array::zeros(dtype, &[len]).unwrap();
-                assert_survives_every_cap(|| tapegrad_cpu::fft::fft(&x, transform, len, 1.0));
+                assert_survives_every_cap(|| Cpu.fft(&x, transform, len, 1.0));
             }
         }
     });

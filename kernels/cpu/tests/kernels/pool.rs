@@ -1,7 +1,6 @@
 use tapegrad_core::DType;
-use tapegrad_core::ops::pool::Windows;
-use tapegrad_cpu::Array;
-use tapegrad_cpu::pool::{max_pool, max_pool_backward};
+use tapegrad_core::ops::pool::{PoolKernels, Windows};
+use tapegrad_cpu::{Array, Cpu};
 
 #[test]
 fn every_layout_finds_the_first_maximum_and_routes_gradients_to_it() {
@@ -23,9 +22,13 @@ fn every_layout_finds_the_first_maximum_and_routes_gradients_to_it() {
         for order in [[0, 1, 2, 3], [0, 2, 3, 1], [3, 1, 0, 2]] {
             for dtype in [DType::F32, DType::I16] {
                 let x = Array::from_slice(&values, &[2, channels, height, width]).unwrap();
-                let (y, indices) = max_pool(&x.arranged(dtype, &order).unwrap(), &windows, &[rows, columns]).unwrap();
+                let [y, indices] =
+                    Cpu.max_pool(&x.arranged(dtype, &order).unwrap(), &windows, &[rows, columns]).unwrap();
                 assert_eq!(indices.to_vec::<i64>().unwrap(), positions);
-                assert_eq!(max_pool_backward(&y, &indices, &[height, width]).unwrap().to_vec::<f32>().unwrap(), counts);
+                assert_eq!(
+                    Cpu.max_pool_backward(&y, &indices, &windows, &[height, width]).unwrap().to_vec::<f32>().unwrap(),
+                    counts
+                );
             }
         }
     }
@@ -34,8 +37,9 @@ fn every_layout_finds_the_first_maximum_and_routes_gradients_to_it() {
 #[test]
 fn the_last_nan_wins_and_an_empty_window_has_no_position() {
     let x = Array::from_slice(&[f32::NAN, 1.0, f32::NAN, 2.0], &[4]).unwrap();
-    assert_eq!(max_pool(&x, &[Windows::Adaptive], &[1]).unwrap().1.to_vec::<i64>().unwrap(), [2]);
-    let (y, indices) = max_pool(&x, &[Windows::Sliding { size: 2, stride: 1, padding: 1, dilation: 5 }], &[1]).unwrap();
+    assert_eq!(Cpu.max_pool(&x, &[Windows::Adaptive], &[1]).unwrap()[1].to_vec::<i64>().unwrap(), [2]);
+    let windows = [Windows::Sliding { size: 2, stride: 1, padding: 1, dilation: 5 }];
+    let [y, indices] = Cpu.max_pool(&x, &windows, &[1]).unwrap();
     assert_eq!(y.to_vec::<f32>().unwrap(), [f32::NEG_INFINITY]);
-    assert_eq!(max_pool_backward(&y, &indices, &[4]).unwrap().to_vec::<f32>().unwrap(), [0.0; 4]);
+    assert_eq!(Cpu.max_pool_backward(&y, &indices, &windows, &[4]).unwrap().to_vec::<f32>().unwrap(), [0.0; 4]);
 }

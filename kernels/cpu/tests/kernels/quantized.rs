@@ -1,7 +1,7 @@
-use tapegrad_core::ops::quantized::{Product, QFormat};
-use tapegrad_cpu::Array;
-use tapegrad_cpu::quantized::{dequantize, matmul, quantize};
+use tapegrad_core::ops::quantized::{Product, QFormat, QuantizedKernels};
+use tapegrad_cpu::quantized::quantize;
 use tapegrad_cpu::simd::Level;
+use tapegrad_cpu::{Array, Cpu};
 
 /// Roughly normal values, whose size changes from one group to the next.
 fn noise(shape: [usize; 2]) -> Array {
@@ -16,7 +16,7 @@ fn noise(shape: [usize; 2]) -> Array {
 }
 
 fn round_trip(x: &Array, format: QFormat) -> Vec<f32> {
-    dequantize(&quantize(x, format).unwrap(), format).unwrap().to_vec().unwrap()
+    Cpu.dequantize(&quantize(x, format).unwrap(), format).unwrap().to_vec().unwrap()
 }
 
 #[test]
@@ -58,12 +58,12 @@ fn products_match_the_dequantized_matrix() {
     for &format in QFormat::ALL {
         let (rows, cols) = (if format == QFormat::Q4_0 { 270 } else { 9 }, 256 + 9 * format.block_len());
         let blocks = quantize(&noise([rows, cols]), format).unwrap();
-        let w = dequantize(&blocks, format).unwrap().to_vec::<f32>().unwrap();
+        let w = Cpu.dequantize(&blocks, format).unwrap().to_vec::<f32>().unwrap();
         let tall = if format == QFormat::Q8_0 { 260 } else { 6 };
         for (height, transposed) in [(1, true), (3, true), (tall, true), (tall, false), (0, true)] {
             let (depth, width, steps) = if transposed { (cols, rows, [1, cols]) } else { (rows, cols, [cols, 1]) };
             let x = noise([height, depth]);
-            let found = matmul(&x, &blocks, Product { format, transposed, may_round: false }).unwrap();
+            let found = Cpu.quantized_matmul(&x, &blocks, Product { format, transposed, may_round: false }).unwrap();
             assert_eq!(found.shape(), [height, width]);
             for (i, found) in found.to_vec::<f32>().unwrap().into_iter().enumerate() {
                 let term = |k: usize| x.data::<f32>()[i / width * depth + k] * w[k * steps[0] + i % width * steps[1]];
@@ -79,12 +79,12 @@ fn one_row_keeps_the_precision_of_activations_of_any_size() {
     let pattern = noise([1, 256]).to_vec::<f32>().unwrap();
     for &format in QFormat::ALL {
         let blocks = quantize(&noise([3, 256]), format).unwrap();
-        let w = dequantize(&blocks, format).unwrap().to_vec::<f32>().unwrap();
+        let w = Cpu.dequantize(&blocks, format).unwrap().to_vec::<f32>().unwrap();
         for (size, odd_one) in [(1.0, 0.0), (1.0, 4.0), (1e-30, 0.0), (1e30, 0.0), (0.0, 0.0), (1.0, f32::NAN)] {
             let mut x: Vec<f32> = pattern.iter().map(|value| value * size).collect();
             x[40] = odd_one;
             let product = Product { format, transposed: true, may_round: false };
-            let found = matmul(&Array::from_slice(&x, &[1, 256]).unwrap(), &blocks, product).unwrap();
+            let found = Cpu.quantized_matmul(&Array::from_slice(&x, &[1, 256]).unwrap(), &blocks, product).unwrap();
             for (found, row) in found.to_vec::<f32>().unwrap().into_iter().zip(w.chunks(256)) {
                 let terms = || x.iter().zip(row).map(|(&x, &w)| f64::from(x) * f64::from(w));
                 let error = (f64::from(found) - terms().sum::<f64>()).abs();
@@ -111,7 +111,10 @@ fn activations_are_rounded_to_the_nearest_of_255_steps_or_not_at_all() {
         let blocks = quantize(&noise([11, 512]), format).unwrap();
         let multiply = |x: &[f32], may_round| {
             let x = Array::from_slice(x, &[2, 512]).unwrap();
-            matmul(&x, &blocks, Product { format, transposed: true, may_round }).unwrap().to_vec::<f32>().unwrap()
+            Cpu.quantized_matmul(&x, &blocks, Product { format, transposed: true, may_round })
+                .unwrap()
+                .to_vec::<f32>()
+                .unwrap()
         };
         let found = multiply(&given, true);
         let matches = |x: &[f32]| found.iter().zip(multiply(x, false)).all(|(a, b)| (a - b).abs() < 3e-4);

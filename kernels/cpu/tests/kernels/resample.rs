@@ -1,8 +1,7 @@
 use tapegrad_core::DType;
 use tapegrad_core::ops::pool::Windows;
-use tapegrad_core::ops::resample::{Axis, Border, Curve, Divisor, Filter};
-use tapegrad_cpu::Array;
-use tapegrad_cpu::resample::resample;
+use tapegrad_core::ops::resample::{Axis, Border, Curve, Divisor, Filter, ResampleKernels};
+use tapegrad_cpu::{Array, Cpu};
 
 fn wave(shape: &[usize]) -> Array {
     let values: Vec<f64> = (0..shape.iter().product()).map(|i: usize| (i as f64 * 0.37).sin()).collect();
@@ -38,10 +37,10 @@ fn every_layout_agrees_with_the_tables_in_both_directions() {
         for order in [[0, 1, 2, 3], [0, 2, 3, 1], [3, 1, 0, 2]] {
             let (mut x, mut axes) = (wave(&[2, 27, 19, 23]).arranged(DType::F64, &order).unwrap(), axes.to_vec());
             for _direction in 0..2 {
-                let (y, expected) = (resample(&x, &axes).unwrap(), reference(&x, &axes));
+                let (y, expected) = (Cpu.resample(&x, &axes).unwrap(), reference(&x, &axes));
                 assert!(y.layout.is_ordered(&order));
                 for dtype in [DType::F64, DType::F32, DType::Complex64] {
-                    let found = resample(&x.cast(dtype).unwrap(), &axes).unwrap().to_vec::<f64>().unwrap();
+                    let found = Cpu.resample(&x.cast(dtype).unwrap(), &axes).unwrap().to_vec::<f64>().unwrap();
                     assert!(found.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 1e-4), "{axes:?} {order:?}");
                 }
                 (x, axes) = (y, axes.into_iter().map(Axis::transpose).collect());
@@ -55,6 +54,6 @@ fn a_long_line_is_split_between_tasks() {
     let windows = Windows::Sliding { size: 3, stride: 1, padding: 1, dilation: 1 };
     let axes = [Axis::new(1, 30_000, 30_000, Filter::Average { windows, divisor: Divisor::Inputs })];
     let x = wave(&[3, 30_000]);
-    let found = resample(&x, &axes).unwrap().to_vec::<f64>().unwrap();
+    let found = Cpu.resample(&x, &axes).unwrap().to_vec::<f64>().unwrap();
     assert!(found.iter().zip(reference(&x, &axes)).all(|(a, b)| (a - b).abs() < 1e-12));
 }

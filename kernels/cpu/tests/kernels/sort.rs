@@ -1,8 +1,8 @@
-use tapegrad_core::ops::scan::Op;
+use tapegrad_core::ops::scan::{Op, ScanKernels};
+use tapegrad_core::ops::search::SearchKernels;
+use tapegrad_core::ops::sort::SortKernels;
 use tapegrad_core::{DType, Result};
-use tapegrad_cpu::Array;
-use tapegrad_cpu::scan::scan;
-use tapegrad_cpu::sort::{arg_extreme, argsort, nonzero, searchsorted};
+use tapegrad_cpu::{Array, Cpu};
 
 use crate::reduce::scrambled;
 
@@ -22,9 +22,9 @@ fn any_ranks_are_those_of_a_stable_sort() {
                 positions[ranks.clone()].to_vec()
             };
             let expected: Vec<i64> = values.chunks(700).flat_map(select).collect();
-            assert_eq!(integers(argsort(&x, 1, descending, ranks.clone())), expected);
+            assert_eq!(integers(Cpu.argsort(&x, 1, descending, ranks.clone())), expected);
             if ranks == (0..1) {
-                assert_eq!(integers(arg_extreme(&x, 1, descending)), expected);
+                assert_eq!(integers(Cpu.arg_extreme(&x, 1, descending)), expected);
             }
         }
     }
@@ -33,13 +33,13 @@ fn any_ranks_are_those_of_a_stable_sort() {
 #[test]
 fn nan_sorts_last_wins_extremes_and_zeros_tie() {
     let x = Array::from_slice(&[0.0, -0.0, -f32::NAN, f32::INFINITY, f32::NAN, -1.0], &[6]).unwrap();
-    assert_eq!(integers(argsort(&x, 0, false, 0..6)), [5, 0, 1, 3, 2, 4]);
-    assert_eq!(integers(arg_extreme(&x, 0, false)), [2]);
-    assert_eq!(integers(scan(Op::ArgMax, &x, 0)), [0, 1, 2, 2, 4, 4]);
-    assert_eq!(integers(nonzero(&x)), [2, 3, 4, 5]);
+    assert_eq!(integers(Cpu.argsort(&x, 0, false, 0..6)), [5, 0, 1, 3, 2, 4]);
+    assert_eq!(integers(Cpu.arg_extreme(&x, 0, false)), [2]);
+    assert_eq!(integers(Cpu.scan(Op::ArgMax, &x, 0)), [0, 1, 2, 2, 4, 4]);
+    assert_eq!(integers(Cpu.nonzero(&x)), [2, 3, 4, 5]);
     let sorted = Array::from_slice(&[-1.0f32, 0.0, 0.0, 2.0], &[4]).unwrap();
-    assert_eq!(integers(searchsorted(&sorted, &x, false)), [1, 1, 4, 4, 4, 0]);
-    assert_eq!(integers(searchsorted(&sorted, &x, true)), [3, 3, 4, 4, 4, 1]);
+    assert_eq!(integers(Cpu.searchsorted(&sorted, &x, false)), [1, 1, 4, 4, 4, 0]);
+    assert_eq!(integers(Cpu.searchsorted(&sorted, &x, true)), [3, 3, 4, 4, 4, 1]);
 }
 
 #[test]
@@ -49,7 +49,8 @@ fn a_long_sort_is_stable_whatever_the_range() {
         let values: Vec<i64> = (0..70_001i64).map(|i| (i * i % 7 - 3) * scale).collect();
         let mut expected: Vec<i64> = (0..70_001).collect();
         expected.sort_by_key(|&at| std::cmp::Reverse(values[at as usize]));
-        let order = argsort(&Array::from_slice(&values, &[values.len()]).unwrap(), 0, true, 0..values.len()).unwrap();
+        let order =
+            Cpu.argsort(&Array::from_slice(&values, &[values.len()]).unwrap(), 0, true, 0..values.len()).unwrap();
         assert!(order.to_vec::<i64>().unwrap() == expected);
     }
 }

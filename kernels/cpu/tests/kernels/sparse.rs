@@ -1,7 +1,7 @@
+use tapegrad_core::ops::sparse::SparseKernels;
 use tapegrad_core::{DType, Error};
-use tapegrad_cpu::Array;
 use tapegrad_cpu::matmul::matmul;
-use tapegrad_cpu::sparse::{product, sampled_product};
+use tapegrad_cpu::{Array, Cpu};
 
 use crate::matmul::integers;
 
@@ -18,13 +18,16 @@ fn products_agree_with_dense_ones() {
             dense[i[entry] as usize * depth + j[entry] as usize] += value;
         }
         let dense = Array::from_slice(&dense, &[height, depth]).unwrap().cast(dtype).unwrap();
-        let found = product(&rows, &columns, &values, &b, height).unwrap();
+        let found = Cpu.sparse_product(&rows, &columns, &values, &b, height).unwrap();
         assert_eq!(found.to_vec::<i64>(), matmul(&dense, &b, None).unwrap().to_vec());
 
         let a = integers(&[height, width], dtype);
         let all = matmul(&a, &b.view(b.layout.transpose(0, 1)), None).unwrap().to_vec::<i64>().unwrap();
         let expected: Vec<i64> = i.iter().zip(&j).map(|(&i, &j)| all[i as usize * depth + j as usize]).collect();
-        assert_eq!(sampled_product(&rows, &columns, &a, &b).unwrap().to_vec(), Ok(expected));
-        assert!(matches!(product(&rows, &columns, &values, &b, 5), Err(Error::IndexOutOfRange { size: 5, .. })));
+        assert_eq!(Cpu.sampled_product(&rows, &columns, &a, &b).unwrap().to_vec(), Ok(expected));
+        assert!(matches!(
+            Cpu.sparse_product(&rows, &columns, &values, &b, 5),
+            Err(Error::IndexOutOfRange { size: 5, .. })
+        ));
     }
 }

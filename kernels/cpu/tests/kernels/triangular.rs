@@ -1,8 +1,7 @@
 use tapegrad_core::DType;
-use tapegrad_core::ops::triangular::Triangle;
-use tapegrad_cpu::Array;
+use tapegrad_core::ops::triangular::{Triangle, TriangularKernels};
 use tapegrad_cpu::matmul::matmul;
-use tapegrad_cpu::triangular::triangular_solve;
+use tapegrad_cpu::{Array, Cpu};
 
 use crate::matmul::integers;
 
@@ -28,7 +27,7 @@ fn solving_undoes_multiplying_and_ignores_the_other_triangle() {
         };
         let x = integers(&[2, n, k], dtype);
         let b = matmul(&build(0.0, if triangle.unit { 1.0 } else { 2.0 }), &x, None).unwrap();
-        let found = triangular_solve(&build(f64::NAN, 2.0), &b, triangle).unwrap();
+        let found = Cpu.triangular_solve(&build(f64::NAN, 2.0), &b, triangle).unwrap();
         assert_eq!(found.to_vec::<f64>().unwrap(), x.to_vec::<f64>().unwrap(), "{n} {k} {triangle:?}");
     }
 }

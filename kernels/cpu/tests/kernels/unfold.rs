@@ -1,6 +1,6 @@
 use tapegrad_core::DType;
-use tapegrad_cpu::Array;
-use tapegrad_cpu::unfold::unfold_backward;
+use tapegrad_core::ops::unfold::UnfoldKernels;
+use tapegrad_cpu::{Array, Cpu};
 
 #[test]
 fn overlapping_and_gapped_windows_give_the_same_bits_in_every_layout() {
@@ -15,7 +15,7 @@ fn overlapping_and_gapped_windows_give_the_same_bits_in_every_layout() {
         }
         for order in [[0, 1, 2, 3], [0, 1, 3, 2], [0, 2, 3, 1], [1, 0, 3, 2], [3, 2, 1, 0]] {
             let grad = Array::from_slice(&values, &[3, windows, inner, size]).unwrap();
-            let sums = unfold_backward(&grad.arranged(DType::F32, &order).unwrap(), 1, len, step).unwrap();
+            let sums = Cpu.unfold_backward(&grad.arranged(DType::F32, &order).unwrap(), 1, len, step).unwrap();
             assert_eq!(sums.to_vec::<f32>().unwrap(), expected, "{size} {step} {order:?}");
         }
     }

@@ -1,9 +1,9 @@
 //! The 3 by 3 convolutions that Winograd's method takes: each result must be accurate against its own terms.
 
-use tapegrad_core::ops::conv::Geometry;
+use tapegrad_core::ops::conv::{ConvKernels, Geometry};
 use tapegrad_core::{DType, Layout, Sizes};
-use tapegrad_cpu::Array;
-use tapegrad_cpu::conv::{conv, conv_transpose, conv_weight, weight_order};
+use tapegrad_cpu::conv::weight_order;
+use tapegrad_cpu::{Array, Cpu};
 
 /// The error that a result may have, as a share of the sum of its terms' absolute values.
 const TOLERANCE: f64 = 2e-5;
@@ -58,9 +58,9 @@ impl Problem {
         let both = |value| Sizes::from_elem(value, 2);
         let geometry = Geometry { stride: both(1), padding: both(self.padding), dilation: both(1), groups: 1 };
         let results = [
-            conv(&x, &weight, None, &geometry, dy.shape()),
-            conv_transpose(&dy, &weight, None, &geometry, x.shape()),
-            conv_weight(&x, &dy, &geometry, weight.shape(), &[0, 1, 2, 3]),
+            Cpu.conv(&x, &weight, None, &geometry, dy.shape()),
+            Cpu.conv_transpose(&dy, &weight, None, &geometry, x.shape()),
+            Cpu.conv_weight(&x, &dy, &geometry, weight.shape(), &[0, 1, 2, 3]),
         ];
         results.map(|result| result.unwrap().to_vec().unwrap())
     }

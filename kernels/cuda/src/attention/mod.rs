@@ -6,7 +6,7 @@
 mod graphs;
 mod operands;
 
-use tapegrad_core::ops::attention::{Attention, Dropout};
+use tapegrad_core::ops::attention::{Attention, AttentionKernels, Dropout};
 use tapegrad_core::ops::random::Distribution;
 use tapegrad_core::{Layout, Result};
 
@@ -16,55 +16,55 @@ use crate::catalog::wide;
 use crate::launch::{Param, Step, Walk, Words, Work};
 use crate::matmul::{TILE, last_two};
 use crate::random::threshold;
-use crate::{Array, OnDevice};
+use crate::{Array, Buffer, Context, OnDevice};
 
-/// The output, in the memory order of `q`, and the `[.., L, 2]` statistics that backward needs, as on the CPU.
-pub fn forward(options: &Attention, inputs: [&Array; 3], mask: Option<&Array>) -> Result<[Array; 2]> {
-    let [q, _, v] = inputs;
-    let context = inputs[0].context();
-    let statistics = context.empty(wide(q.dtype), &[&q.shape()[..q.layout.rank() - 1], &[2]].concat())?;
-    if let Some(operands) = Operands::new(options, inputs, mask, options.dropout.is_none())?
-        && let Some(out) = operands.forward(&statistics)?
-    {
-        return Ok([out, statistics]);
+impl AttentionKernels<Buffer> for &'static Context {
+    /// The output and the statistics are as on the CPU.
+    fn attention(self, options: &Attention, inputs: [&Array; 3], mask: Option<&Array>) -> Result<[Array; 2]> {
+        let [q, _, v] = inputs;
+        let statistics = self.empty(wide(q.dtype), &[&q.shape()[..q.layout.rank() - 1], &[2]].concat())?;
+        if let Some(operands) = Operands::new(options, inputs, mask, options.dropout.is_none())?
+            && let Some(out) = operands.forward(&statistics)?
+        {
+            return Ok([out, statistics]);
+        }
+        let out = with_rows(q, last_two(v)[1])?;
+        let mask = widened(mask, q)?;
+        let params: [&dyn Param; 3] = [&Problem::new(options, inputs, mask.as_ref())?, &Heads::new(&out)?, &statistics];
+        self.launch("attention", q.dtype, tiles(&out), &params)?;
+        Ok([out, statistics])
     }
-    let out = with_rows(q, last_two(v)[1])?;
-    let mask = widened(mask, q)?;
-    let params: [&dyn Param; 3] = [&Problem::new(options, inputs, mask.as_ref())?, &Heads::new(&out)?, &statistics];
-    context.launch("attention", q.dtype, tiles(&out), &params)?;
-    Ok([out, statistics])
-}
 
-/// The gradients of `q`, `k` and `v`, given the `outputs` of [`forward`].
-pub fn backward(
-    options: &Attention,
-    grad: &Array,
-    inputs: [&Array; 3],
-    mask: Option<&Array>,
-    [out, statistics]: [&Array; 2],
-) -> Result<[Array; 3]> {
-    let context = grad.context();
-    let dtype = grad.dtype;
-    let statistics = statistics.contiguous()?;
-    if let Some(operands) = Operands::new(options, inputs, mask, false)?
-        && let Some(grads) = operands.backward(grad, out, &statistics)?
-    {
-        return Ok(grads);
+    fn attention_backward(
+        self,
+        options: &Attention,
+        grad: &Array,
+        inputs: [&Array; 3],
+        mask: Option<&Array>,
+        [out, statistics]: [&Array; 2],
+    ) -> Result<[Array; 3]> {
+        let dtype = grad.dtype;
+        let statistics = statistics.contiguous()?;
+        if let Some(operands) = Operands::new(options, inputs, mask, false)?
+            && let Some(grads) = operands.backward(grad, out, &statistics)?
+        {
+            return Ok(grads);
+        }
+        let mask = widened(mask, grad)?;
+        let problem = Problem::new(options, inputs, mask.as_ref())?;
+        let grads = Heads::new(grad)?;
+        let means = self.empty(wide(dtype), &[statistics.numel() / 2])?;
+        let work = Work::lines(means.numel(), last_two(out)[1], 1);
+        self.launch("attention_means", dtype, work, &[&Heads::new(out)?, &grads, &means])?;
+        let gradient = |input: usize, factor: &Array| {
+            let result = with_rows(inputs[input], last_two(inputs[input])[1])?;
+            let factor = Heads::new(factor)?;
+            let heads = Heads::new(&result)?;
+            let params: [&dyn Param; 7] = [&problem, &grads, &statistics, &means, &input, &factor, &heads];
+            self.launch("attention_backward", dtype, tiles(&result), &params).map(|()| result.clone())
+        };
+        Ok([gradient(0, inputs[1])?, gradient(1, inputs[0])?, gradient(2, grad)?])
     }
-    let mask = widened(mask, grad)?;
-    let problem = Problem::new(options, inputs, mask.as_ref())?;
-    let grads = Heads::new(grad)?;
-    let means = context.empty(wide(dtype), &[statistics.numel() / 2])?;
-    let work = Work::lines(means.numel(), last_two(out)[1], 1);
-    context.launch("attention_means", dtype, work, &[&Heads::new(out)?, &grads, &means])?;
-    let gradient = |input: usize, factor: &Array| {
-        let result = with_rows(inputs[input], last_two(inputs[input])[1])?;
-        let factor = Heads::new(factor)?;
-        let heads = Heads::new(&result)?;
-        let params: [&dyn Param; 7] = [&problem, &grads, &statistics, &means, &input, &factor, &heads];
-        context.launch("attention_backward", dtype, tiles(&result), &params).map(|()| result.clone())
-    };
-    Ok([gradient(0, inputs[1])?, gradient(1, inputs[0])?, gradient(2, grad)?])
 }
 
 /// A mask in the type that arithmetic on `model` is done in. What it repeats is converted once.

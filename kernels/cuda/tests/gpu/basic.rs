@@ -14,7 +14,7 @@ fn every_dtype_casts_to_every_other() {
     for (&from, &to) in DType::ALL.iter().flat_map(|from| DType::ALL.iter().map(move |to| (from, to))) {
         for x in layouts(with_specials(&sample(from, &[3, 8], 1))).into_iter().chain([sample(from, &[5], 2)]) {
             let order: Vec<_> = (0..x.layout.rank()).collect();
-            same!(x => [k::copy::copy(x, to, &order).unwrap()]);
+            same!(_: x => [Memory::copy(x, to, &order).unwrap()]);
         }
     }
 }
@@ -24,14 +24,14 @@ fn copies_transpose_join_and_assign() {
     for dtype in [DType::U8, DType::F16, DType::F32, DType::F64, DType::Complex128] {
         for x in layouts(sample(dtype, &[2, 40, 68], 1)) {
             for order in [[0, 1, 2], [0, 2, 1], [2, 0, 1], [1, 0, 2]] {
-                same!(x => [k::copy::copy(x, dtype, &order).unwrap()]);
+                same!(_: x => [Memory::copy(x, dtype, &order).unwrap()]);
             }
             let y = sample(dtype, &[2, 40, 6], 2);
-            same!(x, y => [k::copy::concat(&[y, x, y], 2).unwrap()]);
+            same!(k: x, y => [k.concat(&[y, x, y], 2).unwrap()]);
             let spans = [Span::new(0, 2), Span::new(0, 40), Span { start: 3, len: 6, step: 2 }];
-            same!(x, y => {
+            same!(k: x, y => {
                 let mut target = x.clone();
-                k::copy::assign(&mut target, &spans, y).unwrap();
+                k.assign(&mut target, &spans, y).unwrap();
                 [target, x.clone()]
             });
         }

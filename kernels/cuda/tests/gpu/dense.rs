@@ -2,10 +2,10 @@
 
 use std::f64::consts::TAU;
 
-use tapegrad_core::ops::conv::Geometry;
-use tapegrad_core::ops::fft::Transform;
-use tapegrad_core::ops::quantized::{Product, QFormat};
-use tapegrad_core::ops::triangular::Triangle;
+use tapegrad_core::ops::conv::{ConvKernels, Geometry};
+use tapegrad_core::ops::fft::{FftKernels, Transform};
+use tapegrad_core::ops::quantized::{Product, QFormat, QuantizedKernels};
+use tapegrad_core::ops::triangular::{Triangle, TriangularKernels};
 
 use super::*;
 
@@ -26,7 +26,7 @@ fn products() {
         let bias = sample(dtype, &right[right.len() - 1..], 3);
         for a in layouts(sample(dtype, left, 1)) {
             for b in layouts(sample(dtype, right, 2)) {
-                same!(a, b, bias => [None, Some(bias)].map(|bias| k::matmul::matmul(a, b, bias).unwrap()));
+                same!(k: a, b, bias => [None, Some(bias)].map(|bias| k.matmul([a, b], [false; 2], bias).unwrap()));
             }
         }
     }
@@ -42,7 +42,7 @@ fn triangular_systems() {
             let b = scattered(&sample(dtype, right, 2));
             for a in layouts(Array::from_slice(&values, left).unwrap().cast(dtype).unwrap()) {
                 let triangles = [0, 1, 2, 3].map(|bits| Triangle { upper: bits & 1 == 1, unit: bits > 1 });
-                same!(a, b => triangles.map(|triangle| k::triangular::triangular_solve(a, b, triangle).unwrap()));
+                same!(k: a, b => triangles.map(|triangle| k.triangular_solve(a, b, triangle).unwrap()));
             }
         }
     }
@@ -69,11 +69,11 @@ fn convolutions() {
         let (w, order) = (scattered(&sample(dtype, weight, 1)), tapegrad_cpu::conv::weight_order(weight.len()));
         let (x_bias, y_bias) = (sample(dtype, &input[1..2], 2), sample(dtype, &output[1..2], 3));
         for (x, y) in layouts(sample(dtype, input, 4)).into_iter().zip(layouts(sample(dtype, output, 5))) {
-            same!(x, w, y_bias => [None, Some(y_bias)].map(|bias| k::conv::conv(x, w, bias, g, output).unwrap()));
-            same!(y, w, x_bias => {
-                [None, Some(x_bias)].map(|bias| k::conv::conv_transpose(y, w, bias, g, input).unwrap())
+            same!(k: x, w, y_bias => [None, Some(y_bias)].map(|bias| k.conv(x, w, bias, g, output).unwrap()));
+            same!(k: y, w, x_bias => {
+                [None, Some(x_bias)].map(|bias| k.conv_transpose(y, w, bias, g, input).unwrap())
             });
-            same!(x, y => [k::conv::conv_weight(x, y, g, weight, &order).unwrap()]);
+            same!(k: x, y => [k.conv_weight(x, y, g, weight, &order).unwrap()]);
         }
     }
 }
@@ -82,7 +82,7 @@ fn convolutions() {
 fn quantized_products() {
     for &format in QFormat::ALL {
         let blocks = tapegrad_cpu::quantized::quantize(&sample(DType::F32, &[5, 512], 1), format).unwrap();
-        same!(blocks => [k::quantized::dequantize(blocks, format).unwrap()]);
+        same!(k: blocks => [k.dequantize(blocks, format).unwrap()]);
         for (dtype, rows, transposed) in [
             (DType::F32, 2, true),
             (DType::F16, 9, true),
@@ -92,7 +92,7 @@ fn quantized_products() {
             (DType::F32, 1, false),
         ] {
             let x = sample(dtype, &[rows, if transposed { 512 } else { 5 }], 2);
-            same!(x, blocks => [k::quantized::matmul(x, blocks, Product { format, transposed, may_round: false }).unwrap()]);
+            same!(k: x, blocks => [k.quantized_matmul(x, blocks, Product { format, transposed, may_round: false }).unwrap()]);
         }
     }
 }
@@ -128,9 +128,7 @@ fn fourier_transforms() {
             (Transform::RealInverse, dtype, len / 2 + 1),
         ] {
             for x in layouts(sample(dtype, &[3, given], 1)) {
-                check([&x], &[fourier_sum(&x, transform, len)], |[x]| {
-                    Ok([tapegrad_cuda::fft::fft(x, transform, len, 0.5)?])
-                });
+                check([&x], &[fourier_sum(&x, transform, len)], |[x]| Ok([x.context().fft(x, transform, len, 0.5)?]));
             }
         }
     }

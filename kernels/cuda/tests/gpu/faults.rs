@@ -1,8 +1,9 @@
 //! What goes wrong on a device is an error, after which work goes on.
 
 use tapegrad_core::Error;
+use tapegrad_core::ops::gather::IndexKernels;
 use tapegrad_cuda::catalog::Kernel;
-use tapegrad_cuda::{gather, nvrtc};
+use tapegrad_cuda::nvrtc;
 
 use super::*;
 
@@ -11,9 +12,9 @@ fn a_bad_index_is_reported_once_by_the_next_wait() {
     let device = devices()[0];
     let (x, index) = (sample(DType::F32, &[4], 1), Array::from_slice(&[1i64, 4], &[2]).unwrap());
     let (on_device, index) = (mirror(device, &x), mirror(device, &index));
-    let found = gather::gather(&on_device, 0, &index).unwrap();
+    let found = device.gather(&on_device, 0, &index).unwrap();
     assert_eq!(found.download().err(), Some(Error::IndexOutOfRange { index: 4, size: 4 }));
-    gather::scatter(&mut on_device.clone(), 0, &index, &found, None).unwrap();
+    device.scatter(&mut on_device.clone(), 0, &index, &found, None).unwrap();
     assert_eq!(device.synchronize(), Err(Error::IndexOutOfRange { index: 4, size: 4 }));
     assert_close(&on_device, &x);
 }

@@ -1,10 +1,12 @@
 //! Softmax, cross-entropy, the norms, attention, recurrent layers and Adam.
 
-use tapegrad_core::ops::adam::{Coefficients, Update};
-use tapegrad_core::ops::attention::{Attention, Dropout};
-use tapegrad_core::ops::norm::{Norm, Over};
-use tapegrad_core::ops::rnn::Cell;
-use tapegrad_cpu::{attention, norm};
+use tapegrad_core::ops::adam::{AdamKernels, Coefficients, Update};
+use tapegrad_core::ops::attention::{Attention, AttentionKernels, Dropout};
+use tapegrad_core::ops::cross_entropy::CrossEntropyKernels;
+use tapegrad_core::ops::norm::{Norm, NormKernels, Over};
+use tapegrad_core::ops::rnn::{Cell, RnnKernels};
+use tapegrad_core::ops::softmax::SoftmaxKernels;
+use tapegrad_cpu::Cpu;
 
 use super::*;
 
@@ -14,9 +16,9 @@ fn softmax() {
         let plain = [[3, 5], [4, 70], [2, 1100]].map(|shape| sample(dtype, &shape, 1));
         for x in plain.into_iter().chain([with_specials(&sample(dtype, &[9, 3], 2))]).flat_map(layouts) {
             for (dim, log) in [(0, false), (1, false), (1, true)] {
-                same!(x => [k::softmax::softmax(x, dim, log).unwrap()]);
-                let (y, grad) = (tapegrad_cpu::softmax::softmax(&x, dim, log).unwrap(), sample(dtype, x.shape(), 3));
-                same!(grad, y => [k::softmax::softmax_backward(grad, y, dim, log).unwrap()]);
+                same!(k: x => [k.softmax(x, dim, log).unwrap()]);
+                let (y, grad) = (Cpu.softmax(&x, dim, log).unwrap(), sample(dtype, x.shape(), 3));
+                same!(k: grad, y => [k.softmax_backward(grad, y, dim, log).unwrap()]);
             }
         }
     }
@@ -33,12 +35,12 @@ fn cross_entropy() {
 
 pub(crate) fn check_cross_entropy(x: &Array) {
     let targets = positions(x.shape()[1], &x.shape()[..1], 2);
-    let outputs = tapegrad_cpu::cross_entropy::cross_entropy(x, &targets).unwrap();
-    check([x, &targets], &outputs, |[x, targets]| tapegrad_cuda::softmax::cross_entropy(x, targets));
+    let outputs = Cpu.cross_entropy(x, &targets).unwrap();
+    check([x, &targets], &outputs, |[x, targets]| x.context().cross_entropy(x, targets));
     let [grad, statistics] = &outputs;
-    let expected = [tapegrad_cpu::cross_entropy::cross_entropy_backward(grad, statistics, x, &targets).unwrap()];
+    let expected = [Cpu.cross_entropy_backward(grad, statistics, x, &targets).unwrap()];
     check([grad, statistics, x, &targets], &expected, |[grad, statistics, x, targets]| {
-        Ok([tapegrad_cuda::softmax::cross_entropy_backward(grad, statistics, x, targets)?])
+        Ok([x.context().cross_entropy_backward(grad, statistics, x, targets)?])
     });
 }
 
@@ -61,14 +63,14 @@ fn norms() {
 pub(crate) fn check_norm(norm: Norm, x: &Array, affine: bool) {
     let grad = sample(x.dtype, x.shape(), 1);
     let [weight, bias] = [2, 3].map(|seed| sample(x.dtype, &x.shape()[1..2], seed));
-    let outputs = norm::forward(&norm, x, affine.then_some(&weight), affine.then_some(&bias)).unwrap();
+    let outputs = Cpu.norm(&norm, x, affine.then_some(&weight), affine.then_some(&bias)).unwrap();
     check([x, &weight, &bias], &outputs, |[x, weight, bias]| {
-        tapegrad_cuda::norm::forward(&norm, x, affine.then_some(weight), affine.then_some(bias))
+        x.context().norm(&norm, x, affine.then_some(weight), affine.then_some(bias))
     });
     let [_, mean, variance] = &outputs;
-    let grads = norm::backward(&norm, &grad, x, affine.then_some(&weight), [mean, variance]).unwrap();
+    let grads = Cpu.norm_backward(&norm, &grad, x, affine.then_some(&weight), [mean, variance]).unwrap();
     check([&grad, x, &weight, mean, variance], &grads, |[grad, x, weight, mean, variance]| {
-        tapegrad_cuda::norm::backward(&norm, grad, x, affine.then_some(weight), [mean, variance])
+        x.context().norm_backward(&norm, grad, x, affine.then_some(weight), [mean, variance])
     });
 }
 
@@ -93,14 +95,14 @@ pub(crate) const DROPOUT: Dropout =
 
 /// Checks both passes, also with the backward pass of one device after the forward pass of the CPU.
 pub(crate) fn check_attention(options: Attention, [q, k, v]: [&Array; 3], mask: Option<&Array>) {
-    let [out, stats] = attention::forward(&options, [q, k, v], mask).unwrap();
+    let [out, stats] = Cpu.attention(&options, [q, k, v], mask).unwrap();
     let grad = sample(q.dtype, out.shape(), 4);
-    let [dq, dk, dv] = attention::backward(&options, &grad, [q, k, v], mask, [&out, &stats]).unwrap();
+    let [dq, dk, dv] = Cpu.attention_backward(&options, &grad, [q, k, v], mask, [&out, &stats]).unwrap();
     let inputs = [q, k, v, mask.unwrap_or(q), &grad, &stats];
     check(inputs, &[out, dq.clone(), dk, dv, dq], |[q, k, v, given_mask, grad, of_cpu]| {
         let mask = mask.and(Some(given_mask));
-        let [out, stats] = tapegrad_cuda::attention::forward(&options, [q, k, v], mask)?;
-        let backward = |stats| tapegrad_cuda::attention::backward(&options, grad, [q, k, v], mask, [&out, stats]);
+        let [out, stats] = q.context().attention(&options, [q, k, v], mask)?;
+        let backward = |stats| q.context().attention_backward(&options, grad, [q, k, v], mask, [&out, stats]);
         let ([dq, dk, dv], [after_cpu, ..]) = (backward(&stats)?, backward(of_cpu)?);
         Ok([out, dq, dk, dv, after_cpu])
     });
@@ -112,16 +114,16 @@ fn rnn() {
         let gates = sample(dtype, &[3, 2, 20], 1);
         let weight = scattered(&sample(dtype, &[5 * cell.recurrent_gates(), 5], 2));
         let (h0, c0, grad) = (sample(dtype, &[2, 5], 3), sample(dtype, &[2, 5], 4), sample(dtype, &[3, 2, 5], 5));
-        same!(gates, h0, c0, weight => {
+        same!(k: gates, h0, c0, weight => {
             let mut activated = gates.clone();
-            let [hidden, cells] = k::rnn::rnn(cell, &mut activated, h0, c0, weight).unwrap();
+            let [hidden, cells] = k.rnn(cell, &mut activated, h0, c0, weight).unwrap();
             [hidden, cells, activated, gates.clone()]
         });
         let mut gates = gates;
-        let [_, cells] = tapegrad_cpu::rnn::rnn(cell, &mut gates, &h0, &c0, &weight).unwrap();
+        let [_, cells] = Cpu.rnn(cell, &mut gates, &h0, &c0, &weight).unwrap();
         for wanted in [[true, false], [true, true], [false, true]] {
-            same!(grad, gates, cells, c0, weight => {
-                k::rnn::rnn_backward(cell, wanted.map(|is| is.then_some(grad)), gates, cells, c0, weight).unwrap()
+            same!(k: grad, gates, cells, c0, weight => {
+                k.rnn_backward(cell, wanted.map(|is| is.then_some(grad)), gates, cells, c0, weight).unwrap()
             });
         }
     }
@@ -142,14 +144,14 @@ fn adam() {
         let (small, large, empty) =
             (scattered(&sample(dtype, &[3, 4], 1)), sample(dtype, &[5000], 2), sample(dtype, &[0], 3));
         let ones = Array::from_slice(&[1.0f32], &[]).unwrap().cast(dtype).unwrap();
-        same!(small, large, empty, ones => {
-            let state = |x: &k::Array, len| {
+        same!(k: small, large, empty, ones => {
+            let state = |x: &tapegrad_core::Array<_>, len| {
                 [vec![x.clone(); 2], vec![ones.view(ones.layout.broadcast(x.shape())); len]].concat()
             };
             let mut states = [state(small, 2), state(empty, 1), state(large, 1)];
             let pairs = states.iter_mut().zip([small, empty, large]);
             let updates = pairs.map(|(state, grad)| Update { state: state.iter_mut().collect(), grad, coefficients });
-            k::adam::adam(&mut updates.collect::<Vec<_>>(), None).unwrap();
+            k.adam(&mut updates.collect::<Vec<_>>(), None).unwrap();
             states.concat()
         });
     }

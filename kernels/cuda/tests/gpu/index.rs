@@ -1,6 +1,12 @@
 //! Reductions, scans, sorting, gathering and sparse products.
 
+use tapegrad_core::ops::gather::IndexKernels;
+use tapegrad_core::ops::scan::ScanKernels;
+use tapegrad_core::ops::search::SearchKernels;
+use tapegrad_core::ops::sort::SortKernels;
+use tapegrad_core::ops::sparse::SparseKernels;
 use tapegrad_core::ops::{reduce, scan};
+use tapegrad_cpu::Cpu;
 
 use super::*;
 
@@ -11,37 +17,37 @@ const SHAPES: [[usize; 2]; 5] = [[3, 5], [4, 70], [2, 1100], [1, 9000], [0, 3]];
 fn reductions() {
     for dtype in NUMBERS {
         for x in SHAPES.into_iter().flat_map(|shape| layouts(sample(dtype, &shape, 1))) {
-            (0..4).for_each(|dims| same!(x => [k::reduce::reduce(reduce::Op::Sum, x, dims).unwrap()]));
+            (0..4).for_each(|dims| same!(k: x => [k.reduce(reduce::Op::Sum, x, dims, x.dtype).unwrap()]));
         }
         let x = sample(dtype, &[3, 4, 5], 2);
-        (0..8).for_each(|dims| same!(x => [k::reduce::reduce(reduce::Op::Prod, x, dims & 5).unwrap()]));
+        (0..8).for_each(|dims| same!(k: x => [k.reduce(reduce::Op::Prod, x, dims & 5, x.dtype).unwrap()]));
     }
     for (dtype, op) in REALS.into_iter().zip([reduce::Op::Max, reduce::Op::Min].into_iter().cycle()) {
         let x = with_specials(&sample(dtype, &[9, 12], 3));
-        (1..4).for_each(|dims| same!(x => [k::reduce::reduce(op, x, dims).unwrap()]));
+        (1..4).for_each(|dims| same!(k: x => [k.reduce(op, x, dims, x.dtype).unwrap()]));
     }
     let columns = sample(DType::F32, &[2100, 64], 4);
-    same!(columns => [k::reduce::reduce(reduce::Op::Sum, columns, 1).unwrap()]);
+    same!(k: columns => [k.reduce(reduce::Op::Sum, columns, 1, columns.dtype).unwrap()]);
 }
 
 #[test]
 fn scans() {
     for x in NUMBERS.into_iter().flat_map(|dtype| SHAPES.map(|shape| sample(dtype, &shape, 1))).flat_map(layouts) {
-        same!(x => [k::scan::scan(scan::Op::Sum, x, 1).unwrap()]);
+        same!(k: x => [k.scan(scan::Op::Sum, x, 1).unwrap()]);
     }
     for dtype in NUMBERS {
         let x = sample(dtype, &[12, 3], 2);
-        same!(x => [k::scan::scan(scan::Op::Prod, x, 0).unwrap()]);
+        same!(k: x => [k.scan(scan::Op::Prod, x, 0).unwrap()]);
         if dtype.is_inexact() {
-            same!(x => [k::scan::scan(scan::Op::LogSumExp, x, 1).unwrap()]);
+            same!(k: x => [k.scan(scan::Op::LogSumExp, x, 1).unwrap()]);
             let factors = scattered(&sample(dtype, &[11, 3], 5));
-            same!(factors, x => [false, true].map(|reverse| k::scan::recurrence(factors, x, 0, reverse).unwrap()));
+            same!(k: factors, x => [false, true].map(|reverse| k.recurrence(factors, x, 0, reverse).unwrap()));
         }
     }
     for x in
         REALS.into_iter().flat_map(|dtype| [with_specials(&sample(dtype, &[4, 9], 3)), sample(dtype, &[1, 4200], 4)])
     {
-        same!(x => [scan::Op::ArgMax, scan::Op::ArgMin].map(|op| k::scan::scan(op, x, 1).unwrap()));
+        same!(k: x => [scan::Op::ArgMax, scan::Op::ArgMin].map(|op| k.scan(op, x, 1).unwrap()));
     }
 }
 
@@ -52,20 +58,15 @@ fn sorting_and_searching() {
         for x in plain.chain([with_specials(&sample(dtype, &[4, 9], 2))]).flat_map(layouts) {
             for (dim, down) in [(0, false), (1, false), (1, true)] {
                 let len = x.shape()[dim];
-                same!(x => [0..len, 1..2, 0..len.min(40)].map(|ranks| k::sort::argsort(x, dim, down, ranks).unwrap()));
-                same!(x => [k::sort::arg_extreme(x, dim, down).unwrap()]);
+                same!(k: x => [0..len, 1..2, 0..len.min(40)].map(|ranks| k.argsort(x, dim, down, ranks).unwrap()));
+                same!(k: x => [k.arg_extreme(x, dim, down).unwrap()]);
             }
-            let sorted = tapegrad_cpu::gather::gather(
-                &x,
-                1,
-                &tapegrad_cpu::sort::argsort(&x, 1, false, 0..x.shape()[1]).unwrap(),
-            )
-            .unwrap();
-            same!(sorted, x => [false, true].map(|right| k::sort::searchsorted(sorted, x, right).unwrap()));
-            same!(x => [k::sort::nonzero(x).unwrap()]);
+            let sorted = Cpu.gather(&x, 1, &Cpu.argsort(&x, 1, false, 0..x.shape()[1]).unwrap()).unwrap();
+            same!(k: sorted, x => [false, true].map(|right| k.searchsorted(sorted, x, right).unwrap()));
+            same!(k: x => [k.nonzero(x).unwrap()]);
         }
         let long = sample(dtype, &[2, 20_000], 3);
-        same!(long => [false, true].map(|largest| k::sort::arg_extreme(long, 1, largest).unwrap()));
+        same!(k: long => [false, true].map(|largest| k.arg_extreme(long, 1, largest).unwrap()));
     }
 }
 
@@ -76,11 +77,11 @@ fn gather_and_scatter() {
         for index in [scattered(&positions(7, &[len, 5], 1)), rows.view(rows.layout.broadcast(&[len, 5]))] {
             for (x, source) in layouts(sample(dtype, &[7, 5], 3)).into_iter().zip(layouts(sample(dtype, &[len, 5], 4)))
             {
-                same!(x, index => [k::gather::gather(x, 0, index).unwrap()]);
+                same!(k: x, index => [k.gather(x, 0, index).unwrap()]);
                 let ops = [None, Some(reduce::Op::Sum), (!dtype.is_complex()).then_some(reduce::Op::Max)];
-                same!(x, index, source => ops.map(|op| {
+                same!(k: x, index, source => ops.map(|op| {
                     let mut target = x.clone();
-                    k::gather::scatter(&mut target, 0, index, source, op).unwrap();
+                    k.scatter(&mut target, 0, index, source, op).unwrap();
                     target
                 }));
             }
@@ -94,7 +95,7 @@ fn sparse_products() {
         let (rows, columns, values) =
             (positions(9, &[count], 1), positions(6, &[count], 2), sample(dtype, &[count], 3));
         let (a, b) = (sample(dtype, &[9, 40], 4), scattered(&sample(dtype, &[6, 40], 5)));
-        same!(rows, columns, values, b => [k::sparse::product(rows, columns, values, b, 9).unwrap()]);
-        same!(rows, columns, a, b => [k::sparse::sampled_product(rows, columns, a, b).unwrap()]);
+        same!(k: rows, columns, values, b => [k.sparse_product(rows, columns, values, b, 9).unwrap()]);
+        same!(k: rows, columns, a, b => [k.sampled_product(rows, columns, a, b).unwrap()]);
     }
 }

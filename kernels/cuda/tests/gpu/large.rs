@@ -1,10 +1,13 @@
 //! The specialised variants of the kernels, which only large arrays get.
 
 use tapegrad_core::ops::elementwise::Op;
-use tapegrad_core::ops::norm::{Norm, Over};
-use tapegrad_core::ops::pool::Windows;
-use tapegrad_core::ops::quantized::{Product, QFormat};
+use tapegrad_core::ops::gather::IndexKernels;
+use tapegrad_core::ops::norm::{Norm, NormKernels, Over};
+use tapegrad_core::ops::pool::{PoolKernels, Windows};
+use tapegrad_core::ops::quantized::{Product, QFormat, QuantizedKernels};
 use tapegrad_core::ops::reduce;
+use tapegrad_core::ops::softmax::SoftmaxKernels;
+use tapegrad_cpu::Cpu;
 
 use super::fused::{check_cross_entropy, check_norm};
 use super::*;
@@ -53,7 +56,7 @@ fn element_wise_ops_and_copies() {
             }
         }
         for (to, order) in [(DType::F32, [0, 1]), (dtype, [0, 1]), (dtype, [1, 0])] {
-            specialised(|| same!(whole => [k::copy::copy(whole, to, &order).unwrap()]));
+            specialised(|| same!(_: whole => [Memory::copy(whole, to, &order).unwrap()]));
         }
     }
 }
@@ -67,7 +70,7 @@ fn reductions() {
     {
         let x = sample(dtype, shape, 1);
         specialised(
-            || same!(x => [reduce::Op::Sum, reduce::Op::Max].map(|op| k::reduce::reduce(op, x, dims).unwrap())),
+            || same!(k: x => [reduce::Op::Sum, reduce::Op::Max].map(|op| k.reduce(op, x, dims, x.dtype).unwrap())),
         );
     }
 }
@@ -93,7 +96,7 @@ fn a_variance_keeps_its_digits_beside_a_large_mean() {
     let values: Vec<f32> = (0..160_000).map(|at| 30_000.0 + (at / 16 % 2) as f32).collect();
     let x = Array::from_slice(&values, &[10_000, 16, 1]).unwrap();
     let norm = Norm { over: Over::Batch, centred: true, eps: 0.0 };
-    let [.., variances] = tapegrad_cuda::norm::forward(&norm, &mirror(devices()[0], &x), None, None).unwrap();
+    let [.., variances] = devices()[0].norm(&norm, &mirror(devices()[0], &x), None, None).unwrap();
     assert!(variances.download().unwrap().data::<f32>().iter().all(|variance| (variance - 0.25).abs() < 1e-3));
 }
 
@@ -103,9 +106,9 @@ fn softmax_and_cross_entropy() {
         let [x, grad] = [1, 2].map(|seed| sample(dtype, &shape, seed));
         specialised(|| check_cross_entropy(&x));
         for (dim, log) in [(1, true), (1, false), (0, false)] {
-            let y = tapegrad_cpu::softmax::softmax(&x, dim, log).unwrap();
-            specialised(|| same!(x => [k::softmax::softmax(x, dim, log).unwrap()]));
-            specialised(|| same!(grad, y => [k::softmax::softmax_backward(grad, y, dim, log).unwrap()]));
+            let y = Cpu.softmax(&x, dim, log).unwrap();
+            specialised(|| same!(k: x => [k.softmax(x, dim, log).unwrap()]));
+            specialised(|| same!(k: grad, y => [k.softmax_backward(grad, y, dim, log).unwrap()]));
         }
     }
 }
@@ -115,11 +118,11 @@ fn max_pooling() {
     let windows = [Windows::Sliding { size: 3, stride: 2, padding: 1, dilation: 1 }; 2];
     for images in PACKED.map(|dtype| with_specials(&sample(dtype, &[5, 32, 42, 41], 1))) {
         for x in [channels_last(&images), images] {
-            specialised(|| same!(x => <[_; 2]>::from(k::pool::max_pool(x, &windows, &[21, 21]).unwrap())));
-            let (grad, indices) = tapegrad_cpu::pool::max_pool(&x, &windows, &[21, 21]).unwrap();
-            let expected = [tapegrad_cpu::pool::max_pool_backward(&grad, &indices, &[42, 41]).unwrap()];
+            specialised(|| same!(k: x => k.max_pool(x, &windows, &[21, 21]).unwrap()));
+            let [grad, indices] = Cpu.max_pool(&x, &windows, &[21, 21]).unwrap();
+            let expected = [Cpu.max_pool_backward(&grad, &indices, &windows, &[42, 41]).unwrap()];
             check([&grad, &indices], &expected, |[grad, indices]| {
-                Ok([tapegrad_cuda::pool::max_pool_backward(grad, indices, &windows, &[42, 41])?])
+                Ok([grad.context().max_pool_backward(grad, indices, &windows, &[42, 41])?])
             });
         }
     }
@@ -134,11 +137,11 @@ fn an_embedding_with_a_frequent_index() {
     let index = ids.view(ids.layout.broadcast(&[2100, 32]));
     for dtype in [DType::F32, DType::F64] {
         let (table, rows) = (sample(dtype, &[50, 32], 2), sample(dtype, &[2100, 32], 3));
-        specialised(|| same!(table, index => [k::gather::gather(table, 0, index).unwrap()]));
+        specialised(|| same!(k: table, index => [k.gather(table, 0, index).unwrap()]));
         specialised(|| {
-            same!(table, index, rows => [None, Some(reduce::Op::Sum)].map(|op| {
+            same!(k: table, index, rows => [None, Some(reduce::Op::Sum)].map(|op| {
                 let mut target = table.clone();
-                k::gather::scatter(&mut target, 0, index, rows, op).unwrap();
+                k.scatter(&mut target, 0, index, rows, op).unwrap();
                 target
             }))
         });
@@ -151,6 +154,6 @@ fn quantized_rows() {
         let blocks = tapegrad_cpu::quantized::quantize(&sample(DType::F32, &[87, 768], 1), format).unwrap();
         let x = sample(DType::F32, &[1, 768], 2);
         let product = Product { format, transposed: true, may_round: false };
-        specialised(|| same!(x, blocks => [k::quantized::matmul(x, blocks, product).unwrap()]));
+        specialised(|| same!(k: x, blocks => [k.quantized_matmul(x, blocks, product).unwrap()]));
     }
 }

@@ -1,9 +1,10 @@
 //! That NVIDIA's libraries get the work that is theirs, and are asked for the right thing.
 
 use tapegrad_core::ops::attention::Attention;
-use tapegrad_core::ops::conv::Geometry;
-use tapegrad_core::ops::fft::Transform;
-use tapegrad_cuda::{conv, fft, linalg, matmul};
+use tapegrad_core::ops::conv::{ConvKernels, Geometry};
+use tapegrad_core::ops::fft::{FftKernels, Transform};
+use tapegrad_cpu::Cpu;
+use tapegrad_cuda::{linalg, matmul};
 
 use super::fused::{DROPOUT, check_attention};
 use super::*;
@@ -28,15 +29,16 @@ fn a_product_with_a_bias_is_one_call() {
 
 #[test]
 fn channels_last_convolutions_copy_nothing() {
+    let device = devices()[0];
     let geometry = padded_by_one();
     for dtype in [DType::F16, DType::BF16, DType::F32, DType::F64] {
         let shapes = [[2, 8, 5, 6], [16, 8, 3, 3], [2, 16, 5, 6]];
-        let [x, w, y] = shapes.map(|shape| mirror(devices()[0], &channels_last(dtype, shape, 1)));
+        let [x, w, y] = shapes.map(|shape| mirror(device, &channels_last(dtype, shape, 1)));
         let all_three = || {
             let results = [
-                conv::conv_transpose(&y, &w, None, &geometry, x.shape()),
-                conv::conv_weight(&x, &y, &geometry, w.shape(), &w.layout.order()),
-                conv::conv(&x, &w, None, &geometry, y.shape()),
+                device.conv_transpose(&y, &w, None, &geometry, x.shape()),
+                device.conv_weight(&x, &y, &geometry, w.shape(), &w.layout.order()),
+                device.conv(&x, &w, None, &geometry, y.shape()),
             ];
             assert_eq!(results.map(|result| result.unwrap().layout), [&x, &w, &y].map(|part| part.layout.clone()));
         };
@@ -48,14 +50,14 @@ fn channels_last_convolutions_copy_nothing() {
 fn tf32_is_used_only_where_it_is_allowed() {
     let device = devices()[0];
     let (x, w) = (channels_last(DType::F32, [2, 32, 6, 6], 1), channels_last(DType::F32, [32, 32, 3, 3], 2));
-    let convolved = tapegrad_cpu::conv::conv(&x, &w, None, &padded_by_one(), x.shape()).unwrap();
+    let convolved = Cpu.conv(&x, &w, None, &padded_by_one(), x.shape()).unwrap();
     let a = sample(DType::F32, &[64, 64], 3);
     let squared = tapegrad_cpu::matmul::matmul(&a, &a, None).unwrap();
     let [x, w, a] = [&x, &w, &a].map(|host| mirror(device, host));
     // In the second round each plan is a remembered one.
     for tf32 in [true, false, true, false] {
         device.set_tf32(tf32);
-        let results = [conv::conv(&x, &w, None, &padded_by_one(), x.shape()), matmul::matmul(&a, &a, None)];
+        let results = [device.conv(&x, &w, None, &padded_by_one(), x.shape()), matmul::matmul(&a, &a, None)];
         for (found, expected) in results.into_iter().zip([&convolved, &squared]) {
             assert_eq!(difference(&found.unwrap(), expected, Scale::Largest).unwrap().is_some(), tf32);
         }
@@ -66,7 +68,7 @@ fn tf32_is_used_only_where_it_is_allowed() {
 fn transforms_and_decompositions_are_the_libraries() {
     let on_both = |x: Array| devices().map(|device| mirror(device, &x));
     let signals = on_both(sample(DType::Complex64, &[3, 8], 1));
-    let transform = |x| drop(fft::fft(x, Transform::Forward, 8, 1.0).unwrap());
+    let transform = |x: &tapegrad_cuda::Array| drop(x.context().fft(x, Transform::Forward, 8, 1.0).unwrap());
     assert_eq!(counted(Path::Cufft, || signals.iter().for_each(transform)), [1, 0]);
     let matrices = on_both(sample(DType::F32, &[4, 4], 1));
     assert_eq!(counted(Path::Cusolver, || matrices.iter().for_each(|a| drop(linalg::lu(a, true).unwrap()))), [1, 0]);

@@ -1,6 +1,7 @@
 //! Decompositions, which fail without cuSOLVER.
 
 use tapegrad_core::Error;
+use tapegrad_core::ops::linalg::{Linalg, LinalgKernels};
 use tapegrad_cpu::linalg as cpu;
 use tapegrad_cuda::linalg;
 
@@ -66,7 +67,7 @@ fn factorizations() -> Result<()> {
         let (factors, rows) = (cpu::lu(&a, true, true)?, a.shape()[a.layout.rank() - 2]);
         check([&a], &factors, |[a]| solved(linalg::lu(a, true)));
         let pivots = scattered(&factors[1]);
-        same!(pivots => [k::linalg::permutation(pivots, rows)?]);
+        same!(k: pivots => k.decompose(Linalg::Permutation { rows }, pivots)?);
         check([&a], &cpu::geqrf(&a)?, |[a]| solved(linalg::geqrf(a)));
         for complete in [false, true] {
             check([&a], &cpu::qr(&a, complete)?, |[a]| solved(linalg::qr(a, complete)));

@@ -3,18 +3,18 @@
 
 use num_complex::Complex64;
 use tapegrad_core::ops::random::{Distribution, Stream};
-use tapegrad_core::{DType, Layout, Result, Span};
+use tapegrad_core::{Backend, DType, Layout, Memory, Result, Span};
 use tapegrad_cpu::Array;
 use tapegrad_cpu::random::fill;
 use tapegrad_cuda::{Context, OnDevice, Path};
 
-/// Evaluates `$body` with `k` naming each of the two crates in turn and the `$input`s in its memory, and compares
+/// Evaluates `$body` with `$backend` naming the CPU and then each device, and the `$input`s in its memory, and compares
 /// the lists of results.
 macro_rules! same {
-    ($($input:ident),* => $body:expr) => {{
-        let expected = { use tapegrad_cpu as k; $(let $input = &$input;)* $body };
+    ($backend:tt: $($input:ident),* => $body:expr) => {{
+        let expected = { let $backend = tapegrad_cpu::Cpu; $(let $input = &$input;)* $body };
         for device in $crate::devices() {
-            use tapegrad_cuda as k;
+            let $backend = device;
             $(let $input = &$crate::mirror(device, &$input);)*
             let found = $body;
             assert_eq!(found.len(), expected.len());

@@ -1,7 +1,9 @@
 //! Resampling, pooling and unfolding.
 
-use tapegrad_core::ops::pool::Windows;
-use tapegrad_core::ops::resample::{Axis, Filter};
+use tapegrad_core::ops::pool::{PoolKernels, Windows};
+use tapegrad_core::ops::resample::{Axis, Filter, ResampleKernels};
+use tapegrad_core::ops::unfold::UnfoldKernels;
+use tapegrad_cpu::Cpu;
 
 use super::*;
 
@@ -10,7 +12,7 @@ fn resampling() {
     for x in NUMBERS.into_iter().chain([DType::F16]).flat_map(|dtype| layouts(sample(dtype, &[2, 5, 7], 1))) {
         let (reverse, blur) = (Axis::new(2, 7, 7, Filter::Reverse), Axis::new(1, 5, 3, Filter::Straddle { step: 1.5 }));
         let back = Axis::new(2, 14, 7, Filter::Nearest { step: 2.0, centered: false }).transpose();
-        same!(x => [&[reverse][..], &[reverse, blur], &[back]].map(|axes| k::resample::resample(x, axes).unwrap()));
+        same!(k: x => [&[reverse][..], &[reverse, blur], &[back]].map(|axes| k.resample(x, axes).unwrap()));
     }
 }
 
@@ -24,12 +26,12 @@ fn max_pooling() {
     ];
     for x in REALS.into_iter().flat_map(|dtype| layouts(with_specials(&sample(dtype, &[2, 3, 6, 7], 1)))) {
         for (windows, outputs) in cases {
-            same!(x => <[_; 2]>::from(k::pool::max_pool(x, windows, outputs).unwrap()));
-            let indices = tapegrad_cpu::pool::max_pool(&x, windows, outputs).unwrap().1;
+            same!(k: x => k.max_pool(x, windows, outputs).unwrap());
+            let [_, indices] = Cpu.max_pool(&x, windows, outputs).unwrap();
             let (grad, inputs) = (sample(x.dtype, indices.shape(), 2), &x.shape()[4 - windows.len()..]);
-            let expected = [tapegrad_cpu::pool::max_pool_backward(&grad, &indices, inputs).unwrap()];
+            let expected = [Cpu.max_pool_backward(&grad, &indices, windows, inputs).unwrap()];
             check([&grad, &indices], &expected, |[grad, indices]| {
-                Ok([tapegrad_cuda::pool::max_pool_backward(grad, indices, windows, inputs)?])
+                Ok([grad.context().max_pool_backward(grad, indices, windows, inputs)?])
             });
         }
     }
@@ -39,6 +41,6 @@ fn max_pooling() {
 fn unfolding() {
     for grad in NUMBERS.into_iter().flat_map(|dtype| layouts(sample(dtype, &[2, 4, 3, 3], 1))) {
         let lengths_and_steps = [(6, 1), (10, 2), (17, 4)];
-        same!(grad => lengths_and_steps.map(|(len, step)| k::unfold::unfold_backward(grad, 1, len, step).unwrap()));
+        same!(k: grad => lengths_and_steps.map(|(len, step)| k.unfold_backward(grad, 1, len, step).unwrap()));
     }
 }

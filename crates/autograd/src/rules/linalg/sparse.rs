@@ -1,6 +1,6 @@
 //! The rules of the sparse products, each of which is the other's derivative. Both take rows and columns first.
 
-use tapegrad_tensor::seam::{Primitive, apply};
+use tapegrad_tensor::seam::{Primitive, SparseOp, apply};
 use tapegrad_tensor::{Result, SparseTensor, Tensor};
 
 use crate::tape::Kept::In;
@@ -10,19 +10,26 @@ use crate::tape::{Gradient, Rule};
 const ROWS: usize = 0;
 const COLUMNS: usize = 1;
 
-pub(crate) fn product(rule: Rule<'_>) -> Rule<'_> {
+pub(crate) fn rule(rule: Rule<'_>, op: SparseOp) -> Rule<'_> {
+    match op {
+        SparseOp::Product { .. } => product(rule),
+        SparseOp::SampledProduct => sampled_product(rule),
+    }
+}
+
+fn product(rule: Rule<'_>) -> Rule<'_> {
     const VALUES: usize = 2;
     const DENSE: usize = 3;
     let depth = rule.inputs[DENSE].shape()[0];
     rule.input(VALUES, [In(ROWS), In(COLUMNS), In(DENSE)], |g, [rows, columns, dense]| {
-        apply("matmul", Primitive::SampledProduct, [rows.clone(), columns.clone(), g, dense.conj()?])
+        apply("matmul", Primitive::Sparse(SparseOp::SampledProduct), [rows.clone(), columns.clone(), g, dense.conj()?])
     })
     .input(DENSE, [In(ROWS), In(COLUMNS), In(VALUES)], move |g, [rows, columns, values]| {
         multiply(depth, columns, rows, values.conj()?, g)
     })
 }
 
-pub(crate) fn sampled_product(rule: Rule<'_>) -> Rule<'_> {
+fn sampled_product(rule: Rule<'_>) -> Rule<'_> {
     const A: usize = 2;
     const B: usize = 3;
     let height = rule.inputs[A].shape()[0];
@@ -43,5 +50,5 @@ pub(crate) fn look_up(rule: Rule<'_>) -> Rule<'_> {
 }
 
 fn multiply(height: usize, rows: &Tensor, columns: &Tensor, values: Tensor, dense: Tensor) -> Result<Tensor> {
-    apply("matmul", Primitive::SparseProduct { height }, [rows.clone(), columns.clone(), values, dense])
+    apply("matmul", Primitive::Sparse(SparseOp::Product { height }), [rows.clone(), columns.clone(), values, dense])
 }

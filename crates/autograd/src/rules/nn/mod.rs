@@ -2,6 +2,7 @@
 
 pub(super) mod attention;
 pub(super) mod conv;
+pub(super) mod cross_entropy;
 pub(super) mod norm;
 pub(super) mod pool;
 pub(super) mod resample;

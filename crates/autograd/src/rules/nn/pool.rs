@@ -1,20 +1,27 @@
 //! The rules of max pooling.
 
 use tapegrad_tensor::seam::core::ops::pool::Windows;
-use tapegrad_tensor::seam::{Primitive, apply};
+use tapegrad_tensor::seam::{PoolOp, Primitive, apply};
 
 use crate::tape::Kept::{In, Out};
 use crate::tape::Rule;
 
-pub(crate) fn max<'a>(rule: Rule<'a>, windows: &[Windows]) -> Rule<'a> {
+pub(crate) fn rule<'a>(rule: Rule<'a>, op: &PoolOp) -> Rule<'a> {
+    match op {
+        PoolOp::Max { windows, .. } => max(rule, windows),
+        PoolOp::MaxBackward { windows, .. } => max_backward(rule, windows.len()),
+    }
+}
+
+fn max<'a>(rule: Rule<'a>, windows: &[Windows]) -> Rule<'a> {
     let shape = rule.inputs[0].shape();
     let inputs = shape[shape.len() - windows.len()..].into();
-    let backward = Primitive::MaxPoolBackward { windows: windows.to_vec(), inputs };
+    let backward = Primitive::Pool(PoolOp::MaxBackward { windows: windows.to_vec(), inputs });
     rule.input(0, [Out(1)], move |g, [indices]| apply("max_pool_backward", backward.clone(), [g, indices.clone()]))
 }
 
 /// Reads back from where the gradients went. Those of empty windows, whose index is -1, went nowhere.
-pub(crate) fn max_backward(rule: Rule<'_>, spatial: usize) -> Rule<'_> {
+fn max_backward(rule: Rule<'_>, spatial: usize) -> Rule<'_> {
     rule.input(0, [In(1)], move |g, [indices]| {
         let first = g.dim() - spatial;
         let picked = g.flatten(first, -1)?.gather(first, indices.relu()?.flatten(first, -1)?)?;

@@ -1,7 +1,7 @@
 //! The rule of the recurrence of an LSTM or a GRU.
 
 use tapegrad_tensor::seam::core::ops::rnn::Cell;
-use tapegrad_tensor::seam::{Inputs, Primitive, apply_many};
+use tapegrad_tensor::seam::{Inputs, Primitive, RnnOp, apply_many};
 
 use crate::tape::Kept::{In, Out};
 use crate::tape::Rule;
@@ -17,11 +17,18 @@ const HIDDEN: usize = 0;
 const CELLS: usize = 1;
 const ACTIVATED: usize = 2;
 
-pub(crate) fn rule(rule: Rule<'_>, cell: Cell) -> Rule<'_> {
+pub(crate) fn rule(rule: Rule<'_>, op: RnnOp) -> Rule<'_> {
+    match op {
+        RnnOp::Forward(cell) => forward(rule, cell),
+        RnnOp::Backward { .. } => rule.composite(),
+    }
+}
+
+fn forward(rule: Rule<'_>, cell: Cell) -> Rule<'_> {
     rule.jointly(&[Out(ACTIVATED), Out(CELLS), In(C0), In(WEIGHT), Out(HIDDEN), In(H0)], move |step, kept| {
         let [activated, cells, c0, weight, hidden, h0] = kept else { unreachable!("six tensors were kept") };
         let grads = [HIDDEN, CELLS, ACTIVATED].map(|output| step.grad(output));
-        let primitive = Primitive::RnnBackward { cell, given: grads.each_ref().map(Option::is_some) };
+        let primitive = Primitive::Rnn(RnnOp::Backward { cell, given: grads.each_ref().map(Option::is_some) });
         let inputs: Inputs =
             [activated, cells, c0, weight].into_iter().cloned().chain(grads.into_iter().flatten()).collect();
         let [for_gates, for_c0] = apply_many("rnn_backward", primitive, inputs)?;

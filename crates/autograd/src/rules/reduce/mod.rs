@@ -1,4 +1,6 @@
-//! The backward rules of reductions and scans.
+//! The backward rules of reductions, scans, searches and sorts.
 
 pub(super) mod aggregate;
 pub(super) mod scan;
+pub(super) mod search;
+pub(super) mod sort;

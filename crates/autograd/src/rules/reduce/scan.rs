@@ -1,13 +1,20 @@
 //! The rules of scans. Each gradient obeys a linear recurrence that runs the other way, and so do that one's own.
 
 use tapegrad_tensor::seam::core::ops::scan::Op;
-use tapegrad_tensor::seam::{Primitive, apply};
+use tapegrad_tensor::seam::{Primitive, ScanOp, apply};
 use tapegrad_tensor::{Result, Tensor};
 
 use crate::tape::Kept::{In, Out};
 use crate::tape::Rule;
 
-pub(crate) fn rule(rule: Rule<'_>, op: Op, dim: usize) -> Rule<'_> {
+pub(crate) fn rule(rule: Rule<'_>, op: ScanOp) -> Rule<'_> {
+    match op {
+        ScanOp::Running { op, dim } => running(rule, op, dim),
+        ScanOp::Recurrence { dim, reverse } => recurrence(rule, dim, reverse),
+    }
+}
+
+fn running(rule: Rule<'_>, op: Op, dim: usize) -> Rule<'_> {
     match op {
         Op::Sum => rule.input(0, [], move |g, []| g.flip(dim)?.cumsum(dim)?.flip(dim)),
         Op::Prod => rule.input(0, [In(0)], move |g, [x]| {
@@ -22,7 +29,7 @@ pub(crate) fn rule(rule: Rule<'_>, op: Op, dim: usize) -> Rule<'_> {
     }
 }
 
-pub(crate) fn recurrence(rule: Rule<'_>, dim: usize, reverse: bool) -> Rule<'_> {
+fn recurrence(rule: Rule<'_>, dim: usize, reverse: bool) -> Rule<'_> {
     const FACTORS: usize = 0;
     const TERMS: usize = 1;
     rule.jointly(&[In(FACTORS), Out(0)], move |step, kept| {
@@ -39,7 +46,7 @@ pub(crate) fn recurrence(rule: Rule<'_>, dim: usize, reverse: bool) -> Rule<'_> 
 }
 
 fn solve(factors: Tensor, terms: Tensor, dim: usize, reverse: bool) -> Result<Tensor> {
-    apply("backward", Primitive::Recurrence { dim, reverse }, [factors, terms])
+    apply("backward", Primitive::Scan(ScanOp::Recurrence { dim, reverse }), [factors, terms])
 }
 
 /// The running product that leaves out each position's own element.

@@ -1,7 +1,7 @@
 //! The rules of views, and of writing into a slice.
 
 use tapegrad_tensor::seam::core::Sizes;
-use tapegrad_tensor::seam::{Primitive, Spans, View, apply};
+use tapegrad_tensor::seam::{Primitive, Spans, UnfoldBackward, View, apply};
 use tapegrad_tensor::{Result, Tensor};
 
 use crate::tape::{Gradient, Places, Rule};
@@ -20,7 +20,9 @@ pub(crate) fn rule<'a>(rule: Rule<'a>, view: &View) -> Rule<'a> {
             .input(0, [], move |values, []| Ok(Gradient::partial(shape.clone(), Places::Slice(spans.clone()), values))),
         View::Unfold { dim, step, .. } => {
             let len = shape[dim];
-            rule.input(0, [], move |g, []| apply("unfold_backward", Primitive::UnfoldBackward { dim, len, step }, [g]))
+            rule.input(0, [], move |g, []| {
+                apply("unfold_backward", Primitive::UnfoldBackward(UnfoldBackward { dim, len, step }), [g])
+            })
         }
         View::Diagonal => rule.input(0, [], |g, []| g.diag_embed()),
     }

@@ -66,10 +66,27 @@ fn the_recording_matches_the_rows() {
     }
 }
 
+/// The families that have several primitives.
+const FAMILIES: &[(&str, &[&str])] = &[
+    ("Scan", seam::ScanOp::VARIANTS),
+    ("Search", seam::SearchOp::VARIANTS),
+    ("Sort", seam::SortOp::VARIANTS),
+    ("Index", seam::IndexOp::VARIANTS),
+    ("Pool", seam::PoolOp::VARIANTS),
+    ("Sparse", seam::SparseOp::VARIANTS),
+    ("Quantized", seam::QuantizedOp::VARIANTS),
+    ("Softmax", seam::SoftmaxOp::VARIANTS),
+    ("CrossEntropy", seam::CrossEntropyOp::VARIANTS),
+    ("Norm", seam::NormOp::VARIANTS),
+    ("Attention", seam::AttentionOp::VARIANTS),
+    ("Rnn", seam::RnnOp::VARIANTS),
+];
+
 #[test]
 fn every_primitive_is_reached_by_a_row() {
     let name_of = |op: &Op| format!("Elementwise({op:?})");
     let all = Primitive::VARIANTS.iter().map(|name| name.to_string()).chain(Op::ALL.iter().map(name_of));
+    let all = all.chain(FAMILIES.iter().flat_map(|(family, ops)| ops.iter().map(move |op| format!("{family}({op}"))));
     // Only the runs on another device leave the CPU.
     let all = all.filter(|name| name != "Fft" || cfg!(feature = "spectral"));
     // Only an optimizer runs `Adam`.
@@ -80,6 +97,10 @@ fn every_primitive_is_reached_by_a_row() {
         unseen.borrow_mut().remove::<str>(event.call.primitive.into());
         if let Primitive::Elementwise { op, .. } = event.call.primitive {
             unseen.borrow_mut().remove(&name_of(op));
+        } else if event.call.primitive.family().is_some() {
+            let printed = format!("{:?}", event.call.primitive);
+            let words: Vec<&str> = printed.split(|c: char| !c.is_alphanumeric()).take(2).collect();
+            unseen.borrow_mut().remove(&words.join("("));
         }
     };
     seam::observe(Rc::new(tick_off), || {

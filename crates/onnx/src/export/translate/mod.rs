@@ -9,7 +9,9 @@ mod shapes;
 mod windows;
 
 use tapegrad_tensor::seam::core::ops::rnn::Cell;
-use tapegrad_tensor::seam::{Instruction, Primitive};
+use tapegrad_tensor::seam::{
+    AttentionOp, IndexOp, Instruction, NormOp, PoolOp, Primitive, Resample, RnnOp, ScanOp, SearchOp, SoftmaxOp, SortOp,
+};
 use tapegrad_tensor::{DType, Result};
 
 use super::graph::{Graph, Id, Origin, Value};
@@ -126,19 +128,23 @@ impl<'a> Translator<'a> {
             (&Primitive::Reduce { op, dims, dropped, divisor }, [x]) => {
                 vec![self.reduce(x, op, [dims, dropped], divisor)]
             }
-            (&Primitive::Scan { op, dim }, [x]) => vec![self.scan(x, op, dim)?],
-            (&Primitive::ArgExtreme { dim, largest }, [x]) => vec![self.arg_extreme(x, dim, largest)],
-            (Primitive::Argsort { dim, descending, ranks }, [x]) => vec![self.argsort(x, *dim, *descending, ranks)],
-            (&Primitive::Gather { dim, .. }, [x, index]) => vec![self.gather(x, index, dim)?],
-            (&Primitive::Scatter { dim, op }, _) => vec![self.scatter(&inputs, dim, op)],
+            (&Primitive::Scan(ScanOp::Running { op, dim }), [x]) => vec![self.scan(x, op, dim)?],
+            (&Primitive::Search(SearchOp::ArgExtreme { dim, largest }), [x]) => vec![self.arg_extreme(x, dim, largest)],
+            (Primitive::Sort(SortOp::Argsort { dim, descending, ranks }), [x]) => {
+                vec![self.argsort(x, *dim, *descending, ranks)]
+            }
+            (&Primitive::Index(IndexOp::Gather { dim, .. }), [x, index]) => vec![self.gather(x, index, dim)?],
+            (&Primitive::Index(IndexOp::Scatter { dim, op }), _) => vec![self.scatter(&inputs, dim, op)],
             (&Primitive::Matmul { transposed }, _) => vec![self.matmul(&inputs, transposed)],
             (Primitive::Conv(conv), _) => vec![self.conv(conv, &inputs)?],
-            (Primitive::Resample(axes), [x]) => vec![self.resample(x, axes)?],
-            (Primitive::MaxPool { windows, .. }, [x]) => self.max_pool(x, windows, shape, needs_second)?,
-            (&Primitive::Softmax { dim, log }, [x]) => vec![self.softmax(x, dim, log)],
-            (Primitive::Norm(norm), _) => vec![self.norm(norm, &inputs)?],
-            (Primitive::Attention(attention), _) => vec![self.attention(attention, &inputs, shape)?],
-            (Primitive::Rnn(Cell::Lstm), [gates, h0, c0, weight]) => {
+            (Primitive::Resample(Resample(axes)), [x]) => vec![self.resample(x, axes)?],
+            (Primitive::Pool(PoolOp::Max { windows, .. }), [x]) => self.max_pool(x, windows, shape, needs_second)?,
+            (&Primitive::Softmax(SoftmaxOp::Forward { dim, log }), [x]) => vec![self.softmax(x, dim, log)],
+            (Primitive::Norm(NormOp::Forward(norm)), _) => vec![self.norm(norm, &inputs)?],
+            (Primitive::Attention(AttentionOp::Forward(attention)), _) => {
+                vec![self.attention(attention, &inputs, shape)?]
+            }
+            (Primitive::Rnn(RnnOp::Forward(Cell::Lstm)), [gates, h0, c0, weight]) => {
                 self.lstm([gates, h0, c0, weight], instruction.results.start + 1)?
             }
             (primitive, _) => return self.refuse(format_args!("its primitive {}", <&str>::from(primitive))),

@@ -10,7 +10,7 @@ use crate::call::apply;
 use crate::index::resolve_position;
 use crate::lost_write::writing;
 use crate::ops::in_place::view_note;
-use crate::primitive::{Custom, Outputs, Primitive};
+use crate::primitive::{Custom, IndexOp, Outputs, Primitive};
 use crate::{AsTensor, Combine, Int, Result, Tensor, bail, ensure, options};
 
 options! {
@@ -145,7 +145,7 @@ fn look_up(op: &'static str, ids: &Tensor, weight: &Tensor, options: EmbeddingOp
     ensure!(weight.dim() == 2, Shape, op, "the weight must be a matrix, but its shape is {:?}", weight.shape());
     let ids = as_indices(op, ids, weight)?.reshape((ids.numel(), 1))?;
     let index = super::gather::expand_index(&ids, 0, weight.shape())?;
-    let mut rows = apply(op, Primitive::Gather { dim: 0, sparse: options.sparse }, [weight.clone(), index])?;
+    let mut rows = apply(op, IndexOp::Gather { dim: 0, sparse: options.sparse }, [weight.clone(), index])?;
     if options.scale_grad_by_freq && !ids.device().is_meta() {
         let groups = ids.unique()?;
         rows = apply(op, Primitive::Custom(Arc::new(DividedGradient)), [rows, groups.counts.take(groups.inverse)?])?;

@@ -4,7 +4,7 @@ use tapegrad_core::{Sizes, Span};
 
 use crate::call::apply;
 use crate::ops::elementwise::promotion::broadcast_shape;
-use crate::primitive::Primitive;
+use crate::primitive::IndexOp;
 use crate::{AsTensor, DType, Dim, Result, Tensor, ensure, options};
 
 /// What [`Tensor::take_with`] does with a position that is out of range.
@@ -123,7 +123,7 @@ impl Tensor {
         }
         require_within(op, indices.shape(), x.shape(), Some(dim))?;
         let x = cropped(op, &x, indices.shape(), Some(dim))?;
-        apply(op, Primitive::Gather { dim, sparse: false }, [x, indices])?.reshape(index.shape())
+        apply(op, IndexOp::Gather { dim, sparse: false }, [x, indices])?.reshape(index.shape())
     }
 
     /// The slices of `dim` at the positions in the vector `index`, none of which may be negative.
@@ -152,7 +152,7 @@ impl Tensor {
     #[track_caller]
     pub(crate) fn selected(&self, op: &'static str, dim: usize, index: &Tensor) -> Result<Tensor> {
         let index = expand_index(&as_indices(op, index, self)?, dim, self.shape())?;
-        apply(op, Primitive::Gather { dim, sparse: false }, [self.clone(), index])
+        apply(op, IndexOp::Gather { dim, sparse: false }, [self.clone(), index])
     }
 
     /// The elements at row-major positions, in the shape of `index`. Negative ones count from the end.

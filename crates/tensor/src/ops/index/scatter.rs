@@ -10,7 +10,7 @@ use crate::autocast::{Policy, Scope};
 use crate::call::apply_in_place;
 use crate::ops::in_place::in_place_doc;
 use crate::ops::reduce::aggregate::require_ordered;
-use crate::primitive::Primitive;
+use crate::primitive::{IndexOp, Primitive};
 use crate::{AsTensor, Dim, Result, Scalar, Tensor, ensure, options};
 
 /// How [`Tensor::scatter_reduce`] and [`Tensor::index_reduce`] combine the values that meet at one position.
@@ -104,7 +104,7 @@ impl Update {
     #[track_caller]
     fn apply(self, target: &mut Tensor, combine: Option<Op>) -> Result<()> {
         let Self { op, dim, index, source } = self;
-        let primitive = Primitive::Scatter { dim, op: combine };
+        let primitive = IndexOp::Scatter { dim, op: combine };
         let mut part = cropped(op, &scalar_as_vector(target)?, index.shape(), Some(dim))?;
         if part.shape() == target.shape() {
             drop(part);

@@ -2,11 +2,10 @@
 
 use super::gather::{as_indices, require_in_range};
 use crate::args::OptionalTensor;
-use crate::backend::families;
 use crate::call::apply;
 use crate::ops::elementwise::promotion::result_type;
 use crate::ops::reduce::aggregate::require_ordered;
-use crate::primitive::Primitive;
+use crate::primitive::{SearchOp, SortOp};
 use crate::{AsTensor, DType, Result, Shape, Tensor, ensure, options};
 
 options! {
@@ -118,7 +117,7 @@ impl Tensor {
     /// The row-major positions of the elements that are not zero.
     #[track_caller]
     pub(crate) fn flat_nonzero(&self, op: &'static str) -> Result<Tensor> {
-        apply(op, Primitive::Nonzero, [self.detach()])
+        apply(op, SearchOp::Nonzero, [self.detach()])
     }
 
     /// The coordinates of the elements that are not zero, one row each, in row-major order. For PyTorch's
@@ -195,9 +194,7 @@ fn search(op: &'static str, sorted: &Tensor, values: &Tensor, options: SearchOpt
         sorted = sorted.gather(-1, sorter)?;
     }
     let rows = if rows_match { values.detach() } else { values.detach().reshape(values.numel())? }.to(&sorted)?;
-    let found = families::sorting::FAMILY
-        .apply(op, Primitive::SearchSorted { right: options.right }, [sorted, rows])?
-        .reshape(values_shape)?;
+    let found = apply(op, SortOp::SearchSorted { right: options.right }, [sorted, rows])?.reshape(values_shape)?;
     if options.out_int32 { found.to(DType::I32) } else { Ok(found) }
 }
 

@@ -13,7 +13,7 @@ use super::gather::{as_indices, expand_index, index_range, require_in_range, res
 use crate::call::apply_in_place;
 use crate::index::{Entry, resolve_position, resolve_reversible_range};
 use crate::ops::elementwise::promotion::broadcast_shape;
-use crate::primitive::{Primitive, Spans, View};
+use crate::primitive::{IndexOp, Primitive, Spans, View};
 use crate::{DType, Index, Result, Shape, Tensor, bail, ensure};
 
 /// The part of a tensor that an index names.
@@ -163,7 +163,7 @@ impl Selection {
         let dims = cut.fold(self.covered_dims(), |dims, dim| dims.start.min(dim)..dims.end.max(dim + 1));
         let index = expand_index(&self.flat_index(x, dims.clone())?, dims.start, &merged(&shape, &dims))?;
         let source = source.reshape(index.shape())?;
-        let scatter = Primitive::Scatter { dim: dims.start, op: accumulate.then_some(Op::Sum) };
+        let scatter = IndexOp::Scatter { dim: dims.start, op: accumulate.then_some(Op::Sum) };
         x.recast_as(x.reshaped(op, merged(&shape, &dims))?);
         let outcome = apply_in_place(op, scatter, x, [index, source]);
         x.recast_as(x.reshaped(op, shape)?);

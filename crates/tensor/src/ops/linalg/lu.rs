@@ -1,8 +1,8 @@
 //! The LU factorization.
 
 use crate::autocast::{Policy, Scope};
-use crate::backend::families;
-use crate::primitive::{Linalg, Primitive};
+use crate::call::apply;
+use crate::primitive::Linalg;
 use crate::{AsTensor, DType, Result, Tensor, ensure, options};
 
 options! {
@@ -173,7 +173,7 @@ impl Tensor {
         let expected = [self.batch(), &[rows.min(cols)]].concat();
         ensure!(dtype.is_integer(), DType, op, "the pivots must be integers, but are {dtype}");
         ensure!(shape == expected, Shape, op, "factors {:?} need pivots {expected:?}, not {shape:?}", self.shape());
-        families::decompositions::FAMILY.apply(op, Primitive::Linalg(Linalg::Permutation { rows }), [pivots.clone()])
+        apply(op, Linalg::Permutation { rows }, [pivots.clone()])
     }
 
     /// For packed factors of `a`, solves `a x = b`, or `aᴴ x = b` if `adjoint`.

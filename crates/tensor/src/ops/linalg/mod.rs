@@ -59,8 +59,7 @@ use tapegrad_core::Sizes;
 pub use triangular::*;
 
 use crate::autocast::{Policy, Scope};
-use crate::backend::families;
-use crate::call::apply;
+use crate::call::{apply, apply_many};
 use crate::ops::elementwise::promotion::{broadcast_shape, epsilon};
 use crate::primitive::{Custom, Linalg, Outputs, Primitive};
 use crate::{DType, Result, Tensor, bail, ensure};
@@ -113,7 +112,7 @@ impl Tensor {
         }
         self.sides(op)?;
         self.check_precision(op)?;
-        families::decompositions::FAMILY.apply_many(op, Primitive::Linalg(how), [self.clone()])
+        apply_many(op, how, [self.clone()])
     }
 
     /// The diagonal of each matrix.

@@ -8,10 +8,9 @@ pub use tapegrad_core::ops::quantized::{ParseQFormatError, QFormat};
 use tapegrad_core::{Layout, Sizes};
 use tapegrad_cpu::quantized;
 
-use crate::backend::families;
-use crate::call::host_array;
+use crate::call::{apply, host_array};
 use crate::modes::Modes;
-use crate::primitive::Primitive;
+use crate::primitive::QuantizedOp;
 use crate::{AsTensor, DType, Device, Error, Result, Tensor, bail, ensure};
 
 /// A constant tensor stored in one of GGML's block formats, such as a weight matrix from a GGUF file.
@@ -118,7 +117,7 @@ impl QTensor {
     /// The stored values, as `f32`.
     #[track_caller]
     pub fn dequantize(&self) -> Result<Tensor> {
-        families::quantized::FAMILY.apply("dequantize", Primitive::Dequantize(self.format), [self.blocks()])
+        apply("dequantize", QuantizedOp::Dequantize(self.format), [self.blocks()])
     }
 
     /// `x @ selfᵀ`, as in a linear layer: `[.., k]` and `[n, k]` give `[.., n]`, in the dtype of `x`.
@@ -141,7 +140,7 @@ impl QTensor {
         );
         let may_round = Modes::read(|modes| modes.rounds_activations);
         let product = Product { format: self.format, transposed: true, may_round };
-        families::quantized::FAMILY.apply(op, Primitive::QuantizedMatmul(product), [x, self.blocks()])
+        apply(op, QuantizedOp::Matmul(product), [x, self.blocks()])
     }
 }
 

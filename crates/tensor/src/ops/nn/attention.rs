@@ -6,11 +6,10 @@ use tapegrad_core::ops::random::Distribution;
 
 use crate::args::OptionalTensor;
 use crate::autocast::Policy;
-use crate::backend::families;
 use crate::call::apply;
 use crate::modes::{Modes, hide_draws};
 use crate::ops::elementwise::promotion::broadcast_shape;
-use crate::primitive::{Inputs, Primitive, Source};
+use crate::primitive::{AttentionOp, Inputs, Outputs, Primitive, Source, list};
 use crate::{AsTensor, DType, Generator, Keep, Result, Tensor, autocast, ensure, options};
 
 const OP: &str = "scaled_dot_product_attention";
@@ -131,7 +130,7 @@ fn attend(mut operands: [Tensor; 3], options: AttentionOptions) -> Result<Tensor
         let weights = weights.dropout_with(options.dropout_p, |o| o.generator(options.generator))?;
         weights.matmul(inputs[2].widened()?)?.to(inputs[2].dtype())?
     } else {
-        families::attention::FAMILY.apply(OP, Primitive::Attention(attention), inputs)?
+        apply(OP, AttentionOp::Forward(attention), inputs)?
     };
     match group_size {
         1 => Ok(output),
@@ -225,15 +224,25 @@ fn weights(attention: &Attention, inputs: &[Tensor]) -> Result<[Tensor; 3]> {
     Ok([exponentials.mul(&inverse)?, row_max, inverse])
 }
 
-/// The composite form of [`Primitive::Attention`].
-pub(crate) fn forward(attention: &Attention, inputs: &[Tensor]) -> Result<[Tensor; 2]> {
+/// The composite forms of [`AttentionOp`].
+pub(crate) fn composite(op: &AttentionOp, inputs: &[Tensor]) -> Result<Outputs> {
+    Ok(match (op, inputs) {
+        (AttentionOp::Forward(attention), _) => list(forward(attention, inputs)?),
+        (AttentionOp::Backward { attention, for_mask }, [grad, _output, _statistics, operands @ ..]) => {
+            list(backward(attention, grad, operands)?.into_iter().take(3 + usize::from(*for_mask)))
+        }
+        _ => unreachable!("{op:?} has other inputs"),
+    })
+}
+
+fn forward(attention: &Attention, inputs: &[Tensor]) -> Result<[Tensor; 2]> {
     let [weights, row_max, inverse] = weights(attention, inputs)?;
     let weights = dropped(attention, weights)?;
     Ok([weights.matmul(inputs[2].widened()?)?.to(inputs[2].dtype())?, Tensor::cat([row_max, inverse.detach()], -1)?])
 }
 
-/// The composite form of [`Primitive::AttentionBackward`], with the mask's gradient as a fourth result.
-pub(crate) fn backward(attention: &Attention, grad: &Tensor, inputs: &[Tensor]) -> Result<[Tensor; 4]> {
+/// The mask's gradient is the fourth result.
+fn backward(attention: &Attention, grad: &Tensor, inputs: &[Tensor]) -> Result<[Tensor; 4]> {
     let [weights, ..] = weights(attention, inputs)?;
     let dtype = grad.dtype();
     let grad = grad.widened()?;

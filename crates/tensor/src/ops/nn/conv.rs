@@ -7,9 +7,9 @@ use tapegrad_core::ops::conv::Geometry;
 
 use crate::args::{IntList, OptionalTensor};
 use crate::autocast::{Policy, Scope};
-use crate::backend::families;
+use crate::call::apply;
 use crate::ops::linalg::matmul::check_dtypes;
-use crate::primitive::{Conv, ConvPart, Inputs, Primitive};
+use crate::primitive::{Conv, ConvPart, Inputs};
 use crate::{AsTensor, DType, Ints, Result, Setting, Tensor, bail, ensure, options};
 
 /// The largest stride, padding or dilation. It keeps offsets far from overflowing.
@@ -277,13 +277,9 @@ impl<'a> Operands<'a> {
         let x = if batched { self.x.clone() } else { self.x.unsqueeze(0)? };
         let shape = [x.shape()[0], self.channels].into_iter().chain(sizes).collect();
         let geometry = Geometry { stride, padding, dilation, groups };
-        let conv = Primitive::Conv(Arc::new(Conv { result, shape, order: Sizes::new(), geometry }));
+        let conv = Arc::new(Conv { result, shape, order: Sizes::new(), geometry });
         let y = if x.is_floating_point() {
-            families::convolution::FAMILY.apply(
-                op,
-                conv,
-                [x, weight.clone()].into_iter().chain(self.bias.clone()).collect::<Inputs>(),
-            )?
+            apply(op, conv, [x, weight.clone()].into_iter().chain(self.bias.clone()).collect::<Inputs>())?
         } else {
             let y = if x.is_complex() { complex(op, &conv, &x, weight)? } else { integer(op, &conv, &x, weight)? };
             match &self.bias {
@@ -296,31 +292,24 @@ impl<'a> Operands<'a> {
 }
 
 #[track_caller]
-fn complex(op: &'static str, conv: &Primitive, x: &Tensor, weight: &Tensor) -> Result<Tensor> {
+fn complex(op: &'static str, conv: &Arc<Conv>, x: &Tensor, weight: &Tensor) -> Result<Tensor> {
     let [a, b] = x.view_as_real()?.unbind_array(-1)?;
     let [c, d] = weight.view_as_real()?.unbind_array(-1)?;
-    let real = families::convolution::FAMILY
-        .apply(op, conv.clone(), [a.clone(), c.clone()])?
-        .sub(families::convolution::FAMILY.apply(op, conv.clone(), [b.clone(), d.clone()])?)?;
-    let imaginary = families::convolution::FAMILY
-        .apply(op, conv.clone(), [a, d])?
-        .add(families::convolution::FAMILY.apply(op, conv.clone(), [b, c])?)?;
+    let real =
+        apply(op, conv.clone(), [a.clone(), c.clone()])?.sub(apply(op, conv.clone(), [b.clone(), d.clone()])?)?;
+    let imaginary = apply(op, conv.clone(), [a, d])?.add(apply(op, conv.clone(), [b, c])?)?;
     Tensor::stack([real, imaginary], -1)?.view_as_complex()
 }
 
 /// Long multiplication in digits of 16 bits, whose sums of products are exact in f64. It wraps as the dtype does.
 #[track_caller]
-fn integer(op: &'static str, conv: &Primitive, x: &Tensor, weight: &Tensor) -> Result<Tensor> {
+fn integer(op: &'static str, conv: &Arc<Conv>, x: &Tensor, weight: &Tensor) -> Result<Tensor> {
     let left = x.to(DType::I64)?.unsqueeze(-1)?.view_dtype(DType::U16)?.to(DType::F64)?;
     let right = weight.to(DType::I64)?.unsqueeze(-1)?.view_dtype(DType::U16)?.to(DType::F64)?;
     let mut total = 0.to_tensor()?;
     for place in 0..x.element_size().div_ceil(2) {
         for digit in 0..=place {
-            let term = families::convolution::FAMILY.apply(
-                op,
-                conv.clone(),
-                [left.select(-1, digit)?, right.select(-1, place - digit)?],
-            )?;
+            let term = apply(op, conv.clone(), [left.select(-1, digit)?, right.select(-1, place - digit)?])?;
             total = term.to(DType::I64)?.mul(1i64 << (16 * place))?.add(total)?;
         }
     }

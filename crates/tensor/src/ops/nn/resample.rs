@@ -7,7 +7,7 @@ use tapegrad_core::ops::resample::{Axis, Curve, Divisor, Filter};
 use crate::args::IntList;
 use crate::autocast::{Policy, Scope};
 use crate::call::apply;
-use crate::primitive::Primitive;
+use crate::primitive::Resample;
 use crate::{DType, Ints, Result, Setting, Shape, Tensor, bail, ensure, options};
 
 /// How [`Tensor::interpolate`] makes new values from old.
@@ -301,7 +301,7 @@ impl Tensor {
     /// Applies filters that are known to fit.
     #[track_caller]
     pub(crate) fn resampled(&self, op: &'static str, axes: Vec<Axis>) -> Result<Tensor> {
-        if axes.is_empty() { Ok(self.clone()) } else { apply(op, Primitive::Resample(axes), [self.clone()]) }
+        if axes.is_empty() { Ok(self.clone()) } else { apply(op, Resample(axes), [self.clone()]) }
     }
 
     /// Resizes the one to three spatial dimensions of `[batch, channels, ..]`, up or down.

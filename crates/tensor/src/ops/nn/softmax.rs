@@ -1,8 +1,8 @@
 //! Softmax and its relatives.
 
 use crate::autocast::Policy;
-use crate::backend::families;
-use crate::primitive::Primitive;
+use crate::call::apply;
+use crate::primitive::{Outputs, SoftmaxOp, list};
 use crate::{DType, Dim, Keep, Result, Tensor, options};
 
 options! {
@@ -84,7 +84,7 @@ impl Tensor {
             [] => self.unsqueeze(0)?.softmax_as(op, 0, log)?.reshape(()),
             // Unlike a clone, this has a second derivative.
             _ if self.is_empty() => self.exp(),
-            _ => families::softmax::FAMILY.apply(op, Primitive::Softmax { dim, log }, [self.clone()]),
+            _ => apply(op, SoftmaxOp::Forward { dim, log }, [self.clone()]),
         }
     }
 }
@@ -99,16 +99,23 @@ impl SoftmaxOptions {
     }
 }
 
-/// The composite form of [`Primitive::Softmax`].
-pub(crate) fn forward(x: &Tensor, dim: usize, log: bool) -> Result<[Tensor; 1]> {
+/// The composite forms of [`SoftmaxOp`].
+pub(crate) fn composite(op: &SoftmaxOp, inputs: &[Tensor]) -> Result<Outputs> {
+    Ok(match (op, inputs) {
+        (&SoftmaxOp::Forward { dim, log }, [x]) => list(forward(x, dim, log)?),
+        (&SoftmaxOp::Backward { dim, log }, [grad, output]) => list(backward(grad, output, dim, log)?),
+        _ => unreachable!("{op:?} has other inputs"),
+    })
+}
+
+pub(super) fn forward(x: &Tensor, dim: usize, log: bool) -> Result<[Tensor; 1]> {
     let shifted = x.widened()?.sub(x.detach().amax(Keep(dim))?)?;
     let powers = shifted.exp()?;
     let sum = powers.sum(Keep(dim))?;
     Ok([if log { shifted.sub(sum.log()?)? } else { powers.div(sum)? }.to(x.dtype())?])
 }
 
-/// The composite form of [`Primitive::SoftmaxBackward`].
-pub(crate) fn backward(grad: &Tensor, output: &Tensor, dim: usize, log: bool) -> Result<[Tensor; 1]> {
+pub(super) fn backward(grad: &Tensor, output: &Tensor, dim: usize, log: bool) -> Result<[Tensor; 1]> {
     let g = grad.widened()?;
     let y = output.widened()?;
     let dx = if log { g.sub(y.exp()?.mul(g.sum(Keep(dim))?)?)? } else { y.mul(g.sub(g.mul(&y)?.sum(Keep(dim))?)?)? };

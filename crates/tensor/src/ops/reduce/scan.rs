@@ -9,7 +9,7 @@ use crate::call::apply;
 use crate::ops::elementwise::promotion::inexact;
 use crate::ops::in_place::in_place;
 use crate::ops::index::gather::{reshape_along, scalar_as_vector};
-use crate::primitive::Primitive;
+use crate::primitive::ScanOp;
 use crate::{DType, Dim, Result, Selected, SumOptions, Tensor, ensure, options};
 
 options! {
@@ -37,7 +37,7 @@ impl Tensor {
     #[track_caller]
     fn scan(&self, name: &'static str, op: Op, dim: impl Dim) -> Result<Tensor> {
         let dim = dim.resolve(name, self.dim())?;
-        apply(name, Primitive::Scan { op, dim }, [scalar_as_vector(self)?])?.reshape(self.shape())
+        apply(name, ScanOp::Running { op, dim }, [scalar_as_vector(self)?])?.reshape(self.shape())
     }
 
     /// The running sum along `dim`. Integers and booleans give i64.

@@ -6,9 +6,9 @@ use tapegrad_core::ops::reduce::Op;
 
 use super::aggregate::{require_candidates, require_ordered};
 use crate::args::Axes;
-use crate::backend::families;
+use crate::call::apply;
 use crate::ops::index::gather::scalar_as_vector;
-use crate::primitive::Primitive;
+use crate::primitive::{SearchOp, SortOp};
 use crate::{AsTensor, DType, Dim, Dims, Int, Keep, Result, Shape, Tensor, ensure, options};
 
 options! {
@@ -99,11 +99,7 @@ pub(crate) fn ranked(
     ranks: Range<usize>,
 ) -> Result<Tensor> {
     require_ordered(op, x.dtype())?;
-    let positions = families::sorting::FAMILY.apply(
-        op,
-        Primitive::Argsort { dim, descending, ranks },
-        [scalar_as_vector(&x.detach())?],
-    )?;
+    let positions = apply(op, SortOp::Argsort { dim, descending, ranks }, [scalar_as_vector(&x.detach())?])?;
     if x.dim() == 0 && positions.numel() == 1 { positions.reshape(()) } else { Ok(positions) }
 }
 
@@ -190,7 +186,7 @@ impl Tensor {
     fn arg_extreme(&self, name: &'static str, largest: bool, axes: Axes) -> Result<Tensor> {
         require_candidates(name, self, axes)?;
         let rows = self.detach().merged_last(axes)?;
-        families::extremes::FAMILY.apply(name, Primitive::ArgExtreme { dim: rows.dim() - 1, largest }, [rows])
+        apply(name, SearchOp::ArgExtreme { dim: rows.dim() - 1, largest }, [rows])
     }
 
     /// The positions that sort `dim` in ascending order. Equal elements keep their order.

@@ -3,8 +3,9 @@
 use tapegrad_core::{Sizes, Span};
 
 use crate::args::IntList;
-use crate::backend::families;
-use crate::primitive::{Primitive, View};
+use crate::backend::families::Link;
+use crate::call::apply;
+use crate::primitive::{UnfoldBackward, View};
 use crate::{Dim, Int, Ints, Result, Shape, Tensor, ensure, options};
 
 options! {
@@ -63,7 +64,7 @@ impl Tensor {
             return self.unsqueeze(0)?.narrow(0, 0, size);
         }
         // The view has no kernel, but its backward pass has.
-        families::unfolding::FAMILY.link();
+        UnfoldBackward { dim, len: self.shape()[dim], step }.link();
         self.viewed(op, View::Unfold { dim, size, step })
     }
 
@@ -84,9 +85,7 @@ impl Tensor {
             Unfolding::new(op, &shape, dim.to_i64(), size.to_i64(), step.to_i64())?;
         ensure!(*found == *result, Shape, op, "the gradient has shape {found:?}, but the windows have {result:?}");
         match shape.get(dim) {
-            Some(&len) => {
-                families::unfolding::FAMILY.apply(op, Primitive::UnfoldBackward { dim, len, step }, [self.clone()])
-            }
+            Some(&len) => apply(op, UnfoldBackward { dim, len, step }, [self.clone()]),
             None => self.sum_with(0, |o| o.dtype(self.dtype())),
         }
     }

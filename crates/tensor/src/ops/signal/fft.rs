@@ -5,9 +5,9 @@ use tapegrad_core::ops::fft::Transform;
 
 use crate::args::IntList;
 use crate::autocast::{Policy, Scope};
-use crate::backend::families;
+use crate::call::apply;
 use crate::ops::elementwise::promotion::inexact;
-use crate::primitive::Primitive;
+use crate::primitive::Fft;
 use crate::{DType, Device, Dim, Int, Ints, Result, Tensor, bail, ensure, options};
 
 options! {
@@ -301,7 +301,7 @@ impl Tensor {
         let needed = if transform == Transform::RealInverse { len / 2 + 1 } else { len };
         let x = self.transpose(dim, -1)?;
         let x = if own < needed { x.pad([0, needed - own])? } else { x.narrow(-1, 0, needed)? };
-        families::fourier::FAMILY.apply(op, Primitive::Fft { transform, len, scale }, [x])?.transpose(dim, -1)
+        apply(op, Fft { transform, len, scale }, [x])?.transpose(dim, -1)
     }
 }
 

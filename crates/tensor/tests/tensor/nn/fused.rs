@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
-use tapegrad_tensor::seam::{self, Event, Primitive};
+use tapegrad_tensor::seam::{self, AttentionOp, Event, NormOp, Primitive, SoftmaxOp};
 use tapegrad_tensor::*;
 
 fn wave(shape: impl Shape + Copy, seed: f64) -> Result<Tensor> {
@@ -23,7 +23,10 @@ fn composite_forms_agree_with_the_kernels() -> Result<()> {
     let compared = Rc::new(Cell::new(0));
     let count = Rc::clone(&compared);
     let compare = move |event: &Event<'_>| {
-        if let Primitive::Softmax { .. } | Primitive::Norm(_) | Primitive::Attention(_) = event.call.primitive {
+        if let Primitive::Softmax(SoftmaxOp::Forward { .. })
+        | Primitive::Norm(NormOp::Forward(_))
+        | Primitive::Attention(AttentionOp::Forward(_)) = event.call.primitive
+        {
             let composite = event.call.primitive.composite(event.inputs).unwrap().unwrap();
             assert_eq!(composite.len(), event.outputs.len());
             composite.iter().zip(event.outputs).for_each(|(actual, expected)| assert_close(actual, expected));

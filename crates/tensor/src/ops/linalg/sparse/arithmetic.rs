@@ -2,9 +2,9 @@
 
 use super::SparseTensor;
 use crate::args::Axes;
-use crate::backend::families;
+use crate::call::apply;
 use crate::ops::elementwise::promotion::broadcast_shape;
-use crate::primitive::Primitive;
+use crate::primitive::SparseOp;
 use crate::{AsTensor, DType, Dims, Result, Scalar, Tensor, ensure, options};
 
 options! {
@@ -31,11 +31,7 @@ impl SparseTensor {
         ensure!(fits, Shape, op, "cannot multiply sparse {own:?} by {other:?}");
         check_dtypes(op, &self.values, &dense)?;
         let matrix = if other.len() == 1 { dense.unsqueeze(1)? } else { dense.clone() };
-        let product = families::sparse::FAMILY.apply(
-            op,
-            Primitive::SparseProduct { height: own[0] },
-            [rows, columns, self.values.clone(), matrix],
-        )?;
+        let product = apply(op, SparseOp::Product { height: own[0] }, [rows, columns, self.values.clone(), matrix])?;
         product.reshape([&own[..1], &other[1..]].concat())
     }
 
@@ -66,8 +62,7 @@ impl SparseTensor {
         check_dtypes(op, &own.values, &a)?;
         check_dtypes(op, &a, &b)?;
         let (rows, columns) = own.coordinates(op)?;
-        let product =
-            families::sparse::FAMILY.apply(op, Primitive::SampledProduct, [rows, columns, a.clone(), b.t()?])?;
+        let product = apply(op, SparseOp::SampledProduct, [rows, columns, a.clone(), b.t()?])?;
         Ok(Self { values: options(Default::default()).combine(&own.values, &product)?, ..own })
     }
 

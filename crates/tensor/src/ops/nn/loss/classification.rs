@@ -3,8 +3,8 @@
 use super::{Reduction, ensure_shape, functions};
 use crate::args::OptionalTensor;
 use crate::autocast::{Policy, Scope};
-use crate::backend::families;
-use crate::primitive::Primitive;
+use crate::call::apply;
+use crate::primitive::CrossEntropyOp;
 use crate::{AsTensor, DType, Error, ErrorKind, Result, Tensor, ensure, options};
 
 options! {
@@ -111,7 +111,7 @@ fn cross_entropy(op: &'static str, [mut x, mut target]: [Tensor; 2], options: Cr
 
 #[track_caller]
 fn fused_losses(op: &'static str, logits: Tensor, targets: Tensor) -> Result<Tensor> {
-    match families::classification::FAMILY.apply(op, Primitive::CrossEntropy, [logits, targets]) {
+    match apply(op, CrossEntropyOp::Forward, [logits, targets]) {
         Err(error) => Err(in_own_terms(op, error)),
         losses => losses,
     }

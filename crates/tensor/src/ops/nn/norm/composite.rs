@@ -3,7 +3,17 @@
 use tapegrad_core::ops::norm::{Norm, Over};
 
 use super::scale_and_shift;
+use crate::primitive::{NormOp, Outputs, list};
 use crate::{Keep, Result, Tensor};
+
+/// The composite forms of [`NormOp`].
+pub(crate) fn composite(op: &NormOp, inputs: &[Tensor]) -> Result<Outputs> {
+    Ok(match (op, inputs) {
+        (NormOp::Forward(norm), [x, affine @ ..]) => list(forward(norm, x, affine)?),
+        (NormOp::Backward(norm), [grad, _mean, _variance, x, weight @ ..]) => list(backward(norm, grad, x, weight)?),
+        _ => unreachable!("{op:?} has other inputs"),
+    })
+}
 
 /// The mean of `x` over the elements that share a statistic, in the shape that [`grouped`] broadcasts with.
 fn average(norm: &Norm, x: &Tensor) -> Result<Tensor> {
@@ -28,15 +38,13 @@ fn standardise(norm: &Norm, x: &Tensor) -> Result<[Tensor; 4]> {
     Ok([centred.mul(&scale)?, mean, variance, scale])
 }
 
-/// The composite form of [`Primitive::Norm`](crate::primitive::Primitive::Norm).
-pub(crate) fn forward(norm: &Norm, x: &Tensor, affine: &[Tensor]) -> Result<[Tensor; 3]> {
+fn forward(norm: &Norm, x: &Tensor, affine: &[Tensor]) -> Result<[Tensor; 3]> {
     let [standard, mean, variance, _] = standardise(norm, x)?;
     let y = scale_and_shift(standard.reshape(x.shape())?, affine)?.to(x.dtype())?;
     Ok([y, mean.detach().reshape(-1)?, variance.detach().reshape(-1)?])
 }
 
-/// The composite form of [`Primitive::NormBackward`](crate::primitive::Primitive::NormBackward).
-pub(crate) fn backward(norm: &Norm, grad: &Tensor, x: &Tensor, weight: &[Tensor]) -> Result<[Tensor; 3]> {
+fn backward(norm: &Norm, grad: &Tensor, x: &Tensor, weight: &[Tensor]) -> Result<[Tensor; 3]> {
     let grad = grad.widened()?;
     let [standard, _, _, scale] = standardise(norm, x)?;
     let weighted = grouped(norm, &scale_and_shift(grad.clone(), weight)?)?;

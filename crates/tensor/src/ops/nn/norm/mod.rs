@@ -2,15 +2,15 @@
 
 mod composite;
 
-pub(crate) use composite::{backward, forward};
+pub(crate) use composite::composite;
 use tapegrad_core::ops::norm::{Norm, Over};
 
 use crate::args::OptionalTensor;
 use crate::autocast::{Policy, Scope};
-use crate::backend::families;
+use crate::call::apply_many;
 use crate::lost_write::writing;
 use crate::ops::elementwise::promotion::epsilon;
-use crate::primitive::{Inputs, Primitive};
+use crate::primitive::{Inputs, NormOp};
 use crate::{DType, Int, Result, Shape, Tensor, bail, ensure, options};
 
 options! {
@@ -403,11 +403,7 @@ impl Affine {
         if x.is_empty() {
             return Ok([scale_and_shift(x.clone(), &self.0)?.to(x.dtype())?, x.clone(), x]);
         }
-        families::normalisation::FAMILY.apply_many(
-            op,
-            Primitive::Norm(norm),
-            [x].into_iter().chain(self.0).collect::<Inputs>(),
-        )
+        apply_many(op, NormOp::Forward(norm), [x].into_iter().chain(self.0).collect::<Inputs>())
     }
 
     /// Folds given statistics into the weight and the bias, so that the input is read once.

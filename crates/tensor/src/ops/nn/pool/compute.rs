@@ -6,8 +6,8 @@ use tapegrad_core::ops::resample::{Axis, Divisor, Filter};
 
 use super::{AvgPoolOptions, LpPoolOptions, MaxPoolOptions, MaxUnpoolOptions};
 use crate::args::{Axes, IntList};
-use crate::backend::families;
-use crate::primitive::Primitive;
+use crate::call::apply_many;
+use crate::primitive::PoolOp;
 use crate::{AsTensor, DType, Ints, Result, RoundingMode, Selected, Shape, Tensor, bail, ensure};
 
 /// The windows of each pooled dimension, and how many there are.
@@ -88,8 +88,7 @@ impl Pooling {
     pub(super) fn max(self, x: &Tensor) -> Result<Selected> {
         let Self { op, windows, outputs } = self;
         ensure!(!x.is_complex(), DType, op, "complex numbers have no maximum");
-        let [values, indices] =
-            families::pooling::FAMILY.apply_many(op, Primitive::MaxPool { windows, outputs }, [x.clone()])?;
+        let [values, indices] = apply_many(op, PoolOp::Max { windows, outputs }, [x.clone()])?;
         Ok(Selected { values, indices })
     }
 

@@ -1,12 +1,26 @@
 //! The recurrence and its backward pass, written in simpler ops.
 
-use tapegrad_core::ops::rnn::Cell;
+use tapegrad_core::ops::rnn::{Cell, given_gradients};
 
+use crate::primitive::{Outputs, RnnOp, list};
 use crate::{Result, Tensor};
 
-/// The composite form of [`Primitive::Rnn`](crate::primitive::Primitive::Rnn), which can also project the hidden state.
+/// The composite forms of [`RnnOp`].
+pub(crate) fn composite(op: &RnnOp, inputs: &[Tensor]) -> Result<Outputs> {
+    Ok(match (op, inputs) {
+        (&RnnOp::Forward(cell), [gates, h0, c0, weight]) => {
+            list(forward(cell, gates, [h0.clone(), c0.clone()], weight, None)?)
+        }
+        (&RnnOp::Backward { cell, given }, [gates, cells, c0, weight, grads @ ..]) => {
+            list(backward(cell, [gates, cells, c0, weight], given_gradients(given, grads))?)
+        }
+        _ => unreachable!("{op:?} has other inputs"),
+    })
+}
+
+/// Unlike the kernel, it can also project the hidden state.
 #[track_caller]
-pub(crate) fn forward(
+pub(super) fn forward(
     cell: Cell,
     gates: &Tensor,
     [mut h, mut c]: [Tensor; 2],
@@ -48,13 +62,8 @@ pub(crate) fn forward(
     Ok([Tensor::stack(hs, 0)?, Tensor::stack(cs, 0)?, Tensor::stack(all_activated, 0)?])
 }
 
-/// The composite form of [`Primitive::RnnBackward`](crate::primitive::Primitive::RnnBackward), given the gradients of
-/// the forward pass's three results.
-pub(crate) fn backward(
-    cell: Cell,
-    [gates, cells, c0, weight]: [&Tensor; 4],
-    grads: [Option<&Tensor>; 3],
-) -> Result<[Tensor; 2]> {
+/// `grads` are the gradients of the forward pass's three results.
+fn backward(cell: Cell, [gates, cells, c0, weight]: [&Tensor; 4], grads: [Option<&Tensor>; 3]) -> Result<[Tensor; 2]> {
     let mut dh = c0.zeros_like()?;
     let mut dc = c0.zeros_like()?;
     let mut all_grad_gates = Vec::new();

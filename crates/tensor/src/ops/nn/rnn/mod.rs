@@ -2,14 +2,14 @@
 
 mod composite;
 
-pub(crate) use composite::{backward, forward};
+pub(crate) use composite::composite;
 use tapegrad_core::ops::rnn::Cell;
 
 use crate::args::OptionalTensor;
 use crate::autocast::{Policy, Scope};
-use crate::backend::families;
+use crate::call::apply_many;
 use crate::ops::Lengths;
-use crate::primitive::Primitive;
+use crate::primitive::RnnOp;
 use crate::{AsTensor, DType, Result, Setting, Tensor, bail, ensure, options};
 
 options! {
@@ -179,9 +179,9 @@ fn layer(cell: Cell, x: &Tensor, weight_ih: Tensor, weight_hh: Tensor, options: 
     let h0 = h0.map_or_else(|| zeros(state), Ok)?;
     let c0 = if cell == Cell::Gru { h0.clone() } else { c0.map_or_else(|| zeros(hidden), Ok)? };
     let [hs, cs, _] = if projection.is_some() || batch == 0 {
-        forward(cell, &gates, [h0, c0], &weight_hh, projection.as_ref())?
+        composite::forward(cell, &gates, [h0, c0], &weight_hh, projection.as_ref())?
     } else {
-        families::recurrent::FAMILY.apply_many(op, Primitive::Rnn(cell), [gates, h0, c0, weight_hh])?
+        apply_many(op, RnnOp::Forward(cell), [gates, h0, c0, weight_hh])?
     };
     Ok(LstmOutput { output: order.arrange(&hs)?, h_n: order.last(&hs, steps)?, c_n: order.last(&cs, steps)? })
 }

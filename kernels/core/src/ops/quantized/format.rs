@@ -91,17 +91,6 @@ impl fmt::Display for ParseQFormatError {
 
 impl std::error::Error for ParseQFormatError {}
 
-/// A product of activations `x` with the matrix `w` that some blocks hold.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Product {
-    /// The format of the blocks.
-    pub format: QFormat,
-    /// Whether it is `x @ wᵀ`, and not `x @ w`.
-    pub transposed: bool,
-    /// Whether a kernel may round each run of 32 activations to 8 bits, where that is faster.
-    pub may_round: bool,
-}
-
 /// The most values in a block.
 pub const MOST_VALUES: usize = 256;
 /// The most groups in a block.
