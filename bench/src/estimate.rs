@@ -16,8 +16,15 @@ const FAN_OUT: usize = 8;
 /// The best of so many steps counts, as a shared machine only ever adds time.
 const ROUNDS: usize = 5;
 
-/// The loops that have run: when each began, and how long each of its tasks took.
-static LOOPS: Mutex<Vec<(Instant, Vec<Duration>)>> = Mutex::new(Vec::new());
+static LOOPS: Mutex<Vec<Loop>> = Mutex::new(Vec::new());
+
+/// A loop that has run.
+struct Loop {
+    start: Instant,
+    /// With all that it took to time the tasks, which real cores would not spend.
+    duration: Duration,
+    tasks: Vec<Duration>,
+}
 
 pub(crate) struct Estimator {
     /// The time of handing a loop to one more thread, and of hearing that it is done.
@@ -54,8 +61,9 @@ impl Estimator {
                 task(index);
                 start.elapsed()
             };
-            let timed = (Instant::now(), (0..count).map(time).collect());
-            LOOPS.lock().expect("no task panics").push(timed);
+            let start = Instant::now();
+            let tasks = (0..count).map(time).collect();
+            LOOPS.lock().expect("no task panics").push(Loop { start, duration: start.elapsed(), tasks });
         });
         Ok(Self { hand_over })
     }
@@ -76,8 +84,8 @@ impl Estimator {
         let mut loops = loops.iter().peekable();
         for record in profile.records() {
             let mut shared = record.duration;
-            while let Some((_, tasks)) = loops.next_if(|(began, _)| *began - start < record.start + record.duration) {
-                shared = shared.saturating_sub(tasks.iter().sum()) + self.span(tasks, cores);
+            while let Some(own) = loops.next_if(|next| next.start - start < record.start + record.duration) {
+                shared = shared.saturating_sub(own.duration) + self.span(&own.tasks, cores);
             }
             time = time - record.duration + shared;
             losses.entry("between ops".into()).and_modify(|between| *between -= record.duration);
