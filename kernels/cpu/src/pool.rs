@@ -2,16 +2,17 @@
 //!
 //! Memory is seen as `[outer, pooled.., inner]`, which covers row-major and channels-last input without a copy.
 //! A window is searched along with its neighbours in memory: those in other channels if there is an `inner`, and
-//! otherwise those that start just after it on the same line.
+//! otherwise the next windows of the same line.
 
-use std::hint::select_unpredictable;
+use std::hint::{black_box, select_unpredictable};
+use std::ops::Range;
 
 use tapegrad_core::ops::pool::{PoolKernels, Windows};
 
 use crate::iterate::copy_run;
 use crate::simd::dispatch;
 use crate::threads::{self, Disjoint, GRAIN};
-use crate::{Array, Buffer, Cpu, DType, Layout, Result, Sizes, Span, Wide, try_collect, try_with_capacity};
+use crate::{Array, Buffer, Cpu, DType, Layout, Result, Sizes, Span, Wide, try_reserve, try_with_capacity};
 
 impl PoolKernels<Buffer> for Cpu {
     fn max_pool(self, x: &Array, windows: &[Windows], outputs: &[usize]) -> Result<[Array; 2]> {
@@ -85,7 +86,13 @@ fn scatter_add<T: Wide>(grad: &[T], indices: &[i64], plane: usize, inner: usize,
                 }
             };
             if inner == 1 {
-                grad.iter().zip(indices).for_each(|(&value, &index)| add(0, value, index));
+                // Reading several indices ahead keeps each from waiting for the store before it.
+                let (groups, rest) = indices.as_chunks::<4>();
+                let (grad_groups, grad_rest) = grad[..indices.len()].as_chunks::<4>();
+                for (&grad, &indices) in grad_groups.iter().zip(groups) {
+                    (0..4).for_each(|i| add(0, grad[i], indices[i]));
+                }
+                grad_rest.iter().zip(rest).for_each(|(&value, &index)| add(0, value, index));
                 continue;
             }
             for (grad, indices) in grad.chunks(inner).zip(indices.chunks(inner)) {
@@ -97,6 +104,8 @@ fn scatter_add<T: Wide>(grad: &[T], indices: &[i64], plane: usize, inner: usize,
 
 /// How many windows are searched together: the lanes of the widest vector. More would waste searches at a line's end.
 const LANES: usize = 16;
+/// Fewer windows than this are searched more quickly one by one.
+const FEWEST_LANES: usize = 4;
 
 /// One call's geometry. `inputs` and `outputs` are the sizes of the pooled dimensions.
 struct Pool<'a> {
@@ -108,12 +117,12 @@ struct Pool<'a> {
 
 impl Pool<'_> {
     fn run<T: Wide + PartialOrd>(&self, x: &[T], lowest: T, values: &mut [T], indices: &mut [i64]) -> Result<()> {
-        let last = self.windows.len() - 1;
         let inner = self.inner;
         let plane: usize = self.inputs.iter().product();
         let pooled: usize = self.outputs.iter().product();
         let outer = values.len() / (pooled * inner);
-        let columns = self.outputs[last];
+        let columns = self.outputs[self.outputs.len() - 1];
+        let runs = self.runs()?;
         // A task takes some outputs of some planes. Small planes come in numbers, to share the work on windows.
         let cost = inner * plane.div_ceil(pooled);
         let planes_per_task = GRAIN.div_ceil(cost * pooled);
@@ -126,27 +135,49 @@ impl Pool<'_> {
             let start = task % tasks_per_plane * outputs_per_task;
             let blocks = first..outer.min(first + planes_per_task);
             let end = pooled.min(start + outputs_per_task);
-            let listed = if start / columns == (end - 1) / columns { start..end } else { 0..columns };
-            let span = |at| self.windows[last].span(at % columns, self.inputs[last], columns);
-            let spans = try_collect(listed.clone().map(span))?;
             let describe = |row: usize| {
-                let outputs = start.max(row * columns)..end.min((row + 1) * columns);
-                let spans = &spans[outputs.start % columns - listed.start % columns..][..outputs.len()];
-                Ok((outputs.start, self.lines(row)?, spans))
+                let own = start.saturating_sub(row * columns)..columns.min(end - row * columns);
+                Ok((row * columns, own, self.lines(row)?))
             };
             let rows = (start / columns..end.div_ceil(columns)).map(describe).collect::<Result<Vec<_>>>()?;
             dispatch!(S => for block in blocks {
-                for (start, lines, spans) in &rows {
-                    let to = (block * pooled + start) * inner;
-                    let len = spans.len() * inner;
-                    // SAFETY: each output position of each plane belongs to one task.
-                    let out = unsafe { (values.slice(to, len), indices.slice(to, len)) };
+                for (row_start, own, lines) in &rows {
                     let row = Row { x: &x[block * plane * inner..], lines, lowest };
-                    if inner == 1 { row.pool_line(spans, out) } else { row.pool_channels(spans, inner, out) }
+                    for run in Run::within(&runs, own) {
+                        let to = (block * pooled + row_start + run.columns.start) * inner;
+                        let len = run.columns.len() * inner;
+                        // SAFETY: each output position of each plane belongs to one task.
+                        let out = unsafe { (values.slice(to, len), indices.slice(to, len)) };
+                        if inner == 1 { row.pool_line(&run, out) } else { row.pool_channels(&run, inner, out) }
+                    }
                 }
             });
             Ok(())
         })
+    }
+
+    /// The windows of the last dimension. Usually all but those at its ends make one run.
+    fn runs(&self) -> Result<Vec<Run>> {
+        let last = self.windows.len() - 1;
+        let inputs = self.inputs[last];
+        let outputs = self.outputs[last];
+        let mut runs = Vec::new();
+        let mut at = 0;
+        while at < outputs {
+            let first = self.windows[last].span(at, inputs, outputs);
+            let (count, spacing) = match self.windows[last] {
+                Windows::Sliding { size, stride, .. } if first.len == size => {
+                    let room = inputs - 1 - (first.start + (size - 1) * first.step);
+                    ((room / stride + 1).min(outputs - at), stride)
+                }
+                Windows::Adaptive if inputs.is_multiple_of(outputs) => (outputs - at, inputs / outputs),
+                _ => (1, 1),
+            };
+            try_reserve(&mut runs, 1)?;
+            runs.push(Run { columns: at..at + count, first, spacing });
+            at += count;
+        }
+        Ok(runs)
     }
 
     /// Where the lines begin that the windows of one row of outputs cover, in row-major order.
@@ -166,6 +197,32 @@ impl Pool<'_> {
     }
 }
 
+/// Neighbouring windows of a line that are equally long and evenly spaced.
+struct Run {
+    /// Their positions in a row of the output.
+    columns: Range<usize>,
+    first: Span,
+    /// From the start of one to the start of the next.
+    spacing: usize,
+}
+
+impl Run {
+    /// The parts of a line's `runs` that lie in `columns`.
+    #[inline(always)]
+    fn within<'a>(runs: &'a [Self], columns: &'a Range<usize>) -> impl Iterator<Item = Self> {
+        let passed = runs.partition_point(|run| run.columns.end <= columns.start);
+        runs[passed..].iter().take_while(|run| run.columns.start < columns.end).map(|run| {
+            let part = run.columns.start.max(columns.start)..run.columns.end.min(columns.end);
+            Self { first: run.window(part.start - run.columns.start), columns: part, spacing: run.spacing }
+        })
+    }
+
+    #[inline(always)]
+    fn window(&self, index: usize) -> Span {
+        Span { start: self.first.start + index * self.spacing, ..self.first }
+    }
+}
+
 /// What one row of outputs is taken from: some lines of the plane that begins `x`.
 struct Row<'a, T> {
     x: &'a [T],
@@ -174,77 +231,106 @@ struct Row<'a, T> {
 }
 
 impl<T: Copy + PartialOrd> Row<'_, T> {
-    /// Searches at every start, whatever the stride, and keeps the results that are wanted.
+    /// A lane is a window.
     #[inline(always)]
-    fn pool_line(&self, spans: &[Span], (values, indices): (&mut [T], &mut [i64])) {
-        let mut at = 0;
-        while let Some(&first) = spans.get(at) {
-            if !self.has_room_for_lanes(first, 1) {
-                ([values[at]], [indices[at]]) = self.search(first, 0, 1);
-                at += 1;
+    fn pool_line(&self, run: &Run, (values, indices): (&mut [T], &mut [i64])) {
+        for (group, (values, indices)) in values.chunks_mut(LANES).zip(indices.chunks_mut(LANES)).enumerate() {
+            let span = run.window(group * LANES);
+            if values.len() < FEWEST_LANES || !self.fits_lanes(span, 1, LANES * run.spacing) {
+                for at in 0..values.len() {
+                    (values[at], indices[at]) = self.search_one(run.window(group * LANES + at), 0, 1);
+                }
                 continue;
             }
-            let (found, positions) = self.search::<LANES>(first, 0, 1);
-            while let Some(span) = spans.get(at).filter(|span| span.len == first.len)
-                && let lane @ 0..LANES = span.start.wrapping_sub(first.start)
-            {
-                values[at] = found[lane];
-                indices[at] = positions[lane] + lane as i64;
-                at += 1;
-            }
+            // With a constant spacing, the lanes are loaded together and not one by one.
+            let (found, mut positions) = match run.spacing {
+                1 => self.search_lanes(span, 0, 1, 1),
+                2 => self.search_lanes(span, 0, 1, 2),
+                spacing => self.search_lanes(span, 0, 1, spacing),
+            };
+            positions.iter_mut().enumerate().for_each(|(lane, position)| *position += (lane * run.spacing) as i64);
+            copy_lanes(values, &found);
+            copy_lanes(indices, &positions);
         }
     }
 
+    /// A lane is a channel.
     #[inline(always)]
-    fn pool_channels(&self, spans: &[Span], inner: usize, (values, indices): (&mut [T], &mut [i64])) {
-        for (at, &span) in spans.iter().enumerate() {
+    fn pool_channels(&self, run: &Run, inner: usize, (values, indices): (&mut [T], &mut [i64])) {
+        for at in 0..run.columns.len() {
+            let span = run.window(at);
             let values = &mut values[at * inner..][..inner];
             let indices = &mut indices[at * inner..][..inner];
-            if inner < LANES && self.has_room_for_lanes(span, inner) {
-                // The spare lanes search the next pixels' channels, and are dropped.
-                let (found, positions) = self.search::<LANES>(span, 0, inner);
-                copy_run(values, &found[..inner]);
-                copy_run(indices, &positions[..inner]);
+            if !self.fits_lanes(span, inner, inner.max(LANES)) {
+                (0..inner).for_each(|lane| (values[lane], indices[lane]) = self.search_one(span, lane, inner));
                 continue;
             }
-            if inner < LANES {
-                (0..inner).for_each(|lane| ([values[lane]], [indices[lane]]) = self.search(span, lane, inner));
-                continue;
-            }
-            // The last group overlaps the one before it rather than being short.
-            for lane in (0..inner.div_ceil(LANES)).map(|group| (group * LANES).min(inner - LANES)) {
-                let (found, positions) = self.search::<LANES>(span, lane, inner);
-                values[lane..][..LANES].copy_from_slice(&found);
-                indices[lane..][..LANES].copy_from_slice(&positions);
+            // The last group overlaps the one before it rather than being short. If there is none, the spare lanes
+            // search the next pixels' channels, and are dropped.
+            for lane in (0..inner.div_ceil(LANES)).map(|group| (group * LANES).min(inner.saturating_sub(LANES))) {
+                let (found, positions) = self.search_lanes(span, lane, inner, 1);
+                copy_lanes(&mut values[lane..], &found);
+                copy_lanes(&mut indices[lane..], &positions);
             }
         }
     }
 
-    /// Whether [`LANES`] neighbours can be read at every position of a window.
+    /// Whether a window has positions, each fits 32 bits, and `len` elements can be read at each.
     #[inline(always)]
-    fn has_room_for_lanes(&self, span: Span, inner: usize) -> bool {
+    fn fits_lanes(&self, span: Span, inner: usize, len: usize) -> bool {
         let last = self.lines.last().zip(span.len.checked_sub(1)).map(|(line, k)| line + span.start + k * span.step);
-        last.is_some_and(|last| last * inner + LANES <= self.x.len())
+        last.is_some_and(|last| u32::try_from(last).is_ok() && last * inner + len <= self.x.len())
     }
 
-    /// The maximum over a window, and its position, for each of `N` neighbours from `x[lane + position * inner]`.
+    /// The maximum of `x[lane + position * inner]` over a window, and its position.
     #[inline(always)]
-    #[allow(clippy::eq_op)]
-    fn search<const N: usize>(&self, span: Span, lane: usize, inner: usize) -> ([T; N], [i64; N]) {
+    fn search_one(&self, span: Span, lane: usize, inner: usize) -> (T, i64) {
         let first = self.lines.first().filter(|_| span.len > 0).map_or(-1, |line| (line + span.start) as i64);
-        let mut best = [self.lowest; N];
-        let mut positions = [first; N];
+        let mut best = (self.lowest, first);
         for line in self.lines {
-            for k in 0..span.len {
-                let at = line + span.start + k * span.step;
-                let values = &self.x[lane + at * inner..][..N];
-                for i in 0..N {
-                    let wins = (values[i] > best[i]) | (values[i] != values[i]);
-                    best[i] = select_unpredictable(wins, values[i], best[i]);
-                    positions[i] = select_unpredictable(wins, at as i64, positions[i]);
+            for at in (0..span.len).map(|k| line + span.start + k * span.step) {
+                let value = self.x[lane + at * inner];
+                best = select_unpredictable(wins(value, best.0), (value, at as i64), best);
+            }
+        }
+        best
+    }
+
+    /// The same for [`LANES`] lanes that lie `spacing` apart, in a window that [fits](Self::fits_lanes) them.
+    #[inline(always)]
+    fn search_lanes(&self, span: Span, lane: usize, inner: usize, spacing: usize) -> ([T; LANES], [i64; LANES]) {
+        let mut best = [self.lowest; LANES];
+        // Being as wide as an `f32`, a position is chosen by the same mask.
+        let mut positions = [(self.lines[0] + span.start) as u32; LANES];
+        for line in self.lines {
+            for at in (0..span.len).map(|k| line + span.start + k * span.step) {
+                let values = self.x[lane + at * inner..][..LANES * spacing].as_ptr();
+                for i in 0..LANES {
+                    // SAFETY: the slicing checked the last lane.
+                    let value = unsafe { *values.add(i * spacing) };
+                    let wins = wins(value, best[i]);
+                    best[i] = select_unpredictable(wins, value, best[i]);
+                    positions[i] = select_unpredictable(wins, at as u32, positions[i]);
                 }
             }
         }
-        (best, positions)
+        // Hidden from the optimiser, which would otherwise choose among 64-bit positions after all.
+        (best, black_box(positions).map(i64::from))
+    }
+}
+
+/// Whether `value` replaces the `best` so far, as a NaN always does.
+#[inline(always)]
+#[allow(clippy::eq_op)]
+fn wins<T: PartialOrd>(value: T, best: T) -> bool {
+    (value > best) | (value != value)
+}
+
+/// Copies as many of the lanes as `to` has room for.
+#[inline(always)]
+fn copy_lanes<T: Copy>(to: &mut [T], lanes: &[T; LANES]) {
+    match to.first_chunk_mut() {
+        Some(to) => *to = *lanes,
+        None => copy_run(to, &lanes[..to.len()]),
     }
 }

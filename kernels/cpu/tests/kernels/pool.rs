@@ -35,6 +35,31 @@ fn every_layout_finds_the_first_maximum_and_routes_gradients_to_it() {
 }
 
 #[test]
+fn lines_of_any_length_and_stride_find_their_maxima() {
+    for len in [5, 16, 67, 200, 40_001] {
+        let values: Vec<f32> = (0..3 * len).map(|i| (i % 1000 * i % 29) as f32).collect();
+        let x = Array::from_slice(&values, &[3, len]).unwrap();
+        for (size, stride, padding) in [(1, 1, 0), (3, 1, 1), (2, 2, 0), (3, 2, 1), (4, 4, 0), (2, 7, 1), (5, 3, 2)] {
+            let outputs = (len + 2 * padding - size) / stride + 1;
+            let mut maxima = Vec::new();
+            let mut positions = Vec::new();
+            for line in values.chunks(len) {
+                for start in (0..outputs).map(|output| output * stride) {
+                    let window = start.saturating_sub(padding)..len.min(start + size - padding);
+                    let best = window.reduce(|a, b| if line[b] > line[a] { b } else { a }).unwrap();
+                    maxima.push(line[best]);
+                    positions.push(best as i64);
+                }
+            }
+            let windows = [Windows::Sliding { size, stride, padding, dilation: 1 }];
+            let [y, indices] = Cpu.max_pool(&x, &windows, &[outputs]).unwrap();
+            assert_eq!(y.to_vec::<f32>().unwrap(), maxima, "{windows:?} on {len}");
+            assert_eq!(indices.to_vec::<i64>().unwrap(), positions, "{windows:?} on {len}");
+        }
+    }
+}
+
+#[test]
 fn the_last_nan_wins_and_an_empty_window_has_no_position() {
     let x = Array::from_slice(&[f32::NAN, 1.0, f32::NAN, 2.0], &[4]).unwrap();
     assert_eq!(Cpu.max_pool(&x, &[Windows::Adaptive], &[1]).unwrap()[1].to_vec::<i64>().unwrap(), [2]);
