@@ -139,28 +139,30 @@ impl Pass {
         })
     }
 
-    /// A unit of work is one block of at most a tile's columns.
+    /// A unit of work is a strip of one block's columns.
     fn blocked<W: Number>(&self, reader: &dyn Values<W>, out: &mut [W]) -> Result<()> {
         let Self { len, inner, .. } = *self;
         let block = self.block();
         let blocks = self.blocks();
-        let strips = inner.div_ceil(TILE);
+        // Wide strips read longer runs of memory, but make fewer tasks. No sum depends on the width.
+        let width = if out.len() / inner >= threads::balanced_count() { SPAN } else { TILE };
+        let strips = inner.div_ceil(width);
         let slices_per_tile = self.slices_per_tile();
         let units = out.len() / inner * strips;
-        let units_per_task = GRAIN.div_ceil(block.min(len) * inner.min(TILE));
+        let units_per_task = GRAIN.div_ceil(block.min(len) * inner.min(width));
         let out = Disjoint::new(out);
         threads::try_for_each(units.div_ceil(units_per_task), |task| {
             let mut tile = Buffer::scratch::<W>(SPAN)?;
-            let mut totals = Buffer::scratch::<W>(TILE)?;
+            let mut totals = Buffer::scratch::<W>(width)?;
             let mut folder = Folder { op: self.op, reader, tile: tile.as_mut_slice(), totals: totals.as_mut_slice() };
             for unit in task * units_per_task..units.min((task + 1) * units_per_task) {
                 let row = unit / strips;
-                let column = unit % strips * TILE;
+                let column = unit % strips * width;
                 let first_slice = row % blocks * block;
                 let slices = block.min(len - first_slice);
                 let start = (row / blocks * len + first_slice) * inner + column;
                 // SAFETY: each unit has its own row and columns.
-                let out = unsafe { out.slice(row * inner + column, TILE.min(inner - column)) };
+                let out = unsafe { out.slice(row * inner + column, width.min(inner - column)) };
                 if inner == 1 {
                     folder.fold_run(start, slices, out);
                 } else {

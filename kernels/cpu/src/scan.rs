@@ -42,7 +42,7 @@ fn running<T: Element, W: Number>(x: &Array, dim: usize, combine: impl Fn(W, W) 
         for (lane, results) in lanes.chunks(len).zip(results.chunks_mut(len)) {
             let mut total: W = lane[0].cast();
             results[0] = lane[0];
-            for (result, value) in results.iter_mut().zip(lane).skip(1) {
+            for (result, value) in results[1..].iter_mut().zip(&lane[1..]) {
                 total = combine(total, value.cast());
                 *result = total.cast();
             }

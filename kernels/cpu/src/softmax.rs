@@ -132,15 +132,21 @@ fn rows_backward<S: Simd, T: Real>(grad: &[T], y: &[T], out: &mut [T], len: usiz
         for (out, &y) in out.iter_mut().zip(y) {
             *out = math::exp::<S, T>(y);
         }
-    }
-    for ((grad, y), out) in grad.chunks(len).zip(y.chunks(len)).zip(out.chunks_mut(len)) {
-        if log {
+        for (grad, out) in grad.chunks(len).zip(out.chunks_mut(len)) {
             let sum = Vector::splat(T::of(sums!(T::Vector<S>, len, 1, |at| [at.load(grad)])[0]));
             each_vector!(T::Vector<S>, len, |at| at.store(out, at.load(grad) - at.load(out) * sum));
-        } else {
-            let dot = Vector::splat(T::of(sums!(T::Vector<S>, len, 1, |at| [at.load(grad) * at.load(y)])[0]));
-            each_vector!(T::Vector<S>, len, |at| at.store(out, at.load(y) * (at.load(grad) - dot)));
         }
+        return;
+    }
+    // Storing part of a vector is slow on some processors. So a row spills into the next, which then overwrites that.
+    let whole_vectors = len.next_multiple_of(T::Vector::<S>::LANES);
+    for start in (0..out.len()).step_by(len) {
+        let grad = &grad[start..];
+        let y = &y[start..];
+        let out = &mut out[start..];
+        let dot = Vector::splat(T::of(sums!(T::Vector<S>, len, 1, |at| [at.load(grad) * at.load(y)])[0]));
+        let written = whole_vectors.min(out.len());
+        each_vector!(T::Vector<S>, written, |at| at.store(out, at.load(y) * (at.load(grad) - dot)));
     }
 }
 

@@ -1,17 +1,16 @@
 //! Loops over a slice, a vector at a time. Their tail is one partial vector, which short rows need to be fast.
 
 use std::marker::PhantomData;
+use std::slice;
 
 use crate::Real;
-use crate::simd::{Simd, Vector, prefetch};
+use crate::simd::{MOST_LANES, Simd, Vector, prefetch};
 
 /// How many elements are summed in their own precision before the total moves to `f64`. More would sum across the
 /// lanes less often, but round worse.
 pub(crate) const SUM_BLOCK: usize = 4096;
 /// How many independent sums or maxima hide the latency of one.
 pub(crate) const CHAINS: usize = 4;
-/// The lanes of the widest vector.
-const MOST_LANES: usize = 16;
 
 /// A position in slices of one length, and the lanes of `V` that are in use there.
 #[derive(Clone, Copy)]
@@ -27,16 +26,28 @@ impl<V: Vector> At<V> {
         Self { start, len, vector: PhantomData }
     }
 
+    /// Panics unless a slice of `len` elements reaches this far. Slicing would compare twice, and in a loop of little
+    /// but loads that is felt.
+    #[inline(always)]
+    fn check(self, len: usize) {
+        // SAFETY: a position lies within some slice, so it is far from overflowing.
+        assert!(unsafe { self.start.unchecked_add(self.len) } <= len);
+    }
+
     /// The elements here. Unused lanes are zero.
     #[inline(always)]
     pub(crate) fn load(self, from: &[V::Element]) -> V {
-        let from = &from[self.start..][..self.len];
+        self.check(from.len());
+        // SAFETY: checked above.
+        let from = unsafe { slice::from_raw_parts(from.as_ptr().add(self.start), self.len) };
         if self.len == V::LANES { V::load(from) } else { V::load_partial(from) }
     }
 
     #[inline(always)]
     pub(crate) fn store(self, to: &mut [V::Element], value: V) {
-        let to = &mut to[self.start..][..self.len];
+        self.check(to.len());
+        // SAFETY: checked above.
+        let to = unsafe { slice::from_raw_parts_mut(to.as_mut_ptr().add(self.start), self.len) };
         if self.len == V::LANES { value.store(to) } else { value.store_partial(to) }
     }
 
@@ -56,9 +67,10 @@ impl<V: Vector> At<V> {
 /// Runs `$body` with `$at` at each vector of `$len` elements. It is compiled twice: for whole vectors and the tail.
 macro_rules! each_vector {
     ($V:ty, $len:expr, |$at:ident| $body:expr) => {{
-        let (len, lanes): (usize, usize) = ($len, <$V as $crate::simd::Vector>::LANES);
+        let len: usize = $len;
+        let lanes = <$V as $crate::simd::Vector>::LANES;
         let mut start = 0;
-        while len - start >= lanes {
+        while start + lanes <= len {
             let $at = $crate::vectors::At::<$V>::new(start, lanes);
             $body;
             start += lanes;
@@ -74,12 +86,14 @@ macro_rules! each_vector {
 macro_rules! sums {
     ($V:ty, $len:expr, $N:literal, |$at:ident| $terms:expr) => {{
         use $crate::vectors::{At, CHAINS, SUM_BLOCK};
-        let (whole, lanes, mut totals): (usize, _, _) = ($len, <$V>::LANES, [0.0; $N]);
+        let whole: usize = $len;
+        let lanes = <$V>::LANES;
+        let mut totals = [0.0; $N];
         let mut start = 0;
         while start < whole {
             let end = whole.min(start + SUM_BLOCK);
             let mut sums = [[<$V>::zero(); CHAINS]; $N];
-            while end - start >= CHAINS * lanes {
+            while start + CHAINS * lanes <= end {
                 for chain in 0..CHAINS {
                     let $at = At::<$V>::new(start + chain * lanes, lanes);
                     for (sums, term) in sums.iter_mut().zip($terms) {

@@ -11,14 +11,15 @@ pub(super) fn rule(rule: Rule<'_>, Fft { transform, len, scale }: Fft) -> Rule<'
     rule.input(0, [], move |g, []| match transform {
         Transform::Forward => run(Transform::Inverse, g),
         Transform::Inverse => run(Transform::Forward, g),
-        Transform::RealForward => run(Transform::RealInverse, g.div(multiplicities(len, &g)?)?),
-        Transform::RealInverse => run(Transform::RealForward, g.clone())?.mul(multiplicities(len, &g)?),
+        Transform::RealForward => run(Transform::RealInverse, scale_mirrored(&g, len, 0.5)?),
+        Transform::RealInverse => scale_mirrored(&run(Transform::RealForward, g)?, len, 2.0),
     })
 }
 
-/// How many frequencies of the whole spectrum each of the half stands for: itself, and its mirror image if it has one.
-fn multiplicities(len: usize, model: &Tensor) -> Result<Tensor> {
-    let mut counts = Tensor::ones_with(len / 2 + 1, |o| o.like(model))?;
-    counts.set(s![1..len.div_ceil(2)], 2)?;
-    Ok(counts)
+/// Scales those frequencies of a half spectrum that also stand for their mirror images.
+fn scale_mirrored(spectrum: &Tensor, len: usize, factor: f64) -> Result<Tensor> {
+    let parts = spectrum.view_as_real()?;
+    let mut factors = Tensor::ones_with([len / 2 + 1, 1], |o| o.like(&parts))?;
+    factors.set(s![1..len.div_ceil(2)], factor)?;
+    parts.mul(factors)?.view_as_complex()
 }

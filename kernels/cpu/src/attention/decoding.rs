@@ -8,9 +8,9 @@ use super::softmax::{weigh, weight};
 use super::stack::StackMut;
 use super::{Problem, split_scratch};
 use crate::matmul::{Matrix, product};
-use crate::simd::{Simd, Vector, dispatch, prefetch};
+use crate::simd::{Simd, Vector, dispatch};
 use crate::threads;
-use crate::vectors::each_vector;
+use crate::vectors::{each_vector, fetch};
 use crate::{Array, Buffer, Real, Result};
 
 /// With more queries than this, they fill enough of a vector's lanes for the tiles to be faster.
@@ -21,6 +21,8 @@ const STRETCH: usize = 256;
 const WORTH_SPLITTING: usize = 32;
 /// How many rows ahead the keys are asked for, which is 2 KiB with heads of 64 features.
 const AHEAD: usize = 8;
+/// The keys whose sums are in flight together. They share the loads of a query, and hide the latency of a multiply-add.
+const KEYS_AT_ONCE: usize = 4;
 
 impl Problem {
     pub(super) fn is_decoding(&self) -> bool {
@@ -60,7 +62,8 @@ impl Problem {
 
         let out = StackMut::<T>::new(result);
         for (position, statistics) in statistics.chunks_exact_mut(2).take(self.q.heads.count() * queries).enumerate() {
-            let (head, query) = (position / queries, position % queries);
+            let head = position / queries;
+            let query = position % queries;
             let own = &parts[head * stretches * part_len..][..stretches * part_len];
             let rows = own.chunks(part_len).map(|part| part[query * row_len..][..row_len].split_at(value_dim));
             let maximum = rows.clone().fold(T::min_value(), |maximum, (_, own)| maximum.max(own[0]));
@@ -87,16 +90,25 @@ impl Problem {
         let scale = T::of(self.options.scale);
         let q = self.q.rows::<T>(head, &(0..queries));
         let [k, v] = [&self.k, &self.v].map(|stack| stack.rows::<T>(head, &(first..first + count)));
-        let fetch = |row: &[T]| row.chunks(64 / size_of::<T>()).for_each(|line| prefetch(line.as_ptr()));
-        for key in 0..count {
-            fetch(k.row((key + AHEAD).min(count - 1)));
-            fetch(v.row(key));
-            let features = k.row(key);
-            for query in 0..queries {
-                let row = q.row(query);
-                let mut sum = T::Vector::<S>::zero();
-                each_vector!(T::Vector<S>, key_dim, |at| sum = at.load(features).mul_add(at.load(row), sum));
-                scores[query * count + key] = scale * sum.sum();
+        for top in (0..count).step_by(KEYS_AT_ONCE) {
+            let mut keys = [&[][..]; KEYS_AT_ONCE];
+            for (key, features) in (top..).zip(&mut keys) {
+                for row in [k.row((key + AHEAD).min(count - 1)), v.row(key.min(count - 1))] {
+                    fetch(row.as_ptr(), row.len());
+                }
+                *features = &k.row(key.min(count - 1))[..key_dim];
+            }
+            for (query, scores) in scores.chunks_mut(count).enumerate() {
+                let row = &q.row(query)[..key_dim];
+                let mut sums = [T::Vector::<S>::zero(); KEYS_AT_ONCE];
+                each_vector!(T::Vector<S>, key_dim, |at| for (sum, features) in sums.iter_mut().zip(keys) {
+                    *sum = at.load(features).mul_add(at.load(row), *sum);
+                });
+                for (key, sum) in (top..).zip(sums) {
+                    if let Some(score) = scores.get_mut(key) {
+                        *score = scale * sum.sum();
+                    }
+                }
             }
         }
         if let Some(mask) = &self.mask {

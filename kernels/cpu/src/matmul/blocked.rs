@@ -105,10 +105,15 @@ impl Blocking {
 pub(super) unsafe fn blocked<T: Real>(out: Output<T>, a: Matrix<'_, T>, b: Matrix<'_, T>, kept: Option<Packed<T>>) {
     let lanes = tile::lanes::<T>();
     let Blocking { packs_left, packs_right, packs_groups, depth } = Blocking::choose(a, b, lanes, kept.is_some());
+    let is_one_block = a.cols <= depth && a.rows * a.cols * size_of::<T>() <= LEFT_BYTES;
+    let is_plain = is_one_block && !packs_left && !packs_groups && kept.is_none();
+    if is_plain && !packs_right && b.cols & (lanes - 1) == 0 {
+        // SAFETY: the caller's promise.
+        return unsafe { in_place(out.at(0), a, b) };
+    }
     with_packing_room(|[panel_buffer, left_buffer]| {
         let panel_buffer = reserve(panel_buffer, if packs_groups { GROUP_BYTES } else { PANEL_BYTES });
-        let is_one_block = a.cols <= depth && a.rows * a.cols * size_of::<T>() <= LEFT_BYTES;
-        if is_one_block && !packs_left && !packs_groups && kept.is_none() {
+        if is_plain {
             // SAFETY: the caller's promise.
             return unsafe { by_panels(out.at(0), a, b, None, packs_right, panel_buffer) };
         }
@@ -141,6 +146,20 @@ pub(super) unsafe fn blocked<T: Real>(out: Output<T>, a: Matrix<'_, T>, b: Matri
             }
         }
     });
+}
+
+/// Multiplies by every panel of `b` where it lies. Its rows must be whole vectors.
+#[inline]
+unsafe fn in_place<T: Real>(target: Target<'_, T>, a: Matrix<'_, T>, b: Matrix<'_, T>) {
+    let panel_width = tile::panel_width::<T>();
+    let left = left(a, b.paired);
+    let mut col = 0;
+    while col < b.cols {
+        let panel = Panel { data: b.data[col..].as_ptr(), cols: panel_width.min(b.cols - col), step: b.row_step };
+        // SAFETY: both factors come from matrices, and the caller vouches for the target.
+        unsafe { tile::multiply(&left, panel, &target.right(col)) };
+        col += panel_width;
+    }
 }
 
 /// Multiplies a block of `a` that fits the cache by every panel of `b`, which is packed into `buffer` if it must be.

@@ -7,11 +7,10 @@ use std::slice;
 
 use super::Matrix;
 use super::matrix::extent;
+use super::tile::opaque;
 use crate::Real;
-use crate::simd::{Vector, dispatch, prefetch};
+use crate::simd::{MOST_LANES, Vector, dispatch, prefetch};
 
-/// The lanes of the widest vector.
-const MOST_LANES: usize = 16;
 /// A matrix with so few rows or columns, such as the three colours of some pixels, is transposed more quickly one
 /// element at a time than in vectors that are mostly empty.
 const NARROW: usize = 3;
@@ -107,54 +106,46 @@ unsafe fn straight<T: Real, V: Vector<Element = T>>(to: *mut T, step: usize, fro
 /// For a source whose columns are contiguous. It goes by squares of `LANES` vectors.
 #[inline(always)]
 unsafe fn transposed<T: Real, V: Vector<Element = T>>(to: *mut T, step: usize, from: Matrix<'_, T>, width: usize) {
+    let whole_rows = from.rows / V::LANES * V::LANES;
     for col in (0..from.cols).step_by(V::LANES) {
-        for row in (0..from.rows).step_by(V::LANES) {
-            let rows = V::LANES.min(from.rows - row);
-            let cols = V::LANES.min(from.cols - col);
-            let mut square = [V::zero(); MOST_LANES];
-            // SAFETY: see `copy_rows`.
-            unsafe {
-                let source = from.data.as_ptr().add(col * from.col_step + row);
-                let to = to.add(row * step + col);
-                if rows == V::LANES && cols == V::LANES {
-                    for j in 0..V::LANES {
-                        prefetch(source.wrapping_add((j + V::LANES) * from.col_step));
-                        square[j] = V::read(source.add(j * from.col_step));
+        let cols = V::LANES.min(from.cols - col);
+        let source = from.data.as_ptr().wrapping_add(col * from.col_step);
+        let to = to.wrapping_add(col);
+        let mut square = [V::zero(); MOST_LANES];
+        let mut row = 0;
+        // SAFETY: see `copy_rows`.
+        unsafe {
+            while cols == V::LANES && row < whole_rows {
+                // One pointer that moves on takes fewer registers than one for each column.
+                let mut column = source.add(row);
+                for j in 0..V::LANES {
+                    prefetch(column.wrapping_add(V::LANES * from.col_step));
+                    square[j] = V::read(column);
+                    column = column.wrapping_add(opaque(from.col_step));
+                }
+                square = V::transpose(square);
+                let mut line = to.add(row * step);
+                for i in 0..V::LANES {
+                    square[i].write(line);
+                    line = line.wrapping_add(opaque(step));
+                }
+                row += V::LANES;
+            }
+            for row in (row..from.rows).step_by(V::LANES) {
+                let rows = V::LANES.min(from.rows - row);
+                square = [V::zero(); MOST_LANES];
+                for j in 0..V::LANES {
+                    if j < cols {
+                        square[j] = V::load_partial(slice::from_raw_parts(source.add(j * from.col_step + row), rows));
                     }
-                    square = transpose(square);
-                    for i in 0..V::LANES {
-                        square[i].write(to.add(i * step));
-                    }
-                } else {
-                    for j in 0..V::LANES {
-                        if j < cols {
-                            square[j] = V::load_partial(slice::from_raw_parts(source.add(j * from.col_step), rows));
-                        }
-                    }
-                    square = transpose(square);
-                    for i in 0..V::LANES {
-                        if i < rows {
-                            square[i].store_partial(slice::from_raw_parts_mut(to.add(i * step), width - col));
-                        }
+                }
+                square = V::transpose(square);
+                for i in 0..V::LANES {
+                    if i < rows {
+                        square[i].store_partial(slice::from_raw_parts_mut(to.add((row + i) * step), width - col));
                     }
                 }
             }
         }
     }
-}
-
-/// Transposes the first `LANES` vectors. Each perfect shuffle rotates the bits of an element's position by one.
-#[inline(always)]
-fn transpose<V: Vector>(square: [V; MOST_LANES]) -> [V; MOST_LANES] {
-    #[inline(always)]
-    fn shuffle<V: Vector>(square: [V; MOST_LANES], round: u32) -> [V; MOST_LANES] {
-        let mut next = square;
-        if round < V::LANES.ilog2() {
-            for i in 0..V::LANES / 2 {
-                [next[2 * i], next[2 * i + 1]] = square[i].interleave(square[i + V::LANES / 2]);
-            }
-        }
-        next
-    }
-    shuffle(shuffle(shuffle(shuffle(square, 0), 1), 2), 3)
 }

@@ -164,7 +164,11 @@ unsafe fn real<T: Real>(out: Output<T>, a: Matrix<'_, T>, b: Matrix<'_, T>) {
         if is_tiny && !a.paired {
             plain(out, a, b);
         } else if terms_are_adjacent && a.rows == 1 && b.cols == 1 && !a.paired {
-            let [sum] = dispatch!(S => sums!(T::Vector<S>, a.cols, 1, |at| [at.load(a.data) * at.load(b.data)]));
+            let [sum] = dispatch!(S => {
+                let row = &a.data[..a.cols];
+                let column = &b.data[..a.cols];
+                sums!(T::Vector<S>, row.len(), 1, |at| [at.load(row) * at.load(column)])
+            });
             out.update(0, 0, |base| base + out.scale * T::of(sum));
         } else if terms_are_adjacent && a.rows.min(b.cols) <= THIN && a.cols >= tile::lanes::<T>() {
             dispatch!(S, T, paired: a.paired => dots::<T, T::Vector<S>>(out, a, b));

@@ -125,7 +125,10 @@ fn channel_sums<'a, T: Real, const BACKWARD: bool>(
     let rows = |piece: usize| piece * piece_rows..(plan.outer / plan.fold).min((piece + 1) * piece_rows);
     let terms = Terms::<T, BACKWARD> { grad, x, centres, channels, inner: plan.inner };
     if plan.inner == 1 {
-        threads::for_chunks(partial, channels, |piece, sums| dispatch!(S => terms.interleaved::<S>(rows(piece), sums)));
+        threads::for_chunks(partial, channels, |piece, sums| {
+            dispatch!(S => terms.interleaved::<S>(rows(piece), sums));
+            add_up(sums, plan.channels, plan.channels);
+        });
     } else {
         let planes_per_task = GRAIN.div_ceil(rows(0).len() * plan.inner);
         threads::for_chunks(partial, planes_per_task, |task, sums| {
@@ -134,8 +137,14 @@ fn channel_sums<'a, T: Real, const BACKWARD: bool>(
             }
         });
     }
-    let (totals, rest) = partial.split_at_mut(plan.channels);
-    for sums in rest.chunks(plan.channels) {
+    add_up(partial, plan.channels, channels)
+}
+
+/// Adds rows of `len` sums, which start `step` apart, to the first of them.
+fn add_up(rows: &mut [[f64; 2]], len: usize, step: usize) -> &[[f64; 2]] {
+    let (first, rest) = rows.split_at_mut(step);
+    let totals = &mut first[..len];
+    for sums in rest.chunks(step) {
         totals.iter_mut().zip(sums).for_each(|(total, sums)| *total = [total[0] + sums[0], total[1] + sums[1]]);
     }
     totals

@@ -156,6 +156,9 @@ fn longest_contiguous_run(sources: &[usize]) -> Range<usize> {
 fn select<T: Copy>(pass: &Pass, x: &[T], first: usize, out: &mut [T]) {
     for (line, rows, out) in pass.lines(x, first, out) {
         let sources = &pass.taps.sources[rows];
+        let gather = |out: &mut [T], sources: &[usize]| {
+            out.iter_mut().zip(sources).for_each(|(to, &source)| *to = line[source]);
+        };
         match pass.width {
             1 if pass.reverses => {
                 let from = &line[..=sources[0]];
@@ -164,9 +167,10 @@ fn select<T: Copy>(pass: &Pass, x: &[T], first: usize, out: &mut [T]) {
             1 if sources.len() == pass.taps.rows() && pass.unchanged.len() > SHORT_RUN => {
                 let Range { start, end } = pass.unchanged;
                 copy_run(&mut out[start..end], &line[sources[start]..][..end - start]);
-                (0..start).chain(end..sources.len()).for_each(|at| out[at] = line[sources[at]]);
+                gather(&mut out[..start], sources);
+                gather(&mut out[end..], &sources[end..]);
             }
-            1 => out.iter_mut().zip(sources).for_each(|(to, &source)| *to = line[source]),
+            1 => gather(out, sources),
             width => {
                 let rows = out.chunks_exact_mut(width).zip(sources);
                 rows.for_each(|(to, &source)| copy_run(to, &line[source * width..][..width]));

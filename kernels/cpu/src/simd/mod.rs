@@ -98,6 +98,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     }
 }
 
+/// The lanes of the widest vector.
+pub const MOST_LANES: usize = 16;
 /// The most lanes of a vector that has no masked loads and stores.
 const UNMASKED_LANES: usize = 4;
 
@@ -169,6 +171,12 @@ pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
     /// The lanes of `self` and `other` in turn: those of their first halves, and those of their second halves.
     fn interleave(self, other: Self) -> [Self; 2];
 
+    /// Transposes the first `LANES` vectors.
+    #[inline(always)]
+    fn transpose(square: [Self; MOST_LANES]) -> [Self; MOST_LANES] {
+        perfect_shuffle(perfect_shuffle(perfect_shuffle(perfect_shuffle(square, 0), 1), 2), 3)
+    }
+
     /// Zero in every lane.
     #[inline(always)]
     fn zero() -> Self {
@@ -188,6 +196,18 @@ pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
         // SAFETY: the slicing checks the length.
         unsafe { self.write(to[..Self::LANES].as_mut_ptr()) }
     }
+}
+
+/// One round of a transposition, which rotates the bits of each element's position by one.
+#[inline(always)]
+fn perfect_shuffle<V: Vector>(square: [V; MOST_LANES], round: u32) -> [V; MOST_LANES] {
+    let mut next = square;
+    if round < V::LANES.ilog2() {
+        for i in 0..V::LANES / 2 {
+            [next[2 * i], next[2 * i + 1]] = square[i].interleave(square[i + V::LANES / 2]);
+        }
+    }
+    next
 }
 
 /// Whether the instruction set has products of pairs of `bf16`.

@@ -46,6 +46,7 @@ macro_rules! vector {
             load: |$load_mask:ident, $from:ident| $load:expr,
             store: |$store_mask:ident, $to:ident, $stored:ident| $store:expr,
         )?
+        $(transpose: $transpose:ident,)?
         $(pair_term: $pair_term:ident,)?
         $(scaled_term: $scaled_term:ident,)?
     ) => {
@@ -127,6 +128,14 @@ macro_rules! vector {
             fn add_scaled(self, factor: $element, sum: Self) -> Self {
                 // SAFETY: see the module's documentation.
                 Self(unsafe { $scaled_term::<PAIRED>(self.0, factor, sum.0) })
+            })?
+
+            $(#[inline(always)]
+            fn transpose(mut square: [Self; super::MOST_LANES]) -> [Self; super::MOST_LANES] {
+                // SAFETY: see the module's documentation.
+                let columns = unsafe { $transpose(std::array::from_fn(|row| square[row].0)) };
+                square.iter_mut().zip(columns).for_each(|(vector, column)| vector.0 = column);
+                square
             })?
 
             #[inline(always)]

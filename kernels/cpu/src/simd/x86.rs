@@ -80,6 +80,38 @@ vector! {
     mask: |count| _mm256_cmpgt_epi32(_mm256_set1_epi32(count as i32), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)),
     load: |mask, from| _mm256_maskload_ps(from, mask),
     store: |mask, to, v| _mm256_maskstore_ps(to, mask, v),
+    transpose: transpose_eights,
+}
+
+/// AVX2 shuffles within the halves of a vector more quickly than across them. So this transposes the four quarters of
+/// the square where they lie, and then swaps two of them.
+#[inline(always)]
+unsafe fn transpose_eights(rows: [__m256; 8]) -> [__m256; 8] {
+    #[inline(always)]
+    unsafe fn within_halves(a: __m256, b: __m256, c: __m256, d: __m256) -> [__m256; 4] {
+        // SAFETY: only `Avx2` calls this.
+        unsafe {
+            let [ac_low, ac_high] = [_mm256_unpacklo_ps(a, c), _mm256_unpackhi_ps(a, c)];
+            let [bd_low, bd_high] = [_mm256_unpacklo_ps(b, d), _mm256_unpackhi_ps(b, d)];
+            [
+                _mm256_unpacklo_ps(ac_low, bd_low),
+                _mm256_unpackhi_ps(ac_low, bd_low),
+                _mm256_unpacklo_ps(ac_high, bd_high),
+                _mm256_unpackhi_ps(ac_high, bd_high),
+            ]
+        }
+    }
+    // SAFETY: as above.
+    unsafe {
+        let upper = within_halves(rows[0], rows[1], rows[2], rows[3]);
+        let lower = within_halves(rows[4], rows[5], rows[6], rows[7]);
+        let mut columns = rows;
+        for i in 0..4 {
+            columns[i] = _mm256_permute2f128_ps::<0x20>(upper[i], lower[i]);
+            columns[i + 4] = _mm256_permute2f128_ps::<0x31>(upper[i], lower[i]);
+        }
+        columns
+    }
 }
 
 vector! {

@@ -28,10 +28,17 @@ const LN_2_LOW: f64 = 1.4286068203094173e-6;
 /// eˣ as `(1 + q) * a * b`, where `a` and `b` are powers of two: one could not reach both ends of the range.
 #[inline(always)]
 fn exp_parts<S: Simd, T: Real>(x: T) -> (T, T, T) {
+    let (shifted, r) = reduce_argument::<S, T>(x);
+    scaled_exp::<S, T>(shifted, r)
+}
+
+/// Writes x as k ln(2) + r, and gives k plus the rounder, and r.
+#[inline(always)]
+fn reduce_argument<S: Simd, T: Real>(x: T) -> (T, T) {
     let rounder = by_precision::<T>(ROUNDER_32, ROUNDER_64);
     let shifted = S::mul_add(x, T::LOG2_E(), rounder);
     let k = shifted - rounder;
-    scaled_exp::<S, T>(shifted, S::mul_add(k, T::of(-LN_2_LOW), S::mul_add(k, T::of(-LN_2_HIGH), x)))
+    (shifted, S::mul_add(k, T::of(-LN_2_LOW), S::mul_add(k, T::of(-LN_2_HIGH), x)))
 }
 
 /// The parts of 2ᵏeʳ, where `shifted` is k plus the rounder.
@@ -154,8 +161,14 @@ pub fn log1p<S: Simd, T: Real>(x: T) -> T {
 pub fn tanh<S: Simd, T: Real>(x: T) -> T {
     let limit = by_precision(10.0, 20.0);
     let magnitude = if x.abs() > limit { limit } else { x.abs() };
-    let (q, a, b) = exp_parts::<S, T>(magnitude + magnitude);
-    let grown = S::mul_add(q, a * b, a * b - T::one());
+    let (shifted, r) = reduce_argument::<S, T>(magnitude + magnitude);
+    let (q, ..) = scaled_exp::<S, T>(shifted, r);
+    // Within the limit, one power of two is enough.
+    let power = match is_single::<T>() {
+        true => T::narrow(f32::from_bits(shifted.to_single().to_bits().wrapping_add(127) << 23)),
+        false => T::narrow(f64::from_bits(shifted.to_double().to_bits().wrapping_add(1023) << 52)),
+    };
+    let grown = S::mul_add(q, power, power - T::one());
     (grown / (grown + T::of(2.0))).copysign(x)
 }
 
