@@ -1,6 +1,6 @@
 //! What a backward pass returns.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::fmt;
 
 use tapegrad_tensor::lost_write::{adopt, derived_from, postpone};
@@ -39,7 +39,12 @@ impl Held {
 
     /// The whole gradient for the user, to whom a write to it would be lost.
     fn handed_out(&self) -> Result<Tensor> {
-        Ok(derived_from(&self.values, self.clone().into_dense()?))
+        Ok(derived_from(&self.values, self.dense()?))
+    }
+
+    #[inline]
+    fn dense(&self) -> Result<Tensor> {
+        if self.places.is_some() { self.clone().into_dense() } else { Ok(self.values.clone()) }
     }
 
     fn into_dense(self) -> Result<Tensor> {
@@ -75,6 +80,13 @@ impl Gradients {
     /// The gradient with respect to a tensor or a `Param`, if there is one.
     pub fn get(&self, tensor: impl AsTensor) -> Option<Tensor> {
         postpone(|| self.0.get(&key(tensor)?)?.handed_out().ok())
+    }
+
+    /// [`get`](Self::get) for an optimizer, which only reads the gradient, and must hear of an error.
+    #[doc(hidden)]
+    #[inline]
+    pub fn for_step(&self, param: &Tensor) -> Result<Option<Tensor>> {
+        link_of(param, 0).and_then(|link| self.0.get(&link.key())).map(Held::dense).transpose()
     }
 
     /// The coalesced gradient of a table that was used only in lookups with `sparse(true)`, and otherwise `None`.
@@ -141,12 +153,21 @@ impl Gradients {
     }
 
     pub(crate) fn accumulate(&mut self, key: Key, grad: Gradient) -> Result<()> {
-        let total = match (grad, self.0.remove(&key)) {
-            (Gradient::Sparse(rows), None) => Held::rows(*rows),
-            (Gradient::Sparse(rows), Some(Held { values, places: Some(places) })) => {
+        let earlier = match self.0.entry(key) {
+            Entry::Occupied(entry) => entry.remove(),
+            Entry::Vacant(entry) => {
+                entry.insert(match grad {
+                    Gradient::Sparse(rows) => Held::rows(*rows),
+                    grad => Held::whole(grad.add_to(None)?),
+                });
+                return Ok(());
+            }
+        };
+        let total = match (grad, earlier) {
+            (Gradient::Sparse(rows), Held { values, places: Some(places) }) => {
                 Held::rows(places.with_values(values)?.add(&rows)?)
             }
-            (grad, total) => Held::whole(grad.add_to(total.map(Held::into_dense).transpose()?)?),
+            (grad, earlier) => Held::whole(grad.add_to(Some(earlier.into_dense()?))?),
         };
         self.0.insert(key, total);
         Ok(())

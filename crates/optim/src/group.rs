@@ -129,7 +129,7 @@ impl<F: Formula> Group<F> {
 pub(crate) fn gradient_of(op: &'static str, gradients: &Gradients, param: &Param) -> Result<Option<Tensor>> {
     param.require_stored(op)?;
     let value = param.tensor()?;
-    let Some(mut grad) = gradients.get(&value) else { return Ok(None) };
+    let Some(mut grad) = gradients.for_step(&value)? else { return Ok(None) };
     let fits = grad.is_same_size(&value) && (grad.dtype(), grad.device()) == (value.dtype(), value.device());
     let describe = |tensor: &Tensor| format!("{} {:?} on {}", tensor.dtype(), tensor.shape(), tensor.device());
     ensure!(fits, Autograd, op, "a parameter is {}, but its gradient is {}", describe(&value), describe(&grad));

@@ -99,8 +99,12 @@ impl State {
     fn prepare(&mut self, options: &impl Formula, param: &Tensor, lr: f64) -> Result<bool> {
         let wanted = options.state(param.dim());
         let lacks_some = self.names != wanted && self.rearrange(options, param, wanted, lr)?;
+        let device = param.device();
+        let dtype = working_dtype(param.dtype());
         for tensor in &mut self.tensors {
-            tensor.to_((param.device(), working_dtype(param.dtype())))?;
+            if tensor.dtype() != dtype || tensor.device() != device {
+                tensor.to_((&device, dtype))?;
+            }
             // It may have begun as a view of the parameter, or of a saved state.
             lost_write::adopt(tensor);
         }

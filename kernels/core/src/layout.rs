@@ -37,16 +37,25 @@ impl Layout {
     /// The number of elements of a shape. It is an error if the product of the non-zero sizes exceeds `isize`.
     #[inline]
     pub fn count(shape: &[usize]) -> Result<usize> {
-        match shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size.max(1))) {
-            Some(count) if count <= isize::MAX as usize => Ok(if shape.contains(&0) { 0 } else { count }),
-            _ => Err(Error::SizeOverflow),
+        let mut bound = 1usize;
+        let mut count = 1usize;
+        for &size in shape {
+            bound = bound.saturating_mul(size.max(1));
+            count = count.wrapping_mul(size);
         }
+        if bound <= isize::MAX as usize { Ok(count) } else { Err(Error::SizeOverflow) }
     }
 
     /// Row-major order.
     #[inline]
     pub fn contiguous(shape: &[usize]) -> Self {
-        Self::packed(shape, 0..shape.len())
+        let shape = Sizes::from_slice(shape);
+        let mut strides = shape.clone();
+        let mut stride = 1usize;
+        for size in strides.iter_mut().rev() {
+            stride = next_stride(stride, std::mem::replace(size, stride));
+        }
+        Self { shape, strides, offset: 0 }
     }
 
     /// No gaps, with the dimensions nested in `order`, outermost first.
@@ -74,8 +83,10 @@ impl Layout {
     /// Whether `other` has this shape, and its elements in the same places but for the offset.
     #[inline]
     pub fn lies_like(&self, other: &Self) -> bool {
-        let same = |((&size, own), other)| size == 1 || own == other;
-        self.shape == other.shape && self.shape.iter().zip(&self.strides).zip(&other.strides).all(same)
+        let same =
+            |(((size, other_size), stride), other_stride)| size == other_size && (stride == other_stride || size == &1);
+        self.rank() == other.rank()
+            && self.shape.iter().zip(&other.shape).zip(&self.strides).zip(&other.strides).all(same)
     }
 
     #[inline]
@@ -84,8 +95,7 @@ impl Layout {
         let mut stride = 1usize;
         for dim in order.rev() {
             strides[dim] = stride;
-            // A shape that overflows here is refused by `count` before it is allocated.
-            stride = stride.saturating_mul(shape[dim].max(1));
+            stride = next_stride(stride, shape[dim]);
         }
         Self { shape: Sizes::from_slice(shape), strides, offset: 0 }
     }
@@ -118,12 +128,12 @@ impl Layout {
     /// Whether the elements lie in row-major order without gaps.
     #[inline]
     pub fn is_contiguous(&self) -> bool {
-        self.is_packed(0..self.rank())
+        self.is_packed(self.shape.iter().copied().zip(self.strides.iter().copied()))
     }
 
     /// Whether the elements lie without gaps or repeats, with the dimensions nested in `order`.
     pub fn is_ordered(&self, order: &[usize]) -> bool {
-        self.is_packed(order.iter().copied())
+        self.is_packed(order.iter().map(|&dim| (self.shape[dim], self.strides[dim])))
     }
 
     /// Whether the elements lie without gaps or repeats, in some order.
@@ -132,14 +142,15 @@ impl Layout {
         self.is_contiguous() || self.is_ordered(&self.order())
     }
 
+    /// `dims` has the size and the stride of each dimension, outermost first.
     #[inline]
-    fn is_packed(&self, order: impl DoubleEndedIterator<Item = usize>) -> bool {
+    fn is_packed(&self, dims: impl DoubleEndedIterator<Item = (usize, usize)>) -> bool {
         let mut expected = 1;
-        for dim in order.rev() {
-            if self.shape[dim] != 1 && self.strides[dim] != expected {
+        for (size, stride) in dims.rev() {
+            if stride != expected && size != 1 {
                 return self.shape.contains(&0);
             }
-            expected *= self.shape[dim];
+            expected *= size;
         }
         true
     }
@@ -247,4 +258,11 @@ pub fn broadcast<'a>(shapes: impl IntoIterator<Item = &'a [usize]>) -> Option<Si
 pub fn broadcasts_to(shape: &[usize], target: &[usize]) -> bool {
     shape.len() <= target.len()
         && shape.iter().rev().zip(target.iter().rev()).all(|(&size, &to)| size == 1 || size == to)
+}
+
+/// The stride of the dimension around one of this `stride` and `size`. A shape that overflows here is refused by
+/// [`Layout::count`] before it is allocated.
+#[inline]
+fn next_stride(stride: usize, size: usize) -> usize {
+    stride.saturating_mul(size.max(1))
 }

@@ -99,15 +99,20 @@ impl Sizes {
 
 impl Clone for Sizes {
     #[inline]
+    #[allow(unsafe_code)]
     fn clone(&self) -> Self {
-        Self::from_slice(self)
+        if self.0.spilled() {
+            return Self::spilled(&mut self.iter().copied());
+        }
+        // SAFETY: a list that has not spilled is plain numbers, and owns no memory.
+        Self(unsafe { std::ptr::read(&self.0) })
     }
 }
 
 impl PartialEq for Sizes {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        self.iter().eq(other)
+        self.len() == other.len() && self.iter().zip(other).all(|(size, other_size)| size == other_size)
     }
 }
 

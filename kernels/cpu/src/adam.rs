@@ -26,42 +26,52 @@ impl AdamKernels<Buffer> for Cpu {
 
 /// Applies those of the updates whose dtype is `T`.
 fn run<T: Real>(updates: &mut [Update<'_>]) -> Result<()> {
-    let mut rearranged = Vec::with_capacity(updates.len());
-    for update in updates.iter_mut().filter(|update| update.grad.dtype == T::DTYPE) {
-        rearranged.push(align(update)?);
-    }
-    let mut pieces = Vec::with_capacity(rearranged.len());
-    let mut total = 0;
-    for (update, grad) in updates.iter_mut().filter(|update| update.grad.dtype == T::DTYPE).zip(&rearranged) {
-        let len = update.grad.numel();
-        let mut state: [&mut [T]; 4] = Default::default();
-        state.iter_mut().zip(&mut update.state).for_each(|(values, array)| *values = &mut array.data_mut()[..len]);
-        for grad in grad.as_deref().unwrap_or(update.grad).data::<T>()[..len].chunks(GRAIN) {
-            let state = state.each_mut().map(|rest| rest.split_off_mut(..grad.len()).unwrap_or_default());
-            pieces.push(Piece { state, grad, coefficients: &update.coefficients });
+    let mut rearranged = Vec::new();
+    for (index, update) in updates.iter_mut().enumerate().filter(|(_, update)| update.grad.dtype == T::DTYPE) {
+        if !is_aligned(update) {
+            rearranged.push((index, align(update)?));
         }
-        total += len;
+    }
+    let mut rearranged = rearranged.iter().peekable();
+    let mut pieces = Vec::with_capacity(updates.len());
+    let mut total = 0;
+    for (index, update) in updates.iter_mut().enumerate().filter(|(_, update)| update.grad.dtype == T::DTYPE) {
+        let grad = rearranged.next_if(|(owner, _)| *owner == index).map_or(update.grad, |(_, grad)| grad);
+        let mut piece = Piece {
+            state: Default::default(),
+            grad: &grad.data::<T>()[..grad.numel()],
+            coefficients: &update.coefficients,
+        };
+        total += piece.grad.len();
+        for (values, array) in piece.state.iter_mut().zip(&mut update.state) {
+            *values = array.data_mut();
+        }
+        while piece.grad.len() > GRAIN {
+            pieces.push(piece.split_off_first());
+        }
+        pieces.push(piece);
     }
     let pieces_per_task = if total <= GRAIN { pieces.len() } else { 1 };
     threads::for_chunks(&mut pieces, pieces_per_task, |_, pieces| pieces.iter_mut().for_each(Piece::update));
     Ok(())
 }
 
-/// Makes the state writable, and dense in the parameter's order. Returns the gradient in that order, or `None` if all
-/// was so already.
+/// Whether the state is writable, and lies densely just as the gradient does.
 #[inline]
-fn align(Update { state, grad, .. }: &mut Update<'_>) -> Result<Option<Box<Array>>> {
-    let same_steps = |array: &Array| array.layout.strides == grad.layout.strides;
-    if grad.layout.is_dense() && state.iter_mut().all(|array| array.is_unshared() && same_steps(array)) {
-        return Ok(None);
-    }
+fn is_aligned(Update { state, grad, .. }: &mut Update<'_>) -> bool {
+    let strides = &grad.layout.strides;
+    grad.layout.is_dense() && state.iter_mut().all(|array| array.is_unshared() && array.layout.strides == *strides)
+}
+
+/// Makes the state writable, and dense in the parameter's order. Returns the gradient in that order.
+fn align(Update { state, grad, .. }: &mut Update<'_>) -> Result<Array> {
     let order = state[0].layout.order();
     for array in state {
         if !(array.is_unshared() && array.layout.is_ordered(&order)) {
             **array = copy::copy(array, grad.dtype, &order)?;
         }
     }
-    Ok(Some(grad.arranged(grad.dtype, &order)?.into()))
+    grad.arranged(grad.dtype, &order)
 }
 
 /// Updates half-precision arrays through `f32` copies, so that each value is rounded once. Those that are `f32` already
@@ -79,7 +89,7 @@ fn update_half(update: &mut Update<'_>) -> Result<()> {
     Ok(())
 }
 
-/// Up to [`GRAIN`] elements of one parameter.
+/// Neighbouring elements of one parameter, as many as `grad` has.
 struct Piece<'a, T> {
     state: [&'a mut [T]; 4],
     grad: &'a [T],
@@ -87,6 +97,12 @@ struct Piece<'a, T> {
 }
 
 impl<T: Real> Piece<'_, T> {
+    /// Takes off the first [`GRAIN`] elements.
+    fn split_off_first(&mut self) -> Self {
+        let state = self.state.each_mut().map(|rest| rest.split_off_mut(..GRAIN).unwrap_or_default());
+        Self { state, grad: self.grad.split_off(..GRAIN).unwrap_or_default(), coefficients: self.coefficients }
+    }
+
     fn update(&mut self) {
         let [param, m, v, largest] = &mut self.state;
         if largest.is_empty() {

@@ -54,17 +54,24 @@ fn apply(op: elementwise::Op, out: &mut Array, in_place: bool, operands: &[&Arra
     let len = out.numel();
     let first = usize::from(in_place);
     let mut arguments = [&[][..]; MOST_OPERANDS];
-    for (argument, x) in arguments[first..].iter_mut().zip(operands).filter(|(_, x)| is_alike(x, &out.layout)) {
-        *argument = &x.data::<f32>()[..len];
+    let mut all_are_there = !in_place;
+    for (argument, x) in arguments[first..].iter_mut().zip(operands) {
+        // An operand that is not a single value lies as the result does.
+        if x.dtype == DType::F32 && (len == 1 || !is_single(x)) {
+            *argument = &x.data::<f32>()[..len];
+        } else {
+            all_are_there = false;
+        }
     }
     let arguments = &mut arguments[..first + operands.len()];
     let out = &mut out.data_mut::<f32>()[..len];
     let mut room;
-    if arguments.iter().any(|argument| argument.is_empty()) {
+    if !all_are_there {
         room = Buffer::scratch::<f32>(MOST_OPERANDS * len)?;
-        for (index, (argument, tile)) in arguments.iter_mut().zip(room.as_mut_slice().chunks_mut(len)).enumerate() {
+        let mut tiles = room.as_mut_slice::<f32>();
+        for (index, argument) in arguments.iter_mut().enumerate().filter(|(_, argument)| argument.is_empty()) {
+            let tile = tiles.split_off_mut(..len).expect("there is room for every operand");
             match index.checked_sub(first).map(|index| operands[index]) {
-                _ if !argument.is_empty() => continue,
                 Some(x) => tile.fill(with_element!(x.dtype, T => x.data::<T>()[0].cast())),
                 None => tile.copy_from_slice(out),
             }

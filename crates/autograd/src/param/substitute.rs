@@ -1,6 +1,6 @@
 //! Other tensors standing in for parameters and buffers, on one thread.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -22,12 +22,19 @@ struct Substitutes {
 
 thread_local! {
     static SUBSTITUTES: RefCell<Substitutes> = const { RefCell::new(Substitutes { by_id: BTreeMap::new(), stand_in: None }) };
+    /// Whether there may be any. Every read of a parameter asks, and this is quicker to look at.
+    static IS_SUBSTITUTING: Cell<bool> = const { Cell::new(false) };
 }
 
 /// What stands in for the parameter or buffer that has this `id` and its `own` slot.
 #[inline]
 #[track_caller]
 pub(super) fn substitute_for(id: usize, param: Option<&Param>, own: &Slot) -> Result<Option<Arc<Slot>>> {
+    if IS_SUBSTITUTING.get() { look_up(id, param, own) } else { Ok(None) }
+}
+
+#[track_caller]
+fn look_up(id: usize, param: Option<&Param>, own: &Slot) -> Result<Option<Arc<Slot>>> {
     match SUBSTITUTES.with_borrow(|substitutes| (substitutes.by_id.get(&id).cloned(), substitutes.stand_in.clone())) {
         (None, Some(stand_in)) => {
             let slot = stand_in(param, own.read()?)?.map(|tensor| Arc::new(Slot::traced(tensor)));
@@ -54,6 +61,10 @@ fn changed<R>(change: impl FnOnce(&mut Substitutes), body: impl FnOnce() -> R) -
     let mut substitutes = SUBSTITUTES.with_borrow(Clone::clone);
     change(&mut substitutes);
     let outer = SUBSTITUTES.replace(substitutes);
-    let _restore = Finally::new(|| SUBSTITUTES.set(outer));
+    let was_substituting = IS_SUBSTITUTING.replace(true);
+    let _restore = Finally::new(|| {
+        SUBSTITUTES.set(outer);
+        IS_SUBSTITUTING.set(was_substituting);
+    });
     body()
 }

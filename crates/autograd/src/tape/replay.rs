@@ -70,7 +70,7 @@ struct Visit {
 #[derive(Default)]
 struct Scratch {
     /// For each input whose gradient is needed, the position of its visit.
-    positions: Vec<Option<usize>>,
+    positions: SmallVec<[Option<usize>; 4]>,
     /// What the closures gave, and for which input.
     input_grads: Vec<(usize, Gradient)>,
     recomputed: Recomputed,
@@ -107,22 +107,37 @@ impl PartialEq for Reached<'_> {
 
 impl Eq for Reached<'_> {}
 
-/// The visits, oldest first.
-struct Visits(Vec<Visit>);
+/// The visits that are still to come, newest first.
+struct Visits(std::vec::IntoIter<Visit>);
 
 impl Visits {
     #[inline]
     fn position(&self, link: &Link) -> Option<usize> {
-        self.0.binary_search_by_key(&link.entry.number, |visit| visit.number).ok()
+        let number = link.entry.number;
+        match self.0.as_slice() {
+            // Most ops take the result of the op before them.
+            [newest, ..] if newest.number == number => Some(0),
+            visits => visits.binary_search_by(|visit| number.cmp(&visit.number)).ok(),
+        }
     }
 
     #[inline]
     fn needed(&self, source: &Option<Link>) -> Option<usize> {
-        self.position(source.as_ref()?).filter(|&position| self.0[position].needed)
+        self.position(source.as_ref()?).filter(|&position| self.0.as_slice()[position].needed)
+    }
+
+    #[inline]
+    fn at(&mut self, position: usize) -> &mut Visit {
+        &mut self.0.as_mut_slice()[position]
     }
 }
 
 impl Visit {
+    #[inline]
+    fn has_gradient(&self) -> bool {
+        !self.grads.is_empty() || self.rows.is_some()
+    }
+
     #[inline]
     fn add(&mut self, output: usize, gradient: Gradient) -> Result<()> {
         if let Gradient::Sparse(rows) = &gradient
@@ -156,11 +171,11 @@ impl Replay {
             let mut scratch = Scratch::default();
             for (link, seed) in seeds {
                 if let Some(position) = visits.position(&link) {
-                    visits.0[position].add(link.output, seed.into())?;
+                    visits.at(position).add(link.output, seed.into())?;
                 }
             }
-            while let Some(mut visit) = visits.0.pop() {
-                if self.is_target(&visit.entry, None) {
+            while let Some(mut visit) = visits.0.next() {
+                if visit.has_gradient() && self.is_target(&visit.entry, None) {
                     self.report(&mut visit, finish)?;
                 }
                 if visit.needed && !visit.entry.is_leaf() {
@@ -205,8 +220,7 @@ impl Replay {
                 rows: None,
             });
         }
-        visits.reverse();
-        let mut visits = Visits(visits);
+        let mut visits = Visits(visits.into_iter());
         // If every leaf is a target then every entry is needed, since each has some leaf behind it.
         if !self.targets.leaves {
             self.mark_needed(&mut visits);
@@ -214,12 +228,12 @@ impl Replay {
         visits
     }
 
-    /// Marks the visits that lead to a target. Sources come before their users, so one sweep is enough.
+    /// Marks the visits that lead to a target. Sources are older than their users, so one sweep is enough.
     fn mark_needed(&self, visits: &mut Visits) {
-        for position in 0..visits.0.len() {
-            let entry = &visits.0[position].entry;
+        for position in (0..visits.0.len()).rev() {
+            let entry = &visits.0.as_slice()[position].entry;
             let needed = self.is_target(entry, None) || entry.sources.iter().any(|link| visits.needed(link).is_some());
-            visits.0[position].needed = needed;
+            visits.at(position).needed = needed;
         }
     }
 
@@ -256,7 +270,9 @@ impl Replay {
         let grads = &mut grads[..];
         recomputed.forget_after(entry.number);
         positions.clear();
-        positions.extend(sources.iter().map(|source| visits.needed(source)));
+        for source in sources {
+            positions.push(visits.needed(source));
+        }
         if grads.iter().any(Option::is_some) && positions.iter().any(Option::is_some) {
             let step = Step { grads, is_last: false, wanted: positions, input_grads };
             entry.with_backward_fns(!self.retain, |backward_fns| {
@@ -267,12 +283,12 @@ impl Replay {
             for (index, gradient) in input_grads.drain(..) {
                 if let (Some(position), Some(link)) = (positions[index], &sources[index]) {
                     check_for_nan("a gradient", gradient.values())?;
-                    visits.0[position].add(link.output, gradient)?;
+                    visits.at(position).add(link.output, gradient)?;
                 }
             }
         }
         for &source in positions.iter().flatten() {
-            let source = &mut visits.0[source];
+            let source = visits.at(source);
             source.pending_links -= 1;
             if source.pending_links == 0 && source.entry.is_leaf() {
                 self.report(source, finish)?;

@@ -25,6 +25,12 @@ thread_local! {
     static SPARES: RefCell<[Vec<Block>; SMALL_SIZES]> = const { RefCell::new([const { Vec::new() }; SMALL_SIZES]) };
 }
 
+/// The logarithm of the capacity of the smallest block that holds `len` bytes.
+#[inline]
+fn size_class(len: usize) -> usize {
+    (len.max(ALIGNMENT) - 1).ilog2() as usize + 1
+}
+
 /// One allocation, which begins as zeros.
 pub(super) struct Block {
     base: NonNull<u8>,
@@ -47,13 +53,17 @@ impl Block {
     }
 
     /// A small block of at least `len` bytes, and whether it is still zero.
-    #[inline]
     pub(super) fn small(len: usize) -> Result<(Self, bool)> {
-        let capacity = len.max(ALIGNMENT).next_power_of_two();
-        match SPARES.try_with(|spares| spares.borrow_mut()[capacity.ilog2() as usize].pop()) {
-            Ok(Some(block)) => Ok((block, false)),
-            _ => Ok((Self::new(capacity)?, true)),
+        match Self::spare_of(len) {
+            Some(block) => Ok((block, false)),
+            None => Ok((Self::new(1 << size_class(len))?, true)),
         }
+    }
+
+    /// One of this thread's spare blocks, of at least `len` bytes.
+    #[inline]
+    pub(super) fn spare_of(len: usize) -> Option<Self> {
+        SPARES.try_with(|spares| spares.borrow_mut()[size_class(len)].pop()).ok()?
     }
 
     /// Keeps a small block for this thread's next request.

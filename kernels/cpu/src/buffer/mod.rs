@@ -60,10 +60,24 @@ impl Buffer {
     }
 
     /// `len` bytes, which are zero if `zeroed` and arbitrary otherwise.
+    #[inline]
     pub fn new(len: usize, zeroed: bool) -> Result<Self> {
+        match (!zeroed && len <= LARGEST_SMALL).then(|| Block::spare_of(len)).flatten() {
+            Some(block) => Ok(Self::in_block(block, len)),
+            None => Self::find_room(len, zeroed),
+        }
+    }
+
+    #[inline]
+    fn in_block(block: Block, len: usize) -> Self {
+        Self { start: block.start(), len, owner: Owner::Small(Some(block)), forms: OnceLock::new() }
+    }
+
+    #[inline(never)]
+    fn find_room(len: usize, zeroed: bool) -> Result<Self> {
         let (mut buffer, fresh) = if len <= LARGEST_SMALL || (len <= LARGEST_SCRATCH && threads::is_in_loop()) {
             let (block, fresh) = Block::small(len)?;
-            (Self { start: block.start(), len, owner: Owner::Small(Some(block)), forms: OnceLock::new() }, fresh)
+            (Self::in_block(block, len), fresh)
         } else {
             let (start, fresh) = ARENA.lock().take(len)?;
             (Self { start, len, owner: Owner::Arena, forms: OnceLock::new() }, fresh)
@@ -101,25 +115,36 @@ impl Buffer {
     #[inline]
     pub fn as_mut_slice<T: Pod>(&mut self) -> &mut [T] {
         assert!(!self.is_foreign(), "foreign memory is read-only");
-        self.forms.take();
+        if self.forms.get().is_some() {
+            self.forget_forms();
+        }
         // SAFETY: as in `as_slice`, and the block is ours alone.
         let bytes =
             unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len - self.len % size_of::<T>()) };
         bytemuck::cast_slice_mut(bytes)
     }
+
+    #[cold]
+    fn forget_forms(&mut self) {
+        self.forms.take();
+    }
 }
 
 impl Drop for Buffer {
+    #[inline]
     fn drop(&mut self) {
         match &mut self.owner {
             Owner::Small(block) => block.take().map_or((), Block::spare),
-            Owner::Arena => {
-                let is_worth_sweeping = ARENA.lock().give_back(self.start, self.len);
-                if is_worth_sweeping {
-                    sweeper::start();
-                }
-            }
+            Owner::Arena => give_back(self.start, self.len),
             Owner::Foreign { .. } => {}
         }
+    }
+}
+
+#[inline(never)]
+fn give_back(start: NonNull<u8>, len: usize) {
+    let is_worth_sweeping = ARENA.lock().give_back(start, len);
+    if is_worth_sweeping {
+        sweeper::start();
     }
 }
