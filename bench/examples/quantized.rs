@@ -18,10 +18,12 @@ fn time(product: impl Fn() -> Result<Tensor>) -> Result<f64> {
 }
 
 fn main() -> Result<()> {
-    let (x, weight) = (Tensor::randn([1, 4096])?, Tensor::randn([4096, 4096])?);
+    let x = Tensor::randn([1, 4096])?;
+    let weight = Tensor::randn([4096, 4096])?;
     for format in [QFormat::Q4_0, QFormat::Q4K, QFormat::Q6K, QFormat::Q8_0] {
         let quantized = QTensor::quantize(&weight, format)?;
-        let (plain, own) = (time(|| x.linear(&weight))?, time(|| quantized.matmul_t(&x))?);
+        let plain = time(|| x.linear(&weight))?;
+        let own = time(|| quantized.matmul_t(&x))?;
         println!("{format}: {own:.3} ms, {:.1} times as fast as f32 at {plain:.3} ms", plain / own);
     }
     Ok(())

@@ -52,7 +52,8 @@ fn per_sample() -> Result<()> {
 fn transformer(checkpointed: bool) -> Result<()> {
     let block = |_| nn::TransformerEncoderLayer::new_with(256, 4, |o| o.dim_feedforward(1024).batch_first(true));
     let blocks = (0..12).map(block).collect::<Result<Vec<_>>>()?;
-    let (mut x, before) = (Tensor::randn([8, 128, 256])?, peak_mib()?);
+    let mut x = Tensor::randn([8, 128, 256])?;
+    let before = peak_mib()?;
     for block in &blocks {
         x = if checkpointed { checkpoint(|x| block.forward(x), &x)? } else { block.forward(&x)? };
     }

@@ -170,7 +170,8 @@ fn print_estimates(
 /// The best of several short runs.
 fn peak_flops() -> f64 {
     let run = |_| {
-        let (start, operations) = (Instant::now(), AtomicUsize::new(0));
+        let start = Instant::now();
+        let operations = AtomicUsize::new(0);
         threads::for_each(threads::count(), |_| _ = operations.fetch_add(simd::saturate(5_000_000), Ordering::Relaxed));
         operations.into_inner() as f64 / start.elapsed().as_secs_f64()
     };

@@ -50,7 +50,8 @@ impl Interrupt {
 
     /// Starts listening.
     pub fn listen() -> io::Result<Self> {
-        let (raised, dropped) = (Arc::<AtomicBool>::default(), Arc::<AtomicBool>::default());
+        let raised = Arc::<AtomicBool>::default();
+        let dropped = Arc::<AtomicBool>::default();
         flag::register_conditional_shutdown(SIGINT, Self::STATUS.into(), Arc::clone(&raised))?;
         for signal in [SIGINT, SIGTERM] {
             flag::register_conditional_shutdown(signal, Self::STATUS.into(), Arc::clone(&dropped))?;

@@ -70,7 +70,8 @@ impl Plot {
 
     fn range(&self, coordinate: fn(&(f64, f64)) -> f64) -> Range<f64> {
         let values = self.series.iter().flat_map(|series| &series.points).map(coordinate);
-        let (low, high) = (values.clone().reduce(f64::min).unwrap_or(0.0), values.reduce(f64::max).unwrap_or(1.0));
+        let low = values.clone().reduce(f64::min).unwrap_or(0.0);
+        let high = values.reduce(f64::max).unwrap_or(1.0);
         let margin = if high - low > 1e-9 * high.abs().max(1e-20) { high - low } else { high.abs().max(1.0) } * 0.03;
         low - margin..high + margin
     }
@@ -98,7 +99,9 @@ impl Plot {
 
 /// Writes charts side by side as one SVG file.
 pub fn save_plots(path: impl AsRef<Path>, plots: &[Plot]) -> io::Result<()> {
-    let (path, count, mut svg) = (path.as_ref(), plots.len().max(1), String::new());
+    let path = path.as_ref();
+    let count = plots.len().max(1);
+    let mut svg = String::new();
     let page = SVGBackend::with_string(&mut svg, (PANEL.0 * count as u32, PANEL.1)).into_drawing_area();
     let drawn = plots.iter().zip(page.split_evenly((1, count))).try_for_each(|(plot, area)| plot.draw(&area));
     drawn.and_then(|()| page.present()).map_err(io::Error::other)?;

@@ -39,7 +39,8 @@ pub(crate) fn numpy_seeds(_: &Path) -> Result<Vec<Vec<u8>>> {
 
 pub(crate) fn pickle_seeds(_: &Path) -> Result<Vec<Vec<u8>>> {
     let pickle = |name: &str| {
-        let (mut zip, mut bytes) = (ZipArchive::new(File::open(fixture(name))?)?, Vec::new());
+        let mut zip = ZipArchive::new(File::open(fixture(name))?)?;
+        let mut bytes = Vec::new();
         // PyTorch writes the pickle first.
         zip.by_index(0)?.read_to_end(&mut bytes).map(|_| bytes)
     };

@@ -79,7 +79,8 @@ fn seeds_load_and_their_mutations_load_or_are_refused() -> Result<()> {
                 let mut bytes = seed.clone();
                 for _ in 0..=below(3) {
                     // Headers lie at either end.
-                    let (from_end, run) = (below(4) == 0, [1, 1, 1, 8][below(4)]);
+                    let from_end = below(4) == 0;
+                    let run = [1, 1, 1, 8][below(4)];
                     let at = below(bytes.len().min(2000) - run);
                     let at = if from_end { bytes.len() - run - at } else { at };
                     let byte = [0, 0x7f, 0xff, b'9', seed[below(seed.len())], below(256) as u8][below(6)];

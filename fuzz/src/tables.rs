@@ -30,7 +30,8 @@ pub(crate) fn csv_seeds(_: &Path) -> Result<Vec<Vec<u8>>> {
 
 pub(crate) fn load_csv(path: &Path) -> Result<()> {
     let table = Csv::load_with(path, |o| o.missing(0))?;
-    let (len, width) = (table.len(), table.width());
+    let len = table.len();
+    let width = table.width();
     assert!(width > 0 && table.header().is_none_or(|names| (1..=width).contains(&names.len())));
     assert_eq!(table.text(0)?.len(), len);
     let numbers = table.numbers(1..width)?;

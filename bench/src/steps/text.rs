@@ -15,7 +15,8 @@ struct Block {
 
 impl Block {
     fn new(width: usize, heads: usize) -> Result<Self> {
-        let (widen, narrow) = (Linear::new(width, 4 * width)?, Linear::new(4 * width, width)?);
+        let widen = Linear::new(width, 4 * width)?;
+        let narrow = Linear::new(4 * width, width)?;
         Ok(Self {
             heads,
             qkv: sequential![LayerNorm::new(width)?, Linear::new(width, 3 * width)?],

@@ -106,7 +106,8 @@ pub(super) fn unet(device: &Device) -> Result<Workload> {
         up: [block(96, 32)?, block(48, 16)?],
         head: Conv2d::new(16, 3, 1)?,
     };
-    let (input, target) = (randn([8, 3, 64, 64], device)?, randn([8, 3, 64, 64], device)?);
+    let input = randn([8, 3, 64, 64], device)?;
+    let target = randn([8, 3, 64, 64], device)?;
     Ok(Workload { net: sequential![net], input, loss: Loss::Values(target) })
 }
 

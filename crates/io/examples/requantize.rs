@@ -7,7 +7,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let [_, input, output, format] = &std::env::args().collect::<Vec<_>>()[..] else {
         return Err("usage: requantize INPUT OUTPUT FORMAT".into());
     };
-    let (mut file, format) = (Gguf::load(input)?, format.parse::<QFormat>()?);
+    let mut file = Gguf::load(input)?;
+    let format = format.parse::<QFormat>()?;
     for tensor in file.tensors.values_mut() {
         if tensor.shape().last().is_some_and(|last| last.is_multiple_of(format.block_len())) {
             *tensor = QTensor::quantize(tensor.dequantize()?, format)?;

@@ -88,7 +88,8 @@ impl Binding {
 
     /// Pairs a call's arguments with the parameters, if they fit.
     pub(crate) fn bind(&self, mut positional: &[Value], named: &[(String, Value)]) -> Option<Arguments> {
-        let (mut arguments, mut names_used) = (Vec::new(), 0);
+        let mut arguments = Vec::new();
+        let mut names_used = 0;
         for parameter in &self.parameters {
             let by_name = named.iter().find(|(name, _)| name == parameter.name).map(|(_, value)| value.clone());
             names_used += usize::from(by_name.is_some());

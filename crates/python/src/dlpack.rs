@@ -102,7 +102,8 @@ pub(crate) fn from_dlpack(mut source: Bound<'_, PyAny>) -> PyResult<PyTensor> {
     let foreign = imported.validate().map_err(refuse)?;
     let dtype = DType::ALL.iter().copied().find(|&dtype| describe(dtype).matches(foreign.dtype()));
     let dtype = dtype.ok_or_else(|| refuse(format!("there is no tensor of {:?}", foreign.dtype())))?;
-    let (shape, strides) = (foreign.shape(), foreign.strides_or_compact().map_err(refuse)?);
+    let shape = foreign.shape();
+    let strides = foreign.strides_or_compact().map_err(refuse)?;
     if foreign.device().device_type != DLDevice::CPU.device_type {
         return Err(refuse("only an array on the CPU can be imported"));
     }

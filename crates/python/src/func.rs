@@ -26,7 +26,9 @@ type Function<'a> = &'a mut (dyn FnMut(&Vec<Tensor>) -> Result<Vec<Tensor>> + Se
 
 /// Runs a transform on a Python function. An exception of that function is raised as it is.
 fn transform<R: Send>(function: &Bound<'_, PyAny>, body: impl FnOnce(Function<'_>) -> Result<R> + Send) -> PyResult<R> {
-    let (py, function, mut raised) = (function.py(), function.as_unbound(), None);
+    let py = function.py();
+    let function = function.as_unbound();
+    let mut raised = None;
     let mut call = |inputs: &Vec<Tensor>| {
         // The transform is already running in the caller's grad mode, which must not stop its own tape.
         let outer = set_grad_enabled(true);
@@ -45,7 +47,8 @@ fn _jvp<'py>(
     x: Bound<'py, PyAny>,
     tangent: Bound<'py, PyAny>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let (x, tangent) = (extract::<Vec<Tensor>>(&x)?, extract::<Vec<Tensor>>(&tangent)?);
+    let x = extract::<Vec<Tensor>>(&x)?;
+    let tangent = extract::<Vec<Tensor>>(&tangent)?;
     transform(&function, |function| func::jvp(function, &x, &tangent))?.into_value().into_python(function.py())
 }
 
@@ -55,7 +58,8 @@ fn _vmap<'py>(
     x: Bound<'py, PyAny>,
     randomness: Bound<'py, PyAny>,
 ) -> PyResult<Bound<'py, PyAny>> {
-    let (x, randomness) = (extract::<Vec<Tensor>>(&x)?, extract::<Randomness>(&randomness)?);
+    let x = extract::<Vec<Tensor>>(&x)?;
+    let randomness = extract::<Randomness>(&randomness)?;
     let outputs = transform(&function, |function| func::vmap_with(function, &x, |o| o.randomness(randomness)))?;
     outputs.into_value().into_python(function.py())
 }
@@ -73,7 +77,8 @@ struct Pullback(func::Pullback<Vec<Tensor>, Vec<Tensor>>);
 #[pymethods]
 impl Pullback {
     fn __call__<'py>(&self, gradients: Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-        let (py, gradients) = (gradients.py(), extract::<Vec<Tensor>>(&gradients)?);
+        let py = gradients.py();
+        let gradients = extract::<Vec<Tensor>>(&gradients)?;
         compute(py, || self.0.call(&gradients))?.into_value().into_python(py)
     }
 }

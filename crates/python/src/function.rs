@@ -110,7 +110,8 @@ impl Function {
         kwargs: Option<&Bound<'_, PyDict>>,
     ) -> PyResult<(&'static Binding, Arguments, Common)> {
         let positional = args.iter().map(|arg| Value::from_python(&arg)).collect::<PyResult<Vec<_>>>()?;
-        let (mut named, mut common) = (Vec::<(String, Value)>::new(), Common::default());
+        let mut named = Vec::<(String, Value)>::new();
+        let mut common = Common::default();
         for (name, value) in kwargs.into_iter().flatten() {
             match name.extract::<String>()?.as_str() {
                 "out" if value.is_none() => {}

@@ -142,7 +142,8 @@ impl Value {
 
 fn named_tuple<'py>(py: Python<'py>, names: &[&str]) -> PyResult<Bound<'py, PyAny>> {
     static CLASSES: PyOnceLock<Py<PyDict>> = PyOnceLock::new();
-    let (classes, key) = (CLASSES.get_or_init(py, || PyDict::new(py).unbind()).bind(py), names.join(" "));
+    let classes = CLASSES.get_or_init(py, || PyDict::new(py).unbind()).bind(py);
+    let key = names.join(" ");
     if !classes.contains(&key)? {
         classes.set_item(&key, py.import("collections")?.call_method1("namedtuple", ("Result", &key))?)?;
     }

@@ -118,7 +118,8 @@ impl Tensor {
     #[doc(alias("tensor", "to_tensor", "create_tensor"))]
     #[track_caller]
     pub fn new<D: Data>(data: D) -> Result<Tensor> {
-        let (mut values, mut shape) = (Vec::new(), Sizes::new());
+        let mut values = Vec::new();
+        let mut shape = Sizes::new();
         let regular = data.flatten_into(&mut values, &mut shape, 0)?;
         ensure!(regular, Shape, "new", "the rows differ in length; the first ones give the shape {shape:?}");
         shape.resize(D::RANK, 0);

@@ -105,7 +105,8 @@ pub(crate) fn resolve_range(op: &'static str, bounds: [Option<i64>; 2], step: i6
     ensure!(step > 0, Argument, op, "the step must be positive, but is {step}");
     let count = size as i64;
     let clip = |bound: i64| (if bound < 0 { bound + count } else { bound }).clamp(0, count) as usize;
-    let (start, end) = (bounds[0].map_or(0, clip), bounds[1].map_or(size, clip));
+    let start = bounds[0].map_or(0, clip);
+    let end = bounds[1].map_or(size, clip);
     Ok(Span { start, len: end.saturating_sub(start).div_ceil(step as usize), step: step as usize })
 }
 

@@ -24,7 +24,8 @@ use crate::modes::{Event, observe};
 /// # Ok::<(), Error>(())
 /// ```
 pub fn profile<R>(body: impl FnOnce() -> R) -> (R, Profile) {
-    let (records, began) = (Rc::new(RefCell::new(Vec::new())), Instant::now());
+    let records = Rc::new(RefCell::new(Vec::new()));
+    let began = Instant::now();
     let sink = Rc::clone(&records);
     let record = move |event: &Event<'_>| {
         // A failure of the device is reported by the program's next read.
@@ -103,7 +104,8 @@ impl Profile {
     /// The records as JSON in Chrome's trace format, which `chrome://tracing` and Perfetto open.
     pub fn chrome_trace(&self) -> String {
         let event = |record: &ProfileRecord| {
-            let (name, line) = (quote(&record.label()), quote(&record.caller.to_string()));
+            let name = quote(&record.label());
+            let line = quote(&record.caller.to_string());
             let [start, duration] = [record.start, record.duration].map(|time| time.as_secs_f64() * 1e6);
             let args = format!(r#"{{"shapes":{:?},"bytes":{},"line":{line}}}"#, record.input_shapes, record.bytes);
             format!(r#"{{"name":{name},"ph":"X","pid":0,"tid":0,"ts":{start:.3},"dur":{duration:.3},"args":{args}}}"#)
@@ -135,7 +137,8 @@ impl fmt::Display for Profile {
             "op", "kernel", "calls", "ms", "share", "MiB allocated"
         )?;
         for ((op, kernel), (time, calls, bytes)) in rows {
-            let (ms, share) = (time.as_secs_f64() * 1e3, 100.0 * time.div_duration_f64(self.elapsed));
+            let ms = time.as_secs_f64() * 1e3;
+            let share = 100.0 * time.div_duration_f64(self.elapsed);
             writeln!(
                 f,
                 "{op:<width$} {kernel:<18} {calls:>7} {ms:>11.3} {share:>5.1}% {:>13.2}",

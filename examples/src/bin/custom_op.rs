@@ -27,7 +27,8 @@ fn forward([x]: &[Tensor; 1]) -> Result<[Tensor; 1]> {
 
 fn main() -> Result<()> {
     let Arguments { steps, setup } = Arguments::parse();
-    let (out, device) = (setup.start("custom_op")?, &setup.device);
+    let out = setup.start("custom_op")?;
+    let device = &setup.device;
 
     // Differentiating `w exp(w) = x` gives `dw/dx = exp(-w) / (1 + w)`, with no need to go back through the iterations.
     // As that is written in tensor ops, the op has higher derivatives too.

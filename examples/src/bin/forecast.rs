@@ -61,7 +61,8 @@ impl Forecaster {
 impl Forward for Forecaster {
     fn forward(&self, past: &Tensor) -> Result<Tensor> {
         // Each window is standardised by itself, so that a series may drift to levels never seen in training.
-        let (mean, scale) = (past.mean(Keep(1))?, past.std(Keep(1))?.add(1e-5)?);
+        let mean = past.mean(Keep(1))?;
+        let scale = past.std(Keep(1))?.add(1e-5)?;
         let patches = past.sub(&mean)?.div(&scale)?.unfold(1, PATCH, STRIDE)?;
         let features = patches.apply(&self.embed)?.add(&self.positions)?.apply(&self.encoder)?;
         features.flatten(1, 2)?.apply(&self.head)?.mul(scale)?.add(mean)
@@ -70,7 +71,9 @@ impl Forward for Forecaster {
 
 fn main() -> Result<()> {
     let Arguments { data, column, csv, steps, setup } = Arguments::parse();
-    let (out, steps, device) = (setup.start("forecast")?, steps.get(), &setup.device);
+    let out = setup.start("forecast")?;
+    let steps = steps.get();
+    let device = &setup.device;
     let series = match data {
         Some(path) => read_series(&path, column.as_deref(), &csv).map_err(naming_flags::<CsvFlags>)?,
         None => hourly_load()?,
@@ -94,7 +97,8 @@ fn main() -> Result<()> {
     }
 
     model.eval();
-    let (past, future) = (held_out.slice(1, ..PAST)?, held_out.slice(1, PAST..)?);
+    let past = held_out.slice(1, ..PAST)?;
+    let future = held_out.slice(1, PAST..)?;
     let forecast = no_grad(|| model.forward(&past))?;
     let points =
         |rows: &Tensor| -> Result<_> { Ok((split..).map(|row| row as f64).zip(rows.slice(0, ..7)?.to_vec()?)) };

@@ -82,13 +82,15 @@ fn points(x: &Tensor, y: &Tensor) -> Result<Vec<(f64, f64)>> {
 
 fn main() -> Result<()> {
     let arguments = Arguments::parse();
-    let (out, device) = (arguments.setup.start("gp")?, &arguments.setup.device);
+    let out = arguments.setup.start("gp")?;
+    let device = &arguments.setup.device;
     let x = Tensor::rand_with(arguments.points, |o| o.dtype(DType::F64).device(device))? * 8.0 - 4.0;
     let y = curve(&x)? + NOISE * x.randn_like()?;
 
     let process = Process::new()?.to(device)?;
     let mut optimizer = optim::Adam::new(process.parameters(), arguments.lr)?;
-    let (bar, mut losses) = (progress("fitting", arguments.steps), Vec::new());
+    let bar = progress("fitting", arguments.steps);
+    let mut losses = Vec::new();
     for step in 0..arguments.steps {
         let loss = process.loss(&x, &y)?;
         optimizer.step(&loss.backward()?)?;

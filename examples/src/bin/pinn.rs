@@ -56,21 +56,24 @@ fn main() -> Result<()> {
     let times = |count: usize| {
         Tensor::linspace_with(0.0, 1.0, count, |o| o.dtype(DType::F64).device(&setup.device))?.unsqueeze(1)
     };
-    let (linear, tanh) = (nn::Linear::new, nn::Tanh::new);
+    let linear = nn::Linear::new;
+    let tanh = nn::Tanh::new;
     let net = nn::sequential![linear(1, 24)?, tanh(), linear(24, 24)?, tanh(), linear(24, 1)?];
     let solution = Solution(net).to((setup.device.clone(), DType::F64))?;
 
     let mut optimizer = optim::LBFGS::new_with(solution.parameters(), 1.0, |o| {
         o.line_search_fn(optim::LineSearch::StrongWolfe).history_size(50).tolerance_change(1e-14)
     })?;
-    let (points, mut curve) = (times(64)?, Vec::new());
+    let points = times(64)?;
+    let mut curve = Vec::new();
     for step in progress("solving", steps).wrap_iter(0..steps) {
         let loss = optimizer.step(|| residual(&solution, &points))?;
         curve.push((step as f64, loss.item::<f64>()?.log10()));
     }
 
     let t = times(100)?;
-    let (u, t) = (solution.forward(&t)?.to_vec::<f64>()?, t.to_vec::<f64>()?);
+    let u = solution.forward(&t)?.to_vec::<f64>()?;
+    let t = t.to_vec::<f64>()?;
     let truth: Vec<f64> = t.iter().copied().map(exact).collect();
     let error = Tensor::new(&u[..])?.sub(Tensor::new(&truth[..])?)?.abs()?.amax(..)?.item::<f64>()?;
     let chart =

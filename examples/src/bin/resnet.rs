@@ -105,7 +105,9 @@ fn augment(image: &Tensor, generator: &Generator) -> Result<Tensor> {
 
 /// Trains the whole model, and returns its accuracy on the held-out pictures.
 fn fine_tune(model: &ImageClassifier, folder: ImageFolder, arguments: &Arguments, out: &Path) -> Result<f64> {
-    let (size, epochs, device) = (arguments.size, arguments.epochs.get(), &arguments.setup.device);
+    let size = arguments.size;
+    let epochs = arguments.epochs.get();
+    let device = &arguments.setup.device;
     let (held_out, training): (Vec<_>, Vec<_>) = (0..folder.len()).partition(|index| index % 5 == 4);
     if held_out.is_empty() {
         return Err(Error::new(ErrorKind::Argument, "", "--data needs at least 5 pictures"));
@@ -127,7 +129,8 @@ fn fine_tune(model: &ImageClassifier, folder: ImageFolder, arguments: &Arguments
     optimizer.add_group(body.map(|(_, param)| param), 3e-4, |o| o)?;
     let schedule = optim::Schedule::cosine(1e-2, epochs.saturating_mul(training.len()), 0.0)?;
 
-    let (mut losses, mut accuracies) = (Vec::new(), Vec::new());
+    let mut losses = Vec::new();
+    let mut accuracies = Vec::new();
     for epoch in 0..epochs {
         model.train();
         for batch in progress(format!("epoch {}", epoch + 1), training.len()).wrap_iter(training.epoch(epoch)) {

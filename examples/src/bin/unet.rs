@@ -60,7 +60,8 @@ impl Forward for UNet {
 
 fn main() -> Result<()> {
     let Arguments { pictures, steps, setup } = Arguments::parse();
-    let (out, steps) = (setup.start("unet")?, steps.get());
+    let out = setup.start("unet")?;
+    let steps = steps.get();
     let pictures = pictures.iter().map(load_image).collect::<Result<Vec<_>>>()?;
     let draw = |count| -> Result<_> {
         let clean = if pictures.is_empty() { discs(count) } else { patches(&pictures, count) }?.to(&setup.device)?;
@@ -108,7 +109,8 @@ fn decibels(error: &Tensor) -> Result<f64> {
 /// Coloured discs on coloured grounds.
 fn discs(count: usize) -> Result<Tensor> {
     let across = Tensor::linspace(0.0, 1.0, SIDE)?;
-    let (down, colours) = (across.unsqueeze(1)?, || Tensor::rand([count, 3, 1, 1]));
+    let down = across.unsqueeze(1)?;
+    let colours = || Tensor::rand([count, 3, 1, 1]);
     let mut images = colours()?;
     for _ in 0..4 {
         let [x, y, size] = Tensor::rand([3, count, 1, 1, 1])?.unbind_array(0)?;

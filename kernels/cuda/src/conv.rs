@@ -179,7 +179,8 @@ impl Problem<'_> {
 
     /// A weight as `[groups, outputs of a group, window]`.
     fn filters(&self, weight: &Array) -> Result<Array> {
-        let (groups, order): (_, Sizes) = (self.geometry.groups, (0..weight.layout.rank()).collect());
+        let groups = self.geometry.groups;
+        let order: Sizes = (0..weight.layout.rank()).collect();
         weight.arranged(wide(weight.dtype), &order)?.reshape(&[groups, weight.shape()[0] / groups, self.sizes().1])
     }
 

@@ -19,7 +19,8 @@ impl NormKernels<Buffer> for &'static Context {
         let access = Access::in_packs(x.numel(), [x].into_iter().chain(&weight).chain(&bias));
         let sets = Grouped::new(norm, &x.layout).by_statistic(access)?;
         let launch = |summary: &Summary, out: Option<&Array>, measures: bool| {
-            let (weight, bias) = (weight.as_ref(), bias.as_ref());
+            let weight = weight.as_ref();
+            let bias = bias.as_ref();
             let params: [&dyn Param; 9] =
                 [x, &weight, &bias, &out, summary, &sets, &norm.centred, &norm.eps, &measures];
             self.launch("norm", x.dtype, sets.work, &params)

@@ -77,7 +77,8 @@ macro_rules! routines {
         ) -> Status {
             assert!(side == CUBLAS_SIDE_RIGHT && *alpha == 1.0);
             let [m, n, lda, ldb] = [m, n, lda, ldb].map(|size| size as usize);
-            let (a, b) = (Strided::matrix(a, $dtype, [n, n], lda), Strided::matrix(b, $dtype, [m, n], ldb));
+            let a = Strided::matrix(a, $dtype, [n, n], lda);
+            let b = Strided::matrix(b, $dtype, [m, n], ldb);
             handle.later(move || solve(&a, &b, fill, operation, diagonal))
         }
 

@@ -208,13 +208,16 @@ impl Product {
         let read = |x: &Strided| -> Vec<Complex64> {
             x.numbers().into_iter().map(|value| if self.tf32 { to_tf32(value.re).into() } else { value }).collect()
         };
-        let (a, b, bias) = (read(&self.a[index]), read(&self.b[index]), self.bias.as_ref().map(Strided::numbers));
+        let a = read(&self.a[index]);
+        let b = read(&self.b[index]);
+        let bias = self.bias.as_ref().map(Strided::numbers);
         // An infinite real number times a complex zero would be NaN.
         let times =
             |x: Complex64, y: Complex64| if self.c[0].dtype.is_complex() { x * y } else { (x.re * y.re).into() };
         let mut c = self.c[index].numbers();
         for (at, value) in c.iter_mut().enumerate() {
-            let (row, column) = (at / n, at % n);
+            let row = at / n;
+            let column = at % n;
             let old = if self.beta == 0.0 { 0.0.into() } else { self.beta * *value };
             let sum: Complex64 = (0..k).map(|step| times(a[row * k + step], b[step * n + column])).sum();
             *value = old + sum + bias.as_ref().map_or(0.0.into(), |bias| bias[row]);
@@ -224,7 +227,8 @@ impl Product {
 
     fn trace(&self) {
         let [m, n, k] = self.sizes();
-        let (count, dtype) = (self.c.len(), self.c[0].dtype);
+        let count = self.c.len();
+        let dtype = self.c[0].dtype;
         let dtype_name = if self.tf32 { "tf32".into() } else { dtype.to_string() };
         let bytes = count * (m * k + k * n + m * n) * dtype.size();
         trace::write("product", &[("dtype", &dtype_name), ("operations", &(2 * count * m * n * k)), ("bytes", &bytes)]);

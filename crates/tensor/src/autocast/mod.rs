@@ -21,7 +21,8 @@ use crate::{DType, Result, Tensor, ensure};
 ///
 /// ```
 /// # use tapegrad_tensor::*;
-/// let (x, weight) = (Tensor::ones([8, 4])?, Tensor::ones([2, 4])?);
+/// let x = Tensor::ones([8, 4])?;
+/// let weight = Tensor::ones([2, 4])?;
 /// let y = autocast(DType::BF16, || x.linear(&weight))?;
 /// let loss = autocast(DType::BF16, || y.mse_loss(3.0))?;
 /// assert_eq!((y.dtype(), loss.dtype()), (DType::BF16, DType::F32));

@@ -41,7 +41,8 @@ impl View {
             }
             Self::Diagonal => {
                 let mut diagonal = layout.clone();
-                let (_, across) = (diagonal.shape.pop(), diagonal.strides.pop()?);
+                diagonal.shape.pop();
+                let across = diagonal.strides.pop()?;
                 *diagonal.strides.last_mut()? += across;
                 diagonal
             }

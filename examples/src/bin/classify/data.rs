@@ -149,7 +149,8 @@ impl Data {
             };
             Ok((samples.clone(), Tensor::new(names.iter().map(position).collect::<Result<Vec<_>>>()?)?))
         };
-        let (train, test) = (number(&train)?, number(&test)?);
+        let train = number(&train)?;
+        let test = number(&test)?;
         Ok(Self {
             task: Task { classes, shape: [channels, height, width], white: train.0.amax(..)?.item()? },
             train,
@@ -218,12 +219,14 @@ impl Table {
 
     /// All columns but the label, and but one without a name, which is how pandas writes its row numbers.
     fn features(&self, csv: &Csv) -> Result<Tensor> {
-        let (label, first) = (self.label_column(csv)?, csv.header().is_some_and(|names| names[0].is_empty()));
+        let label = self.label_column(csv)?;
+        let first = csv.header().is_some_and(|names| names[0].is_empty());
         csv.numbers((usize::from(first)..csv.width()).filter(|&column| column != label))
     }
 
     fn labelled(&self, csv: &Csv) -> Result<Labelled> {
-        let (labels, features) = (csv.text(self.label_column(csv)?)?, self.features(csv)?);
+        let labels = csv.text(self.label_column(csv)?)?;
+        let features = self.features(csv)?;
         let [count, width] = features.dims()?;
         let height = Some(width.isqrt()).filter(|&side| side >= 4 && side * side == width).unwrap_or(1);
         Ok((features.reshape([count, 1, height, width / height])?, labels))
@@ -255,7 +258,8 @@ impl Table {
 }
 
 fn read_idx_pair(images: &Path, labels: &Path) -> Result<Labelled> {
-    let (samples, numbers) = (load_idx(images)?, load_idx(labels)?);
+    let samples = load_idx(images)?;
+    let numbers = load_idx(labels)?;
     if samples.dim() != 3 || !samples.isfinite()?.all(..)?.item::<bool>()? {
         return Err(unusable(images, format!("its {:?} values are not a stack of finite pictures", samples.shape())));
     }

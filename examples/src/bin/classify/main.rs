@@ -84,15 +84,19 @@ fn main() -> ExitCode {
 
 fn train(arguments: &Arguments) -> Result<ExitCode> {
     let world = arguments.scaling.world()?;
-    let (device, is_first) = (&device_of_rank(&arguments.device, &world)?, world.rank() == 0);
+    let device = &device_of_rank(&arguments.device, &world)?;
+    let is_first = world.rank() == 0;
     let mut report: Box<dyn Write> = if is_first { Box::new(stdout()) } else { Box::new(sink()) };
     let data = Data::load(arguments.data.as_deref(), &arguments.table)?;
     let out = RunFolder::open(PROGRAM, arguments.out.as_deref(), arguments.resume, &world)?;
     let path = &out.join(CHECKPOINT);
     let mut run = Run::start(arguments, &data, &world, device, path)?;
-    let (epochs, interrupt) = (run.epochs, Interrupt::listen()?);
+    let epochs = run.epochs;
+    let interrupt = Interrupt::listen()?;
     let schedule = optim::Schedule::one_cycle(PEAK_LR, epochs * run.loader.len())?;
-    let (samples, held_out, classes) = (data.train.1.numel(), data.test.1.numel(), data.task.classes.len());
+    let samples = data.train.1.numel();
+    let held_out = data.test.1.numel();
+    let classes = data.task.classes.len();
     writeln!(
         report,
         "{samples} samples of {:?} in {classes} classes, and {held_out} to test, on {device}",
@@ -170,7 +174,8 @@ fn predict(arguments: &Arguments) -> Result<ExitCode> {
     Checkpoint::new().module("model", &net).load(path)?;
     for file in &arguments.predict {
         let best = infer(&net, &task.read_inputs(file, &arguments.table)?, &arguments.device)?.softmax(1)?.max(1)?;
-        let (classes, chances) = (best.indices.to_vec::<i64>()?, best.values.to_vec::<f32>()?);
+        let classes = best.indices.to_vec::<i64>()?;
+        let chances = best.values.to_vec::<f32>()?;
         for (index, (&class, chance)) in classes.iter().zip(chances).enumerate() {
             let number = if classes.len() > 1 { format!(" #{}", index + 1) } else { String::new() };
             let name = task.classes[class as usize].replace(char::is_control, " ");
@@ -185,7 +190,8 @@ impl Run {
         manual_seed(arguments.seed);
         let net = Net::new(data.task.shape, data.task.classes.len())?;
         net.fit_scale(&data.train.0)?;
-        let (net, samples) = (net.to(device)?, data.train.1.numel());
+        let net = net.to(device)?;
+        let samples = data.train.1.numel();
         let optimizer = optim::AdamW::new_with(net.parameters(), PEAK_LR, |o| o.weight_decay(0.05))?;
         let share = (BATCH_SIZE.min(samples) / world.size()).max(1);
         let mut run = Self {

@@ -41,7 +41,8 @@ impl Net {
     pub(crate) fn fit_scale(&self, samples: &Tensor) -> Result<()> {
         let dims = if samples.size(2)? == 1 { vec![0] } else { vec![0, 1, 2, 3] };
         let samples = samples.to(DType::F32)?;
-        let (mean, std) = (samples.mean(&dims[..])?, samples.std(&dims[..])?);
+        let mean = samples.mean(&dims[..])?;
+        let std = samples.std(&dims[..])?;
         self.mean.update(|own| own.set(s![..], &mean))?;
         self.std.update(|own| own.set(s![..], std.add(std.eq(0)?)?))
     }

@@ -146,7 +146,8 @@ fn generate(model: &Gpt, mut tokens: Vec<i64>, device: &Device, arguments: &Argu
     let Config { n_positions, n_layer, .. } = model.config;
     let mut caches = vec![nn::KvCache::new(); n_layer];
     // The model sees `tokens[first..]`, and the caches hold `tokens[first..cached]`.
-    let (mut first, mut cached) = (0, 0);
+    let mut first = 0;
+    let mut cached = 0;
     let bar = progress("sampling", arguments.tokens);
     for _ in bar.wrap_iter(0..arguments.tokens) {
         if tokens.len() - first > n_positions {

@@ -104,7 +104,8 @@ struct Block {
 
 impl Block {
     fn new(config: Config) -> Result<Self> {
-        let (width, heads) = (config.n_embd, config.n_head);
+        let width = config.n_embd;
+        let heads = config.n_head;
         let dense = |inputs, outputs| nn::Linear::new(inputs, outputs).map(Projection::Dense);
         Ok(Self {
             ln_1: layer_norm(config)?,

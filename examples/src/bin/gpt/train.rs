@@ -64,7 +64,8 @@ impl<'a> Run<'a> {
         let schedule = optim::Schedule::linear(PEAK_LR / 10.0, PEAK_LR, warmup)?
             .then(warmup, optim::Schedule::cosine(PEAK_LR, steps, 0.0)?);
 
-        let (remaining, start) = (self.losses.len()..steps, Instant::now());
+        let remaining = self.losses.len()..steps;
+        let start = Instant::now();
         let log = is_first.then(|| SummaryWriter::new_with(out, |o| o.purge_step(remaining.start))).transpose()?;
         let bar = progress("training", steps).with_position(remaining.start as u64);
         for step in remaining.clone() {

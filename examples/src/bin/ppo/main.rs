@@ -44,7 +44,8 @@ struct Agent {
 
 impl Agent {
     fn new(device: &Device) -> Result<Self> {
-        let (linear, tanh) = (nn::Linear::new, nn::Tanh::new);
+        let linear = nn::Linear::new;
+        let tanh = nn::Tanh::new;
         let net =
             |outputs| nn::sequential![linear(4, 64)?, tanh(), linear(64, 64)?, tanh(), linear(64, outputs)?].to(device);
         Ok(Self { actor: net(2)?, critic: net(1)?, device: device.clone() })
@@ -84,7 +85,8 @@ impl Agent {
     }
 
     fn loss(&self, batch: &Tree) -> Result<Tensor> {
-        let (observation, advantage) = (&batch["observation"], &batch["advantage"]);
+        let observation = &batch["observation"];
+        let advantage = &batch["advantage"];
         let advantage = advantage.sub(advantage.mean(..)?)?.div(advantage.std(..)?.add(1e-8)?)?;
         let ratio = self.policy(observation)?.log_prob(&batch["action"])?.sub(&batch["log_prob"])?.exp()?;
         let gain = ratio.mul(&advantage)?.minimum(ratio.clamp(1.0 - CLIP, 1.0 + CLIP)?.mul(&advantage)?)?;
@@ -93,7 +95,8 @@ impl Agent {
 
     /// The mean return of new games. Only each cart's first counts, or short games would count more often.
     fn evaluate(&self, count: usize) -> Result<f64> {
-        let (mut games, mut firsts) = (Games::new(count)?, BTreeMap::new());
+        let mut games = Games::new(count)?;
+        let mut firsts = BTreeMap::new();
         while firsts.len() < count {
             let _ = self.play(&mut games)?;
             for (cart, earned) in games.returns.drain(..) {
@@ -106,13 +109,16 @@ impl Agent {
 
 fn main() -> Result<()> {
     let Arguments { rollouts, setup } = Arguments::parse();
-    let (out, rollouts) = (setup.start("ppo")?, rollouts.get());
-    let (agent, mut games) = (Agent::new(&setup.device)?, Games::new(GAMES)?);
+    let out = setup.start("ppo")?;
+    let rollouts = rollouts.get();
+    let agent = Agent::new(&setup.device)?;
+    let mut games = Games::new(GAMES)?;
     let mut optimizer = optim::Adam::new(agent.parameters(), LR)?;
     let schedule = optim::Schedule::linear(LR, 0.0, rollouts)?;
 
     let log = SummaryWriter::new(&*out)?;
-    let (bar, mut curve) = (progress("training", rollouts), Vec::new());
+    let bar = progress("training", rollouts);
+    let mut curve = Vec::new();
     for index in bar.wrap_iter(0..rollouts) {
         let rollout = no_grad(|| agent.roll_out(&mut games))?;
         optimizer.follow(&schedule, index)?;

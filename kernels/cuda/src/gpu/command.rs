@@ -98,7 +98,8 @@ impl Command {
         // SAFETY: the driver copies the parameters before it returns. That they match the kernel's, and that the kernel
         // stays within its arrays, is what the tests check on the stand-in for the driver.
         let status = launch.as_node(|node| unsafe {
-            let (grid, block) = (node.gridDimX, node.blockDimX);
+            let grid = node.gridDimX;
+            let block = node.blockDimX;
             call!(DRIVER, cuLaunchKernel(node.func, grid, 1, 1, block, 1, 1, 0, stream, node.kernelParams, node.extra))
         });
         check(launch.name, status)

@@ -197,7 +197,9 @@ impl Plan {
             }
             let workspace = CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES;
             set!(cublasLtMatmulPreferenceSetAttribute(preference, workspace, MOST_WORKSPACE as u64))?;
-            let (handle, operation, room) = (self.handle.0, self.operation.0, best.as_mut_ptr());
+            let handle = self.handle.0;
+            let operation = self.operation.0;
+            let room = best.as_mut_ptr();
             let status = call!(
                 CUBLAS,
                 cublasLtMatmulAlgoGetHeuristic(handle, operation, a, b, c, c, preference, 1, room, &mut count)

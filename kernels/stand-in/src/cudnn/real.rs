@@ -119,7 +119,8 @@ impl Twin {
             let engine = Self::create(CUDNN_BACKEND_ENGINE_DESCRIPTOR);
             let twin = config.twin.as_ref().expect("a proposal has a twin");
             assert_eq!(twin.get(CUDNN_ATTR_ENGINECFG_ENGINE, links, &mut [engine.0], &mut 0), SUCCESS);
-            let (mut notes, mut len) = ([0u32; 16], 0);
+            let mut notes = [0u32; 16];
+            let mut len = 0;
             assert_eq!(
                 engine.get(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_TYPE_NUMERICAL_NOTE, &mut notes, &mut len),
                 SUCCESS

@@ -123,7 +123,8 @@ impl<'a> Parser<'a> {
 
     /// A variable's name, the bytes of an element and of all, and its alignment.
     fn declaration(&mut self) -> (&'a str, [usize; 3]) {
-        let (mut element, mut alignment) = (0, 0);
+        let mut element = 0;
+        let mut alignment = 0;
         while self.tokens[self.at].starts_with('.') {
             match self.next() {
                 ".align" => alignment = self.number() as usize,

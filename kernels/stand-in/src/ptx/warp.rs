@@ -100,7 +100,8 @@ impl<'a> Warp<'a> {
         // Those that are furthest behind go first, which brings the lanes together again after a branch.
         let mut first = usize::MAX;
         each_lane(self.ready, |lane| first = first.min(self.places[lane]));
-        let (mut lanes, mut limit) = (0, usize::MAX);
+        let mut lanes = 0;
+        let mut limit = usize::MAX;
         each_lane(self.ready, |lane| match self.places[lane] {
             place if place == first => lanes |= 1 << lane,
             place => limit = limit.min(place),
@@ -219,7 +220,8 @@ impl<'a> Warp<'a> {
             Opcode::Store => (0..count).for_each(|index| store(index, self.read(block, operands[index + 1], lane))),
             _ => {
                 assert!(!own.is_float(), "a float is added atomically, in an order that would vary");
-                let (old, operand) = (load(0), self.read(block, operands[1], lane));
+                let old = load(0);
+                let operand = self.read(block, operands[1], lane);
                 match instruction.flags.swaps {
                     true if old == own.extend(operand) => store(0, self.read(block, operands[2], lane)),
                     true => {}

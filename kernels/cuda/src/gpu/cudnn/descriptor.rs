@@ -65,7 +65,8 @@ impl Descriptor {
     }
 
     pub(super) fn with<T: Value>(self, name: Name, values: &[T]) -> Result<Self> {
-        let (count, values) = (values.len() as i64, values.as_ptr().cast());
+        let count = values.len() as i64;
+        let values = values.as_ptr().cast();
         // SAFETY: the descriptor is live, and the list has `count` values of the type that is named.
         check(unsafe { call!(CUDNN, cudnnBackendSetAttribute(self.0.0, name, T::TYPE, count, values)) })?;
         Ok(self)

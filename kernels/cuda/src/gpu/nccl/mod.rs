@@ -114,7 +114,8 @@ impl Communicator {
         let mut id = Id([0; 128]);
         let mut comm = ptr::null_mut();
         context.gpu.enter()?;
-        let (stream, event) = (new_stream()?, Event::new()?);
+        let stream = new_stream()?;
+        let event = Event::new()?;
         if rank == 0 {
             // SAFETY: the function writes one id.
             nccl.check(unsafe { (nccl.unique_id)(&mut id) })?;
