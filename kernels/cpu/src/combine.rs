@@ -3,8 +3,8 @@
 use num_complex::Complex64;
 use tapegrad_core::ops::reduce::Op;
 
-use crate::Wide;
 use crate::simd::dispatch;
+use crate::{DType, Wide};
 
 /// The independent totals of a fold: four of the widest vectors, which hides the latency of combining one.
 pub(crate) const ACCUMULATORS: usize = 64;
@@ -88,12 +88,14 @@ impl Combine for Op {
 
     #[inline(always)]
     fn apply<W: Number>(self, a: W, b: W) -> W {
+        // A NaN in `b` is brought in by a product. A choice between `a` and `b` would be compiled to a masked store, which
+        // is very slow on AMD's processors.
+        let nan_or_one = if b.is_unordered() { b } else { W::one() };
         match self {
             Self::Sum => a.plus(b),
             Self::Prod => a.times(b),
-            Self::Max if b.exceeds(a) | b.is_unordered() => b,
-            Self::Min if a.exceeds(b) | b.is_unordered() => b,
-            Self::Max | Self::Min => a,
+            Self::Max => if b.exceeds(a) { b } else { a }.times(nan_or_one),
+            Self::Min => if a.exceeds(b) { b } else { a }.times(nan_or_one),
         }
     }
 
@@ -159,8 +161,8 @@ fn fold_lanes<W: Copy>(values: &[W], identity: W, combine: impl Fn(W, W) -> W + 
     rest.iter().fold(total, |total, &value| combine(total, value))
 }
 
-/// Evaluates `$body` with `$OP` a constant equal to `$op`, and with vector instructions enabled. Complex numbers are
-/// too rare to repay a copy for each instruction set.
+/// Evaluates `$body` with `$OP` a constant equal to `$op`, and with vector instructions enabled. Complex numbers
+/// and products of integers are too rare to repay a copy for each instruction set.
 macro_rules! vectorised {
     ($op:expr, $W:ty, $OP:ident => $body:expr) => {
         vectorised!($op, $W, $OP => $body; Sum Prod Max Min)
@@ -169,7 +171,13 @@ macro_rules! vectorised {
         match $op {
             $(Op::$variant => {
                 const $OP: Op = Op::$variant;
-                if const { <$W>::DTYPE.is_complex() } { $body } else { dispatch!(_S => $body) }
+                if const { <$W>::DTYPE.is_complex() && matches!($OP, Op::Max | Op::Min) } {
+                    unreachable!("complex numbers have no order")
+                } else if const { <$W>::DTYPE.is_complex() || matches!((<$W>::DTYPE, $OP), (DType::I64, Op::Prod)) } {
+                    $body
+                } else {
+                    dispatch!(_S => $body)
+                }
             })*
         }
     };

@@ -94,7 +94,9 @@ fn move_elements<T: Pod + Send + Sync>(target: &mut [T], to: &Layout, source: &[
     let walk = Walk::new(&to.shape, [&to.strides, &from.strides]);
     let [to_step, from_step] = walk.strides;
     let across = (0..from.rank()).find(|&dim| from.strides[dim] == 1 && from.shape[dim] > 1);
-    if let Some(across) = across.filter(|_| to_step == 1 && from_step > 1 && walk.run >= SHORTEST_TRANSPOSED) {
+    // Elements of four bytes are moved as the matrices of `f32` are, whose narrow ones have a loop of their own.
+    let is_long_enough = walk.run >= SHORTEST_TRANSPOSED || size_of::<T>() == size_of::<f32>();
+    if let Some(across) = across.filter(|_| to_step == 1 && from_step > 1 && is_long_enough) {
         return transpose(target, to, source, from, across);
     }
     let target = Disjoint::new(target);

@@ -163,6 +163,10 @@ impl<'a> Plan<'a> {
                 |to, at: usize, len| unsafe { target.slice(to + self.index[at] as usize * self.index_stride, len) };
             match steps {
                 [1, 0, 1] => row(place(to, at, len), &source[from..][..len]),
+                [1, 0, 0] => {
+                    let new = source[from];
+                    place(to, at, len).iter_mut().for_each(|old| *old = one(*old, new));
+                }
                 [0, 1, 1] if self.index_stride == 1 => {
                     // SAFETY: as above.
                     let lane = unsafe { target.slice(to, self.len) };

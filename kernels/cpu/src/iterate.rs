@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use crate::element::with_element;
+use crate::element::{with_bits, with_element};
 use crate::simd::{dispatch, halves};
 use crate::{Array, DType, Element, Layout, Wide};
 
@@ -100,15 +100,14 @@ impl<const N: usize> Walk<N> {
 pub struct Reader<'a, W> {
     array: &'a Array,
     walk: Walk<1>,
-    gather: fn(&Array, &Walk<1>, usize, &mut [W]),
+    widen: fn(&[u8], &mut [W]),
 }
 
 impl<'a, W: Wide> Reader<'a, W> {
     /// Reads `array` in the row-major order of `layout`, which is the array's own or one derived from it by
     /// permuting and broadcasting.
     pub fn new(array: &'a Array, layout: &Layout) -> Self {
-        let gather = with_element!(array.dtype, T => gather::<T, W> as fn(&Array, &Walk<1>, usize, &mut [W]));
-        Self { array, walk: Walk::new(&layout.shape, [&layout.strides]), gather }
+        Self { array, walk: Walk::new(&layout.shape, [&layout.strides]), widen: widener(array.dtype) }
     }
 
     /// How many of `len` elements from position `start` to read at once: no more than can be borrowed, if that is many.
@@ -132,9 +131,52 @@ impl<'a, W: Wide> Reader<'a, W> {
     }
 
     /// Fills `tile` with the elements from position `start`.
-    #[inline]
-    pub fn fill(&self, start: usize, tile: &mut [W]) {
-        (self.gather)(self.array, &self.walk, start, tile);
+    pub fn fill(&self, start: usize, mut tile: &mut [W]) {
+        let Self { array, ref walk, .. } = *self;
+        if walk.is_flat() {
+            return self.convert_run(start * walk.strides[0], tile);
+        }
+        let positions = start..start + tile.len();
+        let mut next_run = |len| tile.split_off_mut(..len).expect("the runs fill the tile");
+        if W::DTYPE.is_floating_point() && array.dtype == W::DTYPE {
+            let data = array.data::<W>();
+            dispatch!(_S => walk.for_runs(
+                positions,
+                #[inline(always)]
+                |[offset], len| gather_run(&data[offset..], walk.strides[0], next_run(len)),
+            ));
+        } else {
+            walk.visit_runs(positions, &mut |[offset], len| self.convert_run(offset, next_run(len)));
+        }
+    }
+
+    /// Fills `run` with the elements of one run, from an `offset` on.
+    fn convert_run(&self, offset: usize, run: &mut [W]) {
+        /// Scattered elements are gathered into this many bytes on the stack, and converted from there.
+        const GATHERED: usize = 512;
+
+        let Some(last) = run.len().checked_sub(1) else { return };
+        let dtype = self.array.dtype;
+        let stride = self.walk.strides[0];
+        let size = dtype.size();
+        let bytes = &self.array.buffer.as_slice::<u8>()[(self.array.layout.offset + offset) * size..];
+        let bytes = &bytes[..(last * stride + 1) * size];
+        match stride {
+            1 => (self.widen)(bytes, run),
+            _ if dtype == W::DTYPE => gather_run(bytemuck::cast_slice(bytes), stride, run),
+            0 => {
+                (self.widen)(bytes, &mut run[..1]);
+                run.fill(run[0]);
+            }
+            _ => {
+                let mut room = [0u64; GATHERED / size_of::<u64>()];
+                for (index, run) in run.chunks_mut(GATHERED / size).enumerate() {
+                    let gathered = &mut bytemuck::cast_slice_mut(&mut room)[..run.len() * size];
+                    gather_bytes(dtype, &bytes[index * GATHERED * stride..], stride, gathered);
+                    (self.widen)(gathered, run);
+                }
+            }
+        }
     }
 
     /// `tile.len()` elements from position `start`: borrowed if possible, and otherwise gathered into `tile`.
@@ -147,35 +189,23 @@ impl<'a, W: Wide> Reader<'a, W> {
     }
 }
 
-fn gather<T: Element, W: Wide>(array: &Array, walk: &Walk<1>, start: usize, mut tile: &mut [W]) {
-    let data = array.data::<T>();
-    if walk.is_flat() && walk.strides == [1] {
-        return convert(&data[start..][..tile.len()], tile);
-    }
-    let positions = start..start + tile.len();
-    let mut next_run = |len| tile.split_off_mut(..len).expect("the runs fill the tile");
-    if const { T::DTYPE as u8 == W::DTYPE as u8 && T::DTYPE.is_floating_point() } {
-        dispatch!(_S => walk.for_runs(
-            positions,
-            #[inline(always)]
-            |[offset], len| gather_run(&data[offset..], walk.strides[0], next_run(len)),
-        ));
-    } else {
-        walk.visit_runs(positions, &mut |[offset], len| gather_run(&data[offset..], walk.strides[0], next_run(len)));
-    }
-}
-
 #[inline(always)]
-fn gather_run<T: Element, W: Wide>(data: &[T], stride: usize, run: &mut [W]) {
+fn gather_run<T: Copy>(data: &[T], stride: usize, run: &mut [T]) {
     match stride {
-        0 => run.fill(data[0].cast()),
-        1 => convert(&data[..run.len()], run),
+        0 => run.fill(data[0]),
+        1 => copy_run(run, &data[..run.len()]),
         _ => {
             let from = data[..=(run.len() - 1) * stride].as_ptr();
             // SAFETY: the slicing checked the last element.
-            run.iter_mut().enumerate().for_each(|(i, to)| *to = unsafe { *from.add(i * stride) }.cast());
+            run.iter_mut().enumerate().for_each(|(i, to)| *to = unsafe { *from.add(i * stride) });
         }
     }
+}
+
+/// [`gather_run`] on the bytes of elements of any `dtype`.
+#[inline(never)]
+fn gather_bytes(dtype: DType, data: &[u8], stride: usize, run: &mut [u8]) {
+    with_bits!(dtype, T => gather_run::<T>(bytemuck::cast_slice(data), stride, bytemuck::cast_slice_mut(run)));
 }
 
 /// `copy_from_slice`, without its call for the short runs that windows and narrow slices have.

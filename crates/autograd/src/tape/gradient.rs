@@ -77,6 +77,7 @@ impl Partial {
     fn add_to(self, total: Option<Tensor>) -> Result<Tensor> {
         let Self { shape, places, values } = self;
         match (places, total) {
+            (Places::Slice(_), total) if *values.shape() == *shape => Gradient::Dense(values).add_to(total),
             (Places::Slice(spans), None) => {
                 apply("backward", Primitive::Assign(spans), [values.new_zeros(shape)?, values])
             }

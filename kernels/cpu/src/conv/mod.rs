@@ -103,7 +103,7 @@ fn convolve<T: Real>(
     let groups = geometry.groups;
     let phases = match transposed {
         false => vec![Correlation::forward(geometry, kernel, shape)],
-        true => Correlation::phases(geometry, kernel, shape)?,
+        true => Correlation::phases(geometry, kernel, source.shape(), shape)?,
     };
     let weight = weight.reshape(&[weight.shape()[0], weight.shape()[1], kernel.iter().product()])?;
     let inputs = source.shape()[1] / groups;

@@ -190,9 +190,19 @@ impl Correlation {
         }))
     }
 
-    /// The transposed convolution whose result has `shape`, split so that no zeros between strides are multiplied.
-    pub(super) fn phases(geometry: &Geometry, kernel: &[usize], shape: &[usize]) -> Result<Vec<Self>> {
-        let forward = Self::forward(geometry, kernel, shape).0;
+    /// The transposed convolution from the shape `source` to `shape`, split so that no zeros between strides are
+    /// multiplied.
+    pub(super) fn phases(
+        geometry: &Geometry,
+        kernel: &[usize],
+        source: &[usize],
+        shape: &[usize],
+    ) -> Result<Vec<Self>> {
+        let mut forward = Self::forward(geometry, kernel, shape).0;
+        // Any stride suits a single source. Under a long one, no result sums over the zeros around it.
+        for (axis, _) in forward.iter_mut().zip(lift(source, 1)).filter(|&(_, size)| size == 1) {
+            axis.stride = (axis.count + axis.first.unsigned_abs()).max((axis.kernel - 1) * axis.spacing + 1);
+        }
         let places = forward.map(|axis| 0..axis.stride.min(axis.count));
         try_collect(grid(&places).map(|places| Self(array::from_fn(|axis| Axis::phase(forward[axis], places[axis])))))
     }

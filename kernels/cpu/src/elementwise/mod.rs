@@ -1,8 +1,10 @@
 //! Element-wise kernels: the loop that runs any line of the [op table](Op) over broadcast, strided operands.
 //!
 //! The result is filled in its memory order, a tile at a time. Each operand is presented as a contiguous tile of the
-//! wide type, borrowed where it already is one, so an op's own loop sees only slices.
+//! wide type, borrowed where it already is one, so an op's own loop sees only slices. `arithmetic` and `narrow`
+//! spare the cheapest ops that copy.
 
+mod arithmetic;
 mod chain;
 mod complex;
 mod gamma;
@@ -40,6 +42,7 @@ pub fn map(op: Op, dtype: DType, operands: &[&Array]) -> Result<Array> {
     let alike = || operands.iter().all(|x| x.dtype == dtype && x.layout.lies_like(&out.layout));
     match narrow::loop_for(op, dtype).filter(|_| alike()) {
         Some(direct) => direct(operands[0].bytes(), operands[operands.len() - 1].bytes(), out.bytes_mut()),
+        None if !alike() && arithmetic::run(op, operands, &mut out).is_some() => {}
         None => with_wide!(dtype, W => run::<W>(op, dtype, &mut out, false, operands))?,
     }
     Ok(out)
@@ -50,6 +53,7 @@ pub fn map(op: Op, dtype: DType, operands: &[&Array]) -> Result<Array> {
 pub fn update(op: Op, target: &mut Array, others: &[&Array]) -> Result<()> {
     let dtype = target.dtype;
     small::update(op, target, others)
+        .or_else(|| arithmetic::run(op, others, target).map(Ok))
         .unwrap_or_else(|| with_wide!(dtype, W => run::<W>(op, dtype, target, true, others)))
 }
 

@@ -22,6 +22,15 @@ pub(crate) fn is_single(x: &Array) -> bool {
     x.layout.shape.iter().zip(&x.layout.strides).all(|(&size, &step)| size == 1 || step == 0)
 }
 
+/// The first element of `x`, as `W`.
+#[inline]
+pub(crate) fn single_value<W: Wide>(x: &Array) -> W {
+    let mut value = [W::zero()];
+    let size = x.dtype.size();
+    widener::<W>(x.dtype)(&x.buffer.as_slice()[x.layout.offset * size..][..size], &mut value);
+    value[0]
+}
+
 impl<'a, W: Wide> Operand<'a, W> {
     #[inline]
     pub(super) fn new(x: &'a Array, result: &Layout) -> Result<Self> {
@@ -35,13 +44,8 @@ impl<'a, W: Wide> Operand<'a, W> {
     fn spread(x: &'a Array, result: &Layout) -> Result<Self> {
         let count = result.numel();
         if is_single(x) {
-            let mut value = [W::zero()];
             let mut tile = Buffer::scratch::<W>(count.min(TILE))?;
-            widener::<W>(x.dtype)(
-                &x.buffer.as_slice()[x.layout.offset * x.dtype.size()..][..x.dtype.size()],
-                &mut value,
-            );
-            tile.as_mut_slice().fill(value[0]);
+            tile.as_mut_slice().fill(single_value::<W>(x));
             return Ok(Self::Periodic(tile, 1));
         }
         let layout = x.layout.broadcast(&result.shape).permute(&result.order());

@@ -53,10 +53,12 @@ impl ResampleKernels<Buffer> for Cpu {
                 let width = inside(x.shape());
                 let final_width = inside(&shape);
                 let number = passes.len();
-                let taps = axis.taps(dtype)?;
-                let reverses = axis.filter == Filter::Reverse;
+                let reverses = selects && axis.filter == Filter::Reverse;
+                let taps = if reverses { Taps::default() } else { axis.taps(dtype)? };
+                let inputs = x.shape()[dim];
+                let rows = shape[dim];
                 let unchanged = longest_contiguous_run(&taps.sources);
-                passes.push(Pass { number, taps, reverses, unchanged, inputs: x.shape()[dim], width, final_width });
+                passes.push(Pass { number, taps, reverses, unchanged, inputs, rows, width, final_width });
             }
         }
         let from = source.bytes();
@@ -70,15 +72,17 @@ impl ResampleKernels<Buffer> for Cpu {
     }
 }
 
-/// One dimension's step, from `[lines, inputs, width]` to `[lines, taps.rows(), width]`.
+/// One dimension's step, from `[lines, inputs, width]` to `[lines, rows, width]`.
 struct Pass {
     /// How many passes come before this one.
     number: usize,
     taps: Taps,
+    /// A pass that only reverses has no `taps`. For a long line they would take longer to list than to apply.
     reverses: bool,
     /// The longest range of rows whose sources are neighbours, as between the borders of padding.
     unchanged: Range<usize>,
     inputs: usize,
+    rows: usize,
     width: usize,
     /// What the later passes make of `width`.
     final_width: usize,
@@ -90,10 +94,10 @@ type Step<'a, T> = &'a (dyn Fn(&Pass, &[T], usize, &mut [T]) + Sync);
 fn run<T: Pod + Send + Sync>(passes: &[Pass], x: &[T], out: &mut [T], step: Step<T>) -> Result<()> {
     let first = &passes[0];
     let len = out.len();
-    let cost = first.final_width.max(first.width * first.taps.sources.len().div_ceil(first.taps.rows()));
+    let cost = first.final_width.max(first.width * first.taps.sources.len().div_ceil(first.rows));
     let mut rows = (2 * GRAIN).div_ceil(cost);
-    if first.width == 1 && rows >= first.taps.rows() {
-        rows = rows.next_multiple_of(weigh::LINES * first.taps.rows());
+    if first.width == 1 && rows >= first.rows {
+        rows = rows.next_multiple_of(weigh::LINES * first.rows);
     }
     let size = rows * first.final_width;
     let out = Disjoint::new(out);
@@ -131,7 +135,7 @@ impl Pass {
         first: usize,
         mut out: &'a mut [T],
     ) -> impl Iterator<Item = (&'a [T], Range<usize>, &'a mut [T])> {
-        let rows = self.taps.rows();
+        let rows = self.rows;
         let width = self.width;
         let mut remaining = out.len() / self.width;
         let mut start = first % rows;
@@ -153,18 +157,29 @@ fn longest_contiguous_run(sources: &[usize]) -> Range<usize> {
     runs.max_by_key(Range::len).unwrap_or_default()
 }
 
+fn reverse<T: Copy>(pass: &Pass, x: &[T], first: usize, out: &mut [T]) {
+    let width = pass.width;
+    for (line, rows, out) in pass.lines(x, first, out) {
+        let from = &line[..(pass.rows - rows.start) * width];
+        if width == 1 {
+            dispatch!(_S => out.iter_mut().zip(from.iter().rev()).for_each(|(to, &from)| *to = from));
+        } else {
+            out.chunks_exact_mut(width).zip(from.rchunks_exact(width)).for_each(|(to, from)| copy_run(to, from));
+        }
+    }
+}
+
 fn select<T: Copy>(pass: &Pass, x: &[T], first: usize, out: &mut [T]) {
+    if pass.reverses {
+        return reverse(pass, x, first, out);
+    }
     for (line, rows, out) in pass.lines(x, first, out) {
         let sources = &pass.taps.sources[rows];
         let gather = |out: &mut [T], sources: &[usize]| {
             out.iter_mut().zip(sources).for_each(|(to, &source)| *to = line[source]);
         };
         match pass.width {
-            1 if pass.reverses => {
-                let from = &line[..=sources[0]];
-                dispatch!(_S => out.iter_mut().zip(from.iter().rev()).for_each(|(to, &from)| *to = from));
-            }
-            1 if sources.len() == pass.taps.rows() && pass.unchanged.len() > SHORT_RUN => {
+            1 if sources.len() == pass.rows && pass.unchanged.len() > SHORT_RUN => {
                 let Range { start, end } = pass.unchanged;
                 copy_run(&mut out[start..end], &line[sources[start]..][..end - start]);
                 gather(&mut out[..start], sources);

@@ -49,7 +49,7 @@ impl<'a, T: Real> Table<'a, T> {
     /// A pass of width 1.
     #[inline(always)]
     fn elements<S: Simd>(self, pass: &Pass, x: &[T], mut first: usize, mut out: &mut [T]) {
-        let rows = pass.taps.rows();
+        let rows = pass.rows;
         while first.is_multiple_of(rows)
             && let Some(group) = out.split_off_mut(..LINES * rows)
         {

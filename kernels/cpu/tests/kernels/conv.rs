@@ -85,6 +85,9 @@ fn direct_convolution_is_exact() {
         (&[1, 140, 4], &[140, 70, 2], [1, 0, 1]),
         (&[1, 2, 8, 8], &[5, 2, 4, 4], [4, 0, 1]),
         (&[2, 3, 4, 5, 6], &[6, 1, 2, 3, 2], [2, 1, 1]),
+        // The result is one pixel high or wide.
+        (&[3, 20, 4, 4], &[7, 20, 4, 4], [1, 0, 1]),
+        (&[2, 4, 4, 9], &[6, 2, 3, 2], [2, 1, 2]),
     ];
     for (index, case) in cases.into_iter().enumerate() {
         check(case, [DType::F32, DType::F64][index % 2], 0.0);

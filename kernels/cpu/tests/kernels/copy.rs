@@ -19,6 +19,21 @@ fn every_permutation_is_copied_and_cast_in_row_major_order() {
 }
 
 #[test]
+fn long_strided_and_repeated_runs_are_converted() {
+    let values: Vec<i64> = (0..6000).map(|i| i % 101).collect();
+    let all = Array::from_slice(&values, &[2, 3000]).unwrap();
+    for dtype in [DType::U8, DType::F16, DType::I32, DType::F64, DType::Complex64, DType::Complex128] {
+        let x = all.cast(dtype).unwrap();
+        let strided = x.view(x.layout.clone().narrow(1, Span { start: 1, len: 400, step: 7 }));
+        let repeated = x.view(x.layout.clone().narrow(1, Span::new(5, 1)).broadcast(&[2, 400]));
+        for (view, start, step) in [(strided, 1, 7), (repeated, 5, 0)] {
+            let expected: Vec<i64> = (0..800).map(|i| values[i / 400 * 3000 + start + i % 400 * step]).collect();
+            assert_eq!(view.cast(DType::F32).unwrap().to_vec::<i64>().unwrap(), expected, "{dtype}");
+        }
+    }
+}
+
+#[test]
 fn assignment_copies_a_shared_buffer_first() {
     let original = counting(&[2, 3]);
     let mut target = original.clone();

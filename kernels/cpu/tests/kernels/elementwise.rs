@@ -31,6 +31,29 @@ fn narrow_loops_give_the_bits_of_the_wide_ones() {
 }
 
 #[test]
+fn arithmetic_by_runs_gives_the_bits_of_the_table() {
+    for (rows, cols) in [(700, 49), (90, 64), (3, 20_001)] {
+        let layouts = operands(rows, cols, DType::F32);
+        for (a, b) in layouts.iter().flat_map(|a| layouts.iter().map(move |b| (a, b))) {
+            let shape = tapegrad_core::broadcast([a.shape(), b.shape()].into_iter()).unwrap();
+            let whole = [a, b].map(|x| {
+                x.view(x.layout.broadcast(&shape)).arranged(DType::F32, &(0..shape.len()).collect::<Vec<_>>()).unwrap()
+            });
+            for op in [Op::Add, Op::Sub, Op::Mul, Op::Div] {
+                let bits = |x: Array| x.to_vec::<f32>().unwrap().into_iter().map(f32::to_bits).collect::<Vec<_>>();
+                let expected = bits(map(op, DType::F32, &whole.each_ref()).unwrap());
+                let mut target = whole[0].clone();
+                target.make_writable().unwrap();
+                update(op, &mut target, &[b]).unwrap();
+                for found in [map(op, DType::F32, &[a, b]).unwrap(), target] {
+                    assert!(bits(found) == expected, "{op:?} of {:?} and {:?}", a.layout, b.layout);
+                }
+            }
+        }
+    }
+}
+
+#[test]
 fn a_single_value_may_come_first_and_have_more_dimensions() {
     let (one, row) =
         (Array::from_slice(&[10.0f64], &[1, 1]).unwrap(), Array::from_slice(&[1.0f32, 2.0], &[2]).unwrap());

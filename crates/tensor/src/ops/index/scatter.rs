@@ -2,8 +2,8 @@
 //!
 //! Each op is written once, in place. Its other form applies that to a clone, whose memory the kernel then copies.
 
-use tapegrad_core::Span;
 use tapegrad_core::ops::reduce::Op;
+use tapegrad_core::{Sizes, Span};
 
 use super::gather::{as_indices, cropped, expand_index, require_within, scalar_as_vector, wrap_negative};
 use crate::autocast::{Policy, Scope};
@@ -49,6 +49,8 @@ struct Update {
     dim: usize,
     index: Tensor,
     source: Tensor,
+    /// Whether the index changes only along `dim`.
+    is_by_slices: bool,
 }
 
 impl Update {
@@ -70,11 +72,11 @@ impl Update {
         if index.is_empty() {
             let none = expand_index(&index, dim, scalar_as_vector(target)?.shape())?;
             let source = source.reshape(source.numel())?.slice(0, ..0)?.reshape(none.shape())?;
-            return Ok(Self { op, dim, index: none, source });
+            return Ok(Self { op, dim, index: none, source, is_by_slices: false });
         }
         require_within(op, index.shape(), scalar_as_vector(target)?.shape(), Some(dim))?;
         require_within(op, index.shape(), source.shape(), None)?;
-        Ok(Self { op, dim, source: cropped(op, &source, index.shape(), None)?, index })
+        Ok(Self { op, dim, source: cropped(op, &source, index.shape(), None)?, index, is_by_slices: false })
     }
 
     /// One position for each slice of `dim`.
@@ -92,7 +94,7 @@ impl Update {
         let wanted = index.shape();
         let given = source.shape();
         ensure!(wanted == given, Shape, op, "the source must have shape {wanted:?}, but has {given:?}");
-        Ok(Self { op, dim, index, source })
+        Ok(Self { op, dim, index, source, is_by_slices: true })
     }
 
     /// The same positions, with `value` for each.
@@ -103,7 +105,7 @@ impl Update {
 
     #[track_caller]
     fn apply(self, target: &mut Tensor, combine: Option<Op>) -> Result<()> {
-        let Self { op, dim, index, source } = self;
+        let Self { op, dim, index, source, .. } = self;
         let primitive = IndexOp::Scatter { dim, op: combine };
         let mut part = cropped(op, &scalar_as_vector(target)?, index.shape(), Some(dim))?;
         if part.shape() == target.shape() {
@@ -116,6 +118,22 @@ impl Update {
         }
         let spans = part.shape().iter().map(|&size| Span::new(0, size)).collect();
         apply_in_place(op, Primitive::Assign(spans), target, [part])
+    }
+
+    /// How many values each element of a target of this `shape` gets. The result broadcasts to that shape.
+    #[track_caller]
+    fn counts(&self, shape: &[usize], include_self: bool) -> Result<Tensor> {
+        // All elements of a slice get equally many, so one of them is counted.
+        let counted = |shape: &[usize]| -> Sizes {
+            let size =
+                |(dim, &size): (usize, &usize)| if self.is_by_slices && dim != self.dim { size.min(1) } else { size };
+            shape.iter().enumerate().map(size).collect()
+        };
+        let index = cropped(self.op, &self.index, &counted(self.index.shape()), None)?;
+        let mut counts = Tensor::full_with(counted(shape), include_self, |o| o.like(&index))?;
+        Self { source: index.new_ones(())?.expand(index.shape())?, index, ..*self }
+            .apply(&mut counts, Some(Op::Sum))?;
+        Ok(counts)
     }
 
     #[track_caller]
@@ -134,7 +152,7 @@ impl Update {
         if identity.is_infinite() {
             require_ordered(self.op, target.dtype())?;
         }
-        let counted = self.filled(self.index.new_ones(())?)?;
+        let counts = if combine == Combine::Mean { Some(self.counts(target.shape(), include_self)?) } else { None };
         if !include_self && identity.is_infinite() && !target.is_floating_point() {
             // An integer has no infinity, but any of the candidates starts an extreme as well.
             self.filled(self.source.clone())?.apply(target, None)?;
@@ -142,9 +160,7 @@ impl Update {
             self.filled(target.new_full((), identity)?)?.apply(target, None)?;
         }
         self.apply(target, Some(op))?;
-        if combine == Combine::Mean {
-            let mut counts = Tensor::full_with(target.shape(), include_self, |o| o.like(&counted.index))?;
-            counted.apply(&mut counts, Some(Op::Sum))?;
+        if let Some(counts) = counts {
             let counts = counts.clamp_min(1)?;
             let mean = if target.dtype().is_inexact() { target.div(counts)? } else { target.floor_divide(counts)? };
             *target = mean.to(target.dtype())?;
@@ -329,5 +345,5 @@ fn fill_slices(x: &mut Tensor, dim: usize, index: &Tensor, value: &Tensor) -> Re
         index = index.unique()?.values;
     }
     let index = expand_index(&index, dim, &shape)?;
-    Update { op, dim, source: value.to(&*x)?.expand(index.shape())?, index }.apply(x, None)
+    Update { op, dim, source: value.to(&*x)?.expand(index.shape())?, index, is_by_slices: true }.apply(x, None)
 }

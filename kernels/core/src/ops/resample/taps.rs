@@ -50,7 +50,8 @@ impl Axis {
             _ => self.filter.taps::<f32>(at, self.inputs, self.outputs, tap),
         };
         let mut taps = Taps { starts: filled(self.outputs + 1, 0)?, sources: Vec::new(), weights: Vec::new() };
-        let mut fits = true;
+        // Nearly every row has a term.
+        let mut fits = taps.sources.try_reserve(self.outputs).is_ok() && taps.weights.try_reserve(self.outputs).is_ok();
         for at in 0..self.outputs {
             row(at, &mut |source, weight| {
                 fits = fits && taps.sources.try_reserve(1).is_ok() && taps.weights.try_reserve(1).is_ok();
@@ -60,7 +61,7 @@ impl Axis {
                 }
             });
             if !fits {
-                return Err(Error::OutOfMemory(2 * size_of_val(&taps.sources[..])));
+                return Err(Error::OutOfMemory(2 * size_of::<usize>() * taps.sources.len().max(self.outputs)));
             }
             taps.starts[at + 1] = taps.sources.len();
         }
@@ -73,7 +74,7 @@ impl Axis {
 
 /// A matrix in compressed rows: result `i` is the sum of `weights[t] * x[sources[t]]` over `t` in
 /// `starts[i]..starts[i + 1]`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Taps {
     /// Where each row begins, and then where the last ends.
     pub starts: Vec<usize>,
