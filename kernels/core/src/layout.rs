@@ -119,8 +119,13 @@ impl Layout {
             return (0..self.rank()).collect();
         }
         let telling = |&dim: &usize| self.shape[dim] > 1 && self.strides[dim] != 0;
-        let mut sorted: Sizes = (0..self.rank()).filter(telling).collect();
-        sorted.sort_unstable_by_key(|&dim| (std::cmp::Reverse(self.strides[dim]), dim));
+        // There are only a few, and the library's sort would add 12 kB to every program.
+        let mut sorted = Sizes::new();
+        for dim in (0..self.rank()).filter(telling) {
+            let place = sorted.partition_point(|&outer| self.strides[outer] >= self.strides[dim]);
+            sorted.push(dim);
+            sorted[place..].rotate_right(1);
+        }
         let mut sorted = sorted.into_iter();
         (0..self.rank()).map(|dim| if telling(&dim) { sorted.next().unwrap_or(dim) } else { dim }).collect()
     }

@@ -14,6 +14,7 @@ pub mod halves;
 mod host;
 mod layout;
 pub mod ops;
+mod recent;
 pub mod signature;
 mod sizes;
 
@@ -25,5 +26,6 @@ pub use error::{Error, Result};
 pub use family::Family;
 pub use host::HostMemory;
 pub use layout::{Layout, Span, broadcast, broadcasts_to};
+pub use recent::Recent;
 pub use signature::{Signature, Signatures};
 pub use sizes::Sizes;

@@ -1,35 +1,19 @@
 //! Unscaled one-dimensional Fourier transforms of any length.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytemuck::cast_slice_mut;
 use num_complex::Complex64;
-use parking_lot::Mutex;
 use realfft::{ComplexToReal, RealFftPlanner, RealToComplex};
 use rustfft::{Fft, FftPlanner};
-use tapegrad_core::clock::Instant;
+use tapegrad_core::Recent;
 use tapegrad_core::ops::fft::Transform;
 
 /// How many plans are kept. Each holds twiddle factors in proportion to its length.
 const MOST_PLANS: usize = 16;
 
-/// The plans that are kept, least recently used first.
-static PLANS: Mutex<Vec<Kept>> = Mutex::new(Vec::new());
-
-struct Kept {
-    transform: Transform,
-    len: usize,
-    plan: Plan,
-    last_used: Instant,
-}
-
-/// Drops the plans that nothing has asked for in `age`. Returns whether others remain.
-pub fn drop_plans_unused_for(age: Duration) -> bool {
-    let Some(mut plans) = PLANS.try_lock() else { return true };
-    plans.retain(|kept| kept.last_used.elapsed() < age);
-    !plans.is_empty()
-}
+/// The plans that are kept, by their transform and length.
+pub static PLANS: Recent<(Transform, usize), Plan> = Recent::new(MOST_PLANS, |_| 1);
 
 /// A bound on the bytes that planning a transform of `len` values allocates at once.
 fn planning_bytes(len: usize) -> usize {
@@ -65,24 +49,15 @@ impl Plan {
         len: usize,
         ensure_room: impl FnOnce(usize) -> Result<(), E>,
     ) -> Result<Self, E> {
-        let mut plans = PLANS.lock();
-        let plan = match plans.iter().position(|kept| kept.transform == transform && kept.len == len) {
-            Some(index) => plans.remove(index).plan,
-            None => {
-                ensure_room(planning_bytes(len))?;
-                Self(match transform {
-                    Transform::Forward => Algorithm::Complex(FftPlanner::new().plan_fft_forward(len)),
-                    Transform::Inverse => Algorithm::Complex(FftPlanner::new().plan_fft_inverse(len)),
-                    Transform::RealForward => Algorithm::FromReal(RealFftPlanner::new().plan_fft_forward(len)),
-                    Transform::RealInverse => Algorithm::ToReal(RealFftPlanner::new().plan_fft_inverse(len)),
-                })
-            }
-        };
-        if plans.len() == MOST_PLANS {
-            plans.remove(0);
-        }
-        plans.push(Kept { transform, len, plan: plan.clone(), last_used: Instant::now() });
-        Ok(plan)
+        PLANS.get_or_make((transform, len), || {
+            ensure_room(planning_bytes(len))?;
+            Ok(Self(match transform {
+                Transform::Forward => Algorithm::Complex(FftPlanner::new().plan_fft_forward(len)),
+                Transform::Inverse => Algorithm::Complex(FftPlanner::new().plan_fft_inverse(len)),
+                Transform::RealForward => Algorithm::FromReal(RealFftPlanner::new().plan_fft_forward(len)),
+                Transform::RealInverse => Algorithm::ToReal(RealFftPlanner::new().plan_fft_inverse(len)),
+            }))
+        })
     }
 
     /// How much scratch space [`Plan::run`] needs.

@@ -11,7 +11,7 @@ mod forms;
 mod heap;
 mod pages;
 mod segment;
-mod sweeper;
+pub(crate) mod sweeper;
 mod vec;
 
 pub(crate) use forms::Key;

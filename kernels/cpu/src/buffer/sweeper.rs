@@ -22,7 +22,7 @@ static SWEEPING: Duty = Duty(AtomicBool::new(false));
 
 /// Starts the thread, unless it is running. WebAssembly can neither start one nor give memory back.
 #[inline]
-pub(super) fn start() {
+pub(crate) fn start() {
     if !cfg!(target_family = "wasm") && SWEEPING.take() {
         spawn();
     }
@@ -49,8 +49,9 @@ fn run() {
         let mut is_waiting = arena.sweep(age, now);
         #[cfg(feature = "spectral")]
         {
-            is_waiting |= tapegrad_numerics::fft::drop_plans_unused_for(age);
+            is_waiting |= tapegrad_numerics::fft::PLANS.drop_unused_for(age);
         }
+        is_waiting |= crate::resample::LONG_TABLES.drop_unused_for(age);
         is_waiting |= heap.sweep(now);
         if !is_waiting {
             return SWEEPING.end(&arena);

@@ -7,10 +7,13 @@
 mod weigh;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use tapegrad_core::Recent;
 use tapegrad_core::ops::resample::{Axis, Filter, ResampleKernels, Taps};
 
+use crate::buffer::sweeper;
 use crate::element::with_bits;
 use crate::iterate::copy_run;
 use crate::simd::dispatch;
@@ -22,6 +25,16 @@ use crate::{Array, Buffer, Cpu, DType, Layout, Result};
 const BATCH: usize = 4096;
 /// A run of neighbouring sources that is no longer than this is as quick to gather as to copy.
 const SHORT_RUN: usize = 8;
+
+/// The table of a dimension this long, such as time in a recording, takes far longer to make than to apply.
+const LONG: usize = 4096;
+/// The tables that are kept take at most this many bytes: those of a few layers on ten seconds of sound.
+const MOST_TABLE_BYTES: usize = 64 << 20;
+
+/// The tables of long dimensions.
+pub(crate) static LONG_TABLES: Recent<(Axis, DType), Arc<Taps>> = Recent::new(MOST_TABLE_BYTES, |taps| {
+    size_of_val(&taps.starts[..]) + size_of_val(&taps.sources[..]) + size_of_val(&taps.weights[..])
+});
 
 impl ResampleKernels<Buffer> for Cpu {
     fn resample(self, x: &Array, axes: &[Axis]) -> Result<Array> {
@@ -54,7 +67,7 @@ impl ResampleKernels<Buffer> for Cpu {
                 let final_width = inside(&shape);
                 let number = passes.len();
                 let reverses = selects && axis.filter == Filter::Reverse;
-                let taps = if reverses { Taps::default() } else { axis.taps(dtype)? };
+                let taps = if reverses { Arc::default() } else { taps(axis, dtype)? };
                 let inputs = x.shape()[dim];
                 let rows = shape[dim];
                 let unchanged = longest_contiguous_run(&taps.sources);
@@ -72,11 +85,19 @@ impl ResampleKernels<Buffer> for Cpu {
     }
 }
 
+fn taps(axis: &Axis, dtype: DType) -> Result<Arc<Taps>> {
+    let make = || axis.taps(dtype).map(Arc::new);
+    if axis.inputs.max(axis.outputs) < LONG {
+        return make();
+    }
+    LONG_TABLES.get_or_make((*axis, dtype), make).inspect(|_| sweeper::start())
+}
+
 /// One dimension's step, from `[lines, inputs, width]` to `[lines, rows, width]`.
 struct Pass {
     /// How many passes come before this one.
     number: usize,
-    taps: Taps,
+    taps: Arc<Taps>,
     /// A pass that only reverses has no `taps`. For a long line they would take longer to list than to apply.
     reverses: bool,
     /// The longest range of rows whose sources are neighbours, as between the borders of padding.

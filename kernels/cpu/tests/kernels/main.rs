@@ -16,6 +16,7 @@ mod pool;
 mod process;
 mod quantized;
 mod random;
+mod recent;
 mod reduce;
 mod resample;
 mod sort;
