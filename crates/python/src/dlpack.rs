@@ -1,6 +1,7 @@
 //! Exchange with other libraries through DLPack.
 //!
-//! Export shares the memory of the exported tensor, and of no other. Import copies, because the other library could otherwise change a value under us.
+//! Export shares the memory of the exported tensor, and of no other. Import copies, because the other library could
+//! otherwise change a value under us.
 
 #![allow(unsafe_code)]
 

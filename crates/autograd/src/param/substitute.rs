@@ -21,7 +21,8 @@ struct Substitutes {
 }
 
 thread_local! {
-    static SUBSTITUTES: RefCell<Substitutes> = const { RefCell::new(Substitutes { by_id: BTreeMap::new(), stand_in: None }) };
+    static SUBSTITUTES: RefCell<Substitutes> =
+        const { RefCell::new(Substitutes { by_id: BTreeMap::new(), stand_in: None }) };
     /// Whether there may be any. Every read of a parameter asks, and this is quicker to look at.
     static IS_SUBSTITUTING: Cell<bool> = const { Cell::new(false) };
 }

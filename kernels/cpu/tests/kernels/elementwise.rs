@@ -35,7 +35,7 @@ fn arithmetic_by_runs_gives_the_bits_of_the_table() {
     for (rows, cols) in [(700, 49), (90, 64), (3, 20_001)] {
         let layouts = operands(rows, cols, DType::F32);
         for (a, b) in layouts.iter().flat_map(|a| layouts.iter().map(move |b| (a, b))) {
-            let shape = tapegrad_core::broadcast([a.shape(), b.shape()].into_iter()).unwrap();
+            let shape = tapegrad_core::broadcast([a.shape(), b.shape()]).unwrap();
             let whole = [a, b].map(|x| {
                 x.view(x.layout.broadcast(&shape)).arranged(DType::F32, &(0..shape.len()).collect::<Vec<_>>()).unwrap()
             });
