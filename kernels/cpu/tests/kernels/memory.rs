@@ -3,9 +3,8 @@
 use std::time::Duration;
 use std::{fs, thread};
 
-use tapegrad_core::ops::fft::FftKernels;
 use tapegrad_core::{DType, Error};
-use tapegrad_cpu::{Array, Buffer, Cpu};
+use tapegrad_cpu::{Array, Buffer};
 
 use crate::process::in_own_process;
 
@@ -119,7 +118,10 @@ fn reading_values_under_a_cap_is_an_error() {
 #[test]
 #[cfg(feature = "spectral")]
 fn planning_a_transform_under_a_cap_is_an_error() {
+    use tapegrad_core::ops::fft::FftKernels;
     use tapegrad_core::ops::fft::Transform::{Forward, RealForward};
+    use tapegrad_cpu::Cpu;
+
     in_own_process(EXACT_ALLOCATION, || {
         // A power of two, small odd factors, a prime for Rader's algorithm, one for Bluestein's, and twice that.
         for len in [1 << 18, 177_147, 65_537, 65_543, 131_086] {
