@@ -88,8 +88,8 @@ impl Combine for Op {
 
     #[inline(always)]
     fn apply<W: Number>(self, a: W, b: W) -> W {
-        // A NaN in `b` is brought in by a product. A choice between `a` and `b` would be compiled to a masked store, which
-        // is very slow on AMD's processors.
+        // A NaN in `b` is brought in by a product. A choice between `a` and `b` would be compiled to a masked store,
+        // which is very slow on AMD's processors.
         let nan_or_one = if b.is_unordered() { b } else { W::one() };
         match self {
             Self::Sum => a.plus(b),

@@ -86,13 +86,7 @@ fn scatter_add<T: Wide>(grad: &[T], indices: &[i64], plane: usize, inner: usize,
                 }
             };
             if inner == 1 {
-                // Reading several indices ahead keeps each from waiting for the store before it.
-                let (groups, rest) = indices.as_chunks::<4>();
-                let (grad_groups, grad_rest) = grad[..indices.len()].as_chunks::<4>();
-                for (&grad, &indices) in grad_groups.iter().zip(groups) {
-                    (0..4).for_each(|i| add(0, grad[i], indices[i]));
-                }
-                grad_rest.iter().zip(rest).for_each(|(&value, &index)| add(0, value, index));
+                grad.iter().zip(indices).for_each(|(&value, &index)| add(0, value, index));
                 continue;
             }
             for (grad, indices) in grad.chunks(inner).zip(indices.chunks(inner)) {

@@ -18,8 +18,8 @@ use crate::{Array, DType, Layout};
 /// A shorter run would be mostly a partial vector, so the general loop's long tiles are quicker.
 const SHORTEST_RUN: usize = 24;
 
-/// Fills the dense `out`, unless the op or the layouts do not suit. With only one of the `operands`, `out` is the first.
-/// The results are those of the table.
+/// Fills the dense `out`, unless the op or the layouts do not suit. With only one of the `operands`, `out` is the
+/// first. The results are those of the table.
 pub(super) fn run(op: Op, operands: &[&Array], out: &mut Array) -> Option<()> {
     let is_arithmetic = out.dtype == DType::F32 && matches!(op, Op::Add | Op::Sub | Op::Mul | Op::Div);
     if !is_arithmetic || out.numel() == 0 || operands.iter().any(|x| x.dtype != DType::F32 && !is_single(x)) {

@@ -1,8 +1,8 @@
 //! Element-wise kernels: the loop that runs any line of the [op table](Op) over broadcast, strided operands.
 //!
 //! The result is filled in its memory order, a tile at a time. Each operand is presented as a contiguous tile of the
-//! wide type, borrowed where it already is one, so an op's own loop sees only slices. `arithmetic` and `narrow`
-//! spare the cheapest ops that copy.
+//! wide type, borrowed where it already is one, so an op's own loop sees only slices. The cheapest ops would be
+//! slowed most by that copy, so they have loops of their own in `arithmetic` and `narrow`.
 
 mod arithmetic;
 mod chain;
