@@ -149,7 +149,8 @@ fn step<S: Simd, T: Real, const AMSGRAD: bool>(
         let g = S::mul_add(grad[i], grad_scale, if c.coupled_decay == 0.0 { T::zero() } else { decay * param[i] });
         let squared = flush(g, tiny_root) * flush(g, tiny_root);
         m[i] = flush(S::mul_add(m[i], beta1, g * one_minus_beta1), tiny);
-        v[i] = flush(S::mul_add(squared, one_minus_beta2, v[i] * beta2), tiny);
+        let mean_square = S::mul_add(squared, one_minus_beta2, v[i] * beta2);
+        v[i] = if mean_square < tiny { T::zero() } else { mean_square };
         let mut second = v[i];
         if AMSGRAD {
             second = if largest[i] > second { largest[i] } else { second };

@@ -105,7 +105,10 @@ impl Drop for Entry {
         while let Some(source) = self.sources.pop() {
             if let Some(mut orphan) = source.and_then(|link| Arc::into_inner(link.entry)) {
                 while let Some(source) = orphan.sources.pop() {
-                    self.sources.push(source);
+                    // Nothing lies behind a leaf, so it is dropped at once.
+                    if source.as_ref().is_some_and(|link| !link.entry.is_leaf()) {
+                        self.sources.push(source);
+                    }
                 }
             }
         }
