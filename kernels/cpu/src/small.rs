@@ -8,11 +8,10 @@ use tapegrad_core::broadcasts_to;
 use tapegrad_core::ops::{elementwise, reduce};
 
 use crate::combine::{Combine, Number};
-use crate::element::with_element;
-use crate::elementwise::{MOST_OPERANDS, Scalar, TILE, is_single};
+use crate::elementwise::{MOST_OPERANDS, Scalar, TILE, is_single, single_value};
 use crate::matmul::{Matrix, TASK, cost, last_two, product_with_bias};
 use crate::reduce::DEPTH;
-use crate::{Array, Buffer, DType, Element, Layout, Result};
+use crate::{Array, Buffer, DType, Layout, Result};
 
 /// Up to this many elements, sorting the dimensions and setting up passes takes longer than a reduction.
 pub(crate) const MOST_REDUCED: usize = 1024;
@@ -72,7 +71,7 @@ fn apply(op: elementwise::Op, out: &mut Array, in_place: bool, operands: &[&Arra
         for (index, argument) in arguments.iter_mut().enumerate().filter(|(_, argument)| argument.is_empty()) {
             let tile = tiles.split_off_mut(..len).expect("there is room for every operand");
             match index.checked_sub(first).map(|index| operands[index]) {
-                Some(x) => tile.fill(with_element!(x.dtype, T => x.data::<T>()[0].cast())),
+                Some(x) => tile.fill(single_value(x)),
                 None => tile.copy_from_slice(out),
             }
             *argument = tile;

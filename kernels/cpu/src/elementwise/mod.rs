@@ -25,7 +25,7 @@ use crate::iterate::{narrower, widener};
 use crate::threads::{self, GRAIN};
 use crate::{Array, Buffer, DType, Error, Layout, Result, small};
 use operand::Operand;
-pub(crate) use operand::{TILE, is_single};
+pub(crate) use operand::{TILE, is_single, single_value};
 pub(crate) use table::Scalar;
 
 /// The largest arity in the op table.
@@ -39,11 +39,11 @@ pub fn map(op: Op, dtype: DType, operands: &[&Array]) -> Result<Array> {
     let shape = broadcast(operands.iter().map(|operand| operand.shape())).expect("the operands broadcast");
     let layout = Layout::of_map(&shape, operands.iter().map(|operand| &operand.layout));
     let mut out = Array::allocate(op.output(dtype), layout, false)?;
-    let alike = || operands.iter().all(|x| x.dtype == dtype && x.layout.lies_like(&out.layout));
-    match narrow::loop_for(op, dtype).filter(|_| alike()) {
-        Some(direct) => direct(operands[0].bytes(), operands[operands.len() - 1].bytes(), out.bytes_mut()),
-        None if !alike() && arithmetic::run(op, operands, &mut out).is_some() => {}
-        None => with_wide!(dtype, W => run::<W>(op, dtype, &mut out, false, operands))?,
+    let are_alike = operands.iter().all(|x| x.dtype == dtype && x.layout.lies_like(&out.layout));
+    let is_done = narrow::run(op, dtype, operands, &mut out).is_some()
+        || (!are_alike && arithmetic::run(op, operands, &mut out).is_some());
+    if !is_done {
+        with_wide!(dtype, W => run::<W>(op, dtype, &mut out, false, operands))?;
     }
     Ok(out)
 }

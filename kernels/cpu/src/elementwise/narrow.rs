@@ -1,21 +1,63 @@
-//! The cheapest ops on masks, `i32` and complex64, which cost less than the passes that would widen and narrow them.
+//! The cheapest ops on narrow dtypes, which cost less than the passes that would widen and narrow them.
 
 use bytemuck::{cast_slice, cast_slice_mut};
+use half::{bf16, f16};
 use num_complex::{Complex32, Complex64};
 
 use super::Op;
-use crate::simd::dispatch;
+use super::operand::is_single;
+use crate::simd::{dispatch, halves};
 use crate::threads::{self, GRAIN};
-use crate::{DType, Element};
+use crate::{Array, DType, Element};
 
-/// Fills the bytes of a result from those of a first and a last operand, which lie as it does.
-pub(super) type Loop = fn(&[u8], &[u8], &mut [u8]);
+/// These loops are bound by memory, so a task is measured in bytes.
+const BYTES_PER_TASK: usize = 8 * GRAIN;
+/// How many bytes of copies of a single value stand in for an operand. More would take longer to write for each call.
+const REPEATED_BYTES: usize = 1024;
 
-/// The loop for `op` in `dtype`, if there is one. Its results are those of the table.
-pub(super) fn loop_for(op: Op, dtype: DType) -> Option<Loop> {
+/// Fills the bytes of a result from those of a first and a last operand, which are at least as many.
+type Loop = fn(&[u8], &[u8], &mut [u8]);
+
+/// Fills the dense `out`, unless the op, the dtype or the layouts do not suit. The results are those of the table.
+pub(super) fn run(op: Op, dtype: DType, operands: &[&Array], out: &mut Array) -> Option<()> {
+    let direct = loop_for(op, dtype)?;
+    let first = operands[0];
+    let last = operands[operands.len() - 1];
+    let is_alike = |x: &Array| x.layout.lies_like(&out.layout);
+    let repeats_last = !is_alike(last);
+    if [first.dtype, last.dtype] != [dtype; 2] || !is_alike(first) || (repeats_last && !is_single(last)) {
+        return None;
+    }
+    threads::for_chunks(out.bytes_mut(), BYTES_PER_TASK, |task, out| {
+        let start = task * BYTES_PER_TASK;
+        if !repeats_last {
+            return direct(&first.bytes()[start..], &last.bytes()[start..], out);
+        }
+        let mut room = [0u64; REPEATED_BYTES / size_of::<u64>()];
+        let repeated = cast_slice_mut::<u64, u8>(&mut room);
+        let value = &last.buffer.as_slice::<u8>()[last.layout.offset * dtype.size()..][..dtype.size()];
+        repeated.iter_mut().zip(value.iter().cycle()).take(out.len()).for_each(|(to, from)| *to = *from);
+        for (out, first) in out.chunks_mut(REPEATED_BYTES).zip(first.bytes()[start..].chunks(REPEATED_BYTES)) {
+            direct(first, repeated, out);
+        }
+    });
+    Some(())
+}
+
+fn loop_for(op: Op, dtype: DType) -> Option<Loop> {
     macro_rules! each {
         ($function:expr) => {
-            Some(|a, b, out| zip(a, b, out, $function))
+            Some(|a, b, out| zip(cast_slice(a), cast_slice(b), cast_slice_mut(out), $function))
+        };
+    }
+    macro_rules! each_half {
+        ($operator:tt) => {
+            match dtype {
+                DType::BF16 => each!(|a: bf16, b: bf16| (a.cast::<f32>() $operator b.cast::<f32>()).cast()),
+                _ => Some(|a, b, out| {
+                    halves::zip_f16(cast_slice(a), cast_slice(b), cast_slice_mut::<u8, f16>(out), |a, b| a $operator b)
+                }),
+            }
         };
     }
     match (dtype, op) {
@@ -26,6 +68,8 @@ pub(super) fn loop_for(op: Op, dtype: DType) -> Option<Loop> {
         (DType::I32, Op::Add) => each!(i32::wrapping_add),
         (DType::I32, Op::Sub) => each!(i32::wrapping_sub),
         (DType::I32, Op::Mul) => each!(i32::wrapping_mul),
+        (DType::F16 | DType::BF16, Op::Add) => each_half!(+),
+        (DType::F16 | DType::BF16, Op::Mul) => each_half!(*),
         (DType::Complex64, Op::Conj) => each!(|a: Complex32, _| a.conj()),
         (DType::Complex64, Op::Add) => each!(|a: Complex32, b| a + b),
         (DType::Complex64, Op::Sub) => each!(|a: Complex32, b| a - b),
@@ -34,14 +78,6 @@ pub(super) fn loop_for(op: Op, dtype: DType) -> Option<Loop> {
     }
 }
 
-fn zip<T: Element>(a: &[u8], b: &[u8], out: &mut [u8], function: impl Fn(T, T) -> T + Sync) {
-    /// These loops convert nothing and are bound by memory, so a task is measured in bytes.
-    const BYTES_PER_TASK: usize = 8 * GRAIN;
-
-    let [a, b] = [a, b].map(cast_slice::<u8, T>);
-    let size = BYTES_PER_TASK / size_of::<T>();
-    threads::for_chunks(cast_slice_mut::<u8, T>(out), size, |piece, out| {
-        let pairs = a[piece * size..].iter().zip(&b[piece * size..]);
-        dispatch!(_S => out.iter_mut().zip(pairs).for_each(|(out, (&a, &b))| *out = function(a, b)));
-    });
+fn zip<T: Element>(a: &[T], b: &[T], out: &mut [T], function: impl Fn(T, T) -> T) {
+    dispatch!(_S => out.iter_mut().zip(a.iter().zip(b)).for_each(|(out, (&a, &b))| *out = function(a, b)));
 }

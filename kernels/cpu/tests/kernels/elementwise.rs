@@ -16,16 +16,31 @@ fn operands(rows: usize, cols: usize, dtype: DType) -> [Array; 6] {
 
 #[test]
 fn narrow_loops_give_the_bits_of_the_wide_ones() {
-    let parts: Vec<f32> = (0..80_000).map(|i| (i as f32).sin() * 1e5).collect();
-    let (all, complex) = ([Op::Add, Op::Sub, Op::Mul, Op::Conj], DType::Complex64);
-    for (dtype, wide, ops) in [(DType::I32, DType::I64, &all[..3]), (complex, DType::Complex128, &all)] {
-        let number = |parts| Array::from_slice::<Complex32>(bytemuck::cast_slice(parts), &[20_000]).unwrap();
-        let operands = [&parts[..40_000], &parts[40_000..]].map(|parts| number(parts).cast(dtype).unwrap());
-        let widened = operands.each_ref().map(|x| x.cast(wide).unwrap());
-        for &op in ops {
-            let expected = map(op, wide, &widened.each_ref()[..op.arity()]).unwrap().cast(dtype).unwrap();
-            let found = map(op, dtype, &operands.each_ref()[..op.arity()]).unwrap();
-            assert!(found.bytes() == expected.bytes(), "{op:?} in {dtype}");
+    let parts: Vec<f32> = (0..280_012).map(|i| (i as f32).sin() * 1e5).collect();
+    let all = [Op::Add, Op::Sub, Op::Mul, Op::Conj];
+    for (dtype, wide, ops) in [
+        (DType::I32, DType::I64, &all[..3]),
+        (DType::F16, DType::F32, &all[..3]),
+        (DType::BF16, DType::F32, &all[..3]),
+        (DType::Complex64, DType::Complex128, &all),
+        (DType::Bool, DType::I64, &[Op::BitXor, Op::BitAnd]),
+    ] {
+        let scale = if dtype == DType::F16 { 1e-3 } else { 1.0 };
+        let numbers = |parts: &[f32]| {
+            let parts: Vec<f32> = parts.iter().map(|part| part * scale).collect();
+            Array::from_slice::<Complex32>(bytemuck::cast_slice(&parts), &[parts.len() / 2])
+                .unwrap()
+                .cast(dtype)
+                .unwrap()
+        };
+        let (first, second) = parts.split_at(parts.len() / 2);
+        for operands in [[first, second], [first, &second[..2]]].map(|operands| operands.map(numbers)) {
+            let widened = operands.each_ref().map(|x| x.cast(wide).unwrap());
+            for &op in ops {
+                let expected = map(op, wide, &widened.each_ref()[..op.arity()]).unwrap().cast(dtype).unwrap();
+                let found = map(op, dtype, &operands.each_ref()[..op.arity()]).unwrap();
+                assert!(found.bytes() == expected.bytes(), "{op:?} in {dtype}");
+            }
         }
     }
 }

@@ -58,7 +58,7 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn logical_not(&self) -> Result<Tensor> {
-        self.eq(false)
+        if self.dtype() == DType::Bool { self.bitwise_not() } else { self.eq(false) }
     }
 
     /// A boolean tensor that is true where both values are true. Any number but zero counts as true.
