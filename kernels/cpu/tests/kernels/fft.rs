@@ -30,3 +30,14 @@ fn any_length_follows_the_definition() {
         assert_close(&Cpu.fft(&half, Transform::RealInverse, len, 1.0 / len as f64).unwrap(), &signals);
     }
 }
+
+#[test]
+fn single_precision_is_within_its_rounding_of_double() {
+    for len in [1, 6, 97, 1000, 4099] {
+        let x = integers(&[9, len], DType::F64);
+        let spectrum = |dtype| Cpu.fft(&x.cast(dtype).unwrap(), Transform::RealForward, len, 0.5).unwrap();
+        let [single, double] = [DType::F32, DType::F64].map(|dtype| spectrum(dtype).to_vec::<Complex64>().unwrap());
+        let bound = 2e-6 * double.iter().map(|value| value.norm()).fold(0.0, f64::max);
+        assert!(single.iter().zip(&double).all(|(a, b)| (a - b).norm() <= bound), "{len}");
+    }
+}
