@@ -50,9 +50,7 @@ impl IndexKernels<Buffer> for Cpu {
         match op {
             None => with_bits!(source.dtype, T => plan.run::<T>(target, |_, new| new, <[T]>::copy_from_slice)),
             // The gradient of all indexing, and worth a loop that does not ask for the op at each element.
-            Some(Op::Sum) if source.dtype == DType::F32 => {
-                plan.run(target, |old: f32, new| old + new, |old, new| Op::Sum.accumulate(old, new))
-            }
+            Some(Op::Sum) if source.dtype == DType::F32 => plan.run(target, |old: f32, new| old + new, add_row),
             Some(op) => with_element!(source.dtype, T => combine::<T>(&plan, target, op)),
         }
         Ok(())
@@ -76,6 +74,17 @@ fn read<T: Pod + Send + Sync>(out: &mut [T], walk: &Walk<2>, index: &[i64], x: &
             }
         });
     });
+}
+
+fn add_row(old: &mut [f32], new: &[f32]) {
+    /// A shorter row is added before the loop for the widest vectors would have been found.
+    const SHORT: usize = 32;
+
+    if old.len() <= SHORT {
+        old.iter_mut().zip(new).for_each(|(old, new)| *old += new);
+    } else {
+        Op::Sum.accumulate(old, new);
+    }
 }
 
 fn combine<T: Element<Wide: Number>>(plan: &Plan, target: &mut Array, op: Op) {
@@ -167,11 +176,11 @@ impl<'a> Plan<'a> {
                     let new = source[from];
                     place(to, at, len).iter_mut().for_each(|old| *old = one(*old, new));
                 }
-                [0, 1, 1] if self.index_stride == 1 => {
+                [0, 1, from_step] if self.index_stride == 1 => {
                     // SAFETY: as above.
                     let lane = unsafe { target.slice(to, self.len) };
-                    for (&index, &new) in self.index[at..][..len].iter().zip(&source[from..]) {
-                        lane[index as usize] = one(lane[index as usize], new);
+                    for (i, &index) in self.index[at..][..len].iter().enumerate() {
+                        lane[index as usize] = one(lane[index as usize], source[from + i * from_step]);
                     }
                 }
                 [to_step, at_step, from_step] => (0..len).for_each(|i| {

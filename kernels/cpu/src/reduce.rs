@@ -23,8 +23,25 @@ pub(crate) fn reduce_to(op: Op, x: &Array, dims: u64, dtype: DType) -> Result<Ar
 }
 
 fn reduce_as<W: Number>(op: Op, x: &Array, dims: u64) -> Result<Array> {
+    if let Some(innermost) = long_innermost_part(&x.layout, dims) {
+        let total = reduce_as::<W>(op, &reduce_as::<W>(op, x, innermost)?, dims)?;
+        return Ok(total.view(Layout::ordered(total.shape(), &x.layout.order())));
+    }
     let reader = Reader::<W>::new(x, &x.layout.permute(&reading_order(&x.layout, dims).0));
     of_values(op, &x.layout, dims, &reader)
+}
+
+/// The innermost of `dims`, if they hold many elements and a dimension that is kept lies between them and the others.
+/// Reducing those first reads memory in order, where one pass over all would jump about in it.
+fn long_innermost_part(layout: &Layout, dims: u64) -> Option<u64> {
+    /// With fewer elements to each, storing the first pass's totals would cost more than the jumps.
+    const FEWEST: usize = 64;
+
+    let order = layout.order();
+    let mut outward = order.iter().rev().copied().filter(|&dim| layout.shape[dim] > 1);
+    let innermost: Sizes = outward.by_ref().take_while(|&dim| is_reduced(dims, dim)).collect();
+    let is_long = innermost.iter().map(|&dim| layout.shape[dim]).product::<usize>() >= FEWEST;
+    (is_long && outward.any(|dim| is_reduced(dims, dim))).then(|| innermost.iter().map(|&dim| 1 << dim).sum())
 }
 
 /// The elements that are reduced, in the order in which they are read. Each is read once.

@@ -13,6 +13,7 @@
 mod amx;
 mod blocked;
 mod complex;
+mod dots;
 mod kept;
 mod matrix;
 pub(crate) mod pack;
@@ -70,17 +71,22 @@ fn planned(a: &Array, b: &Array, bias: Option<&Array>, epilogue: &mut Epilogue<'
     if a.dtype == DType::Complex64 && complex::repays(a, b) {
         return complex::matmul(a, b, bias);
     }
-    // An outer product has no sums to keep wide, so it needs no wide copy of its result either.
-    if matches!(a.dtype, DType::F16 | DType::BF16) && last_two(a.shape())[1] == 1 && bias.is_none() {
+    // An outer product has no sums to keep wide, so it needs no wide copy of its result either. Nor does a vector
+    // times a number fill a tile.
+    let [rows, terms] = last_two(a.shape());
+    let is_half = matches!(a.dtype, DType::F16 | DType::BF16);
+    let scales_vectors = a.dtype == DType::F32 && rows.min(last_two(b.shape())[1]) == 1;
+    if terms == 1 && bias.is_none() && (is_half || scales_vectors) {
         // Like every sum it starts from zero, and so is never -0.
         let operands = [Array::zeros(DType::F32, &[])?, widened::<f32>(a)?, widened::<f32>(b)?];
-        return elementwise::map(Op::AddMul, a.dtype, &operands.each_ref())?.contiguous();
+        let products = elementwise::map(Op::AddMul, a.dtype, &operands.each_ref())?.contiguous()?;
+        return Ok(products.view(Layout::contiguous(products.shape())));
     }
     with_wide!(a.dtype, T => {
         let bias = bias.map(|bias| bias.arranged(T::DTYPE, &[0])).transpose()?;
         if a.dtype == T::DTYPE {
             batched::<T>(a, b, bias.as_ref(), false, epilogue)
-        } else if pairs::applies(a.dtype) && last_two(a.shape())[1] > 1 {
+        } else if pairs::applies(a.dtype) && terms > 1 {
             let left = pairs::paired(a, a.layout.rank() - 1)?;
             let right = pairs::paired(b, b.layout.rank() - 2)?;
             batched::<f32>(&left, &right, bias.as_ref(), true, &mut None)?.cast(a.dtype)
@@ -155,6 +161,11 @@ fn batched<T: Wide>(
     let left = a.data::<T>();
     let right = b.data::<T>();
     let bias = bias.map(Array::data::<T>);
+    if [m, n, a_steps[1], b_steps[0]] == [1; 4] && T::DTYPE == DType::F32 && bias.is_none() && !paired && dots::suit(k)
+    {
+        dots::multiply_all(&mut out.data_mut()[..count], [a.data(), b.data()], &batch, k);
+        return Ok(out);
+    }
     let factors = |index| {
         let [a_start, b_start] = if index == 0 || k == 0 { [0, 0] } else { batch.offsets(index) };
         let a = Matrix::new(&left[a_start..], [m, k], a_steps);

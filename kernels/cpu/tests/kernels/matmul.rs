@@ -134,3 +134,15 @@ fn an_empty_sum_is_the_bias() {
     let expected = bias.to_vec::<f32>().unwrap().repeat(6);
     assert_eq!(matmul(&a, &b, Some(&bias)).unwrap().to_vec::<f32>().unwrap(), expected);
 }
+
+#[test]
+fn stacks_of_dot_products_and_of_scaled_vectors_are_exact() {
+    for [count, m, k, n] in [[900, 1, 37, 1], [3, 1, 512, 1], [3, 1, 513, 1], [40, 1, 1, 70], [40, 70, 1, 1]] {
+        let a = integers(&[2, count, m, k], DType::F32);
+        let b = integers(&[count, k, n], DType::F32);
+        let [left, right] = [&a, &b].map(|x| x.to_vec::<i64>().unwrap());
+        let pairs = left.chunks(m * k).zip(right.chunks(k * n).cycle());
+        let expected: Vec<i64> = pairs.flat_map(|(a, b)| reference(a, b, &vec![0; n], m)).collect();
+        assert!(matmul(&a, &b, None).unwrap().to_vec::<i64>().unwrap() == expected, "{count} {m} {k} {n}");
+    }
+}

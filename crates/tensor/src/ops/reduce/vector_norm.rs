@@ -32,11 +32,11 @@ pub(crate) fn squared_magnitude(x: &Tensor) -> Result<Tensor> {
     x.mul(x.conj()?)?.to(x.dtype().to_real())
 }
 
-/// The sum of `|x|²` over `axes`. A CPU multiplies long rows by themselves, which stores no squares.
+/// The sum of `|x|²` over `axes`. A CPU multiplies rows by themselves, which stores no squares.
 #[track_caller]
 fn sum_of_squares(x: &Tensor, axes: Axes) -> Result<Tensor> {
-    /// In shorter rows, starting a product for each row costs more than storing the squares does.
-    const LONG: usize = 512;
+    /// Shorter rows would not fill a vector, so their squares are stored.
+    const LONG: usize = 16;
 
     let are_trailing = (1..x.dim()).all(|dim| axes.contains(dim) || !axes.contains(dim - 1));
     let has_long_rows = axes.count(x.shape()) >= LONG && are_trailing && x.is_contiguous();
@@ -59,7 +59,8 @@ pub(crate) fn guarded_pow(x: &Tensor, exponent: f64) -> Result<Tensor> {
 #[track_caller]
 fn euclidean_norm(x: &Tensor, axes: Axes) -> Result<Tensor> {
     if let Some(squares) = try_unscaled(x, least_accurate_sum(x.dtype().to_real()), || sum_of_squares(x, axes))? {
-        return guarded_pow(&squares, 0.5);
+        // Only where there were no values to check can one be zero.
+        return if x.is_empty() || x.device().is_meta() { guarded_pow(&squares, 0.5) } else { squares.sqrt() };
     }
     let scale = balancing_scale(x, axes)?;
     let norm = guarded_pow(&sum_of_squares(&scaled(x, &scale)?, axes)?, 0.5)?;
