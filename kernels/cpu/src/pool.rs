@@ -7,7 +7,7 @@
 use std::hint::{black_box, select_unpredictable};
 use std::ops::Range;
 
-use tapegrad_core::ops::pool::{PoolKernels, Windows};
+use tapegrad_core::ops::pool::{PoolKernels, Windows, shape_of_indices};
 
 use crate::iterate::copy_run;
 use crate::simd::dispatch;
@@ -15,13 +15,14 @@ use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Array, Buffer, Cpu, DType, Layout, Result, Sizes, Span, Wide, try_reserve, try_with_capacity};
 
 impl PoolKernels<Buffer> for Cpu {
-    fn max_pool(self, x: &Array, windows: &[Windows], outputs: &[usize]) -> Result<[Array; 2]> {
+    fn max_pool(self, x: &Array, windows: &[Windows], outputs: &[usize], with_indices: bool) -> Result<[Array; 2]> {
         let leading = x.layout.rank() - windows.len();
         let (order, inner) = arrangement(&x.layout, leading);
         let layout = Layout::ordered(&[&x.shape()[..leading], outputs].concat(), &order);
         let dtype = wide(x.dtype);
-        let mut values = Array::allocate(dtype, layout.clone(), false)?;
-        let mut indices = Array::allocate(DType::I64, layout, false)?;
+        let indices_shape = shape_of_indices(&layout.shape, windows.len(), with_indices);
+        let mut indices = Array::allocate(DType::I64, Layout::ordered(&indices_shape, &order), false)?;
+        let mut values = Array::allocate(dtype, layout, false)?;
         if values.numel() > 0 {
             let source = x.arranged(dtype, &order)?;
             let pool = Pool { windows, inputs: &x.shape()[leading..], outputs, inner };
@@ -80,17 +81,20 @@ fn scatter_add<T: Wide>(grad: &[T], indices: &[i64], plane: usize, inner: usize,
         let sources = grad[start..].chunks(source_block).zip(indices[start..].chunks(source_block));
         for (out, (grad, indices)) in out.chunks_mut(block).zip(sources) {
             out.fill(T::zero());
-            let mut add = |lane: usize, value: T, index: i64| {
-                if (index as usize) < plane {
-                    out[index as usize * inner + lane] += value;
-                }
-            };
             if inner == 1 {
-                grad.iter().zip(indices).for_each(|(&value, &index)| add(0, value, index));
+                for (&value, &index) in grad.iter().zip(indices) {
+                    if let Some(total) = out.get_mut(index as usize) {
+                        *total += value;
+                    }
+                }
                 continue;
             }
             for (grad, indices) in grad.chunks(inner).zip(indices.chunks(inner)) {
-                grad.iter().zip(indices).enumerate().for_each(|(lane, (&value, &index))| add(lane, value, index));
+                for (lane, (&value, &index)) in grad.iter().zip(indices).enumerate() {
+                    if (index as usize) < plane {
+                        out[index as usize * inner + lane] += value;
+                    }
+                }
             }
         }
     });
@@ -110,6 +114,7 @@ struct Pool<'a> {
 }
 
 impl Pool<'_> {
+    /// The `indices` are empty if they are not wanted.
     fn run<T: Wide + PartialOrd>(&self, x: &[T], lowest: T, values: &mut [T], indices: &mut [i64]) -> Result<()> {
         let inner = self.inner;
         let plane: usize = self.inputs.iter().product();
@@ -121,6 +126,7 @@ impl Pool<'_> {
         let cost = inner * plane.div_ceil(pooled);
         let planes_per_task = GRAIN.div_ceil(cost * pooled);
         let outputs_per_task = GRAIN.div_ceil(cost).next_multiple_of(LANES);
+        let with_indices = !indices.is_empty();
         let values = Disjoint::new(values);
         let indices = Disjoint::new(indices);
         let tasks_per_plane = pooled.div_ceil(outputs_per_task);
@@ -141,7 +147,7 @@ impl Pool<'_> {
                         let to = (block * pooled + row_start + run.columns.start) * inner;
                         let len = run.columns.len() * inner;
                         // SAFETY: each output position of each plane belongs to one task.
-                        let out = unsafe { (values.slice(to, len), indices.slice(to, len)) };
+                        let out = unsafe { Found { values: values.slice(to, len), indices: with_indices.then(|| indices.slice(to, len)) } };
                         if inner == 1 { row.pool_line(&run, out) } else { row.pool_channels(&run, inner, out) }
                     }
                 }
@@ -224,47 +230,72 @@ struct Row<'a, T> {
     lowest: T,
 }
 
+/// Where the maxima of some windows go, and their positions if those are wanted.
+struct Found<'a, T> {
+    values: &'a mut [T],
+    indices: Option<&'a mut [i64]>,
+}
+
+impl<T: Copy> Found<'_, T> {
+    #[inline(always)]
+    fn put_one(&mut self, at: usize, (value, position): (T, i64)) {
+        self.values[at] = value;
+        if let Some(indices) = &mut self.indices {
+            indices[at] = position;
+        }
+    }
+
+    /// Stores the first lanes in `places`. Each lane's position counts from `spacing` further on than the one before.
+    #[inline(always)]
+    fn put_lanes(&mut self, places: Range<usize>, (values, positions): (Lanes<T>, Lanes<u32>), spacing: usize) {
+        values.copy_to(&mut self.values[places.clone()]);
+        if let Some(indices) = &mut self.indices {
+            // Hidden from the optimiser, which would otherwise choose among 64-bit positions in the search.
+            let mut positions = black_box(positions).0.map(i64::from);
+            positions.iter_mut().enumerate().for_each(|(lane, position)| *position += (lane * spacing) as i64);
+            Lanes(positions).copy_to(&mut indices[places]);
+        }
+    }
+}
+
 impl<T: Copy + PartialOrd> Row<'_, T> {
     /// A lane is a window.
     #[inline(always)]
-    fn pool_line(&self, run: &Run, (values, indices): (&mut [T], &mut [i64])) {
-        for (group, (values, indices)) in values.chunks_mut(LANES).zip(indices.chunks_mut(LANES)).enumerate() {
-            let span = run.window(group * LANES);
-            if values.len() < FEWEST_LANES || !self.fits_lanes(span, 1, LANES * run.spacing) {
-                for at in 0..values.len() {
-                    (values[at], indices[at]) = self.search_one(run.window(group * LANES + at), 0, 1);
+    fn pool_line(&self, run: &Run, mut out: Found<'_, T>) {
+        for first in (0..run.columns.len()).step_by(LANES) {
+            let places = first..run.columns.len().min(first + LANES);
+            let span = run.window(first);
+            if places.len() < FEWEST_LANES || !self.fits_lanes(span, 1, LANES * run.spacing) {
+                for at in places {
+                    out.put_one(at, self.search_one(run.window(at), 0, 1));
                 }
                 continue;
             }
             // With a constant spacing, the lanes are loaded together and not one by one.
-            let (found, mut positions) = match run.spacing {
+            let found = match run.spacing {
                 1 => self.search_lanes(span, 0, 1, 1),
                 2 => self.search_lanes(span, 0, 1, 2),
+                4 if size_of::<T>() == 4 => self.search_lanes(span, 0, 1, 4),
                 spacing => self.search_lanes(span, 0, 1, spacing),
             };
-            positions.iter_mut().enumerate().for_each(|(lane, position)| *position += (lane * run.spacing) as i64);
-            copy_lanes(values, &found);
-            copy_lanes(indices, &positions);
+            out.put_lanes(places, found, run.spacing);
         }
     }
 
     /// A lane is a channel.
     #[inline(always)]
-    fn pool_channels(&self, run: &Run, inner: usize, (values, indices): (&mut [T], &mut [i64])) {
+    fn pool_channels(&self, run: &Run, inner: usize, mut out: Found<'_, T>) {
         for at in 0..run.columns.len() {
             let span = run.window(at);
-            let values = &mut values[at * inner..][..inner];
-            let indices = &mut indices[at * inner..][..inner];
+            let pixel = at * inner;
             if !self.fits_lanes(span, inner, inner.max(LANES)) {
-                (0..inner).for_each(|lane| (values[lane], indices[lane]) = self.search_one(span, lane, inner));
+                (0..inner).for_each(|lane| out.put_one(pixel + lane, self.search_one(span, lane, inner)));
                 continue;
             }
             // The last group overlaps the one before it rather than being short. If there is none, the spare lanes
             // search the next pixels' channels, and are dropped.
             for lane in (0..inner.div_ceil(LANES)).map(|group| (group * LANES).min(inner.saturating_sub(LANES))) {
-                let (found, positions) = self.search_lanes(span, lane, inner, 1);
-                copy_lanes(&mut values[lane..], &found);
-                copy_lanes(&mut indices[lane..], &positions);
+                out.put_lanes(pixel + lane..pixel + inner, self.search_lanes(span, lane, inner, 1), 0);
             }
         }
     }
@@ -292,7 +323,7 @@ impl<T: Copy + PartialOrd> Row<'_, T> {
 
     /// The same for [`LANES`] lanes that lie `spacing` apart, in a window that [fits](Self::fits_lanes) them.
     #[inline(always)]
-    fn search_lanes(&self, span: Span, lane: usize, inner: usize, spacing: usize) -> ([T; LANES], [i64; LANES]) {
+    fn search_lanes(&self, span: Span, lane: usize, inner: usize, spacing: usize) -> (Lanes<T>, Lanes<u32>) {
         let mut best = [self.lowest; LANES];
         // Being as wide as an `f32`, a position is chosen by the same mask.
         let mut positions = [(self.lines[0] + span.start) as u32; LANES];
@@ -308,8 +339,7 @@ impl<T: Copy + PartialOrd> Row<'_, T> {
                 }
             }
         }
-        // Hidden from the optimiser, which would otherwise choose among 64-bit positions after all.
-        (best, black_box(positions).map(i64::from))
+        (Lanes(best), Lanes(positions))
     }
 }
 
@@ -320,11 +350,17 @@ fn wins<T: PartialOrd>(value: T, best: T) -> bool {
     (value > best) | (value != value)
 }
 
-/// Copies as many of the lanes as `to` has room for.
-#[inline(always)]
-fn copy_lanes<T: Copy>(to: &mut [T], lanes: &[T; LANES]) {
-    match to.first_chunk_mut() {
-        Some(to) => *to = *lanes,
-        None => copy_run(to, &lanes[..to.len()]),
+/// One value for each lane. It may pass through the stack, where a load that spans two cache lines would stall.
+#[repr(align(64))]
+struct Lanes<T>([T; LANES]);
+
+impl<T: Copy> Lanes<T> {
+    /// Copies as many as `to` has room for.
+    #[inline(always)]
+    fn copy_to(self, to: &mut [T]) {
+        match to.first_chunk_mut() {
+            Some(to) => *to = self.0,
+            None => copy_run(to, &self.0[..to.len()]),
+        }
     }
 }

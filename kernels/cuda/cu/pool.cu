@@ -49,7 +49,7 @@ KERNEL(max_pool, real, View<W> x, View<W> values, Exact<i64> indices, Walk<3> wa
       }
     }
     values.store(offsets[0], best);
-    indices.store(offsets[0], pack_of([&](int i) { return i64(found[i]); }));
+    if (indices) indices.store(offsets[0], pack_of([&](int i) { return i64(found[i]); }));
   }
 }
 

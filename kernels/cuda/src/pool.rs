@@ -1,6 +1,6 @@
 //! Max pooling over the last dimensions, and its backward pass.
 
-use tapegrad_core::ops::pool::{PoolKernels, Windows};
+use tapegrad_core::ops::pool::{PoolKernels, Windows, shape_of_indices};
 use tapegrad_core::{DType, Error, Layout, Result, Sizes};
 
 use crate::launch::{Fixed, Param, Step, Walk, Words, Work};
@@ -8,18 +8,24 @@ use crate::variant::Access;
 use crate::{Array, Buffer, Context};
 
 impl PoolKernels<Buffer> for &'static Context {
-    fn max_pool(self, x: &Array, windows: &[Windows], outputs: &[usize]) -> Result<[Array; 2]> {
+    fn max_pool(self, x: &Array, windows: &[Windows], outputs: &[usize], with_indices: bool) -> Result<[Array; 2]> {
         let leading = x.layout.rank() - windows.len();
         let order = x.layout.order();
         let dims = describe(windows, [&x.shape()[leading..], outputs], &x.layout.strides[leading..])?;
         let layout = Layout::ordered(&[&x.shape()[..leading], outputs].concat(), &order);
         let values = self.allocate(x.dtype, layout.clone())?;
-        let indices = self.allocate(DType::I64, layout.clone())?;
+        let indices_shape = shape_of_indices(&layout.shape, windows.len(), with_indices);
+        let indices = self.allocate(DType::I64, Layout::ordered(&indices_shape, &order))?;
         let within = Layout::contiguous(outputs).broadcast(&layout.shape);
         let walk = Walk::along([&layout, &planes(&x.layout, leading), &within], &order)?;
         let lowest = if x.dtype.is_signed() { -1 << (8 * x.dtype.size() - 1) } else { 0i64 };
         let work = channels_in_packs(&walk, &dims, [x]);
-        self.launch("max_pool", x.dtype, work, &[x, &values, &indices, &walk, &dims, &lowest])?;
+        self.launch(
+            "max_pool",
+            x.dtype,
+            work,
+            &[x, &values, &with_indices.then_some(&indices), &walk, &dims, &lowest],
+        )?;
         Ok([values, indices])
     }
 

@@ -41,8 +41,9 @@ impl Windows {
 #[derive(Clone, Debug, PartialEq, strum::VariantNames)]
 #[allow(missing_docs, reason = "a variant's comment covers its fields")]
 pub enum PoolOp {
-    /// `[x] -> [values, indices]`: the maxima of the windows. The last dimensions get the sizes `outputs`.
-    Max { windows: Vec<Windows>, outputs: Sizes },
+    /// `[x] -> [values, indices]`: the maxima of the windows. The last dimensions get the sizes `outputs`. Unless
+    /// it is `with_indices`, those dimensions of the indices are empty.
+    Max { windows: Vec<Windows>, outputs: Sizes, with_indices: bool },
     /// `[grad, indices] -> [dx]`: each gradient added at its index, in last dimensions of the sizes `inputs`.
     MaxBackward { windows: Vec<Windows>, inputs: Sizes },
 }
@@ -52,7 +53,13 @@ pub trait PoolKernels<M> {
     /// The maxima of windows over the last dimensions, which get the sizes `outputs`, and their row-major positions in
     /// those dimensions. The first of equal values wins, and the last NaN. An empty window gives the lowest value and
     /// position -1.
-    fn max_pool(self, x: &Array<M>, windows: &[Windows], outputs: &[usize]) -> Result<[Array<M>; 2]>;
+    fn max_pool(
+        self,
+        x: &Array<M>,
+        windows: &[Windows],
+        outputs: &[usize],
+        with_indices: bool,
+    ) -> Result<[Array<M>; 2]>;
 
     /// Adds each element of `grad` at its position, in zeros whose last dimensions have the sizes `inputs`.
     /// Positions that do not exist are skipped.
@@ -65,13 +72,22 @@ pub trait PoolKernels<M> {
     ) -> Result<Array<M>>;
 }
 
+/// The shape of the indices that go with maxima of some `shape`, whose last dimensions are `pooled`.
+pub fn shape_of_indices(shape: &[usize], pooled: usize, with_indices: bool) -> Sizes {
+    let mut shape = Sizes::from_slice(shape);
+    if !with_indices {
+        shape.iter_mut().rev().take(pooled).for_each(|size| *size = 0);
+    }
+    shape
+}
+
 impl Family for PoolOp {
     fn outputs(&self, inputs: &[Signature]) -> Option<Signatures> {
         match self {
-            Self::Max { windows, outputs: sizes } => {
+            Self::Max { windows, outputs: sizes, with_indices } => {
                 require(windows.len() == sizes.len())?;
                 let values = single(inputs)?.with_last(sizes.len(), sizes)?;
-                let indices = values.with_dtype(DType::I64);
+                let indices = Signature::new(&shape_of_indices(&values.shape, sizes.len(), *with_indices), DType::I64);
                 gives([values, indices])
             }
             Self::MaxBackward { windows, inputs: sizes } => {
@@ -90,7 +106,9 @@ impl Family for PoolOp {
 
     fn run<M: Memory>(&self, backend: impl Backend<M>, inputs: &mut [impl Holder<M>]) -> Result<Vec<Array<M>>> {
         Ok(match self {
-            Self::Max { windows, outputs: sizes } => backend.max_pool(inputs[0].array(), windows, sizes)?.into(),
+            Self::Max { windows, outputs: sizes, with_indices } => {
+                backend.max_pool(inputs[0].array(), windows, sizes, *with_indices)?.into()
+            }
             Self::MaxBackward { windows, inputs: sizes } => {
                 let [grad, indices] = arrays(inputs);
                 vec![backend.max_pool_backward(grad, indices, windows, sizes)?]

@@ -23,8 +23,11 @@ fn every_layout_finds_the_first_maximum_and_routes_gradients_to_it() {
             for dtype in [DType::F32, DType::I16] {
                 let x = Array::from_slice(&values, &[2, channels, height, width]).unwrap();
                 let [y, indices] =
-                    Cpu.max_pool(&x.arranged(dtype, &order).unwrap(), &windows, &[rows, columns]).unwrap();
+                    Cpu.max_pool(&x.arranged(dtype, &order).unwrap(), &windows, &[rows, columns], true).unwrap();
                 assert_eq!(indices.to_vec::<i64>().unwrap(), positions);
+                let [alone, none] =
+                    Cpu.max_pool(&x.arranged(dtype, &order).unwrap(), &windows, &[rows, columns], false).unwrap();
+                assert!(alone.bytes() == y.bytes() && none.numel() == 0);
                 assert_eq!(
                     Cpu.max_pool_backward(&y, &indices, &windows, &[height, width]).unwrap().to_vec::<f32>().unwrap(),
                     counts
@@ -52,7 +55,7 @@ fn lines_of_any_length_and_stride_find_their_maxima() {
                 }
             }
             let windows = [Windows::Sliding { size, stride, padding, dilation: 1 }];
-            let [y, indices] = Cpu.max_pool(&x, &windows, &[outputs]).unwrap();
+            let [y, indices] = Cpu.max_pool(&x, &windows, &[outputs], true).unwrap();
             assert_eq!(y.to_vec::<f32>().unwrap(), maxima, "{windows:?} on {len}");
             assert_eq!(indices.to_vec::<i64>().unwrap(), positions, "{windows:?} on {len}");
         }
@@ -62,9 +65,9 @@ fn lines_of_any_length_and_stride_find_their_maxima() {
 #[test]
 fn the_last_nan_wins_and_an_empty_window_has_no_position() {
     let x = Array::from_slice(&[f32::NAN, 1.0, f32::NAN, 2.0], &[4]).unwrap();
-    assert_eq!(Cpu.max_pool(&x, &[Windows::Adaptive], &[1]).unwrap()[1].to_vec::<i64>().unwrap(), [2]);
+    assert_eq!(Cpu.max_pool(&x, &[Windows::Adaptive], &[1], true).unwrap()[1].to_vec::<i64>().unwrap(), [2]);
     let windows = [Windows::Sliding { size: 2, stride: 1, padding: 1, dilation: 5 }];
-    let [y, indices] = Cpu.max_pool(&x, &windows, &[1]).unwrap();
+    let [y, indices] = Cpu.max_pool(&x, &windows, &[1], true).unwrap();
     assert_eq!(y.to_vec::<f32>().unwrap(), [f32::NEG_INFINITY]);
     assert_eq!(Cpu.max_pool_backward(&y, &indices, &windows, &[4]).unwrap().to_vec::<f32>().unwrap(), [0.0; 4]);
 }

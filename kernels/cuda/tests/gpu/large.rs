@@ -118,8 +118,8 @@ fn max_pooling() {
     let windows = [Windows::Sliding { size: 3, stride: 2, padding: 1, dilation: 1 }; 2];
     for images in PACKED.map(|dtype| with_specials(&sample(dtype, &[5, 32, 42, 41], 1))) {
         for x in [channels_last(&images), images] {
-            specialised(|| same!(k: x => k.max_pool(x, &windows, &[21, 21]).unwrap()));
-            let [grad, indices] = Cpu.max_pool(&x, &windows, &[21, 21]).unwrap();
+            specialised(|| same!(k: x => k.max_pool(x, &windows, &[21, 21], true).unwrap()));
+            let [grad, indices] = Cpu.max_pool(&x, &windows, &[21, 21], true).unwrap();
             let expected = [Cpu.max_pool_backward(&grad, &indices, &windows, &[42, 41]).unwrap()];
             check([&grad, &indices], &expected, |[grad, indices]| {
                 Ok([grad.context().max_pool_backward(grad, indices, &windows, &[42, 41])?])

@@ -26,8 +26,9 @@ fn max_pooling() {
     ];
     for x in REALS.into_iter().flat_map(|dtype| layouts(with_specials(&sample(dtype, &[2, 3, 6, 7], 1)))) {
         for (windows, outputs) in cases {
-            same!(k: x => k.max_pool(x, windows, outputs).unwrap());
-            let [_, indices] = Cpu.max_pool(&x, windows, outputs).unwrap();
+            same!(k: x => k.max_pool(x, windows, outputs, true).unwrap());
+            same!(k: x => k.max_pool(x, windows, outputs, false).unwrap());
+            let [_, indices] = Cpu.max_pool(&x, windows, outputs, true).unwrap();
             let (grad, inputs) = (sample(x.dtype, indices.shape(), 2), &x.shape()[4 - windows.len()..]);
             let expected = [Cpu.max_pool_backward(&grad, &indices, windows, inputs).unwrap()];
             check([&grad, &indices], &expected, |[grad, indices]| {

@@ -8,6 +8,12 @@ use crate::tape::Rule;
 
 pub(crate) fn rule<'a>(rule: Rule<'a>, op: &PoolOp) -> Rule<'a> {
     match op {
+        // The gradient needs the indices, and whoever asks for the maxima alone ignores them.
+        PoolOp::Max { windows, outputs, with_indices: false } => rule.instead(Primitive::Pool(PoolOp::Max {
+            windows: windows.clone(),
+            outputs: outputs.clone(),
+            with_indices: true,
+        })),
         PoolOp::Max { windows, .. } => max(rule, windows),
         PoolOp::MaxBackward { windows, .. } => max_backward(rule, windows.len()),
     }

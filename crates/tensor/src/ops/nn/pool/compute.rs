@@ -85,11 +85,22 @@ impl Pooling {
     }
 
     #[track_caller]
-    pub(super) fn max(self, x: &Tensor) -> Result<Selected> {
+    pub(super) fn max(self, x: &Tensor) -> Result<Tensor> {
+        let [values, _] = self.search(x, false)?;
+        Ok(values)
+    }
+
+    #[track_caller]
+    pub(super) fn max_with_indices(self, x: &Tensor) -> Result<Selected> {
+        let [values, indices] = self.search(x, true)?;
+        Ok(Selected { values, indices })
+    }
+
+    #[track_caller]
+    fn search(self, x: &Tensor, with_indices: bool) -> Result<[Tensor; 2]> {
         let Self { op, windows, outputs } = self;
         ensure!(!x.is_complex(), DType, op, "complex numbers have no maximum");
-        let [values, indices] = apply_many(op, PoolOp::Max { windows, outputs }, [x.clone()])?;
-        Ok(Selected { values, indices })
+        apply_many(op, PoolOp::Max { windows, outputs, with_indices }, [x.clone()])
     }
 
     #[track_caller]
@@ -168,7 +179,7 @@ impl LpPoolOptions {
         let options = MaxPoolOptions { stride, ceil_mode, ..Default::default() };
         let pooling = Pooling::sliding(op, x, spatial, kernel, options)?;
         if p.is_infinite() {
-            return pooling.max(&x.abs()?.mul(p.signum())?)?.values.mul(p.signum());
+            return pooling.max(&x.abs()?.mul(p.signum())?)?.mul(p.signum());
         }
         // Powers that cancel must give exactly zero, which the resampler's weights of 1 / size would miss.
         let mean = pooling.average_of_views(&x.pow(p)?, true, None)?;

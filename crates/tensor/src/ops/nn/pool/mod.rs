@@ -106,7 +106,8 @@ macro_rules! pools {
                 kernel_size: impl Ints,
                 options: impl FnOnce(MaxPoolOptions) -> MaxPoolOptions,
             ) -> Result<Tensor> {
-                Ok(self.$max_indices(kernel_size, options)?.values)
+                let options = options(Default::default());
+                Pooling::sliding(stringify!($max), self, $spatial, &kernel_size.to_list(), options)?.max(self)
             }
 
             #[doc = concat!("[`", stringify!($max_with), "`](Self::", stringify!($max_with), ") and the position ")]
@@ -119,7 +120,7 @@ macro_rules! pools {
                 options: impl FnOnce(MaxPoolOptions) -> MaxPoolOptions,
             ) -> Result<Selected> {
                 let options = options(Default::default());
-                Pooling::sliding(stringify!($max), self, $spatial, &kernel_size.to_list(), options)?.max(self)
+                Pooling::sliding(stringify!($max), self, $spatial, &kernel_size.to_list(), options)?.max_with_indices(self)
             }
 
             #[doc = concat!("The mean of each window over ", $dims, ".")]
@@ -143,14 +144,14 @@ macro_rules! pools {
             #[doc = example!($spatial, "adaptive_max_pool2d(1)", "[8.0]")]
             #[track_caller]
             pub fn $adaptive_max(&self, output_size: impl Ints) -> Result<Tensor> {
-                Ok(self.$adaptive_max_indices(output_size)?.values)
+                Pooling::adaptive(stringify!($adaptive_max), self, $spatial, &output_size.to_list())?.max(self)
             }
 
             #[doc = concat!("[`", stringify!($adaptive_max), "`](Self::", stringify!($adaptive_max), ") and the ")]
             #[doc = "position of each maximum."]
             #[track_caller]
             pub fn $adaptive_max_indices(&self, output_size: impl Ints) -> Result<Selected> {
-                Pooling::adaptive(stringify!($adaptive_max), self, $spatial, &output_size.to_list())?.max(self)
+                Pooling::adaptive(stringify!($adaptive_max), self, $spatial, &output_size.to_list())?.max_with_indices(self)
             }
 
             #[doc = concat!("Average pooling over ", $dims, ", with windows chosen to give `output_size`.")]
