@@ -36,7 +36,7 @@ mod pool;
 pub mod quantized;
 pub mod random;
 pub mod reduce;
-mod resample;
+pub mod resample;
 mod rnn;
 mod scan;
 mod search;

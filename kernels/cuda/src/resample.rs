@@ -23,7 +23,7 @@ impl ResampleKernels<Buffer> for &'static Context {
             shape[axis.dim] = axis.result_size();
             let stored = if selects || done + 1 == axes.len() { x.dtype } else { wide(dtype) };
             let out = self.allocate(stored, Layout::ordered(&shape, &order))?;
-            let taps = axis.taps(dtype)?;
+            let taps = tapegrad_cpu::resample::taps(axis, dtype)?;
             let [starts, sources] =
                 [&taps.starts, &taps.sources].map(|list| self.table(list.iter().map(|&at| at as i64)));
             let weights = tapegrad_cpu::Array::from_slice(&taps.weights, &[taps.weights.len()])?.cast(wide(dtype))?;

@@ -85,7 +85,8 @@ impl ResampleKernels<Buffer> for Cpu {
     }
 }
 
-fn taps(axis: &Axis, dtype: DType) -> Result<Arc<Taps>> {
+/// The table of an axis. Those of long ones are kept for the next call.
+pub fn taps(axis: &Axis, dtype: DType) -> Result<Arc<Taps>> {
     let make = || axis.taps(dtype).map(Arc::new);
     if axis.inputs.max(axis.outputs) < LONG {
         return make();
