@@ -142,8 +142,11 @@ impl Tensor {
         let operands = [self.clone(), a.to_tensor()?, b.to_tensor()?];
         let dtype = result_type(&operands);
         let [_, a, b] = operands;
-        let value = coefficient(options(Default::default()).value, dtype)?;
-        self.addcmul(a.to(dtype)?.widened()?.mul(value)?, b)?.to(dtype)
+        let value = options(Default::default()).value;
+        if value == Scalar::Int(1) {
+            return self.addcmul(a, b);
+        }
+        self.addcmul(a.to(dtype)?.widened()?.mul(coefficient(value, dtype)?)?, b)?.to(dtype)
     }
 
     /// `self + a / b`.

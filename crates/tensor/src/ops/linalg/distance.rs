@@ -1,7 +1,9 @@
 //! Distances and similarities between vectors.
 
+use tapegrad_core::ops::elementwise::Op;
+
 use crate::args::IntList;
-use crate::ops::elementwise::promotion::broadcast_shape;
+use crate::ops::elementwise::promotion::{broadcast_shape, elementwise};
 use crate::ops::nn::loss::{functions, widen_all};
 use crate::{Dim, Keep, Result, Tensor, ensure, options};
 
@@ -175,10 +177,7 @@ fn cdist(op: &'static str, operands: [Tensor; 2], CdistOptions { p, compute_mode
         ComputeMode::Direct => false,
     };
     if (p == 2.0 && by_product) || width == 0 {
-        let squared_norms = a.square()?.sum(Keep(-1))?.add(b.square()?.sum(-1)?.unsqueeze(-2)?)?;
-        let squares = squared_norms.addcmul(a.matmul(b.matrix_transpose()?)?, -2)?;
-        let zero = squares.le(0)?;
-        return squares.masked_fill(&zero, 1)?.sqrt()?.masked_fill(zero, 0)?.to(dtype);
+        return euclidean_by_product(&a, &b)?.to(dtype);
     }
     let per_row = batch.iter().product::<usize>().saturating_mul(columns * width).max(1);
     let mut parts = Vec::new();
@@ -186,4 +185,20 @@ fn cdist(op: &'static str, operands: [Tensor; 2], CdistOptions { p, compute_mode
         parts.push(chunk.unsqueeze(-2)?.sub(b.unsqueeze(-3)?)?.norm_with(-1, |o| o.p(p))?);
     }
     Tensor::cat(parts, -2)?.to(dtype)
+}
+
+/// From `|a - b|² = |a|² - 2 a·b + |b|²`. Two more columns on each side bring the norms into the one product.
+#[track_caller]
+fn euclidean_by_product(a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    let a_norms = a.square()?.sum(Keep(-1))?;
+    let b_norms = b.square()?.sum(Keep(-1))?;
+    let left = Tensor::cat([&a.mul(-2)?, &a_norms, &a_norms.ones_like()?], -1)?;
+    let right = Tensor::cat([b, &b_norms.ones_like()?, &b_norms], -1)?;
+    let squares = left.matmul(right.matrix_transpose()?)?;
+    if squares.trace.is_none() {
+        return elementwise(Op::Sqrt, [elementwise(Op::Relu, [squares])?]);
+    }
+    // The root's infinite slope at zero must not reach the inputs.
+    let is_zero = squares.le(0)?;
+    squares.masked_fill(&is_zero, 1)?.sqrt()?.masked_fill(is_zero, 0)
 }
