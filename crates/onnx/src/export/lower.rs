@@ -5,9 +5,8 @@ use std::f64::consts::{LN_2, LN_10, PI};
 use tapegrad_tensor::seam::core::Span;
 use tapegrad_tensor::seam::core::ops::elementwise::Op;
 use tapegrad_tensor::seam::core::ops::quantized::Product;
-use tapegrad_tensor::seam::core::ops::rnn::Cell;
 use tapegrad_tensor::seam::{
-    CrossEntropyOp, Outputs, PoolOp, Primitive, QuantizedOp, RnnOp, SortOp, UnfoldBackward, View, apply, apply_many,
+    CrossEntropyOp, Outputs, PoolOp, Primitive, QuantizedOp, SortOp, UnfoldBackward, View, apply, apply_many,
 };
 use tapegrad_tensor::{DType, Result, Tensor};
 
@@ -43,7 +42,7 @@ pub(super) fn lower(primitive: &Primitive, inputs: &[Tensor]) -> Result<Option<O
                 .to(x.dtype())?;
             if transposed { x.linear(weight)? } else { x.matmul(weight)? }
         }
-        (Primitive::CrossEntropy(CrossEntropyOp::Forward) | Primitive::Rnn(RnnOp::Forward(Cell::Gru)), _) => {
+        (Primitive::CrossEntropy(CrossEntropyOp::Forward), _) => {
             return primitive.composite(inputs).transpose();
         }
         // ONNX pools only `[batch, channels, ..]`.

@@ -71,6 +71,10 @@ fn layers_keep_their_dynamic_sizes() -> Result<()> {
     let sequences = &[[2, 10, 8], [1, 1, 8], [3, 70, 8]];
     let lstm = nn::LSTM::new_with(8, 5, |o| o.batch_first(true).bidirectional(true).num_layers(2))?;
     check("lstm", sequences, |x| Ok(lstm.forward(x)?.output))?;
+    for bias in [true, false] {
+        let gru = nn::GRU::new_with(8, 5, |o| o.batch_first(true).bidirectional(true).num_layers(2).bias(bias))?;
+        check(&format!("gru {bias}"), sequences, |x| Ok(gru.forward(x)?.output))?;
+    }
     let rotary = nn::RotaryEmbedding::new(4)?;
     check("attention", sequences, |x| {
         let heads = rotary.forward(&x.rms_norm(8)?.unflatten(2, (2, 4))?.transpose(1, 2)?)?;

@@ -2,14 +2,13 @@
 
 use tapegrad_tensor::seam::core::ops::attention::Attention;
 use tapegrad_tensor::seam::core::ops::norm::{Norm, Over};
-use tapegrad_tensor::seam::{Instruction, Primitive, View};
 use tapegrad_tensor::{DType, Result};
 
 use super::elementwise::IS_TRAINING;
 use super::{Operand, Translator};
 use crate::export::graph::{Id, float, int};
 
-impl<'a> Translator<'a> {
+impl Translator<'_> {
     pub(super) fn matmul(&mut self, operands: &[Operand<'_>], transposed: [bool; 2]) -> Id {
         let ids: Vec<_> = operands.iter().map(|operand| operand.id).collect();
         if operands[..2].iter().all(|factor| factor.shape.len() == 2 && factor.dtype.is_floating_point()) {
@@ -92,54 +91,5 @@ impl<'a> Translator<'a> {
         let result =
             graph.op_with("Attention", &inputs, [float("scale", attention.scale), int("is_causal", attention.causal)]);
         Ok(if leading.len() == 2 { result } else { graph.reshape(result, shape) })
-    }
-
-    /// ONNX's operator includes the product that made the gates, and gives only the last of the values `cells`.
-    pub(super) fn lstm(&mut self, [gates, h0, c0, weight]: [&Operand<'_>; 4], cells: usize) -> Result<Vec<Id>> {
-        let &[steps, batch, _] = gates.shape else { unreachable!("the shape rule has passed the gates") };
-        let hidden = h0.shape[1];
-        let takes_last_step = |reader: &Instruction| match &reader.primitive {
-            Primitive::View(View::Slice(spans)) => spans[0].start == steps - 1,
-            _ => steps == 1,
-        };
-        let mut readers =
-            self.recording.program.instructions.iter().filter(|i| self.is_needed[i.results.clone()].contains(&true));
-        if readers
-            .any(|reader| reader.operands.iter().any(|operand| operand.value == cells) && !takes_last_step(reader))
-        {
-            return self.refuse("the cell states of sequences with different lengths");
-        }
-        let Some(product) = self.projection(gates.value) else { return self.refuse("an LSTM without an input weight") };
-        let factors = product.operands.iter().map(|operand| self.operand(operand.value)).collect::<Result<Vec<_>>>()?;
-
-        let graph = &mut self.graph;
-        // Our gates are input, forget, cell and output. ONNX's are input, output, forget and cell.
-        let order = graph.integers([0, 3, 1, 2]);
-        let mut reordered = |x: &Operand<'_>| {
-            let by_gate = graph.reshape(x.id, &[&[4, hidden], &x.shape[1..]].concat());
-            let by_gate = graph.op("Gather", &[by_gate, order]);
-            graph.reshape(by_gate, &[&[1], x.shape].concat())
-        };
-        let input_weight = reordered(&factors[1]);
-        let hidden_weight = reordered(weight);
-        let bias = factors.get(2).map(reordered).map(|bias| {
-            let second_half = graph.sizes(&[0, 0, 0, 4 * hidden]);
-            graph.op("Pad", &[bias, second_half])
-        });
-        let x = graph.reshape(factors[0].id, &[steps, batch, factors[1].shape[1]]);
-        let [h0, c0] = [h0, c0].map(|state| Some(graph.reshape(state.id, &[1, batch, hidden])));
-        let inputs = [Some(x), Some(input_weight), Some(hidden_weight), bias, None, h0, c0];
-        let [states, _, last_cell] = graph.node("LSTM", &inputs, [int("hidden_size", hidden)]);
-        Ok(vec![graph.reshape(states, &[steps, batch, hidden]), graph.expand(last_cell, &[steps, batch, hidden])])
-    }
-
-    /// The linear layer that a value comes from, through any reshapes.
-    fn projection(&self, value: usize) -> Option<&'a Instruction> {
-        let producer = self.producer(value)?;
-        match producer.primitive {
-            Primitive::Matmul { transposed: [false, true] } => Some(producer),
-            Primitive::View(View::Reshape(_)) => self.projection(producer.operands[0].value),
-            _ => None,
-        }
     }
 }

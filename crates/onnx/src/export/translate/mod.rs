@@ -5,6 +5,7 @@
 
 mod elementwise;
 mod layers;
+mod recurrent;
 mod shapes;
 mod windows;
 
@@ -147,6 +148,7 @@ impl<'a> Translator<'a> {
             (Primitive::Rnn(RnnOp::Forward(Cell::Lstm)), [gates, h0, c0, weight]) => {
                 self.lstm([gates, h0, c0, weight], instruction.results.start + 1)?
             }
+            (Primitive::Rnn(RnnOp::Forward(Cell::Gru)), [gates, h0, _, weight]) => self.gru([gates, h0, weight])?,
             (primitive, _) => return self.refuse(format_args!("its primitive {}", <&str>::from(primitive))),
         };
         if self.is_needed[instruction.results.clone()][outputs.len()..].contains(&true) {

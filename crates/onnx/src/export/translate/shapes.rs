@@ -26,7 +26,7 @@ impl Translator<'_> {
     }
 
     /// A span that runs to the end of its dimension is written so, and then needs no formula for its length.
-    fn slice(&mut self, x: Id, shape: &[usize], parts: &[(usize, Span)]) -> Id {
+    pub(super) fn slice(&mut self, x: Id, shape: &[usize], parts: &[(usize, Span)]) -> Id {
         if parts.is_empty() {
             return x;
         }
