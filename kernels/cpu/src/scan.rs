@@ -11,15 +11,17 @@ use crate::element::with_wide;
 use crate::{Array, Buffer, Cpu, DType, Element, Result, copy, lanes};
 
 impl ScanKernels<Buffer> for Cpu {
-    fn scan(self, op: Op, x: &Array, dim: usize) -> Result<Array> {
+    fn scan(self, op: Op, x: &Array, dim: usize, reverse: bool) -> Result<Array> {
         let totals = match (op, x.dtype) {
             (Op::ArgMax | Op::ArgMin, _) => {
                 return with_wide!(x.dtype, W => running_extremes::<W>(x, dim, op == Op::ArgMax));
             }
-            (Op::LogSumExp, dtype) if dtype.is_complex() => running::<Complex64, _>(x, dim, complex_log_add_exp),
-            (Op::LogSumExp, _) => running::<f64, _>(x, dim, log_add_exp),
-            (_, DType::F16 | DType::BF16 | DType::F32) => arithmetic::<f32, f64>(op, x, dim),
-            (_, dtype) => with_wide!(dtype, W => arithmetic::<W, W>(op, x, dim)),
+            (Op::LogSumExp, dtype) if dtype.is_complex() => {
+                running::<Complex64, _>(x, dim, reverse, complex_log_add_exp)
+            }
+            (Op::LogSumExp, _) => running::<f64, _>(x, dim, reverse, log_add_exp),
+            (_, DType::F16 | DType::BF16 | DType::F32) => arithmetic::<f32, f64>(op, x, dim, reverse),
+            (_, dtype) => with_wide!(dtype, W => arithmetic::<W, W>(op, x, dim, reverse)),
         };
         totals?.cast(x.dtype)
     }
@@ -32,19 +34,30 @@ impl ScanKernels<Buffer> for Cpu {
     }
 }
 
-fn arithmetic<T: Element, W: Number>(op: Op, x: &Array, dim: usize) -> Result<Array> {
-    if op == Op::Sum { running::<T, W>(x, dim, W::plus) } else { running::<T, W>(x, dim, W::times) }
+fn arithmetic<T: Element, W: Number>(op: Op, x: &Array, dim: usize, reverse: bool) -> Result<Array> {
+    if op == Op::Sum { running::<T, W>(x, dim, reverse, W::plus) } else { running::<T, W>(x, dim, reverse, W::times) }
 }
 
-fn running<T: Element, W: Number>(x: &Array, dim: usize, combine: impl Fn(W, W) -> W + Sync) -> Result<Array> {
+fn running<T: Element, W: Number>(
+    x: &Array,
+    dim: usize,
+    reverse: bool,
+    combine: impl Fn(W, W) -> W + Sync,
+) -> Result<Array> {
     let len = x.shape()[dim];
     lanes::map::<T, T>(x, dim, len, |lanes, results| {
-        for (lane, results) in lanes.chunks(len).zip(results.chunks_mut(len)) {
-            let mut total: W = lane[0].cast();
-            results[0] = lane[0];
-            for (result, value) in results[1..].iter_mut().zip(&lane[1..]) {
+        for (lane, results) in lanes.chunks_exact(len).zip(results.chunks_exact_mut(len)) {
+            let first = if reverse { len - 1 } else { 0 };
+            let mut total: W = lane[first].cast();
+            results[first] = lane[first];
+            let step = |(result, value): (&mut T, &T)| {
                 total = combine(total, value.cast());
                 *result = total.cast();
+            };
+            if reverse {
+                results.iter_mut().zip(&lane[..first]).rev().for_each(step);
+            } else {
+                results[1..].iter_mut().zip(&lane[1..]).for_each(step);
             }
         }
         Ok(())

@@ -8,6 +8,7 @@ use tapegrad_core::ops::sparse::SparseKernels;
 
 use crate::element::with_wide;
 use crate::matmul::{TASK, last_two};
+use crate::simd::dispatch;
 use crate::{Array, Buffer, Cpu, DType, Element, Error, Result, Wide, threads};
 
 /// The multiply-adds that repay a task. Each loads its own operands, so it takes fewer than in a dense product.
@@ -69,10 +70,18 @@ struct ByRow {
 
 impl ByRow {
     fn new(rows: &[i64], height: usize) -> Result<Self> {
+        /// From this many entries to a row on, searching sorted entries for its start is quicker than counting them.
+        const LONG_ROW: usize = 8;
+
         let mut sorted =
             Self { starts: Buffer::scratch::<usize>(height + 1)?, order: Buffer::scratch::<usize>(rows.len())? };
         let starts = sorted.starts.as_mut_slice::<usize>();
         let order = sorted.order.as_mut_slice();
+        if rows.len() / LONG_ROW >= height && rows.is_sorted() {
+            starts.iter_mut().zip(0..).for_each(|(start, row)| *start = rows.partition_point(|&other| other < row));
+            order.iter_mut().zip(0..).for_each(|(place, entry)| *place = entry);
+            return Ok(sorted);
+        }
         starts.fill(0);
         rows.iter().for_each(|&row| starts[row as usize] += 1);
         (0..height).for_each(|row| starts[row + 1] += starts[row]);
@@ -89,13 +98,13 @@ fn accumulate<T: Wide>(out: &mut [T], width: usize, entries: &ByRow, columns: &[
     let order = entries.order.as_slice::<usize>();
     let per_task = PER_TASK.div_ceil((order.len() / starts.len() + 1).saturating_mul(width));
     threads::for_chunks(out, per_task * width, |piece, out| {
-        for (sums, span) in out.chunks_mut(width).zip(starts[piece * per_task..].windows(2)) {
+        dispatch!(_S => for (sums, span) in out.chunks_mut(width).zip(starts[piece * per_task..].windows(2)) {
             for &entry in &order[span[0]..span[1]] {
                 let value = values[entry];
                 let row = &dense[columns[entry] as usize * width..][..width];
                 sums.iter_mut().zip(row).for_each(|(sum, &x)| *sum = multiply_add(value, x, *sum));
             }
-        }
+        });
     });
 }
 

@@ -1,13 +1,14 @@
-//! Solves triangular systems by halving them, so that nearly all the arithmetic is matrix products.
+//! The triangles of matrices, and triangular systems.
 //!
-//! The columns of the right-hand side are independent. A task copies some into a row-major buffer and solves there.
+//! A system is solved by halving it, so that nearly all the arithmetic is matrix products. The columns of the
+//! right-hand side are independent. A task copies some into a row-major buffer and solves there.
 
 use num_complex::Complex64;
 use tapegrad_core::ops::triangular::{Triangle, TriangularKernels};
 
 use crate::matmul::{Matrix, Pieces, TASK, add_product, last_two, pair_up, widened};
 use crate::simd::dispatch;
-use crate::threads::{self, Disjoint};
+use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Array, Buffer, Cpu, DType, Result, Wide};
 
 /// Systems of up to this many rows are solved by plain substitution, as a product would not repay its set-up.
@@ -20,6 +21,14 @@ const COLUMN_UNIT: usize = 16;
 const PER_TASK: usize = TASK / 8;
 
 impl TriangularKernels<Buffer> for Cpu {
+    fn keep_triangle(self, x: &Array, upper: bool, diagonal: i64) -> Result<Array> {
+        // Decompositions give column-major matrices, whose transposes need no copy.
+        if x.transpose_if(true).layout.is_contiguous() && !x.layout.is_contiguous() {
+            return Ok(triangle_by_rows(&x.transpose_if(true), !upper, diagonal.saturating_neg())?.transpose_if(true));
+        }
+        triangle_by_rows(&x.contiguous()?, upper, diagonal)
+    }
+
     fn triangular_solve(self, a: &Array, b: &Array, triangle: Triangle) -> Result<Array> {
         let solve = match a.dtype {
             DType::F64 => batched::<f64>,
@@ -28,6 +37,29 @@ impl TriangularKernels<Buffer> for Cpu {
         };
         solve(a, b, triangle)?.cast(a.dtype)
     }
+}
+
+/// Each row of the row-major `x` is cut in two, of which one part is copied and the other cleared.
+fn triangle_by_rows(x: &Array, upper: bool, diagonal: i64) -> Result<Array> {
+    let mut out = Array::empty(x.dtype, x.shape())?;
+    if out.numel() == 0 {
+        return Ok(out);
+    }
+    let [rows, columns] = last_two(x.shape());
+    let size = x.dtype.size();
+    let row_bytes = columns * size;
+    let rows_per_task = GRAIN.div_ceil(columns);
+    threads::for_chunks(out.bytes_mut(), rows_per_task * row_bytes, |task, out| {
+        let first = task * rows_per_task;
+        let pairs = out.chunks_mut(row_bytes).zip(x.bytes()[first * row_bytes..].chunks(row_bytes));
+        for ((to, from), row) in pairs.zip((first % rows..rows).chain((0..rows).cycle())) {
+            let edge = diagonal.saturating_add(row as i64 + i64::from(!upper)).clamp(0, columns as i64) as usize * size;
+            let (kept, cleared) = if upper { (edge..row_bytes, 0..edge) } else { (0..edge, edge..row_bytes) };
+            to[kept.clone()].copy_from_slice(&from[kept]);
+            to[cleared].fill(0);
+        }
+    });
+    Ok(out)
 }
 
 fn batched<T: Wide>(a: &Array, b: &Array, triangle: Triangle) -> Result<Array> {

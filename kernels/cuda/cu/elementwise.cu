@@ -48,6 +48,15 @@ FN W exponent_of(W x) {
 template <class W> FN W maximum(W a, W b) { return a < b || is_nan(b) ? b : a; }
 template <class W> FN W minimum(W a, W b) { return a > b || is_nan(b) ? b : a; }
 
+// `a - b`, which is zero for equal infinities too.
+template <class W> FN W gap(W a, W b) { return a == b ? 0 : a - b; }
+
+template <class W>
+FN W huber(W error, W delta) {
+  W limited = minimum(maximum(error, -delta), delta);
+  return (error - limited / 2) * limited;
+}
+
 // `x * logarithm`, where the logarithm is of `y`. A zero weight gives zero unless `y` is NaN.
 template <class W> FN W weighted(W x, W y, W logarithm) { return x == 0 && !is_nan(y) ? 0 : x * logarithm; }
 
@@ -103,6 +112,7 @@ BINARY(Fmod, real, rest(work, a, b))
 TERNARY(AddMul, any, a + b * c)
 TERNARY(Lerp, inexact, fabs(c) < 0.5f ? a + c * (b - a) : b + (c - 1) * (b - a))
 BINARY(SquaredError, floating, (a - b) * (a - b))
+TERNARY(Huber, floating, huber(a - b, c))
 BINARY(Maximum, real, maximum(a, b))
 BINARY(Minimum, real, minimum(a, b))
 BINARY(ClampMin, real, maximum(a, b))
@@ -121,6 +131,7 @@ UNARY(Log, inexact, log(x))
 UNARY(Log2, inexact, log2(x))
 UNARY(Log10, inexact, log10(x))
 UNARY(Log1p, inexact, log1p(x))
+BINARY(LogAddExp, floating, maximum(a, b) + log1p(exp(-fabs(gap(a, b)))))
 BINARY(Xlogy, floating, weighted(a, b, log(b)))
 BINARY(Xlog1py, floating, weighted(a, b, log1p(b)))
 BINARY(Ldexp, floating, ldexp(a, int(greatest(least(cast<i64>(b), 9999ll), -9999ll))))
@@ -157,6 +168,9 @@ UNARY(Mish, floating, x * mish_gate(x))
 
 // Derivatives in one pass, from the gradient `a` and the op's input or output `b`
 TERNARY(SquaredErrorBackward, floating, (a + a) * (b - c))
+TERNARY(ClampMinBackward, floating, b > c ? a : 0)
+TERNARY(ClampMaxBackward, floating, b < c ? a : 0)
+TERNARY(LogAddExpBackward, floating, a * sigmoid(gap(b, c)))
 BINARY(ReluBackward, floating, b <= 0 ? 0 : a)
 TERNARY(LeakyReluBackward, floating, b > 0 ? a : a * c)
 TERNARY(EluBackward, floating, b > 0 ? a : a * (c * exp(b)))

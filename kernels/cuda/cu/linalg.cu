@@ -8,14 +8,6 @@ KERNEL(flag_not_finite, inexact, Exact<W> a, Exact<i32> flag) {
   }
 }
 
-// Zeroes what lies outside the upper or the lower triangle.
-KERNEL(keep_triangle, inexact, Exact<W> a, i64 rows, i64 columns, i64 upper) {
-  for (i64 item : work) {
-    i64 rest = item, row = take(rest, rows), column = take(rest, columns);
-    if (upper ? row > column : row < column) a[item] = 0;
-  }
-}
-
 // Replays the `len` exchanges of each LU factorization on the numbers of its rows. Pivots count from 1.
 KERNEL(permutation, integer, View<W> pivots, i64 len, Exact<i64> orders, i64 rows) {
   for (i64 matrix : work) {

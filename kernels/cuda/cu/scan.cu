@@ -60,7 +60,7 @@ template <class W>
 using Carried = decltype(carried(W()));
 
 // Without `out`, leaves each chunk's total in `totals`. With it, starts each chunk from those before.
-KERNEL(scan, any, Op op, View<W> x, View<Carried<W>> out, Lines<2> lines, i64 chunks,
+KERNEL(scan, any, Op op, View<W> x, View<Carried<W>> out, Lines<2> lines, i64 reverse, i64 chunks,
        Exact<Running<Carried<W>>> totals) {
   using T = Carried<W>;
   for (i64 item : work) {
@@ -69,11 +69,14 @@ KERNEL(scan, any, Op op, View<W> x, View<Carried<W>> out, Lines<2> lines, i64 ch
     Running<T> total = {0, -1};
     if (out)
       total = sweep(work, op, total, item - chunk, item, [&](i64 at) { return totals[at]; }, [](i64, Running<T>) {});
-    auto read = [&](i64 at) { return Running<T>{x[start[0] + at * lines.strides[0]], at}; };
+    auto offset = [&](int array, i64 at) {
+      return start[array] + (reverse ? lines.len - 1 - at : at) * lines.strides[array];
+    };
+    auto read = [&](i64 at) { return Running<T>{x[offset(0, at)], at}; };
     total =
         sweep(work, op, total, chunk * size, least(lines.len, (chunk + 1) * size), read, [&](i64 at, Running<T> own) {
-          if (out && op >= ARG_MAX) ((i64*)out.data)[start[1] + at * lines.strides[1]] = own.position;
-          if (out && op < ARG_MAX) out.set(start[1] + at * lines.strides[1], own.value);
+          if (out && op >= ARG_MAX) ((i64*)out.data)[offset(1, at)] = own.position;
+          if (out && op < ARG_MAX) out.set(offset(1, at), own.value);
         });
     if (!out && work.lane() == 0) totals[item] = total;
   }

@@ -12,6 +12,7 @@ use crate::catalog::wide;
 use crate::lapack::{Routine, all_zero, in_range, is_jacobi_batch};
 use crate::launch::Work;
 use crate::matmul::last_two;
+use crate::triangular::write_triangle;
 use crate::{Array, Buffer, Context, OnDevice, copy, creation};
 
 impl LinalgKernels<Buffer> for &'static Context {
@@ -189,7 +190,8 @@ fn first_columns(x: &Array, count: usize) -> Array {
     narrow(x, x.layout.rank() - 1, Span::new(0, count))
 }
 
+/// Zeroes what lies outside a triangle of the column-major `a`.
 fn keep_triangle(a: &Array, upper: bool) -> Result<()> {
-    let [rows, columns] = last_two(a);
-    a.context().launch("keep_triangle", a.dtype, Work::threads(a.numel()), &[a, &rows, &columns, &upper])
+    let transposed = a.transpose_if(true);
+    write_triangle(&transposed, &transposed, !upper, 0)
 }

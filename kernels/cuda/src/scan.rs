@@ -10,7 +10,7 @@ use crate::{Array, Buffer, Context, OnDevice};
 const STEPS: usize = 32;
 
 impl ScanKernels<Buffer> for &'static Context {
-    fn scan(self, op: Op, x: &Array, dim: usize) -> Result<Array> {
+    fn scan(self, op: Op, x: &Array, dim: usize, reverse: bool) -> Result<Array> {
         let out = x.like(if matches!(op, Op::ArgMax | Op::ArgMin) { DType::I64 } else { x.dtype })?;
         let lines = Lines::new([x, &out], dim)?;
         let count = lines.starts.numel();
@@ -21,7 +21,12 @@ impl ScanKernels<Buffer> for &'static Context {
         // A total is a value of up to 16 bytes and a position.
         let totals = (chunks > 1).then(|| self.empty(DType::I64, &[work.count, 3])).transpose()?;
         for target in totals.iter().map(|_| None).chain([Some(&out)]) {
-            self.launch("scan", x.dtype, work, &[&(op as usize), x, &target, &lines, &chunks, &totals.as_ref()])?;
+            self.launch(
+                "scan",
+                x.dtype,
+                work,
+                &[&(op as usize), x, &target, &lines, &reverse, &chunks, &totals.as_ref()],
+            )?;
         }
         Ok(out)
     }

@@ -19,7 +19,7 @@ impl SearchKernels<Buffer> for &'static Context {
     fn nonzero(self, x: &Array) -> Result<Array> {
         let len = x.numel();
         let Some(last) = len.checked_sub(1) else { return self.empty(DType::I64, &[0]) };
-        let counts = self.scan(Op::Sum, &x.cast(DType::Bool)?.reshape(&[len])?.cast(DType::I64)?, 0)?;
+        let counts = self.scan(Op::Sum, &x.cast(DType::Bool)?.reshape(&[len])?.cast(DType::I64)?, 0, false)?;
         let count = counts.view(counts.layout.clone().narrow(0, Span::new(last, 1))).download()?.data::<i64>()[0];
         let out = self.empty(DType::I64, &[count as usize])?;
         self.launch("compact", DType::I64, Work::threads(len), &[&counts, &out])?;

@@ -1,15 +1,21 @@
-//! Triangular systems, by cuBLAS.
+//! The triangles of matrices, and triangular systems, which cuBLAS solves.
 
 use tapegrad_core::Result;
 use tapegrad_core::ops::triangular::{Triangle, TriangularKernels};
 
 use crate::blas::{Matrices, Trsm};
 use crate::catalog::wide;
-use crate::launch::Work;
+use crate::launch::{Walk, Work};
 use crate::matmul::{batch_shape, last_two, stacked};
-use crate::{Array, Buffer, Context, copy};
+use crate::{Array, Buffer, Context, OnDevice, copy};
 
 impl TriangularKernels<Buffer> for &'static Context {
+    fn keep_triangle(self, x: &Array, upper: bool, diagonal: i64) -> Result<Array> {
+        let out = self.empty(x.dtype, x.shape())?;
+        write_triangle(&out, x, upper, diagonal)?;
+        Ok(out)
+    }
+
     fn triangular_solve(self, a: &Array, b: &Array, triangle: Triangle) -> Result<Array> {
         let dtype = a.dtype;
         let batch = batch_shape(a, b);
@@ -28,4 +34,12 @@ impl TriangularKernels<Buffer> for &'static Context {
         }
         x.cast(dtype)
     }
+}
+
+/// Writes a triangle of `x` to the row-major `out`, which may be `x` itself.
+pub(crate) fn write_triangle(out: &Array, x: &Array, upper: bool, diagonal: i64) -> Result<()> {
+    let [rows, columns] = last_two(x);
+    let walk = Walk::new(x.shape(), [&x.layout.strides])?;
+    let work = Work::threads(out.numel());
+    out.context().launch("keep_triangle", x.dtype, work, &[x, out, &walk, &rows, &columns, &upper, &diagonal])
 }

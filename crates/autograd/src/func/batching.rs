@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tapegrad_tensor::seam::core::ops::random::Stream;
 use tapegrad_tensor::seam::core::{Sizes, Span};
 use tapegrad_tensor::seam::{
-    self, Call, Conv, ConvPart, Custom, Outputs, Primitive, QuantizedOp, Source, SparseOp, View,
+    self, Call, Conv, ConvPart, Custom, Outputs, Primitive, QuantizedOp, Source, SparseOp, TriangularOp, View,
 };
 use tapegrad_tensor::{Result, Shape, Tensor, bail};
 
@@ -38,7 +38,7 @@ impl Batch<'_> {
                 Vec::new()
             }
             Cast(_) | Bitcast(_) | Copy | Transfer(_) => self.expanded()?,
-            Elementwise { .. } | TriangularSolve(_) => self.aligned(self.items.len(), 0)?,
+            Elementwise { .. } | Triangular(TriangularOp::Solve(_)) => self.aligned(self.items.len(), 0)?,
             View(view) => return Ok(Some(run(&View(self.view(view)?), self.aligned(1, rank_of(view))?)?)),
             Assign(spans) => {
                 spans.insert(0, Span::new(0, self.mapping.size));

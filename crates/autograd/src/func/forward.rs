@@ -5,7 +5,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use tapegrad_tensor::seam::core::ops::reduce;
-use tapegrad_tensor::seam::{self, Call, IndexOp, Outputs, PoolOp, Primitive, Trace};
+use tapegrad_tensor::seam::{self, Call, IndexOp, Outputs, PoolOp, Primitive, Trace, TriangularOp};
 use tapegrad_tensor::{Result, Tensor, bail, ensure};
 
 use super::reverse::{Pass, Tape};
@@ -109,7 +109,7 @@ impl Step<'_> {
             Elementwise { .. } => Self::elementwise,
             Cast(_) | Copy | Transfer(_) | View(_) | Concat { .. } | Assign(_) => Self::linear,
             Index(IndexOp::Gather { .. } | IndexOp::Scatter { op: None | Some(reduce::Op::Sum), .. }) => Self::linear,
-            Reduce { op: reduce::Op::Sum, .. } => Self::linear,
+            Reduce { op: reduce::Op::Sum, .. } | Triangular(TriangularOp::Keep { .. }) => Self::linear,
             Resample(_) | UnfoldBackward(_) | Pool(PoolOp::MaxBackward { .. }) | Fft(_) => Self::linear,
             Matmul { .. } | Conv(_) => Self::bilinear,
             Custom(op) => {

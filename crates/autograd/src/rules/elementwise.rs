@@ -6,7 +6,7 @@ use tapegrad_tensor::seam::core::Sizes;
 use tapegrad_tensor::seam::core::ops::elementwise::Op;
 use tapegrad_tensor::seam::kernels::elementwise::{GELU_CUBIC, GELU_LINEAR};
 use tapegrad_tensor::seam::{elementwise, result_type};
-use tapegrad_tensor::{DType, Result, Tensor};
+use tapegrad_tensor::{AsTensor, DType, Result, Tensor};
 
 use crate::tape::{Kept, Rule};
 
@@ -59,11 +59,18 @@ pub(crate) fn partials(op: Op) -> &'static [Option<Partial>] {
         AddMul => &[ONE, d!(|g, c| g.mul(c)), d!(|g, b| g.mul(b))],
         Lerp => &[d!(|g, c| g.mul(c.rsub(1)?)), d!(|g, c| g.mul(c)), d!(|g, a, b| g.mul(b.sub(a)?))],
         SquaredError => &[d!(|g, a, b| twice_the_gap(g, a, b)), d!(|g, a, b| twice_the_gap(g, b, a))],
+        Huber => {
+            &[d!(|g, a, b, c| times_limited_gap(g, a, b, c)), d!(|g, a, b, c| times_limited_gap(g, b, a, c)), None]
+        }
         Maximum => &[d!(|g, a, b| unless_below(g, a, b)), d!(|g, a, b| unless_below(g, b, a))],
         Minimum => &[d!(|g, a, b| unless_below(g, b, a)), d!(|g, a, b| unless_below(g, a, b))],
-        ClampMin => &[d!(|g, b, y| y.gt(b)?.where_cond(g, 0)), None],
-        ClampMax => &[d!(|g, b, y| y.lt(b)?.where_cond(g, 0)), None],
-        Clamp => &[d!(|g, b, c, y| y.gt(b)?.bitwise_and(y.lt(c)?)?.where_cond(g, 0)), None, None],
+        ClampMin => &[d!(|g, b, y| within_bound(ClampMinBackward, g, y, b)), None],
+        ClampMax => &[d!(|g, b, y| within_bound(ClampMaxBackward, g, y, b)), None],
+        Clamp => &[
+            d!(|g, b, c, y| within_bound(ClampMaxBackward, within_bound(ClampMinBackward, g, y, b)?, y, c)),
+            None,
+            None,
+        ],
 
         // Powers and logarithms
         Pow => &[d!(|g, a, b| power_by_base(g, a, b)), d!(|g, a, b, y| g.mul(power_by_exponent(a, b, y)?))],
@@ -77,6 +84,7 @@ pub(crate) fn partials(op: Op) -> &'static [Option<Partial>] {
         Log2 => &[d!(|g, x| g.div(x.mul(LN_2)?))],
         Log10 => &[d!(|g, x| g.div(x.mul(LN_10)?))],
         Log1p => &[d!(|g, x| g.div(x.add(1)?))],
+        LogAddExp => &[d!(|g, a, b| share_of_first(g, a, b)), d!(|g, a, b| share_of_first(g, b, a))],
         Xlogy => {
             &[d!(|g, a, b| g.xlogy(b)?.masked_fill(a.eq(0)?.bitwise_and(b.le(0)?)?, 0)), d!(|g, a, b| g.mul(a)?.div(b))]
         }
@@ -135,7 +143,7 @@ pub(crate) fn partials(op: Op) -> &'static [Option<Partial>] {
         Elu => &[d!(|g, x, b| elementwise(EluBackward, [g, x.clone(), b.clone()])), None],
         Sigmoid => &[d!(|g, y| elementwise(SigmoidBackward, [g, y.clone()]))],
         Silu => &[d!(|g, x| elementwise(SiluBackward, [g, x.clone()]))],
-        Softplus => &[d!(|g, x| g.mul(x.sigmoid()?))],
+        Softplus => &[d!(|g, x| share_of_first(g, x, &0.0.to_tensor()?))],
         Gelu => &[d!(|g, x| elementwise(GeluBackward, [g, x.clone()]))],
         GeluTanh => &[d!(|g, x| elementwise(GeluTanhBackward, [g, x.clone()]))],
         Relu6 => &[d!(|g, y| elementwise(Relu6Backward, [g, y.clone()]))],
@@ -147,6 +155,13 @@ pub(crate) fn partials(op: Op) -> &'static [Option<Partial>] {
         SquaredErrorBackward => {
             &[d!(|g, b, c| twice_the_gap(g, b, c)), d!(|g, a| g.mul(a)?.mul(2)), d!(|g, a| g.mul(a)?.mul(-2))]
         }
+        ClampMinBackward => &[d!(|g, b, c| within_bound(ClampMinBackward, g, b, c)), ZERO, None],
+        ClampMaxBackward => &[d!(|g, b, c| within_bound(ClampMaxBackward, g, b, c)), ZERO, None],
+        LogAddExpBackward => &[
+            d!(|g, b, c| share_of_first(g, b, c)),
+            d!(|g, b, c, y| share_of_first(g.mul(y)?, c, b)),
+            d!(|g, b, c, y| share_of_first(g.mul(y)?, c, b)?.neg()),
+        ],
         ReluBackward => &[d!(|g, b| elementwise(ReluBackward, [g, b.clone()])), ZERO],
         LeakyReluBackward => &[
             d!(|g, b, c| elementwise(LeakyReluBackward, [g, b.clone(), c.clone()])),
@@ -194,6 +209,22 @@ pub(crate) fn partials(op: Op) -> &'static [Option<Partial>] {
 /// `2 g (a - b)`.
 fn twice_the_gap(g: Tensor, a: &Tensor, b: &Tensor) -> Result<Tensor> {
     elementwise(Op::SquaredErrorBackward, [g, a.clone(), b.clone()])
+}
+
+/// `g (a - b)`, with the difference limited to `±delta`.
+fn times_limited_gap(g: Tensor, a: &Tensor, b: &Tensor, delta: &Tensor) -> Result<Tensor> {
+    let limited = elementwise(Op::Clamp, [a.sub(b)?, delta.neg()?, delta.clone()])?;
+    elementwise(Op::Mul, [limited, g])
+}
+
+/// `g eᵃ / (eᵃ + eᵇ)`.
+fn share_of_first(g: Tensor, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+    elementwise(Op::LogAddExpBackward, [g, a.clone(), b.clone()])
+}
+
+/// The derivative `op` of a clamp. The bound is rounded as it was when it became a result `y`.
+fn within_bound(op: Op, g: Tensor, y: &Tensor, bound: &Tensor) -> Result<Tensor> {
+    elementwise(op, [g, y.clone(), bound.to(y.dtype())?])
 }
 
 /// `g b aᵇ⁻¹`, and zero where `b` is. The base is replaced there too, or the next derivative would be `0 × ∞`.

@@ -68,16 +68,19 @@ fn scatter(rule: Rule<'_>, dim: usize, op: Option<Op>) -> Rule<'_> {
 fn product_of_others(target: &Tensor, dim: usize, index: &Tensor, source: &Tensor) -> Result<Tensor> {
     let Selected { values: places, indices: order, .. } = index.sort(dim)?;
     let factors = source.gather(dim, &order)?;
-    let before = product_before(&factors, &places, dim)?;
-    let after = product_before(&factors.flip(dim)?, &places.flip(dim)?, dim)?.flip(dim)?;
+    let before = product_before(&factors, &places, dim, false)?;
+    let after = product_before(&factors, &places, dim, true)?;
     before.mul(after)?.gather(dim, order.argsort(dim)?)?.mul(target.gather(dim, index)?)
 }
 
-/// For each factor, the product of the earlier ones in its run of equal `places`. Each pass doubles the reach.
-fn product_before(factors: &Tensor, places: &Tensor, dim: usize) -> Result<Tensor> {
+/// For each factor, the product of the earlier ones in its run of equal `places`, or in `reverse` of the later ones.
+/// Each pass doubles the reach.
+fn product_before(factors: &Tensor, places: &Tensor, dim: usize, reverse: bool) -> Result<Tensor> {
     let earlier = |x: &Tensor, by: i64| {
         let in_run = places.slice(dim, by..)?.eq(places.slice(dim, ..-by)?)?;
-        Tensor::cat([x.slice(dim, ..by)?.ones_like()?, in_run.where_cond(x.slice(dim, ..-by)?, 1)?], dim)
+        let found = in_run.where_cond(if reverse { x.slice(dim, by..)? } else { x.slice(dim, ..-by)? }, 1)?;
+        let ones = x.slice(dim, ..by)?.ones_like()?;
+        Tensor::cat(if reverse { [found, ones] } else { [ones, found] }, dim)
     };
     let mut product = earlier(factors, 1)?;
     for pass in 0..factors.size(dim)?.next_power_of_two().ilog2() {

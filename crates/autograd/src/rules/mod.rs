@@ -47,7 +47,7 @@ pub(crate) fn rule<'a>(primitive: &Primitive, rule: Rule<'a>) -> Rule<'a> {
         Primitive::Resample(op) => nn::resample::rule(rule, &op.0),
         Primitive::Pool(op) => nn::pool::rule(rule, op),
         Primitive::UnfoldBackward(op) => shape::view::unfold_backward(rule, op.dim, op.step),
-        Primitive::TriangularSolve(op) => linalg::triangular::rule(rule, op.0),
+        Primitive::Triangular(op) => linalg::triangular::rule(rule, *op),
         Primitive::Linalg(op) => linalg::rule(rule, *op),
         Primitive::Fft(op) => signal::rule(rule, *op),
         Primitive::Sparse(op) => linalg::sparse::rule(rule, *op),

@@ -6,7 +6,8 @@ use tapegrad_tensor::seam::core::Span;
 use tapegrad_tensor::seam::core::ops::elementwise::Op;
 use tapegrad_tensor::seam::core::ops::quantized::Product;
 use tapegrad_tensor::seam::{
-    CrossEntropyOp, Outputs, PoolOp, Primitive, QuantizedOp, SortOp, UnfoldBackward, View, apply, apply_many,
+    CrossEntropyOp, Outputs, PoolOp, Primitive, QuantizedOp, SortOp, SparseOp, TriangularOp, UnfoldBackward, View,
+    apply, apply_many,
 };
 use tapegrad_tensor::{DType, Result, Tensor};
 
@@ -36,6 +37,14 @@ pub(super) fn lower(primitive: &Primitive, inputs: &[Tensor]) -> Result<Option<O
             let sorted = sorted.unsqueeze(-2)?;
             let values = values.unsqueeze(-1)?;
             if right { sorted.gt(values)? } else { sorted.ge(values)? }.logical_not()?.sum(-1)?
+        }
+        (&Primitive::Triangular(TriangularOp::Keep { upper, diagonal }), [x]) => {
+            let diagonals = positions(x, x.size(-1)?)?.sub(positions(x, x.size(-2)?)?.unsqueeze(1)?)?;
+            if upper { diagonals.ge(diagonal)? } else { diagonals.le(diagonal)? }.where_cond(x, false)?
+        }
+        (&Primitive::Sparse(SparseOp::Product { height }), [rows, columns, values, dense]) => {
+            let terms = dense.index_select(0, columns)?.mul(values.unsqueeze(1)?)?;
+            terms.new_zeros([height, dense.size(1)?])?.index_add(0, rows, terms)?
         }
         (&Primitive::Quantized(QuantizedOp::Matmul(Product { format, transposed, .. })), [x, blocks]) => {
             let weight = apply("dequantize", Primitive::Quantized(QuantizedOp::Dequantize(format)), [blocks.clone()])?
@@ -103,6 +112,11 @@ fn elementwise(op: Op, dtype: DType) -> Option<Formula> {
         Op::AddMul => |x| x[1].mul(&x[2])?.add(&x[0]),
         Op::Lerp => |x| x[1].sub(&x[0])?.mul(&x[2])?.add(&x[0]),
         Op::SquaredError => |x| x[0].sub(&x[1])?.square(),
+        Op::Huber => |x| {
+            let error = x[0].sub(&x[1])?;
+            let limited = error.maximum(x[2].neg()?)?.minimum(&x[2])?;
+            error.sub(limited.mul(0.5)?)?.mul(limited)
+        },
         Op::Rsqrt => |x| x[0].sqrt()?.reciprocal(),
         Op::Hypot => |x| {
             let larger = x[0].abs()?.maximum(x[1].abs()?)?;
@@ -125,6 +139,10 @@ fn elementwise(op: Op, dtype: DType) -> Option<Formula> {
         },
         Op::Log2 => |x| x[0].log()?.div(LN_2),
         Op::Log10 => |x| x[0].log()?.div(LN_10),
+        Op::LogAddExp => |x| {
+            let gap = x[0].sub(&x[1])?.masked_fill(x[0].eq(&x[1])?, 0)?;
+            x[0].maximum(&x[1])?.add(gap.abs()?.neg()?.exp()?.log1p()?)
+        },
         Op::Xlogy => |x| times_unless_zero(&x[0], &x[1], x[1].log()?),
         Op::Xlog1py => |x| times_unless_zero(&x[0], &x[1], x[1].log1p()?),
         Op::Logit => |x| x[0].div(x[0].rsub(1)?)?.log(),

@@ -50,6 +50,7 @@ fn numbers_follow_the_dynamic_sizes() -> Result<()> {
     check("variance", shapes, |x| x.var([0, 1]))?;
     check("positions", shapes, |x| x.add(Tensor::arange(x.size(1)?)?.unsqueeze(1)?))?;
     check("masked", shapes, |x| x.matmul(x.transpose(1, 2)?)?.tril()?.softmax(-1))?;
+    check("banded", shapes, |x| x.matmul(x.transpose(1, 2)?)?.triu_with(|o| o.diagonal(-5)))?;
     check("padded", shapes, |x| x.pad([1, 0, 2, 3]))?;
     check("sum of sizes", shapes, |x| x.new_ones(x.size(0)? + 2 * x.size(1)?))
 }

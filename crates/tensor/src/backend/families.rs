@@ -14,7 +14,7 @@ use crate::device::Kind;
 use crate::ops::nn;
 use crate::primitive::{
     Adam, AttentionOp, Conv, CrossEntropyOp, Fft, IndexOp, Linalg, NormOp, Outputs, PoolOp, Primitive, QuantizedOp,
-    Resample, RnnOp, ScanOp, SearchOp, SoftmaxOp, SortOp, SparseOp, TriangularSolve, UnfoldBackward, list,
+    Resample, RnnOp, ScanOp, SearchOp, SoftmaxOp, SortOp, SparseOp, TriangularOp, UnfoldBackward, list,
 };
 use crate::storage::Stored;
 use crate::{Result, Tensor};
@@ -83,7 +83,7 @@ table! {
     Resample(Resample),
     Pool(PoolOp),
     UnfoldBackward(UnfoldBackward),
-    TriangularSolve(TriangularSolve),
+    Triangular(TriangularOp),
     Linalg(Linalg),
     Fft(Fft),
     Sparse(SparseOp),

@@ -41,7 +41,7 @@ families!(
     Resample,
     Pool,
     UnfoldBackward,
-    TriangularSolve,
+    Triangular,
     Linalg,
     Fft,
     Sparse,

@@ -30,7 +30,7 @@ pub use tapegrad_core::ops::search::SearchOp;
 pub use tapegrad_core::ops::softmax::SoftmaxOp;
 pub use tapegrad_core::ops::sort::SortOp;
 pub use tapegrad_core::ops::sparse::SparseOp;
-pub use tapegrad_core::ops::triangular::TriangularSolve;
+pub use tapegrad_core::ops::triangular::TriangularOp;
 pub use tapegrad_core::ops::unfold::UnfoldBackward;
 use tapegrad_core::ops::{elementwise, reduce};
 
@@ -106,7 +106,7 @@ pub enum Primitive {
     Resample(Resample),
     Pool(PoolOp),
     UnfoldBackward(UnfoldBackward),
-    TriangularSolve(TriangularSolve),
+    Triangular(TriangularOp),
     Linalg(Linalg),
     Fft(Fft),
     Sparse(SparseOp),

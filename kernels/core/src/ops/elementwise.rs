@@ -103,6 +103,8 @@ table! {
     AddMul "addcmul" Same (a, b, c) [int, real, complex]
     Lerp "lerp" Same (a, b, w) [real, complex]
     SquaredError "mse_loss" Same (a, b) [real]
+    /// Half the squared error up to `delta`, and from there on a line with the same slope.
+    Huber "huber_loss" Same (a, b, delta) [real]
     Maximum "maximum" Same (a, b) [int, real]
     Minimum "minimum" Same (a, b) [int, real]
     /// `Maximum` with a constant, which takes the whole gradient at a tie.
@@ -124,6 +126,7 @@ table! {
     Log2 "log2" Float (x) [real, complex]
     Log10 "log10" Float (x) [real, complex]
     Log1p "log1p" Float (x) [real, complex]
+    LogAddExp "logaddexp" Float (a, b) [real]
     Xlogy "xlogy" Float (x, y) [real]
     Xlog1py "xlog1py" Float (x, y) [real]
     /// `x` times two to the power of the whole number `n`, rounded once.
@@ -183,6 +186,10 @@ table! {
 
     // Derivatives in one pass, from the gradient `g` and the op's input `x` or output `y`.
     SquaredErrorBackward "mse_loss_backward" Same (g, a, b) [real]
+    ClampMinBackward "clamp_backward" Same (g, y, bound) [real]
+    ClampMaxBackward "clamp_backward" Same (g, y, bound) [real]
+    /// The derivative for `a`. Equal infinities count as any other tie.
+    LogAddExpBackward "logaddexp_backward" Same (g, a, b) [real]
     ReluBackward "relu_backward" Same (g, y) [real]
     LeakyReluBackward "leaky_relu_backward" Same (g, x, slope) [real]
     EluBackward "elu_backward" Same (g, x, alpha) [real]

@@ -120,3 +120,15 @@ pub(super) fn mish_gate<S: Simd, T: Real>(x: T) -> (T, T) {
     let slope = T::of(4.0) * exponential * inverse * ((exponential + T::one()) * inverse);
     (n / (n + two), if x > T::of(SATURATED) { T::zero() } else { slope })
 }
+
+#[inline(always)]
+pub(super) fn huber<T: Real>(error: T, delta: T) -> T {
+    let limited = math::clamp(error, -delta, delta);
+    (error - limited * T::of(0.5)) * limited
+}
+
+/// `a - b`, which is zero for equal infinities too.
+#[inline(always)]
+pub(super) fn gap<T: Real>(a: T, b: T) -> T {
+    if a == b { T::zero() } else { a - b }
+}

@@ -130,11 +130,12 @@ table! {
     AddMul (a, b, c) { int: a.wrapping_add(b.wrapping_mul(c)), real: a + b * c, complex: a + b * c, }
     Lerp (a, b, w) { real: lerp(a, b, w, w.abs() < T::of(0.5)), complex: lerp(a, b, w, w.norm() < 0.5), }
     SquaredError (a, b) { real: (a - b) * (a - b), }
+    Huber (a, b, delta) { real: real::huber(a - b, delta), }
     Maximum (a, b) { int: a.max(b), real: real::maximum(a, b), }
     Minimum (a, b) { int: a.min(b), real: real::minimum(a, b), }
     ClampMin (x, bound) { int: x.max(bound), real: real::maximum(x, bound), }
     ClampMax (x, bound) { int: x.min(bound), real: real::minimum(x, bound), }
-    Clamp (x, low, high) {  real: math::clamp(x, low, high), }
+    Clamp (x, low, high) { real: math::clamp(x, low, high), }
 
     // Powers and logarithms
     Pow (a, b) { int: integer::pow(a, b), real: math::pow::<S, T>(a, b), complex: complex::pow(a, b), }
@@ -148,6 +149,7 @@ table! {
     Log2 (x) { real: math::log2::<S, T>(x), complex: complex::log(x) / LN_2, }
     Log10 (x) { real: math::log10::<S, T>(x), double: x.log10(), complex: complex::log(x) / LN_10, }
     Log1p (x) { real: math::log1p::<S, T>(x), complex: complex::log1p(x), }
+    LogAddExp (a, b) { real: real::maximum(a, b) + math::log1p::<S, T>(math::exp::<S, T>(-real::gap(a, b).abs())), }
     Xlogy (x, y) { real: real::weighted(x, y, math::log::<S, T>(y)), }
     Xlog1py (x, y) { real: real::weighted(x, y, math::log1p::<S, T>(y)), }
     Ldexp (x, n) { double: libm::ldexp(x, n as i32), }
@@ -207,6 +209,9 @@ table! {
 
     // Derivatives in one pass, from the gradient `g` and the op's input `x` or output `y`.
     SquaredErrorBackward (g, a, b) { real: (g + g) * (a - b), }
+    ClampMinBackward (g, y, bound) { real: if y > bound { g } else { T::zero() }, }
+    ClampMaxBackward (g, y, bound) { real: if y < bound { g } else { T::zero() }, }
+    LogAddExpBackward (g, a, b) { real: g * math::sigmoid::<S, T>(real::gap(a, b)), }
     ReluBackward (g, y) { real: if y <= T::zero() { T::zero() } else { g }, }
     LeakyReluBackward (g, x, slope) { real: if x > T::zero() { g } else { g * slope }, }
     EluBackward (g, x, alpha) { real: g * real::elu_slope::<S, T>(x, alpha), }

@@ -35,7 +35,7 @@ fn nan_sorts_last_wins_extremes_and_zeros_tie() {
     let x = Array::from_slice(&[0.0, -0.0, -f32::NAN, f32::INFINITY, f32::NAN, -1.0], &[6]).unwrap();
     assert_eq!(integers(Cpu.argsort(&x, 0, false, 0..6)), [5, 0, 1, 3, 2, 4]);
     assert_eq!(integers(Cpu.arg_extreme(&x, 0, false)), [2]);
-    assert_eq!(integers(Cpu.scan(Op::ArgMax, &x, 0)), [0, 1, 2, 2, 4, 4]);
+    assert_eq!(integers(Cpu.scan(Op::ArgMax, &x, 0, false)), [0, 1, 2, 2, 4, 4]);
     assert_eq!(integers(Cpu.nonzero(&x)), [2, 3, 4, 5]);
     let sorted = Array::from_slice(&[-1.0f32, 0.0, 0.0, 2.0], &[4]).unwrap();
     assert_eq!(integers(Cpu.searchsorted(&sorted, &x, false)), [1, 1, 4, 4, 4, 0]);

@@ -31,3 +31,23 @@ fn solving_undoes_multiplying_and_ignores_the_other_triangle() {
         assert_eq!(found.to_vec::<f64>().unwrap(), x.to_vec::<f64>().unwrap(), "{n} {k} {triangle:?}");
     }
 }
+
+#[test]
+fn a_triangle_may_end_at_any_diagonal() {
+    for ([rows, columns], order) in
+        [([3, 5], [0, 1, 2]), ([5, 3], [0, 2, 1]), ([130, 70], [0, 1, 2]), ([4, 4], [1, 0, 2])]
+    {
+        let x = integers(&[3, rows, columns], DType::I16).arranged(DType::I16, &order).unwrap();
+        let values = x.to_vec::<i64>().unwrap();
+        for (upper, diagonal) in
+            [false, true].into_iter().flat_map(|upper| [i64::MIN, -4, -1, 0, 2, 5, i64::MAX].map(|at| (upper, at)))
+        {
+            let kept = |(at, &value): (usize, &i64)| {
+                let own = (at % columns) as i64 - (at / columns % rows) as i64;
+                if own == diagonal || (own > diagonal) == upper { value } else { 0 }
+            };
+            let found = Cpu.keep_triangle(&x, upper, diagonal).unwrap().to_vec::<i64>().unwrap();
+            assert!(found == values.iter().enumerate().map(kept).collect::<Vec<_>>(), "{order:?} {upper} {diagonal}");
+        }
+    }
+}

@@ -33,6 +33,15 @@ fn products() {
 }
 
 #[test]
+fn triangles() {
+    for x in [DType::Bool, DType::F16, DType::F64, DType::Complex64].map(|dtype| sample(dtype, &[2, 4, 5], 1)) {
+        for (x, diagonal) in layouts(x).into_iter().zip([0, 2, -1, i64::MIN].into_iter().cycle()) {
+            same!(k: x => [false, true].map(|upper| k.keep_triangle(x, upper, diagonal).unwrap()));
+        }
+    }
+}
+
+#[test]
 fn triangular_systems() {
     for dtype in [DType::F32, DType::F64, DType::Complex64] {
         for (left, right) in [(&[12, 12][..], &[12, 3][..]), (&[10, 3, 3], &[3, 2]), (&[4, 4], &[2, 4, 1])] {

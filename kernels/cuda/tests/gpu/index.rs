@@ -33,13 +33,13 @@ fn reductions() {
 #[test]
 fn scans() {
     for x in NUMBERS.into_iter().flat_map(|dtype| SHAPES.map(|shape| sample(dtype, &shape, 1))).flat_map(layouts) {
-        same!(k: x => [k.scan(scan::Op::Sum, x, 1).unwrap()]);
+        same!(k: x => [false, true].map(|reverse| k.scan(scan::Op::Sum, x, 1, reverse).unwrap()));
     }
     for dtype in NUMBERS {
         let x = sample(dtype, &[12, 3], 2);
-        same!(k: x => [k.scan(scan::Op::Prod, x, 0).unwrap()]);
+        same!(k: x => [false, true].map(|reverse| k.scan(scan::Op::Prod, x, 0, reverse).unwrap()));
         if dtype.is_inexact() {
-            same!(k: x => [k.scan(scan::Op::LogSumExp, x, 1).unwrap()]);
+            same!(k: x => [k.scan(scan::Op::LogSumExp, x, 1, false).unwrap()]);
             let factors = scattered(&sample(dtype, &[11, 3], 5));
             same!(k: factors, x => [false, true].map(|reverse| k.recurrence(factors, x, 0, reverse).unwrap()));
         }
@@ -47,7 +47,7 @@ fn scans() {
     for x in
         REALS.into_iter().flat_map(|dtype| [with_specials(&sample(dtype, &[4, 9], 3)), sample(dtype, &[1, 4200], 4)])
     {
-        same!(k: x => [scan::Op::ArgMax, scan::Op::ArgMin].map(|op| k.scan(op, x, 1).unwrap()));
+        same!(k: x => [scan::Op::ArgMax, scan::Op::ArgMin].map(|op| k.scan(op, x, 1, false).unwrap()));
     }
 }
 

@@ -38,8 +38,8 @@ pub(crate) fn attains(x: &Tensor, extreme: &Tensor) -> Result<Tensor> {
 fn product_of_others(x: &Tensor, axes: Axes) -> Result<Tensor> {
     let lanes = x.merged_last(axes)?;
     let order = axes.moved_last(x.dim());
-    let before = super::scan::product_before(&lanes, lanes.dim() - 1)?;
-    let after = super::scan::product_before(&lanes.flip(-1)?, lanes.dim() - 1)?.flip(-1)?;
+    let before = super::scan::product_before(&lanes, lanes.dim() - 1, false)?;
+    let after = super::scan::product_before(&lanes, lanes.dim() - 1, true)?;
     let moved: Sizes = order.iter().map(|&dim| x.shape()[dim]).collect();
     before.mul(after)?.reshape(moved)?.movedim((0..x.dim()).collect::<Sizes>(), order)
 }

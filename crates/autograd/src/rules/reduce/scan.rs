@@ -1,7 +1,7 @@
 //! The rules of scans. Each gradient obeys a linear recurrence that runs the other way, and so do that one's own.
 
 use tapegrad_tensor::seam::core::ops::scan::Op;
-use tapegrad_tensor::seam::{Primitive, ScanOp, apply};
+use tapegrad_tensor::seam::{Link, Primitive, ScanOp, apply};
 use tapegrad_tensor::{Result, Tensor};
 
 use crate::tape::Kept::{In, Out};
@@ -9,21 +9,25 @@ use crate::tape::Rule;
 
 pub(crate) fn rule(rule: Rule<'_>, op: ScanOp) -> Rule<'_> {
     match op {
-        ScanOp::Running { op, dim } => running(rule, op, dim),
+        ScanOp::Running { op, dim, reverse } => running(rule, op, dim, reverse),
         ScanOp::Recurrence { dim, reverse } => recurrence(rule, dim, reverse),
     }
 }
 
-fn running(rule: Rule<'_>, op: Op, dim: usize) -> Rule<'_> {
+fn running(rule: Rule<'_>, op: Op, dim: usize, reverse: bool) -> Rule<'_> {
     match op {
-        Op::Sum => rule.input(0, [], move |g, []| g.flip(dim)?.cumsum(dim)?.flip(dim)),
+        Op::Sum => rule.input(0, [], move |g, []| {
+            apply("backward", Primitive::Scan(ScanOp::Running { op, dim, reverse: !reverse }), [g])
+        }),
         Op::Prod => rule.input(0, [In(0)], move |g, [x]| {
             let x = x.conj()?;
-            solve(x.slice(dim, 1..)?, g, dim, true)?.mul(product_before(&x, dim)?)
+            let [_, factors] = neighbours(&x, dim, reverse)?;
+            solve(factors, g, dim, !reverse)?.mul(product_before(&x, dim, reverse)?)
         }),
         Op::LogSumExp => rule.input(0, [In(0), Out(0)], move |g, [x, y]| {
-            let decay = y.diff(dim)?.neg()?.exp()?.conj()?;
-            solve(decay, g, dim, true)?.mul(x.sub(y)?.exp()?.conj()?)
+            let [earlier, later] = neighbours(y, dim, reverse)?;
+            let decay = earlier.sub(later)?.exp()?.conj()?;
+            solve(decay, g, dim, !reverse)?.mul(x.sub(y)?.exp()?.conj()?)
         }),
         Op::ArgMax | Op::ArgMin => rule.constant(),
     }
@@ -49,7 +53,17 @@ fn solve(factors: Tensor, terms: Tensor, dim: usize, reverse: bool) -> Result<Te
     apply("backward", Primitive::Scan(ScanOp::Recurrence { dim, reverse }), [factors, terms])
 }
 
+/// Of each two neighbours along `dim`, the one that a scan meets first, and the other.
+fn neighbours(x: &Tensor, dim: usize, reverse: bool) -> Result<[Tensor; 2]> {
+    let low = x.slice(dim, ..-1)?;
+    let high = x.slice(dim, 1..)?;
+    Ok(if reverse { [high, low] } else { [low, high] })
+}
+
 /// The running product that leaves out each position's own element.
-pub(crate) fn product_before(x: &Tensor, dim: usize) -> Result<Tensor> {
-    Tensor::cat([x.slice(dim, ..1)?.ones_like()?, x.slice(dim, ..-1)?], dim)?.cumprod(dim)
+pub(crate) fn product_before(x: &Tensor, dim: usize, reverse: bool) -> Result<Tensor> {
+    let one = x.slice(dim, ..1)?.ones_like()?;
+    let [earlier, _] = neighbours(x, dim, reverse)?;
+    let shifted = Tensor::cat(if reverse { [earlier, one] } else { [one, earlier] }, dim)?;
+    apply("backward", ScanOp::Running { op: Op::Prod, dim, reverse }.link(), [shifted])
 }

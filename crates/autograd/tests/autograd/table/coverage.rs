@@ -73,6 +73,7 @@ const FAMILIES: &[(&str, &[&str])] = &[
     ("Sort", seam::SortOp::VARIANTS),
     ("Index", seam::IndexOp::VARIANTS),
     ("Pool", seam::PoolOp::VARIANTS),
+    ("Triangular", seam::TriangularOp::VARIANTS),
     ("Sparse", seam::SparseOp::VARIANTS),
     ("Quantized", seam::QuantizedOp::VARIANTS),
     ("Softmax", seam::SoftmaxOp::VARIANTS),

@@ -129,7 +129,7 @@ impl<'a> Translator<'a> {
             (&Primitive::Reduce { op, dims, dropped, divisor }, [x]) => {
                 vec![self.reduce(x, op, [dims, dropped], divisor)]
             }
-            (&Primitive::Scan(ScanOp::Running { op, dim }), [x]) => vec![self.scan(x, op, dim)?],
+            (&Primitive::Scan(ScanOp::Running { op, dim, reverse }), [x]) => vec![self.scan(x, op, dim, reverse)?],
             (&Primitive::Search(SearchOp::ArgExtreme { dim, largest }), [x]) => vec![self.arg_extreme(x, dim, largest)],
             (Primitive::Sort(SortOp::Argsort { dim, descending, ranks }), [x]) => {
                 vec![self.argsort(x, *dim, *descending, ranks)]

@@ -78,12 +78,12 @@ impl Translator<'_> {
         graph.cast(result, dtype, x.dtype)
     }
 
-    pub(super) fn scan(&mut self, x: &Operand<'_>, op: scan::Op, dim: usize) -> Result<Id> {
+    pub(super) fn scan(&mut self, x: &Operand<'_>, op: scan::Op, dim: usize, reverse: bool) -> Result<Id> {
         if op != scan::Op::Sum {
             return self.refuse("any running total but a sum");
         }
         let axis = self.graph.integer(dim as i64, DType::I64);
-        Ok(self.graph.op("CumSum", &[x.id, axis]))
+        Ok(self.graph.op_with("CumSum", &[x.id, axis], [int("reverse", reverse)]))
     }
 
     pub(super) fn arg_extreme(&mut self, x: &Operand<'_>, dim: usize, largest: bool) -> Id {

@@ -79,7 +79,11 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn logaddexp(&self, other: impl AsTensor) -> Result<Tensor> {
-        self.add_logarithms(other.to_tensor()?, 1.0)
+        let other = other.to_tensor()?;
+        if self.is_complex() || other.is_complex() {
+            return self.add_logarithms(other, 1.0);
+        }
+        elementwise(Op::LogAddExp, [self.clone(), other])
     }
 
     /// [`logaddexp`](Self::logaddexp) to base 2.

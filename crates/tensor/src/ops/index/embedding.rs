@@ -10,8 +10,8 @@ use crate::call::apply;
 use crate::index::resolve_position;
 use crate::lost_write::writing;
 use crate::ops::in_place::view_note;
-use crate::primitive::{Custom, IndexOp, Outputs, Primitive};
-use crate::{AsTensor, Combine, Int, Result, Tensor, bail, ensure, options};
+use crate::primitive::{Custom, IndexOp, Outputs, Primitive, SparseOp};
+use crate::{AsTensor, Combine, DType, Int, Result, Tensor, bail, ensure, options};
 
 options! {
     /// The options of [`Tensor::embedding_with`]. They change only the gradient.
@@ -158,11 +158,6 @@ fn look_up(op: &'static str, ids: &Tensor, weight: &Tensor, options: EmbeddingOp
 
 #[track_caller]
 fn combine_bags(ids: &Tensor, weight: &Tensor, options: EmbeddingBagOptions) -> Result<Tensor> {
-    /// About the most elements that are looked up at once: 16 MiB of f32. Fewer would save memory, but take more
-    /// strips.
-    const MOST_ELEMENTS: usize = 1 << 22;
-    /// The narrowest strip: a cache line of f32. A narrower one would fetch the same lines of the table again.
-    const LEAST_WIDTH: usize = 16;
     let op = "embedding_bag";
     let EmbeddingBagOptions { mode, padding_idx, scale_grad_by_freq, sparse, .. } = options;
     ensure!(matches!(mode, Combine::Sum | Combine::Mean | Combine::Amax), Argument, op, "{mode:?} is not a mode");
@@ -178,34 +173,79 @@ fn combine_bags(ids: &Tensor, weight: &Tensor, options: EmbeddingBagOptions) -> 
             ids.shape()
         );
     }
-    let positions = index_range(ids.numel(), weight)?;
-    let (mut bags, count) = assign_bags(ids, &positions, options.offsets.get()?, options.include_last_offset)?;
+    let (mut bags, count) = assign_bags(ids, weight, options.offsets.get()?, options.include_last_offset)?;
     if let Some(padding) = padding_idx {
         let padding = resolve_position(op, padding, 0, weight.shape()[0])?;
         bags = bags.masked_fill(ids.to(&bags)?.reshape(bags.shape())?.eq(padding)?, count)?;
     }
-    // Taking the table in strips of columns keeps memory from growing with both the ids and the width.
-    let width = (MOST_ELEMENTS / ids.numel().max(1)).max(LEAST_WIDTH);
-    let mut strips = Vec::new();
-    for columns in if weight.shape()[1] > width { weight.split(width, 1)? } else { vec![weight.clone()] } {
-        let mut rows = look_up(op, ids, &columns, EmbeddingOptions { padding_idx: None, scale_grad_by_freq, sparse })?
-            .widened()?;
-        if let Some(factors) = &factors {
-            rows = rows.mul(factors.reshape((ids.numel(), 1))?)?;
+    // One more bag collects the ids that are in none.
+    let bags = Bags { ids: as_indices(op, ids, weight)?.ravel()?, of_ids: bags, count: count + 1, factors, mode };
+    // A product would convert or copy all of a table that is not stored as it computes, however few rows it reads.
+    let is_read_in_place = matches!(weight.dtype(), DType::F32 | DType::F64) && weight.is_contiguous();
+    let combined = if mode != Combine::Amax && is_read_in_place && !scale_grad_by_freq && !sparse {
+        bags.by_product(weight)?
+    } else {
+        bags.by_lookup(weight, EmbeddingOptions { padding_idx: None, scale_grad_by_freq, sparse })?
+    };
+    combined.slice(0, ..count)?.to(weight.dtype())
+}
+
+/// Ids, each with the bag that it is in.
+struct Bags {
+    ids: Tensor,
+    of_ids: Tensor,
+    count: usize,
+    factors: Option<Tensor>,
+    mode: Combine,
+}
+
+impl Bags {
+    /// Sums or means, as the product of a sparse matrix with the table. No row is stored on the way.
+    #[track_caller]
+    fn by_product(self, weight: &Tensor) -> Result<Tensor> {
+        let Self { ids, of_ids, count, factors, mode } = self;
+        let ones = weight.new_ones(ids.shape())?;
+        let factors = factors.map_or(Ok(ones.clone()), |factors| factors.ravel()?.to(weight.dtype()))?;
+        let inputs = [of_ids.clone(), ids, factors, weight.clone()];
+        let sums = apply("embedding_bag", SparseOp::Product { height: count }, inputs)?;
+        if mode == Combine::Sum {
+            return Ok(sums);
         }
-        // One more bag collects the ids that are in none.
-        let zeros = rows.new_zeros([count + 1, rows.shape()[1]])?;
-        strips.push(match mode {
-            Combine::Amax => first_maxima(&zeros, &bags, &rows, &positions)?,
-            _ => zeros.index_reduce_with(0, &bags, rows, mode, |o| o.include_self(mode == Combine::Sum))?,
-        });
+        sums.div(weight.new_zeros(count)?.index_add(0, of_ids, ones)?.clamp_min(1)?.unsqueeze(1)?)
     }
-    Tensor::cat(strips, 1)?.slice(0, ..count)?.to(weight.dtype())
+
+    /// Looks the rows up, and then combines them. Taking the table in strips of columns keeps memory from growing with
+    /// both the ids and the width.
+    #[track_caller]
+    fn by_lookup(self, weight: &Tensor, options: EmbeddingOptions) -> Result<Tensor> {
+        /// About the most elements that are looked up at once: 16 MiB of f32. Fewer would save memory, but take more
+        /// strips.
+        const MOST_ELEMENTS: usize = 1 << 22;
+        /// The narrowest strip: a cache line of f32. A narrower one would fetch the same lines of the table again.
+        const LEAST_WIDTH: usize = 16;
+
+        let Self { ids, of_ids, count, factors, mode } = self;
+        let width = (MOST_ELEMENTS / ids.numel().max(1)).max(LEAST_WIDTH);
+        let mut strips = Vec::new();
+        for columns in if weight.shape()[1] > width { weight.split(width, 1)? } else { vec![weight.clone()] } {
+            let mut rows = look_up("embedding_bag", &ids, &columns, options.clone())?.widened()?;
+            if let Some(factors) = &factors {
+                rows = rows.mul(factors.reshape((ids.numel(), 1))?)?;
+            }
+            let zeros = rows.new_zeros([count, rows.shape()[1]])?;
+            strips.push(match mode {
+                Combine::Amax => first_maxima(&zeros, &of_ids, &rows)?,
+                _ => zeros.index_reduce_with(0, &of_ids, rows, mode, |o| o.include_self(mode == Combine::Sum))?,
+            });
+        }
+        Tensor::cat(strips, 1)
+    }
 }
 
 /// Each bag's largest elements, of which only the first gets the gradient. An empty bag keeps its zeros.
 #[track_caller]
-fn first_maxima(zeros: &Tensor, bags: &Tensor, rows: &Tensor, positions: &Tensor) -> Result<Tensor> {
+fn first_maxima(zeros: &Tensor, bags: &Tensor, rows: &Tensor) -> Result<Tensor> {
+    let positions = index_range(bags.numel(), rows)?;
     let maxima = zeros.index_reduce_with(0, bags, rows.detach(), Combine::Amax, |o| o.include_self(false))?;
     let is_maximum = rows.eq(maxima.index_select(0, bags)?)?.logical_or(rows.isnan()?)?;
     let candidates = is_maximum.where_cond(positions.unsqueeze(1)?, positions.numel())?;
@@ -214,14 +254,16 @@ fn first_maxima(zeros: &Tensor, bags: &Tensor, rows: &Tensor, positions: &Tensor
     Tensor::cat([rows, &zeros.slice(0, ..1)?], 0)?.gather(0, first)
 }
 
-/// The bag of the id at each of `places`, and the number of bags. Ids in no bag get that number.
+/// The bag of each id, on the device of `weight`, and the number of bags. Ids in no bag get that number.
 #[track_caller]
-fn assign_bags(ids: &Tensor, positions: &Tensor, offsets: Option<Tensor>, has_end: bool) -> Result<(Tensor, usize)> {
+fn assign_bags(ids: &Tensor, weight: &Tensor, offsets: Option<Tensor>, has_end: bool) -> Result<(Tensor, usize)> {
     let op = "embedding_bag";
     match (ids.shape(), offsets) {
-        (&[count, length], None) => Ok((positions.floor_divide(length.max(1))?, count)),
+        (&[count, length], None) => {
+            Ok((index_range(count, weight)?.unsqueeze(1)?.expand([count, length])?.ravel()?, count))
+        }
         (&[length], Some(offsets)) if offsets.dim() == 1 && offsets.numel() >= usize::from(has_end) => {
-            let offsets = as_indices(op, &offsets, positions)?;
+            let offsets = as_indices(op, &offsets, weight)?;
             if !offsets.device().is_meta() {
                 let bounds = offsets.to_vec::<i64>()?;
                 let fits = bounds.first().is_none_or(|&first| first == 0) && bounds.last() <= Some(&(length as i64));
@@ -232,7 +274,7 @@ fn assign_bags(ids: &Tensor, positions: &Tensor, offsets: Option<Tensor>, has_en
                     "offsets must rise from 0 to at most {length}: {bounds:?}"
                 );
             }
-            let bags = offsets.slice(0, 1..)?.searchsorted_with(positions, |o| o.right(true))?;
+            let bags = offsets.slice(0, 1..)?.searchsorted_with(index_range(length, weight)?, |o| o.right(true))?;
             Ok((bags, offsets.numel() - usize::from(has_end)))
         }
         (shape, _) => {

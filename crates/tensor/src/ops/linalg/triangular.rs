@@ -6,7 +6,7 @@ use tapegrad_core::ops::triangular::Triangle;
 use super::matmul::check_dtypes;
 use crate::autocast::{Policy, Scope};
 use crate::call::apply;
-use crate::primitive::TriangularSolve;
+use crate::primitive::TriangularOp;
 use crate::{AsTensor, Result, Tensor, ensure, options};
 
 options! {
@@ -102,6 +102,6 @@ fn solve(op: &'static str, a: &Tensor, b: &Tensor, triangle: Triangle, [flip_a, 
 
     let a = if flip_a { a.matrix_transpose()? } else { a.clone() };
     let b = if flip_b { b.matrix_transpose()? } else { b.clone() };
-    let x = apply(op, TriangularSolve(Triangle { upper: triangle.upper != flip_a, ..triangle }), [a, b])?;
+    let x = apply(op, TriangularOp::Solve(Triangle { upper: triangle.upper != flip_a, ..triangle }), [a, b])?;
     if flip_b { x.matrix_transpose() } else { Ok(x) }
 }

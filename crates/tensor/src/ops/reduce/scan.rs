@@ -37,7 +37,7 @@ impl Tensor {
     #[track_caller]
     fn scan(&self, name: &'static str, op: Op, dim: impl Dim) -> Result<Tensor> {
         let dim = dim.resolve(name, self.dim())?;
-        apply(name, ScanOp::Running { op, dim }, [scalar_as_vector(self)?])?.reshape(self.shape())
+        apply(name, ScanOp::Running { op, dim, reverse: false }, [scalar_as_vector(self)?])?.reshape(self.shape())
     }
 
     /// The running sum along `dim`. Integers and booleans give i64.

@@ -2,9 +2,10 @@
 
 use tapegrad_cpu::Array;
 
+use crate::call::apply;
 use crate::ops::in_place::in_place;
-use crate::primitive::View;
-use crate::{DType, Device, Int, Result, Shape, Tensor, bail, ensure, options};
+use crate::primitive::TriangularOp;
+use crate::{DType, Device, Int, Result, Shape, Tensor, ensure, options};
 
 options! {
     /// The options of [`Tensor::tril_with`] and [`Tensor::triu_with`].
@@ -41,8 +42,7 @@ impl Tensor {
     /// [`tril`](Self::tril) up to any diagonal.
     #[track_caller]
     pub fn tril_with(&self, options: impl FnOnce(TriangleOptions) -> TriangleOptions) -> Result<Tensor> {
-        let first_dropped = options(Default::default()).diagonal.saturating_add(1);
-        self.below("tril", first_dropped)?.where_cond(self, false)
+        self.triangle("tril", false, options(Default::default()).diagonal)
     }
 
     /// Keeps the upper triangle of the last two dimensions, main diagonal included, and zeroes the rest.
@@ -60,20 +60,13 @@ impl Tensor {
     /// [`triu`](Self::triu) from any diagonal.
     #[track_caller]
     pub fn triu_with(&self, options: impl FnOnce(TriangleOptions) -> TriangleOptions) -> Result<Tensor> {
-        self.below("triu", options(Default::default()).diagonal)?.where_cond(false, self)
+        self.triangle("triu", true, options(Default::default()).diagonal)
     }
 
-    /// The mask of `column - row < diagonal`. Each row is a window onto one run of trues followed by falses.
     #[track_caller]
-    fn below(&self, op: &'static str, diagonal: i64) -> Result<Tensor> {
-        let &[.., rows, columns] = self.shape() else {
-            bail!(Shape, op, "expected matrices, but the shape is {:?}", self.shape());
-        };
-        let (rows, columns) = if self.is_empty() { (1, 1) } else { (rows, columns) };
-        let len = rows + columns - 1;
-        let trues = diagonal.saturating_add(rows as i64 - 1).clamp(0, len as i64) as usize;
-        let run = Tensor::full_with(trues, true, |o| o.device(self.device()))?.pad([0, len - trues])?;
-        run.viewed(op, View::Unfold { dim: 0, size: columns, step: 1 })?.flip(0)
+    fn triangle(&self, op: &'static str, upper: bool, diagonal: i64) -> Result<Tensor> {
+        ensure!(self.dim() >= 2, Shape, op, "expected matrices, but the shape is {:?}", self.shape());
+        apply(op, TriangularOp::Keep { upper, diagonal }, [self.clone()])
     }
 
     /// The coordinates of the lower triangle of a `rows` by `columns` matrix, in row-major order. The result is

@@ -87,10 +87,14 @@ fn ctc(x: &Tensor, targets: &Tensor, [inputs, lengths]: [IntList; 2], options: C
     let mut log_alpha = Tensor::full_with([batch, states], LOG_ZERO, |o| o.like(&log_p))?;
     log_alpha.set(crate::s![.., 0], 0)?;
     let emissions = target_scores(OP, &log_p, 2, &labels.expand([steps, batch, states])?)?.clamp_min(LOG_ZERO)?;
-    for (step, emission) in emissions.unbind(0)?.into_iter().enumerate() {
-        let skipped = shifted(&log_alpha, 2, LOG_ZERO)?.masked_fill(&no_skip, LOG_ZERO)?;
-        let next = log_alpha.logaddexp(shifted(&log_alpha, 1, LOG_ZERO)?)?.logaddexp(skipped)?.add(emission)?;
-        log_alpha = inputs.gt(step as i64)?.where_cond(next, log_alpha)?;
+    let time = Tensor::arange_with(steps, |o| o.like(&inputs))?.reshape((steps, 1, 1))?;
+    let impossible = log_alpha.new_full([batch, 2], LOG_ZERO)?;
+    for (emission, is_running) in emissions.unbind(0)?.into_iter().zip(time.lt(inputs)?.unbind(0)?) {
+        let padded = Tensor::cat([&impossible, &log_alpha], 1)?;
+        let stepped = padded.narrow(1, 1, states)?;
+        let skipped = no_skip.where_cond(LOG_ZERO, padded.narrow(1, 0, states)?)?;
+        let next = log_alpha.logaddexp(stepped)?.logaddexp(skipped)?.add(emission)?;
+        log_alpha = is_running.where_cond(next, log_alpha)?;
     }
     // It ends on the last label or on the blank after it.
     let last = lengths.mul(2)?;

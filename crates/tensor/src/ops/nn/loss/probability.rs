@@ -2,9 +2,11 @@
 
 use std::f64::consts::TAU;
 
+use tapegrad_core::ops::elementwise::Op;
+
 use super::{Reduction, ensure_paired, ensure_shape, ensure_within, functions, widen_all};
 use crate::args::OptionalTensor;
-use crate::ops::elementwise::promotion::broadcast_shape;
+use crate::ops::elementwise::promotion::{broadcast_shape, elementwise};
 use crate::ops::linalg::distance::at_least;
 use crate::{Result, Tensor, ensure, options};
 
@@ -143,9 +145,9 @@ fn binary_cross_entropy_with_logits(
     ensure_paired(op, &[&x, &target])?;
     ensure_shape(op, "target", &target, x.shape())?;
     // Each class has a term of its own. Writing ln(1 - p) as ln(p) - x would cancel a confident prediction's gradient.
-    let negative = target.rsub(1)?.mul(x.neg()?.logsigmoid()?)?;
-    let positive = weighted(op, target, &options.pos_weight)?.mul(x.logsigmoid()?)?;
-    let losses = positive.neg()?.sub(negative)?;
+    let negative = elementwise(Op::Mul, [target.rsub(1)?, elementwise(Op::Softplus, [x.clone()])?])?;
+    let minus_log_p = elementwise(Op::Softplus, [x.neg()?])?;
+    let losses = elementwise(Op::AddMul, [negative, weighted(op, target, &options.pos_weight)?, minus_log_p])?;
     options.reduction.apply(weighted(op, losses, &options.weight)?, dtype)
 }
 

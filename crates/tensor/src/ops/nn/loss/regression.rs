@@ -5,7 +5,7 @@ use tapegrad_core::ops::elementwise::Op;
 use super::{Reduction, ensure_paired, ensure_shape, functions, widen_all};
 use crate::args::OptionalTensor;
 use crate::ops::elementwise::promotion::elementwise;
-use crate::{DType, Result, Tensor, ensure, options};
+use crate::{AsTensor, DType, Result, Tensor, ensure, options};
 
 options! {
     /// The options of [`Tensor::mse_loss_with`] and [`Tensor::l1_loss_with`].
@@ -110,7 +110,7 @@ fn huber_loss(op: &'static str, operands: [Tensor; 2], options: HuberLossOptions
     let (dtype, [x, target]) = widen_all(op, operands)?;
     let delta = options.delta;
     ensure!(delta > 0.0, Argument, op, "delta must be positive, but is {delta}");
-    let mut losses = huber(&error(op, &x, target)?, delta)?;
+    let mut losses = huber(op, &x, target, delta)?;
     if let Some(weight) = options.weight.get()? {
         ensure_shape(op, "weight", &weight, x.shape())?;
         losses.mul_(weight)?;
@@ -123,8 +123,14 @@ fn smooth_l1_loss(op: &'static str, operands: [Tensor; 2], options: SmoothL1Loss
     let (dtype, [x, target]) = widen_all(op, operands)?;
     let beta = options.beta;
     ensure!(beta >= 0.0, Argument, op, "beta must not be negative, but is {beta}");
-    let error = error(op, &x, target)?;
-    options.reduction.apply(if beta == 0.0 { error.abs()? } else { huber(&error, beta)?.div(beta)? }, dtype)
+    if beta == 0.0 {
+        return options.reduction.apply(error(op, &x, target)?.abs()?, dtype);
+    }
+    let mut losses = huber(op, &x, target, beta)?;
+    if beta != 1.0 {
+        losses.div_(beta)?;
+    }
+    options.reduction.apply(losses, dtype)
 }
 
 #[track_caller]
@@ -133,9 +139,8 @@ fn error(op: &'static str, x: &Tensor, target: Tensor) -> Result<Tensor> {
     x.sub(target)
 }
 
-/// `c (e - c / 2)`, where `c` is the error `e` limited to `±delta`.
 #[track_caller]
-fn huber(error: &Tensor, delta: f64) -> Result<Tensor> {
-    let limited = error.clamp(-delta, delta)?;
-    error.sub(limited.mul(0.5)?)?.mul(limited)
+fn huber(op: &'static str, x: &Tensor, target: Tensor, delta: f64) -> Result<Tensor> {
+    ensure_paired(op, &[x, &target])?;
+    elementwise(Op::Huber, [x.clone(), target, delta.to_tensor()?])
 }
