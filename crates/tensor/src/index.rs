@@ -61,6 +61,7 @@ pub(crate) enum Entry {
 
 impl Index {
     /// The range whose missing bounds are the ends of the dimension.
+    #[inline]
     pub fn range(start: Option<i64>, end: Option<i64>) -> Self {
         Entry::Range { start, end }.into_index()
     }
@@ -85,6 +86,7 @@ impl Index {
 }
 
 impl Entry {
+    #[inline]
     fn into_index(self) -> Index {
         Index { entry: self, step: 1, last: None }
     }

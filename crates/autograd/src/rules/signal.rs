@@ -2,7 +2,7 @@
 
 use tapegrad_tensor::seam::core::ops::fft::Transform;
 use tapegrad_tensor::seam::{Fft, Primitive, apply};
-use tapegrad_tensor::{Result, Tensor, s};
+use tapegrad_tensor::{Result, Tensor};
 
 use crate::tape::Rule;
 
@@ -19,7 +19,8 @@ pub(super) fn rule(rule: Rule<'_>, Fft { transform, len, scale }: Fft) -> Rule<'
 /// Scales those frequencies of a half spectrum that also stand for their mirror images.
 fn scale_mirrored(spectrum: &Tensor, len: usize, factor: f64) -> Result<Tensor> {
     let parts = spectrum.view_as_real()?;
-    let mut factors = Tensor::ones_with([len / 2 + 1, 1], |o| o.like(&parts))?;
-    factors.set(s![1..len.div_ceil(2)], factor)?;
+    let frequencies = Tensor::arange_with(len / 2 + 1, |o| o.device(parts.device()))?.unsqueeze(1)?;
+    let has_mirror = frequencies.gt(0)?.bitwise_and(frequencies.lt(len.div_ceil(2))?)?;
+    let factors = has_mirror.where_cond(factor, parts.new_ones(())?)?;
     parts.mul(factors)?.view_as_complex()
 }

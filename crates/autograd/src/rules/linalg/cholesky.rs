@@ -1,8 +1,8 @@
 //! The gradient of `a = l lᴴ`. It is symmetric, as in PyTorch.
 
-use std::ops::Range;
-
-use tapegrad_tensor::{Result, Tensor, s};
+use tapegrad_tensor::seam::core::Span;
+use tapegrad_tensor::seam::{Primitive, Spans, View, apply};
+use tapegrad_tensor::{Result, Tensor};
 
 use super::{divide_right, split, strictly_lower};
 
@@ -17,9 +17,7 @@ pub(super) fn gradient(g: &Tensor, l: &Tensor) -> Result<Tensor> {
     if side <= BLOCK || l.is_complex() {
         return closed_form(g, l);
     }
-    let mut gradient = g.zeros_like()?;
-    by_halves(&mut gradient, 0..side, g, l)?;
-    Ok(gradient)
+    by_halves(g.zeros_like()?, Span::new(0, side), g, l)
 }
 
 /// `l⁻ᴴ m l⁻¹ / 2`, where `m` mirrors the lower triangle of `lᴴ g`.
@@ -32,22 +30,31 @@ fn closed_form(g: &Tensor, l: &Tensor) -> Result<Tensor> {
 
 /// Writes the diagonal block `place` of a real gradient, in a fifth of the closed form's arithmetic. It goes backwards
 /// through `l₁₁ = chol(a₁₁)`, `l₂₁ = a₂₁ l₁₁⁻ᵀ` and `l₂₂ = chol(a₂₂ - l₂₁ l₂₁ᵀ)`.
-fn by_halves(gradient: &mut Tensor, place: Range<usize>, g: &Tensor, l: &Tensor) -> Result<()> {
-    if place.len() <= BLOCK {
-        return gradient.set(s![Ellipsis, place.clone(), place], closed_form(g, l)?);
+fn by_halves(gradient: Tensor, place: Span, g: &Tensor, l: &Tensor) -> Result<Tensor> {
+    if place.len <= BLOCK {
+        return with_block(gradient, [place, place], closed_form(g, l)?);
     }
-    let half = (place.len() / 2).next_multiple_of(ALIGNMENT);
-    let top = place.start..place.start + half;
-    let bottom = place.start + half..place.end;
+    let half = (place.len / 2).next_multiple_of(ALIGNMENT);
+    let top = Span::new(place.start, half);
+    let bottom = Span::new(place.start + half, place.len - half);
     let [g11, g21, g22] = lower_blocks(g, half)?;
     let [l11, l21, l22] = lower_blocks(l, half)?;
-    by_halves(gradient, bottom.clone(), &g22, &l22)?;
-    let pulled = gradient.at(s![Ellipsis, bottom.clone(), bottom.clone()])?.matmul(&l21)?;
+    let gradient = by_halves(gradient, bottom, &g22, &l22)?;
+    let last_block = Primitive::View(View::Slice(block_of(&gradient, [bottom, bottom])));
+    let pulled = apply("backward", last_block, [gradient.clone()])?.matmul(&l21)?;
     let corner = divide_right(&g21.mul(0.5)?.sub(pulled)?, &l11, false)?;
     let mirror = corner.matrix_transpose()?;
-    by_halves(gradient, top.clone(), &g11.sub(mirror.matmul(&l21)?.mul(2)?)?, &l11)?;
-    gradient.set(s![Ellipsis, bottom.clone(), top.clone()], corner)?;
-    gradient.set(s![Ellipsis, top, bottom], mirror)
+    let gradient = by_halves(gradient, top, &g11.sub(mirror.matmul(&l21)?.mul(2)?)?, &l11)?;
+    with_block(with_block(gradient, [bottom, top], corner)?, [top, bottom], mirror)
+}
+
+/// Some rows and columns of all `matrices`. General indexing would link its kernels into every program.
+fn block_of(matrices: &Tensor, block: [Span; 2]) -> Spans {
+    matrices.shape()[..matrices.dim() - 2].iter().map(|&size| Span::new(0, size)).chain(block).collect()
+}
+
+fn with_block(matrices: Tensor, block: [Span; 2], values: Tensor) -> Result<Tensor> {
+    apply("backward", Primitive::Assign(block_of(&matrices, block)), [matrices, values])
 }
 
 fn lower_blocks(x: &Tensor, at: usize) -> Result<[Tensor; 3]> {

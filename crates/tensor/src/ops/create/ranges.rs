@@ -1,5 +1,7 @@
 //! New tensors of evenly spaced values, and the identity matrix.
 
+use tapegrad_core::Span;
+
 use crate::ops::elementwise::promotion::result_type;
 use crate::primitive::Source;
 use crate::{AsTensor, CreationOptions, DType, Device, Int, Result, Scalar, Tensor, bail, ensure, options};
@@ -140,7 +142,9 @@ impl Tensor {
         let placement = CreationOptions { dtype, device };
         let mut flat = placement.create("eye", Source::Fill(0.into()), (n, m), DType::F32)?.reshape(-1)?;
         if !flat.is_empty() {
-            flat.set(crate::s![..n.min(m) * m;m + 1], 1)?;
+            let diagonal = Span { start: 0, len: n.min(m) as usize, step: m as usize + 1 };
+            let ones = flat.new_ones(diagonal.len)?;
+            flat = flat.scattered("eye", 0, diagonal, ones)?;
         }
         flat.reshape((n, m))
     }

@@ -92,8 +92,8 @@ fn group(op: &'static str, x: &Tensor, dim: Option<i64>, sort: bool) -> Result<U
         }
     }
     let rows = rows.index_select(0, &order)?;
-    let mut is_new = Tensor::ones_with(count, |o| o.like(x).dtype(DType::Bool))?;
-    is_new.set(crate::s![1..], rows.slice(0, 1..)?.ne(rows.slice(0, ..-1)?)?.any(1)?)?;
+    let first = Tensor::ones_with(count.min(1), |o| o.like(x).dtype(DType::Bool))?;
+    let is_new = Tensor::cat([first, rows.slice(0, 1..)?.ne(rows.slice(0, ..-1)?)?.any(1)?], 0)?;
     let starts = is_new.flat_nonzero(op)?;
     let end = order.new_full(1, count)?;
     let indices = order.index_select(0, &starts)?;

@@ -326,14 +326,15 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn slice(&self, dim: impl Dim, range: impl Into<Index>) -> Result<Tensor> {
-        let range = range.into();
+        // For a plain range the compiler sees that the step is 1, and then links no kernel for `flip`.
+        let Index { entry, step, .. } = range.into();
         let dim = dim.resolve_strictly("slice", self.dim())?;
-        let Entry::Range { start, end } = range.entry else {
+        let Entry::Range { start, end } = entry else {
             bail!(Argument, "slice", "expected a range; `select` takes one position");
         };
-        let span = resolve_reversible_range("slice", [start, end], range.step, self.shape()[dim])?;
+        let span = resolve_reversible_range("slice", [start, end], step, self.shape()[dim])?;
         let ascending = self.spanned("slice", dim, span)?;
-        if range.step < 0 { ascending.flip(dim) } else { Ok(ascending) }
+        if step < 0 { ascending.flip(dim) } else { Ok(ascending) }
     }
 
     /// [`slice`](Self::slice) with a step.

@@ -227,8 +227,8 @@ impl SparseTensor {
     pub fn to_sparse_csr(&self) -> Result<SparseTensor> {
         let sorted = self.to_sparse_coo().coalesce()?;
         let (rows, _) = sorted.coordinates("to_sparse_csr")?;
-        let edges = Tensor::arange_with(self.shape[0] as i64, |o| o.like(&rows))?;
-        let starts = rows.searchsorted(edges)?.pad_with([0, 1], |o| o.value(sorted.nnz() as i64))?;
+        let edges = Tensor::arange_with(self.shape[0] as i64, |o| o.like(&rows).inclusive(true))?;
+        let starts = rows.searchsorted(edges)?;
         Ok(Self { crow_indices: Some(starts), ..sorted })
     }
 
