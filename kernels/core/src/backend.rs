@@ -59,6 +59,7 @@ pub trait Backend<M: Memory>:
     + ops::attention::AttentionKernels<M>
     + ops::conv::ConvKernels<M>
     + ops::cross_entropy::CrossEntropyKernels<M>
+    + ops::distance::DistanceKernels<M>
     + ops::fft::FftKernels<M>
     + ops::gather::IndexKernels<M>
     + ops::linalg::LinalgKernels<M>

@@ -27,6 +27,7 @@ pub mod conv;
 pub mod copy;
 pub mod creation;
 mod cross_entropy;
+mod distance;
 pub mod elementwise;
 mod gather;
 pub mod linalg;

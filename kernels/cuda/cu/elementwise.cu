@@ -86,6 +86,9 @@ template <class W> FN W gelu_gate(W x) { return sigmoid(x * (W(LINEAR) + W(CUBIC
 // The derivative of x sigmoid(u), from the value of the sigmoid and the derivative of u.
 template <class W> FN W gated_slope(W x, W gate, W slope) { return gate + x * (gate * (1 - gate) * slope); }
 
+// softplus(x) - max(x, 0), which never overflows.
+template <class W> FN W softplus_excess(W x) { return log1p(exp(-fabs(x))); }
+
 template <class W> FN W hardsigmoid(W x) { return x < -3 ? 0 : x > 3 ? 1 : (x + 3) / 6; }
 template <class W> FN W mish_gate(W x) { return tanh(log1p(exp(x))); }
 
@@ -118,6 +121,7 @@ BINARY(Minimum, real, minimum(a, b))
 BINARY(ClampMin, real, maximum(a, b))
 BINARY(ClampMax, real, minimum(a, b))
 TERNARY(Clamp, floating, (a < b ? b : a) > c ? c : a < b ? b : a)
+TERNARY(NanToNum, floating, fabs(a) < INF ? a : is_nan(a) ? b : a < 0 ? -c : c)
 
 // Powers and logarithms
 BINARY(Pow, any, pow(a, b))
@@ -131,7 +135,7 @@ UNARY(Log, inexact, log(x))
 UNARY(Log2, inexact, log2(x))
 UNARY(Log10, inexact, log10(x))
 UNARY(Log1p, inexact, log1p(x))
-BINARY(LogAddExp, floating, maximum(a, b) + log1p(exp(-fabs(gap(a, b)))))
+BINARY(LogAddExp, floating, maximum(a, b) + softplus_excess(gap(a, b)))
 BINARY(Xlogy, floating, weighted(a, b, log(b)))
 BINARY(Xlog1py, floating, weighted(a, b, log1p(b)))
 BINARY(Ldexp, floating, ldexp(a, int(greatest(least(cast<i64>(b), 9999ll), -9999ll))))
@@ -158,7 +162,8 @@ BINARY(LeakyRelu, floating, a > 0 ? a : a * b)
 BINARY(Elu, floating, a > 0 ? a : b * expm1(a))
 UNARY(Sigmoid, inexact, sigmoid(x))
 UNARY(Silu, floating, x / (1 + exp(-x)))
-UNARY(Softplus, floating, fmax(x, W(0)) + log1p(exp(-fabs(x))))
+UNARY(Softplus, floating, fmax(x, W(0)) + softplus_excess(x))
+UNARY(LogSigmoid, floating, fmin(x, W(0)) - softplus_excess(x))
 UNARY(Gelu, floating, x * normal_cdf(x))
 UNARY(GeluTanh, floating, x * gelu_gate(x))
 UNARY(Relu6, floating, x < 0 ? 0 : x > 6 ? 6 : x)

@@ -32,6 +32,7 @@ mod conv;
 pub mod copy;
 pub mod creation;
 mod cross_entropy;
+mod distance;
 pub mod elementwise;
 mod fft;
 mod gather;

@@ -71,6 +71,7 @@ pub(crate) fn partials(op: Op) -> &'static [Option<Partial>] {
             None,
             None,
         ],
+        NanToNum => &[d!(|g, x| x.isfinite()?.where_cond(g, 0)), None, None],
 
         // Powers and logarithms
         Pow => &[d!(|g, a, b| power_by_base(g, a, b)), d!(|g, a, b, y| g.mul(power_by_exponent(a, b, y)?))],
@@ -144,6 +145,7 @@ pub(crate) fn partials(op: Op) -> &'static [Option<Partial>] {
         Sigmoid => &[d!(|g, y| elementwise(SigmoidBackward, [g, y.clone()]))],
         Silu => &[d!(|g, x| elementwise(SiluBackward, [g, x.clone()]))],
         Softplus => &[d!(|g, x| share_of_first(g, x, &0.0.to_tensor()?))],
+        LogSigmoid => &[d!(|g, x| share_of_first(g, &0.0.to_tensor()?, x))],
         Gelu => &[d!(|g, x| elementwise(GeluBackward, [g, x.clone()]))],
         GeluTanh => &[d!(|g, x| elementwise(GeluTanhBackward, [g, x.clone()]))],
         Relu6 => &[d!(|g, y| elementwise(Relu6Backward, [g, y.clone()]))],

@@ -60,6 +60,7 @@ pub(crate) fn rule<'a>(primitive: &Primitive, rule: Rule<'a>) -> Rule<'a> {
         Primitive::Norm(op) => nn::norm::rule(rule, *op),
         Primitive::Attention(op) => nn::attention::rule(rule, *op),
         Primitive::Rnn(op) => nn::rnn::rule(rule, *op),
+        Primitive::Distance(op) => linalg::distance::rule(rule, *op),
 
         // Ops defined elsewhere
         Primitive::Custom(op) => custom::rule(rule, op),

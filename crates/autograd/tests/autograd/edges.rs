@@ -2,7 +2,7 @@
 
 use tapegrad_autograd::Autograd;
 use tapegrad_autograd::func::{grad, hessian, jvp};
-use tapegrad_tensor::{Reduction, Result, Tensor};
+use tapegrad_tensor::{DType, Reduction, Result, Tensor};
 
 #[test]
 fn whole_powers_have_every_derivative_at_zero() -> Result<()> {
@@ -53,5 +53,34 @@ fn confident_logits_keep_their_small_loss_and_gradient() -> Result<()> {
         assert!((values[index] / odds.ln_1p() - 1.0).abs() < 1e-5, "{values:?}");
         assert!((slopes[index] / (odds / (1.0 + odds)) + logit.signum()).abs() < 1e-5, "{slopes:?}");
     }
+    Ok(())
+}
+
+#[test]
+fn a_clamp_of_halves_passes_no_gradient_at_its_rounded_bounds() -> Result<()> {
+    // In bf16, 0.1 rounds up and 0.7 down. So each result that is clamped lies a little inside its bound.
+    let x = Tensor::new([-1.0f32, 0.25, 1.0])?.to(DType::BF16)?;
+    assert_eq!(grad(|x| x.clamp(0.1, 0.7)?.sum(..), &x)?.to_vec::<f32>()?, [0.0, 1.0, 0.0]);
+    Ok(())
+}
+
+#[test]
+fn distances_whose_squares_leave_the_range_are_exact() -> Result<()> {
+    for unit in [2f32.powi(80), 2f32.powi(-80)] {
+        let points = Tensor::new([[0.0, 0.0], [3.0 * unit, 4.0 * unit]])?;
+        assert_eq!(points.cdist(&points)?.to_vec::<f32>()?, [0.0, 5.0 * unit, 5.0 * unit, 0.0]);
+        let gradient = grad(|points| points.pdist()?.sum(..), &points)?;
+        assert!(gradient.allclose(Tensor::new([[-0.6f32, -0.8], [0.6, 0.8]])?)?);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_bag_ignores_whatever_its_padding_row_holds() -> Result<()> {
+    let table = Tensor::new([[f32::NAN], [3.0], [5.0]])?;
+    let ids = Tensor::new([[0, 1, 2], [0, 0, 0]])?;
+    let means = |table: &Tensor| ids.embedding_bag_with(table, |o| o.padding_idx(0));
+    assert_eq!(means(&table)?.to_vec::<f32>()?, [4.0, 0.0]);
+    assert_eq!(grad(|table| means(table)?.sum(..), &table)?.to_vec::<f32>()?, [0.0, 0.5, 0.5]);
     Ok(())
 }

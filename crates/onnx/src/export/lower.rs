@@ -5,6 +5,7 @@ use std::f64::consts::{LN_2, LN_10, PI};
 use tapegrad_tensor::seam::core::Span;
 use tapegrad_tensor::seam::core::ops::elementwise::Op;
 use tapegrad_tensor::seam::core::ops::quantized::Product;
+use tapegrad_tensor::seam::elementwise as map;
 use tapegrad_tensor::seam::{
     CrossEntropyOp, Outputs, PoolOp, Primitive, QuantizedOp, SortOp, SparseOp, TriangularOp, UnfoldBackward, View,
     apply, apply_many,
@@ -51,7 +52,7 @@ pub(super) fn lower(primitive: &Primitive, inputs: &[Tensor]) -> Result<Option<O
                 .to(x.dtype())?;
             if transposed { x.linear(weight)? } else { x.matmul(weight)? }
         }
-        (Primitive::CrossEntropy(CrossEntropyOp::Forward), _) => {
+        (Primitive::CrossEntropy(CrossEntropyOp::Forward) | Primitive::Distance(_), _) => {
             return primitive.composite(inputs).transpose();
         }
         // ONNX pools only `[batch, channels, ..]`.
@@ -117,6 +118,10 @@ fn elementwise(op: Op, dtype: DType) -> Option<Formula> {
             let limited = error.maximum(x[2].neg()?)?.minimum(&x[2])?;
             error.sub(limited.mul(0.5)?)?.mul(limited)
         },
+        Op::NanToNum => |x| {
+            let bounded = x[0].isposinf()?.where_cond(&x[2], x[0].isneginf()?.where_cond(x[2].neg()?, &x[0])?)?;
+            x[0].isnan()?.where_cond(&x[1], bounded)
+        },
         Op::Rsqrt => |x| x[0].sqrt()?.reciprocal(),
         Op::Hypot => |x| {
             let larger = x[0].abs()?.maximum(x[1].abs()?)?;
@@ -153,6 +158,7 @@ fn elementwise(op: Op, dtype: DType) -> Option<Formula> {
             let angle = y.eq(0)?.logical_and(x.eq(0)?)?.where_cond(y, y.div(x)?.atan()?)?;
             x.signbit()?.where_cond(angle.add(y.new_full((), PI)?.copysign(y)?)?, &angle)
         },
+        Op::LogSigmoid => |x| map(Op::Softplus, [x[0].neg()?])?.neg(),
         Op::Silu => |x| x[0].mul(x[0].sigmoid()?),
         Op::Relu6 => |x| x[0].clamp(0.0, 6.0),
         _ => return None,

@@ -11,10 +11,10 @@ use tapegrad_core::{Backend, Error, Family};
 use tapegrad_cpu::Cpu;
 
 use crate::device::Kind;
-use crate::ops::nn;
+use crate::ops::{linalg, nn};
 use crate::primitive::{
-    Adam, AttentionOp, Conv, CrossEntropyOp, Fft, IndexOp, Linalg, NormOp, Outputs, PoolOp, Primitive, QuantizedOp,
-    Resample, RnnOp, ScanOp, SearchOp, SoftmaxOp, SortOp, SparseOp, TriangularOp, UnfoldBackward, list,
+    Adam, AttentionOp, Conv, CrossEntropyOp, DistanceOp, Fft, IndexOp, Linalg, NormOp, Outputs, PoolOp, Primitive,
+    QuantizedOp, Resample, RnnOp, ScanOp, SearchOp, SoftmaxOp, SortOp, SparseOp, TriangularOp, UnfoldBackward, list,
 };
 use crate::storage::Stored;
 use crate::{Result, Tensor};
@@ -94,6 +94,7 @@ table! {
     Norm(NormOp) = nn::norm::composite,
     Attention(AttentionOp) = nn::attention::composite,
     Rnn(RnnOp) = nn::rnn::composite,
+    Distance(DistanceOp) = linalg::all_pairs::composite,
 }
 
 /// Runs a primitive that belongs to a family, on inputs that are on one device.

@@ -51,5 +51,6 @@ families!(
     CrossEntropy,
     Norm,
     Attention,
-    Rnn
+    Rnn,
+    Distance
 );

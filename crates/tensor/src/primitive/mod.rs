@@ -16,6 +16,7 @@ pub use tapegrad_core::ops::adam::Adam;
 pub use tapegrad_core::ops::attention::AttentionOp;
 pub use tapegrad_core::ops::conv::{Conv, ConvPart};
 pub use tapegrad_core::ops::cross_entropy::CrossEntropyOp;
+pub use tapegrad_core::ops::distance::DistanceOp;
 pub use tapegrad_core::ops::fft::Fft;
 pub use tapegrad_core::ops::gather::IndexOp;
 pub use tapegrad_core::ops::linalg::Linalg;
@@ -119,6 +120,7 @@ pub enum Primitive {
     Norm(NormOp),
     Attention(AttentionOp),
     Rnn(RnnOp),
+    Distance(DistanceOp),
 
     // Ops defined elsewhere
     /// `[inputs..] -> [outputs..]`: an op that brings its own forward and backward functions.

@@ -113,6 +113,8 @@ table! {
     ClampMax "clamp" Same (x, bound) [int, real]
     /// `ClampMin` and then `ClampMax`, for bounds that are not NaN.
     Clamp "clamp" Same (x, low, high) [real]
+    /// NaN becomes `nan`, infinity `bound`, and minus infinity `-bound`.
+    NanToNum "nan_to_num" Same (x, nan, bound) [real]
 
     // Powers and logarithms
     Pow "pow" Numeric (a, b) [int, real, complex]
@@ -177,6 +179,7 @@ table! {
     Sigmoid "sigmoid" Float (x) [real, complex]
     Silu "silu" Same (x) [real]
     Softplus "softplus" Same (x) [real]
+    LogSigmoid "logsigmoid" Same (x) [real]
     Gelu "gelu" Same (x) [real]
     GeluTanh "gelu" Same (x) [real]
     Relu6 "relu6" Same (x) [real]

@@ -7,6 +7,7 @@ pub mod chain;
 pub mod collective;
 pub mod conv;
 pub mod cross_entropy;
+pub mod distance;
 pub mod elementwise;
 pub mod fft;
 pub mod gather;

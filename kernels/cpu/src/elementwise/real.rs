@@ -132,3 +132,16 @@ pub(super) fn huber<T: Real>(error: T, delta: T) -> T {
 pub(super) fn gap<T: Real>(a: T, b: T) -> T {
     if a == b { T::zero() } else { a - b }
 }
+
+/// `softplus(x) - max(x, 0)`, which never overflows.
+#[inline(always)]
+pub(super) fn softplus_excess<S: Simd, T: Real>(x: T) -> T {
+    math::log1p::<S, T>(math::exp::<S, T>(-x.abs()))
+}
+
+#[inline(always)]
+pub(super) fn nan_to_num<T: Real>(x: T, nan: T, bound: T) -> T {
+    let extreme = if x < T::zero() { -bound } else { bound };
+    let replacement = if x.is_nan() { nan } else { extreme };
+    if x.abs() < T::infinity() { x } else { replacement }
+}

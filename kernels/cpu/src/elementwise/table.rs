@@ -136,6 +136,7 @@ table! {
     ClampMin (x, bound) { int: x.max(bound), real: real::maximum(x, bound), }
     ClampMax (x, bound) { int: x.min(bound), real: real::minimum(x, bound), }
     Clamp (x, low, high) { real: math::clamp(x, low, high), }
+    NanToNum (x, nan, bound) { real: real::nan_to_num(x, nan, bound), }
 
     // Powers and logarithms
     Pow (a, b) { int: integer::pow(a, b), real: math::pow::<S, T>(a, b), complex: complex::pow(a, b), }
@@ -149,7 +150,7 @@ table! {
     Log2 (x) { real: math::log2::<S, T>(x), complex: complex::log(x) / LN_2, }
     Log10 (x) { real: math::log10::<S, T>(x), double: x.log10(), complex: complex::log(x) / LN_10, }
     Log1p (x) { real: math::log1p::<S, T>(x), complex: complex::log1p(x), }
-    LogAddExp (a, b) { real: real::maximum(a, b) + math::log1p::<S, T>(math::exp::<S, T>(-real::gap(a, b).abs())), }
+    LogAddExp (a, b) { real: real::maximum(a, b) + real::softplus_excess::<S, T>(real::gap(a, b)), }
     Xlogy (x, y) { real: real::weighted(x, y, math::log::<S, T>(y)), }
     Xlog1py (x, y) { real: real::weighted(x, y, math::log1p::<S, T>(y)), }
     Ldexp (x, n) { double: libm::ldexp(x, n as i32), }
@@ -199,7 +200,8 @@ table! {
     Elu (x, alpha) { real: real::elu::<S, T>(x, alpha), }
     Sigmoid (x) { real: math::sigmoid::<S, T>(x), complex: complex::sigmoid(x), }
     Silu (x) { real: x / (T::one() + math::exp::<S, T>(-x)), }
-    Softplus (x) { real: x.max(T::zero()) + math::log1p::<S, T>(math::exp::<S, T>(-x.abs())), }
+    Softplus (x) { real: x.max(T::zero()) + real::softplus_excess::<S, T>(x), }
+    LogSigmoid (x) { real: x.min(T::zero()) - real::softplus_excess::<S, T>(x), }
     Gelu (x) { real: math::gelu::<S, T>(x), }
     GeluTanh (x) { real: x * real::gelu_gate::<S, T>(x).0, }
     Relu6 (x) { real: math::clamp(x, T::zero(), T::of(6.0)), }

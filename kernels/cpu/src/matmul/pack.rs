@@ -97,7 +97,7 @@ unsafe fn straight<T: Real, V: Vector<Element = T>>(to: *mut T, step: usize, fro
             }
             if whole < from.cols {
                 V::load_partial(slice::from_raw_parts(source.add(whole), from.cols - whole))
-                    .store_partial(slice::from_raw_parts_mut(to.add(whole), width - whole));
+                    .store_up_to(slice::from_raw_parts_mut(to.add(whole), width - whole));
             }
         }
     }
@@ -142,7 +142,7 @@ unsafe fn transposed<T: Real, V: Vector<Element = T>>(to: *mut T, step: usize, f
                 square = V::transpose(square);
                 for i in 0..V::LANES {
                     if i < rows {
-                        square[i].store_partial(slice::from_raw_parts_mut(to.add((row + i) * step), width - col));
+                        square[i].store_up_to(slice::from_raw_parts_mut(to.add((row + i) * step), width - col));
                     }
                 }
             }

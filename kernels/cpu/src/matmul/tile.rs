@@ -319,7 +319,7 @@ unsafe fn finish_ragged<T: Real, V: Vector<Element = T>>(
             // SAFETY: the caller vouches for the base and the target.
             unsafe {
                 let value = sum + V::load_partial(slice::from_raw_parts(target.base.of(to).add(col), len));
-                value.store_partial(slice::from_raw_parts_mut(to.add(col), len));
+                value.store_up_to(slice::from_raw_parts_mut(to.add(col), len));
             }
         }
     }

@@ -147,6 +147,13 @@ pub trait Vector: Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = 
         }
     }
 
+    /// [`store_partial`](Vector::store_partial) for a slice that often has room for all lanes. That needs no masked
+    /// store, which is slow on AMD's processors.
+    #[inline(always)]
+    fn store_up_to(self, to: &mut [Self::Element]) {
+        if to.len() >= Self::LANES { self.store(to) } else { self.store_partial(to) }
+    }
+
     /// `self * b + c`: fused where that is one instruction.
     fn mul_add(self, b: Self, c: Self) -> Self;
 

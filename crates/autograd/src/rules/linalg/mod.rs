@@ -1,6 +1,7 @@
 //! The rules of the decompositions.
 
 mod cholesky;
+pub(super) mod distance;
 mod lu;
 pub(super) mod matmul;
 mod qr;

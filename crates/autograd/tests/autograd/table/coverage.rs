@@ -81,6 +81,7 @@ const FAMILIES: &[(&str, &[&str])] = &[
     ("Norm", seam::NormOp::VARIANTS),
     ("Attention", seam::AttentionOp::VARIANTS),
     ("Rnn", seam::RnnOp::VARIANTS),
+    ("Distance", seam::DistanceOp::VARIANTS),
 ];
 
 #[test]

@@ -257,7 +257,7 @@ impl Tensor {
     #[doc(alias("log_sigmoid"))]
     #[track_caller]
     pub fn logsigmoid(&self) -> Result<Tensor> {
-        elementwise(Op::Neg, [elementwise(Op::Softplus, [self.floating("logsigmoid")?.neg()?])?])
+        elementwise(Op::LogSigmoid, [self.floating("logsigmoid")?.clone()])
     }
 
     /// `x * tanh(softplus(x))`.

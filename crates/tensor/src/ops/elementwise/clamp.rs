@@ -161,9 +161,10 @@ impl Tensor {
             return self.copy();
         }
         let greatest = greatest_float(self.dtype());
-        let x = self.isnan()?.where_cond(options.nan, self)?;
-        let x = self.isposinf()?.where_cond(options.posinf.unwrap_or(greatest), x)?;
-        self.isneginf()?.where_cond(options.neginf.unwrap_or(-greatest), x)
+        let posinf = options.posinf.unwrap_or(greatest);
+        let neginf = options.neginf.unwrap_or(-greatest);
+        let x = elementwise(Op::NanToNum, [self.clone(), options.nan.to_tensor()?, posinf.to_tensor()?])?;
+        if neginf.to_bits() == (-posinf).to_bits() { Ok(x) } else { self.isneginf()?.where_cond(neginf, x) }
     }
 }
 

@@ -1,14 +1,10 @@
 //! Distances and similarities between vectors.
 
-use tapegrad_core::ops::elementwise::Op;
-
+use super::all_pairs;
 use crate::args::IntList;
-use crate::ops::elementwise::promotion::{broadcast_shape, elementwise};
+use crate::ops::elementwise::promotion::broadcast_shape;
 use crate::ops::nn::loss::{functions, widen_all};
 use crate::{Dim, Keep, Result, Tensor, ensure, options};
-
-/// How many differences are computed at once: 4 MiB of f32. Fewer would save memory, but take more ops.
-const MOST_DIFFERENCES: usize = 1 << 20;
 
 /// The most rows whose distances [`ComputeMode::MatmulIfLarge`] computes directly. It is PyTorch's bound, so that the
 /// same inputs round in the same way.
@@ -177,28 +173,7 @@ fn cdist(op: &'static str, operands: [Tensor; 2], CdistOptions { p, compute_mode
         ComputeMode::Direct => false,
     };
     if (p == 2.0 && by_product) || width == 0 {
-        return euclidean_by_product(&a, &b)?.to(dtype);
+        return all_pairs::by_product(&a, &b)?.to(dtype);
     }
-    let per_row = batch.iter().product::<usize>().saturating_mul(columns * width).max(1);
-    let mut parts = Vec::new();
-    for chunk in a.split(MOST_DIFFERENCES.div_ceil(per_row), -2)? {
-        parts.push(chunk.unsqueeze(-2)?.sub(b.unsqueeze(-3)?)?.norm_with(-1, |o| o.p(p))?);
-    }
-    Tensor::cat(parts, -2)?.to(dtype)
-}
-
-/// From `|a - b|² = |a|² - 2 a·b + |b|²`. Two more columns on each side bring the norms into the one product.
-#[track_caller]
-fn euclidean_by_product(a: &Tensor, b: &Tensor) -> Result<Tensor> {
-    let a_norms = a.square()?.sum(Keep(-1))?;
-    let b_norms = b.square()?.sum(Keep(-1))?;
-    let left = Tensor::cat([&a.mul(-2)?, &a_norms, &a_norms.ones_like()?], -1)?;
-    let right = Tensor::cat([b, &b_norms.ones_like()?, &b_norms], -1)?;
-    let squares = left.matmul(right.matrix_transpose()?)?;
-    if squares.trace.is_none() {
-        return elementwise(Op::Sqrt, [elementwise(Op::Relu, [squares])?]);
-    }
-    // The root's infinite slope at zero must not reach the inputs.
-    let is_zero = squares.le(0)?;
-    squares.masked_fill(&is_zero, 1)?.sqrt()?.masked_fill(is_zero, 0)
+    all_pairs::by_differences(op, [&a, &b], &batch, p)?.to(dtype)
 }

@@ -2,6 +2,7 @@
 //!
 //! The decompositions take stacks of matrices, in f32, f64 and the complex dtypes.
 
+pub(crate) mod all_pairs;
 mod quantized;
 
 // These are in the order of their topics in the documentation of `Tensor`.
