@@ -18,10 +18,10 @@ pub(crate) struct Group<F> {
     pub(crate) options: F,
 }
 
-/// What a step gets for one parameter.
+/// What a step gets for one parameter. The rare kind is boxed, so that the usual one is cheap to move.
 pub(crate) enum Grad {
     Dense(Tensor),
-    Rows(SparseTensor),
+    Rows(Box<SparseTensor>),
 }
 
 impl<F: Formula> Group<F> {
@@ -62,7 +62,7 @@ impl<F: Formula> Group<F> {
             && let table = param.tensor()?
             && (rows.shape(), rows.dtype(), rows.device()) == (table.shape(), table.dtype(), table.device())
         {
-            return Ok(Some(Grad::Rows(rows)));
+            return Ok(Some(Grad::Rows(rows.into())));
         }
         Ok(gradient_of(F::NAME, gradients, param)?.map(Grad::Dense))
     }
