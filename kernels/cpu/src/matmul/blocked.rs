@@ -14,7 +14,7 @@ use super::kept::Packed;
 use super::pack::{pack, pack_panels};
 use super::product::Output;
 use super::tile::{self, Left, Panel, Starts, TILE_ROWS, Target};
-use super::{Matrix, Pieces};
+use super::{Matrix, Pieces, row};
 use crate::{DType, Real, Wide};
 
 /// The terms that are summed in registers at once, `kc` in BLIS. More would store the result less often, but make a
@@ -72,6 +72,8 @@ impl Blocking {
     const STREAMING_ROWS: usize = 4;
     /// Such a tile sweeps along only this many rows of the right factor at once, which the prefetcher can follow.
     const STREAMING_DEPTH: usize = 32;
+    /// The prefetcher follows rows that lie no more bytes apart than this as one stream, at any depth.
+    const NEAR_ROWS: usize = 512;
     /// Each shallow block adds one rounding to the result, so longer sums than this keep the full depth.
     const MOST_STREAMED_TERMS: usize = Self::STREAMING_DEPTH * DEPTH;
 
@@ -91,8 +93,9 @@ impl Blocking {
         let packs_left = b.cols > panel_width && !has_few_rows && left_is_scattered;
 
         // The depth decides the order of the sums, so it must not follow from the width of this task's block.
+        let rows_lie_apart = !right_is_compact && b.row_step * size_of::<T>() > Self::NEAR_ROWS;
         let streams =
-            !packs_right && !right_is_compact && a.rows <= Self::STREAMING_ROWS && b.rows <= Self::MOST_STREAMED_TERMS;
+            !packs_right && rows_lie_apart && a.rows <= Self::STREAMING_ROWS && b.rows <= Self::MOST_STREAMED_TERMS;
         Self { packs_left, packs_right, packs_groups, depth: if streams { Self::STREAMING_DEPTH } else { DEPTH } }
     }
 }
@@ -105,6 +108,14 @@ impl Blocking {
 pub(super) unsafe fn blocked<T: Real>(out: Output<T>, a: Matrix<'_, T>, b: Matrix<'_, T>, kept: Option<Packed<T>>) {
     let lanes = tile::lanes::<T>();
     let Blocking { packs_left, packs_right, packs_groups, depth } = Blocking::choose(a, b, lanes, kept.is_some());
+    if row::suits(a, b) {
+        for terms in Pieces::new(a.cols, depth, TERM_UNIT).iter() {
+            let target = out.at(0).term(terms.start == 0);
+            // SAFETY: the caller's promise.
+            unsafe { row::multiply(target, a.block(0..1, terms.clone()), b.block(terms, 0..b.cols)) };
+        }
+        return;
+    }
     let is_one_block = a.cols <= depth && a.rows * a.cols * size_of::<T>() <= LEFT_BYTES;
     let is_plain = is_one_block && !packs_left && !packs_groups && kept.is_none();
     if is_plain && !packs_right && b.cols & (lanes - 1) == 0 {

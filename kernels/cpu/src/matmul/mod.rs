@@ -20,6 +20,7 @@ pub(crate) mod pack;
 pub(crate) mod pairs;
 mod pieces;
 mod product;
+mod row;
 mod tasks;
 pub(crate) mod tile;
 

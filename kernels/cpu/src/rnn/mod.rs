@@ -65,7 +65,10 @@ impl Plan {
     fn new<T: Real>(cell: Cell, gates: &Array) -> Self {
         let hidden = gates.shape()[2] / 4;
         let rows = cell.recurrent_gates() * hidden;
-        Self { batch: gates.shape()[1], hidden, rows, width: panel_width::<T>().min(UNITS) }
+        let batch = gates.shape()[1];
+        // The kernel for a single row is wider than a panel.
+        let width = if batch == 1 { UNITS } else { panel_width::<T>().min(UNITS) };
+        Self { batch, hidden, rows, width }
     }
 
     /// `count` units from `first` on, or as many as there are.

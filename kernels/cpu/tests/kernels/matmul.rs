@@ -146,3 +146,19 @@ fn stacks_of_dot_products_and_of_scaled_vectors_are_exact() {
         assert!(matmul(&a, &b, None).unwrap().to_vec::<i64>().unwrap() == expected, "{count} {m} {k} {n}");
     }
 }
+
+#[test]
+fn one_row_has_the_bits_that_it_has_among_others() {
+    let wavy = |shape: &[usize]| {
+        let values: Vec<f32> = (0..shape[0] * shape[1]).map(|at| (at as f32).sin()).collect();
+        Array::from_slice(&values, shape).unwrap()
+    };
+    for [k, n] in [[5, 16], [128, 50], [700, 65], [70, 135], [400, 1000]] {
+        let rows = wavy(&[3, k]);
+        let first = rows.view(rows.layout.clone().narrow(0, Span::new(0, 1)));
+        let b = wavy(&[k, n]);
+        let bias = integers(&[n], DType::F32);
+        let [alone, all] = [first, rows].map(|a| matmul(&a, &b, Some(&bias)).unwrap());
+        assert!(all.bytes().starts_with(alone.bytes()), "{k} {n}");
+    }
+}
