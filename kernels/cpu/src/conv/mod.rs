@@ -6,7 +6,8 @@
 //! The usual method is an implicit matrix product (`direct`): output pixels are rows, output channels are columns,
 //! and the sum runs over the filter's taps and the input channels. The micro-kernel reads the windows where they lie,
 //! so no "im2col" matrix is built. A transposed convolution is split into phases, each an ordinary one. Filters of
-//! 3 by 3 with many channels use `winograd`, and groups of one channel use `sliding` or `depthwise`.
+//! 3 by 3 with many channels use `winograd`, and groups of one channel use `sliding` or `depthwise`. An image that is one
+//! window takes a plain matrix product.
 
 mod blocking;
 mod depthwise;
@@ -89,6 +90,9 @@ fn convolve<T: Real>(
     if shape.contains(&0) {
         return allocate();
     }
+    if let Some([left, right]) = single_window(source, weight, geometry, shape, transposed)? {
+        return Ok(matmul::matmul(&left, &right, bias)?.view(Layout::channels_last(shape)));
+    }
     let bias_array = bias.map(|bias| bias.arranged(T::DTYPE, &[0])).transpose()?;
     let bias = bias_array.as_ref().map(|bias| &bias.data::<T>()[..shape[1]]);
     if source.numel() == 0 || weight.numel() == 0 {
@@ -123,6 +127,28 @@ fn convolve<T: Real>(
     let mut out = allocate()?;
     direct::correlate(source, filter, bias, &phases, &mut out, epilogue)?;
     Ok(out)
+}
+
+/// The factors of a plain product, if each image is just one window, as after global pooling. With so few results,
+/// packing the weight would take longer than multiplying by it.
+fn single_window(
+    source: &Array,
+    weight: &Array,
+    geometry: &Geometry,
+    shape: &[usize],
+    transposed: bool,
+) -> Result<Option<[Array; 2]>> {
+    let is_one_window = shape[2..].iter().chain(&geometry.dilation).all(|&size| size == 1)
+        && source.shape()[2..] == weight.shape()[2..]
+        && geometry.padding.iter().all(|&size| size == 0);
+    if !is_one_window || geometry.groups != 1 || source.numel() == 0 {
+        return Ok(None);
+    }
+    // The terms are taken in the order in which the weight has them.
+    let weight = weight.view(weight.layout.transpose(0, usize::from(transposed)));
+    let order: Sizes = [0].into_iter().chain(weight.layout.order().into_iter().filter(|&dim| dim != 0)).collect();
+    let matrix = |x: &Array| x.view(x.layout.permute(&order)).reshape(&[x.shape()[0], x.numel() / x.shape()[0]]);
+    Ok(Some([matrix(source)?, matrix(&weight)?.transpose_if(true)]))
 }
 
 /// The gradient of the weight, computed in `T`.

@@ -88,6 +88,8 @@ fn direct_convolution_is_exact() {
         // The result is one pixel high or wide.
         (&[3, 20, 4, 4], &[7, 20, 4, 4], [1, 0, 1]),
         (&[2, 4, 4, 9], &[6, 2, 3, 2], [2, 1, 2]),
+        (&[5, 30, 1, 1], &[19, 30, 1, 1], [1, 0, 1]),
+        (&[1, 30, 3], &[19, 30, 3], [2, 0, 1]),
     ];
     for (index, case) in cases.into_iter().enumerate() {
         check(case, [DType::F32, DType::F64][index % 2], 0.0);
