@@ -48,12 +48,19 @@ FN W exponent_of(W x) {
 template <class W> FN W maximum(W a, W b) { return a < b || is_nan(b) ? b : a; }
 template <class W> FN W minimum(W a, W b) { return a > b || is_nan(b) ? b : a; }
 
+// A NaN stays, and a bound that is NaN has no effect.
+template <class W>
+FN W clamp(W x, W low, W high) {
+  W raised = x < low ? low : x;
+  return raised > high ? high : raised;
+}
+
 // `a - b`, which is zero for equal infinities too.
 template <class W> FN W gap(W a, W b) { return a == b ? 0 : a - b; }
 
 template <class W>
 FN W huber(W error, W delta) {
-  W limited = minimum(maximum(error, -delta), delta);
+  W limited = clamp(error, -delta, delta);
   return (error - limited / 2) * limited;
 }
 
@@ -120,7 +127,7 @@ BINARY(Maximum, real, maximum(a, b))
 BINARY(Minimum, real, minimum(a, b))
 BINARY(ClampMin, real, maximum(a, b))
 BINARY(ClampMax, real, minimum(a, b))
-TERNARY(Clamp, floating, (a < b ? b : a) > c ? c : a < b ? b : a)
+TERNARY(Clamp, floating, clamp(a, b, c))
 TERNARY(NanToNum, floating, fabs(a) < INF ? a : is_nan(a) ? b : a < 0 ? -c : c)
 
 // Powers and logarithms

@@ -39,8 +39,8 @@ enum Precision {
 }
 
 impl Plan {
-    /// The plan for signals of `len` values, which must not be zero, and whose parts are `f32` or `f64`. Recent plans are
-    /// reused.
+    /// The plan for signals of `len` values, which must not be zero, and whose parts are `f32` or `f64`. Recent plans
+    /// are reused.
     ///
     /// The planner aborts the process if memory runs out, so `ensure_room` is first asked for the bytes that it may
     /// need.

@@ -6,8 +6,8 @@
 //! The usual method is an implicit matrix product (`direct`): output pixels are rows, output channels are columns,
 //! and the sum runs over the filter's taps and the input channels. The micro-kernel reads the windows where they lie,
 //! so no "im2col" matrix is built. A transposed convolution is split into phases, each an ordinary one. Filters of
-//! 3 by 3 with many channels use `winograd`, and groups of one channel use `sliding` or `depthwise`. An image that is one
-//! window takes a plain matrix product.
+//! 3 by 3 with many channels use `winograd`, and groups of one channel use `sliding` or `depthwise`. An image that is
+//! one window takes a plain matrix product.
 
 mod blocking;
 mod depthwise;

@@ -6,6 +6,8 @@
 //! 2. `blocked` cuts one block to fit the caches. It packs the right factor into panels a few vectors wide.
 //! 3. The micro-kernel multiplies a few rows by one panel, with its accumulators in registers.
 //!
+//! Two cases would leave most of a tile idle, and have kernels of their own: one `row`, and a stack of short `dots`.
+//!
 //! The factors may have any strides, and the result is row-major. The cuts of the sums follow from the shapes
 //! and never from the number of threads, so a result has the same bits on any number of them.
 
@@ -162,8 +164,9 @@ fn batched<T: Wide>(
     let left = a.data::<T>();
     let right = b.data::<T>();
     let bias = bias.map(Array::data::<T>);
-    if [m, n, a_steps[1], b_steps[0]] == [1; 4] && T::DTYPE == DType::F32 && bias.is_none() && !paired && dots::suit(k)
-    {
+    let are_dot_products = [m, n] == [1, 1] && bias.is_none();
+    let terms_are_adjacent = [a_steps[1], b_steps[0]] == [1, 1];
+    if are_dot_products && terms_are_adjacent && T::DTYPE == DType::F32 && !paired && dots::suit(k) {
         dots::multiply_all(&mut out.data_mut()[..count], [a.data(), b.data()], &batch, k);
         return Ok(out);
     }

@@ -140,7 +140,10 @@ impl Pool<'_> {
                         let to = (block * pooled + row_start + run.columns.start) * inner;
                         let len = run.columns.len() * inner;
                         // SAFETY: each output position of each plane belongs to one task.
-                        let out = unsafe { Found { values: values.slice(to, len), indices: with_indices.then(|| indices.slice(to, len)) } };
+                        let out = unsafe {
+                            let indices = with_indices.then(|| indices.slice(to, len));
+                            Found { values: values.slice(to, len), indices }
+                        };
                         if inner == 1 { row.pool_line(&run, out) } else { row.pool_channels(&run, inner, out) }
                     }
                 }

@@ -120,7 +120,8 @@ macro_rules! pools {
                 options: impl FnOnce(MaxPoolOptions) -> MaxPoolOptions,
             ) -> Result<Selected> {
                 let options = options(Default::default());
-                Pooling::sliding(stringify!($max), self, $spatial, &kernel_size.to_list(), options)?.max_with_indices(self)
+                let pooling = Pooling::sliding(stringify!($max), self, $spatial, &kernel_size.to_list(), options)?;
+                pooling.max_with_indices(self)
             }
 
             #[doc = concat!("The mean of each window over ", $dims, ".")]
@@ -151,7 +152,8 @@ macro_rules! pools {
             #[doc = "position of each maximum."]
             #[track_caller]
             pub fn $adaptive_max_indices(&self, output_size: impl Ints) -> Result<Selected> {
-                Pooling::adaptive(stringify!($adaptive_max), self, $spatial, &output_size.to_list())?.max_with_indices(self)
+                let pooling = Pooling::adaptive(stringify!($adaptive_max), self, $spatial, &output_size.to_list())?;
+                pooling.max_with_indices(self)
             }
 
             #[doc = concat!("Average pooling over ", $dims, ", with windows chosen to give `output_size`.")]
