@@ -45,7 +45,9 @@ pub(super) fn lower(primitive: &Primitive, inputs: &[Tensor]) -> Result<Option<O
         }
         (&Primitive::Sparse(SparseOp::Product { height }), [rows, columns, values, dense]) => {
             let terms = dense.index_select(0, columns)?.mul(values.unsqueeze(1)?)?;
-            terms.new_zeros([height, dense.size(1)?])?.index_add(0, rows, terms)?
+            let zeros = terms.new_zeros([height, dense.size(1)?])?;
+            // ONNX Runtime refuses to scatter rows that have no elements.
+            if terms.is_empty() { zeros } else { zeros.index_add(0, rows, terms)? }
         }
         (&Primitive::Quantized(QuantizedOp::Matmul(Product { format, transposed, .. })), [x, blocks]) => {
             let weight = apply("dequantize", Primitive::Quantized(QuantizedOp::Dequantize(format)), [blocks.clone()])?
