@@ -38,6 +38,7 @@ pub(crate) use tasks::{TASK, add_parts, cost};
 use crate::element::with_wide;
 use crate::epilogue::Epilogue;
 use crate::iterate::Walk;
+use crate::vectors::with_real;
 use crate::{Array, DType, Element, Layout, Result, Sizes, Wide, elementwise, small};
 use tasks::multiply_all;
 
@@ -78,10 +79,10 @@ fn planned(a: &Array, b: &Array, bias: Option<&Array>, epilogue: &mut Epilogue<'
     // times a number fill a tile.
     let [rows, terms] = last_two(a.shape());
     let is_half = matches!(a.dtype, DType::F16 | DType::BF16);
-    let scales_vectors = a.dtype == DType::F32 && rows.min(last_two(b.shape())[1]) == 1;
+    let scales_vectors = a.dtype.is_floating_point() && rows.min(last_two(b.shape())[1]) == 1;
     if terms == 1 && bias.is_none() && (is_half || scales_vectors) {
         // Like every sum it starts from zero, and so is never -0.
-        let operands = [Array::zeros(DType::F32, &[])?, widened::<f32>(a)?, widened::<f32>(b)?];
+        let operands = with_real!(a.dtype, T => [Array::zeros(T::DTYPE, &[])?, widened::<T>(a)?, widened::<T>(b)?]);
         let products = elementwise::map(Op::AddMul, a.dtype, &operands.each_ref())?.contiguous()?;
         return Ok(products.view(Layout::contiguous(products.shape())));
     }
@@ -166,8 +167,10 @@ fn batched<T: Wide>(
     let bias = bias.map(Array::data::<T>);
     let are_dot_products = [m, n] == [1, 1] && bias.is_none();
     let terms_are_adjacent = [a_steps[1], b_steps[0]] == [1, 1];
-    if are_dot_products && terms_are_adjacent && T::DTYPE == DType::F32 && !paired && dots::suit(k) {
-        dots::multiply_all(&mut out.data_mut()[..count], [a.data(), b.data()], &batch, k);
+    if are_dot_products && terms_are_adjacent && T::DTYPE.is_floating_point() && !paired && dots::suit(k) {
+        with_real!(T::DTYPE, R => {
+            dots::multiply_all::<R>(&mut out.data_mut()[..count], [a.data(), b.data()], &batch, k);
+        });
         return Ok(out);
     }
     let factors = |index| {

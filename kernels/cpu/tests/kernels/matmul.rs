@@ -137,9 +137,10 @@ fn an_empty_sum_is_the_bias() {
 
 #[test]
 fn stacks_of_dot_products_and_of_scaled_vectors_are_exact() {
-    for [count, m, k, n] in [[900, 1, 37, 1], [3, 1, 512, 1], [3, 1, 513, 1], [40, 1, 1, 70], [40, 70, 1, 1]] {
-        let a = integers(&[2, count, m, k], DType::F32);
-        let b = integers(&[count, k, n], DType::F32);
+    let sizes = [[900, 1, 37, 1], [3, 1, 512, 1], [3, 1, 513, 1], [40, 1, 1, 70], [40, 70, 1, 1]];
+    for ([count, m, k, n], dtype) in sizes.into_iter().flat_map(|sizes| [(sizes, DType::F32), (sizes, DType::F64)]) {
+        let a = integers(&[2, count, m, k], dtype);
+        let b = integers(&[count, k, n], dtype);
         let [left, right] = [&a, &b].map(|x| x.to_vec::<i64>().unwrap());
         let pairs = left.chunks(m * k).zip(right.chunks(k * n).cycle());
         let expected: Vec<i64> = pairs.flat_map(|(a, b)| reference(a, b, &vec![0; n], m)).collect();
