@@ -5,6 +5,7 @@
 
 use tapegrad_core::ops::distance::{DistanceKernels, Metric};
 
+use crate::elementwise::sign;
 use crate::matmul::last_two;
 use crate::simd::dispatch;
 use crate::threads::{self, GRAIN};
@@ -91,9 +92,4 @@ fn backward<T: Real>(metric: Metric, [grad, distances, a, b]: &[Array; 4], out: 
             });
         }
     });
-}
-
-#[inline(always)]
-fn sign<T: Real>(x: T) -> T {
-    if x.abs() > T::zero() { T::one().copysign(x) } else { T::zero() }
 }

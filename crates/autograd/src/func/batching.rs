@@ -56,7 +56,9 @@ impl Batch<'_> {
             }
             Matmul { .. } => return self.matmul(call).map(one),
             Conv(conv) => return self.conv(call, conv).map(one),
-            Sparse(SparseOp::Product { height }) => return self.mapped(|inputs| sparse_product(*height, inputs)),
+            Sparse(SparseOp::Product { height }) => {
+                return self.mapped(|inputs| seam::sparse_product_by_lookup(*height, inputs));
+            }
             Sparse(SparseOp::SampledProduct) => return self.mapped(sampled_product),
             Quantized(QuantizedOp::Matmul(_)) if self.batched[1].is_none() => {
                 let x = self.batched_input(0)?;
@@ -173,12 +175,6 @@ fn one(output: Tensor) -> Option<Outputs> {
 /// The rank that a view broadcasts its input to, if it does.
 fn rank_of(view: &View) -> usize {
     if let View::Expand(shape) = view { shape.len() } else { 0 }
-}
-
-fn sparse_product(height: usize, inputs: &[Tensor]) -> Result<Tensor> {
-    let [rows, columns, values, dense] = inputs else { unreachable!("the primitive has four inputs") };
-    let terms = dense.index_select(0, columns)?.mul(values.unsqueeze(1)?)?;
-    terms.new_zeros([height, dense.size(1)?])?.index_add(0, rows, terms)
 }
 
 fn sampled_product(inputs: &[Tensor]) -> Result<Tensor> {

@@ -8,7 +8,7 @@ use tapegrad_tensor::seam::core::ops::quantized::Product;
 use tapegrad_tensor::seam::elementwise as map;
 use tapegrad_tensor::seam::{
     CrossEntropyOp, Outputs, PoolOp, Primitive, QuantizedOp, SortOp, SparseOp, TriangularOp, UnfoldBackward, View,
-    apply, apply_many,
+    apply, apply_many, sparse_product_by_lookup,
 };
 use tapegrad_tensor::{DType, Result, Tensor};
 
@@ -43,12 +43,13 @@ pub(super) fn lower(primitive: &Primitive, inputs: &[Tensor]) -> Result<Option<O
             let diagonals = positions(x, x.size(-1)?)?.sub(positions(x, x.size(-2)?)?.unsqueeze(1)?)?;
             if upper { diagonals.ge(diagonal)? } else { diagonals.le(diagonal)? }.where_cond(x, false)?
         }
-        (&Primitive::Sparse(SparseOp::Product { height }), [rows, columns, values, dense]) => {
-            let terms = dense.index_select(0, columns)?.mul(values.unsqueeze(1)?)?;
-            let zeros = terms.new_zeros([height, dense.size(1)?])?;
-            // ONNX Runtime refuses to scatter rows that have no elements.
-            if terms.is_empty() { zeros } else { zeros.index_add(0, rows, terms)? }
+        // ONNX Runtime refuses to scatter rows that have no elements.
+        (&Primitive::Sparse(SparseOp::Product { height }), [_, _, values, dense])
+            if values.is_empty() || dense.size(1)? == 0 =>
+        {
+            dense.new_zeros([height, dense.size(1)?])?
         }
+        (&Primitive::Sparse(SparseOp::Product { height }), _) => sparse_product_by_lookup(height, inputs)?,
         (&Primitive::Quantized(QuantizedOp::Matmul(Product { format, transposed, .. })), [x, blocks]) => {
             let weight = apply("dequantize", Primitive::Quantized(QuantizedOp::Dequantize(format)), [blocks.clone()])?
                 .to(x.dtype())?;

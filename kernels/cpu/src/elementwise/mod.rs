@@ -26,7 +26,7 @@ use crate::threads::{self, GRAIN};
 use crate::{Array, Buffer, DType, Error, Layout, Result, small};
 use operand::Operand;
 pub(crate) use operand::{TILE, is_single, single_value};
-pub(crate) use table::Scalar;
+pub(crate) use table::{Scalar, sign};
 
 /// The largest arity in the op table.
 pub(crate) const MOST_OPERANDS: usize = 3;

@@ -5,7 +5,7 @@ use half::{bf16, f16};
 use num_complex::{Complex32, Complex64};
 
 use super::Op;
-use super::operand::is_single;
+use super::operand::{is_single, single_bytes};
 use crate::simd::{dispatch, halves};
 use crate::threads::{self, GRAIN};
 use crate::{Array, DType, Element};
@@ -35,8 +35,7 @@ pub(super) fn run(op: Op, dtype: DType, operands: &[&Array], out: &mut Array) ->
         }
         let mut room = [0u64; REPEATED_BYTES / size_of::<u64>()];
         let repeated = cast_slice_mut::<u64, u8>(&mut room);
-        let value = &last.buffer.as_slice::<u8>()[last.layout.offset * dtype.size()..][..dtype.size()];
-        repeated.iter_mut().zip(value.iter().cycle()).take(out.len()).for_each(|(to, from)| *to = *from);
+        repeated.iter_mut().zip(single_bytes(last).iter().cycle()).take(out.len()).for_each(|(to, from)| *to = *from);
         for (out, first) in out.chunks_mut(REPEATED_BYTES).zip(first.bytes()[start..].chunks(REPEATED_BYTES)) {
             direct(first, repeated, out);
         }

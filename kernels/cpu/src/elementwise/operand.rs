@@ -22,12 +22,18 @@ pub(crate) fn is_single(x: &Array) -> bool {
     x.layout.shape.iter().zip(&x.layout.strides).all(|(&size, &step)| size == 1 || step == 0)
 }
 
+/// The bytes of the first element of `x`.
+#[inline]
+pub(super) fn single_bytes(x: &Array) -> &[u8] {
+    let size = x.dtype.size();
+    &x.buffer.as_slice()[x.layout.offset * size..][..size]
+}
+
 /// The first element of `x`, as `W`.
 #[inline]
 pub(crate) fn single_value<W: Wide>(x: &Array) -> W {
     let mut value = [W::zero()];
-    let size = x.dtype.size();
-    widener::<W>(x.dtype)(&x.buffer.as_slice()[x.layout.offset * size..][..size], &mut value);
+    widener::<W>(x.dtype)(single_bytes(x), &mut value);
     value[0]
 }
 

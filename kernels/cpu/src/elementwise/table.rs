@@ -105,7 +105,7 @@ table! {
     Neg (x) { int: x.wrapping_neg(), real: -x, complex: -x, }
     Conj (x) { complex: x.conj(), }
     Abs (x) { int: x.wrapping_abs(), real: x.abs(), }
-    Sign (x) { int: x.signum(), real: flag::<T>(x > T::zero()) - flag(x < T::zero()), }
+    Sign (x) { int: x.signum(), real: sign(x), }
     CopySign (a, b) { real: a.copysign(b), }
     Floor (x) { int: x, real: x.floor(), }
     Ceil (x) { int: x, real: x.ceil(), }
@@ -254,6 +254,12 @@ fn has_nan<T: Real>(values: &[T]) -> bool {
 #[inline(always)]
 fn flag<T: Zero + One>(condition: bool) -> T {
     if condition { T::one() } else { T::zero() }
+}
+
+/// It is zero for NaN too.
+#[inline(always)]
+pub(crate) fn sign<T: Real>(x: T) -> T {
+    flag::<T>(x > T::zero()) - flag(x < T::zero())
 }
 
 #[inline(always)]

@@ -1,10 +1,11 @@
 //! The gradient of `a = l lᴴ`. It is symmetric, as in PyTorch.
 
 use tapegrad_tensor::seam::core::Span;
-use tapegrad_tensor::seam::{Primitive, Spans, View, apply};
+use tapegrad_tensor::seam::{Primitive, Spans, apply};
 use tapegrad_tensor::{Result, Tensor};
 
 use super::{divide_right, split, strictly_lower};
+use crate::rules::shape::view::slice;
 
 /// The largest side at which the closed form beats halving, which does less arithmetic but in more and smaller ops.
 const BLOCK: usize = 64;
@@ -40,8 +41,7 @@ fn by_halves(gradient: Tensor, place: Span, g: &Tensor, l: &Tensor) -> Result<Te
     let [g11, g21, g22] = lower_blocks(g, half)?;
     let [l11, l21, l22] = lower_blocks(l, half)?;
     let gradient = by_halves(gradient, bottom, &g22, &l22)?;
-    let last_block = Primitive::View(View::Slice(block_of(&gradient, [bottom, bottom])));
-    let pulled = apply("backward", last_block, [gradient.clone()])?.matmul(&l21)?;
+    let pulled = slice(&gradient, &block_of(&gradient, [bottom, bottom]))?.matmul(&l21)?;
     let corner = divide_right(&g21.mul(0.5)?.sub(pulled)?, &l11, false)?;
     let mirror = corner.matrix_transpose()?;
     let gradient = by_halves(gradient, top, &g11.sub(mirror.matmul(&l21)?.mul(2)?)?, &l11)?;

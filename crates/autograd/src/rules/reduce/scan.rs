@@ -65,5 +65,6 @@ pub(crate) fn product_before(x: &Tensor, dim: usize, reverse: bool) -> Result<Te
     let one = x.slice(dim, ..1)?.ones_like()?;
     let [earlier, _] = neighbours(x, dim, reverse)?;
     let shifted = Tensor::cat(if reverse { [earlier, one] } else { [one, earlier] }, dim)?;
+    // The rule of `prod` comes here too, in a program that may have no scan of its own.
     apply("backward", ScanOp::Running { op: Op::Prod, dim, reverse }.link(), [shifted])
 }

@@ -48,6 +48,6 @@ pub(crate) fn assign<'a>(rule: Rule<'a>, spans: &Spans) -> Rule<'a> {
     })
 }
 
-fn slice(tensor: &Tensor, spans: &Spans) -> Result<Tensor> {
+pub(crate) fn slice(tensor: &Tensor, spans: &Spans) -> Result<Tensor> {
     apply("at", Primitive::View(View::Slice(spans.clone())), [tensor.clone()])
 }

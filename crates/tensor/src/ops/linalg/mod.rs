@@ -4,6 +4,7 @@
 
 pub(crate) mod all_pairs;
 mod quantized;
+pub(crate) mod sparse_by_lookup;
 
 // These are in the order of their topics in the documentation of `Tensor`.
 pub(crate) mod matmul;
