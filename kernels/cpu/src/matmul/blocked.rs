@@ -11,6 +11,7 @@ use std::cell::RefCell;
 use bytemuck::Pod;
 
 use super::kept::Packed;
+use super::lookahead::{Lookahead, Region};
 use super::pack::{pack, pack_panels};
 use super::product::Output;
 use super::tile::{self, Left, Panel, Starts, TILE_ROWS, Target};
@@ -53,7 +54,7 @@ pub(super) fn passes_left_by<T: Wide>(a: Matrix<'_, T>) -> bool {
 }
 
 #[inline]
-fn has_narrow_panels<T: Real>() -> bool {
+pub(super) fn has_narrow_panels<T: Real>() -> bool {
     tile::panel_width::<T>() * size_of::<T>() <= size_of::<CacheLine>()
 }
 
@@ -145,6 +146,12 @@ pub(super) unsafe fn blocked<T: Real>(out: Output<T>, a: Matrix<'_, T>, b: Matri
                     pack(packed, step, block);
                     block = Matrix::new(packed, [block.rows, block.cols], [step, 1]);
                 }
+                // The next block has the next terms of these rows, or else the first terms of the next rows.
+                let (next_row, next_term) = if terms.end < a.cols { (rows.start, terms.end) } else { (rows.end, 0) };
+                let next_rows = next_row..a.rows.min(next_row + rows.len());
+                let next_terms = next_term..a.cols.min(next_term + terms.len());
+                let next = [a.block(next_rows.clone(), next_terms.clone()), b.block(next_terms, 0..b.cols)];
+                let _ahead = (!next_rows.is_empty() && kept.is_none()).then(|| look_ahead_to(next));
                 let kept = kept.map(|kept| kept.below(terms.start));
                 let right = b.block(terms, 0..b.cols);
                 // SAFETY: the target is a block of `out`.
@@ -157,6 +164,16 @@ pub(super) unsafe fn blocked<T: Real>(out: Output<T>, a: Matrix<'_, T>, b: Matri
             }
         }
     });
+}
+
+/// Has the micro-kernel fetch what the product of these factors reads before it can begin.
+pub(super) fn look_ahead_to<T: Pod>([a, b]: [Matrix<'_, T>; 2]) -> [Lookahead; 2] {
+    let terms = Pieces::new(a.cols, DEPTH, TERM_UNIT).get(0);
+    // A left factor is read a strip at a time, unless it has to be transposed.
+    let rows = if a.col_step == 1 { STRIP } else { LEFT_BYTES / size_of::<T>() / terms.len().max(1) };
+    let cols = GROUP * size_of::<CacheLine>() / size_of::<T>();
+    let blocks = [b.block(terms.clone(), 0..b.cols.min(cols)), a.block(0..a.rows.min(rows), terms)];
+    blocks.map(|block| Lookahead::new(Region::of(block)))
 }
 
 /// Multiplies by every panel of `b` where it lies. Its rows must be whole vectors.
@@ -212,6 +229,7 @@ unsafe fn by_groups<T: Real>(target: Target<'_, T>, a: Matrix<'_, T>, b: Matrix<
     for first in (0..b.cols).step_by(GROUP * step) {
         let end = b.cols.min(first + GROUP * step);
         pack_panels(buffer, panel_len, b.block(0..b.rows, first..end));
+        let _next_group = Lookahead::new(Region::of(b.block(0..b.rows, end..b.cols.min(end + GROUP * step))));
         for rows in Pieces::new(a.rows, STRIP, TILE_ROWS).iter() {
             let target = Target { data: target.data.wrapping_add(target.starts.of(rows.start)), ..target };
             let strip = left(a.block(rows, 0..a.cols), b.paired);

@@ -1,10 +1,12 @@
-//! A right factor that is packed once, for many products or for all tasks of one: `[panels, terms, panel width]`.
+//! A factor that is packed once, for many products or for all tasks of one. A right one becomes
+//! `[panels, terms, panel width]`, and a left one row-major.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::blocked::{FEW_ROWS, passes_left_by};
+use super::blocked::{FEW_ROWS, has_narrow_panels, passes_left_by};
 use super::pack::{ROWS_AT_ONCE, pack};
+use super::tasks::DEEP_RATIO;
 use super::tile::{Panel, panel_width};
 use super::{Matrix, Pieces, last_two};
 use crate::threads::{self, Disjoint, GRAIN};
@@ -14,6 +16,19 @@ use crate::{Array, Buffer, DType, Result, Wide};
 const MANY_ROWS: usize = 256;
 /// A larger factor is left to the tasks, which pack it in their caches and so take no memory for it.
 const MOST_SHARED_BYTES: usize = 8 << 20;
+
+/// Whether a column-major left factor is made row-major for all tasks. One factor of such a product has to be packed
+/// ahead, or each task would repeat that. The smaller one is chosen, since every core then fetches what the others wrote.
+pub(super) fn transposes_left<T: Wide>([m, k, n]: [usize; 3], [row_step, col_step]: [usize; 2]) -> bool {
+    /// With fewer rows or columns, a task has all of the factor, and packs it only once in any case.
+    const SHORTEST_SIDE: usize = 128;
+
+    let is_column_major = row_step == 1 && col_step > 1;
+    // A sum that is cut into pieces gives each task its own part of both factors.
+    let is_cut_by_columns = (SHORTEST_SIDE..=n).contains(&m) && k < DEEP_RATIO * n;
+    let fits = m * k * size_of::<T>() <= MOST_SHARED_BYTES;
+    T::DTYPE == DType::F32 && is_column_major && is_cut_by_columns && fits && has_narrow_panels::<f32>()
+}
 
 /// The panels of the matrix `b`, if its buffer keeps them or its product with `a` repays packing them ahead.
 pub(super) fn panels<T: Wide>(a: Matrix<'_, T>, b: &Array) -> Result<Option<Arc<Buffer>>> {

@@ -67,7 +67,7 @@ impl<'a, T: Pod> Matrix<'a, T> {
 
     /// Names the element type, which must be `T` under another name.
     #[inline]
-    pub(super) fn cast<U: Pod>(self) -> Matrix<'a, U> {
+    pub(crate) fn cast<U: Pod>(self) -> Matrix<'a, U> {
         assert_eq!(size_of::<T>(), size_of::<U>());
         let Self { data, rows, cols, row_step, col_step, paired } = self;
         Matrix { data: bytemuck::cast_slice(data), rows, cols, row_step, col_step, paired }

@@ -17,6 +17,7 @@ mod blocked;
 mod complex;
 mod dots;
 mod kept;
+pub(crate) mod lookahead;
 mod matrix;
 pub(crate) mod pack;
 pub(crate) mod pairs;
@@ -159,6 +160,9 @@ fn batched<T: Wide>(
         m *= count;
         count = 1;
     } else if count > 1 && b.layout.rank() == 2 && m < FEW_ROWS && n >= MANY_COLS && !a.layout.is_contiguous() {
+        return batched::<T>(&a.contiguous()?, b, bias, paired, epilogue);
+    }
+    if count == 1 && !paired && kept::transposes_left::<T>([m, k, n], a_steps) {
         return batched::<T>(&a.contiguous()?, b, bias, paired, epilogue);
     }
     let mut out = Array::empty(T::DTYPE, &shape)?;

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::blocked::{blocked, passes_left_by};
+use super::blocked::{blocked, look_ahead_to, passes_left_by};
 use super::kept::Packed;
 use super::product::{Output, product_into};
 use super::tile::{Base, TILE_ROWS};
@@ -16,6 +16,8 @@ use crate::{Buffer, DType, Result, Wide};
 
 /// The multiply-adds that repay a task of their own. With fewer, handing the task to a thread costs more than it saves.
 pub(crate) const TASK: usize = 1 << 19;
+/// Partial sums must be stored and added, which only a block this many times as deep as it is high or wide repays.
+pub(super) const DEEP_RATIO: usize = 4;
 
 /// Gives the two factors of the product with some index.
 type Factors<'a, T> = dyn Fn(usize) -> (Matrix<'a, T>, Matrix<'a, T>) + Sync + 'a;
@@ -56,6 +58,13 @@ pub(super) fn multiply_all<T: Wide>(
             0 => (first_target.as_ptr(), bias.map_or(Base::Zero, |bias| Base::Row(bias[cols.clone()].as_ptr()))),
             _ => (later_targets.as_ptr().wrapping_add((part - 1) * len), Base::Zero),
         };
+        // A thread mostly goes on to the next task.
+        let next = (index + 1 < partition.task_count() && kept_panels.is_none()).then(|| partition.task(index + 1));
+        let _ahead = next.map(|next| {
+            let (a, b) = factors(next.batches.start);
+            let terms = partition.terms.get(next.part);
+            look_ahead_to([a.block(next.rows, terms.clone()), b.block(terms, next.cols)])
+        });
         for batch in batches {
             let data = target.wrapping_add((batch * m + rows.start) * n + cols.start);
             let out = Output { data, step: n, scale: T::one(), base };
@@ -138,8 +147,6 @@ impl Partition {
     const MOST_SPLIT_TASKS: usize = 64;
     /// A piece of this many products can be halved unevenly without leaving a thread idle for long.
     const MANY_PRODUCTS: usize = 8;
-    /// Partial sums must be stored and added, which only a block this many times as deep as it is high or wide repays.
-    const DEEP_RATIO: usize = 4;
     /// Each piece of the rows packs the right factor again. A block that is lower than this is cut by columns instead.
     const TALL: usize = 256;
     /// Rows are cut at multiples of the tallest tile.
@@ -153,7 +160,7 @@ impl Partition {
     /// `cuts_rows`, that is the columns for as long as they are wide enough.
     fn choose(count: usize, m: usize, k: usize, n: usize, cuts_rows: bool) -> Self {
         let repaid = count.saturating_mul(cost(m, k, n)) / TASK;
-        let deepest_cut = k / DEPTH.max(Self::DEEP_RATIO * m.max(n) / 2);
+        let deepest_cut = k / DEPTH.max(DEEP_RATIO * m.max(n) / 2);
         let term_pieces = 1 << deepest_cut.min(repaid.min(Self::MOST_SPLIT_TASKS) / count).max(1).ilog2();
 
         let wanted = repaid.min(threads::balanced_count());

@@ -10,8 +10,9 @@
 use std::ops::Range;
 use std::slice;
 
+use super::lookahead::Pending;
 use crate::Real;
-use crate::simd::{Simd, Vector, dispatch, prefetch};
+use crate::simd::{Simd, Vector, dispatch, prefetch, prefetch_to_write};
 
 /// Where each row of a matrix starts.
 #[derive(Clone, Copy)]
@@ -128,12 +129,12 @@ pub(crate) fn panel_width<T: Real>() -> usize {
 #[inline(never)]
 pub(crate) unsafe fn multiply<T: Real>(left: &Left<'_, T>, panel: Panel<T>, target: &Target<'_, T>) {
     // SAFETY: the caller's promise.
-    dispatch!(S, T, paired: left.paired => unsafe { sweep::<S, T>(left, panel, target) })
+    Pending::with(|ahead| dispatch!(S, T, paired: left.paired => unsafe { sweep::<S, T>(left, panel, target, ahead) }));
 }
 
 /// Covers the rows with the tallest tiles that the registers hold, and what remains with lower ones.
 #[inline(always)]
-unsafe fn sweep<S: Simd, T: Real>(left: &Left<'_, T>, panel: Panel<T>, target: &Target<'_, T>) {
+unsafe fn sweep<S: Simd, T: Real>(left: &Left<'_, T>, panel: Panel<T>, target: &Target<'_, T>, ahead: Pending<'_>) {
     let mut row = 0;
     macro_rules! tiles {
         ($vectors:literal wide, $tall:literal tall) => {{
@@ -150,7 +151,7 @@ unsafe fn sweep<S: Simd, T: Real>(left: &Left<'_, T>, panel: Panel<T>, target: &
         }};
         ($rows:literal by $vectors:literal) => {{
             // SAFETY: the caller's promise.
-            unsafe { tile::<T, T::Vector<S>, $rows, $vectors>(left, row, panel, target) };
+            unsafe { tile::<T, T::Vector<S>, $rows, $vectors>(left, row, panel, target, ahead) };
             row = left.rows.min(row + $rows);
         }};
     }
@@ -181,6 +182,7 @@ unsafe fn tile<T: Real, V: Vector<Element = T>, const ROWS: usize, const VECTORS
     first: usize,
     panel: Panel<T>,
     target: &Target<'_, T>,
+    ahead: Pending<'_>,
 ) {
     let mut rows = [left.data; ROWS];
     for i in 0..ROWS {
@@ -211,6 +213,7 @@ unsafe fn tile<T: Real, V: Vector<Element = T>, const ROWS: usize, const VECTORS
                 offset = opaque(offset + left.step);
                 from = from.wrapping_add(panel.step);
             }
+            ahead.advance();
             if terms <= PREFETCH_INTERVAL {
                 break;
             }
@@ -218,7 +221,7 @@ unsafe fn tile<T: Real, V: Vector<Element = T>, const ROWS: usize, const VECTORS
             if let Some(row) = rows_to_prefetch.next() {
                 let to = target.data.wrapping_add(target.starts.of(row));
                 let lines = (0..VECTORS).step_by(CACHE_LINE / size_of::<V>());
-                lines.for_each(|j| prefetch(to.wrapping_add(j * V::LANES)));
+                lines.for_each(|j| prefetch_to_write(to.wrapping_add(j * V::LANES)));
             }
         }
     }

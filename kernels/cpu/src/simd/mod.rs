@@ -258,6 +258,39 @@ pub(crate) fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
+/// [`prefetch`] for a line that will be written. It takes the line away from other cores, for which the store would
+/// otherwise wait.
+#[inline(always)]
+pub(crate) fn prefetch_to_write<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults. The processors that lack this one ignore it.
+    unsafe {
+        std::arch::asm!("prefetchw [{0}]", in(reg) address, options(readonly, nostack, preserves_flags));
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::asm!("prfm pstl1keep, [{0}]", in(reg) address, options(readonly, nostack, preserves_flags));
+    }
+    let _ = address;
+}
+
+/// [`prefetch`] for a line that is not needed soon, and so need come no nearer than the second-level cache.
+#[inline(always)]
+pub(crate) fn prefetch_far<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and every x86-64 processor has it.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{0}]", in(reg) address, options(readonly, nostack, preserves_flags));
+    }
+    let _ = address;
+}
+
 /// Evaluates `$body` with `$S` naming the current [`Simd`] type and its instructions enabled. The body
 /// becomes a closure, so `return` and `?` leave only the body. If `paired`, [`Vector::add_term`] takes pairs of `bf16`.
 macro_rules! dispatch {
