@@ -7,6 +7,7 @@ use std::ops::Range;
 use super::Geometry;
 use crate::buffer::Key;
 use crate::matmul::Matrix;
+use crate::matmul::lookahead::Region;
 use crate::matmul::pack::pack;
 use crate::{Array, Buffer, Real, Result, try_collect};
 
@@ -91,6 +92,12 @@ impl<'a, T: Real> Filter<'a, T> {
         let Self { groups, taps, inputs, outputs, group_step, tap_step, steps: [input_step, output_step], .. } = *self;
         let start = self.data.as_ptr().addr();
         [start, groups, taps, inputs, outputs, group_step, tap_step, input_step, output_step, variant]
+    }
+
+    /// Where some weights of one tap of the first group lie. It is empty if there are no such `outputs`.
+    pub(super) fn region(&self, tap: usize, inputs: Range<usize>, outputs: Range<usize>) -> Region {
+        let start = tap * self.tap_step + inputs.start * self.steps[0] + outputs.start * self.steps[1];
+        Region::of(Matrix::new(self.data.get(start..).unwrap_or_default(), [inputs.len(), outputs.len()], self.steps))
     }
 
     /// Copies part of a group to `to`, as `[taps, inputs, step]`.

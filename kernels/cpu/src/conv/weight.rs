@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::blocking::{Block, Blocks, CHANNEL_UNIT, summed_task_count};
+use super::blocking::{Block, Blocks, CHANNEL_UNIT, summed_task_count, task_count};
 use super::depthwise;
 use super::patch::{Patch, Spacing, lines};
 use super::views::{Axis, Correlation, Image};
@@ -18,8 +18,8 @@ struct Blocking {
     groups: Pieces,
     /// The input channels of one group.
     inputs: Pieces,
-    /// How many panels the output channels of one group fill.
-    panels: usize,
+    /// The panels that the output channels of one group fill. Those of a task share its patches of the input.
+    panels: Pieces,
     /// The pixels that are summed in registers at once.
     blocks: Blocks,
     /// The blocks of each partial sum. There are several only if the channels make too few tasks.
@@ -32,6 +32,9 @@ impl Blocking {
     const MOST_INPUTS: usize = 64;
     /// The same for a filter of one tap, where a channel is one row of the product and not several.
     const MOST_POINTWISE_INPUTS: usize = 96;
+    /// The most output channels of a task. More would gather each patch of the input less often, but the task's sums
+    /// would outgrow the cache.
+    const MOST_OUTPUTS: usize = 64;
     /// The most channels of a depthwise task. With fewer it would take too little of each pixel to read memory quickly.
     const MOST_DEPTHWISE_GROUPS: usize = 64;
 
@@ -46,30 +49,33 @@ impl Blocking {
         let group_pieces = Pieces::new(groups, groups_per_task, if is_depthwise { lanes } else { 1 });
         let inputs_per_task = if taps == 1 { Self::MOST_POINTWISE_INPUTS } else { Self::MOST_INPUTS };
         let input_pieces = Pieces::new(inputs, inputs_per_task, CHANNEL_UNIT);
-        let panels = outputs.div_ceil(panel_width);
 
         let cost_per_pixel = taps * groups * if is_depthwise { depthwise::COST } else { inputs * outputs.max(lanes) };
-        let tasks = summed_task_count(whole.pixels().saturating_mul(cost_per_pixel));
+        let cost = whole.pixels().saturating_mul(cost_per_pixel);
+        let tasks = summed_task_count(cost);
         let blocks = Blocks::new(whole, DEPTH);
-        let parts =
-            Pieces::counted(blocks.count(), tasks.div_ceil(group_pieces.count * input_pieces.count * panels), 1);
+        let input_tasks = group_pieces.count * input_pieces.count;
+        let fewest_panel_tasks = outputs.div_ceil(Self::MOST_OUTPUTS);
+        let parts = Pieces::counted(blocks.count(), tasks.div_ceil(input_tasks * fewest_panel_tasks), 1);
+        let panel_tasks = task_count(cost).div_ceil(input_tasks * parts.count).max(fewest_panel_tasks);
+        let panels = Pieces::counted(outputs.div_ceil(panel_width), panel_tasks, 1);
         Self { groups: group_pieces, inputs: input_pieces, panels, blocks, parts }
     }
 
     fn tasks_per_part(&self) -> usize {
-        self.groups.count * self.inputs.count * self.panels
+        self.groups.count * self.inputs.count * self.panels.count
     }
 
     fn groups_of(&self, task: usize) -> Range<usize> {
-        self.groups.get(task / self.panels / self.inputs.count)
+        self.groups.get(task / self.panels.count / self.inputs.count)
     }
 
     fn inputs_of(&self, task: usize) -> Range<usize> {
-        self.inputs.get(task / self.panels % self.inputs.count)
+        self.inputs.get(task / self.panels.count % self.inputs.count)
     }
 
-    fn panel_of(&self, task: usize) -> usize {
-        task % self.panels
+    fn panels_of(&self, task: usize) -> Range<usize> {
+        self.panels.get(task % self.panels.count)
     }
 
     fn blocks_of(&self, part: usize) -> impl Iterator<Item = Block> {
@@ -100,20 +106,13 @@ pub(super) fn gradient<T: Real>(
     sum_of_parts(out, [blocking.parts.count, blocking.tasks_per_part()], &|part, task, to| {
         let task_groups = blocking.groups_of(task);
         let rows = blocking.inputs_of(task);
-        let first_col = blocking.panel_of(task) * panel_width;
-        let cols = first_col..outputs.min(first_col + panel_width);
         let across_groups = |channels: &Range<usize>, per_group| {
             task_groups.start * per_group + channels.start..(task_groups.end - 1) * per_group + channels.end
         };
         let x_channels = across_groups(&rows, inputs);
-        let y_channels = across_groups(&cols, outputs);
-
+        let x_spacing = Spacing { copied: x_channels.len(), most_borrowed };
         // Depthwise groups are the columns of one product. Otherwise each group has a product of its own.
         let products = if is_depthwise { 1 } else { task_groups.len() };
-        let cols = if is_depthwise { y_channels.len() } else { cols.len() };
-        let x_spacing = Spacing { copied: x_channels.len(), most_borrowed };
-        // The last panel is read up to a whole number of vectors.
-        let y_spacing = Spacing { copied: y_channels.len() - cols + cols.next_multiple_of(lanes), most_borrowed };
 
         let rows_of_tap = |tap| rows.clone().map(move |row| (tap * inputs + row) * y.channels);
         let mut target_starts = try_with_capacity(taps * rows.len())?;
@@ -121,25 +120,34 @@ pub(super) fn gradient<T: Real>(
         let target = Target { data: to, starts: Starts::At(&target_starts), scale: T::one(), base: Base::Zero };
 
         for (index, block) in blocking.blocks_of(part).enumerate() {
-            let y_patch = Patch::new(&y, &pointwise, &block, y_channels.clone(), y_spacing)?;
             let x_patch = Patch::new(&x, whole, &block, x_channels.clone(), x_spacing)?;
             let mut row_starts = try_with_capacity(target_starts.len())?;
             whole.terms(x_patch.tap_steps).for_each(|(at, _)| row_starts.extend(at..at + rows.len()));
-            let (runs, run) = runs(&block, x_patch.steps, y_patch.steps);
-            for group in 0..products {
-                let left = Left {
-                    data: x_patch.data()[group * inputs..].as_ptr(),
-                    rows: row_starts.len(),
-                    starts: Starts::At(&row_starts),
-                    runs: &runs,
-                    run,
-                    step: x_patch.steps[3],
-                    paired: x.paired,
-                };
-                let panel = Panel { data: y_patch.data()[group * outputs..].as_ptr(), cols, step: y_patch.steps[3] };
-                let target = target.right(y_channels.start + group * outputs).term(index == 0);
-                // SAFETY: the patches hold every pixel of the block, and each task has its own channels of its part.
-                unsafe { multiply(&left, panel, &target) };
+            for panel in blocking.panels_of(task) {
+                let cols = panel * panel_width..outputs.min((panel + 1) * panel_width);
+                let y_channels = across_groups(&cols, outputs);
+                let cols = if is_depthwise { y_channels.len() } else { cols.len() };
+                // The last panel is read up to a whole number of vectors.
+                let y_spacing =
+                    Spacing { copied: y_channels.len() - cols + cols.next_multiple_of(lanes), most_borrowed };
+                let y_patch = Patch::new(&y, &pointwise, &block, y_channels.clone(), y_spacing)?;
+                let (runs, run) = runs(&block, x_patch.steps, y_patch.steps);
+                for group in 0..products {
+                    let left = Left {
+                        data: x_patch.data()[group * inputs..].as_ptr(),
+                        rows: row_starts.len(),
+                        starts: Starts::At(&row_starts),
+                        runs: &runs,
+                        run,
+                        step: x_patch.steps[3],
+                        paired: x.paired,
+                    };
+                    let panel =
+                        Panel { data: y_patch.data()[group * outputs..].as_ptr(), cols, step: y_patch.steps[3] };
+                    let target = target.right(y_channels.start + group * outputs).term(index == 0);
+                    // SAFETY: the patches hold every pixel of the block, and each task has its own channels of its part.
+                    unsafe { multiply(&left, panel, &target) };
+                }
             }
         }
         Ok(())

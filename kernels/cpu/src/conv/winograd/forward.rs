@@ -11,6 +11,7 @@ use super::transforms::{Results, Source};
 use super::{MOST_CHANNELS, MOST_TILES, POINTS, WIDEST_PANEL};
 use crate::conv::blocking::task_count;
 use crate::conv::views::{Correlation, Filter};
+use crate::matmul::lookahead::Region;
 use crate::matmul::{Pieces, tile};
 use crate::simd::{Simd, dispatch};
 use crate::{Array, Result, threads, try_collect};
@@ -36,6 +37,10 @@ pub(super) fn correlate(
     let job = Job {
         operands: &operands,
         shared_filter: if blocking.shares_filter { transform_filter(&operands, &blocking)? } else { Vec::new() },
+        shared_source: match blocking.shares_source() {
+            true => transform_source(&operands, &blocking, 0..blocking.blocks.count)?,
+            false => Vec::new(),
+        },
         magnitudes: Magnitudes::new(&operands.source)?,
         is_rejected: try_collect((0..tiles).map(|_| AtomicBool::new(false)))?,
         blocking,
@@ -98,8 +103,7 @@ impl Blocking {
         }
         let panels = outputs.div_ceil(panel_width);
         let tasks = task_count(tiles.saturating_mul(POINTS * channel_pairs));
-        let panel_groups =
-            Pieces::counted(panels, if shares_filter { tasks.div_ceil(blocks.count) } else { panels }, 1);
+        let panel_groups = Pieces::counted(panels, tasks.div_ceil(blocks.count), 1);
 
         // A single band is transformed once for all of a task's panels. Several are not, and do better to be small.
         let band_depth = if inputs <= MOST_CHANNELS { inputs } else { MOST_CHANNELS / 2 };
@@ -110,8 +114,13 @@ impl Blocking {
         self.blocks.count * self.panel_groups.count
     }
 
-    fn tiles_of(&self, task: usize) -> Range<usize> {
-        self.blocks.get(task / self.panel_groups.count)
+    /// Whether several tasks have the same tiles, which are then transformed beforehand.
+    fn shares_source(&self) -> bool {
+        self.panel_groups.count > 1
+    }
+
+    fn block_of(&self, task: usize) -> usize {
+        task / self.panel_groups.count
     }
 
     fn panels_of(&self, task: usize) -> Range<usize> {
@@ -149,12 +158,26 @@ fn transform_filter(operands: &Operands<'_>, blocking: &Blocking) -> Result<Vec<
     Ok(parts)
 }
 
+/// Some blocks of tiles at the points, as `[blocks, bands]`.
+fn transform_source(operands: &Operands<'_>, blocking: &Blocking, blocks: Range<usize>) -> Result<Vec<Points>> {
+    let bands = blocking.bands();
+    let tiles_of = |index: usize| blocking.blocks.get(blocks.start + index / bands);
+    let room = |index| Points::new(tiles_of(index).len(), blocking.band_depth);
+    let mut parts = (0..blocks.len() * bands).map(room).collect::<Result<Vec<_>>>()?;
+    threads::for_chunks(&mut parts, 1, |index, part| {
+        part[0].set_tiles::<6, Source>(&operands.source, tiles_of(index), blocking.inputs_of(index % bands));
+    });
+    Ok(parts)
+}
+
 /// What all tasks share.
 struct Job<'a> {
     operands: &'a Operands<'a>,
     blocking: Blocking,
     /// Empty if each task transforms its own part.
     shared_filter: Vec<Points>,
+    /// Likewise.
+    shared_source: Vec<Points>,
     magnitudes: Magnitudes,
     /// For each tile, whether it must be computed directly.
     is_rejected: Vec<AtomicBool>,
@@ -163,19 +186,19 @@ struct Job<'a> {
 impl Job<'_> {
     fn run(&self, task: usize) -> Result<()> {
         let Self { operands, blocking, .. } = self;
-        let tiles = blocking.tiles_of(task);
-        let panels = blocking.panels_of(task);
+        let block = blocking.block_of(task);
+        let tiles = blocking.blocks.get(block);
         let bands = blocking.bands();
-        let mut source = Points::new(tiles.len(), blocking.band_depth)?;
+        let source = match blocking.shares_source() {
+            true => &self.shared_source[block * bands..][..bands],
+            false => &transform_source(operands, blocking, block..block + 1)?,
+        };
         let mut sums = Points::new(tiles.len(), blocking.panel_width)?;
         let mut own_filter = (!blocking.shares_filter).then(|| blocking.filter_points()).transpose()?;
-        for panel in panels.clone() {
+        for panel in blocking.panels_of(task) {
             let outputs = blocking.outputs_of(panel);
-            for band in 0..bands {
+            for (band, source) in source.iter().enumerate() {
                 let inputs = blocking.inputs_of(band);
-                if bands > 1 || panel == panels.start {
-                    source.set_tiles::<6, Source>(&operands.source, tiles.clone(), inputs.clone());
-                }
                 let filter = match &mut own_filter {
                     Some(own) => {
                         own.set_filter(&operands.filter, operands.taps, inputs.clone(), outputs.clone());
@@ -184,14 +207,20 @@ impl Job<'_> {
                     None => &self.shared_filter[panel * bands + band],
                 };
                 let product = Product {
-                    left: &source,
+                    left: source,
                     left_is_transposed: false,
                     right: filter,
                     rows: tiles.len(),
                     terms: inputs.len(),
                     cols: outputs.len(),
                 };
-                sums.accumulate(product, band == 0);
+                let (next_panel, next_band) = if band + 1 < bands { (panel, band + 1) } else { (panel + 1, 0) };
+                sums.accumulate(product, band == 0, &|tap| match blocking.shares_filter {
+                    true => Region::EMPTY,
+                    false => {
+                        operands.filter.region(tap, blocking.inputs_of(next_band), blocking.outputs_of(next_panel))
+                    }
+                });
             }
             self.write(&sums, tiles.clone(), outputs);
         }
@@ -209,7 +238,6 @@ impl Job<'_> {
         dispatch!(S => for (row, tile) in tiles.clone().enumerate() {
             let corner = source.grid.corner(tile);
             let pixels = output.frame.addresses::<SIDE>(corner, data, overhang);
-            let pixels = pixels.map(|line| line.map(<*const f32>::cast_mut));
             // SAFETY: each task has its own tiles or channels of the output.
             let is_finite = unsafe { sums.write_row::<<S as Simd>::F32, SIDE, Results>(row, bias, pixels, next_tile) };
             // Magnitudes are the same for all panels, so only the first one looks at them.

@@ -7,8 +7,9 @@ use super::tiles::{SIDE, Tiled};
 use super::transforms::{Lanes, Taps, Transform};
 use super::{CHANNEL_UNIT, MOST_CHANNELS, POINTS, WIDEST_PANEL};
 use crate::conv::views::Filter;
+use crate::matmul::lookahead::{Lookahead, Region};
 use crate::matmul::tile::{self, Base, Left, Panel, Starts, Target};
-use crate::simd::{Simd, Vector, dispatch, prefetch};
+use crate::simd::{Simd, Vector, dispatch, prefetch, prefetch_to_write};
 use crate::{Buffer, Result};
 
 /// The values in a cache line.
@@ -119,14 +120,20 @@ impl Points {
         }
     }
 
-    /// Adds one term to a sum of products. The first term overwrites what is here.
-    pub(super) fn accumulate(&mut self, product: Product<'_>, is_first: bool) {
+    /// Adds one term to a sum of products. The first term overwrites what is here. Meanwhile it fetches, for each of the
+    /// nine taps, the weights that will be `needed_next`.
+    pub(super) fn accumulate(&mut self, product: Product<'_>, is_first: bool, needed_next: &dyn Fn(usize) -> Region) {
         let Product { left, left_is_transposed, right, rows, terms, cols } = product;
         let lefts = if left_is_transposed { left.corner(terms, rows) } else { left.corner(rows, terms) };
         let [row_stride, term_stride] = if left_is_transposed { [1, left.cols] } else { [left.cols, 1] };
         let rights = right.corner(terms, cols);
         let sums = self.corner_mut(rows, cols);
+        let mut ahead = None;
         for point in 0..POINTS {
+            if point % (POINTS / 9) == 0 {
+                drop(ahead.take());
+                ahead = Some(Lookahead::new(needed_next(point / (POINTS / 9))));
+            }
             let left = Left {
                 data: lefts.wrapping_add(point * left.point_stride),
                 rows,
@@ -176,7 +183,7 @@ impl Points {
                     #[inline(always)]
                     |i, j, value: V| {
                         sum = sum + value;
-                        prefetch(to[i][j].wrapping_add(col + ahead));
+                        prefetch_to_write(to[i][j].wrapping_add(col + ahead));
                         (value + bias).write(to[i][j].add(col));
                     },
                 );

@@ -1,7 +1,5 @@
 //! Where the tiles of an image lie.
 
-use std::array;
-
 use crate::Array;
 use crate::conv::views::{Correlation, Image, lift};
 use crate::threads::Disjoint;
@@ -83,20 +81,26 @@ impl Frame {
 
     /// Where the `N` by `N` pixels from `corner` on lie in `data`, with `padding` for those outside the image.
     #[inline(always)]
+    #[allow(clippy::needless_range_loop, reason = "iterators over these arrays are not unrolled")]
     pub(super) fn addresses<const N: usize>(
         &self,
         corner: Pixel,
         data: *const f32,
         padding: *const f32,
-    ) -> [[*const f32; N]; N] {
-        let rows: [_; N] = array::from_fn(|i| self.row_offset(corner.sample, corner.row + i));
-        let cols: [_; N] = array::from_fn(|j| self.col_offset(corner.col + j));
-        let mut addresses = [[padding; N]; N];
-        for (line, row) in addresses.iter_mut().zip(rows) {
-            for (address, col) in line.iter_mut().zip(cols) {
-                if let (Some(row), Some(col)) = (row, col) {
-                    *address = data.wrapping_add(row + col);
-                }
+    ) -> [[*mut f32; N]; N] {
+        /// An offset that stays negative when another is added, so that the loop below needs no branch.
+        const OUTSIDE: isize = isize::MIN / 2;
+
+        let mut cols = [OUTSIDE; N];
+        for j in 0..N {
+            cols[j] = self.col_offset(corner.col + j).map_or(OUTSIDE, usize::cast_signed);
+        }
+        let mut addresses = [[padding.cast_mut(); N]; N];
+        for i in 0..N {
+            let row = self.row_offset(corner.sample, corner.row + i).map_or(OUTSIDE, usize::cast_signed);
+            for j in 0..N {
+                let offset = row + cols[j];
+                addresses[i][j] = if offset < 0 { padding } else { data.wrapping_offset(offset) }.cast_mut();
             }
         }
         addresses

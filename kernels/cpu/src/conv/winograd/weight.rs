@@ -12,6 +12,7 @@ use super::{CHANNEL_UNIT, MOST_CHANNELS, MOST_TILES, POINTS, WIDEST_PANEL};
 use crate::conv::blocking::{summed_task_count, task_count};
 use crate::conv::views::Correlation;
 use crate::conv::weight::sum_of_parts;
+use crate::matmul::lookahead::Region;
 use crate::matmul::{Pieces, tile};
 use crate::simd::{Simd, dispatch};
 use crate::{Array, Result, threads};
@@ -34,17 +35,17 @@ pub(super) fn gradient(x: &Array, dy: &Array, whole: &Correlation, out: &mut [f3
     Ok(job.is_finite.into_inner())
 }
 
-/// How the gradient is cut into tasks. A task has some bands of input channels and one panel of output channels, and
+/// How the gradient is cut into tasks. A task has some bands of input channels and some panels of output channels, and
 /// sums over one part of the blocks of tiles. The parts are added up afterwards.
 struct Blocking {
     blocks: Pieces,
     parts: Pieces,
     band_groups: Pieces,
+    panel_groups: Pieces,
     inputs: usize,
     outputs: usize,
     band_height: usize,
     panel_width: usize,
-    panels: usize,
 }
 
 impl Blocking {
@@ -56,35 +57,45 @@ impl Blocking {
 
         let panel_width = outputs.min(tile::panel_width::<f32>());
         let panels = outputs.div_ceil(panel_width);
-        // Lower bands transform the same tiles of `dy` more often, and so are used only where threads would be idle.
+        let mut panel_groups = Pieces::new(panels, WIDEST_PANEL / panel_width, 1);
         let mut band_height = inputs.min(TALLEST_BAND);
-        while band_height.is_multiple_of(2 * CHANNEL_UNIT)
-            && inputs / band_height * panels * parts.count < threads::count()
-        {
-            band_height /= 2;
+        // Lower bands transform the same tiles of `dy` more often, and fewer panels those of `x`. So they are used only
+        // where threads would be idle.
+        while inputs.div_ceil(band_height) * panel_groups.count * parts.count < threads::count() {
+            let can_halve_bands = band_height.is_multiple_of(2 * CHANNEL_UNIT);
+            if panel_groups.count < panels && (outputs / panel_groups.count > band_height || !can_halve_bands) {
+                panel_groups = Pieces::counted(panels, 2 * panel_groups.count, 1);
+            } else if can_halve_bands {
+                band_height /= 2;
+            } else {
+                break;
+            }
         }
         let bands = inputs.div_ceil(band_height);
         // With a single block, a task that has several bands transforms its tiles of `dy` only once.
-        let groups = if blocks.count == 1 { task_count(multiply_adds).div_ceil(panels) } else { bands };
+        let groups = if blocks.count == 1 { task_count(multiply_adds).div_ceil(panel_groups.count) } else { bands };
         let band_groups = Pieces::counted(bands, groups, 1);
-        Self { blocks, parts, band_groups, inputs, outputs, band_height, panel_width, panels }
+        Self { blocks, parts, band_groups, panel_groups, inputs, outputs, band_height, panel_width }
     }
 
     fn tasks_per_part(&self) -> usize {
-        self.band_groups.count * self.panels
+        self.band_groups.count * self.panel_groups.count
     }
 
     fn bands_of(&self, task: usize) -> Range<usize> {
-        self.band_groups.get(task / self.panels)
+        self.band_groups.get(task / self.panel_groups.count)
+    }
+
+    fn panels_of(&self, task: usize) -> Range<usize> {
+        self.panel_groups.get(task % self.panel_groups.count)
     }
 
     fn inputs_of(&self, band: usize) -> Range<usize> {
         band * self.band_height..self.inputs.min((band + 1) * self.band_height)
     }
 
-    fn outputs_of(&self, task: usize) -> Range<usize> {
-        let first = task % self.panels * self.panel_width;
-        first..self.outputs.min(first + self.panel_width)
+    fn outputs_of(&self, panel: usize) -> Range<usize> {
+        panel * self.panel_width..self.outputs.min((panel + 1) * self.panel_width)
     }
 }
 
@@ -103,30 +114,48 @@ impl Job<'_> {
         let blocking = &self.blocking;
         let blocks = blocking.parts.get(part);
         let bands = blocking.bands_of(task);
-        let outputs = blocking.outputs_of(task);
+        let panels = blocking.panels_of(task);
         let most_tiles = self.x.grid.count.div_ceil(blocking.blocks.count);
+        // What is needed again later has room for each panel. Otherwise all panels use the same, which stays in the cache.
+        let keeps_sums = blocks.len() > 1;
+        let keeps_dy = !keeps_sums && bands.len() > 1;
+        let room = |is_kept: bool, rows: usize| -> Result<Vec<Points>> {
+            (0..if is_kept { panels.len() } else { 1 }).map(|_| Points::new(rows, blocking.panel_width)).collect()
+        };
         let mut x = Points::new(most_tiles, blocking.band_height)?;
-        let mut dy = Points::new(most_tiles, blocking.panel_width)?;
-        let mut sums = Points::new(blocking.band_height, blocking.panel_width)?;
+        let mut dy = room(keeps_dy, most_tiles)?;
+        let mut sums = room(keeps_sums, blocking.band_height)?;
         for band in bands.clone() {
             let inputs = blocking.inputs_of(band);
             for block in blocks.clone() {
                 let tiles = blocking.blocks.get(block);
                 x.set_tiles::<6, Source>(&self.x, tiles.clone(), inputs.clone());
-                if blocks.len() > 1 || band == bands.start {
-                    dy.set_tiles::<SIDE, Results>(&self.dy, tiles.clone(), outputs.clone());
+                for (index, panel) in panels.clone().enumerate() {
+                    let outputs = blocking.outputs_of(panel);
+                    let dy = &mut dy[if keeps_dy { index } else { 0 }];
+                    let sums = &mut sums[if keeps_sums { index } else { 0 }];
+                    if !keeps_dy || band == bands.start {
+                        dy.set_tiles::<SIDE, Results>(&self.dy, tiles.clone(), outputs.clone());
+                    }
+                    let product = Product {
+                        left: &x,
+                        left_is_transposed: true,
+                        right: dy,
+                        rows: inputs.len(),
+                        terms: tiles.len(),
+                        cols: outputs.len(),
+                    };
+                    let is_last = block == blocks.end - 1;
+                    sums.accumulate(product, block == blocks.start, &|tap| {
+                        let corner = (tap * blocking.inputs + inputs.start) * blocking.outputs + outputs.start;
+                        let rows = if is_last { inputs.len() } else { 0 };
+                        Region::new(to.wrapping_add(corner), rows, outputs.len(), blocking.outputs)
+                    });
+                    if is_last {
+                        self.write(sums, inputs.clone(), outputs, to);
+                    }
                 }
-                let product = Product {
-                    left: &x,
-                    left_is_transposed: true,
-                    right: &dy,
-                    rows: inputs.len(),
-                    terms: tiles.len(),
-                    cols: outputs.len(),
-                };
-                sums.accumulate(product, block == blocks.start);
             }
-            self.write(&sums, inputs, outputs.clone(), to);
         }
         Ok(())
     }
