@@ -220,7 +220,7 @@ table! {
     TanhBackward (g, y) { real: g * (T::one() - y * y), complex: g * (1.0 - y * y), }
     SigmoidBackward (g, y) { real: g * y * (T::one() - y), complex: g * y * (1.0 - y), }
     SiluBackward (g, x) { real: g * real::silu_slope::<S, T>(x), }
-    GeluBackward (g, x) { real: g * gated_slope(x, math::normal_cdf_pdf::<S, T>(x)), }
+    GeluBackward (g, x) { real: g * math::gelu_slope::<S, T>(x), }
     GeluTanhBackward (g, x) { real: g * gated_slope(x, real::gelu_gate::<S, T>(x)), }
     Relu6Backward (g, y) { real: if (y > T::zero()) & (y < T::of(6.0)) { g } else { T::zero() }, }
     HardsigmoidBackward (g, x) { real: if x.abs() < T::of(3.0) { g / T::of(6.0) } else { T::zero() }, }

@@ -106,6 +106,20 @@ fn gelu_is_accurate_and_keeps_its_sign_in_the_tail() {
 }
 
 #[test]
+fn the_slope_of_gelu_is_accurate_and_keeps_its_sign_in_the_tail() {
+    let slopes = |inputs: &[f32]| {
+        let [ones, inputs] = [&vec![1.0; inputs.len()], inputs].map(|x| Array::from_slice(x, &[x.len()]).unwrap());
+        map(Op::GeluBackward, DType::F32, &[&ones, &inputs]).unwrap().to_vec::<f64>().unwrap()
+    };
+    let inputs: Vec<f32> = (-15_000..15_000).map(|i| i as f32 / 1000.0).chain([-1e30, 1e30]).collect();
+    for (x, y) in inputs.iter().map(|&x| f64::from(x)).zip(slopes(&inputs)) {
+        let expected = 0.5 * libm::erfc(-x / 2f64.sqrt()) + x * (-0.5 * x * x).exp() / std::f64::consts::TAU.sqrt();
+        assert!((y - expected).abs() <= 3e-7 && (x > -1.0 || y <= 0.0), "the slope at {x} is {y}, not {expected}");
+    }
+    assert!(slopes(&[f32::NAN, f32::INFINITY, f32::NEG_INFINITY]).iter().all(|slope| slope.is_nan()));
+}
+
+#[test]
 fn pow_has_the_edges_of_the_c_library() {
     let positive = [0.0, 1e-40, 0.3, 0.5, 1.0, 1.0001, 2.0, 3.0, 77.7, 16_777_215.0, 1e30, f32::INFINITY, f32::NAN];
     let values: Vec<f32> = positive.iter().flat_map(|&x| [x, -x]).collect();

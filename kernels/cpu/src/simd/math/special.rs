@@ -1,6 +1,6 @@
 //! The error function, its relatives, and the gamma function.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI, LOG2_E};
 
 use super::{ROUNDER_32, by_precision, clamp, exp, is_single, log, polynomial, within};
 use crate::Real;
@@ -42,11 +42,19 @@ const TAIL_32: [f64; 9] = [
     -9.999997908e-1, -1.151115204, -4.591269404e-1, -5.274348706e-2, 7.423120032e-3, -4.123781276e-4, -7.306944555e-5,
     1.598023424e-5, -9.335770627e-7,
 ];
+/// The normal tail beyond x over exp(-x² / 2), weighted by that exponential, for 0 ≤ x ≤ 6.
+#[rustfmt::skip]
+const MILLS_32: [f64; 12] = [
+    0.5, -3.989399280e-1, 2.499569840e-1, -1.327086800e-1, 6.164435898e-2, -2.502780720e-2, 8.581545531e-3,
+    -2.340602984e-3, 4.717522742e-4, -6.432682260e-5, 5.205908047e-6, -1.865871861e-7,
+];
 /// 2ʳ for |r| ≤ ½.
 #[allow(clippy::approx_constant, reason = "the fit moves it")]
 const EXP2_32: [f64; 6] = [1.0, 6.931472117e-1, 2.402224833e-1, 5.550311979e-2, 9.671239914e-3, 1.340633106e-3];
 /// Stirling's series for x (ln Γ(x) - (x - ½) ln x + x - ½ ln 2π), in 1 / x².
 const STIRLING: [f64; 6] = [1.0 / 12.0, -1.0 / 360.0, 1.0 / 1260.0, -1.0 / 1680.0, 1.0 / 1188.0, -691.0 / 360_360.0];
+/// The normal density at zero, 1 / √2π.
+const NORMAL_PEAK: f64 = 0.5 * FRAC_1_SQRT_2 * FRAC_2_SQRT_PI;
 const HALF_LN_TAU: f64 = 0.9189385332046728;
 
 /// `|x|`, or if that is less the point at which erfc underflows.
@@ -116,13 +124,12 @@ pub fn lgamma<S: Simd, T: Real>(x: T) -> T {
     within(is_single::<T>() & (x > 0.0) & (value.abs() > 1e-4), T::of(value))
 }
 
-/// The standard normal distribution function and density, which share one exponential. GELU's derivative is
-/// `cdf + x * pdf`.
+/// The standard normal distribution function and density, which share one exponential.
 #[inline(always)]
-pub fn normal_cdf_pdf<S: Simd, T: Real>(x: T) -> (T, T) {
+fn normal_cdf_pdf<S: Simd, T: Real>(x: T) -> (T, T) {
     let bell = exp::<S, T>(T::of(-0.5) * x * x);
     let tail = T::of(0.5) * bell * scaled_erfc::<S, T>(limited(x * T::FRAC_1_SQRT_2()));
-    (if x < T::zero() { tail } else { T::one() - tail }, bell * T::of(0.5 * FRAC_1_SQRT_2 * FRAC_2_SQRT_PI))
+    (if x < T::zero() { tail } else { T::one() - tail }, bell * T::of(NORMAL_PEAK))
 }
 
 /// `x` times the standard normal distribution function. In `f32` its error is a few units in the last
@@ -134,11 +141,41 @@ pub fn gelu<S: Simd, T: Real>(x: T) -> T {
     }
     let x = x.to_single();
     let limit = 11.0;
-    let power = polynomial::<S, f32, _>(if x.abs() < limit { x.abs() } else { limit }, TAIL_32);
-    let shifted = power + (ROUNDER_32 + 127.0) as f32;
-    let fraction = power - (shifted - (ROUNDER_32 + 127.0) as f32);
-    let scale = if x.abs() < limit { x.abs() * f32::from_bits(shifted.to_bits() << 23) } else { 0.0 };
+    let [fraction, whole] = power_of_two::<S>(polynomial::<S, f32, _>(at_most(x.abs(), limit), TAIL_32));
+    let scale = if x.abs() < limit { x.abs() * whole } else { 0.0 };
     // The product is NaN at minus infinity, as in `f64` and in PyTorch.
     let rectified = if x < 0.0 { x * 0.0 } else { x };
-    T::narrow(S::mul_add(polynomial::<S, f32, _>(fraction, EXP2_32), -scale, rectified))
+    T::narrow(S::mul_add(fraction, -scale, rectified))
+}
+
+/// The derivative of [`gelu`]. In `f32` its error is a few units in the last place of one, not of the result.
+#[inline(always)]
+pub fn gelu_slope<S: Simd, T: Real>(x: T) -> T {
+    if !is_single::<T>() {
+        let (cdf, pdf) = normal_cdf_pdf::<S, T>(x);
+        return cdf + x * pdf;
+    }
+    let x = x.to_single();
+    // Beyond this, exp(-x² / 2) is no longer a normal number.
+    let limit = 13.0;
+    let size = at_most(x.abs(), limit);
+    let [fraction, whole] = power_of_two::<S>(size * size * (-0.5 * LOG2_E) as f32);
+    let over_bell = S::mul_add(x.abs(), -NORMAL_PEAK as f32, polynomial::<S, f32, _>(at_most(size, 6.0), MILLS_32));
+    // The product is NaN at the infinities, as in `f64` and in PyTorch.
+    let at_negative = fraction * (over_bell * if size < limit { whole } else { 0.0 });
+    T::narrow(if x < 0.0 { at_negative } else { 1.0 - at_negative })
+}
+
+/// It is `limit` for NaN too.
+#[inline(always)]
+fn at_most(x: f32, limit: f32) -> f32 {
+    if x < limit { x } else { limit }
+}
+
+/// Two factors of 2ˣ, for -126 ≤ x ≤ 127: the powers of its fraction and of its whole part.
+#[inline(always)]
+fn power_of_two<S: Simd>(x: f32) -> [f32; 2] {
+    let biased_rounder = (ROUNDER_32 + 127.0) as f32;
+    let shifted = x + biased_rounder;
+    [polynomial::<S, f32, _>(x - (shifted - biased_rounder), EXP2_32), f32::from_bits(shifted.to_bits() << 23)]
 }
