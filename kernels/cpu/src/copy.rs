@@ -4,15 +4,17 @@
 //! squares are transposed, so that both arrays are used by whole cache lines. A change of dtype goes through tiles of
 //! a wide type.
 
+use std::slice;
+
 use bytemuck::{Pod, cast_slice_mut};
 
 use crate::element::{with_bits, with_wide};
 use crate::iterate::{Reader, TILE, Walk, copy_run, narrower};
-use crate::matmul::Matrix;
 use crate::matmul::pack::copy_rows;
+use crate::matmul::{Matrix, Pieces};
 use crate::simd::dispatch;
 use crate::threads::{self, Disjoint, GRAIN};
-use crate::{Array, Buffer, DType, Element, Layout, Result, Span, Wide};
+use crate::{Array, Buffer, DType, Element, Layout, Real, Result, Span, Wide};
 
 /// A dense copy of `x` as `dtype`, with its dimensions nested in `order`, outermost first.
 pub fn copy(x: &Array, dtype: DType, order: &[usize]) -> Result<Array> {
@@ -128,41 +130,82 @@ const BLOCK: usize = 16;
 
 /// Copies when the target's innermost dimension is not the source's, which is `across`.
 fn transpose<T: Pod + Send + Sync>(target: &mut [T], to: &Layout, source: &[T], from: &Layout, across: usize) {
-    let rows = to.shape[across];
+    /// A task writes runs of at least this many elements, since memory is slow to take single cache lines.
+    const NARROWEST_TASK: usize = 4 * BLOCK;
+    /// The rows that are written together. Rows a power of two apart share few cache sets, and more would evict each
+    /// other while they are half written.
+    const BAND: usize = 2 * BLOCK;
+
     let row_step = to.strides[across];
     let mut rest = to.shape.clone();
     rest[across] = 1;
     let walk = Walk::new(&rest, [&to.strides, &from.strides]);
     let target = Disjoint::new(target);
-    let columns = walk.numel();
-    let column_step = walk.strides[1];
-    let width = (GRAIN / rows).next_multiple_of(BLOCK).max(BLOCK);
-    threads::for_each(columns.div_ceil(width), |piece| {
-        walk.for_runs(piece * width..columns.min((piece + 1) * width), |[to, from], len| {
-            if size_of::<T>() == size_of::<f32>() {
-                let matrix = Matrix::<f32>::new(bytemuck::cast_slice(&source[from..]), [rows, len], [1, column_step]);
-                // SAFETY: each task has its own columns. Shuffles move any bits unchanged.
-                return unsafe { copy_rows(target.as_ptr().add(to).cast(), row_step, matrix, len) };
-            }
-            let mut block = [[T::zeroed(); BLOCK]; BLOCK];
-            for (column, row) in (0..len).step_by(BLOCK).flat_map(|c| (0..rows).step_by(BLOCK).map(move |r| (c, r))) {
-                let wide = BLOCK.min(len - column);
-                let high = BLOCK.min(rows - row);
-                for j in 0..wide {
-                    let line = &source[from + (column + j) * column_step + row..][..high];
-                    block.iter_mut().zip(line).for_each(|(block_row, &value)| block_row[j] = value);
-                }
-                for (i, block_row) in block[..high].iter().enumerate() {
-                    // SAFETY: each task has its own columns.
-                    let line = unsafe { target.slice(to + (row + i) * row_step + column, wide) };
-                    match <&mut [T; BLOCK]>::try_from(&mut *line) {
-                        Ok(whole) => *whole = *block_row,
-                        Err(_) => line.copy_from_slice(&block_row[..wide]),
+    let steps = [walk.strides[1], row_step];
+    let row_pieces = Pieces::new(to.shape[across], GRAIN / NARROWEST_TASK, BAND);
+    let width = (GRAIN / to.shape[across]).next_multiple_of(BLOCK).max(NARROWEST_TASK);
+    let column_pieces = walk.numel().div_ceil(width);
+    threads::for_each(row_pieces.count * column_pieces, |task| {
+        let rows = row_pieces.get(task / column_pieces);
+        let first = task % column_pieces * width;
+        walk.for_runs(first..walk.numel().min(first + width), |[to, from], len| {
+            for top in rows.clone().step_by(BAND) {
+                let corner = target.as_ptr().wrapping_add(to + top * row_step);
+                let source = &source[from + top..];
+                let shape = [BAND.min(rows.end - top), len];
+                // SAFETY: each task has its own block of the target.
+                unsafe {
+                    let is_done = as_floats::<T, f32>(corner, source, shape, steps)
+                        || as_floats::<T, f64>(corner, source, shape, steps);
+                    if !is_done {
+                        by_squares(corner, source, shape, steps);
                     }
                 }
             }
         });
     });
+}
+
+/// Copies a column-major matrix to a row-major one. `steps` are those of the source's columns and of the target's rows.
+///
+/// # Safety
+///
+/// The target's rows must be writable.
+unsafe fn by_squares<T: Pod>(target: *mut T, source: &[T], [rows, columns]: [usize; 2], steps: [usize; 2]) {
+    let [column_step, row_step] = steps;
+    let mut square = [[T::zeroed(); BLOCK]; BLOCK];
+    for (column, row) in (0..columns).step_by(BLOCK).flat_map(|c| (0..rows).step_by(BLOCK).map(move |r| (c, r))) {
+        let wide = BLOCK.min(columns - column);
+        let high = BLOCK.min(rows - row);
+        for j in 0..wide {
+            let line = &source[(column + j) * column_step + row..][..high];
+            square.iter_mut().zip(line).for_each(|(square_row, &value)| square_row[j] = value);
+        }
+        for (i, square_row) in square[..high].iter().enumerate() {
+            // SAFETY: the caller's promise.
+            let line = unsafe { slice::from_raw_parts_mut(target.add((row + i) * row_step + column), wide) };
+            match <&mut [T; BLOCK]>::try_from(&mut *line) {
+                Ok(whole) => *whole = *square_row,
+                Err(_) => line.copy_from_slice(&square_row[..wide]),
+            }
+        }
+    }
+}
+
+/// [`by_squares`] in vectors of `F`, whose shuffles move any bits unchanged. It returns false, having done nothing,
+/// unless the elements have that type's size and alignment.
+#[inline(always)]
+unsafe fn as_floats<T: Pod, F: Real>(target: *mut T, source: &[T], shape: [usize; 2], steps: [usize; 2]) -> bool {
+    let [column_step, row_step] = steps;
+    let suits = const { size_of::<T>() == size_of::<F>() }
+        && source.as_ptr().cast::<F>().is_aligned()
+        && target.cast::<F>().is_aligned();
+    if suits {
+        let matrix = Matrix::<F>::new(bytemuck::cast_slice(source), shape, [1, column_step]);
+        // SAFETY: the caller's promise.
+        unsafe { copy_rows(target.cast(), row_step, matrix, shape[1]) };
+    }
+    suits
 }
 
 /// Fills the fresh array `out`, in memory order, with `x` read through `layout`.

@@ -3,10 +3,11 @@
 //! A system is solved by halving it, so that nearly all the arithmetic is matrix products. The columns of the
 //! right-hand side are independent. A task copies some into a row-major buffer and solves there.
 
+use bytemuck::cast_slice_mut;
 use num_complex::Complex64;
 use tapegrad_core::ops::triangular::{Triangle, TriangularKernels};
 
-use crate::matmul::{Matrix, Pieces, TASK, add_product, last_two, pair_up, widened};
+use crate::matmul::{Matrix, Pieces, TASK, add_product, copy_matrix, last_two, pair_up, widened};
 use crate::simd::dispatch;
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Array, Buffer, Cpu, DType, Result, Wide};
@@ -83,9 +84,7 @@ fn batched<T: Wide>(a: &Array, b: &Array, triangle: Triangle) -> Result<Array> {
             let [i, j] = pairs.offsets(batch);
             let a = Matrix::new(&a.data()[i..], [n, n], last_two(&a.layout.strides));
             let b = Matrix::new(&b.data()[j..], [n, k], last_two(&b.layout.strides));
-            for (row, values) in x.chunks_exact_mut(cols.len()).enumerate() {
-                values.iter_mut().zip(cols.clone()).for_each(|(value, col)| *value = b.at(row, col));
-            }
+            gather(x, b.block(0..n, cols.clone()));
             solve_in_place(a, x, cols.len(), triangle);
             for (row, values) in x.chunks_exact(cols.len()).enumerate() {
                 // SAFETY: each task has its own matrices or columns.
@@ -95,6 +94,16 @@ fn batched<T: Wide>(a: &Array, b: &Array, triangle: Triangle) -> Result<Array> {
         Ok(())
     })?;
     Ok(out)
+}
+
+/// Copies `from` into the row-major `to`.
+fn gather<T: Wide>(to: &mut [T], from: Matrix<'_, T>) {
+    let [_, cols] = from.shape();
+    match T::DTYPE {
+        DType::F32 => copy_matrix::<f32>(cast_slice_mut(to), cols, from.cast()),
+        DType::F64 => copy_matrix::<f64>(cast_slice_mut(to), cols, from.cast()),
+        _ => to.iter_mut().enumerate().for_each(|(index, value)| *value = from.at(index / cols, index % cols)),
+    }
 }
 
 /// Replaces the row-major `x`, which has `cols` columns, with the solution of `a @ solution == x`, on this thread.

@@ -1,6 +1,7 @@
 //! An operand of an element-wise op, read in the memory order of the result.
 
 use crate::iterate::{Reader, widener};
+use crate::threads::GRAIN;
 use crate::{Array, Buffer, Layout, Result, Wide};
 
 /// Elements per tile. Choosing the op's loop costs as much as running it over a few hundred.
@@ -35,6 +36,20 @@ pub(crate) fn single_value<W: Wide>(x: &Array) -> W {
     let mut value = [W::zero()];
     widener::<W>(x.dtype)(single_bytes(x), &mut value);
     value[0]
+}
+
+/// Whether `x` is a large transpose of the `result`. Gathering it would fetch a cache line for each element, so it is
+/// quicker to copy it first, square by square.
+#[inline]
+pub(super) fn lies_across(x: &Layout, result: &Layout) -> bool {
+    /// With a shorter stride, neighbouring elements mostly share a cache line.
+    const SHORTEST_STRIDE: usize = 16;
+
+    let innermost = |layout: &Layout| (0..layout.rank()).find(|&dim| layout.strides[dim] == 1 && layout.shape[dim] > 1);
+    result.numel() >= GRAIN
+        && x.shape == result.shape
+        && innermost(x).is_some_and(|dim| x.shape[dim] >= SHORTEST_STRIDE)
+        && innermost(result).is_some_and(|dim| x.strides[dim] >= SHORTEST_STRIDE)
 }
 
 impl<'a, W: Wide> Operand<'a, W> {
