@@ -9,9 +9,11 @@
 mod cells;
 
 use std::ops::Range;
+use std::slice;
 
 use tapegrad_core::ops::rnn::{Cell, RnnKernels};
 
+use crate::matmul::lookahead::{Lookahead, Region};
 use crate::matmul::tile::panel_width;
 use crate::matmul::{Matrix, TASK, add_product, copy_matrix, last_two, product, widened};
 use crate::simd::dispatch;
@@ -101,25 +103,32 @@ impl Plan {
         })
     }
 
-    /// Runs `task(samples, units)` over one step.
-    fn for_tasks(&self, task: impl Fn(Range<usize>, Range<usize>) + Sync) {
+    /// Runs `task(step, samples, units)` over all steps. It comes after all tasks of the step before that have the same
+    /// samples.
+    fn for_tasks(&self, steps: usize, task: &(dyn Fn(usize, Range<usize>, Range<usize>) + Sync)) {
         let sample_blocks = self.batch.div_ceil(SAMPLES);
         let unit_blocks = self.hidden.div_ceil(UNITS);
-        let weights = self.rows * self.hidden;
-        // Neighbouring tasks run on one thread. They share samples if all weights fit in its cache, and else weights.
-        let task = |index: usize| {
-            let (sample_block, unit_block) = if weights <= CACHED_WEIGHTS {
-                (index / unit_blocks, index % unit_blocks)
-            } else {
-                (index % sample_blocks, index / sample_blocks)
-            };
+        let run = |step: usize, sample_block: usize, unit_block: usize| {
             let samples = sample_block * SAMPLES..self.batch.min((sample_block + 1) * SAMPLES);
-            task(samples, self.units(unit_block * UNITS, UNITS));
+            task(step, samples, self.units(unit_block * UNITS, UNITS));
         };
-        if self.batch.max(FEWEST_COSTED_SAMPLES) * weights < TASK {
-            (0..sample_blocks * unit_blocks).for_each(task)
-        } else {
-            threads::for_each(sample_blocks * unit_blocks, task)
+        let weights = self.rows * self.hidden;
+        let are_cached = weights <= CACHED_WEIGHTS;
+        let is_small = self.batch.max(FEWEST_COSTED_SAMPLES) * weights < TASK;
+        let samples_balance =
+            sample_blocks.is_multiple_of(threads::count()) || sample_blocks >= threads::balanced_count();
+        if is_small || (are_cached && samples_balance) {
+            // Samples do not depend on each other, so threads that share none need not meet after each step.
+            return threads::for_each(sample_blocks, |sample_block| {
+                (0..steps).for_each(|step| (0..unit_blocks).for_each(|unit_block| run(step, sample_block, unit_block)));
+            });
+        }
+        for step in 0..steps {
+            // Neighbouring tasks run on one thread. They share samples if all weights fit in its cache, and else weights.
+            threads::for_each(sample_blocks * unit_blocks, |index| match are_cached {
+                true => run(step, index / unit_blocks, index % unit_blocks),
+                false => run(step, index % sample_blocks, index / sample_blocks),
+            });
         }
     }
 }
@@ -153,7 +162,6 @@ fn forward<T: Real>(cell: Cell, gates: &mut Array, h0: &Array, c0: &Array, weigh
     let weight = widened::<T>(weight)?;
     let steps = gates.shape()[0];
     let hidden = plan.hidden;
-    let state_len = plan.batch * plan.hidden;
     let packed = plan.pack::<T>(|gate, units| {
         matrix(&weight).block(gate * hidden + units.start..gate * hidden + units.end, 0..hidden).t()
     })?;
@@ -162,36 +170,39 @@ fn forward<T: Real>(cell: Cell, gates: &mut Array, h0: &Array, c0: &Array, weigh
     let states = || Array::empty(T::DTYPE, &[steps, plan.batch, hidden]);
     let mut hs = states()?;
     let mut cs = states()?;
-    let mut h_previous = h0.data::<T>();
-    let mut c_previous = c0.data::<T>();
-    let each_step = hs.data_mut().chunks_mut(state_len).zip(cs.data_mut().chunks_mut(state_len));
-    for ((h, c), gates) in each_step.zip(gates.data_mut().chunks_mut(4 * state_len)) {
-        let h_out = Disjoint::<T>::new(h);
-        let c_out = Disjoint::<T>::new(c);
-        let gates = Disjoint::<T>::new(gates);
-        plan.for_tasks(|rows, units| {
-            let previous = Matrix::dense(&h_previous[rows.start * hidden..], rows.len(), hidden);
-            let mut recurrent = [[[T::zero(); UNITS]; SAMPLES]; 4];
-            for (place, panels) in plan.panels(&packed, &units) {
-                for (gate, term) in recurrent.iter_mut().enumerate().take(cell.recurrent_gates()) {
-                    let panel = panels.block(gate * hidden..(gate + 1) * hidden, 0..place.len());
-                    product(&mut term.as_flattened_mut()[place.start..], UNITS, previous, panel);
-                }
-            }
-            dispatch!(S => for (index, row) in rows.enumerate() {
-                let start = row * hidden + units.start;
-                let len = units.len();
-                // SAFETY: each task has its own units of its own samples.
-                let gates = unsafe { gates_of(&gates, hidden, row, &units) };
-                // SAFETY: as above.
-                let (h, c) = unsafe { (h_out.slice(start, len), c_out.slice(start, len)) };
-                let recurrent = recurrent.each_ref().map(|term| &term[index][..]);
-                cells::forward::<S, T>(cell, recurrent, gates, &c_previous[start..], h, c);
-            });
+    let h_out = Disjoint::<T>::new(hs.data_mut());
+    let c_out = Disjoint::<T>::new(cs.data_mut());
+    let gates = Disjoint::<T>::new(gates.data_mut());
+    plan.for_tasks(steps, &|step, rows, units| {
+        let first_row = step * plan.batch + rows.start;
+        let [h_previous, c_previous] = [(&h0, &h_out), (&c0, &c_out)].map(|(initial, later)| match step {
+            0 => &initial.data()[rows.start * hidden..],
+            // SAFETY: the step before is done with these samples, and nothing writes them again.
+            _ => unsafe {
+                slice::from_raw_parts(later.as_ptr().add((first_row - plan.batch) * hidden), rows.len() * hidden)
+            },
         });
-        h_previous = h;
-        c_previous = c;
-    }
+        let own_gates = gates.as_ptr().wrapping_add(4 * first_row * hidden + units.start);
+        let _ahead = Lookahead::new(Region::new(own_gates, 4 * rows.len(), units.len(), hidden));
+        let previous = Matrix::dense(h_previous, rows.len(), hidden);
+        let mut recurrent = [[[T::zero(); UNITS]; SAMPLES]; 4];
+        for (place, panels) in plan.panels(&packed, &units) {
+            for (gate, term) in recurrent.iter_mut().enumerate().take(cell.recurrent_gates()) {
+                let panel = panels.block(gate * hidden..(gate + 1) * hidden, 0..place.len());
+                product(&mut term.as_flattened_mut()[place.start..], UNITS, previous, panel);
+            }
+        }
+        dispatch!(S => for index in 0..rows.len() {
+            let start = (first_row + index) * hidden + units.start;
+            let len = units.len();
+            // SAFETY: each task has its own units of its own samples.
+            let gates = unsafe { gates_of(&gates, hidden, first_row + index, &units) };
+            // SAFETY: as above.
+            let (h, c) = unsafe { (h_out.slice(start, len), c_out.slice(start, len)) };
+            let recurrent = recurrent.each_ref().map(|term| &term[index][..]);
+            cells::forward::<S, T>(cell, recurrent, gates, &c_previous[index * hidden + units.start..], h, c);
+        });
+    });
     Ok([hs, cs])
 }
 
@@ -217,41 +228,46 @@ fn backward<T: Real>(
     let mut gate_grads = Array::empty(T::DTYPE, gates.shape())?;
     let mut c0_grad = Array::zeros(T::DTYPE, c0.shape())?;
     let carried = Disjoint::<T>::new(c0_grad.data_mut());
-    let mut next_grads = None::<&[T]>;
-    for (step, grads) in gate_grads.data_mut().chunks_mut(4 * state_len).enumerate().rev() {
+    let steps = gates.shape()[0];
+    let grads_out = Disjoint::<T>::new(gate_grads.data_mut());
+    plan.for_tasks(steps, &|steps_done, rows, units| {
+        let step = steps - 1 - steps_done;
         let c = &cells.data::<T>()[step * state_len..];
-        let step_grads = Disjoint::<T>::new(grads);
         let gates = &gates.data::<T>()[4 * step * state_len..];
         let c_previous = if step == 0 { c0.data() } else { &cells.data::<T>()[(step - 1) * state_len..] };
         let [h_grad, c_grad] =
             [&h_grad, &c_grad].map(|grad| grad.as_ref().map(|grad| &grad.data::<T>()[step * state_len..]));
-        plan.for_tasks(|rows, units| {
-            let len = units.len();
-            let mut dh = [[T::zero(); UNITS]; SAMPLES];
-            if let Some(grad) = h_grad {
-                let grad = Matrix::dense(grad, plan.batch, hidden).block(rows.clone(), units.clone());
-                copy_matrix(dh.as_flattened_mut(), UNITS, grad);
+        let len = units.len();
+        let mut dh = [[T::zero(); UNITS]; SAMPLES];
+        if let Some(grad) = h_grad {
+            let grad = Matrix::dense(grad, plan.batch, hidden).block(rows.clone(), units.clone());
+            copy_matrix(dh.as_flattened_mut(), UNITS, grad);
+        }
+        if steps_done > 0 {
+            let own = 4 * rows.start * hidden + units.start;
+            let _ahead = [gates.as_ptr(), grads_out.as_ptr().wrapping_add(4 * step * state_len)]
+                .map(|values| Lookahead::new(Region::new(values.wrapping_add(own), 4 * rows.len(), len, hidden)));
+            let start = 4 * ((step + 1) * state_len + rows.start * hidden);
+            // SAFETY: the step that comes later in time is done with these samples, and nothing writes them again.
+            let next_grads = unsafe { slice::from_raw_parts(grads_out.as_ptr().add(start), 4 * rows.len() * hidden) };
+            let next_grads = Matrix::new(next_grads, [rows.len(), plan.rows], [4 * hidden, 1]);
+            for (place, panels) in plan.panels(&packed, &units) {
+                add_product(&mut dh.as_flattened_mut()[place.start..], UNITS, T::one(), next_grads, panels);
             }
-            if let Some(next_grads) = next_grads {
-                let next_grads = Matrix::dense(next_grads, plan.batch, 4 * hidden).block(rows.clone(), 0..plan.rows);
-                for (place, panels) in plan.panels(&packed, &units) {
-                    add_product(&mut dh.as_flattened_mut()[place.start..], UNITS, T::one(), next_grads, panels);
-                }
+        }
+        dispatch!(S => for (row, dh) in rows.zip(&dh) {
+            let start = row * hidden + units.start;
+            // SAFETY: each task has its own units of its own samples.
+            let grads = unsafe { gates_of(&grads_out, hidden, step * plan.batch + row, &units) };
+            // SAFETY: as above.
+            let dc = unsafe { carried.slice(start, len) };
+            if let Some(grad) = c_grad {
+                dc.iter_mut().zip(&grad[start..]).for_each(|(dc, &grad)| *dc += grad);
             }
-            dispatch!(S => for (row, dh) in rows.zip(&dh) {
-                let start = row * hidden + units.start;
-                // SAFETY: each task has its own units of its own samples.
-                let grads = unsafe { gates_of(&step_grads, hidden, row, &units) };
-                // SAFETY: as above.
-                let dc = unsafe { carried.slice(start, len) };
-                if let Some(grad) = c_grad {
-                    dc.iter_mut().zip(&grad[start..]).for_each(|(dc, &grad)| *dc += grad);
-                }
-                let gates = [0, 1, 2, 3].map(|gate| &gates[(4 * row + gate) * hidden + units.start..]);
-                cells::backward::<S, T>(cell, gates, [&c_previous[start..], &c[start..], dh], grads, dc);
-            });
+            let gate = |gate: usize| &gates[(4 * row + gate) * hidden + units.start..];
+            let gates = [gate(0), gate(1), gate(2), gate(3)];
+            cells::backward::<S, T>(cell, gates, [&c_previous[start..], &c[start..], dh], grads, dc);
         });
-        next_grads = Some(grads);
-    }
+    });
     Ok([gate_grads, c0_grad])
 }
