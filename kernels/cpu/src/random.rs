@@ -134,14 +134,16 @@ fn toss<T: Real>(words: &[u32], p: f64, value: T, tile: &mut [T]) {
     })
 }
 
-/// Writes the elements of a dropout mask from position `start` on, at most [`TILE`] of them.
-pub(crate) fn mask_part<T: Real>(dropout: Dropout, start: usize, out: &mut [T]) {
+/// Fills each of `rows`, which have at most [`TILE`] elements, with a dropout mask from its position on.
+pub(crate) fn mask_rows<'a, T: Real>(dropout: Dropout, rows: impl Iterator<Item = (usize, &'a mut [T])>) {
     /// The generator's loop is vectorised for whole batches of this many blocks.
-    const BATCH: usize = 16;
+    const BATCH: usize = 8;
 
     let Distribution::Bernoulli { p, value } = dropout.distribution else { unreachable!("a mask is made of coins") };
     let mut blocks = [[0; 4]; TILE / 4 + BATCH];
-    let blocks = &mut blocks[..(start % 4 + out.len()).div_ceil(4).next_multiple_of(BATCH)];
-    generate(dropout.stream.skip(start as u64 / 4), blocks);
-    toss(&blocks.as_flattened()[start % 4..], p, T::of(value), out);
+    for (start, row) in rows {
+        let blocks = &mut blocks[..(start % 4 + row.len()).div_ceil(4).next_multiple_of(BATCH)];
+        generate(dropout.stream.skip(start as u64 / 4), blocks);
+        toss(&blocks.as_flattened()[start % 4..], p, T::of(value), row);
+    }
 }

@@ -149,13 +149,8 @@ impl Problem {
     ) -> &'a [T] {
         let Some(dropout) = self.options.dropout else { return &[] };
         let (by_query, by_key) = scratch[..2 * queries.len() * keys.len()].split_at_mut(queries.len() * keys.len());
-        for (query, row) in queries.clone().zip(by_query.chunks_exact_mut(keys.len())) {
-            random::mask_part(
-                dropout,
-                (head * self.q.heads.shape[0] + query) * self.k.heads.shape[0] + keys.start,
-                row,
-            );
-        }
+        let start_of = |query| (head * self.q.heads.shape[0] + query) * self.k.heads.shape[0] + keys.start;
+        random::mask_rows(dropout, queries.clone().map(start_of).zip(by_query.chunks_exact_mut(keys.len())));
         copy_matrix(by_key, queries.len(), Matrix::dense(by_query, queries.len(), keys.len()).t());
         by_key
     }
