@@ -24,9 +24,11 @@ pub(super) fn summed_task_count(multiply_adds: usize) -> usize {
     repaid.isqrt().max(repaid.min(16)).clamp(1, MOST_TASKS).next_power_of_two()
 }
 
-/// The tasks of a [direct](super::direct) convolution. Each multiplies one block of pixels by some panels.
+/// The tasks of a [direct](super::direct) convolution. Each multiplies one block of pixels by some panels, in some
+/// phases. The phases of a block read the same sources and write neighbouring results, so they do best to stay together.
 pub(super) struct Blocking {
     blocks: Blocks,
+    phases: Pieces,
     panels: Pieces,
 }
 
@@ -39,8 +41,16 @@ impl Blocking {
     const FEWEST_ELEMENTS_PER_PIXEL: usize = 32;
 
     /// Cuts the pixels as far as that pays. The panels are cut only if more tasks are needed, because each piece of
-    /// them gathers the same patch again. `channels` are the source's, and the cost is in multiply-adds.
-    pub(super) fn choose<T>(phase: &Correlation, channels: usize, panel_count: usize, cost_per_pixel: usize) -> Self {
+    /// them gathers the same patch again, and the phases last. `channels` are the source's. The cost is in
+    /// multiply-adds, for one pixel of every phase.
+    pub(super) fn choose<T>(
+        phases: &[Correlation],
+        channels: usize,
+        panel_count: usize,
+        cost_per_pixel: usize,
+    ) -> Self {
+        // No phase has more pixels along any axis than the first.
+        let phase = &phases[0];
         let tasks = task_count(phase.pixels().saturating_mul(cost_per_pixel));
         // Windows overlap, so each result adds only this many source pixels to the patch.
         let sources_per_result: usize = phase.0.iter().map(|axis| axis.stride.min(axis.taps).max(1)).product();
@@ -48,11 +58,12 @@ impl Blocking {
         let pixels_in_cache = Self::PATCH_BYTES / size_of::<T>() / elements_per_pixel;
         let pixels_per_block = pixels_in_cache.min(phase.pixels().div_ceil(tasks)).max(Self::FEWEST_PIXELS);
         let blocks = Blocks::new(phase, pixels_per_block);
-        Self { blocks, panels: Pieces::counted(panel_count, tasks.div_ceil(blocks.count()), 1) }
+        let panels = Pieces::counted(panel_count, tasks.div_ceil(blocks.count()), 1);
+        Self { blocks, panels, phases: Pieces::counted(phases.len(), tasks / (blocks.count() * panels.count), 1) }
     }
 
     pub(super) fn task_count(&self) -> usize {
-        self.blocks.count() * self.panels.count
+        self.blocks.count() * self.phases.count * self.panels.count
     }
 
     /// Whether each task computes all channels of its pixels.
@@ -60,9 +71,17 @@ impl Blocking {
         self.panels.count == 1
     }
 
+    /// It is `None` if this phase has none of the task's pixels.
     #[inline]
-    pub(super) fn pixels_of(&self, task: usize) -> Block {
-        self.blocks.get(task / self.panels.count)
+    pub(super) fn pixels_of(&self, task: usize, phase: &Correlation) -> Option<Block> {
+        let mut block = self.blocks.get(task / self.panels.count / self.phases.count);
+        block.iter_mut().zip(&phase.0).for_each(|(range, axis)| range.end = range.end.min(axis.count));
+        (!block.iter().any(Range::is_empty)).then_some(block)
+    }
+
+    #[inline]
+    pub(super) fn phases_of(&self, task: usize) -> Range<usize> {
+        self.phases.get(task / self.panels.count % self.phases.count)
     }
 
     #[inline]

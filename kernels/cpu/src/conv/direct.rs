@@ -50,44 +50,42 @@ pub(super) fn correlate<T: Real>(
     let widest = if is_depthwise { WIDEST_DEPTHWISE_PANEL } else { tile::panel_width::<T>() };
     let is_one_block = matches!(phases, [only] if only.pixels() <= Blocking::FEWEST_PIXELS);
     let panels = Panels::new(packed, widest, is_one_block)?;
-    phases.iter().try_for_each(|phase| {
-        let panel_count = packed.groups * panels.count;
-        let per_pixel = panel_count * panels.len / phases.len();
-        let cost_per_pixel = if is_depthwise { depthwise::COST * per_pixel } else { per_pixel };
-        let patch_channels = if is_depthwise { panels.width } else { source.channels };
-        let blocking = Blocking::choose::<T>(phase, patch_channels, panel_count, cost_per_pixel);
-        let finish = epilogue.take_if(|_| phases.len() == 1 && blocking.has_whole_pixels());
-        let multiply = |block: &Block, indices: Range<usize>| {
-            let windows_of = |channels| Windows::new(job, phase, block, channels, packed.inputs, panels.width);
-            // A depthwise panel reads only its own channels, and has a patch of those.
-            let shared = (!is_depthwise).then(|| windows_of(0..source.channels)).transpose()?;
-            let mut room = None;
-            for index in indices {
-                let group = index / panels.count;
-                let col = index % panels.count * panels.width;
-                let cols = panels.width.min(packed.outputs - col);
-                let panel = Panel { data: panels.get(index, &mut room)?.as_ptr(), cols, step: panels.width };
-                let first_output = group * packed.outputs + col;
-                // SAFETY: the patch holds every window of the block, the panel every tap, and each task has its own
-                // pixels or channels of the target.
-                unsafe {
-                    if let Some(windows) = &shared {
-                        let target = windows.target(job).right(first_output);
-                        windows.multiply(group * filter.inputs, filter.inputs, panel, target);
-                    } else {
-                        let windows = windows_of(col..col + cols)?;
-                        windows.multiply_depthwise(panel, windows.target(job).right(first_output));
-                    }
+    let panel_count = packed.groups * panels.count;
+    let cost_per_pixel = panel_count * panels.len * if is_depthwise { depthwise::COST } else { 1 };
+    let patch_channels = if is_depthwise { panels.width } else { source.channels };
+    let blocking = Blocking::choose::<T>(phases, patch_channels, panel_count, cost_per_pixel);
+    let finish = epilogue.take_if(|_| phases.len() == 1 && blocking.has_whole_pixels());
+    let multiply = |phase: &Correlation, block: &Block, indices: Range<usize>| {
+        let windows_of = |channels| Windows::new(job, phase, block, channels, packed.inputs, panels.width);
+        // A depthwise panel reads only its own channels, and has a patch of those.
+        let shared = (!is_depthwise).then(|| windows_of(0..source.channels)).transpose()?;
+        panels.for_each(indices, |index, weights| {
+            let group = index / panels.count;
+            let col = index % panels.count * panels.width;
+            let cols = panels.width.min(packed.outputs - col);
+            let panel = Panel { data: weights.as_ptr(), cols, step: panels.width };
+            let first_output = group * packed.outputs + col;
+            // SAFETY: the patch holds every window of the block, the panel every tap, and each task has its own pixels
+            // or channels of the target.
+            unsafe {
+                if let Some(windows) = &shared {
+                    let target = windows.target(job).right(first_output);
+                    windows.multiply(group * filter.inputs, filter.inputs, panel, target);
+                } else {
+                    let windows = windows_of(col..col + cols)?;
+                    windows.multiply_depthwise(panel, windows.target(job).right(first_output));
                 }
             }
             Ok(())
-        };
-        threads::try_for_each(blocking.task_count(), |task| {
-            let block = blocking.pixels_of(task);
+        })
+    };
+    threads::try_for_each(blocking.task_count(), |task| {
+        for phase in &phases[blocking.phases_of(task)] {
+            let Some(block) = blocking.pixels_of(task, phase) else { continue };
             // Only beside the few multiplications of a depthwise filter does the copy of a patch matter.
             let parts = is_depthwise.then(|| apart_from_padding(&source, phase, &block)).flatten();
             for part in parts.as_deref().unwrap_or(slice::from_ref(&block)) {
-                multiply(part, blocking.panels_of(task))?;
+                multiply(phase, part, blocking.panels_of(task))?;
             }
             if let Some(finish) = finish {
                 let len = block[3].len() * filter.groups * filter.outputs;
@@ -96,8 +94,8 @@ pub(super) fn correlate<T: Real>(
                     finish(start, bytemuck::cast_slice_mut(unsafe { job.target.slice(start, len) }));
                 }
             }
-            Ok(())
-        })
+        }
+        Ok(())
     })
 }
 

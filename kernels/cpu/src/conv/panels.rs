@@ -1,8 +1,10 @@
 //! A filter as panels for the micro-kernel: `[groups, panels, taps, inputs, width]`.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::views::Filter;
+use crate::matmul::pack::pack_panels;
 use crate::matmul::tile;
 use crate::{Buffer, Layout, Real, Result, threads};
 
@@ -30,28 +32,58 @@ impl<'a, T: Real> Panels<'a, T> {
         Ok(Self { packed, ..panels })
     }
 
-    /// One panel, `[taps, inputs, width]`. It may be packed into `room`.
-    pub(super) fn get<'p>(&'p self, index: usize, room: &'p mut Option<Buffer>) -> Result<&'p [T]> {
-        if let Some(packed) = &self.packed {
-            return Ok(&packed.as_slice()[index * self.len..][..self.len]);
+    /// Calls `visit` with the index of each of some panels, and with that panel: `[taps, inputs, width]`.
+    pub(super) fn for_each(
+        &self,
+        indices: Range<usize>,
+        mut visit: impl FnMut(usize, &[T]) -> Result<()>,
+    ) -> Result<()> {
+        let at_once = self.packed_at_once().min(indices.len()).max(1);
+        let mut room = self.packed.is_none().then(|| Buffer::scratch::<T>(at_once * self.len)).transpose()?;
+        for first in indices.clone().step_by(at_once) {
+            let len = at_once.min(indices.end - first) * self.len;
+            let panels = match (&self.packed, &mut room) {
+                (Some(packed), _) => &packed.as_slice()[first * self.len..][..len],
+                (None, room) => {
+                    let room = &mut room.as_mut().expect("there is room").as_mut_slice()[..len];
+                    self.pack(first, room);
+                    room
+                }
+            };
+            (first..).zip(panels.chunks(self.len)).try_for_each(|(index, panel)| visit(index, panel))?;
         }
-        let room = room.take().map_or_else(|| Buffer::scratch::<T>(self.len), Ok).map(|buffer| room.insert(buffer))?;
-        self.pack(index, room.as_mut_slice());
-        Ok(room.as_slice())
+        Ok(())
+    }
+
+    /// How many panels are best packed side by side.
+    fn packed_at_once(&self) -> usize {
+        /// Memory is slow to deliver shorter pieces of rows that lie far apart, while longer ones fill the cache.
+        const ROW_BYTES: usize = 256;
+
+        if self.filter.steps[1] == 1 { ROW_BYTES.div_ceil(self.width * size_of::<T>()) } else { 1 }
     }
 
     fn pack_all(&self) -> Result<Buffer> {
         let mut buffer = Buffer::scratch::<T>(Layout::count(&[self.filter.groups, self.count, self.len])?)?;
-        let per_task = threads::GRAIN.div_ceil(self.len);
-        threads::for_chunks(buffer.as_mut_slice(), per_task * self.len, |task, panels| {
-            (task * per_task..).zip(panels.chunks_mut(self.len)).for_each(|(index, panel)| self.pack(index, panel));
-        });
+        let per_task = threads::GRAIN.div_ceil(self.len).max(self.packed_at_once());
+        threads::for_chunks(buffer.as_mut_slice(), per_task * self.len, |task, to| self.pack(task * per_task, to));
         Ok(buffer)
     }
 
-    fn pack(&self, index: usize, to: &mut [T]) {
+    /// Fills `to` with panels from the `first` on.
+    fn pack(&self, first: usize, to: &mut [T]) {
         let Self { filter, count, width, .. } = *self;
-        let col = index % count * width;
-        filter.pack(to, width, index / count, 0..filter.inputs, col..filter.outputs.min(col + width));
+        let outputs_of = |index: usize| index % count * width..filter.outputs.min((index % count + 1) * width);
+        if self.packed_at_once() == 1 || filter.groups > 1 {
+            for (index, panel) in (first..).zip(to.chunks_mut(self.len)) {
+                filter.pack(panel, width, index / count, 0..filter.inputs, outputs_of(index));
+            }
+            return;
+        }
+        let outputs = first * width..outputs_of(first + to.len() / self.len - 1).end;
+        for tap in 0..filter.taps {
+            let weights = filter.matrix(0, tap, 0..filter.inputs, outputs.clone());
+            pack_panels(&mut to[tap * filter.inputs * width..], [self.len, width], weights);
+        }
     }
 }

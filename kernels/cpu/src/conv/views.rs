@@ -7,7 +7,6 @@ use std::ops::Range;
 use super::Geometry;
 use crate::buffer::Key;
 use crate::matmul::Matrix;
-use crate::matmul::lookahead::Region;
 use crate::matmul::pack::pack;
 use crate::{Array, Buffer, Real, Result, try_collect};
 
@@ -94,23 +93,30 @@ impl<'a, T: Real> Filter<'a, T> {
         [start, groups, taps, inputs, outputs, group_step, tap_step, input_step, output_step, variant]
     }
 
-    /// Where some weights of one tap of the first group lie. It is empty if there are no such `outputs`.
-    pub(super) fn region(&self, tap: usize, inputs: Range<usize>, outputs: Range<usize>) -> Region {
-        let start = tap * self.tap_step + inputs.start * self.steps[0] + outputs.start * self.steps[1];
-        Region::of(Matrix::new(self.data.get(start..).unwrap_or_default(), [inputs.len(), outputs.len()], self.steps))
+    /// Some weights of one group and tap.
+    pub(super) fn matrix(
+        &self,
+        group: usize,
+        tap: usize,
+        inputs: Range<usize>,
+        outputs: Range<usize>,
+    ) -> Matrix<'a, T> {
+        let data = &self.data[group * self.group_step + tap * self.tap_step..];
+        Matrix::new(data, [self.inputs, self.outputs], self.steps).block(inputs, outputs)
     }
 
     /// Copies part of a group to `to`, as `[taps, inputs, step]`.
     pub(super) fn pack(&self, to: &mut [T], step: usize, group: usize, inputs: Range<usize>, outputs: Range<usize>) {
-        let data = &self.data[group * self.group_step + inputs.start * self.steps[0] + outputs.start * self.steps[1]..];
         if self.tap_step == 1 && self.taps > 1 {
+            let data =
+                &self.data[group * self.group_step + inputs.start * self.steps[0] + outputs.start * self.steps[1]..];
             for input in 0..inputs.len() {
                 let taps = Matrix::new(&data[input * self.steps[0]..], [self.taps, outputs.len()], [1, self.steps[1]]);
                 pack(&mut to[input * step..], inputs.len() * step, taps);
             }
         } else {
             for tap in 0..self.taps {
-                let matrix = Matrix::new(&data[tap * self.tap_step..], [inputs.len(), outputs.len()], self.steps);
+                let matrix = self.matrix(group, tap, inputs.clone(), outputs.clone());
                 pack(&mut to[tap * inputs.len() * step..], step, matrix);
             }
         }

@@ -228,7 +228,7 @@ unsafe fn by_groups<T: Real>(target: Target<'_, T>, a: Matrix<'_, T>, b: Matrix<
     let panel_len = b.rows * step;
     for first in (0..b.cols).step_by(GROUP * step) {
         let end = b.cols.min(first + GROUP * step);
-        pack_panels(buffer, panel_len, b.block(0..b.rows, first..end));
+        pack_panels(buffer, [panel_len, step], b.block(0..b.rows, first..end));
         let _next_group = Lookahead::new(Region::of(b.block(0..b.rows, end..b.cols.min(end + GROUP * step))));
         for rows in Pieces::new(a.rows, STRIP, TILE_ROWS).iter() {
             let target = Target { data: target.data.wrapping_add(target.starts.of(rows.start)), ..target };

@@ -38,9 +38,8 @@ pub(crate) fn pack<T: Real>(to: &mut [T], step: usize, from: Matrix<'_, T>) {
     unsafe { copy_rows(to.as_mut_ptr(), step, from, width) }
 }
 
-/// Packs `from` as panels of the full width that start `panel_len` apart, and reads it in the order of its memory.
-pub(super) fn pack_panels<T: Real>(to: &mut [T], panel_len: usize, from: Matrix<'_, T>) {
-    let width = super::tile::panel_width::<T>();
+/// Packs `from` as panels of `width` columns that start `panel_len` apart, and reads it in the order of its memory.
+pub(crate) fn pack_panels<T: Real>(to: &mut [T], [panel_len, width]: [usize; 2], from: Matrix<'_, T>) {
     let rows_at_once = if from.col_step == 1 { ROWS_AT_ONCE } else { from.rows.max(1) };
     for first in (0..from.rows).step_by(rows_at_once) {
         for (panel, col) in (0..from.cols).step_by(width).enumerate() {

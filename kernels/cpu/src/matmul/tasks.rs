@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::blocked::{blocked, look_ahead_to, passes_left_by};
+use super::blocked::{blocked, has_narrow_panels, look_ahead_to, passes_left_by};
 use super::kept::Packed;
 use super::product::{Output, product_into};
 use super::tile::{Base, TILE_ROWS};
@@ -153,6 +153,8 @@ impl Partition {
     const ROW_UNIT: usize = 8;
     /// Columns are cut at multiples of the widest panel, so that only the last panel is ragged.
     const COL_UNIT: usize = 64;
+    /// Where threads would be idle, they are cut at multiples of a narrow panel, although each piece reads the rows again.
+    const NARROW_COL_UNIT: usize = 16;
     /// Terms are cut at multiples of the widest vector.
     const TERM_UNIT: usize = 16;
 
@@ -165,9 +167,11 @@ impl Partition {
 
         let wanted = repaid.min(threads::balanced_count());
         let [mut batch_pieces, mut row_pieces, mut col_pieces] = [1; 3];
+        let mut col_unit = Self::COL_UNIT;
         while batch_pieces * row_pieces * col_pieces * term_pieces < wanted {
             let height = m / row_pieces;
             let width = n / col_pieces;
+            let is_idle = batch_pieces * row_pieces * col_pieces * term_pieces < threads::count();
             let can_halve_batch = count >= 2 * batch_pieces;
             if can_halve_batch
                 && (count >= Self::MANY_PRODUCTS * batch_pieces || count.is_multiple_of(2 * batch_pieces))
@@ -179,6 +183,9 @@ impl Partition {
                 row_pieces *= 2;
             } else if can_halve_batch {
                 batch_pieces *= 2;
+            } else if width >= 2 * Self::NARROW_COL_UNIT && has_narrow_panels::<f32>() && is_idle {
+                col_pieces *= 2;
+                col_unit = Self::NARROW_COL_UNIT;
             } else {
                 break;
             }
@@ -186,7 +193,7 @@ impl Partition {
         Self {
             batches: Pieces::counted(count, batch_pieces, 1),
             rows: Pieces::counted(m, row_pieces, Self::ROW_UNIT),
-            cols: Pieces::counted(n, col_pieces, Self::COL_UNIT),
+            cols: Pieces::counted(n, col_pieces, col_unit),
             terms: Pieces::counted(k, term_pieces, Self::TERM_UNIT),
         }
     }

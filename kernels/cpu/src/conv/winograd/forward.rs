@@ -215,11 +215,12 @@ impl Job<'_> {
                     cols: outputs.len(),
                 };
                 let (next_panel, next_band) = if band + 1 < bands { (panel, band + 1) } else { (panel + 1, 0) };
+                let next_weights = |tap| {
+                    operands.filter.matrix(0, tap, blocking.inputs_of(next_band), blocking.outputs_of(next_panel))
+                };
                 sums.accumulate(product, band == 0, &|tap| match blocking.shares_filter {
                     true => Region::EMPTY,
-                    false => {
-                        operands.filter.region(tap, blocking.inputs_of(next_band), blocking.outputs_of(next_panel))
-                    }
+                    false => Region::of(next_weights(tap)),
                 });
             }
             self.write(&sums, tiles.clone(), outputs);

@@ -32,9 +32,8 @@ fn multiply(operands: &Operands<'_>, panels: &Panels<'_, f32>, pixels: &[Pixel])
     let places: Vec<usize> = pixels.iter().filter_map(|&pixel| output.frame.offset(pixel)).collect();
     let base = bias.map_or(Base::Zero, |bias| Base::Row(bias.as_ptr()));
     let target = Target { data: output.data.as_ptr(), starts: Starts::At(&places), scale: 1.0, base };
-    let mut room = None;
-    for (index, first) in (0..filter.outputs).step_by(panels.width).enumerate() {
-        let packed = panels.get(index, &mut room)?;
+    panels.for_each(0..panels.count, |index, packed| {
+        let first = index * panels.width;
         for terms in Pieces::new(window_len, DEPTH, 16).iter() {
             let left = Left {
                 data: windows.as_slice::<f32>()[terms.start..].as_ptr(),
@@ -53,8 +52,8 @@ fn multiply(operands: &Operands<'_>, panels: &Panels<'_, f32>, pixels: &[Pixel])
             // SAFETY: each window and the panel have these terms, and each task has its own pixels of the output.
             unsafe { tile::multiply(&left, panel, &target.right(first).term(terms.start == 0)) };
         }
-    }
-    Ok(())
+        Ok(())
+    })
 }
 
 /// The window of each pixel, as `[pixels, taps, channels]`.
