@@ -5,11 +5,11 @@ use std::{array, slice};
 
 use super::blocking::{Block, Blocking, CHANNEL_UNIT};
 use super::panels::Panels;
-use super::patch::{Patch, Spacing, apart_from_padding, lines, pixels};
+use super::patch::{Patch, PixelOffsets, Spacing, apart_from_padding, lines, pixel_count};
 use super::views::{Correlation, Filter, Image, dot, lift};
 use super::{depthwise, sliding};
 use crate::epilogue::Epilogue;
-use crate::matmul::tile::{self, Base, Left, Panel, Starts, Target};
+use crate::matmul::tile::{self, Base, Left, Panel, Target};
 use crate::matmul::{DEPTH, Pieces};
 use crate::threads::{self, Disjoint};
 use crate::{Array, Real, Result, try_collect};
@@ -102,8 +102,9 @@ pub(super) fn correlate<T: Real>(
 /// Where the terms and the results of one block lie.
 struct Windows<'a, T> {
     patch: Patch<'a, T>,
+    count: usize,
     /// Where each window starts in the patch.
-    starts: Vec<usize>,
+    starts: PixelOffsets,
     /// Where each tap starts, within a window and within a panel.
     runs: Vec<[usize; 2]>,
     /// The same for each line of taps, if its taps follow each other without a gap in both. With few channels, a run
@@ -114,7 +115,7 @@ struct Windows<'a, T> {
     /// Where the block starts in the target.
     corner: usize,
     /// Where each window's result goes, counted from the corner.
-    result_offsets: Vec<usize>,
+    result_offsets: PixelOffsets,
     paired: bool,
 }
 
@@ -137,10 +138,11 @@ impl<'a, T: Real> Windows<'a, T> {
             lines: taps_touch.then(|| runs.iter().copied().step_by(across.taps).collect()),
             sliding: sliding::Lines::new(block[3].len(), across.taps, [patch.steps[3], patch.tap_steps[3]])
                 .filter(|_| !runs.is_empty()),
-            starts: pixels(block, patch.steps),
+            count: pixel_count(block),
+            starts: PixelOffsets::new(block, patch.steps),
             runs,
             corner: job.corner(phase, block),
-            result_offsets: pixels(
+            result_offsets: PixelOffsets::new(
                 block,
                 array::from_fn(|axis| job.steps[axis].wrapping_mul(phase.0[axis].place_step)),
             ),
@@ -152,13 +154,13 @@ impl<'a, T: Real> Windows<'a, T> {
     fn target(&self, job: &Job<'_, T>) -> Target<'_, T> {
         let base = job.bias.map_or(Base::Zero, |bias| Base::Row(bias.as_ptr()));
         let data = job.target.as_ptr().wrapping_add(self.corner);
-        Target { data, starts: Starts::At(&self.result_offsets), scale: T::one(), base }
+        Target { data, starts: self.result_offsets.starts(), scale: T::one(), base }
     }
 
     fn left(&self, channel: usize, taps: Range<usize>, run: usize) -> Left<'_, T> {
         let data = self.patch.data().as_ptr().wrapping_add(channel);
-        let starts = Starts::At(&self.starts);
-        Left { data, rows: self.starts.len(), starts, runs: &self.runs[taps], run, step: 1, paired: self.paired }
+        let starts = self.starts.starts();
+        Left { data, rows: self.count, starts, runs: &self.runs[taps], run, step: 1, paired: self.paired }
     }
 
     /// Sums over the taps, for each channel of the patch.

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use super::blocking::Block;
 use super::views::{Axis, Correlation, Image, dot, grid};
+use crate::matmul::tile::Starts;
 use crate::matmul::{Matrix, copy_matrix};
 use crate::{Buffer, Layout, Real, Result};
 
@@ -14,10 +15,33 @@ pub(super) fn lines(block: &Block, steps: [usize; 4]) -> impl Iterator<Item = us
 }
 
 /// The offset of each pixel of a block, counted from its corner.
-pub(super) fn pixels(block: &Block, steps: [usize; 4]) -> Vec<usize> {
-    let mut offsets = Vec::with_capacity(block.iter().map(Range::len).product());
-    lines(block, steps).for_each(|line| offsets.extend((0..block[3].len()).map(|i| line + i * steps[3])));
-    offsets
+pub(super) enum PixelOffsets {
+    Every(usize),
+    Listed(Vec<usize>),
+}
+
+impl PixelOffsets {
+    pub(super) fn new(block: &Block, steps: [usize; 4]) -> Self {
+        let mut long_axes = (0..4).rev().filter(|&axis| block[axis].len() > 1);
+        let step = long_axes.clone().next().map_or(0, |innermost| steps[innermost]);
+        if long_axes.all(|axis| steps[axis] == step * block[axis + 1..].iter().map(Range::len).product::<usize>()) {
+            return Self::Every(step);
+        }
+        let mut offsets = Vec::with_capacity(pixel_count(block));
+        lines(block, steps).for_each(|line| offsets.extend((0..block[3].len()).map(|i| line + i * steps[3])));
+        Self::Listed(offsets)
+    }
+
+    pub(super) fn starts(&self) -> Starts<'_> {
+        match self {
+            Self::Every(step) => Starts::Every(*step),
+            Self::Listed(offsets) => Starts::At(offsets),
+        }
+    }
+}
+
+pub(super) fn pixel_count(block: &Block) -> usize {
+    block.iter().map(Range::len).product()
 }
 
 /// Cuts off the edges of a block whose windows reach into the padding, so that the rest can be read where it lies. It
@@ -41,8 +65,7 @@ pub(super) fn apart_from_padding<T>(
         }
         inside[dim] = unpadded;
     }
-    let count = |block: &Block| block.iter().map(Range::len).product::<usize>();
-    let repays = source.channel_step == 1 && 4 * count(&inside) >= 3 * count(block);
+    let repays = source.channel_step == 1 && 4 * pixel_count(&inside) >= 3 * pixel_count(block);
     parts.push(inside);
     repays.then_some(parts)
 }

@@ -23,6 +23,7 @@ pub(crate) mod pack;
 pub(crate) mod pairs;
 mod pieces;
 mod product;
+mod regular;
 mod row;
 mod tasks;
 pub(crate) mod tile;

@@ -11,6 +11,7 @@ use std::ops::Range;
 use std::slice;
 
 use super::lookahead::Pending;
+use super::regular;
 use crate::Real;
 use crate::simd::{Simd, Vector, dispatch, prefetch, prefetch_to_write};
 
@@ -135,7 +136,13 @@ pub(crate) unsafe fn multiply<T: Real>(left: &Left<'_, T>, panel: Panel<T>, targ
 /// Covers the rows with the tallest tiles that the registers hold, and what remains with lower ones.
 #[inline(always)]
 unsafe fn sweep<S: Simd, T: Real>(left: &Left<'_, T>, panel: Panel<T>, target: &Target<'_, T>, ahead: Pending<'_>) {
-    let mut row = 0;
+    // SAFETY: the caller's promise.
+    let mut row = unsafe {
+        match const { S::REGISTERS < 32 } {
+            true => regular::sweep::<T, T::Vector<S>, 2>(left, panel, target, ahead),
+            false => regular::sweep::<T, T::Vector<S>, 4>(left, panel, target, ahead),
+        }
+    };
     macro_rules! tiles {
         ($vectors:literal wide, $tall:literal tall) => {{
             // Eight rows that remain are better done as two fours than as a six and two ones.
@@ -170,10 +177,10 @@ pub(crate) const CACHE_LINE: usize = 64;
 /// How many rows of the panel are prefetched ahead, to hide the latency of the second-level cache that it comes from.
 const PREFETCH_ROWS: usize = 8;
 /// How many terms are added between the requests for two rows of the target. All rows at once would stall the loop.
-const PREFETCH_INTERVAL: usize = 16;
+pub(super) const PREFETCH_INTERVAL: usize = 16;
 /// How many terms one turn of the loop adds, where they are adjacent in both factors. More would save little counting
 /// and lengthen the code of every tile shape.
-const UNROLLED: usize = 4;
+pub(super) const UNROLLED: usize = 4;
 
 /// Computes `ROWS` rows from `first` on. Those past the end repeat the last one, and are not stored.
 #[inline(always)]
@@ -219,9 +226,7 @@ unsafe fn tile<T: Real, V: Vector<Element = T>, const ROWS: usize, const VECTORS
             }
             terms -= PREFETCH_INTERVAL;
             if let Some(row) = rows_to_prefetch.next() {
-                let to = target.data.wrapping_add(target.starts.of(row));
-                let lines = (0..VECTORS).step_by(CACHE_LINE / size_of::<V>());
-                lines.for_each(|j| prefetch_to_write(to.wrapping_add(j * V::LANES)));
+                prefetch_results::<V, VECTORS>(target.data.wrapping_add(target.starts.of(row)));
             }
         }
     }
@@ -229,9 +234,15 @@ unsafe fn tile<T: Real, V: Vector<Element = T>, const ROWS: usize, const VECTORS
     unsafe { finish(accumulators, first..left.rows, panel.cols, target) }
 }
 
+/// Asks for the cache lines of one row of a tile's results.
+#[inline(always)]
+pub(super) fn prefetch_results<V: Vector, const VECTORS: usize>(row: *const V::Element) {
+    (0..VECTORS).step_by(CACHE_LINE / size_of::<V>()).for_each(|j| prefetch_to_write(row.wrapping_add(j * V::LANES)));
+}
+
 /// Adds one term to every accumulator: a rank-one update of the tile.
 #[inline(always)]
-unsafe fn accumulate<T: Real, V: Vector<Element = T>, const ROWS: usize, const VECTORS: usize>(
+pub(super) unsafe fn accumulate<T: Real, V: Vector<Element = T>, const ROWS: usize, const VECTORS: usize>(
     accumulators: &mut [[V; VECTORS]; ROWS],
     rows: &[*const T; ROWS],
     offset: usize,
