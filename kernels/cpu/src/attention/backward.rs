@@ -3,14 +3,22 @@
 //! All queries of a head add to the gradients of the same keys and values, so a task is usually a whole head. Where the
 //! heads are few and long, each is dealt out in parts, whose sums are added afterwards.
 
+use std::ops::Range;
+
+use super::panel::drop_out;
 use super::softmax::SoftmaxGradient;
 use super::stack::{Stack, StackMut};
-use super::{KEYS, Problem, accumulate, blocks, multiply, split_scratch};
+use super::{KEYS, Problem, TRANSPOSED_STEP, blocks, split_scratch};
+use crate::matmul::pack::pack_panels;
+use crate::matmul::tile::{lanes, panel_width};
 use crate::matmul::{Matrix, add_product, copy_matrix, last_two, product};
 use crate::simd::dispatch;
 use crate::threads::{self, Disjoint};
 use crate::{Array, Buffer, Layout, Real, Result};
 
+/// The most queries of a block. They are the terms of the products for the keys and the values, which more would make
+/// quicker. But a tile of weights and one of their gradients must stay in the second-level cache.
+const MOST_QUERIES: usize = KEYS;
 /// With this many tasks there is no need for parts.
 const ENOUGH_TASKS: usize = 32;
 /// Each part has sums as large as the keys and values to store and add, which fewer queries would not repay.
@@ -48,8 +56,8 @@ impl Problem {
         let mut results = [dq?, dk?, dv?];
         let job = Job {
             problem: self,
-            grad: Stack::new::<T>(grad)?,
-            out: Stack::new::<T>(out)?,
+            grad: Stack::with_dense_rows::<T>(grad)?,
+            out: Stack::with_dense_rows::<T>(out)?,
             statistics: stats.data::<T>(),
             results: results.each_mut().map(StackMut::<T>::new),
             mask_grad: mask_grad.map(|grad| Disjoint::new(grad.data_mut())),
@@ -80,61 +88,168 @@ impl Problem {
     }
 }
 
+/// A task's memory for one block of queries.
+struct Room<'a, T> {
+    /// The transposes of the queries, of their outputs' gradients and of their own gradients, by panels of queries.
+    q_t: &'a mut [T],
+    grad_t: &'a mut [T],
+    dq_t: &'a mut [T],
+    /// The queries and their outputs' gradients, by panels of features.
+    q: &'a mut [T],
+    grad: &'a mut [T],
+    softmax: &'a mut [T],
+    /// The transpose of a tile of keys.
+    k_t: &'a mut [T],
+    /// One panel's weights, and its scores' gradients.
+    panel_tiles: [&'a mut [T]; 2],
+    /// The same for all queries of the block, as `[keys, TRANSPOSED_STEP]`.
+    block_tiles: [&'a mut [T]; 2],
+    dropout: &'a mut [T],
+}
+
+impl<'a, T: Real> Room<'a, T> {
+    fn new(scratch: &'a mut Option<Buffer>, problem: &Problem, queries: usize) -> Result<Self> {
+        let columns = queries.next_multiple_of(problem.panel_width);
+        let keys = problem.k.heads.shape[0].min(KEYS);
+        let [key_dim, value_dim] = [&problem.k, &problem.v].map(|stack| stack.heads.shape[1]);
+        let by_panels = |dim: usize| dim.next_multiple_of(panel_width::<T>()) * queries;
+        let panel_tile = keys * problem.panel_width;
+        let block_tile = keys * TRANSPOSED_STEP;
+        #[rustfmt::skip]
+        let [
+            q_t, grad_t, dq_t, q, grad, softmax, k_t, weights, score_grads, all_weights, all_score_grads, dropout,
+        ] = split_scratch(scratch, [
+            key_dim * columns, value_dim * columns, key_dim * columns, by_panels(key_dim), by_panels(value_dim),
+            3 * columns, key_dim * TRANSPOSED_STEP, panel_tile, panel_tile, block_tile, block_tile, problem.dropout_room(),
+        ])?;
+        let panel_tiles = [weights, score_grads];
+        let block_tiles = [all_weights, all_score_grads];
+        Ok(Self { q_t, grad_t, dq_t, q, grad, softmax, k_t, panel_tiles, block_tiles, dropout })
+    }
+}
+
 impl<T: Real> Job<'_, T> {
     /// Writes the gradient of one part's queries, and sets `sums` to their share of the keys' and then the values'.
     fn run(&self, head: usize, part: usize, sums: &mut [T]) -> Result<()> {
-        let problem = self.problem;
-        let [len, key_dim] = problem.q.heads.shape;
-        let [key_count, value_dim] = problem.v.heads.shape;
+        let len = self.problem.q.heads.shape[0];
+        let block_len = if self.parts == 1 || len >= 2 * self.parts * MOST_QUERIES {
+            MOST_QUERIES
+        } else {
+            FEWEST_QUERIES_PER_PART
+        };
         let mut scratch = None;
-        let rows = [key_dim, value_dim, value_dim, key_dim, KEYS, KEYS, problem.mask_rows()];
-        let [q_t, grad_t, out_t, dq, weights, score_grads, mask] =
-            split_scratch::<T, 7>(&mut scratch, rows.map(|rows| rows * problem.tile_queries))?;
+        let mut room = Room::new(&mut scratch, self.problem, block_len.min(len))?;
         sums.fill(T::zero());
-        let (dk, dv) = sums.split_at_mut(key_count * key_dim);
         // The parts take turns, since under a causal mask later queries have more keys.
-        for queries in blocks(len, problem.tile_queries).skip(part).step_by(self.parts) {
-            let count = queries.len();
-            let q = problem.q.rows(head, &queries);
-            let grad = self.grad.rows(head, &queries);
-            let dq = &mut dq[..count * key_dim];
-            copy_matrix(q_t, count, q.t());
-            copy_matrix(grad_t, count, grad.t());
-            copy_matrix(out_t, count, self.out.rows(head, &queries).t());
-            let stats = &self.statistics[2 * (head * len + queries.start)..][..2 * count];
-            let softmax = dispatch!(S => SoftmaxGradient::new::<S>(stats, &grad_t[..value_dim * count], out_t));
-            for keys in problem.key_tiles(&queries) {
-                let weights = &mut weights[..keys.len() * count];
-                let score_grads = &mut score_grads[..keys.len() * count];
-                problem.scores(head, &queries, &keys, q_t, weights);
-                product(score_grads, count, problem.v.rows(head, &keys), Matrix::dense(grad_t, value_dim, count));
-                let mask = problem.dropout_mask(head, &queries, &keys, mask);
-                multiply(score_grads, mask);
-                dispatch!(S => softmax.differentiate::<S>(weights, score_grads, count));
-                multiply(weights, mask);
-                let [weights, score_grads] = [weights, score_grads].map(|tile| Matrix::dense(tile, keys.len(), count));
-                if let Some(mask_grad) = &self.mask_grad {
-                    // SAFETY: each task has its own queries.
-                    let rows = unsafe { mask_grad.slice((head * len + queries.start) * key_count, count * key_count) };
-                    copy_matrix(&mut rows[keys.start..], key_count, score_grads.t());
-                }
-                add_product(&mut dv[keys.start * value_dim..], value_dim, T::one(), weights, grad);
-                add_product(&mut dk[keys.start * key_dim..], key_dim, T::one(), score_grads, q);
-                accumulate(dq, key_dim, keys.start, score_grads.t(), problem.k.rows(head, &keys));
-            }
-            // SAFETY: each task has its own queries.
-            unsafe { self.results[0].write(head, queries.start, dq, |_| T::of(problem.options.scale)) };
+        for block in blocks(len, block_len).skip(part).step_by(self.parts) {
+            self.run_block(head, &block, &mut room, sums);
         }
         Ok(())
     }
 
+    fn run_block(&self, head: usize, block: &Range<usize>, room: &mut Room<'_, T>, sums: &mut [T]) {
+        let problem = self.problem;
+        let [len, key_dim] = problem.q.heads.shape;
+        let [key_count, value_dim] = problem.v.heads.shape;
+        let scale = T::of(problem.options.scale);
+        let (dk, dv) = sums.split_at_mut(key_count * key_dim);
+        let q = FeaturePanels::new(room.q, problem.q.rows(head, block));
+        let grad = FeaturePanels::new(room.grad, self.grad.rows(head, block));
+        for panel in problem.panels::<T>(head, block) {
+            panel.transpose(panel.share_of(room.q_t, key_dim), problem.q.rows(head, &panel.queries));
+            panel.transpose(panel.share_of(room.grad_t, value_dim), self.grad.rows(head, &panel.queries));
+        }
+        let statistics = &self.statistics[2 * (head * len + block.start)..][..2 * block.len()];
+        let rows = [self.grad.rows(head, block), self.out.rows(head, block)];
+        let mut softmax = dispatch!(S => SoftmaxGradient::new::<S>(room.softmax, statistics, rows));
+
+        for tile_keys in problem.key_tiles(block) {
+            let k_t = problem.k.transposed(head, &tile_keys, room.k_t);
+            for panel in problem.panels::<T>(head, block) {
+                let keys = problem.visible(&tile_keys, &panel.queries);
+                if keys.is_empty() {
+                    continue;
+                }
+                let [weights, score_grads] =
+                    room.panel_tiles.each_mut().map(|tile| &mut tile[..keys.len() * panel.width]);
+                problem.scores(&panel, &keys, panel.share_of(room.q_t, key_dim), weights);
+                let grad_t = panel.matrix(panel.share_of(room.grad_t, value_dim));
+                product(score_grads, panel.width, problem.v.rows(head, &keys), grad_t);
+                let mask = problem.dropout_mask(&panel, &keys, room.dropout);
+                drop_out(score_grads, mask);
+                dispatch!(S => softmax.differentiate::<S>(&panel, weights, score_grads));
+                drop_out(weights, mask);
+                panel.accumulate(panel.share_of(room.dq_t, key_dim), scale, &keys, k_t, score_grads);
+                if let Some(mask_grad) = &self.mask_grad {
+                    let start = (head * len + panel.queries.start) * key_count;
+                    // SAFETY: each task has its own queries.
+                    let rows = unsafe { mask_grad.slice(start, panel.queries.len() * key_count) };
+                    copy_matrix(&mut rows[keys.start..], key_count, panel.rows_of(score_grads));
+                }
+                for (of_block, of_panel) in room.block_tiles.iter_mut().zip([weights, score_grads]) {
+                    copy_matrix(&mut of_block[panel.place..], TRANSPOSED_STEP, panel.matrix(of_panel));
+                }
+            }
+
+            // The keys that a panel is the first to see get their terms from it and from the later ones.
+            let mut first_key = tile_keys.start;
+            for panel in problem.panels::<T>(head, block) {
+                let keys = first_key..problem.visible(&tile_keys, &panel.queries).end;
+                if keys.is_empty() {
+                    continue;
+                }
+                let [weights, score_grads] = room.block_tiles.each_ref().map(|tile| {
+                    let corner = (keys.start - tile_keys.start) * TRANSPOSED_STEP + panel.place;
+                    Matrix::new(&tile[corner..], [keys.len(), block.len() - panel.place], [TRANSPOSED_STEP, 1])
+                });
+                grad.add_weighted(&mut dv[keys.start * value_dim..], T::one(), weights);
+                q.add_weighted(&mut dk[keys.start * key_dim..], scale, score_grads);
+                first_key = keys.end;
+            }
+        }
+        for panel in problem.panels::<T>(head, block) {
+            // SAFETY: each task has its own queries.
+            unsafe {
+                self.results[0].write(head, panel.queries.start, panel.rows_of(panel.share_of(room.dq_t, key_dim)))
+            };
+        }
+    }
+
     /// Writes the gradients of one head's keys and values. It is called once for each head.
     fn write_sums(&self, head: usize, sums: &[T]) {
-        let (dk, dv) = sums.split_at(self.problem.k.heads.shape.iter().product());
+        let [keys, key_dim] = self.problem.k.heads.shape;
+        let (dk, dv) = sums.split_at(keys * key_dim);
         // SAFETY: no other task has this head.
         unsafe {
-            self.results[1].write(head, 0, dk, |_| T::of(self.problem.options.scale));
-            self.results[2].write(head, 0, dv, |_| T::one());
+            self.results[1].write(head, 0, Matrix::dense(dk, keys, key_dim));
+            self.results[2].write(head, 0, Matrix::dense(dv, keys, self.problem.v.heads.shape[1]));
+        }
+    }
+}
+
+/// A row for each query of a block, packed as the right factor of products: `[panels, queries, width]`.
+struct FeaturePanels<'a, T> {
+    values: &'a [T],
+    queries: usize,
+    features: usize,
+    width: usize,
+}
+
+impl<'a, T: Real> FeaturePanels<'a, T> {
+    fn new(room: &'a mut [T], rows: Matrix<'_, T>) -> Self {
+        let [queries, features] = rows.shape();
+        let width = panel_width::<T>().min(features.next_multiple_of(lanes::<T>()));
+        pack_panels(room, [queries * width, width], rows);
+        Self { values: room, queries, features, width }
+    }
+
+    /// Adds `scale` times `weights` times the last rows, as many as `weights` has columns, to the row-major `sums`.
+    fn add_weighted(&self, sums: &mut [T], scale: T, weights: Matrix<'_, T>) {
+        let terms = weights.shape()[1];
+        for features in blocks(self.features, self.width) {
+            let start = features.start * self.queries + (self.queries - terms) * self.width;
+            let panel = Matrix::new(&self.values[start..], [terms, features.len()], [self.width, 1]);
+            add_product(&mut sums[features.start..], self.features, scale, weights, panel);
         }
     }
 }

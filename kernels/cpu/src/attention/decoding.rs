@@ -4,7 +4,7 @@
 //! takes one stretch of a head's keys, with a softmax of its own, and the stretches are weighed against each other at
 //! the end.
 
-use super::softmax::{weigh, weight};
+use super::softmax::{inverse, weigh, weight};
 use super::stack::StackMut;
 use super::{Problem, split_scratch};
 use crate::matmul::{Matrix, product};
@@ -74,10 +74,11 @@ impl Problem {
                 sum += share * own[1];
                 total.iter_mut().zip(values).for_each(|(total, &value)| *total += share * value);
             });
-            let inverse = if sum == T::zero() { sum } else { sum.recip() };
+            let inverse = inverse(sum);
+            total.iter_mut().for_each(|total| *total *= inverse);
             statistics.copy_from_slice(&[maximum, inverse]);
             // SAFETY: no task is running.
-            unsafe { out.write(head, query, total, |_| inverse) };
+            unsafe { out.write(head, query, Matrix::dense(total, 1, value_dim)) };
         }
         Ok(())
     }

@@ -1,65 +1,112 @@
-//! The softmax over keys that arrive a tile at a time, and its gradient. A tile is `[keys, count]`, for `count` queries.
+//! The softmax over keys that arrive a tile at a time, and its gradient. A tile is `[keys, width]`, with a lane for each
+//! query of a panel.
 
-use super::QUERIES;
+use std::ops::{Add, Mul, Sub};
+
+use super::WIDEST_PANEL;
+use super::panel::Panel;
 use crate::Real;
+use crate::matmul::Matrix;
 use crate::simd::{Simd, Vector, math};
-use crate::vectors::{each_vector, largest, sums};
+use crate::vectors::{CHAINS, each_vector, largest, sums};
 
 /// The exponential of a score less the maximum. A weight too small to change a sum is zero, since its products would
 /// be subnormal, and slow.
 #[inline(always)]
 pub(super) fn weight<S: Simd, T: Real>(difference: T) -> T {
     // `e⁻⁶⁰` and `e⁻⁶⁰⁰` lie far below each type's epsilon, and far enough above its subnormals to be multiplied.
-    let cutoff = if size_of::<T>() == 4 { -60.0 } else { -600.0 };
-    let negligible = difference < T::of(cutoff);
-    math::exp::<S, T>(if negligible { T::neg_infinity() } else { difference })
+    let cutoff = T::of(if size_of::<T>() == 4 { -60.0 } else { -600.0 });
+    let is_negligible = difference < cutoff;
+    let weight = math::normal_exp::<S, T>(if is_negligible { cutoff } else { difference });
+    if is_negligible { T::zero() } else { weight }
 }
 
-/// Each query's softmax over the keys so far.
-pub(super) struct OnlineSoftmax<T> {
-    pub maxima: [T; QUERIES],
+/// What the weights are multiplied by, given their sum. A query whose keys are all masked gets zeros.
+#[inline(always)]
+pub(super) fn inverse<T: Real>(sum: T) -> T {
+    if sum == T::zero() { sum } else { sum.recip() }
+}
+
+/// Combines the vectors from `lane` on of all rows of a tile.
+#[inline(always)]
+fn fold_rows<V: Vector>(tile: &[V::Element], width: usize, lane: usize, identity: V, combine: impl Fn(V, V) -> V) -> V {
+    let mut chains = [identity; CHAINS];
+    let groups = tile.chunks_exact(CHAINS * width);
+    for row in groups.remainder().chunks_exact(width) {
+        chains[0] = combine(V::load(&row[lane..]), chains[0]);
+    }
+    for group in groups {
+        for (index, chain) in chains.iter_mut().enumerate() {
+            *chain = combine(V::load(&group[index * width + lane..]), *chain);
+        }
+    }
+    combine(combine(chains[0], chains[1]), combine(chains[2], chains[3]))
+}
+
+/// Replaces each vector of `rows` with `combine` of it and of the same lanes of `per_query`.
+#[inline(always)]
+fn update_rows<V: Vector>(rows: &mut [V::Element], per_query: &[V::Element], combine: impl Fn(V, V) -> V) {
+    for lane in (0..per_query.len()).step_by(V::LANES) {
+        let own = V::load(&per_query[lane..]);
+        for row in rows.chunks_exact_mut(per_query.len()) {
+            combine(V::load(&row[lane..]), own).store(&mut row[lane..]);
+        }
+    }
+}
+
+/// Multiplies each query's lane of `rows` by its factor.
+#[inline(always)]
+pub(super) fn scale_queries<S: Simd, T: Real>(rows: &mut [T], factors: &[T]) {
+    update_rows::<T::Vector<S>>(rows, factors, Mul::mul);
+}
+
+/// Turns a tile of scores into weights.
+#[inline(always)]
+fn exponentiate<S: Simd, T: Real>(tile: &mut [T], maxima: &[T]) {
+    update_rows::<T::Vector<S>>(tile, maxima, Sub::sub);
+    for value in tile {
+        *value = weight::<S, T>(*value);
+    }
+}
+
+/// The softmax of each query of a block, over the keys so far.
+pub(super) struct OnlineSoftmax<'a, T> {
+    maxima: &'a mut [T],
     /// The sums of the weights, which are relative to the maxima.
-    pub sums: [T; QUERIES],
+    sums: &'a mut [T],
 }
 
-impl<T: Real> OnlineSoftmax<T> {
+impl<'a, T: Real> OnlineSoftmax<'a, T> {
     #[inline]
-    pub(super) fn new() -> Self {
+    pub(super) fn new(maxima: &'a mut [T], sums: &'a mut [T]) -> Self {
         // A finite start spares a query whose keys are all masked from subtracting infinities.
-        Self { maxima: [T::min_value(); QUERIES], sums: [T::zero(); QUERIES] }
+        maxima.fill(T::min_value());
+        sums.fill(T::zero());
+        Self { maxima, sums }
     }
 
-    /// Turns a tile of scores into weights, and rescales the `accumulator` of earlier tiles to the new maxima.
+    /// Turns a tile of scores into weights, and rescales the output of `earlier` tiles to the new maxima.
     #[inline(always)]
-    pub(super) fn update<S: Simd>(&mut self, tile: &mut [T], count: usize, accumulator: &mut [T]) {
-        let mut rescales = self.maxima;
-        each_vector!(T::Vector<S>, count, |at| {
-            let mut maximum = at.load(&self.maxima);
-            for row in tile.chunks_exact(count) {
-                maximum = at.load(row).max(maximum);
-            }
-            at.store(&mut self.maxima, maximum);
-            for row in tile.chunks_exact_mut(count) {
-                at.store(row, at.load(row) - maximum);
-            }
-        });
-        for value in tile.iter_mut() {
-            *value = weight::<S, T>(*value);
+    pub(super) fn update<S: Simd>(&mut self, panel: &Panel, tile: &mut [T], earlier: &mut [T]) {
+        let width = panel.width;
+        let maxima = panel.share_of(self.maxima, 1);
+        let sums = panel.share_of(self.sums, 1);
+        let rescales = &mut [T::zero(); WIDEST_PANEL][..width];
+        for lane in (0..width).step_by(T::Vector::<S>::LANES) {
+            let before = T::Vector::<S>::load(&maxima[lane..]);
+            let maximum = fold_rows(tile, width, lane, before, Vector::max);
+            maximum.store(&mut maxima[lane..]);
+            (before - maximum).store(&mut rescales[lane..]);
         }
-        for (rescale, &maximum) in rescales.iter_mut().zip(&self.maxima) {
-            *rescale = weight::<S, T>(*rescale - maximum);
+        exponentiate::<S, T>(tile, maxima);
+        for rescale in rescales.iter_mut() {
+            *rescale = weight::<S, T>(*rescale);
         }
-        each_vector!(T::Vector<S>, count, |at| {
-            let mut sum = T::Vector::<S>::zero();
-            for row in tile.chunks_exact(count) {
-                sum = sum + at.load(row);
-            }
-            sum = at.load(&self.sums).mul_add(at.load(&rescales), sum);
-            at.store(&mut self.sums, sum);
-        });
-        for (row, &rescale) in accumulator.chunks_mut((accumulator.len() / count).max(1)).zip(&rescales) {
-            each_vector!(T::Vector<S>, row.len(), |at| at.store(row, at.load(row) * Vector::splat(rescale)));
+        for lane in (0..width).step_by(T::Vector::<S>::LANES) {
+            let sum = fold_rows(tile, width, lane, T::Vector::<S>::zero(), Add::add);
+            T::Vector::<S>::load(&sums[lane..]).mul_add(Vector::load(&rescales[lane..]), sum).store(&mut sums[lane..]);
         }
+        scale_queries::<S, T>(earlier, rescales);
     }
 }
 
@@ -74,48 +121,44 @@ pub(super) fn weigh<S: Simd, T: Real>(scores: &mut [T]) -> [T; 2] {
     [maximum, T::of(sum)]
 }
 
-/// What backward knows of each query's softmax.
-pub(super) struct SoftmaxGradient<T> {
-    maxima: [T; QUERIES],
-    inverses: [T; QUERIES],
+/// What the backward pass knows of the softmax of each query of a block.
+pub(super) struct SoftmaxGradient<'a, T> {
+    maxima: &'a mut [T],
+    inverses: &'a mut [T],
     /// The dot product of the output and its gradient, which is the weighted mean of the weights' gradients.
-    means: [T; QUERIES],
+    means: &'a mut [T],
 }
 
-impl<T: Real> SoftmaxGradient<T> {
+impl<'a, T: Real> SoftmaxGradient<'a, T> {
+    /// `room` holds three values for each lane of the block's panels.
     #[inline(always)]
-    pub(super) fn new<S: Simd>(stats: &[T], grad_t: &[T], out_t: &[T]) -> Self {
-        let [mut maxima, mut inverses, mut means] = [[T::zero(); QUERIES]; 3];
-        let count = stats.len() / 2;
-        for (query, stats) in stats.chunks_exact(2).enumerate() {
-            maxima[query] = stats[0];
-            inverses[query] = stats[1];
-        }
-        each_vector!(T::Vector<S>, count, |at| {
+    pub(super) fn new<S: Simd>(room: &'a mut [T], statistics: &[T], [grad, out]: [Matrix<'_, T>; 2]) -> Self {
+        room.fill(T::zero());
+        let (maxima, rest) = room.split_at_mut(room.len() / 3);
+        let (inverses, means) = rest.split_at_mut(maxima.len());
+        for (query, &[maximum, inverse]) in statistics.as_chunks().0.iter().enumerate() {
+            maxima[query] = maximum;
+            inverses[query] = inverse;
+            let [grad, out] = [grad.row(query), out.row(query)];
             let mut mean = T::Vector::<S>::zero();
-            for (grad, out) in grad_t.chunks_exact(count).zip(out_t.chunks_exact(count)) {
-                mean = at.load(grad).mul_add(at.load(out), mean);
-            }
-            at.store(&mut means, mean);
-        });
+            each_vector!(T::Vector<S>, grad.len(), |at| mean = at.load(grad).mul_add(at.load(out), mean));
+            means[query] = mean.sum();
+        }
         Self { maxima, inverses, means }
     }
 
-    /// Turns scores into `weights`, and the weights' gradients in `grads` into the scores'.
+    /// Turns a tile of scores into `weights`, and the weights' gradients in `grads` into the scores'.
     #[inline(always)]
-    pub(super) fn differentiate<S: Simd>(&self, weights: &mut [T], grads: &mut [T], count: usize) {
-        for row in weights.chunks_exact_mut(count) {
-            each_vector!(T::Vector<S>, count, |at| at.store(row, at.load(row) - at.load(&self.maxima)));
-        }
-        for value in weights.iter_mut() {
-            *value = weight::<S, T>(*value);
-        }
-        for (weights, grads) in weights.chunks_exact_mut(count).zip(grads.chunks_exact_mut(count)) {
-            each_vector!(T::Vector<S>, count, |at| {
-                let weight = at.load(weights) * at.load(&self.inverses);
-                at.store(weights, weight);
-                at.store(grads, weight * (at.load(grads) - at.load(&self.means)));
-            });
+    pub(super) fn differentiate<S: Simd>(&mut self, panel: &Panel, weights: &mut [T], grads: &mut [T]) {
+        exponentiate::<S, T>(weights, panel.share_of(self.maxima, 1));
+        for lane in (0..panel.width).step_by(T::Vector::<S>::LANES) {
+            let inverse = T::Vector::<S>::load(&self.inverses[panel.place + lane..]);
+            let mean = T::Vector::<S>::load(&self.means[panel.place + lane..]);
+            for (weights, grads) in weights.chunks_exact_mut(panel.width).zip(grads.chunks_exact_mut(panel.width)) {
+                let weight = T::Vector::<S>::load(&weights[lane..]) * inverse;
+                weight.store(&mut weights[lane..]);
+                (weight * (T::Vector::<S>::load(&grads[lane..]) - mean)).store(&mut grads[lane..]);
+            }
         }
     }
 }

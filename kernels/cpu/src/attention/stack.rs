@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
+use super::TRANSPOSED_STEP;
 use crate::iterate::Walk;
+use crate::matmul::pack::{copy_rows, pack};
 use crate::matmul::{Matrix, last_two, widened};
-use crate::simd::{Vector, dispatch};
 use crate::threads::Disjoint;
-use crate::vectors::each_vector;
 use crate::{Array, Layout, Real, Result};
 
 /// Finds the matrices of an array by their row-major index over its leading dimensions.
@@ -47,6 +47,11 @@ impl Stack {
         Ok(Self { array: wide, heads })
     }
 
+    /// A stack in which the elements of each row are adjacent.
+    pub(super) fn with_dense_rows<T: Real>(x: &Array) -> Result<Self> {
+        if last_two(&x.layout.strides)[1] == 1 { Self::new::<T>(x) } else { Self::new::<T>(&x.contiguous()?) }
+    }
+
     #[inline]
     pub(super) fn rows<T: Real>(&self, head: usize, rows: &Range<usize>) -> Matrix<'_, T> {
         Matrix::new(
@@ -54,6 +59,12 @@ impl Stack {
             [rows.len(), self.heads.shape[1]],
             self.heads.steps,
         )
+    }
+
+    /// The transpose of a tile's rows, as a row-major matrix in `room`.
+    pub(super) fn transposed<'a, T: Real>(&self, head: usize, rows: &Range<usize>, room: &'a mut [T]) -> Matrix<'a, T> {
+        pack(room, TRANSPOSED_STEP, self.rows(head, rows).t());
+        Matrix::new(room, [self.heads.shape[1], rows.len()], [TRANSPOSED_STEP, 1])
     }
 }
 
@@ -80,20 +91,16 @@ impl<'a, T: Real> StackMut<'a, T> {
         Self { data: Disjoint::new(array.data_mut()), heads }
     }
 
-    /// Writes the dense rows `values`, each times its factor, from row `first` on.
+    /// Writes some rows, from the `first` on.
     ///
     /// # Safety
     ///
     /// No other task may write those rows.
     #[inline]
-    pub(super) unsafe fn write(&self, head: usize, first: usize, values: &[T], factor: impl Fn(usize) -> T) {
-        let start = self.heads.start(head, first);
-        let width = self.heads.shape[1];
-        dispatch!(S => for (row, values) in values.chunks(width).enumerate() {
-            // SAFETY: the caller's promise.
-            let to = unsafe { self.data.slice(start + row * self.heads.steps[0], width) };
-            let factor = factor(row);
-            each_vector!(<T as Real>::Vector<S>, width, |at| at.store(to, at.load(values) * Vector::splat(factor)));
-        });
+    pub(super) unsafe fn write(&self, head: usize, first: usize, rows: Matrix<'_, T>) {
+        let [count, width] = rows.shape();
+        assert!(head < self.heads.count() && first + count <= self.heads.shape[0] && width == self.heads.shape[1]);
+        // SAFETY: the rows exist, as checked above, and the caller has them to itself.
+        unsafe { copy_rows(self.data.as_ptr().add(self.heads.start(head, first)), self.heads.steps[0], rows, width) }
     }
 }

@@ -83,6 +83,7 @@ fn direct_convolution_is_exact() {
         (&[2, 16, 6, 1], &[32, 16, 1, 1], [1, 0, 1]),
         (&[2, 140, 3, 4], &[105, 4, 2, 2], [1, 1, 1]),
         (&[1, 140, 4], &[140, 70, 2], [1, 0, 1]),
+        (&[2, 20, 9, 11], &[150, 20, 3, 3], [2, 1, 1]),
         (&[1, 2, 8, 8], &[5, 2, 4, 4], [4, 0, 1]),
         (&[2, 3, 4, 5, 6], &[6, 1, 2, 3, 2], [2, 1, 1]),
         // The result is one pixel high or wide.
@@ -115,6 +116,9 @@ fn depthwise_convolution_is_exact() {
 fn winograd_convolution_is_close() {
     check((&[2, 16, 7, 8], &[80, 16, 3, 3], [1, 1, 1]), DType::F32, 1e-5);
     check((&[2, 48, 9, 10], &[16, 48, 3, 3], [1, 0, 1]), DType::F32, 1e-5);
+    // Several bands of input channels, and more panels of output channels than one task has.
+    check((&[2, 144, 7, 8], &[80, 144, 3, 3], [1, 1, 1]), DType::F32, 1e-5);
+    check((&[1, 16, 36, 32], &[80, 16, 3, 3], [1, 1, 1]), DType::F32, 1e-5);
     check((&[1, 16, 28, 31], &[32, 16, 3, 3], [1, 3, 1]), DType::F32, 1e-5);
 }
 

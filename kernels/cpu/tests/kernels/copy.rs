@@ -19,6 +19,18 @@ fn every_permutation_is_copied_and_cast_in_row_major_order() {
 }
 
 #[test]
+fn large_matrices_are_transposed_whatever_the_size_of_their_elements() {
+    for [rows, cols] in [[70, 530], [530, 70], [4000, 5]] {
+        let expected: Vec<i32> = (0..rows * cols).map(|i| (i % rows * cols + i / rows) as i32).collect();
+        for dtype in [DType::U16, DType::F32, DType::I64, DType::Complex64, DType::Complex128] {
+            let x = counting(&[rows, cols]).cast(dtype).unwrap();
+            let transposed = x.view(x.layout.transpose(0, 1)).contiguous().unwrap();
+            assert!(transposed.to_vec::<i32>().unwrap() == expected, "{rows} by {cols} of {dtype}");
+        }
+    }
+}
+
+#[test]
 fn long_strided_and_repeated_runs_are_converted() {
     let values: Vec<i64> = (0..6000).map(|i| i % 101).collect();
     let all = Array::from_slice(&values, &[2, 3000]).unwrap();

@@ -134,17 +134,20 @@ fn plain_attention(attention: &Attention, inputs: [&Array; 3], mask: &[f64]) -> 
 
 #[test]
 fn attention_over_several_tiles() {
-    for (queries, keys, causal, masked) in [
-        (3, 5, false, true),
-        (70, 140, false, true),
-        (270, 135, true, false),
-        (40, 50, true, true),
-        (1, 140, false, true),
-        (3, 530, false, true),
+    for (queries, keys, [depth, width], causal, masked) in [
+        (3, 5, [5, 3], false, true),
+        (70, 140, [5, 3], false, true),
+        (270, 135, [5, 3], true, false),
+        (40, 50, [5, 3], true, true),
+        (1, 140, [5, 3], false, true),
+        (3, 530, [5, 3], false, true),
+        // The features fill several panels, and the last of them only in part.
+        (100, 150, [36, 41], true, false),
+        (300, 290, [8, 12], true, true),
     ] {
         let attention = Attention { scale: 0.7, causal, dropout: None };
-        let q = noise(&[2, queries, 5], 0).arranged(DType::F64, &[1, 0, 2]).unwrap();
-        let (k, v, grad) = (noise(&[2, keys, 5], 1), noise(&[2, keys, 3], 2), noise(&[2, queries, 3], 3));
+        let q = noise(&[2, queries, depth], 0).arranged(DType::F64, &[1, 0, 2]).unwrap();
+        let (k, v, grad) = (noise(&[2, keys, depth], 1), noise(&[2, keys, width], 2), noise(&[2, queries, width], 3));
         // The second query sees nothing, and the third nothing in the first tile.
         let hidden = |i: usize| i / keys == 1 || i / keys == 2 && i % keys < keys - 2;
         let bias = array(&[2, queries, keys], |i| {

@@ -19,6 +19,7 @@ mod random;
 mod recent;
 mod reduce;
 mod resample;
+mod same_bits;
 mod sort;
 mod sparse;
 mod threads;

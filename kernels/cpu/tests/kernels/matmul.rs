@@ -42,6 +42,7 @@ fn every_tile_shape_is_exact() {
         for n in [1, 2, 16, 17, 33, 48, 64, 70] {
             for layouts in [[0, 0], [0, 1], [1, 0], [2, 2]] {
                 check([m, 19, n], [DType::F32, DType::F64][(m + n) % 2], layouts);
+                check([m, 20, n], [DType::F32, DType::F64][(m + n) % 2], layouts);
             }
         }
     }
@@ -53,6 +54,7 @@ fn blocked_and_threaded_products_are_exact() {
         [70, 400, 131],
         [300, 30, 140],
         [270, 410, 90],
+        [130, 400, 150],
         [53, 9, 1100],
         [9, 9000, 18],
         [1, 7000, 3],

@@ -68,6 +68,24 @@ pub fn exp<S: Simd, T: Real>(x: T) -> T {
     S::mul_add(q, a, a) * if x < low { T::zero() } else { b }
 }
 
+/// eˣ as `(1 + q) * power`, where that is a normal number, so that one power of two is enough.
+#[inline(always)]
+fn normal_exp_parts<S: Simd, T: Real>(x: T) -> (T, T) {
+    let (shifted, r) = reduce_argument::<S, T>(x);
+    let power = match is_single::<T>() {
+        true => T::narrow(f32::from_bits(shifted.to_single().to_bits().wrapping_add(127) << 23)),
+        false => T::narrow(f64::from_bits(shifted.to_double().to_bits().wrapping_add(1023) << 52)),
+    };
+    (scaled_exp::<S, T>(shifted, r).0, power)
+}
+
+/// [`exp`] in fewer steps, for NaN or an `x` at which the result is a normal number. For any other it is arbitrary.
+#[inline(always)]
+pub fn normal_exp<S: Simd, T: Real>(x: T) -> T {
+    let (q, power) = normal_exp_parts::<S, T>(x);
+    S::mul_add(q, power, power)
+}
+
 /// 2ˣ, exact at whole numbers.
 #[inline(always)]
 pub fn exp2<S: Simd, T: Real>(x: T) -> T {
@@ -161,13 +179,7 @@ pub fn log1p<S: Simd, T: Real>(x: T) -> T {
 pub fn tanh<S: Simd, T: Real>(x: T) -> T {
     let limit = by_precision(10.0, 20.0);
     let magnitude = if x.abs() > limit { limit } else { x.abs() };
-    let (shifted, r) = reduce_argument::<S, T>(magnitude + magnitude);
-    let (q, ..) = scaled_exp::<S, T>(shifted, r);
-    // Within the limit, one power of two is enough.
-    let power = match is_single::<T>() {
-        true => T::narrow(f32::from_bits(shifted.to_single().to_bits().wrapping_add(127) << 23)),
-        false => T::narrow(f64::from_bits(shifted.to_double().to_bits().wrapping_add(1023) << 52)),
-    };
+    let (q, power) = normal_exp_parts::<S, T>(magnitude + magnitude);
     let grown = S::mul_add(q, power, power - T::one());
     (grown / (grown + T::of(2.0))).copysign(x)
 }
