@@ -2,9 +2,9 @@
 //! cache.
 
 use std::cell::RefCell;
-use std::slice;
+use std::{ptr, slice};
 
-use bytemuck::{cast_slice, cast_slice_mut};
+use bytemuck::cast_slice_mut;
 use tapegrad_core::ops::chain::{Chain, Destination, Head, Input, MOST_STEPS, Source, Step};
 use tapegrad_core::ops::conv::ConvPart;
 
@@ -13,7 +13,8 @@ use super::operand::{Operand, TILE};
 use crate::combine::Number;
 use crate::epilogue::Epilogue;
 use crate::iterate::{narrower, widener};
-use crate::simd::prefetch;
+use crate::matmul::tile::CACHE_LINE;
+use crate::simd::prefetch_far;
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Array, Buffer, Cpu, DType, Real, Result, conv, matmul, norm, reduce};
 
@@ -79,6 +80,7 @@ struct Pass<'a, W> {
     outputs: Vec<Option<Disjoint<'a, u8>>>,
     /// For each step, the register of its result.
     registers: Vec<usize>,
+    prefetcher: Prefetcher,
 }
 
 impl<'a, W: Real> Pass<'a, W> {
@@ -86,12 +88,11 @@ impl<'a, W: Real> Pass<'a, W> {
         let operand = |input: &Input<'a, _>| {
             Operand::new(input.operand.array().expect("the host has no constants"), input.read_as)
         };
-        Ok(Self {
-            chain,
-            inputs: inputs.iter().map(operand).collect::<Result<_>>()?,
-            outputs: outputs.iter_mut().map(|output| Some(Disjoint::new(output.as_mut()?.bytes_mut()))).collect(),
-            registers: allot_registers(chain),
-        })
+        let inputs: Vec<_> = inputs.iter().map(operand).collect::<Result<_>>()?;
+        let outputs: Vec<_> =
+            outputs.iter_mut().map(|output| Some(Disjoint::new(output.as_mut()?.bytes_mut()))).collect();
+        let prefetcher = Prefetcher::new(chain, &inputs, &outputs);
+        Ok(Self { chain, inputs, outputs, registers: allot_registers(chain), prefetcher })
     }
 
     /// Runs the head, and the steps on its first result: within its tasks if it can, and otherwise afterwards.
@@ -161,11 +162,11 @@ impl<'a, W: Real> Pass<'a, W> {
         if let Some((dtype, bytes)) = &head {
             widener::<W>(*dtype)(bytes, register(HEAD_REGISTER));
         }
-        let mut results = [std::ptr::null::<W>(); MOST_STEPS];
+        let mut results = [ptr::null::<W>(); MOST_STEPS];
         // SAFETY: a step's result has `len` elements, and stays as it is until its last reader has run.
         let result_at = |result: *const W| unsafe { slice::from_raw_parts(result, len) };
         for (index, step) in self.chain.steps.iter().enumerate() {
-            self.prefetch_share(start + TILE, index);
+            self.prefetcher.fetch((start + TILE) * size_of::<W>(), index);
             let mut arguments = [&[][..]; MOST_OPERANDS];
             for (position, (argument, &source)) in arguments.iter_mut().zip(&step.sources).enumerate() {
                 *argument = match source {
@@ -201,27 +202,40 @@ impl<'a, W: Real> Pass<'a, W> {
             reduced.copy_from_slice(result_at(results[tail.step]));
         }
     }
+}
 
-    /// Asks for one step's share of the next tile of each array. The processor does not fetch ahead while the steps run
-    /// in the cache, so without this the memory would rest for most of a long chain.
-    #[inline]
-    fn prefetch_share(&self, start: usize, step: usize) {
+/// Prefetches the next tile of each array, a share at each step. The processor does not fetch ahead while the steps run
+/// in the cache, so without this the memory would rest for most of a long chain.
+struct Prefetcher {
+    /// The addresses of the arrays.
+    arrays: Vec<usize>,
+    lines_per_step: usize,
+}
+
+impl Prefetcher {
+    fn new<W: Real>(chain: &Chain, inputs: &[Operand<'_, W>], outputs: &[Option<Disjoint<'_, u8>>]) -> Self {
         /// Shorter arrays are mostly in a cache already.
         const FEWEST_ELEMENTS: usize = 1 << 20;
-        const LINE: usize = 64;
 
-        if self.chain.numel() < FEWEST_ELEMENTS {
-            return;
-        }
-        let share = (TILE * size_of::<W>() / LINE).div_ceil(self.chain.steps.len());
-        let inputs = self.inputs.iter().filter_map(|input| match input {
-            Operand::Adjacent(values) => Some(cast_slice::<W, u8>(values).as_ptr()),
+        let inputs = inputs.iter().filter_map(|input| match input {
+            Operand::Adjacent(values) => Some(values.as_ptr().addr()),
             _ => None,
         });
-        let outputs = self.outputs.iter().zip(&self.chain.steps).filter(|(_, step)| step.dtype == W::DTYPE);
-        for array in inputs.chain(outputs.filter_map(|(output, _)| Some(output.as_ref()?.as_ptr().cast_const()))) {
-            let first = array.wrapping_add(start * size_of::<W>() + step * share * LINE);
-            (0..share).for_each(|line| prefetch(first.wrapping_add(line * LINE)));
+        let outputs = outputs.iter().zip(&chain.steps).filter(|(_, step)| step.dtype == W::DTYPE);
+        let outputs = outputs.filter_map(|(output, _)| Some(output.as_ref()?.as_ptr().addr()));
+        let mut arrays: Vec<usize> = inputs.chain(outputs).filter(|_| chain.numel() >= FEWEST_ELEMENTS).collect();
+        // An array is an input once for each step that reads it.
+        arrays.sort_unstable();
+        arrays.dedup();
+        Self { arrays, lines_per_step: (TILE * size_of::<W>() / CACHE_LINE).div_ceil(chain.steps.len()) }
+    }
+
+    /// Asks for one step's share of the tile that starts at a byte `offset`.
+    #[inline(always)]
+    fn fetch(&self, offset: usize, step: usize) {
+        for array in &self.arrays {
+            let first = ptr::without_provenance::<u8>(array + offset + step * self.lines_per_step * CACHE_LINE);
+            (0..self.lines_per_step).for_each(|line| prefetch_far(first.wrapping_add(line * CACHE_LINE)));
         }
     }
 }
