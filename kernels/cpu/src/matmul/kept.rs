@@ -23,7 +23,7 @@ pub(super) fn transposes_left<T: Wide>([m, k, n]: [usize; 3], [row_step, col_ste
     /// With fewer rows or columns, a task has all of the factor, and packs it only once in any case.
     const SHORTEST_SIDE: usize = 128;
 
-    let is_column_major = row_step == 1 && col_step > 1;
+    let is_column_major = row_step == 1 && col_step > 1 && k > 1;
     // A sum that is cut into pieces gives each task its own part of both factors.
     let is_cut_by_columns = (SHORTEST_SIDE..=n).contains(&m) && k < DEEP_RATIO * n;
     let fits = m * k * size_of::<T>() <= MOST_SHARED_BYTES;
