@@ -74,7 +74,7 @@ impl<T: Real> Job<'_, T> {
         }
         let mut softmax = OnlineSoftmax::new(maxima, sums);
         for keys in problem.key_tiles(&block) {
-            let v_t = problem.v.transposed(head, &keys, v_t);
+            let v_t = problem.transposed(&block, problem.v.rows(head, &keys), v_t);
             for panel in problem.panels::<T>(head, &block) {
                 let keys = problem.visible(&keys, &panel.queries);
                 if keys.is_empty() {

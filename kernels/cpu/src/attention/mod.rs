@@ -14,6 +14,7 @@ mod backward;
 mod decoding;
 mod forward;
 mod panel;
+mod query_block;
 mod softmax;
 mod stack;
 

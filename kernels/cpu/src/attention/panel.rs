@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use super::{KEYS, Problem, blocks};
+use super::{KEYS, Problem, TRANSPOSED_STEP, blocks};
 use crate::matmul::pack::pack;
 use crate::matmul::tile::lanes;
 use crate::matmul::{Matrix, add_product, scaled_product};
@@ -79,6 +79,20 @@ impl Problem {
     /// The keys that a block of queries may see, a tile at a time.
     pub(super) fn key_tiles(&self, block: &Range<usize>) -> impl Iterator<Item = Range<usize>> {
         blocks(self.visible(&(0..self.k.heads.shape[0]), block).end, KEYS)
+    }
+
+    /// The transpose of a tile of keys or values. It is copied into `room` if the `block` has panels enough to repay that.
+    pub(super) fn transposed<'a, T: Real>(
+        &self,
+        block: &Range<usize>,
+        rows: Matrix<'a, T>,
+        room: &'a mut [T],
+    ) -> Matrix<'a, T> {
+        if block.len() <= self.panel_width {
+            return rows.t();
+        }
+        pack(room, TRANSPOSED_STEP, rows.t());
+        Matrix::new(room, rows.t().shape(), [TRANSPOSED_STEP, 1])
     }
 
     /// Fills `tile` with the masked scores, given the transposed queries.

@@ -6,9 +6,8 @@ use std::ops::{Add, Mul, Sub};
 use super::WIDEST_PANEL;
 use super::panel::Panel;
 use crate::Real;
-use crate::matmul::Matrix;
 use crate::simd::{Simd, Vector, math};
-use crate::vectors::{CHAINS, each_vector, largest, sums};
+use crate::vectors::{CHAINS, largest, sums};
 
 /// The exponential of a score less the maximum. A weight too small to change a sum is zero, since its products would
 /// be subnormal, and slow.
@@ -130,21 +129,32 @@ pub(super) struct SoftmaxGradient<'a, T> {
 }
 
 impl<'a, T: Real> SoftmaxGradient<'a, T> {
-    /// `room` holds three values for each lane of the block's panels.
-    #[inline(always)]
-    pub(super) fn new<S: Simd>(room: &'a mut [T], statistics: &[T], [grad, out]: [Matrix<'_, T>; 2]) -> Self {
+    /// The values that it keeps for each query.
+    pub(super) const ROWS: usize = 3;
+
+    /// `room` holds so many for each lane of the block's panels.
+    pub(super) fn new(room: &'a mut [T], statistics: &[T]) -> Self {
         room.fill(T::zero());
-        let (maxima, rest) = room.split_at_mut(room.len() / 3);
+        let (maxima, rest) = room.split_at_mut(room.len() / Self::ROWS);
         let (inverses, means) = rest.split_at_mut(maxima.len());
         for (query, &[maximum, inverse]) in statistics.as_chunks().0.iter().enumerate() {
             maxima[query] = maximum;
             inverses[query] = inverse;
-            let [grad, out] = [grad.row(query), out.row(query)];
-            let mut mean = T::Vector::<S>::zero();
-            each_vector!(T::Vector<S>, grad.len(), |at| mean = at.load(grad).mul_add(at.load(out), mean));
-            means[query] = mean.sum();
         }
         Self { maxima, inverses, means }
+    }
+
+    /// Takes a panel's means from the transposes of its outputs and of their gradients. The terms are added in the order
+    /// of the micro-kernel, so the gradient of a query that sees one key cancels exactly.
+    #[inline(always)]
+    pub(super) fn set_means<S: Simd>(&mut self, panel: &Panel, grad_t: &[T], out_t: &[T]) {
+        for lane in (0..panel.width).step_by(T::Vector::<S>::LANES) {
+            let mut mean = T::Vector::<S>::zero();
+            for (grad, out) in grad_t.chunks_exact(panel.width).zip(out_t.chunks_exact(panel.width)) {
+                mean = T::Vector::<S>::load(&grad[lane..]).mul_add(Vector::load(&out[lane..]), mean);
+            }
+            mean.store(&mut self.means[panel.place + lane..]);
+        }
     }
 
     /// Turns a tile of scores into `weights`, and the weights' gradients in `grads` into the scores'.

@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
-use super::TRANSPOSED_STEP;
 use crate::iterate::Walk;
-use crate::matmul::pack::{copy_rows, pack};
+use crate::matmul::pack::copy_rows;
 use crate::matmul::{Matrix, last_two, widened};
 use crate::threads::Disjoint;
 use crate::{Array, Layout, Real, Result};
@@ -47,11 +46,6 @@ impl Stack {
         Ok(Self { array: wide, heads })
     }
 
-    /// A stack in which the elements of each row are adjacent.
-    pub(super) fn with_dense_rows<T: Real>(x: &Array) -> Result<Self> {
-        if last_two(&x.layout.strides)[1] == 1 { Self::new::<T>(x) } else { Self::new::<T>(&x.contiguous()?) }
-    }
-
     #[inline]
     pub(super) fn rows<T: Real>(&self, head: usize, rows: &Range<usize>) -> Matrix<'_, T> {
         Matrix::new(
@@ -59,12 +53,6 @@ impl Stack {
             [rows.len(), self.heads.shape[1]],
             self.heads.steps,
         )
-    }
-
-    /// The transpose of a tile's rows, as a row-major matrix in `room`.
-    pub(super) fn transposed<'a, T: Real>(&self, head: usize, rows: &Range<usize>, room: &'a mut [T]) -> Matrix<'a, T> {
-        pack(room, TRANSPOSED_STEP, self.rows(head, rows).t());
-        Matrix::new(room, [self.heads.shape[1], rows.len()], [TRANSPOSED_STEP, 1])
     }
 }
 
