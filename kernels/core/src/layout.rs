@@ -271,3 +271,11 @@ pub fn broadcasts_to(shape: &[usize], target: &[usize]) -> bool {
 fn next_stride(stride: usize, size: usize) -> usize {
     stride.saturating_mul(size.max(1))
 }
+
+/// The permutation of dimensions that undoes `order`.
+#[inline]
+pub fn inverse_order(order: &[usize]) -> Sizes {
+    let mut inverse = Sizes::from_slice(order);
+    order.iter().enumerate().for_each(|(position, &dim)| inverse[dim] = position);
+    inverse
+}

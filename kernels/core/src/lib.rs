@@ -25,7 +25,7 @@ pub use element::{Bool, Element, Wide};
 pub use error::{Error, Result};
 pub use family::Family;
 pub use host::HostMemory;
-pub use layout::{Layout, Span, broadcast, broadcasts_to};
+pub use layout::{Layout, Span, broadcast, broadcasts_to, inverse_order};
 pub use recent::Recent;
 pub use signature::{Signature, Signatures};
 pub use sizes::Sizes;

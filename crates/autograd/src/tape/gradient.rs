@@ -1,8 +1,8 @@
 //! Gradients on their way back, in forms that cost no more than the part of the tensor that was used.
 
 use tapegrad_tensor::lost_write::adopt;
-use tapegrad_tensor::seam::core::Sizes;
 use tapegrad_tensor::seam::core::ops::elementwise::Op;
+use tapegrad_tensor::seam::core::{Sizes, inverse_order};
 use tapegrad_tensor::seam::{Primitive, Spans, View, apply, elementwise};
 use tapegrad_tensor::{Result, SparseTensor, Tensor};
 
@@ -22,12 +22,10 @@ pub(crate) struct Partial {
 }
 
 pub(crate) enum Places {
-    Slice(Spans),
+    /// `order` is the memory order of the tensor that was sliced. The ops that made it read their gradient quickest so.
+    Slice { spans: Spans, order: Sizes },
     /// The positions `index` along `dim`: whole rows, where the index is broadcast.
-    Indexed {
-        dim: usize,
-        index: Tensor,
-    },
+    Indexed { dim: usize, index: Tensor },
 }
 
 impl From<Tensor> for Gradient {
@@ -77,11 +75,11 @@ impl Partial {
     fn add_to(self, total: Option<Tensor>) -> Result<Tensor> {
         let Self { shape, places, values } = self;
         match (places, total) {
-            (Places::Slice(_), total) if *values.shape() == *shape => Gradient::Dense(values).add_to(total),
-            (Places::Slice(spans), None) => {
-                apply("backward", Primitive::Assign(spans), [values.new_zeros(shape)?, values])
+            (Places::Slice { .. }, total) if *values.shape() == *shape => Gradient::Dense(values).add_to(total),
+            (Places::Slice { spans, order }, None) => {
+                apply("backward", Primitive::Assign(spans), [zeros_in_order(&values, &shape, &order)?, values])
             }
-            (Places::Slice(spans), Some(total)) => {
+            (Places::Slice { spans, .. }, Some(total)) => {
                 let part = apply("backward", Primitive::View(View::Slice(spans.clone())), [total.clone()])?;
                 let sum = elementwise(Op::Add, [values, part])?;
                 apply("backward", Primitive::Assign(spans), [total, sum])
@@ -92,5 +90,15 @@ impl Partial {
                 Ok(total)
             }
         }
+    }
+}
+
+/// Zeros of the dtype and device of `model`, with their dimensions nested in `order`.
+fn zeros_in_order(model: &Tensor, shape: &[usize], order: &[usize]) -> Result<Tensor> {
+    let zeros = model.new_zeros(order.iter().map(|&dim| shape[dim]).collect::<Sizes>())?;
+    if order.is_sorted() {
+        Ok(zeros)
+    } else {
+        apply("backward", Primitive::View(View::Permute(inverse_order(order))), [zeros])
     }
 }

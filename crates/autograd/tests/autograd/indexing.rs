@@ -97,3 +97,13 @@ fn a_window_whose_powers_cancel_pools_to_zero_and_has_no_gradient() -> Result<()
     }
     Ok(())
 }
+
+#[test]
+fn the_gradient_of_slices_lies_as_the_tensor_does() -> Result<()> {
+    let x = Tensor::zeros([2, 3, 4])?.permute([1, 2, 0])?.requires_grad()?;
+    let loss = x.select(1, 0)?.sum(..)?.add(x.select(1, 2)?.mul(5)?.sum(..)?)?;
+    let grad = loss.backward()?.wrt(&x)?.clone();
+    assert_eq!(grad.stride(), x.stride());
+    assert_eq!(grad.to_vec::<f32>()?, [1.0, 1.0, 0.0, 0.0, 5.0, 5.0, 0.0, 0.0].repeat(3));
+    Ok(())
+}

@@ -1,7 +1,7 @@
 //! The rules of views, and of writing into a slice.
 
-use tapegrad_tensor::seam::core::Sizes;
-use tapegrad_tensor::seam::{Primitive, Spans, UnfoldBackward, View, apply};
+use tapegrad_tensor::seam::core::{Sizes, inverse_order};
+use tapegrad_tensor::seam::{Primitive, Spans, UnfoldBackward, View, apply, order};
 use tapegrad_tensor::{Result, Tensor};
 
 use crate::tape::{Gradient, Places, Rule};
@@ -12,12 +12,16 @@ pub(crate) fn rule<'a>(rule: Rule<'a>, view: &View) -> Rule<'a> {
         View::Reshape(_) => rule.input(0, [], move |g, []| g.reshape(&shape)),
         View::Expand(_) => rule.input(0, [], move |g, []| g.sum_to_size(&shape)),
         View::Permute(dims) => {
-            let mut inverse = dims.clone();
-            dims.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
+            let inverse = inverse_order(&dims);
             rule.input(0, [], move |g, []| g.permute(&inverse))
         }
-        View::Slice(spans) => rule
-            .input(0, [], move |values, []| Ok(Gradient::partial(shape.clone(), Places::Slice(spans.clone()), values))),
+        View::Slice(spans) => {
+            let order = order(&rule.inputs[0]);
+            rule.input(0, [], move |values, []| {
+                let places = Places::Slice { spans: spans.clone(), order: order.clone() };
+                Ok(Gradient::partial(shape.clone(), places, values))
+            })
+        }
         View::Unfold { dim, step, .. } => {
             let len = shape[dim];
             rule.input(0, [], move |g, []| {

@@ -1,6 +1,6 @@
 //! Changes of dtype, device and memory layout.
 
-use tapegrad_core::Sizes;
+use tapegrad_core::{Sizes, inverse_order};
 
 use crate::args::Sealed;
 use crate::autocast::{Policy, Scope};
@@ -184,7 +184,5 @@ pub fn order(tensor: &Tensor) -> Sizes {
 /// The same values without gaps, and with the dimensions nested in `order`, outermost first.
 #[track_caller]
 pub fn arranged(tensor: &Tensor, order: &[usize]) -> Result<Tensor> {
-    let mut inverse: Sizes = (0..order.len()).collect();
-    order.iter().enumerate().for_each(|(position, &dim)| inverse[dim] = position);
-    tensor.permute(order)?.contiguous()?.permute(inverse)
+    tensor.permute(order)?.contiguous()?.permute(inverse_order(order))
 }
