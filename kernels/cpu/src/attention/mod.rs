@@ -7,8 +7,8 @@
 //!
 //! Inputs are `[.., positions, features]` with any strides. A tile of scores is laid out keys by queries, so a lane of
 //! a vector is a query, and the softmax needs no sums across lanes. A block's queries and outputs are transposed to
-//! match, and cut into [panels](panel). So the products read their factors where they lie, and one panel's scores stay in
-//! the first-level cache from the product that makes them to the one that uses them.
+//! match, and cut into [panels](panel). So the products read their factors where they lie, and one panel's scores stay
+//! in the first-level cache from the product that makes them to the one that uses them.
 
 mod backward;
 mod decoding;

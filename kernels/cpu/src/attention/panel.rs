@@ -1,5 +1,5 @@
-//! A panel of queries: as many as the micro-kernel takes as columns. Both passes compute its scores and its dropout mask
-//! for one tile of keys at a time, as `[keys, width]`.
+//! A panel of queries: as many as the micro-kernel takes as columns. Both passes compute its scores and its dropout
+//! mask for one tile of keys at a time, as `[keys, width]`.
 
 use std::ops::Range;
 
@@ -81,7 +81,8 @@ impl Problem {
         blocks(self.visible(&(0..self.k.heads.shape[0]), block).end, KEYS)
     }
 
-    /// The transpose of a tile of keys or values. It is copied into `room` if the `block` has panels enough to repay that.
+    /// The transpose of a tile of keys or values. It is copied into `room` if the `block` has panels enough to repay
+    /// that.
     pub(super) fn transposed<'a, T: Real>(
         &self,
         block: &Range<usize>,

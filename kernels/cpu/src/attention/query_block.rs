@@ -1,8 +1,8 @@
 //! The backward pass for one block of a head's queries.
 //!
-//! For each tile of keys it takes two steps. Panel by panel, it computes the weights and the scores' gradients, and adds
-//! to the gradient of the queries. Then it multiplies those of the whole block by the queries and by their outputs'
-//! gradients, which gives the block's share of the gradients of the keys and the values.
+//! For each tile of keys it takes two steps. Panel by panel, it computes the weights and the scores' gradients, and
+//! adds to the gradient of the queries. Then it multiplies those of the whole block by the queries and by their
+//! outputs' gradients, which gives the block's share of the gradients of the keys and the values.
 
 use std::ops::Range;
 

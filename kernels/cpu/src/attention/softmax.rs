@@ -1,5 +1,5 @@
-//! The softmax over keys that arrive a tile at a time, and its gradient. A tile is `[keys, width]`, with a lane for each
-//! query of a panel.
+//! The softmax over keys that arrive a tile at a time, and its gradient. A tile is `[keys, width]`, with a lane for
+//! each query of a panel.
 
 use std::ops::{Add, Mul, Sub};
 
@@ -144,8 +144,8 @@ impl<'a, T: Real> SoftmaxGradient<'a, T> {
         Self { maxima, inverses, means }
     }
 
-    /// Takes a panel's means from the transposes of its outputs and of their gradients. The terms are added in the order
-    /// of the micro-kernel, so the gradient of a query that sees one key cancels exactly.
+    /// Takes a panel's means from the transposes of its outputs and of their gradients. The terms are added in the
+    /// order of the micro-kernel, so the gradient of a query that sees one key cancels exactly.
     #[inline(always)]
     pub(super) fn set_means<S: Simd>(&mut self, panel: &Panel, grad_t: &[T], out_t: &[T]) {
         for lane in (0..panel.width).step_by(T::Vector::<S>::LANES) {

@@ -25,7 +25,8 @@ pub(super) fn summed_task_count(multiply_adds: usize) -> usize {
 }
 
 /// The tasks of a [direct](super::direct) convolution. Each multiplies one block of pixels by some panels, in some
-/// phases. The phases of a block read the same sources and write neighbouring results, so they do best to stay together.
+/// phases. The phases of a block read the same sources and write neighbouring results, so they do best to stay
+/// together.
 pub(super) struct Blocking {
     blocks: Blocks,
     phases: Pieces,

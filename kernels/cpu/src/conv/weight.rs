@@ -145,7 +145,8 @@ pub(super) fn gradient<T: Real>(
                     let panel =
                         Panel { data: y_patch.data()[group * outputs..].as_ptr(), cols, step: y_patch.steps[3] };
                     let target = target.right(y_channels.start + group * outputs).term(index == 0);
-                    // SAFETY: the patches hold every pixel of the block, and each task has its own channels of its part.
+                    // SAFETY: the patches hold every pixel of the block, and each task has its own channels of its
+                    // part.
                     unsafe { multiply(&left, panel, &target) };
                 }
             }

@@ -18,7 +18,8 @@ const MANY_ROWS: usize = 256;
 const MOST_SHARED_BYTES: usize = 8 << 20;
 
 /// Whether a column-major left factor is made row-major for all tasks. One factor of such a product has to be packed
-/// ahead, or each task would repeat that. The smaller one is chosen, since every core then fetches what the others wrote.
+/// ahead, or each task would repeat that. The smaller one is chosen, since every core then fetches what the others
+/// wrote.
 pub(super) fn transposes_left<T: Wide>([m, k, n]: [usize; 3], [row_step, col_step]: [usize; 2]) -> bool {
     /// With fewer rows or columns, a task has all of the factor, and packs it only once in any case.
     const SHORTEST_SIDE: usize = 128;

@@ -4,7 +4,8 @@
 //!
 //! 1. `tasks` cuts a batch of products into blocks for the threads.
 //! 2. `blocked` cuts one block to fit the caches. It packs the right factor into panels a few vectors wide.
-//! 3. The micro-kernel multiplies a few rows by one panel, with its accumulators in registers.
+//! 3. The micro-kernel multiplies a few rows by one panel, with its accumulators in registers. Meanwhile it
+//!    fetches the block that will be packed next: see `lookahead`.
 //!
 //! Two cases would leave most of a tile idle, and have kernels of their own: one `row`, and a stack of short `dots`.
 //!

@@ -153,7 +153,8 @@ impl Partition {
     const ROW_UNIT: usize = 8;
     /// Columns are cut at multiples of the widest panel, so that only the last panel is ragged.
     const COL_UNIT: usize = 64;
-    /// Where threads would be idle, they are cut at multiples of a narrow panel, although each piece reads the rows again.
+    /// Where threads would be idle, they are cut at multiples of a narrow panel, although each piece reads the rows
+    /// again.
     const NARROW_COL_UNIT: usize = 16;
     /// Terms are cut at multiples of the widest vector.
     const TERM_UNIT: usize = 16;

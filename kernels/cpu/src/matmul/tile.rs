@@ -13,7 +13,7 @@ use std::slice;
 use super::lookahead::Pending;
 use super::regular;
 use crate::Real;
-use crate::simd::{Simd, Vector, dispatch, prefetch, prefetch_to_write};
+use crate::simd::{Level, Simd, Vector, dispatch, prefetch, prefetch_to_write};
 
 /// Where each row of a matrix starts.
 #[derive(Clone, Copy)]
@@ -138,9 +138,12 @@ pub(crate) unsafe fn multiply<T: Real>(left: &Left<'_, T>, panel: Panel<T>, targ
 unsafe fn sweep<S: Simd, T: Real>(left: &Left<'_, T>, panel: Panel<T>, target: &Target<'_, T>, ahead: Pending<'_>) {
     // SAFETY: the caller's promise.
     let mut row = unsafe {
-        match const { S::REGISTERS < 32 } {
-            true => regular::sweep::<T, T::Vector<S>, 2>(left, panel, target, ahead),
-            false => regular::sweep::<T, T::Vector<S>, 4>(left, panel, target, ahead),
+        if const { matches!(S::LEVEL, Level::Avx512) } {
+            regular::sweep::<T, T::Vector<S>, 4>(left, panel, target, ahead)
+        } else if const { matches!(S::LEVEL, Level::Avx2) } {
+            regular::sweep::<T, T::Vector<S>, 2>(left, panel, target, ahead)
+        } else {
+            0
         }
     };
     macro_rules! tiles {
@@ -176,7 +179,8 @@ unsafe fn sweep<S: Simd, T: Real>(left: &Left<'_, T>, panel: Panel<T>, target: &
 pub(crate) const CACHE_LINE: usize = 64;
 /// How many rows of the panel are prefetched ahead, to hide the latency of the second-level cache that it comes from.
 const PREFETCH_ROWS: usize = 8;
-/// How many terms are added between the requests for two rows of the target. All rows at once would stall the loop.
+/// How many terms are added between the requests for two rows of the target, and for two pieces of the
+/// [lookahead](super::lookahead). All rows at once would stall the loop.
 pub(super) const PREFETCH_INTERVAL: usize = 16;
 /// How many terms one turn of the loop adds, where they are adjacent in both factors. More would save little counting
 /// and lengthen the code of every tile shape.

@@ -124,7 +124,8 @@ impl Plan {
             });
         }
         for step in 0..steps {
-            // Neighbouring tasks run on one thread. They share samples if all weights fit in its cache, and else weights.
+            // Neighbouring tasks run on one thread. They share samples if all weights fit in its cache, and else
+            // weights.
             threads::for_each(sample_blocks * unit_blocks, |index| match are_cached {
                 true => run(step, index / unit_blocks, index % unit_blocks),
                 false => run(step, index % sample_blocks, index / sample_blocks),

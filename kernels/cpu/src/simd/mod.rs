@@ -11,6 +11,7 @@ pub(crate) mod arm;
 pub(crate) mod halves;
 pub mod math;
 pub(crate) mod portable;
+mod prefetch;
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64", target_feature = "simd128"))]
 mod register;
 #[cfg(target_feature = "simd128")]
@@ -21,6 +22,8 @@ pub(crate) mod x86;
 use std::fmt;
 use std::ops::{Add, Div, Mul, Sub};
 use std::sync::LazyLock;
+
+pub(crate) use prefetch::{prefetch, prefetch_far, prefetch_to_write};
 
 use crate::{Error, Real, Result};
 
@@ -240,55 +243,6 @@ pub fn saturate(rounds: usize) -> usize {
         std::hint::black_box(sums.into_iter().fold(factor, Add::add));
         2 * rounds * CHAINS * <S as Simd>::F32::LANES
     })
-}
-
-/// Asks for the cache line at `address`, which need not be valid.
-#[inline(always)]
-pub(crate) fn prefetch<T>(address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults, and every x86-64 processor has it.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: a prefetch never faults.
-    unsafe {
-        std::arch::asm!("prfm pldl1keep, [{0}]", in(reg) address, options(readonly, nostack, preserves_flags));
-    }
-    let _ = address;
-}
-
-/// [`prefetch`] for a line that will be written. It takes the line away from other cores, for which the store would
-/// otherwise wait.
-#[inline(always)]
-pub(crate) fn prefetch_to_write<T>(address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults. The processors that lack this one ignore it.
-    unsafe {
-        std::arch::asm!("prefetchw [{0}]", in(reg) address, options(readonly, nostack, preserves_flags));
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: a prefetch never faults.
-    unsafe {
-        std::arch::asm!("prfm pstl1keep, [{0}]", in(reg) address, options(readonly, nostack, preserves_flags));
-    }
-    let _ = address;
-}
-
-/// [`prefetch`] for a line that is not needed soon, and so need come no nearer than the second-level cache.
-#[inline(always)]
-pub(crate) fn prefetch_far<T>(address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults, and every x86-64 processor has it.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: a prefetch never faults.
-    unsafe {
-        std::arch::asm!("prfm pldl2keep, [{0}]", in(reg) address, options(readonly, nostack, preserves_flags));
-    }
-    let _ = address;
 }
 
 /// Evaluates `$body` with `$S` naming the current [`Simd`] type and its instructions enabled. The body

@@ -77,7 +77,7 @@ impl Blocking {
     /// which is slower than transforming it again.
     const MOST_SHARED_PAIRS: usize = 1 << 18;
 
-    /// In narrower panels, or smaller blocks, a task would spend more on its transforms than on its products.
+    /// In narrower panels, or smaller blocks, a task would spend more on fetching its factors than on their products.
     const NARROWEST_PANEL: usize = 32;
     const FEWEST_TILES: usize = 16;
 
@@ -89,8 +89,7 @@ impl Blocking {
         let tiles_per_block = if shares_filter { (channel_pairs / 1024).clamp(16, 48) } else { MOST_TILES };
         let mut blocks = Pieces::new(tiles, tiles_per_block, 2);
 
-        // Where threads would be idle, narrower panels repeat the transform of the tiles, and then smaller blocks that
-        // of the filter.
+        // Where threads would be idle, narrower panels read the tiles more often, and then smaller blocks the filter.
         let mut panel_width = outputs.min(tile::panel_width::<f32>());
         while blocks.count * outputs.div_ceil(panel_width) < threads::count() {
             if panel_width.is_multiple_of(2 * Self::NARROWEST_PANEL) {
@@ -105,7 +104,7 @@ impl Blocking {
         let tasks = task_count(tiles.saturating_mul(POINTS * channel_pairs));
         let panel_groups = Pieces::counted(panels, tasks.div_ceil(blocks.count), 1);
 
-        // A single band is transformed once for all of a task's panels. Several are not, and do better to be small.
+        // A single band needs no sums across bands. Where there are several, each one's filter stays in the cache.
         let band_depth = if inputs <= MOST_CHANNELS { inputs } else { MOST_CHANNELS / 2 };
         Self { shares_filter, blocks, panel_groups, inputs, outputs, band_depth, panel_width }
     }

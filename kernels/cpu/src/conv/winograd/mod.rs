@@ -6,7 +6,7 @@
 //! outputs. The gradient of the weight runs the same maps in another order.
 //!
 //! Images are channels-last, so the lanes of a vector are channels. A task transforms its operands just before it
-//! multiplies them, which keeps them in the second-level cache.
+//! multiplies them, which keeps them in the cache. Only those that several tasks need are transformed beforehand.
 //!
 //! The transforms mix all pixels of a tile, so an output's rounding error follows the whole tile and not its own
 //! window. [`accuracy`] finds the tiles for which that matters, and those are [computed directly](recompute).

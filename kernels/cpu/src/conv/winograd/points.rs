@@ -120,8 +120,8 @@ impl Points {
         }
     }
 
-    /// Adds one term to a sum of products. The first term overwrites what is here. Meanwhile it fetches, for each of the
-    /// nine taps, the weights that will be `needed_next`.
+    /// Adds one term to a sum of products. The first term overwrites what is here. Meanwhile it fetches, for each of
+    /// the nine taps, the weights that will be `needed_next`.
     pub(super) fn accumulate(&mut self, product: Product<'_>, is_first: bool, needed_next: &dyn Fn(usize) -> Region) {
         let Product { left, left_is_transposed, right, rows, terms, cols } = product;
         let lefts = if left_is_transposed { left.corner(terms, rows) } else { left.corner(rows, terms) };

@@ -116,7 +116,8 @@ impl Job<'_> {
         let bands = blocking.bands_of(task);
         let panels = blocking.panels_of(task);
         let most_tiles = self.x.grid.count.div_ceil(blocking.blocks.count);
-        // What is needed again later has room for each panel. Otherwise all panels use the same, which stays in the cache.
+        // What is needed again later has room for each panel. Otherwise all panels use the same, which stays in the
+        // cache.
         let keeps_sums = blocks.len() > 1;
         let keeps_dy = !keeps_sums && bands.len() > 1;
         let room = |is_kept: bool, rows: usize| -> Result<Vec<Points>> {
