@@ -41,6 +41,7 @@ fn run<T: Real>(updates: &mut [Update<'_>]) -> Result<()> {
             state: Default::default(),
             grad: &grad.data::<T>()[..grad.numel()],
             coefficients: &update.coefficients,
+            place: [0, grad.numel()],
         };
         total += piece.grad.len();
         for (values, array) in piece.state.iter_mut().zip(&mut update.state) {
@@ -51,9 +52,24 @@ fn run<T: Real>(updates: &mut [Update<'_>]) -> Result<()> {
         }
         pieces.push(piece);
     }
-    let pieces_per_task = if total <= GRAIN { pieces.len() } else { 1 };
-    threads::for_chunks(&mut pieces, pieces_per_task, |_, pieces| pieces.iter_mut().for_each(Piece::update));
+    if total <= GRAIN {
+        pieces.iter_mut().for_each(Piece::update);
+    } else {
+        threads::for_chunks(&mut by_thread(pieces), 1, |_, piece| piece[0].update());
+    }
     Ok(())
+}
+
+/// Orders the pieces so that each thread gets the same part of every parameter. A product gives it that part too, so the
+/// weights need not travel between the cores' caches at each step.
+fn by_thread<T>(pieces: Vec<Piece<'_, T>>) -> Vec<Piece<'_, T>> {
+    let count = threads::count();
+    let mut shares: Vec<_> = (0..count).map(|_| Vec::new()).collect();
+    for piece in pieces {
+        let [start, whole] = piece.place;
+        shares[(start + piece.grad.len() / 2) / whole.div_ceil(count).max(1)].push(piece);
+    }
+    shares.into_iter().flatten().collect()
 }
 
 /// Whether the state is writable, and lies densely just as the gradient does.
@@ -94,13 +110,17 @@ struct Piece<'a, T> {
     state: [&'a mut [T]; 4],
     grad: &'a [T],
     coefficients: &'a Coefficients,
+    /// Where they start, and how many the parameter has.
+    place: [usize; 2],
 }
 
 impl<T: Real> Piece<'_, T> {
     /// Takes off the first [`GRAIN`] elements.
     fn split_off_first(&mut self) -> Self {
         let state = self.state.each_mut().map(|rest| rest.split_off_mut(..GRAIN).unwrap_or_default());
-        Self { state, grad: self.grad.split_off(..GRAIN).unwrap_or_default(), coefficients: self.coefficients }
+        let first = Self { state, grad: self.grad.split_off(..GRAIN).unwrap_or_default(), ..*self };
+        self.place[0] += GRAIN;
+        first
     }
 
     fn update(&mut self) {

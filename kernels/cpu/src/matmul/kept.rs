@@ -18,15 +18,15 @@ const MANY_ROWS: usize = 256;
 const MOST_SHARED_BYTES: usize = 8 << 20;
 
 /// Whether a column-major left factor is made row-major for all tasks. One factor of such a product has to be packed
-/// ahead, or each task would repeat that. The smaller one is chosen, since every core then fetches what the others
-/// wrote.
+/// ahead, or each task would repeat that. Every core then fetches what the others wrote, so this one is chosen if it is
+/// much the smaller.
 pub(super) fn transposes_left<T: Wide>([m, k, n]: [usize; 3], [row_step, col_step]: [usize; 2]) -> bool {
     /// With fewer rows or columns, a task has all of the factor, and packs it only once in any case.
     const SHORTEST_SIDE: usize = 128;
 
     let is_column_major = row_step == 1 && col_step > 1 && k > 1;
     // A sum that is cut into pieces gives each task its own part of both factors.
-    let is_cut_by_columns = (SHORTEST_SIDE..=n).contains(&m) && k < DEEP_RATIO * n;
+    let is_cut_by_columns = (SHORTEST_SIDE..=n / 2).contains(&m) && k < DEEP_RATIO * n;
     let fits = m * k * size_of::<T>() <= MOST_SHARED_BYTES;
     T::DTYPE == DType::F32 && is_column_major && is_cut_by_columns && fits && has_narrow_panels::<f32>()
 }

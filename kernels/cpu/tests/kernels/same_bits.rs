@@ -31,7 +31,7 @@ fn assert_same_bits(what: &str, run: impl Fn() -> Vec<Array>) {
 #[test]
 fn products() {
     in_own_process(&[], || {
-        for [m, k, n] in [[130, 400, 200], [50, 800, 97], [300, 64, 130]] {
+        for [m, k, n] in [[130, 400, 270], [50, 800, 97], [300, 64, 130]] {
             let [a, a_t, b] = [[m, k], [k, m], [k, n]].map(|shape| noise(&shape));
             let run =
                 || [(&a, false), (&a_t, true)].map(|(a, t)| matmul_transposed([a, &b], [t, false], None).unwrap());
