@@ -148,21 +148,23 @@ fn transpose<T: Pod + Send + Sync>(target: &mut [T], to: &Layout, source: &[T], 
     threads::for_each(row_pieces.count * column_pieces, |task| {
         let rows = row_pieces.get(task / column_pieces);
         let first = task % column_pieces * width;
-        walk.for_runs(first..walk.numel().min(first + width), |[to, from], len| {
-            for top in rows.clone().step_by(BAND) {
-                let corner = target.as_ptr().wrapping_add(to + top * row_step);
-                let source = &source[from + top..];
-                let shape = [BAND.min(rows.end - top), len];
+        for top in rows.clone().step_by(BAND) {
+            let height = BAND.min(rows.end - top);
+            let band = target.as_ptr().wrapping_add(top * row_step);
+            let source = &source[top..];
+            walk.for_runs(first..walk.numel().min(first + width), |[to, from], len| {
+                let corner = band.wrapping_add(to);
+                let source = &source[from..];
                 // SAFETY: each task has its own block of the target.
                 unsafe {
-                    let is_done = as_floats::<T, f32>(corner, source, shape, steps)
-                        || as_floats::<T, f64>(corner, source, shape, steps);
+                    let is_done = as_floats::<T, f32>(corner, source, [height, len], steps)
+                        || as_floats::<T, f64>(corner, source, [height, len], steps);
                     if !is_done {
-                        by_squares(corner, source, shape, steps);
+                        by_squares(corner, source, [height, len], steps);
                     }
                 }
-            }
-        });
+            });
+        }
     });
 }
 
