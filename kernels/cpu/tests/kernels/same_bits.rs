@@ -1,15 +1,14 @@
 //! The kernels that cut their work by the number of threads give the same bits on any number of them.
 
+use parking_lot::Mutex;
 use tapegrad_core::ops::attention::{Attention, AttentionKernels};
 use tapegrad_core::ops::conv::{ConvKernels, Geometry};
 use tapegrad_core::ops::rnn::{Cell, RnnKernels};
 use tapegrad_core::{DType, Layout, Sizes};
 use tapegrad_cpu::conv::weight_order;
 use tapegrad_cpu::matmul::matmul_transposed;
-use tapegrad_cpu::threads::set_count;
+use tapegrad_cpu::threads::{count, set_count};
 use tapegrad_cpu::{Array, Cpu};
-
-use crate::process::in_own_process;
 
 /// Values with all the digits of an `f32`, so that another order of their sum would show.
 fn noise(shape: &[usize]) -> Array {
@@ -18,6 +17,11 @@ fn noise(shape: &[usize]) -> Array {
 }
 
 fn assert_same_bits(what: &str, run: impl Fn() -> Vec<Array>) {
+    /// The number of threads is the whole process's, so these tests take turns.
+    static TURN: Mutex<()> = Mutex::new(());
+
+    let _turn = TURN.lock();
+    let before = count();
     let on = |threads: usize| {
         set_count(threads);
         run().iter().map(|result| result.to_vec::<f32>().unwrap()).collect::<Vec<_>>()
@@ -26,68 +30,60 @@ fn assert_same_bits(what: &str, run: impl Fn() -> Vec<Array>) {
     for threads in [2, 3, 40] {
         assert!(on(threads) == alone, "{what} differs on {threads} threads");
     }
+    set_count(before);
 }
 
 #[test]
 fn products() {
-    in_own_process(&[], || {
-        for [m, k, n] in [[130, 400, 270], [50, 800, 97], [300, 64, 130]] {
-            let [a, a_t, b] = [[m, k], [k, m], [k, n]].map(|shape| noise(&shape));
-            let run =
-                || [(&a, false), (&a_t, true)].map(|(a, t)| matmul_transposed([a, &b], [t, false], None).unwrap());
-            assert_same_bits(&format!("{m} by {k} by {n}"), || run().into());
-        }
-    });
+    for [m, k, n] in [[130, 400, 270], [50, 800, 97], [300, 64, 130]] {
+        let [a, a_t, b] = [[m, k], [k, m], [k, n]].map(|shape| noise(&shape));
+        let run = || [(&a, false), (&a_t, true)].map(|(a, t)| matmul_transposed([a, &b], [t, false], None).unwrap());
+        assert_same_bits(&format!("{m} by {k} by {n}"), || run().into());
+    }
 }
 
 #[test]
 fn convolutions() {
-    in_own_process(&[], || {
-        for (batch, inputs, outputs, side, stride) in [(2, 144, 80, 8, 1), (5, 32, 80, 16, 1), (2, 70, 130, 13, 2)] {
-            let all = |value| Sizes::from_elem(value, 2);
-            let geometry = Geometry { stride: all(stride), padding: all(1), dilation: all(1), groups: 1 };
-            let image = |channels, side| {
-                let shape = [batch, channels, side, side];
-                noise(&shape).arranged(DType::F32, &Layout::channels_last(&shape).order()).unwrap()
-            };
-            let x = image(inputs, side);
-            let y = image(outputs, usize::div_ceil(side, stride));
-            let weight = noise(&[outputs, inputs, 3, 3]).arranged(DType::F32, &weight_order(4)).unwrap();
-            assert_same_bits(&format!("{inputs} to {outputs} channels"), || {
-                vec![
-                    Cpu.conv(&x, &weight, None, &geometry, y.shape()).unwrap(),
-                    Cpu.conv_transpose(&y, &weight, None, &geometry, x.shape()).unwrap(),
-                    Cpu.conv_weight(&x, &y, &geometry, weight.shape(), &weight_order(4)).unwrap(),
-                ]
-            });
-        }
-    });
+    for (batch, inputs, outputs, side, stride) in [(2, 144, 80, 8, 1), (5, 32, 80, 16, 1), (2, 70, 130, 13, 2)] {
+        let all = |value| Sizes::from_elem(value, 2);
+        let geometry = Geometry { stride: all(stride), padding: all(1), dilation: all(1), groups: 1 };
+        let image = |channels, side| {
+            let shape = [batch, channels, side, side];
+            noise(&shape).arranged(DType::F32, &Layout::channels_last(&shape).order()).unwrap()
+        };
+        let x = image(inputs, side);
+        let y = image(outputs, usize::div_ceil(side, stride));
+        let weight = noise(&[outputs, inputs, 3, 3]).arranged(DType::F32, &weight_order(4)).unwrap();
+        assert_same_bits(&format!("{inputs} to {outputs} channels"), || {
+            vec![
+                Cpu.conv(&x, &weight, None, &geometry, y.shape()).unwrap(),
+                Cpu.conv_transpose(&y, &weight, None, &geometry, x.shape()).unwrap(),
+                Cpu.conv_weight(&x, &y, &geometry, weight.shape(), &weight_order(4)).unwrap(),
+            ]
+        });
+    }
 }
 
 #[test]
 fn attention() {
-    in_own_process(&[], || {
-        let x = noise(&[2, 301, 20]);
-        for causal in [false, true] {
-            let options = Attention { scale: 0.3, causal, dropout: None };
-            assert_same_bits("attention", || {
-                let outputs = Cpu.attention(&options, [&x; 3], None).unwrap();
-                let grads = Cpu.attention_backward(&options, &x, [&x; 3], None, outputs.each_ref()).unwrap();
-                outputs.into_iter().chain(grads).collect()
-            });
-        }
-    });
+    let x = noise(&[2, 301, 20]);
+    for causal in [false, true] {
+        let options = Attention { scale: 0.3, causal, dropout: None };
+        assert_same_bits("attention", || {
+            let outputs = Cpu.attention(&options, [&x; 3], None).unwrap();
+            let grads = Cpu.attention_backward(&options, &x, [&x; 3], None, outputs.each_ref()).unwrap();
+            outputs.into_iter().chain(grads).collect()
+        });
+    }
 }
 
 #[test]
 fn recurrence() {
-    in_own_process(&[], || {
-        let [gates, state, weight] = [&[3, 30, 4 * 72][..], &[30, 72], &[4 * 72, 72]].map(noise);
-        assert_same_bits("an LSTM", || {
-            let mut gates = gates.clone();
-            let [hs, cs] = Cpu.rnn(Cell::Lstm, &mut gates, &state, &state, &weight).unwrap();
-            let grads = Cpu.rnn_backward(Cell::Lstm, [Some(&hs), None], &gates, &cs, &state, &weight).unwrap();
-            [hs, cs].into_iter().chain(grads).collect()
-        });
+    let [gates, state, weight] = [&[3, 30, 4 * 72][..], &[30, 72], &[4 * 72, 72]].map(noise);
+    assert_same_bits("an LSTM", || {
+        let mut gates = gates.clone();
+        let [hs, cs] = Cpu.rnn(Cell::Lstm, &mut gates, &state, &state, &weight).unwrap();
+        let grads = Cpu.rnn_backward(Cell::Lstm, [Some(&hs), None], &gates, &cs, &state, &weight).unwrap();
+        [hs, cs].into_iter().chain(grads).collect()
     });
 }
