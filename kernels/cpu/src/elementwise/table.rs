@@ -93,11 +93,9 @@ macro_rules! table {
         let [$($parameter),*] = $arguments else { unreachable!("the op has another number of operands") };
         let out = &mut *$out;
         $(let $parameter = &$parameter[..out.len()];)*
-        // With an iterator the compiler keeps the bounds checks, and so computes the last vector lane by lane.
-        #[allow(clippy::needless_range_loop)]
-        for i in 0..out.len() {
+        for (i, out) in out.iter_mut().enumerate() {
             $(let $parameter = $parameter[i];)*
-            out[i] = $function;
+            *out = $function;
         }
     }};
 }

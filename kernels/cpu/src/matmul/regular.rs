@@ -4,7 +4,8 @@
 //! The general kernel works out every address anew for each tile, which is a twentieth of the time of a product with 64
 //! terms. Here the addresses only move on. The terms are added in the same order, so both give the same bits.
 //!
-//! It serves x86 alone. On Arm its unrolled loop could run out of registers, and has not been timed.
+//! It serves `f32` on x86 alone. On Arm its unrolled loop could run out of registers, and has not been timed. For `f64`
+//! it would not repay its size.
 
 // The loops index several register arrays at once, and must unroll.
 #![allow(clippy::needless_range_loop)]

@@ -138,9 +138,9 @@ pub(crate) unsafe fn multiply<T: Real>(left: &Left<'_, T>, panel: Panel<T>, targ
 unsafe fn sweep<S: Simd, T: Real>(left: &Left<'_, T>, panel: Panel<T>, target: &Target<'_, T>, ahead: Pending<'_>) {
     // SAFETY: the caller's promise.
     let mut row = unsafe {
-        if const { matches!(S::LEVEL, Level::Avx512) } {
+        if const { size_of::<T>() == 4 && matches!(S::LEVEL, Level::Avx512) } {
             regular::sweep::<T, T::Vector<S>, 4>(left, panel, target, ahead)
-        } else if const { matches!(S::LEVEL, Level::Avx2) } {
+        } else if const { size_of::<T>() == 4 && matches!(S::LEVEL, Level::Avx2) } {
             regular::sweep::<T, T::Vector<S>, 2>(left, panel, target, ahead)
         } else {
             0
