@@ -223,10 +223,7 @@ impl Prefetcher {
         });
         let outputs = outputs.iter().zip(&chain.steps).filter(|(_, step)| step.dtype == W::DTYPE);
         let outputs = outputs.filter_map(|(output, _)| Some(output.as_ref()?.as_ptr().addr()));
-        let mut arrays: Vec<usize> = inputs.chain(outputs).filter(|_| chain.numel() >= FEWEST_ELEMENTS).collect();
-        // An array is an input once for each step that reads it.
-        arrays.sort_unstable();
-        arrays.dedup();
+        let arrays = inputs.chain(outputs).filter(|_| chain.numel() >= FEWEST_ELEMENTS).collect();
         Self { arrays, lines_per_step: (TILE * size_of::<W>() / CACHE_LINE).div_ceil(chain.steps.len()) }
     }
 
