@@ -4,7 +4,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::views::Filter;
-use crate::matmul::pack::pack_panels;
 use crate::matmul::tile;
 use crate::{Buffer, Layout, Real, Result, threads};
 
@@ -60,7 +59,8 @@ impl<'a, T: Real> Panels<'a, T> {
         /// Memory is slow to deliver shorter pieces of rows that lie far apart, while longer ones fill the cache.
         const ROW_BYTES: usize = 256;
 
-        if self.filter.steps[1] == 1 { ROW_BYTES.div_ceil(self.width * size_of::<T>()) } else { 1 }
+        let outputs_are_adjacent = self.filter.steps[1] == 1 && self.filter.groups == 1;
+        if outputs_are_adjacent { ROW_BYTES.div_ceil(self.width * size_of::<T>()) } else { 1 }
     }
 
     fn pack_all(&self) -> Result<Buffer> {
@@ -73,17 +73,11 @@ impl<'a, T: Real> Panels<'a, T> {
     /// Fills `to` with panels from the `first` on.
     fn pack(&self, first: usize, to: &mut [T]) {
         let Self { filter, count, width, .. } = *self;
-        let outputs_of = |index: usize| index % count * width..filter.outputs.min((index % count + 1) * width);
-        if self.packed_at_once() == 1 || filter.groups > 1 {
-            for (index, panel) in (first..).zip(to.chunks_mut(self.len)) {
-                filter.pack(panel, width, index / count, 0..filter.inputs, outputs_of(index));
-            }
-            return;
-        }
-        let outputs = first * width..outputs_of(first + to.len() / self.len - 1).end;
-        for tap in 0..filter.taps {
-            let weights = filter.matrix(0, tap, 0..filter.inputs, outputs.clone());
-            pack_panels(&mut to[tap * filter.inputs * width..], [self.len, width], weights);
+        let at_once = self.packed_at_once();
+        for (index, panels) in (first..).step_by(at_once).zip(to.chunks_mut(at_once * self.len)) {
+            let start = index % count * width;
+            let end = filter.outputs.min(start + panels.len() / self.len * width);
+            filter.pack(panels, width, index / count, 0..filter.inputs, start..end);
         }
     }
 }

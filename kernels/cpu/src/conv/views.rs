@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::Geometry;
 use crate::buffer::Key;
 use crate::matmul::Matrix;
-use crate::matmul::pack::pack;
+use crate::matmul::pack::{pack, pack_panels};
 use crate::{Array, Buffer, Real, Result, try_collect};
 
 /// The values of an image's batch and spatial dimensions, with `missing` for the spatial ones that it lacks.
@@ -105,9 +105,9 @@ impl<'a, T: Real> Filter<'a, T> {
         Matrix::new(data, [self.inputs, self.outputs], self.steps).block(inputs, outputs)
     }
 
-    /// Copies part of a group to `to`, as `[taps, inputs, step]`.
+    /// Copies part of a group to `to`, as `[panels, taps, inputs, step]`. Each panel takes `step` of the outputs.
     pub(super) fn pack(&self, to: &mut [T], step: usize, group: usize, inputs: Range<usize>, outputs: Range<usize>) {
-        if self.tap_step == 1 && self.taps > 1 {
+        if self.tap_step == 1 && self.taps > 1 && outputs.len() <= step {
             let data =
                 &self.data[group * self.group_step + inputs.start * self.steps[0] + outputs.start * self.steps[1]..];
             for input in 0..inputs.len() {
@@ -117,7 +117,7 @@ impl<'a, T: Real> Filter<'a, T> {
         } else {
             for tap in 0..self.taps {
                 let matrix = self.matrix(group, tap, inputs.clone(), outputs.clone());
-                pack(&mut to[tap * inputs.len() * step..], step, matrix);
+                pack_panels(&mut to[tap * inputs.len() * step..], [self.taps * inputs.len() * step, step], matrix);
             }
         }
     }

@@ -91,68 +91,119 @@ pub(super) fn gradient<T: Real>(
     groups: usize,
     out: &mut [T],
 ) -> Result<()> {
-    let lanes = tile::lanes::<T>();
-    let panel_width = tile::panel_width::<T>();
     let inputs = x.channels / groups;
     let outputs = y.channels / groups;
     let taps = out.len() / (inputs * y.channels);
     let is_depthwise = inputs == 1 && outputs == 1 && groups > 1;
-    let multiply = if is_depthwise { depthwise::multiply } else { tile::multiply };
     let blocking = Blocking::choose::<T>(whole, taps, groups, inputs, outputs);
-    let pointwise = Correlation(whole.0.map(|axis| Axis::pointwise(axis.count)));
-    // Pixels that lie further apart would waste the cache, and are copied.
-    let most_borrowed = 2 * if is_depthwise { Blocking::MOST_DEPTHWISE_GROUPS } else { panel_width };
+    let counts = [blocking.parts.count, blocking.tasks_per_part()];
+    let job = Job { x, y, whole, taps, inputs, outputs, is_depthwise, blocking };
+    sum_of_parts(out, counts, &|part, task, to| job.run(part, task, to))
+}
 
-    sum_of_parts(out, [blocking.parts.count, blocking.tasks_per_part()], &|part, task, to| {
-        let task_groups = blocking.groups_of(task);
-        let rows = blocking.inputs_of(task);
-        let across_groups = |channels: &Range<usize>, per_group| {
-            task_groups.start * per_group + channels.start..(task_groups.end - 1) * per_group + channels.end
-        };
-        let x_channels = across_groups(&rows, inputs);
-        let x_spacing = Spacing { copied: x_channels.len(), most_borrowed };
-        // Depthwise groups are the columns of one product. Otherwise each group has a product of its own.
-        let products = if is_depthwise { 1 } else { task_groups.len() };
+/// What all tasks share.
+struct Job<'a, T> {
+    x: Image<'a, T>,
+    y: Image<'a, T>,
+    whole: &'a Correlation,
+    taps: usize,
+    /// The channels of one group.
+    inputs: usize,
+    outputs: usize,
+    is_depthwise: bool,
+    blocking: Blocking,
+}
 
-        let rows_of_tap = |tap| rows.clone().map(move |row| (tap * inputs + row) * y.channels);
-        let mut target_starts = try_with_capacity(taps * rows.len())?;
-        target_starts.extend((0..taps).flat_map(rows_of_tap));
-        let target = Target { data: to, starts: Starts::At(&target_starts), scale: T::one(), base: Base::Zero };
+/// A task's part of the input for one block of pixels.
+struct Windows<'a, T> {
+    block: Block,
+    patch: Patch<'a, T>,
+    /// Where the first pixel of each tap and input channel lies in the patch.
+    row_starts: Vec<usize>,
+}
 
-        for (index, block) in blocking.blocks_of(part).enumerate() {
-            let x_patch = Patch::new(&x, whole, &block, x_channels.clone(), x_spacing)?;
-            let mut row_starts = try_with_capacity(target_starts.len())?;
-            whole.terms(x_patch.tap_steps).for_each(|(at, _)| row_starts.extend(at..at + rows.len()));
-            for panel in blocking.panels_of(task) {
-                let cols = panel * panel_width..outputs.min((panel + 1) * panel_width);
-                let y_channels = across_groups(&cols, outputs);
-                let cols = if is_depthwise { y_channels.len() } else { cols.len() };
-                // The last panel is read up to a whole number of vectors.
-                let y_spacing =
-                    Spacing { copied: y_channels.len() - cols + cols.next_multiple_of(lanes), most_borrowed };
-                let y_patch = Patch::new(&y, &pointwise, &block, y_channels.clone(), y_spacing)?;
-                let (runs, run) = runs(&block, x_patch.steps, y_patch.steps);
-                for group in 0..products {
-                    let left = Left {
-                        data: x_patch.data()[group * inputs..].as_ptr(),
-                        rows: row_starts.len(),
-                        starts: Starts::At(&row_starts),
-                        runs: &runs,
-                        run,
-                        step: x_patch.steps[3],
-                        paired: x.paired,
-                    };
-                    let panel =
-                        Panel { data: y_patch.data()[group * outputs..].as_ptr(), cols, step: y_patch.steps[3] };
-                    let target = target.right(y_channels.start + group * outputs).term(index == 0);
-                    // SAFETY: the patches hold every pixel of the block, and each task has its own channels of its
-                    // part.
-                    unsafe { multiply(&left, panel, &target) };
-                }
+impl<'a, T: Real> Job<'a, T> {
+    /// Fills the task's channels of the partial gradient at `to`.
+    fn run(&self, part: usize, task: usize, to: *mut T) -> Result<()> {
+        let groups = self.blocking.groups_of(task);
+        let inputs = self.blocking.inputs_of(task);
+        let rows_of_tap = |tap| inputs.clone().map(move |input| (tap * self.inputs + input) * self.y.channels);
+        let mut starts = try_with_capacity(self.taps * inputs.len())?;
+        starts.extend((0..self.taps).flat_map(rows_of_tap));
+        let target = Target { data: to, starts: Starts::At(&starts), scale: T::one(), base: Base::Zero };
+
+        for (index, block) in self.blocking.blocks_of(part).enumerate() {
+            let windows = self.windows(block, &groups, &inputs)?;
+            for panel in self.blocking.panels_of(task) {
+                // SAFETY: each task has its own channels of its part.
+                unsafe { self.multiply(&windows, &groups, panel, target.term(index == 0))? };
             }
         }
         Ok(())
-    })
+    }
+
+    fn windows(&self, block: Block, groups: &Range<usize>, inputs: &Range<usize>) -> Result<Windows<'a, T>> {
+        let channels = across(groups, inputs, self.inputs);
+        let spacing = self.spacing(channels.len());
+        let patch = Patch::new(&self.x, self.whole, &block, channels, spacing)?;
+        let mut row_starts = try_with_capacity(self.taps * inputs.len())?;
+        self.whole.terms(patch.tap_steps).for_each(|(at, _)| row_starts.extend(at..at + inputs.len()));
+        Ok(Windows { block, patch, row_starts })
+    }
+
+    /// Multiplies the `windows` by one panel of each group's output channels.
+    ///
+    /// # Safety
+    ///
+    /// Those channels of the `target` must be the task's own.
+    unsafe fn multiply(
+        &self,
+        windows: &Windows<'_, T>,
+        groups: &Range<usize>,
+        panel: usize,
+        target: Target<'_, T>,
+    ) -> Result<()> {
+        let width = tile::panel_width::<T>();
+        let outputs = panel * width..self.outputs.min((panel + 1) * width);
+        let channels = across(groups, &outputs, self.outputs);
+        // Depthwise groups are the columns of one product. Otherwise each group has a product of its own.
+        let products = if self.is_depthwise { 1 } else { groups.len() };
+        let cols = if self.is_depthwise { channels.len() } else { outputs.len() };
+        let multiply = if self.is_depthwise { depthwise::multiply } else { tile::multiply };
+
+        // The last panel is read up to a whole number of vectors.
+        let spacing = self.spacing(channels.len() - cols + cols.next_multiple_of(tile::lanes::<T>()));
+        let pointwise = Correlation(self.whole.0.map(|axis| Axis::pointwise(axis.count)));
+        let y = Patch::new(&self.y, &pointwise, &windows.block, channels.clone(), spacing)?;
+        let (runs, run) = runs(&windows.block, windows.patch.steps, y.steps);
+        for group in 0..products {
+            let left = Left {
+                data: windows.patch.data()[group * self.inputs..].as_ptr(),
+                rows: windows.row_starts.len(),
+                starts: Starts::At(&windows.row_starts),
+                runs: &runs,
+                run,
+                step: windows.patch.steps[3],
+                paired: self.x.paired,
+            };
+            let right = Panel { data: y.data()[group * self.outputs..].as_ptr(), cols, step: y.steps[3] };
+            // SAFETY: the patches hold every pixel of the block, and the caller promises the rest.
+            unsafe { multiply(&left, right, &target.right(channels.start + group * self.outputs)) };
+        }
+        Ok(())
+    }
+
+    /// The spacing of a patch whose copy would have `copied` elements for each pixel.
+    fn spacing(&self, copied: usize) -> Spacing {
+        let most_channels = if self.is_depthwise { Blocking::MOST_DEPTHWISE_GROUPS } else { tile::panel_width::<T>() };
+        // Pixels that lie further apart would waste the cache, and are copied.
+        Spacing { copied, most_borrowed: 2 * most_channels }
+    }
+}
+
+/// The span from the first of some `channels` in the first of the `groups` to the last of them in the last.
+fn across(groups: &Range<usize>, channels: &Range<usize>, per_group: usize) -> Range<usize> {
+    groups.start * per_group + channels.start..(groups.end - 1) * per_group + channels.end
 }
 
 /// Where the runs of a block's pixels start in two patches, and their length.

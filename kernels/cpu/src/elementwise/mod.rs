@@ -24,7 +24,7 @@ use crate::element::with_wide;
 use crate::iterate::{narrower, widener};
 use crate::threads::{self, GRAIN};
 use crate::{Array, Buffer, DType, Error, Layout, Result, small};
-use operand::{Operand, lies_across};
+use operand::Operand;
 pub(crate) use operand::{TILE, is_single, single_value};
 pub(crate) use table::{Scalar, sign};
 
@@ -65,13 +65,9 @@ fn run<W: Scalar>(op: Op, dtype: DType, out: &mut Array, in_place: bool, arrays:
     if op.divides() && !dtype.is_inexact() && arrays[arrays.len() - 1].cast(dtype)?.to_vec::<i64>()?.contains(&0) {
         return Err(Error::Numerical("integer division by zero".into()));
     }
-    let mut copies = [const { None }; MOST_OPERANDS];
     let mut operands = [const { Operand::<W>::Adjacent(&[]) }; MOST_OPERANDS];
-    for ((operand, copy), &array) in operands.iter_mut().zip(&mut copies).zip(arrays) {
-        if lies_across(&array.layout, &out.layout) {
-            *copy = Some(array.arranged(array.dtype, &out.layout.order())?);
-        }
-        *operand = Operand::new(copy.as_ref().unwrap_or(array), &out.layout)?;
+    for (operand, array) in operands.iter_mut().zip(arrays) {
+        *operand = Operand::new(array, &out.layout)?;
     }
     let operands = &operands[..arrays.len()];
     let first = usize::from(in_place);

@@ -14,6 +14,8 @@ pub(super) enum Operand<'a, W> {
     Adjacent(&'a [W]),
     /// It repeats, as a scalar or a bias does. Here is one period, and a tile more.
     Periodic(Buffer, usize),
+    /// It [lay across](lies_across) the result. Here is a copy that lies as the result does.
+    Rearranged(Box<Array>),
     Gathered(Box<Reader<'a, W>>),
 }
 
@@ -40,8 +42,7 @@ pub(crate) fn single_value<W: Wide>(x: &Array) -> W {
 
 /// Whether `x` is a large transpose of the `result`. Gathering it would fetch a cache line for each element, so it is
 /// quicker to copy it first, square by square.
-#[inline]
-pub(super) fn lies_across(x: &Layout, result: &Layout) -> bool {
+fn lies_across(x: &Layout, result: &Layout) -> bool {
     /// With a shorter stride, neighbouring elements mostly share a cache line.
     const SHORTEST_STRIDE: usize = 16;
 
@@ -69,6 +70,9 @@ impl<'a, W: Wide> Operand<'a, W> {
             tile.as_mut_slice().fill(single_value::<W>(x));
             return Ok(Self::Periodic(tile, 1));
         }
+        if lies_across(&x.layout, result) {
+            return Ok(Self::Rearranged(Box::new(x.arranged(x.dtype, &result.order())?)));
+        }
         let layout = x.layout.broadcast(&result.shape).permute(&result.order());
         let changing = layout.shape.iter().zip(&layout.strides).skip_while(|&(&size, &step)| size == 1 || step == 0);
         let period = changing.map(|(size, _)| size).product();
@@ -94,6 +98,12 @@ impl<'a, W: Wide> Operand<'a, W> {
             Self::Adjacent(values) => &values[start..][..len],
             Self::Periodic(values, 1) => &values.as_slice()[..len],
             Self::Periodic(values, period) => &values.as_slice()[start % period..][..len],
+            Self::Rearranged(copy) if copy.dtype == W::DTYPE => &copy.data()[start..][..len],
+            Self::Rearranged(copy) => {
+                let size = copy.dtype.size();
+                widener::<W>(copy.dtype)(&copy.bytes()[start * size..][..len * size], tile);
+                tile
+            }
             Self::Gathered(reader) => reader.read(start, tile),
         }
     }

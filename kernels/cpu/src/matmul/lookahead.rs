@@ -13,9 +13,9 @@ use super::Matrix;
 use super::tile::CACHE_LINE;
 use crate::simd::prefetch_far;
 
-/// How many regions can be asked for at once: both factors of the next task, both of the next block, and both within
-/// a block. Any more are ignored.
-const MOST_REGIONS: usize = 6;
+/// How many regions can be asked for at once: both factors of the next task, both of the next block, and the next
+/// group of panels within a block. Any more are ignored.
+const MOST_REGIONS: usize = 5;
 
 thread_local! {
     static REQUESTS: Requests = const {

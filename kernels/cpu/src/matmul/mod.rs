@@ -164,11 +164,13 @@ fn batched<T: Wide>(
     } else if count > 1 && b.layout.rank() == 2 && m < FEW_ROWS && n >= MANY_COLS && !a.layout.is_contiguous() {
         return batched::<T>(&a.contiguous()?, b, bias, paired, epilogue);
     }
+    let mut row_major = None;
     if count == 1 && !paired && kept::transposes_left::<T>([m, k, n], a_steps) {
-        return batched::<T>(&a.contiguous()?, b, bias, paired, epilogue);
+        row_major = Some(a.contiguous()?);
+        a_steps = [k, 1];
     }
     let mut out = Array::empty(T::DTYPE, &shape)?;
-    let left = a.data::<T>();
+    let left = row_major.as_ref().unwrap_or(a).data::<T>();
     let right = b.data::<T>();
     let bias = bias.map(Array::data::<T>);
     let are_dot_products = [m, n] == [1, 1] && bias.is_none();
