@@ -2,11 +2,11 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use half::{bf16, f16};
-use num_complex::{Complex32, Complex64};
+use num_complex::Complex32;
 
 use super::Op;
 use super::operand::{is_single, single_bytes};
-use crate::simd::{dispatch, halves};
+use crate::simd::{complex, dispatch, halves};
 use crate::threads::{self, GRAIN};
 use crate::{Array, DType, Element};
 
@@ -72,7 +72,9 @@ fn loop_for(op: Op, dtype: DType) -> Option<Loop> {
         (DType::Complex64, Op::Conj) => each!(|a: Complex32, _| a.conj()),
         (DType::Complex64, Op::Add) => each!(|a: Complex32, b| a + b),
         (DType::Complex64, Op::Sub) => each!(|a: Complex32, b| a - b),
-        (DType::Complex64, Op::Mul) => each!(|a: Complex32, b| (a.cast::<Complex64>() * b.cast::<Complex64>()).cast()),
+        (DType::Complex64, Op::Mul) => {
+            Some(|a, b, out| complex::multiply(cast_slice(a), cast_slice(b), cast_slice_mut(out)))
+        }
         _ => None,
     }
 }
