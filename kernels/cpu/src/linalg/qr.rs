@@ -8,7 +8,7 @@ use bytemuck::cast_slice_mut;
 use super::columns::{LEAF, Sweep, blocks, conj, copy_rows, divide, for_groups, inner, subtract, transposed};
 use super::{Stack, with_field};
 use crate::matmul::{Matrix, add_product, product};
-use crate::{Array, Buffer, Result, Wide};
+use crate::{Array, Buffer, DType, Result, Wide};
 
 /// The reflectors that are applied at once. Their Gram matrix and its use cost in proportion to the square of this, so
 /// it is smaller than in the other factorizations.
@@ -87,6 +87,9 @@ impl<T: Wide> Sweep<T> for Qr<'_, T> {
 
 /// Overwrites `x` with its signed length and the reflector whose adjoint takes it there, and returns `tau`.
 fn make_reflector<T: Wide>(x: &mut [T]) -> T {
+    /// It makes the smallest subnormal number of either precision a normal one, with digits to spare.
+    const MAGNIFICATION: f64 = (1u128 << 100) as f64;
+
     let head = x[0].to_complex();
     let tail = length(&x[1..]);
     if tail == 0.0 && head.im == 0.0 {
@@ -94,6 +97,15 @@ fn make_reflector<T: Wide>(x: &mut [T]) -> T {
     }
     // Reflecting away from the head avoids cancellation.
     let image = -head.norm().hypot(tail).copysign(head.re);
+    // A subnormal length has too few digits for an orthogonal reflector. The columns of a matrix of low rank get there,
+    // as each is the rounding error of the one before.
+    let least_normal = if T::DTYPE == DType::F32 { f32::MIN_POSITIVE.into() } else { f64::MIN_POSITIVE };
+    if image.abs() < least_normal {
+        x.iter_mut().for_each(|x| *x *= T::narrow(MAGNIFICATION));
+        let tau = make_reflector(x);
+        x[0] = T::narrow(image);
+        return tau;
+    }
     x[0] = T::narrow(image);
     divide(&mut x[1..], T::narrow(head - image));
     T::narrow((image - head) / image)

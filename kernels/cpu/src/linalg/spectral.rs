@@ -2,16 +2,18 @@
 
 use bytemuck::cast_slice_mut as cast;
 use num_complex::Complex64;
-use tapegrad_numerics::spectral::{Failure, Spectral};
+use tapegrad_numerics::spectral::{Failure, Spectral, eigh_in_single_precision};
 
 use super::{Stack, not_finite};
-use crate::{Array, DType, Error, Result, Wide};
+use crate::matmul::{Matrix, product};
+use crate::{Array, Buffer, DType, Error, Result, Wide};
 
 /// `u`, the descending `s` and `v` (not its adjoint). The factors have as many columns as `columns` says: none,
 /// the length of `s`, or their own height.
 pub fn svd(a: &Array, columns: [usize; 2]) -> Result<[Array; 3]> {
     fn run<T: Wide + Spectral>(a: &Array, [left, right]: [usize; 2]) -> Result<[Array; 3]> {
         let stack = Stack::of(a);
+        let is_single = a.dtype == DType::F32;
         let mut work = stack.copy(a, T::DTYPE)?;
         let mut s = stack.vectors(DType::F64, stack.side())?;
         let mut u = stack.matrices(T::DTYPE, stack.rows, left)?;
@@ -23,6 +25,9 @@ pub fn svd(a: &Array, columns: [usize; 2]) -> Result<[Array; 3]> {
                 cast(if u.is_empty() { v } else { u }).iter_mut().step_by(side + 1).for_each(|x| *x = T::one());
                 return Ok(());
             }
+            if is_single && u.is_empty() && v.is_empty() && by_gram_matrix(cast(a), stack.rows, cast(s))? {
+                return Ok(());
+            }
             T::svd(cast(a), stack.rows, cast(s), cast(u), cast(v)).map_err(explain)
         })?;
         Ok([u.cast(a.dtype)?, s.cast(a.dtype.to_real())?, v.cast(a.dtype)?])
@@ -30,15 +35,39 @@ pub fn svd(a: &Array, columns: [usize; 2]) -> Result<[Array; 3]> {
     if a.dtype.is_complex() { run::<Complex64>(a, columns) } else { run::<f64>(a, columns) }
 }
 
+/// Finds the singular values of a matrix in single precision as the roots of the eigenvalues of `aᵀ a` or `a aᵀ`, in
+/// less than half the time. That squares the condition number, so it returns false unless f64 has the digits to spare.
+fn by_gram_matrix(a: &[f64], rows: usize, values: &mut [f64]) -> Result<bool> {
+    /// An eigenvalue's error is about 1e-16 of the largest. Down to this share of that, it is below f32's rounding.
+    const LEAST_EIGENVALUE: f64 = 1e-8;
+
+    let side = values.len();
+    let a = Matrix::new(a, [rows, a.len() / rows], [1, rows]);
+    let wide = if rows == side { a } else { a.t() };
+    let mut gram = Buffer::scratch::<f64>(side * side)?;
+    product(gram.as_mut_slice(), side, wide, wide.t());
+    eigh_in_single_precision(gram.as_mut_slice(), values, &mut []).map_err(explain)?;
+    let is_accurate = values[0] >= LEAST_EIGENVALUE * values[side - 1];
+    values.reverse();
+    values.iter_mut().for_each(|value| *value = value.sqrt());
+    Ok(is_accurate)
+}
+
 /// The ascending eigenvalues and the eigenvectors of the Hermitian matrix with the lower triangle of `a`.
 pub fn eigh(a: &Array, with_vectors: bool) -> Result<[Array; 2]> {
-    fn run<T: Wide + Spectral>(a: &Array, with_vectors: bool) -> Result<[Array; 2]> {
+    type Routine<T> = fn(&mut [T], &mut [f64], &mut [T]) -> std::result::Result<(), Failure>;
+
+    fn run<T: Wide>(a: &Array, with_vectors: bool, routine: Routine<T>) -> Result<[Array; 2]> {
         let [values, vectors] = eigen(a, [T::DTYPE, DType::F64, T::DTYPE], with_vectors, &|[a, values, vectors]| {
-            T::eigh(cast(a), cast(values), cast(vectors)).map_err(explain)
+            routine(cast(a), cast(values), cast(vectors)).map_err(explain)
         })?;
         Ok([values.cast(a.dtype.to_real())?, vectors.cast(a.dtype)?])
     }
-    if a.dtype.is_complex() { run::<Complex64>(a, with_vectors) } else { run::<f64>(a, with_vectors) }
+    match a.dtype {
+        DType::Complex64 | DType::Complex128 => run(a, with_vectors, Complex64::eigh),
+        DType::F32 => run(a, with_vectors, eigh_in_single_precision),
+        _ => run(a, with_vectors, f64::eigh),
+    }
 }
 
 /// The complex eigenvalues, and eigenvectors of unit length whose largest component is real.

@@ -52,6 +52,16 @@ fn assert_orthonormal(q: &Array) {
 }
 
 #[test]
+fn qr_of_a_matrix_of_rank_one_is_orthonormal() {
+    for (n, dtype) in (10..70).flat_map(|n| DTYPES.map(|dtype| (n, dtype))) {
+        let a = build([n, n], dtype, |_, _| one_if(true));
+        let [q, r] = qr(&a, false).unwrap();
+        assert_orthonormal(&q);
+        assert_close(&times(&q, &r), &a);
+    }
+}
+
+#[test]
 fn cholesky_reads_only_the_lower_triangle() {
     for (n, dtype) in [(1, DType::F32), (9, DType::Complex64), (41, DType::Complex128), (150, DType::F64)] {
         let at = elements(&noise([n, n], dtype));
