@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 
 use serde_json::json;
 
+use super::packing::Packing;
 use crate::TextBatch;
 use crate::blocks::{Activation, Dense, Heads, layer_norm, linear, padding_bias, stack};
 use crate::loading::{Config, Names};
@@ -104,6 +105,16 @@ impl Settings {
     }
 }
 
+/// The positions whose features a head reads. What only the others would need is not computed.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Wanted {
+    All,
+    /// All but the padding, at which the features have no meaning.
+    Unpadded,
+    /// The first of each row. The features are `[N, 1, width]`.
+    First,
+}
+
 #[derive(Module)]
 pub(super) struct Bert {
     embeddings: Embeddings,
@@ -129,8 +140,8 @@ impl Bert {
         Ok(self.embeddings.position_embeddings.weight.tensor()?.size(0)?.saturating_sub(skipped))
     }
 
-    /// The features `[N, T, width]` of each token.
-    pub(super) fn forward(&self, batch: &TextBatch) -> Result<Tensor> {
+    /// The features `[N, T, width]` of the tokens.
+    pub(super) fn forward(&self, batch: &TextBatch, wanted: Wanted) -> Result<Tensor> {
         let [_, length] = batch.input_ids.dims()?;
         let most = self.max_length()?;
         ensure!(
@@ -139,13 +150,20 @@ impl Bert {
             "",
             "a text has {length} tokens, but the model takes {most}; set the tokenizer's max_length"
         );
-        let mut x = self.embeddings.forward(batch)?;
+        let x = self.embeddings.forward(batch)?;
         let padding = batch.mask(&x.device())?.as_ref().map(padding_bias).transpose()?;
-        for layer in &self.layers {
-            x = layer.attention_output.forward(&layer.attention.forward(&x, padding.as_ref())?, &x)?;
-            x = layer.output.forward(&x.apply(&layer.intermediate.dense)?.apply(&layer.activation)?, &x)?;
+        let packing = match padding.is_some() && wanted != Wanted::All {
+            true => Packing::without_padding(&batch.attention_mask.expand(batch.input_ids.shape())?, &x.device())?,
+            false => Packing::default(),
+        };
+        let mut x = packing.pack(x)?;
+        for (count, layer) in (1..).zip(&self.layers) {
+            if wanted == Wanted::First && count == self.layers.len() {
+                return layer.forward_first(&x, &packing, padding.as_ref());
+            }
+            x = layer.forward(&x, &packing, padding.as_ref())?;
         }
-        Ok(x)
+        packing.unpack(x)
     }
 }
 
@@ -206,6 +224,26 @@ struct Layer {
 }
 
 impl Layer {
+    /// `x` and the result are packed.
+    fn forward(&self, x: &Tensor, packing: &Packing, padding: Option<&Tensor>) -> Result<Tensor> {
+        let SelfAttention { query, key, value, .. } = &self.attention;
+        let [q, k, v] = [query, key, value].map(|layer| packing.unpack(x.apply(layer)?));
+        self.after_attention(&packing.pack(self.attention.mix([q?, k?, v?], padding)?)?, x)
+    }
+
+    /// The result for the first token of each row.
+    fn forward_first(&self, x: &Tensor, packing: &Packing, padding: Option<&Tensor>) -> Result<Tensor> {
+        let SelfAttention { query, key, value, .. } = &self.attention;
+        let first = packing.unpack(x.clone())?.narrow(1, 0, 1)?;
+        let [k, v] = [key, value].map(|layer| packing.unpack(x.apply(layer)?));
+        self.after_attention(&self.attention.mix([first.apply(query)?, k?, v?], padding)?, &first)
+    }
+
+    fn after_attention(&self, mixed: &Tensor, x: &Tensor) -> Result<Tensor> {
+        let x = self.attention_output.forward(mixed, x)?;
+        self.output.forward(&x.apply(&self.intermediate.dense)?.apply(&self.activation)?, &x)
+    }
+
     fn new(settings: &Settings, family: Family) -> Result<Self> {
         let width = settings.hidden_size;
         let residual = |inputs: usize, dropout: f64| -> Result<_> {
@@ -246,9 +284,15 @@ impl SelfAttention {
         Ok(Self { query: square()?, key: square()?, value: square()?, heads: Heads::sharing(width, heads, dropout)? })
     }
 
-    pub(crate) fn forward(&self, x: &Tensor, padding: Option<&Tensor>) -> Result<Tensor> {
-        let heads = |layer: &Projection| self.heads.split(&x.apply(layer)?);
-        self.heads.attend([&heads(&self.query)?, &heads(&self.key)?, &heads(&self.value)?], padding, false)
+    /// The result for some `askers` among the positions of `x`.
+    pub(crate) fn forward(&self, askers: &Tensor, x: &Tensor) -> Result<Tensor> {
+        self.mix([askers.apply(&self.query)?, x.apply(&self.key)?, x.apply(&self.value)?], None)
+    }
+
+    /// The result from the queries, the keys and the values, as `[N, T, width]`.
+    fn mix(&self, projected: [Tensor; 3], padding: Option<&Tensor>) -> Result<Tensor> {
+        let [q, k, v] = projected.map(|x| self.heads.split(&x));
+        self.heads.attend([&q?, &k?, &v?], padding, false)
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::bert::{Bert, Family, Settings};
+use super::bert::{Bert, Family, Settings, Wanted};
 use super::in_batches;
 use crate::blocks::linear;
 use crate::loading::{Blueprint, Origin, Task};
@@ -77,7 +77,7 @@ impl Task for TextClassifier {
 impl TextClassifier {
     /// The logits `[N, classes]`.
     pub fn forward(&self, batch: &TextBatch) -> Result<Tensor> {
-        let mut first = self.bert.forward(batch)?.select(1, 0)?;
+        let mut first = self.bert.forward(batch, Wanted::First)?.select(1, 0)?;
         if let Some(pooler) = &self.bert.pooler {
             first = first.apply(&pooler.dense)?.tanh()?;
         }
@@ -172,7 +172,7 @@ impl Task for TokenClassifier {
 impl TokenClassifier {
     /// The logits `[N, T, classes]`.
     pub fn forward(&self, batch: &TextBatch) -> Result<Tensor> {
-        self.bert.forward(batch)?.apply(&self.dropout)?.apply(&self.classifier)
+        self.bert.forward(batch, Wanted::All)?.apply(&self.dropout)?.apply(&self.classifier)
     }
 
     /// The label of each token of a text, without the special ones.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::json;
 use tapegrad_tensor::Keep;
 
-use super::bert::{Bert, Family, Settings};
+use super::bert::{Bert, Family, Settings, Wanted};
 use super::in_batches;
 use crate::loading::{Blueprint, Origin, Source, Task};
 use crate::prelude::*;
@@ -134,7 +134,8 @@ impl SentenceEmbedder {
 
     /// The vector of each row, `[N, width]`.
     pub fn forward(&self, batch: &TextBatch) -> Result<Tensor> {
-        let features = self.token_features(batch)?;
+        let wanted = if matches!(self.recipe.pooling, Pooling::Cls) { Wanted::First } else { Wanted::Unpadded };
+        let features = self.body.forward(batch, wanted)?;
         let is_padding = batch.attention_mask.to(features.device())?.eq(0)?.unsqueeze(-1)?;
         let pooled = match self.recipe.pooling {
             Pooling::Cls => features.select(1, 0)?,
@@ -150,6 +151,6 @@ impl SentenceEmbedder {
     /// The last layer's features of each token, `[N, T, width]`.
     #[doc(alias("last_hidden_state"))]
     pub fn token_features(&self, batch: &TextBatch) -> Result<Tensor> {
-        self.body.forward(batch)
+        self.body.forward(batch, Wanted::All)
     }
 }

@@ -3,6 +3,7 @@
 pub(crate) mod bert;
 mod classifiers;
 mod embedder;
+mod packing;
 
 pub use classifiers::{TextClassifier, TokenClassifier, TokenLabel};
 pub use embedder::SentenceEmbedder;

@@ -112,9 +112,12 @@ impl Forward for Vit {
         let patches = pixels.apply(patches)?.flatten(2, 3)?.transpose(1, 2)?;
         let tokens = Tensor::cat([cls_token.tensor()?.expand((count, -1, -1))?, patches], 1)?;
         let mut x = tokens.add(position_embeddings)?.apply(&self.dropout)?;
-        for layer in &self.layers {
-            let mixed = layer.attention.forward(&x.apply(&layer.layernorm_before)?, None)?;
-            x = x.add(mixed.apply(&layer.attention_output.dense)?.apply(&self.dropout)?)?;
+        for (depth, layer) in (1..).zip(&self.layers) {
+            // Only the first token is classified, so the last layer computes no other.
+            let wanted = |x: &Tensor| if depth == self.layers.len() { x.narrow(1, 0, 1) } else { Ok(x.clone()) };
+            let normed = x.apply(&layer.layernorm_before)?;
+            let mixed = layer.attention.forward(&wanted(&normed)?, &normed)?;
+            x = wanted(&x)?.add(mixed.apply(&layer.attention_output.dense)?.apply(&self.dropout)?)?;
             let hidden = x.apply(&layer.layernorm_after)?.apply(&layer.intermediate.dense)?.apply(&layer.activation)?;
             x = x.add(hidden.apply(&layer.output.dense)?.apply(&self.dropout)?)?;
         }

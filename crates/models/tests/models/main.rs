@@ -11,6 +11,7 @@ mod generation;
 #[cfg(feature = "hub")]
 mod hub;
 mod loading;
+mod padding;
 mod recording;
 
 use std::fs;
