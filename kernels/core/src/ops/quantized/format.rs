@@ -184,6 +184,7 @@ pub const BLOCKS: [Block; 12] = [
 
 impl Block {
     /// Whether a value is `scale * level + offset`, and not just `scale * level`.
+    #[inline]
     pub const fn has_offsets(&self) -> bool {
         matches!(self.scales, Scales::HalfAndOffset | Scales::Nibbles { .. } | Scales::SixBits)
     }

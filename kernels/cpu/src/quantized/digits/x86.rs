@@ -6,12 +6,12 @@
 
 use std::arch::x86_64::*;
 
-use bytemuck::{cast, pod_read_unaligned};
+use bytemuck::cast;
 use tapegrad_core::ops::quantized::{BLOCKS, Block, Plane, Scales};
 
 use super::{CHUNK, Digits, ROUNDED, RUN};
 use crate::quantized::ROWS;
-use crate::quantized::decode::{AHEAD, Groups, HALVES, ReadPlane};
+use crate::quantized::decode::{Groups, HALVES, ReadPlane};
 use crate::simd::x86::Avx2;
 use crate::simd::{Level, prefetch};
 
@@ -24,8 +24,43 @@ macro_rules! unrolled {
     })*};
 }
 
+/// How many bytes lie between the rows that are being read and those that are asked for. All of the next rows are
+/// needed at once, so the last of them would otherwise come too late.
+const AHEAD: usize = 2048;
+
 /// One block of each row.
-type Blocks<'a> = [&'a [u8]; ROWS];
+struct Blocks<'a> {
+    /// From the first row's block to the end of the last row's.
+    bytes: &'a [u8],
+    row_bytes: usize,
+    block_bytes: usize,
+}
+
+impl<'a> Blocks<'a> {
+    #[inline(always)]
+    fn of_row(&self, row: usize) -> &'a [u8] {
+        assert!(row < ROWS);
+        // SAFETY: `bytes` has each row's block.
+        unsafe { self.bytes.get_unchecked(row * self.row_bytes..).get_unchecked(..self.block_bytes) }
+    }
+
+    /// The two bytes at one position of each block. Each load starts where it puts its pair in the right lane, so a
+    /// blend can take the place of two shuffles, of which the loop has too many.
+    #[inline]
+    #[target_feature(enable = "avx2")]
+    fn pairs_at(&self, at: usize) -> __m128i {
+        assert!(at + size_of::<__m128i>() <= self.block_bytes);
+        // SAFETY: a load ends within its row's block. A row is longer than a pair, so it starts within `bytes`.
+        let load = |row: usize| unsafe {
+            _mm_loadu_si128(self.bytes.as_ptr().add(row * self.row_bytes + at - 2 * row).cast())
+        };
+        let mut pairs = load(0);
+        unrolled!(ROW in [1 2 3 4 5 6 7] {
+            pairs = _mm_blend_epi16::<{ 1 << ROW }>(pairs, load(ROW));
+        });
+        pairs
+    }
+}
 
 /// With three digits, floats are as quick for levels of eight bits, and for all levels with AVX-512, which looks
 /// sixteen up at once.
@@ -41,39 +76,42 @@ pub(super) fn serves(format: &Block, digits: usize) -> bool {
 pub(crate) fn dots<const B: usize, const N: usize>(blocks: &[u8], x: &[Digits<N>], out: &mut [f32]) {
     let format = const { &BLOCKS[B] };
     let row_bytes = x.len() / (format.len / RUN) * format.bytes;
-    for (rows, out) in blocks.chunks(ROWS * row_bytes).zip(out.chunks_mut(ROWS)) {
-        // Where there are too few rows, the last is repeated.
-        let row = |index: usize| &rows[index.min(out.len() - 1) * row_bytes..][..row_bytes];
-        // SAFETY: `Digits::of` has found the instructions, and each row has a block for each `format.len` activations.
-        let totals = unsafe { dots_of_rows::<B, N>(std::array::from_fn(row), x) };
-        out.copy_from_slice(&totals[..out.len()]);
+    // SAFETY: `Digits::of` has found the instructions, and each row has a block for each `format.len` activations.
+    let multiply = |rows: &[u8]| unsafe { dots_of_rows::<B, N>(&rows[..ROWS * row_bytes], x) };
+    let (whole, rest) = out.as_chunks_mut();
+    for (index, out) in whole.iter_mut().enumerate() {
+        *out = multiply(&blocks[index * ROWS * row_bytes..]);
+    }
+    if !rest.is_empty() {
+        // The last rows are too few, and so are repeated.
+        let rows = blocks[whole.len() * ROWS * row_bytes..].repeat(ROWS.div_ceil(rest.len()));
+        rest.copy_from_slice(&multiply(&rows)[..rest.len()]);
     }
 }
 
 /// # Safety
 ///
-/// Each of the `rows` must have all the blocks that `x` calls for.
+/// There must be [`ROWS`] of the `rows`, each with just the blocks that `x` calls for.
 #[target_feature(enable = "avx2,fma,f16c")]
-unsafe fn dots_of_rows<const B: usize, const N: usize>(rows: [&[u8]; ROWS], x: &[Digits<N>]) -> [f32; ROWS] {
+unsafe fn dots_of_rows<const B: usize, const N: usize>(rows: &[u8], x: &[Digits<N>]) -> [f32; ROWS] {
     let format = const { &BLOCKS[B] };
+    let row_bytes = rows.len() / ROWS;
 
     let mut totals = _mm256_setzero_ps();
     // The next rows are asked for in the order of memory, at the pace at which these are read.
-    let mut ahead = rows[0].as_ptr().wrapping_add(AHEAD.max(ROWS * rows[0].len()));
+    let mut ahead = rows.as_ptr().wrapping_add(rows.len() + AHEAD);
     let mut groups = [Groups::default(); ROWS];
     for (index, x) in x.chunks_exact(format.len / RUN).enumerate() {
         for line in 0..(ROWS * format.bytes).div_ceil(64) {
             prefetch(ahead.wrapping_add(64 * line));
         }
         ahead = ahead.wrapping_add(ROWS * format.bytes);
-        let mut blocks = rows;
-        for block in &mut blocks {
-            // SAFETY: the caller's promise.
-            *block = unsafe { block.get_unchecked(index * format.bytes..).get_unchecked(..format.bytes) };
-        }
+        // SAFETY: the caller's promise.
+        let bytes = unsafe { rows.get_unchecked(index * format.bytes..) };
+        let blocks = Blocks { bytes, row_bytes, block_bytes: format.bytes };
         if format.group < format.len {
-            for (groups, block) in groups.iter_mut().zip(blocks) {
-                *groups = Groups::read::<Avx2>(format.scales, &HALVES, block);
+            for (row, groups) in groups.iter_mut().enumerate() {
+                *groups = Groups::read::<Avx2>(format.scales, &HALVES, blocks.of_row(row));
             }
         }
         unrolled!(INDEX in [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15] {
@@ -115,7 +153,7 @@ unsafe fn add_group<const B: usize, const N: usize>(
         }
         let [scales, offsets] = match format.scales {
             Scales::Half | Scales::HalfAndOffset | Scales::HalfAndSum => {
-                [_mm256_cvtph_ps(pairs_at(blocks, 0)), _mm256_cvtph_ps(pairs_at(blocks, 2))]
+                [_mm256_cvtph_ps(blocks.pairs_at(0)), _mm256_cvtph_ps(blocks.pairs_at(2))]
             }
             _ => [
                 cast(groups.each_ref().map(|groups| groups.scales[group])),
@@ -191,12 +229,15 @@ unsafe fn fields(plane: Plane, blocks: &Blocks<'_>, start: usize, to: usize) -> 
         // SAFETY: the caller's promise.
         return unsafe { single_bits(blocks, plane.at + start / 8, to) };
     }
-    let (_, from) = plane.locate(blocks[0], start);
+    let (_, from) = plane.locate(blocks.of_row(0), start);
     // SAFETY: the caller's promise.
     unsafe {
         let mut rows = [_mm256_setzero_si256(); 4];
         for (row, both) in rows.iter_mut().enumerate() {
-            *both = _mm256_set_m128i(plane.locate(blocks[row + 4], start).0, plane.locate(blocks[row], start).0);
+            *both = _mm256_set_m128i(
+                plane.locate(blocks.of_row(row + 4), start).0,
+                plane.locate(blocks.of_row(row), start).0,
+            );
         }
         let early = [_mm256_unpacklo_epi32(rows[0], rows[1]), _mm256_unpacklo_epi32(rows[2], rows[3])];
         let late = [_mm256_unpackhi_epi32(rows[0], rows[1]), _mm256_unpackhi_epi32(rows[2], rows[3])];
@@ -220,7 +261,7 @@ unsafe fn fields(plane: Plane, blocks: &Blocks<'_>, start: usize, to: usize) -> 
 #[inline]
 #[target_feature(enable = "avx2")]
 fn single_bits(blocks: &Blocks<'_>, at: usize, to: usize) -> [__m256i; 4] {
-    let words = _mm256_cvtepu16_epi32(pairs_at(blocks, at));
+    let words = _mm256_cvtepu16_epi32(blocks.pairs_at(at));
     let mut columns = [_mm256_setzero_si256(); 4];
     for (column, bytes) in columns.iter_mut().enumerate() {
         // Each byte of a lane gets a copy of the byte that holds its bit, and tests that bit.
@@ -230,16 +271,6 @@ fn single_bits(blocks: &Blocks<'_>, at: usize, to: usize) -> [__m256i; 4] {
         *bytes = _mm256_and_si256(is_set, _mm256_set1_epi8(1 << to));
     }
     columns
-}
-
-/// The two bytes at one position of each block.
-#[inline(always)]
-fn pairs_at(blocks: &Blocks<'_>, at: usize) -> __m128i {
-    let mut pairs = [0u16; ROWS];
-    for (pair, block) in pairs.iter_mut().zip(blocks) {
-        *pair = pod_read_unaligned(&block[at..at + 2]);
-    }
-    cast(pairs)
 }
 
 /// The high, middle and low digits of sixteen numbers, which are their three lowest bytes.
