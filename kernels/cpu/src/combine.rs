@@ -116,6 +116,8 @@ impl Combine for Op {
         // A choice that heeds NaN is three dependent instructions, and one that does not is one.
         let unordered = || values.iter().fold(false, |found, value| found | value.is_unordered());
         match self {
+            // Integers may be combined in any order, so the compiler vectorises the plain loop.
+            _ if W::DTYPE == DType::I64 => values.iter().fold(self.identity(), |a, &b| self.apply(a, b)),
             Self::Sum | Self::Prod => fold_lanes(
                 values,
                 self.identity(),

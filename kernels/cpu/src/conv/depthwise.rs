@@ -7,8 +7,8 @@
 use std::slice;
 
 use crate::Real;
-use crate::matmul::tile::{Left, Panel, Target, finish, opaque};
-use crate::simd::{Simd, Vector, dispatch};
+use crate::matmul::tile::{Left, Panel, Target, finish};
+use crate::simd::{Simd, Vector, dispatch, opaque};
 
 /// A depthwise multiply-add loads an operand of its own, so in cutting tasks it counts as this many of a product's.
 pub(super) const COST: usize = 8;

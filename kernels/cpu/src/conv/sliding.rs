@@ -8,8 +8,8 @@
 #![allow(clippy::needless_range_loop)]
 
 use crate::Real;
-use crate::matmul::tile::{CACHE_LINE, Left, Panel, Target, opaque};
-use crate::simd::{Vector, dispatch, prefetch};
+use crate::matmul::tile::{CACHE_LINE, Left, Panel, Target};
+use crate::simd::{Vector, dispatch, opaque, prefetch};
 
 /// The results of a tile, which hide the latency of a multiply-add. The end of a line may have half as many.
 const WIDTH: usize = 8;

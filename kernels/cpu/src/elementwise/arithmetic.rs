@@ -10,8 +10,7 @@ use std::slice;
 use super::Op;
 use super::operand::{is_single, single_value};
 use crate::iterate::Walk;
-use crate::matmul::tile::opaque;
-use crate::simd::{MOST_LANES, Simd, Vector, dispatch};
+use crate::simd::{MOST_LANES, Simd, Vector, dispatch, opaque};
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Array, DType, Layout};
 

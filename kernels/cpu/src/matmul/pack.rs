@@ -7,9 +7,8 @@ use std::slice;
 
 use super::Matrix;
 use super::matrix::extent;
-use super::tile::opaque;
 use crate::Real;
-use crate::simd::{MOST_LANES, Vector, dispatch, prefetch};
+use crate::simd::{MOST_LANES, Vector, dispatch, opaque, prefetch};
 
 /// A matrix with so few rows or columns, such as the three colours of some pixels, is transposed more quickly one
 /// element at a time than in vectors that are mostly empty.

@@ -11,11 +11,9 @@
 #![allow(clippy::needless_range_loop)]
 
 use super::lookahead::Pending;
-use super::tile::{
-    Base, Left, PREFETCH_INTERVAL, Panel, Starts, Target, UNROLLED, accumulate, opaque, prefetch_results,
-};
+use super::tile::{Base, Left, PREFETCH_INTERVAL, Panel, Starts, Target, UNROLLED, accumulate, prefetch_results};
 use crate::Real;
-use crate::simd::Vector;
+use crate::simd::{Vector, opaque};
 
 /// The rows of a tile that is as wide as a panel.
 const ROWS: usize = 6;

@@ -9,7 +9,7 @@
 use super::Matrix;
 use super::tile::{self, Target};
 use crate::Real;
-use crate::simd::{Vector, dispatch};
+use crate::simd::{Vector, dispatch, opaque};
 
 /// The accumulators: two units with a latency of four cycles need as many.
 const VECTORS: usize = 8;
@@ -58,7 +58,7 @@ unsafe fn part<T: Real, V: Vector<Element = T>>(
     unsafe {
         for term in 0..a.cols {
             let value = *a.data.as_ptr().add(term * a.col_step);
-            let row = b.data.as_ptr().add(tile::opaque(term * b.row_step));
+            let row = b.data.as_ptr().add(opaque(term * b.row_step));
             for j in 0..VECTORS {
                 sums[j] = V::read(row.add(cols[j])).add_scaled(value, sums[j]);
             }

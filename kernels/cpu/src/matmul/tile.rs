@@ -13,7 +13,7 @@ use std::slice;
 use super::lookahead::Pending;
 use super::regular;
 use crate::Real;
-use crate::simd::{Level, Simd, Vector, dispatch, prefetch, prefetch_to_write};
+use crate::simd::{Level, Simd, Vector, dispatch, opaque, prefetch, prefetch_to_write};
 
 /// Where each row of a matrix starts.
 #[derive(Clone, Copy)]
@@ -269,19 +269,6 @@ pub(super) unsafe fn accumulate<T: Real, V: Vector<Element = T>, const ROWS: usi
             accumulators[i][j] = right[j].add_scaled(value, accumulators[i][j]);
         }
     }
-}
-
-/// The same number, which the optimiser can no longer follow. It would otherwise advance every row's pointer
-/// in place of one shared offset, and the loop has no instruction slots to spare.
-#[inline(always)]
-#[allow(unused_mut, reason = "not every architecture has assembly")]
-pub(crate) fn opaque(mut value: usize) -> usize {
-    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-    // SAFETY: there is no instruction.
-    unsafe {
-        std::arch::asm!("/* {0} */", inout(reg) value, options(pure, nomem, nostack, preserves_flags));
-    }
-    value
 }
 
 /// Writes the accumulators of the first of `rows`. Each loop here is small enough to unroll at any level of

@@ -102,6 +102,19 @@ pub trait Simd: Copy + Send + Sync + 'static {
     }
 }
 
+/// The same number, which the optimiser can no longer follow. A loop that computes its offsets with this is left as it
+/// is written: the optimiser neither vectorises it, nor advances a pointer for each row in place of one shared offset.
+#[inline(always)]
+#[allow(unused_mut, reason = "not every architecture has assembly")]
+pub(crate) fn opaque(mut value: usize) -> usize {
+    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+    // SAFETY: there is no instruction.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(reg) value, options(pure, nomem, nostack, preserves_flags));
+    }
+    value
+}
+
 /// The lanes of the widest vector.
 pub const MOST_LANES: usize = 16;
 /// The most lanes of a vector that has no masked loads and stores.

@@ -10,7 +10,7 @@ use std::array;
 use super::CHANNEL_UNIT;
 use super::tiles::{Grid, Pixel, SIDE, Tiled};
 use crate::conv::views::Filter;
-use crate::simd::dispatch;
+use crate::simd::{dispatch, opaque};
 use crate::threads::{self, GRAIN};
 use crate::{Buffer, Layout, Result};
 
@@ -113,8 +113,10 @@ impl Magnitudes {
 #[inline(always)]
 fn largest_absolute(channels: &[f32]) -> f32 {
     let mut largest = [0; CHANNEL_UNIT];
-    for vector in channels.as_chunks::<CHANNEL_UNIT>().0 {
-        for (largest, value) in largest.iter_mut().zip(vector) {
+    let (vectors, _) = channels.as_chunks::<CHANNEL_UNIT>();
+    for index in 0..vectors.len() {
+        // The compiler would otherwise vectorise the outer loop, and gather each lane from several vectors.
+        for (largest, value) in largest.iter_mut().zip(&vectors[opaque(index)]) {
             *largest = value.abs().to_bits().max(*largest);
         }
     }
