@@ -36,7 +36,8 @@ fn main() -> Result<()> {
     let model = Whisper::from_pretrained_with(model, |o| o.device(device).quantize(quantize))?;
     for file in files {
         let samples = load_wav(file, Whisper::SAMPLE_RATE)?;
-        let text = model.transcribe_with(&samples, |o| o.language(language.clone()).translate(translate))?;
+        let text =
+            model.transcribe_with(&samples, |o| o.language(language.clone()).translate(translate.then_some(true)))?;
         println!("{}", printable(&text));
     }
     Ok(())

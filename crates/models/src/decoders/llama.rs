@@ -60,7 +60,8 @@ impl Settings {
     fn window(&self, family: &str, layer: usize) -> Option<usize> {
         let slides = match (family, &self.layer_types) {
             ("llama", _) => false,
-            ("mistral", _) => true,
+            ("mistral", None) => true,
+            ("mistral", Some(types)) => types.get(layer) == Some(&LayerType::SlidingAttention),
             (_, Some(types)) => self.use_sliding_window && types.get(layer) == Some(&LayerType::SlidingAttention),
             (_, None) => self.use_sliding_window && layer >= self.max_window_layers,
         };

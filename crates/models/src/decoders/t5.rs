@@ -43,6 +43,7 @@ struct Settings {
     dropout_rate: f64,
     layer_norm_epsilon: f64,
     feed_forward_proj: String,
+    dense_act_fn: Option<Activation>,
     tie_word_embeddings: bool,
     scale_decoder_outputs: Option<bool>,
     pad_token_id: i64,
@@ -363,7 +364,7 @@ impl Mlp {
         Ok(Self {
             input,
             wo: linear(settings.d_ff, settings.d_model, false)?,
-            act,
+            act: settings.dense_act_fn.unwrap_or(act),
             dropout: nn::Dropout::new(settings.dropout_rate)?,
         })
     }

@@ -60,8 +60,12 @@ impl Recipe {
     fn of(source: &Source) -> Result<Self> {
         let own = source.config("sentence_bert_config.json")?;
         let lowercases = own.get("do_lower_case")?.unwrap_or(false);
-        let mut recipe =
-            Self { lowercases, max_length: own.get("max_seq_length")?, pooling: Pooling::Mean, normalises: false };
+        let general = source.config("config_sentence_transformers.json")?;
+        general.require_defaults(json!({"default_prompt_name": null, "truncate_dim": null}))?;
+        // A tokenizer without a limit has 1e30 here.
+        let tokenizer_limit = source.config("tokenizer_config.json")?.get::<f64>("model_max_length")?;
+        let max_length = own.get("max_seq_length")?.or(tokenizer_limit.map(|limit| limit as usize));
+        let mut recipe = Self { lowercases, max_length, pooling: Pooling::Mean, normalises: false };
         let steps = source.json("modules.json")?.unwrap_or(json!([]));
         let Ok(steps) = Vec::<Step>::deserialize(steps) else {
             bail!(Format, "", "modules.json is no list of modules")

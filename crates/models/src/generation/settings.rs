@@ -112,7 +112,8 @@ impl Settings {
             "num_beams": 1, "penalty_alpha": 0, "min_p": 0, "typical_p": 1, "epsilon_cutoff": 0, "eta_cutoff": 0,
             "no_repeat_ngram_size": 0, "encoder_no_repeat_ngram_size": 0, "encoder_repetition_penalty": 1, "min_length": 0,
             "min_new_tokens": 0, "bad_words_ids": null, "forced_bos_token_id": null, "forced_eos_token_id": null,
-            "sequence_bias": null, "guidance_scale": 1, "stop_strings": null,
+            "sequence_bias": null, "guidance_scale": 1, "stop_strings": null, "top_h": null, "max_time": null,
+            "exponential_decay_length_penalty": null, "watermarking_config": null, "num_return_sequences": 1,
         }))
         .map_err(|error| error.within("the model's defaults, which `model_defaults(false)` leaves out"))?;
 

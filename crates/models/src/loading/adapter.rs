@@ -28,17 +28,25 @@ pub(super) fn save<M: Task>(model: &M, folder: &Path) -> Result<()> {
     model.share().for_each_submodule(|path, lora: &mut nn::Lora<Projection>| {
         let rank = lora.down.weight.tensor()?.size(0)?;
         let settings = Settings { rank, alpha: lora.scale() * rank as f64, dropout: lora.dropout() };
-        adapters.insert(origin.names.key(&format!("{path}.")).trim_end_matches('.').to_owned(), settings);
+        adapters.insert(origin.names.adapter_key(&format!("{path}.")).trim_end_matches('.').to_owned(), settings);
         Ok(())
     })?;
     let Some(&usual) = adapters.values().next() else { bail!(Argument, "", "the model has no adapters") };
 
     // PEFT keeps a layer that is trained whole under `modules_to_save`, with all its parameters.
     let layer_of = |path: &str| path.rsplit_once('.').map_or(String::new(), |(layer, _)| layer.to_owned());
-    let params = model.named_parameters().into_iter().map(|(path, param)| (origin.names.key(&path), param));
-    let params: Vec<_> = params.collect();
-    let trained = params.iter().filter(|(key, param)| !key.contains(".lora_") && !param.is_frozen());
-    let whole: BTreeSet<_> = trained.map(|(key, _)| layer_of(key)).collect();
+    let is_new = |path: &str| origin.has_new_head && origin.names.head.iter().any(|start| path.starts_with(start));
+    let mut params = Vec::new();
+    let mut whole = BTreeSet::new();
+    // A tied weight comes once for each of its layers, since PEFT unties what it keeps whole.
+    model.visit(&mut |path, member| {
+        let nn::Member::Param(param) = member else { return };
+        let key = origin.names.adapter_key(path);
+        if !key.contains(".lora_") && (!param.is_frozen() || is_new(path)) {
+            whole.insert(layer_of(&key));
+        }
+        params.push((key, param.clone()));
+    });
     let mut weights = Tree::new();
     for (key, param) in params.iter().filter(|(key, _)| key.contains(".lora_") || whole.contains(&layer_of(key))) {
         let tensor = param.tensor()?.detach();
@@ -81,6 +89,7 @@ pub(super) fn loaded<M: Task>(model: &M, adapter: &Path) -> Result<M> {
     config.require_defaults(json!({
         "peft_type": "LORA", "use_dora": false, "lora_bias": false, "layer_replication": null,
         "trainable_token_indices": null, "target_parameters": null, "alora_invocation_tokens": null, "use_qalora": false,
+        "ensure_weight_tying": false,
     }))?;
     // These start from changed base weights, which the adapter's files do not hold.
     let start = config.values.get("init_lora_weights").and_then(|start| start.as_str());
@@ -100,12 +109,16 @@ pub(super) fn loaded<M: Task>(model: &M, adapter: &Path) -> Result<M> {
         weights.map(|(key, tensor)| (key.trim_start_matches(PREFIX).to_owned(), tensor)).collect();
     let names = model.origin().names;
     let key_of = |weights: &BTreeMap<String, Tensor>, path: &str| {
-        names.candidates(path).into_iter().find(|key| weights.contains_key(key))
+        names.candidates(path).into_iter().chain([names.adapter_key(path)]).find(|key| weights.contains_key(key))
     };
 
     let mut adapted = model.copy()?;
     adapted.freeze();
     adapted.for_each_submodule(|path, layer: &mut Projection| {
+        if key_of(&weights, &format!("{path}.weight")).is_some() {
+            // Its new weights must not reach a layer that is tied to it.
+            *layer = layer.copy()?;
+        }
         let Some(key) = key_of(&weights, &format!("{path}.lora_A.weight")) else { return Ok(()) };
         let rank = weights[&key].size(0)?;
         let is_meant = |pattern: &str| format!(".{key}").ends_with(&format!(".{pattern}.lora_A.weight"));

@@ -17,12 +17,13 @@ const NEW_WEIGHTS: f64 = 0.02;
 pub(super) fn fill<M: Module + 'static>(
     model: &mut M,
     names: &Names,
-    weights: Weights,
+    mut weights: Weights,
     options: &LoadOptions,
 ) -> Result<()> {
     let dtype = options.dtype.unwrap_or(DType::F32);
     ensure!(dtype.is_floating_point(), DType, "", "a model cannot be loaded in {dtype}");
     ensure!(options.labels.is_none() || !names.head.is_empty(), Argument, "", "this task has no labels");
+    untie_unequal(model, names, &mut weights)?;
     let mut filler = Filler { names, weights, options, dtype, paths: HashMap::new() };
     let mut buffers = Vec::new();
     model.visit(&mut |path, member| match member {
@@ -60,6 +61,35 @@ pub(super) fn fill<M: Module + 'static>(
         unused[0]
     );
     Ok(())
+}
+
+/// Gives a tied layer weights of its own if the file has others for it, whatever the configuration says. That is so when
+/// an adapter on the output layer has been merged.
+fn untie_unequal<M: Module + 'static>(model: &mut M, names: &Names, weights: &mut Weights) -> Result<()> {
+    let mut first_keys = HashMap::new();
+    model.for_each_submodule(|path, layer: &mut Projection| {
+        let key = names.candidates(&format!("{path}.weight")).into_iter().find(|key| weights.has(key));
+        if let (Projection::Dense(dense), Some(key)) = (&*layer, key) {
+            let first = first_keys.entry(dense.weight.id()).or_insert(key.clone());
+            if *first != key && !are_equal(weights, [first, &key])? {
+                *layer = layer.copy()?;
+            }
+        }
+        Ok(())
+    })
+}
+
+fn are_equal(weights: &mut Weights, keys: [&str; 2]) -> Result<bool> {
+    let shape = weights.shape(keys[0])?;
+    let (&[height, width], true) = (&shape[..], weights.shape(keys[1])? == shape) else { return Ok(false) };
+    let rows = (PIECE / width.max(1)).max(1);
+    for start in (0..height).step_by(rows) {
+        let [a, b] = keys.map(|key| weights.read(key, Some(start..height.min(start + rows))));
+        if a?.ne(b?)?.any(..)?.item()? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 struct Filler<'a> {

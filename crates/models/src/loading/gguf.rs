@@ -107,9 +107,7 @@ fn config(metadata: &GgufMetadata, stored: &mut BTreeMap<String, Stored>) -> Res
         "original_max_position_embeddings": own("rope.scaling.original_context_length"),
     });
     if let Some(Stored::Blocks(factors)) = stored.remove("rope_freqs.weight") {
-        // Llama 3's scaling is stored as its result, one divisor for each frequency.
-        let divisors = factors.dequantize()?.to_vec::<f64>()?;
-        rope = json!({"rope_theta": rope["rope_theta"], "rope_type": "divisors", "divisors": divisors});
+        rope = rope_with_divisors(rope["rope_theta"].as_f64().unwrap_or_default(), &factors.dequantize()?.to_vec()?);
     }
     rope.as_object_mut().into_iter().for_each(|rope| rope.retain(|_, value| !value.is_null()));
 
@@ -132,6 +130,29 @@ fn config(metadata: &GgufMetadata, stored: &mut BTreeMap<String, Stored>) -> Res
         "eos_token_id": stops.into_iter().filter(|id| !id.is_null()).collect::<Vec<_>>(),
     });
     Config::new("its metadata", values)
+}
+
+/// A file stores Llama 3's scaling as its result, one divisor for each frequency. `transformers` has no such setting, so
+/// the divisors of Meta's own models are given by the numbers that they were made from.
+fn rope_with_divisors(base: f64, divisors: &[f64]) -> Value {
+    const TRAINED_LENGTH: usize = 8192;
+    /// The frequencies that turn fewer times than the first in the trained length are slowed in full, and those that turn
+    /// more often than the second not at all.
+    const TURNS: [f64; 2] = [1.0, 4.0];
+
+    let factor = divisors.last().copied().unwrap_or(1.0);
+    let is_metas = divisors.iter().enumerate().all(|(pair, divisor)| {
+        let turns = TRAINED_LENGTH as f64 * base.powf(-(pair as f64) / divisors.len() as f64) / std::f64::consts::TAU;
+        let slowed = ((TURNS[1] - turns) / (TURNS[1] - TURNS[0])).clamp(0.0, 1.0);
+        (divisor * (1.0 - slowed + slowed / factor) - 1.0).abs() < 1e-4
+    });
+    if !is_metas {
+        return json!({"rope_theta": base, "rope_type": "divisors", "divisors": divisors});
+    }
+    json!({
+        "rope_theta": base, "rope_type": "llama3", "factor": factor, "low_freq_factor": TURNS[0],
+        "high_freq_factor": TURNS[1], "original_max_position_embeddings": TRAINED_LENGTH,
+    })
 }
 
 fn shape(stored: &Stored) -> &[usize] {

@@ -77,6 +77,8 @@ pub struct Origin {
     /// The name of its class in `transformers`.
     pub(crate) class: String,
     pub(crate) labels: Vec<String>,
+    /// Whether its head was made anew, and so is in none of the files.
+    has_new_head: bool,
     tokenizer: OnceLock<Tokenizer>,
 }
 
@@ -85,6 +87,7 @@ pub struct Blueprint<'a> {
     pub(crate) source: &'a Source,
     pub(crate) config: &'a mut Config,
     pub(crate) weights: &'a mut Weights,
+    has_new_head: bool,
 }
 
 impl Blueprint<'_> {
@@ -96,6 +99,7 @@ impl Blueprint<'_> {
             names,
             class: class.into(),
             labels: self.config.labels()?,
+            has_new_head: self.has_new_head,
             tokenizer: OnceLock::new(),
         }))
     }
@@ -135,7 +139,7 @@ pub trait Pretrained: Task {
         tapegrad_io::about_file("save_pretrained", folder.as_ref(), || save::save(self, self.origin(), folder.as_ref()))
     }
 
-    /// Writes the LoRA adapters into a folder that PEFT loads, with any other layers that are not frozen.
+    /// Writes the LoRA adapters into a folder that PEFT loads, with a new head and any other layers that are not frozen.
     #[track_caller]
     fn save_adapter(&self, folder: impl AsRef<Path>) -> Result<()> {
         tapegrad_io::about_file("save_adapter", folder.as_ref(), || adapter::save(self, folder.as_ref()))
@@ -174,7 +178,12 @@ fn load<M: Task>(model: &Path, options: LoadOptions) -> Result<M> {
     if let Some(labels) = &options.labels {
         config.set_labels(labels)?;
     }
-    let blueprint = Blueprint { source: &source, config: &mut config, weights: &mut weights };
+    let blueprint = Blueprint {
+        source: &source,
+        config: &mut config,
+        weights: &mut weights,
+        has_new_head: options.labels.is_some(),
+    };
     let mut model = nn::build_with(|o| o.device(Device::meta()).dtype(DType::F32).init(false), || M::build(blueprint))?;
     let names = model.origin().names;
     fill::fill(&mut model, names, weights, &options)?;

@@ -6,6 +6,8 @@ pub(crate) struct Names {
     pub(crate) body: &'static str,
     /// Each part of a path that is spelled otherwise in a key. They are applied in order.
     pub(crate) renames: &'static [(&'static str, &'static str)],
+    /// The same from a key to the name of its module in `transformers` 5, by which PEFT knows it.
+    pub(crate) module_renames: &'static [(&'static str, &'static str)],
     /// Parts of the keys of matrices that the files hold as `[inputs, outputs]`.
     pub(crate) transposed: &'static [&'static str],
     /// Parts of the keys that a file may have beside the model's: constants, copies, and the heads of other tasks.
@@ -16,11 +18,17 @@ pub(crate) struct Names {
 }
 
 impl Names {
-    pub(crate) const PLAIN: Self = Self { body: "", renames: &[], transposed: &[], ignored: &[], head: &[] };
+    pub(crate) const PLAIN: Self =
+        Self { body: "", renames: &[], module_renames: &[], transposed: &[], ignored: &[], head: &[] };
 
     /// The key that `path` is saved under.
     pub(crate) fn key(&self, path: &str) -> String {
-        self.renames.iter().fold(path.to_owned(), |key, (own, theirs)| key.replace(own, theirs))
+        renamed(path, self.renames)
+    }
+
+    /// The same in an adapter.
+    pub(crate) fn adapter_key(&self, path: &str) -> String {
+        renamed(&self.key(path), self.module_renames)
     }
 
     /// The keys that `path` may have in a file, the usual one first.
@@ -41,4 +49,8 @@ impl Names {
     pub(crate) fn is_ignored(&self, key: &str) -> bool {
         self.ignored.iter().any(|part| key.contains(part))
     }
+}
+
+fn renamed(name: &str, renames: &[(&str, &str)]) -> String {
+    renames.iter().fold(name.to_owned(), |name, (old, new)| name.replace(old, new))
 }

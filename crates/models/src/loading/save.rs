@@ -13,15 +13,22 @@ use crate::Tokenizer;
 use crate::prelude::*;
 
 /// The files that are copied from where the model came from, as far as it has them.
-const SETTINGS: [&str; 12] = [
+const SETTINGS: &[&str] = &[
     "generation_config.json",
     "preprocessor_config.json",
+    "processor_config.json",
     "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
     "added_tokens.json",
     "chat_template.jinja",
     "vocab.txt",
+    "vocab.json",
+    "merges.txt",
+    "tokenizer.model",
+    "spiece.model",
+    "sentencepiece.bpe.model",
+    "normalizer.json",
     "modules.json",
     "sentence_bert_config.json",
     "config_sentence_transformers.json",
@@ -41,7 +48,7 @@ pub(super) fn save(model: &dyn Module, origin: &Origin, folder: &Path) -> Result
     if let Source::Gguf(..) = origin.source {
         files.extend(Tokenizer::of(&origin.source)?.to_files()?);
     }
-    for name in SETTINGS {
+    for &name in SETTINGS {
         files.extend(origin.source.file(name)?.map(fs::read).transpose()?.map(|bytes| (name.to_owned(), bytes)));
     }
     files.extend(origin.config.values.get(PREPROCESSING).map(|own| ("preprocessor_config.json".into(), pretty(own))));

@@ -2,9 +2,9 @@
 
 mod mel;
 mod network;
+mod prompt;
 mod wav;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::blocks::{shifted_right, vocabulary_loss};
@@ -20,10 +20,11 @@ const NAMES: Names = Names { body: "model.", ..Names::PLAIN };
 options! {
     /// The options of [`Whisper::transcribe_with`].
     TranscribeOptions {
-        /// The code of the spoken language, such as `de`. Without it, the model guesses from the first window.
+        /// The spoken language, such as `de` or `German`. The default is the one in the model's
+        /// `generation_config.json`. If that has none, the model guesses from the first window.
         language: Option<String>,
-        /// Whether to write English, whatever is spoken.
-        translate: bool = false,
+        /// Whether to write English, whatever is spoken. The default is the task in that file, or else false.
+        translate: Option<bool>,
         /// How the tokens are chosen.
         generation: GenerateOptions,
     }
@@ -54,7 +55,9 @@ impl Task for Whisper {
     fn build(blueprint: Blueprint<'_>) -> Result<Self> {
         let config = &*blueprint.config;
         config.model_type(&["whisper"])?;
+        let combined = blueprint.source.config("processor_config.json")?.get("feature_extractor")?;
         let front_end = blueprint.source.config("preprocessor_config.json")?;
+        let front_end = front_end.with_defaults(combined.unwrap_or(serde_json::json!({})))?;
         front_end.require_defaults(serde_json::json!({
             "sampling_rate": Self::SAMPLE_RATE, "n_fft": mel::WINDOW, "hop_length": mel::HOP, "dither": 0,
         }))?;
@@ -165,29 +168,9 @@ impl Whisper {
         Ok(self.model.encoder.frames()? * mel::HOP)
     }
 
-    /// The tokens that tell the decoder the language and the task.
     fn prompt(&self, memory: &Tensor, options: &TranscribeOptions) -> Result<Vec<i64>> {
-        let op = "transcribe";
-        let settings = &self.defaults.0;
-        let mut prompt = vec![self.start_token];
-        let languages: BTreeMap<String, i64> = settings.get("lang_to_id")?.unwrap_or_default();
-        if settings.get("is_multilingual")?.unwrap_or(false) {
-            let language = match &options.language {
-                Some(code) => languages.get(&format!("<|{}|>", code.to_lowercase())).copied(),
-                None => Some(self.likeliest(memory, languages.into_values().collect())?),
-            };
-            let Some(language) = language else {
-                bail!(Argument, op, "the model has no language {:?}", options.language)
-            };
-            let tasks: BTreeMap<String, i64> = settings.get("task_to_id")?.unwrap_or_default();
-            prompt.push(language);
-            prompt.extend(tasks.get(if options.translate { "translate" } else { "transcribe" }));
-        } else {
-            let is_english = options.language.as_deref().is_none_or(|code| code == "en") && !options.translate;
-            ensure!(is_english, Argument, op, "the model knows only English");
-        }
-        prompt.extend(settings.get::<i64>("no_timestamps_token_id")?);
-        Ok(prompt)
+        let rest = prompt::after_start(&self.defaults.0, options, |languages| self.likeliest(memory, languages))?;
+        Ok([vec![self.start_token], rest].concat())
     }
 
     /// Which of some `tokens` the decoder would write first.

@@ -30,6 +30,7 @@ pub fn load_wav(path: impl AsRef<Path>, sample_rate: u32) -> Result<Tensor> {
             }
         };
         let samples = samples.map_err(unreadable)?;
+        ensure!(!samples.is_empty(), Format, "", "its header counts no samples, as when a recording is broken off");
         let channels = usize::from(spec.channels);
         resampled(Tensor::from_slice(&samples, [samples.len() / channels, channels])?.mean(1)?, rate, sample_rate)
     })

@@ -8,7 +8,7 @@ use std::path::Path;
 use serde_json::{Value, json};
 use tapegrad_io::about_file;
 use tapegrad_tensor::{Error, ErrorKind};
-use tokenizers::{Encoding, TruncationParams};
+use tokenizers::{Encoding, ModelWrapper, PostProcessor, PostProcessorWrapper, TruncationParams};
 
 use crate::loading::{Config, Source, pretty};
 use crate::prelude::*;
@@ -67,12 +67,20 @@ impl TextBatch {
 #[derive(Clone)]
 pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
+    /// It is kept out of `inner`, so that it runs only once, after a text is cut off. It may also trim the offsets.
+    post_processor: Option<PostProcessorWrapper>,
     /// Those of `tokenizer_config.json`.
     settings: Config,
 }
 
 pub(crate) fn failure(cause: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Format, "tokenizer", cause)
+}
+
+/// Removes the spaces that splitting into words has put before punctuation and English contractions.
+fn closed_up(text: String) -> String {
+    let spaced = [" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're"];
+    spaced.iter().fold(text, |text, spaced| text.replace(spaced, spaced.trim()))
 }
 
 impl Tokenizer {
@@ -92,7 +100,9 @@ impl Tokenizer {
             let mut inner = tokenizers::Tokenizer::from_bytes(description).map_err(failure)?;
             // A file may ask for a fixed length, which `transformers` ignores too.
             inner.with_padding(None).with_truncation(None).map_err(failure)?;
-            Ok(Self { inner, settings })
+            let post_processor = inner.get_post_processor().cloned();
+            inner.with_post_processor(None::<PostProcessorWrapper>);
+            Ok(Self { inner, post_processor, settings })
         })
     }
 
@@ -100,7 +110,8 @@ impl Tokenizer {
     pub(crate) fn to_files(&self) -> Result<[(String, Vec<u8>); 2]> {
         let mut settings = self.settings.values.clone();
         settings.insert("tokenizer_class".into(), json!("PreTrainedTokenizerFast"));
-        let description = self.inner.to_string(false).map_err(failure)?;
+        let description =
+            self.inner.clone().with_post_processor(self.post_processor.clone()).to_string(false).map_err(failure)?;
         Ok([("tokenizer.json".into(), description.into()), ("tokenizer_config.json".into(), pretty(&settings.into()))])
     }
 
@@ -154,7 +165,10 @@ impl Tokenizer {
     pub fn decode(&self, tokens: &[i64]) -> Result<String> {
         let ids =
             tokens.iter().map(|&id| u32::try_from(id).map_err(|_| failure(format_args!("there is no token {id}"))));
-        self.inner.decode(&ids.collect::<Result<Vec<_>>>()?, true).map_err(failure)
+        let text = self.inner.decode(&ids.collect::<Result<Vec<_>>>()?, true).map_err(failure)?;
+        // Byte pairs keep the text's own spaces, so `transformers` leaves those alone.
+        let is_exact = matches!(self.inner.get_model(), ModelWrapper::BPE(_));
+        Ok(if self.setting("clean_up_tokenization_spaces") == true && !is_exact { closed_up(text) } else { text })
     }
 
     /// The number of a token, if the vocabulary has it.
@@ -184,8 +198,7 @@ impl Tokenizer {
         second.iter_mut().for_each(|second| second.set_type_ids(vec![1; second.len()]));
         if let Some(max_length) = options.max_length {
             let empty = second.as_ref().map(|_| Encoding::default());
-            let special =
-                self.inner.post_process(Encoding::default(), empty, options.add_special_tokens).map_err(failure)?.len();
+            let special = self.post_process(Encoding::default(), empty, options)?.len();
             ensure!(
                 max_length > special,
                 Argument,
@@ -196,7 +209,15 @@ impl Tokenizer {
             (first, second) = tokenizers::truncate_encodings(first, second, &limits).map_err(failure)?;
             std::iter::once(&mut first).chain(&mut second).for_each(|part| drop(part.take_overflowing()));
         }
-        self.inner.post_process(first, second, options.add_special_tokens).map_err(failure)
+        self.post_process(first, second, options)
+    }
+
+    fn post_process(&self, first: Encoding, second: Option<Encoding>, options: &EncodeOptions) -> Result<Encoding> {
+        let joined = match &self.post_processor {
+            Some(processor) => processor.process(first, second, options.add_special_tokens),
+            None => self.inner.post_process(first, second, options.add_special_tokens),
+        };
+        joined.map_err(failure)
     }
 
     pub(crate) fn batch(&self, encodings: &[Encoding]) -> Result<TextBatch> {

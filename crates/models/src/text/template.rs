@@ -43,11 +43,24 @@ pub(super) fn render(tokenizer: &Tokenizer, messages: &[Message], add_generation
     jinja.add_function("raise_exception", |cause: String| Err::<(), _>(Error::new(ErrorKind::InvalidOperation, cause)));
     jinja.add_function("strftime_now", strftime_now);
 
-    let [bos_token, eos_token, pad_token] =
-        ["bos_token", "eos_token", "pad_token"].map(|role| tokenizer.special(role).unwrap_or_default());
+    for role in ["bos_token", "eos_token", "pad_token", "unk_token", "sep_token", "cls_token", "mask_token"] {
+        jinja.add_global(role, tokenizer.special(role).unwrap_or_default());
+    }
+
     let messages = minijinja::Value::from(minijinja::value::Serde(messages));
-    let variables = context! { messages, add_generation_prompt, bos_token, eos_token, pad_token };
-    jinja.render_str(template, variables).map_err(|error| failure(format_args!("its chat template fails: {error}")))
+    let variables = context! { messages, add_generation_prompt, tools => (), documents => () };
+    let rendered = jinja.render_str(&without_generation_tags(template), variables);
+    rendered.map_err(|error| failure(format_args!("its chat template fails: {error}")))
+}
+
+/// `{% generation %}` is a tag of `transformers`. It marks what the assistant says, and changes nothing in the text.
+fn without_generation_tags(template: &str) -> String {
+    let replace = |part: &str| match part.split("%}").next().unwrap_or_default().trim_matches(['-', '+', ' ']) {
+        "generation" => part.replacen("generation", "if true", 1),
+        "endgeneration" => part.replacen("endgeneration", "endif", 1),
+        _ => part.to_owned(),
+    };
+    template.split("{%").map(replace).collect::<Vec<_>>().join("{%")
 }
 
 fn strftime_now(format: &str) -> Result<String, Error> {

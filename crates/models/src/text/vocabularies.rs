@@ -1,25 +1,55 @@
 //! The description of a tokenizer, as a `tokenizer.json` has it, from the other forms in which models come with one.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs;
 
 use serde_json::{Map, Value, json};
 use tapegrad_io::GgufArray;
 
+use super::failure;
 use crate::loading::{Config, GgufMetadata, Source};
 use crate::prelude::*;
 
 /// The description and the settings of the tokenizer in a folder or on the hub.
 pub(super) fn of_files(source: &Source) -> Result<(Vec<u8>, Config)> {
     let mut settings = source.config("tokenizer_config.json")?;
+    for (role, token) in source.config("special_tokens_map.json")?.values {
+        settings.values.entry(role).or_insert(token);
+    }
     if let Some(template) = source.file("chat_template.jinja")? {
         settings.values.insert("chat_template".into(), fs::read_to_string(template)?.into());
     }
     if let Some(path) = source.file("tokenizer.json")? {
-        return Ok((fs::read(path)?, settings));
+        return Ok((as_its_class_has_it(fs::read(path)?, &settings)?, settings));
     }
     let Some(path) = source.file("vocab.txt")? else { bail!(Io, "", "it has no tokenizer.json") };
-    Ok((word_pieces(&fs::read_to_string(path)?, &settings)?.to_string().into(), settings))
+    let additions = source.config("added_tokens.json")?.parse()?;
+    Ok((word_pieces(&fs::read_to_string(path)?, additions, &settings)?.to_string().into(), settings))
+}
+
+/// For some classes of tokenizers, `transformers` goes by their settings where an older `tokenizer.json` disagrees.
+fn as_its_class_has_it(description: Vec<u8>, settings: &Config) -> Result<Vec<u8>> {
+    let class = settings.get::<String>("tokenizer_class")?.unwrap_or_default();
+    if !class.starts_with("LlamaTokenizer") && !class.contains("BertTokenizer") {
+        return Ok(description);
+    }
+    let mut description: Map<String, Value> = serde_json::from_slice(&description).map_err(failure)?;
+    let normalizer = description.entry("normalizer").or_insert(Value::Null);
+    if let Some(lowercases) = settings.get::<bool>("do_lower_case")?.filter(|_| normalizer["type"] == "BertNormalizer")
+    {
+        normalizer["lowercase"] = lowercases.into();
+    }
+    // That step puts a space after every special token too.
+    if normalizer["normalizers"][0]["type"] == "Prepend" && settings.get("legacy")? != Some(true) {
+        *normalizer = Value::Null;
+        description.insert("pre_tokenizer".into(), spaces(settings.get("add_prefix_space")?.unwrap_or(true)));
+    }
+    Ok(Value::from(description).to_string().into())
+}
+
+/// The step that writes SentencePiece's mark for each space, and for one before the text if it `adds_space`.
+fn spaces(adds_space: bool) -> Value {
+    json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": if adds_space { "first" } else { "never" }, "split": false})
 }
 
 fn numbered<'a>(tokens: impl Iterator<Item = &'a str>) -> Map<String, Value> {
@@ -31,13 +61,22 @@ fn added(id: usize, token: &str, is_special: bool) -> Value {
     json!({"id": id, "content": token, "special": is_special, "single_word": false, "lstrip": false, "rstrip": false, "normalized": false})
 }
 
-/// BERT's tokenizer, from one token per line.
-fn word_pieces(lines: &str, settings: &Config) -> Result<Value> {
+/// BERT's tokenizer, from one token per line and the numbers of any `additions`.
+fn word_pieces(lines: &str, additions: BTreeMap<String, usize>, settings: &Config) -> Result<Value> {
     const SPECIAL: [&str; 5] = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"];
     let vocabulary = numbered(lines.lines());
     let special = lines.lines().enumerate().filter(|(_, token)| SPECIAL.contains(token));
+    let mut whole: BTreeMap<_, _> = special.map(|(id, token)| (id, added(id, token, true))).collect();
+    for (token, id) in additions {
+        whole.entry(id).or_insert(added(id, &token, false))["normalized"] = true.into();
+    }
+    let described: BTreeMap<usize, Map<_, _>> = settings.get("added_tokens_decoder")?.unwrap_or_default();
+    for (id, properties) in described {
+        let token = whole.entry(id).or_insert(added(id, "", false));
+        properties.into_iter().for_each(|(name, value)| token[name] = value);
+    }
     Ok(json!({
-        "added_tokens": special.map(|(id, token)| added(id, token, true)).collect::<Vec<_>>(),
+        "added_tokens": whole.into_values().collect::<Vec<_>>(),
         "normalizer": {
             "type": "BertNormalizer",
             "clean_text": true,
@@ -148,7 +187,7 @@ fn sentence_pieces(metadata: &GgufMetadata, tokens: &[String], adds_space: bool)
     }
     merges.sort_by(|a, b| b.0.total_cmp(a.0));
     Ok(json!({
-        "pre_tokenizer": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": if adds_space { "first" } else { "never" }, "split": false},
+        "pre_tokenizer": spaces(adds_space),
         "decoder": {"type": "Sequence", "decoders": [
             {"type": "Replace", "pattern": {"String": "▁"}, "content": " "},
             {"type": "ByteFallback"},

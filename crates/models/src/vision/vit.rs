@@ -9,7 +9,21 @@ use crate::encoders::bert::SelfAttention;
 use crate::loading::{Config, Names};
 use crate::prelude::*;
 
-pub(super) const NAMES: Names = Names { body: "vit.", ignored: &["pooler."], head: &["classifier."], ..Names::PLAIN };
+pub(super) const NAMES: Names = Names {
+    body: "vit.",
+    module_renames: &[
+        ("encoder.layer.", "layers."),
+        (".attention.query.", ".q_proj."),
+        (".attention.key.", ".k_proj."),
+        (".attention.value.", ".v_proj."),
+        (".attention.output.dense.", ".attention.o_proj."),
+        (".intermediate.dense.", ".mlp.fc1."),
+        (".output.dense.", ".mlp.fc2."),
+    ],
+    ignored: &["pooler."],
+    head: &["classifier."],
+    ..Names::PLAIN
+};
 
 #[derive(Deserialize)]
 struct Settings {

@@ -50,6 +50,40 @@ fn adapters_learn_on_any_weights_and_come_back() -> Result<()> {
 }
 
 #[test]
+fn a_table_that_an_adapter_has_whole_leaves_the_tied_head_alone() -> Result<()> {
+    let folder = edited("llama-adapter", "adapter_config.json", json!({"modules_to_save": ["embed_tokens"]}))?;
+    let file = folder.path().join("adapter_model.safetensors");
+    let mut weights = tapegrad_io::load(data("llama-adapter/adapter_model.safetensors"))?;
+    weights.insert("base_model.model.model.embed_tokens.weight", Tensor::ones([259, 32])?);
+    tapegrad_io::save(file, &weights)?;
+
+    let mut model = CausalLm::from_pretrained(data("llama"))?;
+    let table = model.state_dict()?.leaf("model.embed_tokens.weight")?.clone();
+    model.load_adapter(&folder)?;
+    let state = model.state_dict()?;
+    assert_close(state.leaf("model.embed_tokens.weight")?, &table.ones_like()?, 0.0);
+    assert_close(state.leaf("lm_head.weight")?, &table, 0.0);
+    Ok(())
+}
+
+#[test]
+fn a_new_head_is_saved_with_the_adapters_under_pefts_names() -> Result<()> {
+    let load = || ImageClassifier::from_pretrained_with(data("vit"), |o| o.labels(["cat", "dog"]));
+    let mut model = load()?;
+    add_lora_with(&mut model, 2, ["query"], |o| o)?;
+    let saved = tempfile::tempdir()?;
+    model.save_adapter(&saved)?;
+    let weights = tapegrad_io::load(saved.path().join("adapter_model.safetensors"))?;
+    assert!(weights.leaf("base_model.model.vit.layers.0.attention.q_proj.lora_A.weight").is_ok());
+
+    let mut other = load()?;
+    other.load_adapter(&saved)?;
+    let pixels = model.preprocess(&Tensor::ones([3, 20, 20])?)?.unsqueeze(0)?;
+    assert_close(&other.forward(&pixels)?, &model.forward(&pixels)?, 0.0);
+    Ok(())
+}
+
+#[test]
 fn an_adapter_that_does_not_fit_leaves_the_model_alone() -> Result<()> {
     let mut model = CausalLm::from_pretrained(data("qwen2"))?;
     let trained = model.parameter_tree()?.len();

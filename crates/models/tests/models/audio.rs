@@ -25,6 +25,11 @@ fn any_rate_and_any_channels_give_the_same_tone() -> Result<()> {
         writer.finalize().unwrap();
         assert_close(&load_wav(&path, 16_000)?.slice(0, 100..3900)?, &expected.slice(0, 100..3900)?, 5e-3);
     }
+    let mut unfinished = std::fs::read(&path)?;
+    let length = unfinished.windows(4).position(|name| name == b"data").unwrap() + 4;
+    unfinished[length..length + 4].fill(0);
+    std::fs::write(&path, unfinished)?;
+    assert_fails(load_wav(&path, 16_000), "no samples");
     std::fs::write(&path, b"ID3 and so no WAV file")?;
     assert_fails(load_wav(&path, 16_000), "tone.wav");
     Ok(())

@@ -43,6 +43,21 @@ fn quantizing_while_loading_is_quantizing_afterwards_and_keeps_the_tie() -> Resu
 }
 
 #[test]
+fn a_tied_head_is_untied_if_the_file_has_other_weights_for_it() -> Result<()> {
+    let tied = CausalLm::from_pretrained(data("llama"))?;
+    for factor in [1, 2] {
+        let folder = edited("llama", "config.json", json!({}))?;
+        let mut weights = tapegrad_io::load(data("llama"))?;
+        weights.insert("lm_head.weight", weights.leaf("model.embed_tokens.weight")?.mul(factor)?);
+        tapegrad_io::save(folder.path().join("model.safetensors"), &weights)?;
+        let model = CausalLm::from_pretrained(&folder)?;
+        assert_close(&logits(&model)?, &logits(&tied)?.mul(factor)?, 0.0);
+        assert_eq!(model.parameters().len(), tied.parameters().len() + usize::from(factor != 1));
+    }
+    Ok(())
+}
+
+#[test]
 fn shards_and_other_dtypes_load() -> Result<()> {
     let expected = logits(&CausalLm::from_pretrained(data("llama"))?)?;
     let folder = edited("llama", "config.json", json!({}))?;

@@ -13,6 +13,7 @@ mod hub;
 mod loading;
 mod padding;
 mod recording;
+mod tokenizers;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -24,7 +25,7 @@ fn data(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(name)
 }
 
-/// A copy of a model in which one JSON `file` has some `changes`.
+/// A copy of a model in which one JSON `file` has some `changes`. If it lacks the file, they are all of it.
 fn edited(name: &str, file: &str, changes: serde_json::Value) -> Result<TempDir> {
     let folder = tempfile::tempdir()?;
     for entry in fs::read_dir(data(name))? {
@@ -32,7 +33,8 @@ fn edited(name: &str, file: &str, changes: serde_json::Value) -> Result<TempDir>
         fs::copy(entry.path(), folder.path().join(entry.file_name()))?;
     }
     let path = folder.path().join(file);
-    let mut settings: serde_json::Map<_, _> = serde_json::from_slice(&fs::read(&path)?).unwrap();
+    let mut settings: serde_json::Map<_, _> =
+        fs::read(&path).map_or_else(|_| Default::default(), |bytes| serde_json::from_slice(&bytes).unwrap());
     settings.extend(changes.as_object().unwrap().clone());
     fs::write(path, serde_json::to_vec(&settings).unwrap())?;
     Ok(folder)
