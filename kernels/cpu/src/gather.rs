@@ -14,8 +14,8 @@ use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Array, Buffer, Cpu, DType, Element, Error, Layout, Result, Sizes};
 use tapegrad_core::ops::reduce::Op;
 
-/// An update is small if the target has this many times its elements. A half-precision target is then combined where
-/// it lies, which rounds at each step but spares two conversions of all of it.
+/// An update is small if the target has this many times its elements. Of a half-precision target, only the elements
+/// that it touches are then widened.
 const SMALL_UPDATE_RATIO: usize = 16;
 
 impl IndexKernels<Buffer> for Cpu {
@@ -36,10 +36,11 @@ impl IndexKernels<Buffer> for Cpu {
         if index.numel() == 0 {
             return Ok(());
         }
-        // Widening costs a pass over the target, which a small update in place must not.
-        let is_half = matches!(target.dtype, DType::F16 | DType::BF16);
-        let is_small_update = target.is_writable() && source.numel() < target.numel() / SMALL_UPDATE_RATIO;
-        if is_half && op.is_some() && !is_small_update {
+        // Halves are combined in f32, or a sum of many would stop growing.
+        if matches!(target.dtype, DType::F16 | DType::BF16) && op.is_some() && index.shape()[dim] > 1 {
+            if source.numel() < (target.numel() / SMALL_UPDATE_RATIO).min(i32::MAX as usize) {
+                return combine_touched(target, dim, index, source, op);
+            }
             let mut wide = target.cast(DType::F32)?;
             self.scatter(&mut wide, dim, index, &source.cast(DType::F32)?, op)?;
             *target = wide.cast(target.dtype)?;
@@ -55,6 +56,40 @@ impl IndexKernels<Buffer> for Cpu {
         }
         Ok(())
     }
+}
+
+/// Combines in an f32 copy of the elements that `index` names, in time that does not grow with the target.
+fn combine_touched(target: &mut Array, dim: usize, index: &Array, source: &Array, op: Option<Op>) -> Result<()> {
+    let slots = representatives(index, dim, target.shape()[dim])?;
+    let mut touched = Cpu.gather(target, dim, index)?.cast(DType::F32)?;
+    Cpu.scatter(&mut touched, dim, &slots, &source.cast(DType::F32)?, op)?;
+    let results = Cpu.gather(&touched.cast(target.dtype)?, dim, &slots)?;
+    Cpu.scatter(target, dim, index, &results, None)
+}
+
+/// For each element of an index into `len` elements, one position in its lane that stands for all with the same value.
+fn representatives(index: &Array, dim: usize, len: usize) -> Result<Array> {
+    let count = index.shape()[dim];
+    let mut shape = stored_shape(&index.layout);
+    shape[dim] = count;
+    let stored = index.view(Layout { shape: shape.clone(), ..index.layout.clone() });
+
+    let mut positions = Array::empty(DType::I32, &[count])?;
+    positions.data_mut().iter_mut().zip(0..count as i32).for_each(|(to, position)| *to = position);
+    let strides = (0..shape.len()).map(|other| usize::from(other == dim)).collect();
+    let positions = positions.view(Layout { shape: shape.clone(), strides, ..positions.layout.clone() });
+
+    // Only the elements that are written are read, so the table is not filled first.
+    shape[dim] = len;
+    let mut table = Array::empty(DType::I32, &shape)?;
+    Cpu.scatter(&mut table, dim, &stored, &positions, None)?;
+    let slots = Cpu.gather(&table, dim, &stored)?.cast(DType::I64)?;
+    Ok(slots.view(slots.layout.broadcast(index.shape())))
+}
+
+/// The shape without the repeats of the dimensions that are broadcast.
+fn stored_shape(layout: &Layout) -> Sizes {
+    layout.shape.iter().zip(&layout.strides).map(|(&len, &step)| if step == 0 { len.min(1) } else { len }).collect()
 }
 
 fn read<T: Pod + Send + Sync>(out: &mut [T], walk: &Walk<2>, index: &[i64], x: &[T], index_stride: usize) {
@@ -227,10 +262,7 @@ fn check(index: &Array, size: usize) -> Result<()> {
     /// A comparison is so cheap that it takes more of them than usual to repay a task.
     const PER_TASK: usize = 4 * GRAIN;
 
-    let Layout { shape, strides, .. } = &index.layout;
-    let stored: Sizes =
-        shape.iter().zip(strides).map(|(&len, &step)| if step == 0 { len.min(1) } else { len }).collect();
-    let walk = Walk::new(&stored, [strides]);
+    let walk = Walk::new(&stored_shape(&index.layout), [&index.layout.strides]);
     let values = index.data::<i64>();
     let is_out_of_range = |&index: &i64| index as u64 >= size as u64;
     threads::try_for_each(walk.numel().div_ceil(PER_TASK), |task| {

@@ -7,6 +7,7 @@ use bytemuck::cast_slice_mut;
 use num_complex::Complex64;
 use tapegrad_core::ops::triangular::{Triangle, TriangularKernels};
 
+use crate::linalg::divide;
 use crate::matmul::{Matrix, Pieces, TASK, add_product, copy_matrix, last_two, pair_up, widened};
 use crate::simd::dispatch;
 use crate::threads::{self, Disjoint, GRAIN};
@@ -135,8 +136,7 @@ fn substitute<T: Wide>(a: Matrix<'_, T>, x: &mut [T], cols: usize, triangle: Tri
             values.iter_mut().zip(known).for_each(|(value, &known)| *value -= factor * known);
         }
         if !triangle.unit {
-            let pivot = a.at(row, row);
-            values.iter_mut().for_each(|value| *value /= pivot);
+            divide(values, a.at(row, row));
         }
     });
 }

@@ -238,8 +238,10 @@ fn power_by_base(g: Tensor, a: &Tensor, b: &Tensor) -> Result<Tensor> {
 
 /// `y ln(a)` for `y = aᵇ`. It is zero for a base of zero and an exponent that is not negative.
 fn power_by_exponent(a: &Tensor, b: &Tensor, y: &Tensor) -> Result<Tensor> {
-    let is_flat = a.eq(0)?.bitwise_and(b.real()?.ge(0)?)?;
-    y.mul(is_flat.where_cond(1, a.to(y)?)?.log()?)?.masked_fill(is_flat, 0)
+    let is_zero = a.eq(0)?;
+    // A number keeps its own precision, since rounding one near 1 would leave little of its logarithm.
+    let logarithm = a.to(a.dtype().promote(y.dtype()))?.masked_fill(&is_zero, 1)?.log()?;
+    y.mul(logarithm)?.to(y)?.masked_fill(is_zero.bitwise_and(b.real()?.lt(0)?)?, f64::NEG_INFINITY)
 }
 
 /// `g`, but zero where `a < b` and half where they tie.

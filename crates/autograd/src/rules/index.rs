@@ -47,7 +47,9 @@ fn scatter(rule: Rule<'_>, dim: usize, op: Option<Op>) -> Rule<'_> {
                 g.scatter_reduce(dim, index, source.conj()?, Combine::Prod)
             })
             .input(SOURCE, [In(TARGET), In(INDEX), In(SOURCE)], move |g, [target, index, source]| {
-                g.gather(dim, index)?.mul(product_of_others(target, dim, index, source)?.conj()?)
+                g.gather(dim, index)?
+                    .mul(product_of_others(target, dim, index, &source.widened()?)?.conj()?)?
+                    .to(source)
             }),
         // Tied extremes share the gradient evenly.
         Some(Op::Max | Op::Min) => rule.jointly(&[In(TARGET), In(INDEX), In(SOURCE), Out(0)], move |step, kept| {
@@ -55,7 +57,8 @@ fn scatter(rule: Rule<'_>, dim: usize, op: Option<Op>) -> Rule<'_> {
             let Some(g) = step.grad(0) else { return Ok(()) };
             let target_wins = attains(target, y)?;
             let source_wins = attains(source, &y.gather(dim, index)?)?;
-            let share = g.div(target_wins.to(index)?.scatter_add(dim, index, source_wins.to(index)?)?)?;
+            let winners = target_wins.to(index)?.scatter_add(dim, index, source_wins.to(index)?)?;
+            let share = g.widened()?.div(winners)?.to(y)?;
             step.give(SOURCE, source_wins.where_cond(share.gather(dim, index)?, 0)?);
             step.give(TARGET, target_wins.where_cond(share, 0)?);
             Ok(())

@@ -91,3 +91,47 @@ fn repeated_values_and_free_phases() -> Result<()> {
     assert!(error.message().contains("phase"), "{error}");
     Ok(())
 }
+
+#[test]
+fn the_second_derivatives_of_det_hold_where_rows_and_columns_have_other_scales() -> Result<()> {
+    manual_seed(0);
+    let scales = Tensor::new([1e6f32, 1.0, 1.0, 1.0])?;
+    let random = Tensor::randn([4, 4])?;
+    let tiny_last = Tensor::new([1f32, 1.0, 1.0, 1e-10])?.diag_embed()?;
+    for a in [scales.diag_embed()?, random.mul(&scales)?, random.mul(scales.unsqueeze(1)?)?, tiny_last] {
+        let expected = hessian(expanded_det, &a.to(DType::F64)?)?;
+        assert!(
+            distance(&hessian(Tensor::det, &a)?, &expected)? < 1e-4 * expected.abs()?.amax(..)?.item::<f64>()?,
+            "{a}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn det_and_inv_keep_within_the_range_of_their_results() -> Result<()> {
+    assert!(distance(&Tensor::new([10f32, 0.1])?.repeat(80)?.diag_embed()?.det()?, &Tensor::new(1f32)?)? < 1e-5);
+    let a = Tensor::new([[1f64, 2.0], [0.5, 3.0]])?.mul(tapegrad_tensor::Complex::new(1.0, 2.0))?;
+    for scale in [1e170, 1e-170] {
+        assert!(distance(&a.mul(scale)?.inv()?.mul(scale)?, &a.inv()?)? < 1e-14);
+    }
+    Ok(())
+}
+
+#[test]
+fn lstsq_fits_a_polynomial_to_rounding() -> Result<()> {
+    let x = Tensor::arange(50)?.to(DType::F64)?.div(49)?.unsqueeze(1)?;
+    let powers = x.pow(Tensor::arange(16)?)?;
+    assert!(distance(&powers.matmul(powers.lstsq(x.exp()?)?.solution)?, &x.exp()?)? < 1e-13);
+    Ok(())
+}
+
+#[test]
+fn a_scaled_loss_that_ignores_the_phases_has_a_gradient() -> Result<()> {
+    manual_seed(0);
+    let a = Tensor::complex(Tensor::randn([8, 8])?, Tensor::randn([8, 8])?)?;
+    let polar = |a: &Tensor| a.svd().and_then(|svd| svd.u.matmul(svd.vh)?.real()?.sum(..));
+    assert!(distance(&grad(|a| polar(a)?.mul(1e6), &a)?.div(1e6)?, &grad(polar, &a)?)? < 1e-4);
+    assert!(grad(|a| a.svd()?.u.real()?.sum(..)?.mul(1e6), &a).is_err());
+    Ok(())
+}

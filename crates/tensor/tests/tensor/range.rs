@@ -156,3 +156,19 @@ fn gelu_has_the_same_ends_in_every_dtype() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn threshold_compares_halves_with_the_unrounded_bound() -> Result<()> {
+    assert_eq!(Tensor::new([1.0, 0.5])?.to(DType::BF16)?.threshold(0.999, 0)?.to_vec::<f32>()?, [1.0, 0.0]);
+    Ok(())
+}
+
+#[test]
+fn a_binomial_count_of_rare_outcomes_has_its_mean() -> Result<()> {
+    tapegrad_tensor::manual_seed(0);
+    let counts = Tensor::full_with(10_000, 2e16, |o| o.dtype(DType::F64))?;
+    let mean: f64 = counts.binomial(Tensor::new(1.6e-16f64)?)?.mean(..)?.item()?;
+    // That is five standard errors.
+    assert!((mean - 3.2).abs() < 0.09, "{mean}");
+    Ok(())
+}

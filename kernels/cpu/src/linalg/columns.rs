@@ -88,8 +88,8 @@ pub(super) fn subtract<T: Wide>(y: &mut [T], factor: T, x: &[T]) {
 }
 
 /// `y /= divisor`.
-#[inline]
-pub(super) fn divide<T: Wide>(y: &mut [T], divisor: T) {
+#[inline(always)]
+pub(crate) fn divide<T: Wide>(y: &mut [T], divisor: T) {
     if T::DTYPE.is_complex() {
         // The plain complex quotient squares the divisor, which can overflow.
         let size = divisor.to_complex().l1_norm();

@@ -15,6 +15,7 @@ mod spectral;
 use tapegrad_core::ops::linalg::{Linalg, LinalgKernels};
 
 pub use cholesky::{cholesky, cholesky_pivoted};
+pub(crate) use columns::divide;
 pub use lu::{lu, permutation};
 pub use qr::{geqrf, qr};
 #[cfg(feature = "spectral")]

@@ -91,10 +91,16 @@ fn hermitian<T: Scalar>(a: &mut [T], values: &mut [f64], vectors: &mut [T]) -> R
     keep_lower_triangle(a, n);
     let scale = normalize(a)?;
     let need = evd::self_adjoint_evd_scratch::<T>(n, asked(vectors), Par::Seq, Default::default());
-    let a = MatRef::from_column_major_slice(a, n, n);
-    let vectors = wanted(vectors, n);
-    real_values(values, scale, need, |values, stack| {
-        evd::self_adjoint_evd(a, values, vectors, Par::Seq, stack, Default::default()).is_ok()
+    let mut decompose = |a: &[T]| {
+        let a = MatRef::from_column_major_slice(a, n, n);
+        real_values(values, scale, need, |values, stack| {
+            evd::self_adjoint_evd(a, values, wanted(vectors, n), Par::Seq, stack, Default::default()).is_ok()
+        })
+    };
+    decompose(a).or_else(|_| {
+        // The iteration stalls where products of tiny elements underflow. They are far below its rounding.
+        a.iter_mut().filter(|x| x.l1_norm() < f64::EPSILON * f64::EPSILON).for_each(|x| *x = real(0.0));
+        decompose(a)
     })
 }
 

@@ -2,7 +2,7 @@
 //!
 //! `faer` has two methods. Its divide and conquer finds the vectors of a large matrix several times as fast as its QR
 //! iteration. But in version 0.24, where singular values repeat, as those of a projection or of a matrix of low rank do,
-//! it can be wrong in the fourth digit. So its result is checked, and the QR iteration runs if that fails.
+//! it can be wrong in the fourth digit, or leave them out of order. So its result is checked, and the QR iteration runs if that fails.
 
 use faer::linalg::svd::{self, ComputeSvdVectors, SvdParams};
 use faer::{Auto, MatRef, Par, Spec};
@@ -14,7 +14,10 @@ pub(super) fn svd<T: Scalar>(a: &mut [T], rows: usize, s: &mut [f64], u: &mut [T
     let scale = normalize(a)?;
     let dividing: SvdParams = Auto::<T>::auto();
     let may_divide = s.len() >= dividing.recursion_threshold && !u.is_empty() && !v.is_empty();
-    let is_done = may_divide && decompose(a, rows, s, [u, v], dividing).is_ok() && multiplies_back(a, rows, s, u, v);
+    let is_done = may_divide
+        && decompose(a, rows, s, [u, v], dividing).is_ok()
+        && s.iter().rev().is_sorted()
+        && multiplies_back(a, rows, s, u, v);
     if !is_done {
         decompose(a, rows, s, [u, v], SvdParams { recursion_threshold: usize::MAX, ..dividing })?;
     }

@@ -19,13 +19,14 @@ pub(super) fn svd([for_u, for_s, for_v]: [Option<Tensor>; 3], [u, s, v]: &[Tenso
     let thin = |grad: Option<Tensor>| grad.map(|grad| grad.slice(-1, ..side)).transpose();
     let for_u = thin(for_u)?;
     let for_v = thin(for_v)?;
+    let given = for_u.clone().or(for_v.clone()).expect("one of the two is given");
     let row = s.unsqueeze(-2)?;
     let left = VectorGradient::new(&u, for_u, &row)?;
     let right = VectorGradient::new(&v, for_v, &row)?;
     let mut diagonal = for_s;
     if u.is_complex() {
         let phases = diagonals(&left.inside)?;
-        check_phases("svd", &phases.add(diagonals(&right.inside)?)?)?;
+        check_phases("svd", &phases.add(diagonals(&right.inside)?)?, &given)?;
         diagonal = diagonal.add(phases.div(s.mul(2)?.masked_fill(phases.eq(0)?.logical_and(s.eq(0)?)?, 1)?)?)?;
     }
     let rotation = left.inside.mul(&row)?.add(right.inside.mul(s.unsqueeze(-1)?)?)?;
@@ -61,8 +62,8 @@ pub(super) fn eigh([for_values, for_vectors]: [Option<Tensor>; 2], [values, vect
     let Some(for_vectors) = for_vectors else {
         return vectors.mul(for_values.unsqueeze(-2)?)?.matmul(inverse);
     };
-    let within = inverse.matmul(for_vectors)?;
-    check_phases("eigh", &diagonals(&within)?)?;
+    let within = inverse.matmul(&for_vectors)?;
+    check_phases("eigh", &diagonals(&within)?, &for_vectors)?;
     vectors.matmul(over_gaps(&within.sub(within.adjoint()?)?.mul(0.5)?, values, &for_values)?)?.matmul(inverse)
 }
 
@@ -73,7 +74,7 @@ pub(super) fn eig([for_values, for_vectors]: [Option<Tensor>; 2], [values, vecto
         return adjoint.solve(for_values.unsqueeze(-1)?.mul(&adjoint)?);
     };
     let along = diagonals(&adjoint.matmul(&for_vectors)?)?;
-    check_phases("eig", &along)?;
+    check_phases("eig", &along, &for_vectors)?;
     // The vectors keep their length, so the part of the gradient that would stretch them has no effect.
     let within = adjoint.matmul(for_vectors.sub(vectors.mul(along.real()?.unsqueeze(-2)?)?)?)?;
     adjoint.solve(over_gaps(&within, &values.conj()?, &for_values)?.matmul(&adjoint)?)
@@ -99,12 +100,19 @@ fn over_gaps(x: &Tensor, values: &Tensor, diagonal: &Tensor) -> Result<Tensor> {
     on_diagonal.where_cond(diagonal.unsqueeze(-2)?, x.div(gaps)?)
 }
 
-/// Fails if the loss changes with the phases of complex vectors, as the imaginary parts of `rates` say. Under vmap
-/// they cannot be read.
-fn check_phases(op: &'static str, rates: &Tensor) -> Result<()> {
+/// Fails if the loss changes with the phases of complex vectors, as the imaginary parts of `rates` say. Those are computed
+/// from the vectors' `gradient`. Under vmap they cannot be read.
+fn check_phases(op: &'static str, rates: &Tensor, gradient: &Tensor) -> Result<()> {
     /// It is as loose as PyTorch's, so that rounding in a loss that ignores the phases raises no error.
     const TOLERANCE: f64 = 1e-2;
-    let depends = rates.is_complex() && rates.imag()?.abs()?.gt(TOLERANCE)?.any(..)?.item().unwrap_or(false);
+    /// Rounding grows with the gradient, which a loss scale makes large. This share of it is a hundred times f32's.
+    const ROUNDING: f64 = 1e-5;
+
+    if !rates.is_complex() {
+        return Ok(());
+    }
+    let allowed = gradient.abs()?.sum([-2, -1])?.mul(ROUNDING)?.add(TOLERANCE)?.unsqueeze(-1)?;
+    let depends = rates.imag()?.abs()?.gt(allowed)?.any(..)?.item().unwrap_or(false);
     ensure!(!depends, Autograd, op, "the loss depends on the phase of a complex vector, which is arbitrary");
     Ok(())
 }

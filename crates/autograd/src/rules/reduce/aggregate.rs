@@ -19,11 +19,13 @@ pub(crate) fn rule(rule: Rule<'_>, op: Op, dims: u64, dropped: u64, divisor: Opt
             let share = if let Some(divisor) = divisor { g.div(divisor)? } else { g };
             apply("expand", Primitive::View(View::Expand(shape.clone())), [aligned(share, &shape)?])
         }),
-        Op::Prod => rule.input(0, [In(0)], move |g, [x]| aligned(g, &shape)?.mul(product_of_others(x, axes)?.conj()?)),
+        Op::Prod => rule.input(0, [In(0)], move |g, [x]| {
+            aligned(g, &shape)?.mul(product_of_others(&x.widened()?, axes)?.conj()?)?.to(x)
+        }),
         // Tied extremes share the gradient evenly.
         Op::Max | Op::Min => rule.input(0, [In(0), Out(0)], move |g, [x, y]| {
             let chosen = attains(x, &aligned(y.clone(), &shape)?)?;
-            let share = aligned(g, &shape)?.div(chosen.sum(axes)?)?;
+            let share = aligned(g, &shape)?.widened()?.div(chosen.sum(axes)?)?.to(x)?;
             chosen.where_cond(share, 0)
         }),
     }

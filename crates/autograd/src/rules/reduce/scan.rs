@@ -25,9 +25,13 @@ fn running(rule: Rule<'_>, op: Op, dim: usize, reverse: bool) -> Rule<'_> {
             solve(factors, g, dim, !reverse)?.mul(product_before(&x, dim, reverse)?)
         }),
         Op::LogSumExp => rule.input(0, [In(0), Out(0)], move |g, [x, y]| {
-            let [earlier, later] = neighbours(y, dim, reverse)?;
+            // The differences of results that are rounded to halves would be mostly rounding.
+            let wide = x.widened()?;
+            let again = || apply("backward", Primitive::Scan(ScanOp::Running { op, dim, reverse }), [wide.clone()]);
+            let y = if wide.dtype() == x.dtype() { y.clone() } else { again()? };
+            let [earlier, later] = neighbours(&y, dim, reverse)?;
             let decay = earlier.sub(later)?.exp()?.conj()?;
-            solve(decay, g, dim, !reverse)?.mul(x.sub(y)?.exp()?.conj()?)
+            solve(decay, g.widened()?, dim, !reverse)?.mul(wide.sub(y)?.exp()?.conj()?)?.to(x)
         }),
         Op::ArgMax | Op::ArgMin => rule.constant(),
     }

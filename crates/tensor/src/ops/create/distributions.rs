@@ -300,10 +300,21 @@ fn bernoulli(template: &Tensor, p: Tensor, options: DrawOptions) -> Result<Tenso
 
 #[track_caller]
 fn binomial(count: &Tensor, prob: &Tensor, options: DrawOptions) -> Result<Tensor> {
+    /// The count of an outcome this rare is Poisson's to within that same share. `rand_distr`'s own method would be
+    /// further off, as it raises a rounded `1 - p` to the power of the count.
+    const RARE: f64 = 1e-8;
+
     count.require("binomial", count.ge(0)?.bitwise_and(count.lt(1e18)?)?, "a count must be from 0 to 1e18")?;
     prob.require_probabilities("binomial")?;
     draw_on_host("binomial", [count, prob], options, |count, p, generator| {
-        Binomial::new(count as u64, p).map_or(f64::NAN, |binomial| binomial.sample(generator) as f64)
+        let rarer = p.min(1.0 - p);
+        match Poisson::new(count.trunc() * rarer) {
+            Ok(poisson) if rarer < RARE => {
+                let hits = poisson.sample(generator).min(count.trunc());
+                if rarer == p { hits } else { count.trunc() - hits }
+            }
+            _ => Binomial::new(count as u64, p).map_or(f64::NAN, |binomial| binomial.sample(generator) as f64),
+        }
     })
 }
 

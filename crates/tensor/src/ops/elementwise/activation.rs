@@ -349,7 +349,7 @@ impl Tensor {
     /// `value` where `x <= threshold`, and `x` elsewhere.
     #[track_caller]
     pub fn threshold(&self, threshold: impl AsTensor, value: impl AsTensor) -> Result<Tensor> {
-        self.masked_fill(self.le(threshold)?, value)
+        self.masked_fill(self.widened()?.le(threshold)?, value)
     }
 
     /// The gated linear unit: the first half of `dim` times the sigmoid of the second.

@@ -53,8 +53,9 @@ pub fn epsilon(dtype: DType) -> f64 {
 
 impl Tensor {
     /// In f32 if it is f16 or bf16, so that a formula of several steps rounds only once.
+    #[doc(hidden)]
     #[track_caller]
-    pub(crate) fn widened(&self) -> Result<Tensor> {
+    pub fn widened(&self) -> Result<Tensor> {
         if matches!(self.dtype(), DType::F16 | DType::BF16) { self.to(DType::F32) } else { Ok(self.clone()) }
     }
 

@@ -6,7 +6,7 @@ use super::Formula;
 use super::solve::Factored;
 use crate::autocast::{Policy, Scope};
 use crate::primitive::Linalg;
-use crate::{DType, Result, Tensor};
+use crate::{DType, Keep, Result, Tensor};
 
 /// The result of [`Tensor::slogdet`]: the determinant is `sign * exp(logabsdet)`.
 #[derive(Clone, Debug)]
@@ -74,7 +74,8 @@ fn parity(pivots: &Tensor, dtype: DType) -> Result<Tensor> {
 const DETERMINANT: Formula = Formula {
     value: |inputs| {
         let [_, lu, _, parity] = inputs else { unreachable!("the formula has four inputs") };
-        lu.diagonals()?.prod(-1)?.mul(parity)
+        // In f32, a part of the product could overflow where the whole does not.
+        lu.diagonals()?.to(lu.dtype().promote(DType::F64))?.prod(-1)?.to(lu)?.mul(parity)
     },
     gradients: |g, inputs, _| Ok(vec![ADJUGATE.apply("det", inputs.to_vec())?.adjoint()?.mul(per_matrix(g)?)?]),
 };
@@ -135,7 +136,7 @@ fn upper_adjugate(u: &Tensor) -> Result<Tensor> {
 /// With `h = a⁻ᴴ` the gradient is `conj(det(a)) (tr(h g) h - h g h)`, which is taken at invertible [`Neighbours`].
 fn adjugate_gradient(g: &Tensor, inputs: &[Tensor]) -> Result<Tensor> {
     let [a, lu, order, parity] = inputs else { unreachable!("the formula has four inputs") };
-    let Neighbours { lu, weights } = Neighbours::of(lu)?;
+    let Neighbours { lu, weights } = Neighbours::of(a, lu, order)?;
     let det = DETERMINANT.apply("det", [a.clone(), lu.clone(), order.clone(), parity.clone()])?;
     let h = Factored { a: a.clone(), lu, order: order.clone() }.inverse("det")?.adjoint()?;
     let product = h.matmul(g)?;
@@ -154,15 +155,15 @@ struct Neighbours {
 }
 
 impl Neighbours {
-    fn of(lu: &Tensor) -> Result<Self> {
+    fn of(a: &Tensor, lu: &Tensor, order: &Tensor) -> Result<Self> {
         let itself = || Ok(Self { lu: lu.unsqueeze(0)?, weights: lu.new_ones(())? });
         if lu.is_empty() {
             return itself();
         }
         let side = lu.size(-1)?;
-        let largest = lu.triu()?.abs()?.amax([-2, -1])?.unsqueeze(-1)?;
+        let scales = pivot_scales(&a.detach(), order)?;
         // Rounding leaves a pivot that should be zero at up to a few units in the last place for each elimination.
-        let is_zero = lu.diagonals()?.abs()?.le(largest.mul(4.0 * side as f64 * lu.epsilon())?)?;
+        let is_zero = lu.diagonals()?.abs()?.le(scales.mul(4.0 * side as f64 * lu.epsilon())?)?;
         // Under vmap the values cannot be read, and any pivot may be zero.
         let degree = is_zero.sum(-1)?.amax(..)?.item::<i64>().map_or(side, |most| most as usize);
         if degree == 0 {
@@ -174,10 +175,22 @@ impl Neighbours {
             Tensor::from_slice(values, shape)?.to(lu)
         };
         // Powers of the step and of its reciprocal must both cancel, so it is of the size of the matrix's elements.
-        let step = largest.masked_fill(largest.eq(0)?, 1)?;
-        let shifts = step.mul(is_zero)?.diag_embed()?.mul(per_matrix(&stacked(&nodes)?)?)?;
+        let shifts = scales.mul(is_zero)?.diag_embed()?.mul(per_matrix(&stacked(&nodes)?)?)?;
         Ok(Self { lu: lu.add(shifts)?, weights: stacked(&weights)? })
     }
+}
+
+/// The size that each pivot would have without cancellation, by the scales of its row and of its column. None is zero.
+fn pivot_scales(a: &Tensor, order: &Tensor) -> Result<Tensor> {
+    let sizes = a.abs()?;
+    let rows = sizes.amax(-1)?;
+    let columns = sizes.div(rows.masked_fill(rows.eq(0)?, 1)?.unsqueeze(-1)?)?.amax(-2)?;
+    let scales = rows.gather(-1, order)?.mul(columns)?;
+    // One pivot that is far below all others would cancel the rest of the formula. So it is measured by the next.
+    let nonzero = scales.masked_fill(scales.eq(0)?, f64::INFINITY)?.amin(Keep(-1))?;
+    let least = nonzero.masked_fill(nonzero.isinf()?, 1)?;
+    let second = scales.kthvalue(scales.size(-1)?.min(2), Keep(-1))?.values;
+    scales.maximum(second.maximum(least)?)
 }
 
 /// An even number of Chebyshev nodes, of which none is zero, and the weights of the barycentric formula at zero.

@@ -96,7 +96,10 @@ impl Tensor {
     /// [`pinv`](Self::pinv) with tolerances.
     #[track_caller]
     pub fn pinv_with(&self, options: impl FnOnce(RankOptions) -> RankOptions) -> Result<Tensor> {
-        Ok(self.pseudoinverse("pinv", &options(Default::default()))?.0)
+        if let Some(scope) = Scope::enter(Policy::FULL, [self]) {
+            return scope.cast(self)?.pinv_with(options);
+        }
+        self.truncated("pinv", &options(Default::default()))?.pseudoinverse("pinv", self)
     }
 
     /// The least-squares solution of `self x = b`, for matrices of any shape and rank. `b` is taken for vectors as in
@@ -140,12 +143,13 @@ impl Tensor {
             self.full_rank_solution(&targets)?
         } else {
             let rtol = rcond.map(|rcond| if rcond < 0.0 { self.epsilon() } else { rcond });
-            let (inverse, values, kept) = self.pseudoinverse(op, &RankOptions::default().rtol(rtol))?;
-            rank = kept.sum(-1)?;
+            let truncated = self.truncated(op, &RankOptions::default().rtol(rtol))?;
+            rank = truncated.kept.sum(-1)?;
             if driver == LstsqDriver::Gelsd {
-                singular_values = values;
+                singular_values = truncated.svd.s.clone();
             }
-            inverse.matmul(&targets)?
+            let by_inverse = truncated.pseudoinverse(op, self)?.matmul(&targets)?;
+            REFINED.apply(op, [by_inverse, truncated.solve(&targets.detach())?])?
         };
         if rows > cols && driver != LstsqDriver::Gelsy && rank.eq(cols as i64)?.all(..)?.item()? {
             residuals = self.matmul(&solution)?.sub(&targets)?.abs()?.square()?.sum(-2)?;
@@ -164,22 +168,15 @@ impl Tensor {
         r.solve_triangular(q.adjoint()?.matmul(b)?, true)
     }
 
-    /// The pseudoinverse, the singular values (eigenvalues, if Hermitian), and which of those count.
     #[track_caller]
-    fn pseudoinverse(&self, op: &'static str, options: &RankOptions) -> Result<(Tensor, Tensor, Tensor)> {
-        if let Some(scope) = Scope::enter(Policy::FULL, [self]) {
-            return scope.cast(self)?.pseudoinverse(op, options);
-        }
-        let Svd { u, s, vh } = if options.hermitian {
+    fn truncated(&self, op: &'static str, options: &RankOptions) -> Result<Truncated> {
+        let svd = if options.hermitian {
             let Eigen { eigenvalues, eigenvectors } = self.detach().eigen(op, Linalg::Eigh { vectors: true }, false)?;
             Svd { vh: eigenvectors.adjoint()?, u: eigenvectors, s: eigenvalues }
         } else {
             self.detach().singular(op, false)?
         };
-        let kept = self.significant(op, &s, options)?;
-        let scales = kept.where_cond(s.reciprocal()?, 0)?.unsqueeze(-2)?;
-        let inverse = vh.adjoint()?.mul(scales)?.matmul(u.adjoint()?)?;
-        Ok((PSEUDOINVERSE.apply(op, [self.clone(), inverse])?, s, kept))
+        Ok(Truncated { kept: self.significant(op, &svd.s, options)?, svd })
     }
 
     /// Where the singular values or eigenvalues of this tensor exceed the tolerances.
@@ -200,6 +197,38 @@ impl Tensor {
         sizes.gt(sizes.amax(Keep(-1))?.mul(rtol)?.maximum(atol)?)
     }
 }
+
+/// An untracked decomposition of a matrix, with eigenvalues for singular values if that is Hermitian.
+struct Truncated {
+    svd: Svd,
+    /// Which of the values count.
+    kept: Tensor,
+}
+
+impl Truncated {
+    /// That of the matrix `a`, with its gradient.
+    #[track_caller]
+    fn pseudoinverse(&self, op: &'static str, a: &Tensor) -> Result<Tensor> {
+        PSEUDOINVERSE.apply(op, [a.clone(), self.expand(&self.svd.u.adjoint()?)?])
+    }
+
+    /// The pseudoinverse times `b`. Taking its factors one by one keeps the residual small. In the product of the whole,
+    /// the rounding of its large elements would not cancel.
+    #[track_caller]
+    fn solve(&self, b: &Tensor) -> Result<Tensor> {
+        self.expand(&self.svd.u.adjoint()?.matmul(b)?)
+    }
+
+    /// `v diag(s)⁺ x`.
+    #[track_caller]
+    fn expand(&self, x: &Tensor) -> Result<Tensor> {
+        let quotients = x.div(self.svd.s.unsqueeze(-1)?)?;
+        self.svd.vh.adjoint()?.matmul(self.kept.unsqueeze(-1)?.where_cond(quotients, 0)?)
+    }
+}
+
+/// The second of two results of one formula, which is the more accurate, with the derivatives of the first.
+const REFINED: Formula = Formula { value: |inputs| Ok(inputs[1].clone()), gradients: |g, _, _| Ok(vec![g.clone()]) };
 
 /// A tolerance, lined up with `values`.
 #[track_caller]

@@ -46,6 +46,21 @@ fn repeated_singular_values_of_a_large_matrix_are_accurate() {
 }
 
 #[test]
+fn the_singular_values_of_a_large_checkerboard_descend() {
+    for n in 136..141 {
+        let [_, s, _] = svd(&build([n, n], DType::F64, |i, j| one_if((i + j) % 2 == 1)), [n; 2]).unwrap();
+        assert!(s.to_vec::<f64>().unwrap().iter().rev().is_sorted());
+    }
+}
+
+#[test]
+fn eigh_converges_on_a_steeply_graded_matrix() {
+    let a = build([30, 30], DType::F64, |i, j| one_if(i.abs_diff(j) < 2) * 1e-7f64.powi(29 - i.min(j) as i32));
+    let [values, vectors] = eigh(&a, true).unwrap();
+    assert_close(&times(&a, &vectors), &scale_columns(&vectors, &values));
+}
+
+#[test]
 fn single_precision_gives_the_rounded_results_of_double() {
     let n = 21;
     let graded = |i: usize| 0.3f64.powi(i as i32);
