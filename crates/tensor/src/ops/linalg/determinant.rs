@@ -32,8 +32,7 @@ impl Tensor {
         if let Some(scope) = Scope::enter(Policy::FULL, [self]) {
             return scope.cast(self)?.det();
         }
-        let (Factored { a, lu, order }, pivots) = Factored::new("det", self, false)?;
-        DETERMINANT.apply("det", [a, lu, order, parity(&pivots, self.dtype())?])
+        DETERMINANT.apply("det", factored(self)?)
     }
 
     /// The determinant as a sign and a logarithm, which do not overflow.
@@ -68,6 +67,13 @@ impl Tensor {
 fn parity(pivots: &Tensor, dtype: DType) -> Result<Tensor> {
     let unmoved = Tensor::arange_with(pivots.size(-1)? as i64, |o| o.like(pivots))?.add(1)?;
     pivots.eq(unmoved)?.where_cond(1, -1)?.prod(-1)?.to(dtype)
+}
+
+/// The inputs of [`DETERMINANT`].
+#[track_caller]
+fn factored(matrix: &Tensor) -> Result<[Tensor; 4]> {
+    let (Factored { a, lu, order }, pivots) = Factored::new("det", matrix, false)?;
+    Ok([a, lu, order, parity(&pivots, matrix.dtype())?])
 }
 
 /// The determinant, from the inputs `[a, lu, order, parity]`.
@@ -136,6 +142,11 @@ fn upper_adjugate(u: &Tensor) -> Result<Tensor> {
 /// With `h = a⁻ᴴ` the gradient is `conj(det(a)) (tr(h g) h - h g h)`, which is taken at invertible [`Neighbours`].
 fn adjugate_gradient(g: &Tensor, inputs: &[Tensor]) -> Result<Tensor> {
     let [a, lu, order, parity] = inputs else { unreachable!("the formula has four inputs") };
+    // The two terms cancel by as much as the scales of the rows or of the columns differ, which f32 has no digits for.
+    let double = a.dtype().promote(DType::F64);
+    if a.dtype() != double {
+        return adjugate_gradient(&g.to(double)?, &factored(&a.to(double)?)?)?.to(a);
+    }
     let Neighbours { lu, weights } = Neighbours::of(a, lu, order)?;
     let det = DETERMINANT.apply("det", [a.clone(), lu.clone(), order.clone(), parity.clone()])?;
     let h = Factored { a: a.clone(), lu, order: order.clone() }.inverse("det")?.adjoint()?;
