@@ -17,7 +17,7 @@ struct Arguments {
     /// A folder, or a name on Hugging Face
     #[arg(long, default_value = "openai/whisper-tiny")]
     model: String,
-    /// The code of the spoken language, such as de [default: the model's guess]
+    /// The code of the spoken language, such as de [default: the model's own, or else its guess]
     #[arg(long, value_name = "CODE")]
     language: Option<String>,
     /// Write English, whatever is spoken

@@ -11,7 +11,7 @@ use crate::element::{with_bits, with_element};
 use crate::iterate::Walk;
 use crate::simd::dispatch;
 use crate::threads::{self, Disjoint, GRAIN};
-use crate::{Array, Buffer, Cpu, DType, Element, Error, Layout, Result, Sizes};
+use crate::{Array, Buffer, Cpu, DType, Element, Error, Layout, Result, Sizes, lanes, try_collect};
 use tapegrad_core::ops::reduce::Op;
 
 /// An update is small if the target has this many times its elements. Of a half-precision target, only the elements
@@ -36,9 +36,9 @@ impl IndexKernels<Buffer> for Cpu {
         if index.numel() == 0 {
             return Ok(());
         }
-        // Halves are combined in f32, or a sum of many would stop growing.
+        // Halves are combined in f32, or a sum of many would stop growing. A lane of one index rounds only once anyway.
         if matches!(target.dtype, DType::F16 | DType::BF16) && op.is_some() && index.shape()[dim] > 1 {
-            if source.numel() < (target.numel() / SMALL_UPDATE_RATIO).min(i32::MAX as usize) {
+            if source.numel() < target.numel() / SMALL_UPDATE_RATIO {
                 return combine_touched(target, dim, index, source, op);
             }
             let mut wide = target.cast(DType::F32)?;
@@ -60,31 +60,30 @@ impl IndexKernels<Buffer> for Cpu {
 
 /// Combines in an f32 copy of the elements that `index` names, in time that does not grow with the target.
 fn combine_touched(target: &mut Array, dim: usize, index: &Array, source: &Array, op: Option<Op>) -> Result<()> {
-    let slots = representatives(index, dim, target.shape()[dim])?;
+    let slots = first_occurrences(index, dim)?;
     let mut touched = Cpu.gather(target, dim, index)?.cast(DType::F32)?;
     Cpu.scatter(&mut touched, dim, &slots, &source.cast(DType::F32)?, op)?;
     let results = Cpu.gather(&touched.cast(target.dtype)?, dim, &slots)?;
     Cpu.scatter(target, dim, index, &results, None)
 }
 
-/// For each element of an index into `len` elements, one position in its lane that stands for all with the same value.
-fn representatives(index: &Array, dim: usize, len: usize) -> Result<Array> {
+/// For each element of an index, the first position in its lane that has the same value.
+fn first_occurrences(index: &Array, dim: usize) -> Result<Array> {
     let count = index.shape()[dim];
     let mut shape = stored_shape(&index.layout);
     shape[dim] = count;
-    let stored = index.view(Layout { shape: shape.clone(), ..index.layout.clone() });
-
-    let mut positions = Array::empty(DType::I32, &[count])?;
-    positions.data_mut().iter_mut().zip(0..count as i32).for_each(|(to, position)| *to = position);
-    let strides = (0..shape.len()).map(|other| usize::from(other == dim)).collect();
-    let positions = positions.view(Layout { shape: shape.clone(), strides, ..positions.layout.clone() });
-
-    // Only the elements that are written are read, so the table is not filled first.
-    shape[dim] = len;
-    let mut table = Array::empty(DType::I32, &shape)?;
-    Cpu.scatter(&mut table, dim, &stored, &positions, None)?;
-    let slots = Cpu.gather(&table, dim, &stored)?.cast(DType::I64)?;
-    Ok(slots.view(slots.layout.broadcast(index.shape())))
+    let stored = index.view(Layout { shape, ..index.layout.clone() });
+    let firsts = lanes::map::<i64, i64>(&stored, dim, count, |lanes, firsts| {
+        for (lane, firsts) in lanes.chunks(count).zip(firsts.chunks_mut(count)) {
+            let mut entries: Vec<(i64, usize)> = try_collect(lane.iter().copied().zip(0..count))?;
+            entries.sort_unstable();
+            for equal in entries.chunk_by(|a, b| a.0 == b.0) {
+                equal.iter().for_each(|&(_, position)| firsts[position] = equal[0].1 as i64);
+            }
+        }
+        Ok(())
+    })?;
+    Ok(firsts.view(firsts.layout.broadcast(index.shape())))
 }
 
 /// The shape without the repeats of the dimensions that are broadcast.

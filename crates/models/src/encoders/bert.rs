@@ -284,9 +284,9 @@ impl SelfAttention {
         Ok(Self { query: square()?, key: square()?, value: square()?, heads: Heads::sharing(width, heads, dropout)? })
     }
 
-    /// The result for some `askers` among the positions of `x`.
-    pub(crate) fn forward(&self, askers: &Tensor, x: &Tensor) -> Result<Tensor> {
-        self.mix([askers.apply(&self.query)?, x.apply(&self.key)?, x.apply(&self.value)?], None)
+    /// The result at the positions of `queries`, which attend to all of `x`. Neither is projected yet.
+    pub(crate) fn forward(&self, queries: &Tensor, x: &Tensor) -> Result<Tensor> {
+        self.mix([queries.apply(&self.query)?, x.apply(&self.key)?, x.apply(&self.value)?], None)
     }
 
     /// The result from the queries, the keys and the values, as `[N, T, width]`.

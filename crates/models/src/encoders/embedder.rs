@@ -1,5 +1,6 @@
 //! One vector for a text, as `sentence-transformers` makes it.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde_json::json;
@@ -35,6 +36,10 @@ pub struct SentenceEmbedder {
 /// What is done around the encoder.
 #[derive(Clone)]
 struct Recipe {
+    /// What is put before each text.
+    prompt: String,
+    /// Where the vectors are cut off.
+    most_features: Option<usize>,
     lowercases: bool,
     max_length: Option<usize>,
     pooling: Pooling,
@@ -61,11 +66,19 @@ impl Recipe {
         let own = source.config("sentence_bert_config.json")?;
         let lowercases = own.get("do_lower_case")?.unwrap_or(false);
         let general = source.config("config_sentence_transformers.json")?;
-        general.require_defaults(json!({"default_prompt_name": null, "truncate_dim": null}))?;
+        let prompts: BTreeMap<String, String> = general.get("prompts")?.unwrap_or_default();
+        let prompt = general.get::<String>("default_prompt_name")?.and_then(|name| prompts.get(&name).cloned());
         // A tokenizer without a limit has 1e30 here.
         let tokenizer_limit = source.config("tokenizer_config.json")?.get::<f64>("model_max_length")?;
         let max_length = own.get("max_seq_length")?.or(tokenizer_limit.map(|limit| limit as usize));
-        let mut recipe = Self { lowercases, max_length, pooling: Pooling::Mean, normalises: false };
+        let mut recipe = Self {
+            prompt: prompt.unwrap_or_default(),
+            most_features: general.get("truncate_dim")?,
+            lowercases,
+            max_length,
+            pooling: Pooling::Mean,
+            normalises: false,
+        };
         let steps = source.json("modules.json")?.unwrap_or(json!([]));
         let Ok(steps) = Vec::<Step>::deserialize(steps) else {
             bail!(Format, "", "modules.json is no list of modules")
@@ -73,7 +86,7 @@ impl Recipe {
         for step in steps {
             match step.r#type.rsplit('.').next() {
                 Some("Transformer") => {}
-                Some("Pooling") => recipe.pooling = pooling(source, &step.path)?,
+                Some("Pooling") => recipe.pooling = pooling(source, &step.path, &recipe.prompt)?,
                 Some("Normalize") => recipe.normalises = true,
                 _ => bail!(Format, "", "modules.json has a {}, which is not implemented", step.r#type),
             }
@@ -82,8 +95,11 @@ impl Recipe {
     }
 }
 
-fn pooling(source: &Source, folder: &str) -> Result<Pooling> {
+fn pooling(source: &Source, folder: &str, prompt: &str) -> Result<Pooling> {
     let config = source.required_config(&format!("{folder}/config.json"))?;
+    if !prompt.is_empty() {
+        config.require_defaults(json!({"include_prompt": true}))?;
+    }
     if let Some(pooling) = config.get("pooling_mode")? {
         return Ok(pooling);
     }
@@ -119,7 +135,7 @@ impl Task for SentenceEmbedder {
 
 impl SentenceEmbedder {
     /// The vector of each text, `[N, width]`, without gradients. As in `sentence-transformers`, only the first
-    /// [`max_length`](Self::max_length) tokens of a text count.
+    /// [`max_length`](Self::max_length) tokens of a text count, and the model's default prompt and `truncate_dim` apply.
     pub fn embed(&self, texts: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Tensor> {
         let tokenizer = self.tokenizer()?;
         let options = EncodeOptions::default().max_length(self.max_length()?);
@@ -127,8 +143,9 @@ impl SentenceEmbedder {
             true => tokenizer.encoding(&text.trim().to_lowercase(), None, &options),
             false => tokenizer.encoding(text.trim(), None, &options),
         };
-        let encodings = texts.into_iter().map(|text| encode(text.as_ref())).collect::<Result<_>>()?;
-        in_batches(tokenizer, encodings, |batch| self.forward(batch))
+        let encodings = texts.into_iter().map(|text| encode(&format!("{}{}", self.recipe.prompt, text.as_ref())));
+        let vectors = in_batches(tokenizer, encodings.collect::<Result<_>>()?, |batch| self.forward(batch))?;
+        vectors.narrow(1, 0, vectors.size(1)?.min(self.recipe.most_features.unwrap_or(usize::MAX)))
     }
 
     /// The most tokens of a text that the model is meant to see.

@@ -35,7 +35,7 @@ pub(super) fn save<M: Task>(model: &M, folder: &Path) -> Result<()> {
 
     // PEFT keeps a layer that is trained whole under `modules_to_save`, with all its parameters.
     let layer_of = |path: &str| path.rsplit_once('.').map_or(String::new(), |(layer, _)| layer.to_owned());
-    let is_new = |path: &str| origin.has_new_head && origin.names.head.iter().any(|start| path.starts_with(start));
+    let is_new = |path: &str| origin.new_paths.get().is_some_and(|paths| paths.contains(path));
     let mut params = Vec::new();
     let mut whole = BTreeSet::new();
     // A tied weight comes once for each of its layers, since PEFT unties what it keeps whole.
@@ -89,7 +89,6 @@ pub(super) fn loaded<M: Task>(model: &M, adapter: &Path) -> Result<M> {
     config.require_defaults(json!({
         "peft_type": "LORA", "use_dora": false, "lora_bias": false, "layer_replication": null,
         "trainable_token_indices": null, "target_parameters": null, "alora_invocation_tokens": null, "use_qalora": false,
-        "ensure_weight_tying": false,
     }))?;
     // These start from changed base weights, which the adapter's files do not hold.
     let start = config.values.get("init_lora_weights").and_then(|start| start.as_str());
@@ -117,6 +116,7 @@ pub(super) fn loaded<M: Task>(model: &M, adapter: &Path) -> Result<M> {
     adapted.for_each_submodule(|path, layer: &mut Projection| {
         if key_of(&weights, &format!("{path}.weight")).is_some() {
             // Its new weights must not reach a layer that is tied to it.
+            config.require_defaults(json!({"ensure_weight_tying": false}))?;
             *layer = layer.copy()?;
         }
         let Some(key) = key_of(&weights, &format!("{path}.lora_A.weight")) else { return Ok(()) };

@@ -1,7 +1,7 @@
 //! Giving a model on the meta device its weights.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 
 use tapegrad_autograd::Buffer;
 use tapegrad_tensor::{QFormat, QTensor, s};
@@ -14,17 +14,18 @@ const PIECE: usize = 1 << 18;
 /// The standard deviation of a new head's weights, as in `transformers`.
 const NEW_WEIGHTS: f64 = 0.02;
 
+/// Returns the paths of the parameters that are made anew.
 pub(super) fn fill<M: Module + 'static>(
     model: &mut M,
     names: &Names,
     mut weights: Weights,
     options: &LoadOptions,
-) -> Result<()> {
+) -> Result<HashSet<String>> {
     let dtype = options.dtype.unwrap_or(DType::F32);
     ensure!(dtype.is_floating_point(), DType, "", "a model cannot be loaded in {dtype}");
     ensure!(options.labels.is_none() || !names.head.is_empty(), Argument, "", "this task has no labels");
     untie_unequal(model, names, &mut weights)?;
-    let mut filler = Filler { names, weights, options, dtype, paths: HashMap::new() };
+    let mut filler = Filler { names, weights, options, dtype, paths: HashMap::new(), new_paths: HashSet::new() };
     let mut buffers = Vec::new();
     model.visit(&mut |path, member| match member {
         nn::Member::Param(param) => filler.paths.entry(param.id()).or_default().push(path.to_owned()),
@@ -60,7 +61,7 @@ pub(super) fn fill<M: Module + 'static>(
         unused.len(),
         unused[0]
     );
-    Ok(())
+    Ok(filler.new_paths)
 }
 
 /// Gives a tied layer weights of its own if the file has others for it, whatever the configuration says. That is so when
@@ -99,6 +100,7 @@ struct Filler<'a> {
     dtype: DType,
     /// All paths of each parameter, by its id.
     paths: HashMap<usize, Vec<String>>,
+    new_paths: HashSet<String>,
 }
 
 /// Where a tensor of the model comes from.
@@ -117,6 +119,7 @@ impl Filler<'_> {
         let in_head = self.names.head.iter().position(|start| paths[0].starts_with(start));
         if self.options.labels.is_some() && in_head.is_some_and(|position| position == 0 || all_keys.is_empty()) {
             all_keys.iter().for_each(|key| self.weights.remove(key));
+            self.new_paths.extend(paths.iter().cloned());
             return Ok(None);
         }
         let hint = if in_head.is_some() { "; for a new head, set the option `labels`" } else { "" };

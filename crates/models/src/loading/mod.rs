@@ -14,6 +14,7 @@ mod save;
 mod source;
 mod weights;
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
@@ -77,8 +78,8 @@ pub struct Origin {
     /// The name of its class in `transformers`.
     pub(crate) class: String,
     pub(crate) labels: Vec<String>,
-    /// Whether its head was made anew, and so is in none of the files.
-    has_new_head: bool,
+    /// The parameters of a new head, which are in none of the files. They are known once the weights are read.
+    new_paths: OnceLock<HashSet<String>>,
     tokenizer: OnceLock<Tokenizer>,
 }
 
@@ -87,7 +88,6 @@ pub struct Blueprint<'a> {
     pub(crate) source: &'a Source,
     pub(crate) config: &'a mut Config,
     pub(crate) weights: &'a mut Weights,
-    has_new_head: bool,
 }
 
 impl Blueprint<'_> {
@@ -99,7 +99,7 @@ impl Blueprint<'_> {
             names,
             class: class.into(),
             labels: self.config.labels()?,
-            has_new_head: self.has_new_head,
+            new_paths: OnceLock::new(),
             tokenizer: OnceLock::new(),
         }))
     }
@@ -178,15 +178,11 @@ fn load<M: Task>(model: &Path, options: LoadOptions) -> Result<M> {
     if let Some(labels) = &options.labels {
         config.set_labels(labels)?;
     }
-    let blueprint = Blueprint {
-        source: &source,
-        config: &mut config,
-        weights: &mut weights,
-        has_new_head: options.labels.is_some(),
-    };
+    let blueprint = Blueprint { source: &source, config: &mut config, weights: &mut weights };
     let mut model = nn::build_with(|o| o.device(Device::meta()).dtype(DType::F32).init(false), || M::build(blueprint))?;
     let names = model.origin().names;
-    fill::fill(&mut model, names, weights, &options)?;
+    let new_paths = fill::fill(&mut model, names, weights, &options)?;
+    model.origin().new_paths.get_or_init(|| new_paths);
     model.eval();
     Ok(model)
 }

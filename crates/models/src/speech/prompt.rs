@@ -53,8 +53,14 @@ pub(super) fn after_start(
             None => forced_among(&tasks).or(tasks.get("transcribe").copied()),
         });
     } else {
-        let is_english = options.language.as_deref().is_none_or(|language| code_of(language) == "en");
-        ensure!(is_english && options.translate != Some(true), Argument, op, "the model has no choice of languages");
+        // An English model's prompt has no token for a language.
+        let fits = |language: &str| code_of(language) == "en" && forced.clone().count() <= 1;
+        ensure!(
+            options.language.as_deref().is_none_or(fits) && options.translate != Some(true),
+            Argument,
+            op,
+            "the model has no choice of languages"
+        );
         prompt.extend(forced);
     }
     let no_timestamps = settings.get::<i64>("no_timestamps_token_id")?.filter(|token| !prompt.contains(token));

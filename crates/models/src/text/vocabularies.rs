@@ -20,7 +20,7 @@ pub(super) fn of_files(source: &Source) -> Result<(Vec<u8>, Config)> {
         settings.values.insert("chat_template".into(), fs::read_to_string(template)?.into());
     }
     if let Some(path) = source.file("tokenizer.json")? {
-        return Ok((as_its_class_has_it(fs::read(path)?, &settings)?, settings));
+        return Ok((reconciled(fs::read(path)?, &settings)?, settings));
     }
     let Some(path) = source.file("vocab.txt")? else { bail!(Io, "", "it has no tokenizer.json") };
     let additions = source.config("added_tokens.json")?.parse()?;
@@ -28,7 +28,7 @@ pub(super) fn of_files(source: &Source) -> Result<(Vec<u8>, Config)> {
 }
 
 /// For some classes of tokenizers, `transformers` goes by their settings where an older `tokenizer.json` disagrees.
-fn as_its_class_has_it(description: Vec<u8>, settings: &Config) -> Result<Vec<u8>> {
+fn reconciled(description: Vec<u8>, settings: &Config) -> Result<Vec<u8>> {
     let class = settings.get::<String>("tokenizer_class")?.unwrap_or_default();
     if !class.starts_with("LlamaTokenizer") && !class.contains("BertTokenizer") {
         return Ok(description);
@@ -39,7 +39,7 @@ fn as_its_class_has_it(description: Vec<u8>, settings: &Config) -> Result<Vec<u8
     {
         normalizer["lowercase"] = lowercases.into();
     }
-    // That step puts a space after every special token too.
+    // Llama 2's `Prepend` normalizer puts a space after every special token, and not only before the text.
     if normalizer["normalizers"][0]["type"] == "Prepend" && settings.get("legacy")? != Some(true) {
         *normalizer = Value::Null;
         description.insert("pre_tokenizer".into(), spaces(settings.get("add_prefix_space")?.unwrap_or(true)));

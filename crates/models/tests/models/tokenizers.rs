@@ -7,7 +7,7 @@ use tapegrad_models::*;
 use tapegrad_tensor::Result;
 use tempfile::TempDir;
 
-use crate::edited;
+use crate::{assert_close, edited};
 
 fn with_files(model: &str, settings: Value, others: &[(&str, String)]) -> Result<TempDir> {
     let folder = edited(model, "tokenizer_config.json", settings)?;
@@ -79,6 +79,19 @@ fn a_template_has_the_variables_and_the_tags_of_transformers() -> Result<()> {
 fn an_embedder_keeps_to_its_tokenizers_length() -> Result<()> {
     let folder = with_files("bert", json!({"model_max_length": 8}), &[])?;
     assert_eq!(SentenceEmbedder::from_pretrained(&folder)?.max_length()?, 8);
+    Ok(())
+}
+
+#[test]
+fn an_embedder_has_its_default_prompt_and_width() -> Result<()> {
+    let vocabulary = ("vocab.txt", "[UNK]\n[CLS]\n[SEP]\nquery\nferry\n".to_owned());
+    let settings = json!({"prompts": {"search": "query "}, "default_prompt_name": "search", "truncate_dim": 3});
+    let files = [vocabulary, ("config_sentence_transformers.json", settings.to_string())];
+    let embed = |files, text| {
+        let folder = with_files("bert", json!({}), files)?;
+        SentenceEmbedder::from_pretrained(&folder)?.embed([text])
+    };
+    assert_close(&embed(&files, "ferry")?, &embed(&files[..1], "query ferry")?.narrow(1, 0, 3)?, 0.0);
     Ok(())
 }
 

@@ -37,6 +37,7 @@ pub fn svd(a: &Array, columns: [usize; 2]) -> Result<[Array; 3]> {
 
 /// Finds the singular values of a matrix in single precision as the roots of the eigenvalues of `aᵀ a` or `a aᵀ`, in
 /// less than half the time. That squares the condition number, so it returns false unless f64 has the digits to spare.
+/// A matrix of low rank then takes a third longer than it would without the attempt.
 fn by_gram_matrix(a: &[f64], rows: usize, values: &mut [f64]) -> Result<bool> {
     /// An eigenvalue's error is about 1e-16 of the largest. Down to this share of that, it is below f32's rounding.
     const LEAST_EIGENVALUE: f64 = 1e-8;

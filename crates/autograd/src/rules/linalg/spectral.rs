@@ -3,6 +3,7 @@
 //! Each is a matrix in the basis of the vectors, with the gradient of the values on its diagonal and, elsewhere, the
 //! rotation that the gradient of the vectors asks for over the gap between two values.
 
+use tapegrad_tensor::seam::epsilon;
 use tapegrad_tensor::{Keep, Result, Tensor, ensure};
 
 use super::{diagonals, or_zeros};
@@ -105,13 +106,13 @@ fn over_gaps(x: &Tensor, values: &Tensor, diagonal: &Tensor) -> Result<Tensor> {
 fn check_phases(op: &'static str, rates: &Tensor, gradient: &Tensor) -> Result<()> {
     /// It is as loose as PyTorch's, so that rounding in a loss that ignores the phases raises no error.
     const TOLERANCE: f64 = 1e-2;
-    /// Rounding grows with the gradient, which a loss scale makes large. This share of it is a hundred times f32's.
-    const ROUNDING: f64 = 1e-5;
+    /// Rounding grows with the gradient, which a loss scale makes large. So many epsilons of it are allowed too.
+    const EPSILONS: f64 = 100.0;
 
     if !rates.is_complex() {
         return Ok(());
     }
-    let allowed = gradient.abs()?.sum([-2, -1])?.mul(ROUNDING)?.add(TOLERANCE)?.unsqueeze(-1)?;
+    let allowed = gradient.abs()?.sum(-2)?.mul(EPSILONS * epsilon(gradient.dtype()))?.add(TOLERANCE)?;
     let depends = rates.imag()?.abs()?.gt(allowed)?.any(..)?.item().unwrap_or(false);
     ensure!(!depends, Autograd, op, "the loss depends on the phase of a complex vector, which is arbitrary");
     Ok(())

@@ -147,7 +147,7 @@ fn adjugate_gradient(g: &Tensor, inputs: &[Tensor]) -> Result<Tensor> {
     if a.dtype() != double {
         return adjugate_gradient(&g.to(double)?, &factored(&a.to(double)?)?)?.to(a);
     }
-    let Neighbours { lu, weights } = Neighbours::of(a, lu, order)?;
+    let Neighbours { lu, weights } = Neighbours::of(lu)?;
     let det = DETERMINANT.apply("det", [a.clone(), lu.clone(), order.clone(), parity.clone()])?;
     let h = Factored { a: a.clone(), lu, order: order.clone() }.inverse("det")?.adjoint()?;
     let product = h.matmul(g)?;
@@ -166,15 +166,22 @@ struct Neighbours {
 }
 
 impl Neighbours {
-    fn of(a: &Tensor, lu: &Tensor, order: &Tensor) -> Result<Self> {
+    fn of(lu: &Tensor) -> Result<Self> {
+        /// A pivot that is moved must be so small that no step can cancel it.
+        const FAR_BELOW: f64 = 1e-3;
+
         let itself = || Ok(Self { lu: lu.unsqueeze(0)?, weights: lu.new_ones(())? });
         if lu.is_empty() {
             return itself();
         }
         let side = lu.size(-1)?;
-        let scales = pivot_scales(&a.detach(), order)?;
+        let largest = lu.triu()?.abs()?.amax([-2, -1])?.unsqueeze(-1)?;
+        let pivots = lu.diagonals()?.abs()?;
         // Rounding leaves a pivot that should be zero at up to a few units in the last place for each elimination.
-        let is_zero = lu.diagonals()?.abs()?.le(scales.mul(4.0 * side as f64 * lu.epsilon())?)?;
+        let noise = largest.mul(4.0 * side as f64 * lu.epsilon())?;
+        // The formula cancels by the ratio of the two smallest pivots, so one that lies far below the rest is moved too.
+        let second = pivots.kthvalue(side.min(2), Keep(-1))?.values;
+        let is_zero = pivots.le(noise.fmax(second.div(&largest)?.mul(second)?.mul(FAR_BELOW)?)?)?;
         // Under vmap the values cannot be read, and any pivot may be zero.
         let degree = is_zero.sum(-1)?.amax(..)?.item::<i64>().map_or(side, |most| most as usize);
         if degree == 0 {
@@ -186,22 +193,10 @@ impl Neighbours {
             Tensor::from_slice(values, shape)?.to(lu)
         };
         // Powers of the step and of its reciprocal must both cancel, so it is of the size of the matrix's elements.
-        let shifts = scales.mul(is_zero)?.diag_embed()?.mul(per_matrix(&stacked(&nodes)?)?)?;
+        let step = largest.masked_fill(largest.eq(0)?, 1)?;
+        let shifts = step.mul(is_zero)?.diag_embed()?.mul(per_matrix(&stacked(&nodes)?)?)?;
         Ok(Self { lu: lu.add(shifts)?, weights: stacked(&weights)? })
     }
-}
-
-/// The size that each pivot would have without cancellation, by the scales of its row and of its column. None is zero.
-fn pivot_scales(a: &Tensor, order: &Tensor) -> Result<Tensor> {
-    let sizes = a.abs()?;
-    let rows = sizes.amax(-1)?;
-    let columns = sizes.div(rows.masked_fill(rows.eq(0)?, 1)?.unsqueeze(-1)?)?.amax(-2)?;
-    let scales = rows.gather(-1, order)?.mul(columns)?;
-    // One pivot that is far below all others would cancel the rest of the formula. So it is measured by the next.
-    let nonzero = scales.masked_fill(scales.eq(0)?, f64::INFINITY)?.amin(Keep(-1))?;
-    let least = nonzero.masked_fill(nonzero.isinf()?, 1)?;
-    let second = scales.kthvalue(scales.size(-1)?.min(2), Keep(-1))?.values;
-    scales.maximum(second.maximum(least)?)
 }
 
 /// An even number of Chebyshev nodes, of which none is zero, and the weights of the barycentric formula at zero.

@@ -206,7 +206,7 @@ struct Truncated {
 }
 
 impl Truncated {
-    /// That of the matrix `a`, with its gradient.
+    /// The pseudoinverse, with a gradient for `a`, which is the matrix that was decomposed.
     #[track_caller]
     fn pseudoinverse(&self, op: &'static str, a: &Tensor) -> Result<Tensor> {
         PSEUDOINVERSE.apply(op, [a.clone(), self.expand(&self.svd.u.adjoint()?)?])

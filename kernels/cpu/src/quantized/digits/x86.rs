@@ -30,7 +30,7 @@ const AHEAD: usize = 2048;
 
 /// One block of each row.
 struct Blocks<'a> {
-    /// From the first row's block to the end of the last row's.
+    /// From the first row's block to the end of the last row.
     bytes: &'a [u8],
     row_bytes: usize,
     block_bytes: usize,
