@@ -14,6 +14,8 @@ use crate::format::tensor::{code_of, row_major};
 pub(super) const CHANGES_WITH_SIZE: &str =
     "the function's ops or their options change with a dynamic size here, so no one graph can stand for it";
 
+const NO_FORMULA: &str = "an argument changes with a dynamic size, by no formula that could be found";
+
 /// Graphs that differ only in their shapes and numbers.
 pub(super) struct Family {
     /// The first.
@@ -58,6 +60,27 @@ impl Family {
             self.shapes[id].extend(shape.map(|(_, shape)| shape));
             if let Value::Numbers(numbers) = value {
                 self.numbers[id].push(numbers);
+            }
+        }
+        Ok(())
+    }
+
+    /// For a graph that differs in how it moves elements, and so cannot be added. Its arithmetic must have the numbers
+    /// that are the same in all the others, since those are written as constants.
+    pub(super) fn check_constants(&self, other: &Graph) -> Result<()> {
+        const MOVES: [&str; 8] =
+            ["Concat", "Expand", "Identity", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"];
+
+        let [own, theirs] =
+            [&self.graph, other].map(|graph| graph.nodes.iter().filter(|node| !MOVES.contains(&node.operator)));
+        for (own, theirs) in own.zip(theirs).take_while(|(own, theirs)| own.operator == theirs.operator) {
+            for (&id, &other_id) in own.inputs.iter().flatten().zip(theirs.inputs.iter().flatten()) {
+                if let ([first, rest @ ..], Value::Numbers(number)) = (&self.numbers[id][..], &other.values[other_id])
+                    && rest.iter().all(|later| later == first)
+                    && number != first
+                {
+                    return Err(own.origin.error(NO_FORMULA));
+                }
             }
         }
         Ok(())
@@ -109,9 +132,13 @@ impl Family {
             self.graph.origin = node.origin;
             for input in node.inputs.iter_mut().flatten() {
                 if self.numbers[*input].iter().any(|numbers| *numbers != self.numbers[*input][0]) {
-                    *input = sizes.compute(&mut self.graph, &self.numbers[*input]).ok_or_else(|| {
-                        node.origin.error("an argument changes with a dynamic size, by no formula that could be found")
-                    })?;
+                    let computed = sizes.compute(&mut self.graph, &self.numbers[*input]);
+                    *input = computed.ok_or_else(|| node.origin.error(NO_FORMULA))?;
+                    // A bound such as `t - 32` stops at 0 for a shorter input. ONNX would count it from the end.
+                    if node.operator == "Slice" {
+                        let zero = self.graph.integers([0]);
+                        *input = self.graph.op("Max", &[*input, zero]);
+                    }
                 }
             }
             node.outputs.iter().for_each(|&output| self.offer(output, &mut sizes));

@@ -172,6 +172,7 @@ pub(super) fn record_all(function: &mut Function<'_>, dynamic: &[Dynamic]) -> Re
             let outcome = match translate(&recording, origin).and_then(|graph| recordings.add(graph)) {
                 Err(error) if size != large && error.message() == CHANGES_WITH_SIZE => {
                     same_arithmetic(&first, &recording)
+                        .and_then(|()| recordings.check_constants(&translate(&recording, origin)?))
                 }
                 outcome => outcome,
             };

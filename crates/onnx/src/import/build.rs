@@ -179,6 +179,7 @@ impl<'a> Builder<'a> {
         for output in &stored.output {
             let Some(slot) = scope.find(&output.name)? else { refuse!("an output of a graph has no value") };
             graph.outputs.push(slot);
+            graph.declared.push(port(output).ok());
         }
         Ok(graph)
     }

@@ -35,6 +35,8 @@ pub(super) struct Graph {
     pub inputs: Vec<Slot>,
     pub nodes: Vec<Node>,
     pub outputs: Vec<Slot>,
+    /// What the file says of each output, if that is a tensor.
+    pub declared: Vec<Option<Port>>,
 }
 
 pub(super) struct Node {

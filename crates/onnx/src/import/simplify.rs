@@ -48,6 +48,11 @@ pub(super) struct Weights {
 pub(super) fn take_weights(network: &mut Network) -> Result<Weights> {
     let mut fixed = HashSet::new();
     network.graph.for_each_read(&mut |slot, has_gradient| fixed.extend((!has_gradient).then_some(slot)));
+    for node in network.graph.nodes.iter().rev().filter(|node| ["Identity", "Cast"].contains(&node.operator.name)) {
+        if node.outputs.iter().flatten().any(|slot| fixed.contains(slot)) {
+            fixed.extend(node.inputs.iter().flatten());
+        }
+    }
     let mut weights = Weights::default();
     for (slot, mut name) in std::mem::take(&mut network.initializers) {
         let Source::Constant(tensor) = &network.sources[slot] else { continue };

@@ -56,6 +56,14 @@ fn numbers_follow_the_dynamic_sizes() -> Result<()> {
 }
 
 #[test]
+fn a_window_holds_for_inputs_that_are_shorter_than_it() -> Result<()> {
+    let shapes = &[[2, 20], [2, 5], [2, 31], [2, 100]];
+    check("last 32", shapes, |x| x.slice(1, -32..))?;
+    check("first 8", shapes, |x| x.slice(1, ..8)?.mean(1))?;
+    check("sliding", shapes, |x| Tensor::cat([x, &x.narrow(1, 0, 1)?], 1)?.slice(1, -16..))
+}
+
+#[test]
 fn layers_keep_their_dynamic_sizes() -> Result<()> {
     let images = sequential![
         nn::Conv2d::new_with(2, 4, 3, |o| o.stride(2).padding(1))?,
@@ -145,6 +153,7 @@ fn what_cannot_be_exported_is_named_with_its_line() {
     refused(&|x| if x.size(0)? > 500 { x.neg() } else { x.exp() }, "change with a dynamic size");
     refused(&|x| if x.size(0)? < 4 { x.neg() } else { x.exp() }, "change with a dynamic size");
     refused(&|x| x.mul(x.size(0)?.min(100)), "no formula");
+    refused(&|x| x.slice(0, ..8)?.sum(0)?.div(x.size(0)?.min(8)), "no formula");
     refused(&|x| x.add(Tensor::new(vec![[1.0f32]; x.size(0)?])?), "made from Rust values");
     refused(&|x| x.reshape(24), "list them with `sizes`");
 }

@@ -133,3 +133,41 @@ fn wrong_inputs_are_named() -> Result<()> {
     assert_fails(net.forward(&Tensor::ones(3)?), &["Mul", "import.rs"]);
     Ok(())
 }
+
+#[test]
+fn statistics_that_are_read_through_an_identity_are_buffers() -> Result<()> {
+    let nodes = [node("Identity", "stored", "variance"), node("BatchNormalization", "x scale bias mean variance", "y")];
+    let initializer = ["scale", "bias", "mean", "stored"].map(|name| floats(name, &[1.0, 2.0])).into();
+    let net = load(&model(proto::Graph { initializer, ..graph("x", nodes, "y") }))?;
+    assert_eq!(Vec::from_iter(net.named_parameters().into_iter().map(|(name, _)| name)), ["bias", "scale"]);
+    Ok(())
+}
+
+#[test]
+fn a_rounded_scale_picks_the_nearest_pixels_of_the_exact_one() -> Result<()> {
+    let text = |name: &str, value: &str| proto::Attribute {
+        name: name.into(),
+        s: Some(value.to_owned().into()),
+        r#type: proto::Attribute::STRING,
+        ..Default::default()
+    };
+    let attribute = vec![text("coordinate_transformation_mode", "asymmetric"), text("nearest_mode", "floor")];
+    let resize = proto::Node { attribute, ..node("Resize", "x - scales", "y") };
+    let net =
+        load(&model(proto::Graph { initializer: vec![floats("scales", &[1.0 / 3.0])], ..graph("x", [resize], "y") }))?;
+    assert_eq!(net.forward(&Tensor::arange(12)?.to(DType::F32)?)?.to_vec::<f32>()?, [0.0, 3.0, 6.0, 9.0]);
+    Ok(())
+}
+
+#[test]
+fn a_loop_without_turns_gives_the_declared_dtype_and_sizes() -> Result<()> {
+    let mut body =
+        graph("turn goes_on", [node("Identity", "goes_on", "next"), node("Identity", "turn", "row")], "next row");
+    let shape = Some(proto::Shape { dim: vec![proto::Dimension { dim_value: Some(2), dim_param: None }] });
+    // 7 is ONNX's code for i64.
+    body.output[1].r#type = Some(proto::Type { tensor_type: Some(proto::TensorType { elem_type: 7, shape }) });
+    let net = load(&model(graph("turns", [with_graphs(node("Loop", "turns -", "rows"), [("body", body)])], "rows")))?;
+    let rows = net.forward(&Tensor::new(0i64)?)?;
+    assert_eq!((rows.dtype(), rows.shape()), (DType::I64, &[0, 2][..]));
+    Ok(())
+}

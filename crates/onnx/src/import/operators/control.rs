@@ -1,10 +1,11 @@
 //! Branches and loops. They run on the host, and read their conditions there.
 
-use tapegrad_tensor::{Result, Tensor};
+use tapegrad_tensor::{DType, Result, Tensor};
 
 use super::operators;
 use crate::format::require;
 use crate::import::call::{Call, given};
+use crate::{Port, Size};
 
 operators! {
     "If" ("else_branch then_branch") => |call| {
@@ -17,9 +18,16 @@ operators! {
     };
 }
 
-/// Stacks what each turn gave. After no turns the shape of one is unknown, and the result is an empty vector.
-fn stacked(turns: Vec<Tensor>, dim: i64) -> Result<Tensor> {
-    if turns.is_empty() { Tensor::zeros([0]) } else { Tensor::stack(turns, dim) }
+/// Stacks what each turn gave. After no turns, the result has the dtype and the sizes that are `declared` for one.
+fn stacked(turns: Vec<Tensor>, dim: i64, declared: Option<&Port>) -> Result<Tensor> {
+    if !turns.is_empty() {
+        return Tensor::stack(turns, dim);
+    }
+    let sizes = declared.and_then(|port| port.shape.as_ref()).into_iter().flatten();
+    let sizes = sizes.map(|size| if let Size::Fixed(size) = *size { size } else { 0 });
+    let dtype = declared.and_then(|port| port.dtype).unwrap_or(DType::F32);
+    let empty = Tensor::zeros_with([0].into_iter().chain(sizes).collect::<Vec<_>>(), |o| o.dtype(dtype))?;
+    if empty.dim() > 1 { empty.movedim(0, dim) } else { Ok(empty) }
 }
 
 fn repeat(call: &Call<'_>) -> Result<Vec<Tensor>> {
@@ -40,7 +48,8 @@ fn repeat(call: &Call<'_>) -> Result<Vec<Tensor>> {
         collected.iter_mut().zip(outputs).for_each(|(turns, output)| turns.push(output));
         turn += 1;
     }
-    state.into_iter().map(Ok).chain(collected.into_iter().map(|turns| stacked(turns, 0))).collect()
+    let collected = collected.into_iter().zip(&body.declared[1 + state.len()..]);
+    state.into_iter().map(Ok).chain(collected.map(|(turns, declared)| stacked(turns, 0, declared.as_ref()))).collect()
 }
 
 fn scan(call: &Call<'_>, mut state: Vec<Tensor>) -> Result<Vec<Tensor>> {
@@ -66,7 +75,7 @@ fn scan(call: &Call<'_>, mut state: Vec<Tensor>) -> Result<Vec<Tensor>> {
         if setting("scan_output_directions", index)? != 0 {
             steps.reverse();
         }
-        state.push(stacked(steps, setting("scan_output_axes", index)?)?);
+        state.push(stacked(steps, setting("scan_output_axes", index)?, body.declared[state.len()].as_ref())?);
     }
     Ok(state)
 }
@@ -80,5 +89,5 @@ fn scan_batch(call: &Call<'_>) -> Result<Vec<Tensor>> {
         let outputs = scan(call, inputs.iter().map(|input| input.select(0, item)).collect::<Result<_>>()?)?;
         collected.iter_mut().zip(outputs).for_each(|(items, output)| items.push(output));
     }
-    collected.into_iter().map(|items| stacked(items, 0)).collect()
+    collected.into_iter().map(|items| stacked(items, 0, None)).collect()
 }

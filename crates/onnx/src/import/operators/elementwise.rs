@@ -44,7 +44,7 @@ operators! {
     "Pow" fixed [1] => |call| power(call);
     "Max" => |call| fold(call, |a, b| a.maximum(b));
     "Min" => |call| fold(call, |a, b| a.minimum(b));
-    "Mean" => |call| fold(call, |a, b| a.add(b))?.div(call.inputs_from(0)?.len());
+    "Mean" => |call| fold(call, |a, b| widened(a)?.add(b))?.div(call.inputs_from(0)?.len())?.to(call.input(0)?.dtype());
     "Clip" ("min max") fixed [1, 2] => |call| clip(call);
 
     "Equal" => |call| call.input(0)?.eq(call.input(1)?);
@@ -125,6 +125,7 @@ fn power(call: &Call<'_>) -> Result<Tensor> {
     let is_number = |x: &&Tensor| x.numel() == 1 && x.dim() <= base.dim() && x.device().is_cpu() && !x.is_tracked();
     match call.unmoved(1).filter(is_number) {
         Some(number) if base.is_floating_point() => base.pow(number.item::<f64>()?),
+        _ if base.is_integer() && exponent.is_floating_point() => base.to(DType::F64)?.pow(exponent)?.to(base.dtype()),
         _ => base.pow(exponent)?.to(base.dtype()),
     }
 }

@@ -2,7 +2,7 @@
 
 use tapegrad_tensor::{DType, Result, Tensor};
 
-use super::operators;
+use super::{operators, widened};
 use crate::format::require;
 use crate::import::call::{Call, given};
 
@@ -26,8 +26,8 @@ fn gemm(call: &Call<'_>) -> Result<Tensor> {
     {
         return a.linear_with(weight, |o| o.bias(addend));
     }
-    let product = a.linear(weight)?.mul(alpha)?;
-    addend.map_or(Ok(product.clone()), |addend| product.add(addend.mul(beta)?))?.to(a.dtype())
+    let product = widened(&a)?.linear(widened(&weight)?)?.mul(alpha)?;
+    addend.map_or(Ok(product.clone()), |addend| product.add(widened(&addend)?.mul(beta)?))?.to(a.dtype())
 }
 
 /// Each expert multiplies only the rows that chose it.

@@ -25,8 +25,8 @@ operators! {
     "LpNormalization" ("axis p") => |call| {
         let x = call.input(0)?;
         let p = call.count("p", Some(2))? as f64;
-        let norms = x.norm_with(Keep(call.int("axis", -1)?), |o| o.p(p))?;
-        x.div(norms.masked_fill(norms.eq(0)?, 1)?)
+        let norms = widened(&x)?.norm_with(Keep(call.int("axis", -1)?), |o| o.p(p))?;
+        x.div(norms.masked_fill(norms.eq(0)?, 1)?)?.to(x.dtype())
     };
     "MeanVarianceNormalization" ("axes epsilon") => |call| {
         let x = call.input(0)?;

@@ -173,14 +173,17 @@ impl Method {
         // The length that the scale gives, before it is rounded down.
         let length = axis.scale * axis.inputs as f64;
         let [start, end] = axis.region;
-        let half_pixel = (at + 0.5) / axis.scale - 0.5;
+        // A scale such as 1/3 is stored in f32. Only a quotient in f32 is whole again where the nearest pixel changes.
+        let is_nearest = matches!(self.filter, Filter::Nearest(_));
+        let unscaled = |at: f64| if is_nearest { f64::from((at / axis.scale) as f32) } else { at / axis.scale };
+        let half_pixel = unscaled(at + 0.5) - 0.5;
         match self.coordinates {
             Coordinates::PytorchHalfPixel | Coordinates::AlignCorners if axis.outputs == 1 => 0.0,
             Coordinates::Crop if axis.outputs == 1 => start.midpoint(end) * last,
             Coordinates::HalfPixel | Coordinates::PytorchHalfPixel => half_pixel,
             Coordinates::HalfPixelSymmetric => half_pixel + (last + 1.0) / 2.0 * (1.0 - axis.outputs as f64 / length),
             Coordinates::AlignCorners => at * last / (axis.outputs as f64 - 1.0),
-            Coordinates::Asymmetric => at / axis.scale,
+            Coordinates::Asymmetric => unscaled(at),
             Coordinates::TfHalfPixel => half_pixel + 0.5,
             Coordinates::Crop => start * last + at * (end - start) * last / (length - 1.0),
         }
