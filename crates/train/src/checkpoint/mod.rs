@@ -46,6 +46,9 @@ const LOAD: &str = "Checkpoint::load";
 #[must_use]
 pub struct Checkpoint<'a> {
     parts: Vec<(String, Box<dyn State + 'a>)>,
+    /// How many of the last parts are loaders. Loading one ends its pass for good, so all else that can fail comes
+    /// first.
+    loaders: usize,
     metadata: BTreeMap<String, String>,
     world: World,
 }
@@ -54,6 +57,7 @@ impl Default for Checkpoint<'_> {
     fn default() -> Self {
         Self {
             parts: vec![(GENERATOR.into(), Box::new(Generator::current()))],
+            loaders: 0,
             metadata: BTreeMap::new(),
             world: World::alone(),
         }
@@ -78,12 +82,12 @@ impl<'a> Checkpoint<'a> {
 
     /// Adds a stream's seed and position.
     pub fn stream<B>(self, name: &str, loader: &'a StreamLoader<B>) -> Self {
-        self.add(name, loader)
+        self.add_loader(name, loader)
     }
 
     /// Adds a loader's seed and position.
     pub fn loader(self, name: &str, loader: &'a Loader<impl Dataset>) -> Self {
-        self.add(name, loader)
+        self.add_loader(name, loader)
     }
 
     /// Adds anything else: a step count, a tree, another generator, a plateau schedule, or a [`State`] of your own.
@@ -114,8 +118,12 @@ impl<'a> Checkpoint<'a> {
     }
 
     fn add(mut self, name: &str, part: impl State + 'a) -> Self {
-        self.parts.push((name.into(), Box::new(part)));
+        self.parts.insert(self.parts.len() - self.loaders, (name.into(), Box::new(part)));
         self
+    }
+
+    fn add_loader(self, name: &str, loader: impl State + 'a) -> Self {
+        Self { loaders: self.loaders + 1, ..self.add(name, loader) }
     }
 
     /// Writes the parts. A kill or a full disk leaves the previous file whole. Equal runs give equal bytes.

@@ -209,7 +209,7 @@ impl<D: Dataset<Item: Collate>> Loader<D> {
         let for_maker = order.clone();
         let make: Arc<Maker<_>> = Arc::new(move |step| {
             let order = for_maker.as_ref().map_err(Clone::clone)?;
-            finish(Collate::collate(order.gather(step, |index, generator| dataset.get(index, generator))?)?)
+            finish(order.batch(step, |index, generator| dataset.get(index, generator))?)
         });
         let count = self.options.num_workers.min(steps);
         let start =

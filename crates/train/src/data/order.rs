@@ -7,7 +7,7 @@ use tapegrad_tensor::seam::Finally;
 use tapegrad_tensor::{Generator, Result, ensure};
 
 use super::samplers::permutation;
-use super::{BatchSampler, LoaderOptions, Sampler};
+use super::{BatchSampler, Collate, LoaderOptions, Sampler};
 
 /// Where a loader's order comes from.
 pub(super) enum Sampling {
@@ -62,15 +62,29 @@ impl Order {
         Ok(Self { generator, indices, may_repeat: !matches!(sampling, Sampling::Whole(_)), steps, len })
     }
 
-    /// Calls `get` on this rank's samples of a step, each under its own stream as the thread's default generator.
-    pub(super) fn gather<T>(&self, step: usize, get: impl Fn(usize, &Generator) -> Result<T>) -> Result<Vec<T>> {
+    /// This rank's batch of a step. It calls `get` on each sample under that one's own default generator.
+    pub(super) fn batch<T: Collate>(
+        &self,
+        step: usize,
+        get: impl Fn(usize, &Generator) -> Result<T>,
+    ) -> Result<T::Batch> {
         let get_one = |position: usize| {
             let index = self.indices.as_ref().map_or(position, |indices| indices[position]);
             let own = self.generator.derive(if self.may_repeat { position } else { index } as u64);
             with_default(&own, |own| get(index, own)).map_err(|error| error.within(format_args!("sample {index}")))
         };
-        self.steps.get(step).share.map(get_one).collect()
+        let share = self.steps.get(step).share;
+        collate(share.clone().map(get_one).collect::<Result<_>>()?, &self.generator, share.start)
     }
+}
+
+/// Joins the samples from position `start` of an `epoch` on. Whatever that draws, as masking or mixing does, follows
+/// from those two alone, and so is the same on any worker and in a resumed run.
+pub(super) fn collate<T: Collate>(samples: Vec<T>, epoch: &Generator, start: usize) -> Result<T::Batch> {
+    /// No position is this high, so the batches share their seeds with no sample.
+    const BATCHES: u64 = u64::MAX / 4;
+
+    with_default(&epoch.derive(BATCHES).derive(start as u64), |_| T::collate(samples))
 }
 
 /// Runs `body` with the stream of `generator` as that of the thread's default generator, which `body` is given.

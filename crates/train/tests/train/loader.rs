@@ -1,5 +1,6 @@
 use tapegrad_tensor::{Device, Error, ErrorKind, Generator, Result, Tensor, manual_seed, tree};
-use tapegrad_train::data::{Batch, Dataset, Loader, StreamLoader};
+use tapegrad_train::Checkpoint;
+use tapegrad_train::data::{Batch, Collate, Dataset, Loader, StreamLoader};
 
 pub(crate) fn counting(len: i64) -> Tensor {
     Tensor::new(Vec::from_iter(0..len)).unwrap()
@@ -198,5 +199,56 @@ fn a_run_that_resumes_on_more_ranks_than_it_has_samples_left_loses_none() -> Res
         resumed.load_state_dict(&first_stream.state_dict()?)?;
         assert_eq!(listed(resumed.epoch(0)), [[7 + rank as i64]]);
     }
+    Ok(())
+}
+
+/// A sample whose batch is one random number.
+struct Noise;
+
+impl Collate for Noise {
+    type Batch = Tensor;
+
+    fn collate(_: Vec<Self>) -> Result<Tensor> {
+        Tensor::randint(0, 1 << 30, 1)
+    }
+}
+
+#[test]
+fn what_a_collate_draws_follows_from_the_seed_and_the_position() -> Result<()> {
+    struct Noises;
+    impl Dataset for Noises {
+        type Item = Noise;
+
+        fn len(&self) -> usize {
+            8
+        }
+
+        fn get(&self, _: usize, _: &Generator) -> Result<Noise> {
+            Ok(Noise)
+        }
+    }
+    let with_workers = |count: usize| Loader::new_with(Noises, 2, |o| o.seed(1).num_workers(count));
+    let whole = listed(with_workers(0)?.epoch(0));
+    assert_ne!(whole[0], whole[1]);
+    assert_eq!(listed(with_workers(3)?.epoch(0)), whole);
+
+    let stream = || StreamLoader::new_with(|_| Ok((0..8).map(Ok::<_, Error>)), |_, _| Ok(Noise), 2, |o| o.seed(1));
+    let [stopped, resumed] = [stream()?, stream()?];
+    let first = listed(stopped.epoch(0).take(2));
+    resumed.load_state_dict(&stopped.state_dict()?)?;
+    assert_eq!([first, listed(resumed.epoch(0))].concat(), listed(stream()?.epoch(0)));
+    Ok(())
+}
+
+#[test]
+fn a_checkpoint_that_fails_to_load_leaves_the_pass_under_way_in_the_lead() -> Result<()> {
+    let loader = Loader::new(counting(6), 2)?;
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("run.safetensors");
+    Checkpoint::new().loader("data", &loader).save(&path)?;
+    let pass = loader.epoch(0);
+    assert!(Checkpoint::new().loader("data", &loader).state("absent", &mut 0usize).load(&path).is_err());
+    assert_eq!(listed(pass).len(), 3);
+    assert_eq!(loader.current_epoch(), 1);
     Ok(())
 }

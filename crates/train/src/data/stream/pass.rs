@@ -6,7 +6,7 @@ use std::thread;
 use tapegrad_tensor::{Generator, Result, ensure};
 
 use super::shuffle::shuffled;
-use crate::data::order::{Step, Steps, with_default};
+use crate::data::order::{Step, Steps, collate, with_default};
 use crate::data::{Collate, LoaderOptions};
 
 /// A batch, with the position after its step.
@@ -68,7 +68,9 @@ impl Pass<'_> {
             let Step { span, share } = steps.get(0);
             waiting.drain(..waiting.len() - (len - span.start));
             let own = span.clone().zip(waiting.drain(..span.len())).filter(|(position, _)| share.contains(position));
-            let batch = self.decode_all(own.collect(), decode).and_then(T::collate);
+            let batch = self
+                .decode_all(own.collect(), decode)
+                .and_then(|samples| collate(samples, &self.generator, share.start));
             done = span.end;
             if !send(Message { batch, done, is_last: steps.count() == 1 }) {
                 return Ok(());
