@@ -198,8 +198,8 @@ fn orthogonal(weight: &mut Tensor, options: GainOptions) -> Result<()> {
         return Ok(());
     }
     let [rows, columns] = weight.flatten(1, -1)?.dims()?;
-    let factors =
-        Tensor::randn_with([rows.max(columns), rows.min(columns)], |o| o.generator(options.generator))?.qr()?;
+    let draws = Tensor::randn_with([rows.max(columns), rows.min(columns)], |o| o.generator(options.generator))?;
+    let factors = draws.to(draws.dtype().promote(weight.dtype().to_real()))?.qr()?;
     // The signs make the distribution uniform over such matrices.
     let tall = factors.q.mul(factors.r.diagonal()?.sign()?)?.mul(options.gain)?;
     weight.copy_(if rows < columns { tall.t()? } else { tall }.reshape(weight.shape())?)

@@ -121,3 +121,10 @@ pub(crate) fn with_momentum<F: Formula>(options: &F, value: f64) -> Result<F> {
 pub(crate) fn blend(average: &mut Tensor, value: &Tensor, beta: f64) -> Result<()> {
     average.lerp_(value, 1.0 - beta)
 }
+
+/// [`blend`] with the square of `value`. An average that has overflowed stays infinite, where `lerp` would make it NaN.
+#[track_caller]
+pub(crate) fn blend_square(average: &mut Tensor, value: &Tensor, beta: f64) -> Result<()> {
+    average.mul_(beta)?;
+    average.addcmul_(value.mul(1.0 - beta)?, value)
+}

@@ -127,8 +127,8 @@ impl<F: Formula> Group<F> {
 /// The gradient of `param`, if it has one: real and untracked.
 #[track_caller]
 pub(crate) fn gradient_of(op: &'static str, gradients: &Gradients, param: &Param) -> Result<Option<Tensor>> {
-    param.require_stored(op)?;
     let value = param.tensor()?;
+    param.require_stored(op)?;
     let Some(mut grad) = gradients.for_step(&value)? else { return Ok(None) };
     let fits = grad.is_same_size(&value) && (grad.dtype(), grad.device()) == (value.dtype(), value.device());
     let describe = |tensor: &Tensor| format!("{} {:?} on {}", tensor.dtype(), tensor.shape(), tensor.device());

@@ -39,7 +39,7 @@ impl Categorical {
         let logits = given.log_softmax(-1)?;
         let rule = "the logits must not hold NaN or +inf, nor rule out every class";
         require("Categorical", &given.detach(), logits.le(0)?, rule)?;
-        Ok(Self { probs: logits.exp()?, logits })
+        Ok(Self { probs: given.softmax(-1)?, logits })
     }
 
     /// From weights that are not negative. They need not sum to 1.
@@ -59,7 +59,7 @@ impl Categorical {
 
     /// The sum of the logits with these weights. A class that is ruled out adds nothing where its weight is 0.
     #[track_caller]
-    pub(super) fn weighted_logits(&self, weights: &Tensor) -> Result<Tensor> {
+    fn weighted_logits(&self, weights: &Tensor) -> Result<Tensor> {
         let is_void = weights.eq(0)?.logical_and(self.logits.isneginf()?)?;
         is_void.where_cond(0, &self.logits)?.mul(weights)?.sum(-1)
     }

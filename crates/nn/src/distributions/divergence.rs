@@ -208,7 +208,8 @@ fn categoricals(p: &Categorical, q: &Categorical) -> Result<Tensor> {
         p.classes(),
         q.classes()
     );
-    let divergence = p.weighted_logits(&p.probs)?.sub(q.weighted_logits(&p.probs)?)?;
+    // The logits of a class that is masked are huge, and would overflow in the gradient.
+    let divergence = p.logits.sub(&q.logits)?.masked_fill(p.probs.eq(0)?, 0)?.mul(&p.probs)?.sum(-1)?;
     let misses = q.probs.eq(0)?.logical_and(p.probs.gt(0)?)?.logical_and(was_clamped(&q.logits)?)?;
     divergence.masked_fill(misses.any(-1)?, f64::INFINITY)
 }

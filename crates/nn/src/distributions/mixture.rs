@@ -77,7 +77,9 @@ impl Distribution for MixtureSameFamily {
     fn log_prob(&self, value: &Tensor) -> Result<Tensor> {
         check_events(self, value)?;
         let value = if value.dim() == 0 { value.clone() } else { value.unsqueeze(self.component_dim())? };
-        self.component_distribution.log_prob(&value)?.add(&self.mixture_distribution.logits)?.logsumexp(-1)
+        // Small weights have been clamped for their logarithms, and so may add up to more than 1.
+        let log_weights = self.mixture_distribution.logits.log_softmax(-1)?;
+        self.component_distribution.log_prob(&value)?.add(log_weights)?.logsumexp(-1)
     }
 
     fn sample(&self, count: &[usize]) -> Result<Tensor> {

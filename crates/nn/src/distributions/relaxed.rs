@@ -8,7 +8,7 @@ use super::arguments::{observed, open_uniform, parameters};
 use super::counts::log_factorial;
 use super::distribution::own_methods;
 use super::odds::with_odds;
-use super::simplex::{interior, on_simplex};
+use super::simplex::{interior, on_simplex, simplex_interior};
 use super::{Categorical, Distribution};
 
 with_odds! {
@@ -89,7 +89,7 @@ impl Distribution for RelaxedOneHotCategorical {
     fn log_prob(&self, value: &Tensor) -> Result<Tensor> {
         let logits = &self.categorical.logits;
         let x = on_simplex(self, value, logits)?;
-        let log_x = interior(&x, x.dtype())?.log()?;
+        let log_x = simplex_interior(&x, x.dtype())?.log()?;
         let freedoms = logits.new_full((), self.categorical.classes() - 1)?;
         let log_factor = self.temperature.log()?.mul(&freedoms)?.add(log_factorial(&freedoms)?)?;
         let scores = logits.sub(log_x.mul(self.temperature.unsqueeze(-1)?)?)?;
@@ -99,6 +99,6 @@ impl Distribution for RelaxedOneHotCategorical {
     fn rsample(&self, count: &[usize]) -> Result<Tensor> {
         let logits = &self.categorical.logits;
         let gumbel = open_uniform(count, logits)?.log()?.neg()?.log()?.neg()?;
-        interior(&gumbel.add(logits)?.div(self.temperature.unsqueeze(-1)?)?.softmax(-1)?, logits.dtype())
+        simplex_interior(&gumbel.add(logits)?.div(self.temperature.unsqueeze(-1)?)?.softmax(-1)?, logits.dtype())
     }
 }

@@ -18,6 +18,15 @@ pub(super) fn interior(probabilities: &Tensor, dtype: DType) -> Result<Tensor> {
     probabilities.clamp(limits.tiny, 1.0 - limits.eps / 2.0)?.to(dtype)
 }
 
+/// [`interior`] for vectors that sum to 1. In f16, many of the smallest normal number would add up to more than
+/// rounding.
+#[track_caller]
+pub(super) fn simplex_interior(probabilities: &Tensor, dtype: DType) -> Result<Tensor> {
+    let limits = finfo(dtype)?;
+    let least = (limits.eps / probabilities.size(-1)? as f64).clamp(limits.tiny * limits.eps, limits.tiny);
+    probabilities.clamp(least, 1.0 - limits.eps / 2.0)?.to(dtype)
+}
+
 /// `value` as the argument of a `log_prob` over vectors of probabilities that sum to 1.
 #[track_caller]
 pub(super) fn on_simplex(distribution: &dyn Distribution, value: &Tensor, parameter: &Tensor) -> Result<Tensor> {
@@ -86,7 +95,7 @@ impl Distribution for Dirichlet {
     }
 
     fn rsample(&self, count: &[usize]) -> Result<Tensor> {
-        interior(&log_gamma_rsample(count, &self.concentration)?.softmax(-1)?, self.concentration.dtype())
+        simplex_interior(&log_gamma_rsample(count, &self.concentration)?.softmax(-1)?, self.concentration.dtype())
     }
 
     fn entropy(&self) -> Result<Tensor> {

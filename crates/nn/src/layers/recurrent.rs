@@ -1,5 +1,6 @@
 //! Recurrent networks over whole sequences.
 
+use tapegrad_autograd::Param;
 use tapegrad_tensor::ops::Lengths;
 use tapegrad_tensor::seam::OptionalTensor;
 use tapegrad_tensor::{Result, Tensor, ensure, options};
@@ -193,9 +194,12 @@ fn run(
     };
     let mut outputs = cell.input_gates(&masked(x.clone())?)?.unbind(0)?;
     let mut h = cell.state_or_zeros(&outputs[0], h0.as_ref())?;
+    // A parametrized weight is computed whenever it is read, and must be the same at every step.
+    let weight = cell.weight_hh.tensor()?;
+    let bias = cell.bias_hh.as_ref().map(Param::tensor).transpose()?;
     for count in 0..steps {
         let step = if reverse { steps - 1 - count } else { count };
-        let next = cell.step(&outputs[step], &h)?;
+        let next = cell.combine(&outputs[step], &h.linear_with(&weight, |o| o.bias(&bias))?, &h)?;
         h = if let Some(is_valid_step) = &is_valid_step {
             is_valid_step.select(0, step)?.where_cond(next, h)?
         } else {

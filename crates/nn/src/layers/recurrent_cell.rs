@@ -120,8 +120,13 @@ impl Cell {
 
     /// The next hidden state of a plain or a GRU cell.
     #[track_caller]
-    pub(super) fn step(&self, gates: &Tensor, h: &Tensor) -> Result<Tensor> {
-        let hidden_gates = h.linear_with(&self.weight_hh, |o| o.bias(&self.bias_hh))?;
+    fn step(&self, gates: &Tensor, h: &Tensor) -> Result<Tensor> {
+        self.combine(gates, &h.linear_with(&self.weight_hh, |o| o.bias(&self.bias_hh))?, h)
+    }
+
+    /// The same from the gates of the input and of the state `h`.
+    #[track_caller]
+    pub(super) fn combine(&self, gates: &Tensor, hidden_gates: &Tensor, h: &Tensor) -> Result<Tensor> {
         match self.kind {
             Kind::Plain(RNNActivation::Relu) => gates.add(hidden_gates)?.relu(),
             Kind::Plain(RNNActivation::Tanh) => gates.add(hidden_gates)?.tanh(),

@@ -16,3 +16,15 @@ pub use norms::{
 pub(crate) use parametrize::ParametrizationList;
 pub use parametrize::{Parametrization, register_parametrization, remove_parametrizations};
 pub use projections::{add_lora, add_lora_with, merge_lora, quantize, quantize_layers};
+
+/// The mode for a part that is added to `model`. It is training unless all modes are evaluation, as some layers may be
+/// kept in evaluation while the rest trains.
+fn is_training(model: &dyn crate::Module) -> bool {
+    let mut modes = Vec::new();
+    model.visit(&mut |_, member| {
+        if let crate::Member::Mode(mode) = member {
+            modes.push(mode.is_training());
+        }
+    });
+    modes.is_empty() || modes.contains(&true)
+}

@@ -7,6 +7,7 @@ use tapegrad_autograd::{Derivation, Param, no_grad};
 use tapegrad_tensor::seam::AutocastPause;
 use tapegrad_tensor::{Result, Tensor, bail, ensure};
 
+use super::is_training;
 use crate::module::{Copies, Walk, no_such_path};
 use crate::{Forward, Member, Module};
 
@@ -48,7 +49,8 @@ pub fn register_parametrization<M: Module>(module: M, path: &str, parametrizatio
     Ok(module)
 }
 
-/// Makes the parameter at `path` a plain one again, with the value that it has now.
+/// Makes the parameter at `path` a plain one again, with the value that it has now. An optimizer that was made before
+/// has the old parameters, and its next step is an error.
 #[doc(alias("remove_weight_norm", "remove_spectral_norm"))]
 #[track_caller]
 pub fn remove_parametrizations(module: &impl Module, path: &str) -> Result<()> {
@@ -58,7 +60,21 @@ pub fn remove_parametrizations(module: &impl Module, path: &str) -> Result<()> {
     let is_frozen = param.is_frozen();
     param.set_derivation(None, chain.settled_value()?)?;
     param.set_frozen(is_frozen);
-    Ok(())
+    let originals = &chain.originals.0;
+    originals.iter().try_for_each(|original| original.set_derivation(Some(Arc::new(Removed)), Tensor::zeros(0)?))
+}
+
+/// Takes the place of an original that is no longer used. An optimizer that still has it would train nothing.
+struct Removed;
+
+impl Derivation for Removed {
+    fn value(&self) -> Result<Tensor> {
+        bail!(Autograd, "remove_parametrizations", "this parameter was removed; make the optimizer again afterwards")
+    }
+
+    fn sources(&self) -> Vec<Param> {
+        Vec::new()
+    }
 }
 
 /// A parameter that is to be parametrized.
@@ -74,16 +90,14 @@ impl Target {
     pub(super) fn find(op: &'static str, module: &dyn Module, path: &str) -> Result<Self> {
         let parent = path.rsplit_once('.').map_or("", |(parent, _)| parent);
         let mut layer = "";
-        let mut is_training = true;
         let mut params = Vec::new();
         Walk::with_parametrized(module, &mut |own, member, _| match member {
             Member::Module(type_name) if own == parent => layer = type_name,
-            Member::Mode(mode) => is_training &= mode.is_training(),
             Member::Param(param) => params.push((own.to_owned(), param.clone())),
             _ => {}
         });
         match params.iter().find(|(own, _)| own == path) {
-            Some((_, param)) => Ok(Self { param: param.clone(), layer, is_training }),
+            Some((_, param)) => Ok(Self { param: param.clone(), layer, is_training: is_training(module) }),
             None => Err(no_such_path(op, path, params.iter().map(|(own, _)| &**own))),
         }
     }

@@ -61,8 +61,7 @@ pub fn add_lora_with<'a, M: Module + 'static>(
     // Making an adapter freezes its layer, so all that can go wrong is first tried on a copy.
     let adapt = &mut |layer: &mut Projection| layer.add_lora(rank, |_| options.clone());
     changed("add_lora", model.copy()?, Some(&names), adapt)?;
-    let mut is_training = true;
-    model.visit(&mut |_, member| is_training &= !matches!(member, Member::Mode(mode) if !mode.is_training()));
+    let is_training = super::is_training(model);
     *model = changed("add_lora", model.share(), Some(&names), &mut |layer| {
         adapt(layer).map(|()| layer.set_training(is_training))
     })?;

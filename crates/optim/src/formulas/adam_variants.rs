@@ -5,7 +5,7 @@ use tapegrad_tensor::Result;
 use super::adam::check;
 use crate::FirstOrder;
 use crate::check::not_negative;
-use crate::formula::{Job, Method, blend};
+use crate::formula::{Job, Method, blend, blend_square};
 use crate::saved_options::saved_options;
 
 /// Adam with Nesterov momentum, which warms up over the first steps.
@@ -105,7 +105,7 @@ impl Method for NAdamOptions {
             let product = if job.step == 1.0 { mu } else { *job.carried * mu };
             let [exp_avg, exp_avg_sq] = job.state else { unreachable!("`state` names two tensors") };
             blend(exp_avg, &grad, beta1)?;
-            blend(exp_avg_sq, &grad.square()?, beta2)?;
+            blend_square(exp_avg_sq, &grad, beta2)?;
             let root = exp_avg_sq.div(1.0 - beta2.powf(job.step))?.sqrt()?.add(self.eps)?;
             let ahead = grad.mul((1.0 - mu) / (1.0 - product))?.addcmul(&*exp_avg, next / (1.0 - product * next))?;
             job.param.addcmul_(ahead.div(root)?, -lr)?;
@@ -136,7 +136,7 @@ impl Method for RAdamOptions {
             let grad = job.decay(self.maximize, self.weight_decay, self.decoupled_weight_decay, lr)?;
             let [exp_avg, exp_avg_sq] = job.state else { unreachable!("`state` names two tensors") };
             blend(exp_avg, &grad, beta1)?;
-            blend(exp_avg_sq, &grad.square()?, beta2)?;
+            blend_square(exp_avg_sq, &grad, beta2)?;
             let step_size = lr / (1.0 - beta1.powf(job.step));
             let correction = 1.0 - beta2.powf(job.step);
             // The number of steps that the average square stands for: in the limit, and now.

@@ -4,7 +4,7 @@ use tapegrad_tensor::{Result, Tensor, ensure};
 
 use crate::FirstOrder;
 use crate::check::not_negative;
-use crate::formula::{Job, Method, blend};
+use crate::formula::{Job, Method, blend, blend_square};
 use crate::saved_options::saved_options;
 
 /// Divides the gradient by the root of a running average of its square.
@@ -105,7 +105,7 @@ impl Method for RMSpropOptions {
         for job in jobs {
             let grad = job.gradient(self.maximize, self.weight_decay)?;
             let (mean, rest) = job.state.split_at_mut(usize::from(self.centered));
-            blend(&mut rest[0], &grad.square()?, self.alpha)?;
+            blend_square(&mut rest[0], &grad, self.alpha)?;
             let mut variance = rest[0].clone();
             if let [mean] = mean {
                 blend(mean, &grad, self.alpha)?;
@@ -170,9 +170,9 @@ impl Method for AdadeltaOptions {
         for job in jobs {
             let grad = job.gradient(self.maximize, self.weight_decay)?;
             let [square_avg, acc_delta] = job.state else { unreachable!("`state` names two tensors") };
-            blend(square_avg, &grad.square()?, self.rho)?;
+            blend_square(square_avg, &grad, self.rho)?;
             let change = acc_delta.add(self.eps)?.div(square_avg.add(self.eps)?)?.sqrt()?.mul(grad)?;
-            blend(acc_delta, &change.square()?, self.rho)?;
+            blend_square(acc_delta, &change, self.rho)?;
             job.param.addcmul_(change, -lr)?;
         }
         Ok(())

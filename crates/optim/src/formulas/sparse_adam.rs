@@ -4,7 +4,7 @@ use tapegrad_tensor::Result;
 
 use super::adam::check;
 use crate::FirstOrder;
-use crate::formula::{Job, Method, blend};
+use crate::formula::{Job, Method, blend, blend_square};
 use crate::saved_options::saved_options;
 
 /// Adam for embeddings with `sparse(true)`: a row and its averages change only in the steps that use it. A dense
@@ -57,7 +57,7 @@ impl Method for SparseAdamOptions {
             let grad = job.gradient(self.maximize, 0.0)?;
             let [exp_avg, exp_avg_sq] = job.state else { unreachable!("`state` names two tensors") };
             blend(exp_avg, &grad, self.betas.0)?;
-            blend(exp_avg_sq, &grad.square()?, self.betas.1)?;
+            blend_square(exp_avg_sq, &grad, self.betas.1)?;
             let step_size = lr * (1.0 - self.betas.1.powf(job.step)).sqrt() / (1.0 - self.betas.0.powf(job.step));
             job.param.addcmul_(exp_avg.div(exp_avg_sq.sqrt()?.add(self.eps)?)?, -step_size)?;
         }

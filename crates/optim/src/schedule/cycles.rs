@@ -143,7 +143,7 @@ impl Schedule {
         let lr = move |base, step| in_proportion(Anneal::Linear.between(base_lr, max_lr, height(step)), highest, base);
         let momentum =
             move |step| o.cycle_momentum.then(|| Anneal::Linear.between(o.max_momentum, o.base_momentum, height(step)));
-        Ok(Self { momentum: Arc::new(momentum), ..Self::new(max_lr, lr) })
+        Ok(Self { momentum: Arc::new(momentum), ..Self::new(highest, lr) })
     }
 }
 

@@ -116,3 +116,17 @@ fn the_first_step_of_adam_is_the_learning_rate_with_a_tiny_eps() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_gradient_whose_square_overflows_leaves_no_nan() -> Result<()> {
+    let adaptive = ["NAdam", "RAdam", "RMSprop", "Adadelta"];
+    for (name, build) in builders().into_iter().filter(|(name, _)| adaptive.contains(name)) {
+        let param = Param::new(Tensor::new(1f32)?)?;
+        let mut optimizer = build(&param)?;
+        for gradient in [1.0; 8].into_iter().chain([3e19, 1.0, 1.0]) {
+            optimizer.step(&param.tensor()?.mul(gradient)?.backward()?)?;
+        }
+        assert!(param.tensor()?.item::<f32>()?.abs() < 1.0, "{name}");
+    }
+    Ok(())
+}

@@ -80,3 +80,10 @@ fn a_schedule_without_meaning_is_an_error() {
     assert!(Schedule::one_cycle_with(0.1, 10, |o| o.div_factor(0)).is_err());
     assert!(ReduceLROnPlateau::new_with(0.1, |o| o.factor(1)).is_err());
 }
+
+#[test]
+fn a_cycle_may_start_at_its_top() -> Result<()> {
+    let schedule = Schedule::cyclic(0.5, 0.1, 2)?;
+    assert!([0.5, 0.3, 0.1, 0.3].iter().enumerate().all(|(step, lr)| (schedule.lr(step) - lr).abs() < 1e-12));
+    Ok(())
+}

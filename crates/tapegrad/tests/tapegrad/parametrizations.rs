@@ -71,3 +71,41 @@ fn spectral_norm_survives_a_weight_of_zeros() -> Result<()> {
     assert!(layer.weight.tensor()?.allclose(0.5)?);
     Ok(())
 }
+
+#[test]
+fn an_optimizer_from_before_a_removal_fails() -> Result<()> {
+    let layer = spectral_norm(nn::Linear::new(3, 2)?)?;
+    let mut optimizer = optim::SGD::new(layer.parameters(), 0.1)?;
+    remove_parametrizations(&layer, "weight")?;
+    let gradients = layer.forward(&Tensor::ones([1, 3])?)?.sum(..)?.backward()?;
+    assert!(optimizer.step(&gradients).unwrap_err().to_string().contains("make the optimizer again"));
+    optim::SGD::new(layer.parameters(), 0.1)?.step(&gradients)
+}
+
+#[test]
+fn spectral_norm_trains_beside_a_layer_that_is_kept_in_evaluation() -> Result<()> {
+    manual_seed(0);
+    let frozen = nn::BatchNorm1d::new(4)?;
+    frozen.eval();
+    let net = nn::sequential![frozen, nn::Dropout::new(0.1)?, nn::Linear::new(4, 4)?];
+    let net = spectral_norm_with(net, |o| o.name("2.weight"))?;
+    let before = net.state_dict()?;
+    let _output = net.forward(&Tensor::ones([2, 4])?)?;
+    let key = "2.parametrizations.weight.0._u";
+    assert!(!net.state_dict()?[key].equal(&before[key])?);
+    Ok(())
+}
+
+#[test]
+fn a_plain_recurrence_reads_its_weight_as_often_for_any_length() -> Result<()> {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+    static READS: AtomicUsize = AtomicUsize::new(0);
+    let counted = nn::Lambda::new(|weight| weight.mul(1).inspect(|_| _ = READS.fetch_add(1, Relaxed)));
+    let layer = register_parametrization(nn::RNN::new(2, 3)?, "weight_hh_l0", counted)?;
+    let reads = |steps: usize| {
+        READS.store(0, Relaxed);
+        layer.forward(&Tensor::ones([steps, 1, 2])?).map(|_| READS.load(Relaxed))
+    };
+    assert_eq!(reads(20)?, reads(1)?);
+    Ok(())
+}

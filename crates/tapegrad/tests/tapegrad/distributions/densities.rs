@@ -117,3 +117,30 @@ fn a_saturated_tanh_keeps_its_density() -> Result<()> {
     assert!(policy.log_prob(&actions)?.isfinite()?.all(..)?.item::<bool>()?);
     Ok(())
 }
+
+#[test]
+fn masked_classes_add_nothing_to_the_gradient_of_a_divergence() -> Result<()> {
+    let gradient = |p: Tensor, q: Tensor| {
+        let p = p.requires_grad()?;
+        kl_divergence(&Categorical::from_logits(&p)?, &Categorical::from_logits(q)?)?.mul(4)?.grad([&p])
+    };
+    let [masked] = gradient(Tensor::new([1.0, 2.0, f32::MIN])?, Tensor::new([2.0, 1.0, f32::MIN])?)?;
+    let [plain] = gradient(Tensor::new([1f32, 2.0])?, Tensor::new([2f32, 1.0])?)?;
+    assert!(masked.allclose(plain.pad([0, 1])?)?);
+    Ok(())
+}
+
+#[test]
+fn many_classes_sum_to_one_in_half_precision() -> Result<()> {
+    manual_seed(0);
+    let zeros = |count: usize, dtype| Tensor::zeros_with(count, |o| o.dtype(dtype));
+    let total = |x: Tensor| x.to(DType::F32)?.sum(..)?.item::<f32>();
+    assert!((total(Categorical::from_logits(zeros(3070, DType::BF16)?)?.probs)? - 1.0).abs() < 0.004);
+    let relaxed = RelaxedOneHotCategorical::from_logits(0.5, zeros(32_000, DType::F16)?)?;
+    assert!((total(relaxed.rsample(())?)? - 1.0).abs() < 0.004);
+
+    let means = zeros(512, DType::BF16)?;
+    let mixture = MixtureSameFamily::new(Categorical::from_probs(means.add(1)?)?, Normal::new(&means, 1)?)?;
+    assert!((total(mixture.log_prob(&zeros(1, DType::BF16)?)?)? + 0.919).abs() < 0.04);
+    Ok(())
+}
