@@ -53,7 +53,8 @@ fn a_variance_that_overflows_has_a_finite_gradient() -> Result<()> {
     Ok(())
 }
 
-/// The gradient of the sum of a `function` of `x` in half precision, which must be that in f64 but for its last rounding.
+/// The gradient of the sum of a `function` of `x` in half precision, which must be that in f64 but for its last
+/// rounding.
 fn check_half_gradient(x: &Tensor, function: impl Fn(&Tensor) -> Result<Tensor>) -> Result<()> {
     let gradient = |x: &Tensor| grad(|x| function(x)?.sum(..), x)?.to(DType::F64);
     let expected = gradient(&x.to(DType::F64)?)?;

@@ -135,7 +135,8 @@ impl Task for SentenceEmbedder {
 
 impl SentenceEmbedder {
     /// The vector of each text, `[N, width]`, without gradients. As in `sentence-transformers`, only the first
-    /// [`max_length`](Self::max_length) tokens of a text count, and the model's default prompt and `truncate_dim` apply.
+    /// [`max_length`](Self::max_length) tokens of a text count, and the model's default prompt and `truncate_dim`
+    /// apply.
     pub fn embed(&self, texts: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Tensor> {
         let tokenizer = self.tokenizer()?;
         let options = EncodeOptions::default().max_length(self.max_length()?);

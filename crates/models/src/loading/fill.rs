@@ -64,8 +64,8 @@ pub(super) fn fill<M: Module + 'static>(
     Ok(filler.new_paths)
 }
 
-/// Gives a tied layer weights of its own if the file has others for it, whatever the configuration says. That is so when
-/// an adapter on the output layer has been merged.
+/// Gives a tied layer weights of its own if the file has others for it, whatever the configuration says. That is so
+/// when an adapter on the output layer has been merged.
 fn untie_unequal<M: Module + 'static>(model: &mut M, names: &Names, weights: &mut Weights) -> Result<()> {
     let mut first_keys = HashMap::new();
     model.for_each_submodule(|path, layer: &mut Projection| {

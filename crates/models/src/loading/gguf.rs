@@ -132,12 +132,12 @@ fn config(metadata: &GgufMetadata, stored: &mut BTreeMap<String, Stored>) -> Res
     Config::new("its metadata", values)
 }
 
-/// A file stores Llama 3's scaling as its result, one divisor for each frequency. `transformers` has no such setting, so
-/// the divisors of Meta's own models are given by the numbers that they were made from.
+/// A file stores Llama 3's scaling as its result, one divisor for each frequency. `transformers` has no such setting,
+/// so the divisors of Meta's own models are given by the numbers that they were made from.
 fn rope_with_divisors(base: f64, divisors: &[f64]) -> Value {
     const TRAINED_LENGTH: usize = 8192;
-    /// The frequencies that turn fewer times than the first in the trained length are slowed in full, and those that turn
-    /// more often than the second not at all.
+    /// The frequencies that turn fewer times than the first in the trained length are slowed in full, and those that
+    /// turn more often than the second not at all.
     const TURNS: [f64; 2] = [1.0, 4.0];
 
     let factor = divisors.last().copied().unwrap_or(1.0);

@@ -139,7 +139,8 @@ pub trait Pretrained: Task {
         tapegrad_io::about_file("save_pretrained", folder.as_ref(), || save::save(self, self.origin(), folder.as_ref()))
     }
 
-    /// Writes the LoRA adapters into a folder that PEFT loads, with a new head and any other layers that are not frozen.
+    /// Writes the LoRA adapters into a folder that PEFT loads, with a new head and any other layers that are not
+    /// frozen.
     #[track_caller]
     fn save_adapter(&self, folder: impl AsRef<Path>) -> Result<()> {
         tapegrad_io::about_file("save_adapter", folder.as_ref(), || adapter::save(self, folder.as_ref()))

@@ -19,8 +19,9 @@ pub(super) fn balance<T: Scalar>(a: &mut [T], n: usize) -> Balancing {
     Balancing { origins, weights: equalize(a, n, coupled) }
 }
 
-/// Permutes `a` until it is upper triangular outside one block on its diagonal, and returns that block's rows. The other
-/// eigenvalues are then exact. Rounding would move one that is repeated k times by up to the k-th root of epsilon.
+/// Permutes `a` until it is upper triangular outside one block on its diagonal, and returns that block's rows. The
+/// other eigenvalues are then exact. Rounding would move one that is repeated k times by up to the k-th root of
+/// epsilon.
 fn isolate<T: Scalar>(a: &mut [T], origins: &mut [usize]) -> Range<usize> {
     let n = origins.len();
     let mut block = 0..n;
@@ -44,11 +45,11 @@ fn isolate<T: Scalar>(a: &mut [T], origins: &mut [usize]) -> Range<usize> {
     }
 }
 
-/// Replaces `a` by `D⁻¹ a D` such that each row of the `block` is about as large as its column, and returns the diagonal
-/// of `D`. The eigenvalues' rounding errors follow the norm, which can shrink a great deal.
+/// Replaces `a` by `D⁻¹ a D` such that each row of the `block` is about as large as its column, and returns the
+/// diagonal of `D`. The eigenvalues' rounding errors follow the norm, which can shrink a great deal.
 fn equalize<T: Scalar>(a: &mut [T], n: usize, block: Range<usize>) -> Vec<f64> {
-    /// A polynomial's companion matrix needs a few sweeps for each row. Balancing only improves accuracy, so it may stop
-    /// early where it converges more slowly still.
+    /// A polynomial's companion matrix needs a few sweeps for each row. Balancing only improves accuracy, so it may
+    /// stop early where it converges more slowly still.
     const MOST_SWEEPS_PER_ROW: usize = 8;
     /// A scaling must shrink its row and column to this share, as in LAPACK. That makes the sweeps end.
     const LEAST_GAIN: f64 = 0.95;

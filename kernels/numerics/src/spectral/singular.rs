@@ -1,8 +1,9 @@
 //! The singular value decomposition.
 //!
 //! `faer` has two methods. Its divide and conquer finds the vectors of a large matrix several times as fast as its QR
-//! iteration. But in version 0.24, where singular values repeat, as those of a projection or of a matrix of low rank do,
-//! it can be wrong in the fourth digit, or leave them out of order. So its result is checked, and the QR iteration runs if that fails.
+//! iteration. But in version 0.24, where singular values repeat, as those of a projection or of a matrix of low rank
+//! do, it can be wrong in the fourth digit, or leave them out of order. So its result is checked, and the QR iteration
+//! runs if that fails.
 
 use faer::linalg::svd::{self, ComputeSvdVectors, SvdParams};
 use faer::{Auto, MatRef, Par, Spec};

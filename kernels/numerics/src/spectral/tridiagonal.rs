@@ -1,7 +1,8 @@
 //! The eigenvalues and eigenvectors of a symmetric tridiagonal matrix, in time proportional to its side squared.
 //!
-//! The values come from the QL iteration without square roots, and each vector from a twisted factorization. Both are in
-//! Parlett's "The Symmetric Eigenvalue Problem" and his and Dhillon's "Fernando's solution to Wilkinson's problem" (1997).
+//! The values come from the QL iteration without square roots, and each vector from a twisted factorization. Both are
+//! in Parlett's "The Symmetric Eigenvalue Problem" and his and Dhillon's "Fernando's solution to Wilkinson's problem"
+//! (1997).
 
 /// In a matrix whose norm is about 1, an element this small counts as zero.
 const NEGLIGIBLE: f64 = f64::EPSILON * f64::EPSILON;

@@ -101,8 +101,8 @@ fn over_gaps(x: &Tensor, values: &Tensor, diagonal: &Tensor) -> Result<Tensor> {
     on_diagonal.where_cond(diagonal.unsqueeze(-2)?, x.div(gaps)?)
 }
 
-/// Fails if the loss changes with the phases of complex vectors, as the imaginary parts of `rates` say. Those are computed
-/// from the vectors' `gradient`. Under vmap they cannot be read.
+/// Fails if the loss changes with the phases of complex vectors, as the imaginary parts of `rates` say. Those are
+/// computed from the vectors' `gradient`. Under vmap they cannot be read.
 fn check_phases(op: &'static str, rates: &Tensor, gradient: &Tensor) -> Result<()> {
     /// It is as loose as PyTorch's, so that rounding in a loss that ignores the phases raises no error.
     const TOLERANCE: f64 = 1e-2;

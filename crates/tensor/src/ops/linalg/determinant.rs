@@ -179,7 +179,8 @@ impl Neighbours {
         let pivots = lu.diagonals()?.abs()?;
         // Rounding leaves a pivot that should be zero at up to a few units in the last place for each elimination.
         let noise = largest.mul(4.0 * side as f64 * lu.epsilon())?;
-        // The formula cancels by the ratio of the two smallest pivots, so one that lies far below the rest is moved too.
+        // The formula cancels by the ratio of the two smallest pivots, so one that lies far below the rest is moved
+        // too.
         let second = pivots.kthvalue(side.min(2), Keep(-1))?.values;
         let is_zero = pivots.le(noise.fmax(second.div(&largest)?.mul(second)?.mul(FAR_BELOW)?)?)?;
         // Under vmap the values cannot be read, and any pivot may be zero.

@@ -212,8 +212,8 @@ impl Truncated {
         PSEUDOINVERSE.apply(op, [a.clone(), self.expand(&self.svd.u.adjoint()?)?])
     }
 
-    /// The pseudoinverse times `b`. Taking its factors one by one keeps the residual small. In the product of the whole,
-    /// the rounding of its large elements would not cancel.
+    /// The pseudoinverse times `b`. Taking its factors one by one keeps the residual small. In the product of the
+    /// whole, the rounding of its large elements would not cancel.
     #[track_caller]
     fn solve(&self, b: &Tensor) -> Result<Tensor> {
         self.expand(&self.svd.u.adjoint()?.matmul(b)?)
