@@ -7,7 +7,7 @@ use tapegrad_tensor::seam::core::{Sizes, Span};
 use tapegrad_tensor::seam::{
     self, Call, Conv, ConvPart, Custom, Outputs, Primitive, QuantizedOp, Source, SparseOp, TriangularOp, View,
 };
-use tapegrad_tensor::{Result, Shape, Tensor, bail};
+use tapegrad_tensor::{Result, Shape, Tensor, bail, ensure};
 
 use super::Randomness;
 use super::vmap::{Mapping, map};
@@ -68,7 +68,7 @@ impl Batch<'_> {
             Quantized(_) => bail!(Autograd, call.name, "quantized blocks cannot be mapped over"),
             Adam(_) => bail!(Autograd, "", "an optimizer cannot step under vmap"),
             Custom(op) => {
-                *op = Arc::new(Mapped(Arc::clone(op), self.mapping.randomness));
+                *op = Arc::new(Mapped(Arc::clone(op), self.mapping));
                 // `Mapped` batches the op's draws, so the `vmap` that is running must not do so again.
                 return seam::hide_draws(|| run(&primitive, self.expanded()?)).map(Some);
             }
@@ -183,7 +183,7 @@ fn sampled_product(inputs: &[Tensor]) -> Result<Tensor> {
 }
 
 /// A custom op whose functions are each mapped over the batch.
-struct Mapped(Arc<dyn Custom>, Randomness);
+struct Mapped(Arc<dyn Custom>, Mapping);
 
 impl Mapped {
     fn map(
@@ -196,7 +196,16 @@ impl Mapped {
             let (second, third) = rest.split_at(lists[1].len());
             function([first, second, third])
         };
-        map(Box::new(on_items), lists.concat(), self.1)
+        let results = map(Box::new(on_items), lists.concat(), self.1.randomness)?;
+        // Such a tensor would count as a second batch, which nothing unwraps.
+        let captures = self.1.batch(&results).batched.iter().any(Option::is_some);
+        ensure!(
+            !captures,
+            Autograd,
+            "vmap",
+            "a custom op or a hook uses a mapped tensor that is not one of its inputs"
+        );
+        Ok(results)
     }
 }
 

@@ -104,7 +104,7 @@ impl Mapping {
         item
     }
 
-    fn batch(self, items: &[Tensor]) -> Batch<'_> {
+    pub(super) fn batch(self, items: &[Tensor]) -> Batch<'_> {
         let whole = |item| {
             let batched = (&**seam::trace(item)? as &dyn Any).downcast_ref::<Batched>()?;
             batched.whole.clone().filter(|_| batched.mapping.level == self.level)

@@ -166,3 +166,15 @@ fn the_picture_has_each_entry_once_and_keeps_names_as_text() -> Result<()> {
     assert!(dot.contains(r#"label="a\"]\\\n"#), "{dot}");
     Ok(())
 }
+
+#[test]
+fn a_hook_that_captures_a_mapped_tensor_is_an_error() -> Result<()> {
+    let masked = |x: &Tensor| {
+        let mask = x.detach().gt(1.5)?;
+        x.hook(move |g| g.mul(&mask))
+    };
+    let x = Tensor::new([[1f32, 2.0], [3.0, 4.0]])?;
+    let error = grad(|x| vmap(masked, x)?.sum(..), &x).unwrap_err();
+    assert!(error.to_string().contains("not one of its inputs"), "{error}");
+    Ok(())
+}
