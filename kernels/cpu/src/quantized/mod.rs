@@ -24,12 +24,9 @@ const FEW_ROWS: usize = 4;
 /// The side of the square of weights that a task decodes at once. It is the longest block, and so a whole number
 /// of any. In `f32` a tile takes 256 KiB, which stays in the second-level cache.
 const TILE: usize = 256;
-/// A task of dot products has at least this many weights, which take half a microsecond.
-const FEWEST_WEIGHTS_PER_TASK: usize = GRAIN;
-/// With more weights than this, the last task would keep the other threads waiting.
-const MOST_WEIGHTS_PER_TASK: usize = 8 * GRAIN;
-/// Between those bounds each thread has this many tasks. With fewer they would end less evenly.
-const TASKS_PER_THREAD: usize = 8;
+/// The weights of one task of dot products, which take about a microsecond. Larger tasks would split the small matrices
+/// of a language model unevenly among the threads.
+const WEIGHTS_PER_TASK: usize = GRAIN;
 /// The most rows of weights that a kernel takes at once. A task has a whole number of these.
 const ROWS: usize = 8;
 
@@ -161,10 +158,7 @@ impl Weights {
     fn dot_rows<X: Sync>(&self, dot: Dot<X>, x: &[X], out: &mut [f32]) {
         let rows = self.blocks.shape()[0];
         let width = x.len() / (out.len() / rows);
-        let fewest_rows = FEWEST_WEIGHTS_PER_TASK.div_ceil(self.cols);
-        let most_rows = MOST_WEIGHTS_PER_TASK.div_ceil(self.cols);
-        let rows_per_task =
-            (rows / (TASKS_PER_THREAD * threads::count())).clamp(fewest_rows, most_rows).next_multiple_of(ROWS);
+        let rows_per_task = WEIGHTS_PER_TASK.div_ceil(self.cols).next_multiple_of(ROWS);
         let out = Disjoint::new(out);
         let bytes = self.blocks.bytes();
         let row_bytes = last(&self.blocks);

@@ -6,12 +6,12 @@
 
 use std::arch::x86_64::*;
 
-use bytemuck::cast;
+use bytemuck::{cast, pod_read_unaligned};
 use tapegrad_core::ops::quantized::{BLOCKS, Block, Plane, Scales};
 
 use super::{CHUNK, Digits, ROUNDED, RUN};
 use crate::quantized::ROWS;
-use crate::quantized::decode::{Groups, HALVES, ReadPlane};
+use crate::quantized::decode::{AHEAD, Groups, HALVES, ReadPlane};
 use crate::simd::x86::Avx2;
 use crate::simd::{Level, prefetch};
 
@@ -23,10 +23,6 @@ macro_rules! unrolled {
         $body
     })*};
 }
-
-/// How many bytes lie between the rows that are being read and those that are asked for. All of the next rows are
-/// needed at once, so the last of them would otherwise come too late.
-const AHEAD: usize = 2048;
 
 /// One block of each row.
 struct Blocks<'a> {
@@ -49,6 +45,14 @@ impl<'a> Blocks<'a> {
     #[inline]
     #[target_feature(enable = "avx2")]
     fn pairs_at(&self, at: usize) -> __m128i {
+        /// A longer block's product is bound by memory, where the wider loads make it about a twentieth slower.
+        const LONGEST_BLENDED: usize = 32;
+
+        if self.block_bytes > LONGEST_BLENDED {
+            return cast::<[u16; ROWS], _>(std::array::from_fn(|row| {
+                pod_read_unaligned(&self.of_row(row)[at..at + 2])
+            }));
+        }
         assert!(at + size_of::<__m128i>() <= self.block_bytes);
         // SAFETY: a load ends within its row's block. A row is longer than a pair, so it starts within `bytes`.
         let load = |row: usize| unsafe {
@@ -99,7 +103,7 @@ unsafe fn dots_of_rows<const B: usize, const N: usize>(rows: &[u8], x: &[Digits<
 
     let mut totals = _mm256_setzero_ps();
     // The next rows are asked for in the order of memory, at the pace at which these are read.
-    let mut ahead = rows.as_ptr().wrapping_add(rows.len() + AHEAD);
+    let mut ahead = rows.as_ptr().wrapping_add(AHEAD.max(rows.len()));
     let mut groups = [Groups::default(); ROWS];
     for (index, x) in x.chunks_exact(format.len / RUN).enumerate() {
         for line in 0..(ROWS * format.bytes).div_ceil(64) {
