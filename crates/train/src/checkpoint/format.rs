@@ -6,6 +6,8 @@
 //! Version 2 is a JSON index of shards, one from each rank. A tensor may be in pieces of some rows, such as
 //! `model.weight@0-256/1024`. No rank reads all of them, so its checksum is a list: each piece's own CRC-32, in the
 //! same order.
+//!
+//! In both, a part without tensors leaves no name behind, so the metadata lists all parts. Older files lack that list.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -15,6 +17,9 @@ use tapegrad_tensor::{Result, Tensor, ensure};
 
 pub(super) const VERSION_KEY: &str = "tapegrad.checkpoint";
 pub(super) const CHECKSUM_KEY: &str = "tapegrad.crc32";
+pub(super) const PARTS_KEY: &str = "tapegrad.parts";
+/// What stands between the names of the parts, none of which may hold it.
+pub(super) const PART_SEPARATOR: &str = ".";
 pub(super) const ONE_FILE: &str = "1";
 pub(super) const IN_PIECES: &str = "2";
 /// The hexadecimal digits of one CRC-32.

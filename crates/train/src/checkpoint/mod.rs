@@ -12,6 +12,7 @@ use tapegrad_nn::{Module, OwnState};
 use tapegrad_optim::Optimizer;
 use tapegrad_tensor::{Error, Generator, Result, Tree, ensure};
 
+use self::format::{PART_SEPARATOR, PARTS_KEY};
 use self::read::Saved;
 use crate::State;
 use crate::data::{Dataset, Loader, StreamLoader};
@@ -135,20 +136,22 @@ impl<'a> Checkpoint<'a> {
         for ((name, _), state) in self.parts.iter().zip(self.states()?) {
             tree.insert(name, state);
         }
+        let mut metadata = self.metadata.clone();
+        metadata.insert(PARTS_KEY.into(), self.names().join(PART_SEPARATOR));
         if self.world.size() > 1 && !division.is_empty() {
-            return write::in_pieces(&self.world, path, &tree, &division, &self.metadata);
+            return write::in_pieces(&self.world, path, &tree, &division, &metadata);
         }
-        let outcome = if self.world.rank() == 0 { write::whole(path, &tree, &self.metadata) } else { Ok(()) };
+        let outcome = if self.world.rank() == 0 { write::whole(path, &tree, &metadata) } else { Ok(()) };
         self.world.agree(SAVE, outcome)
     }
 
-    /// Restores every part or, after an error, none. The file may hold parts that were not asked for.
+    /// Restores every part or, after an error, none. The file must hold them all, and may hold others.
     #[track_caller]
     pub fn load(&mut self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         let division = self.division(LOAD)?;
         let before = self.states()?;
-        let names: Vec<&str> = self.parts.iter().map(|(name, _)| &**name).collect();
+        let names = self.names();
         let read = Saved::open(path).and_then(|mut saved| Ok((saved.read_own(&names, &division)?, saved.digest())));
         let (mut tree, digest) = self.world.agree(LOAD, read)?;
         self.world.meet(LOAD, &format!("a file with the checksum {digest}"), 0)?;
@@ -180,6 +183,10 @@ impl<'a> Checkpoint<'a> {
     #[track_caller]
     pub fn export(path: impl AsRef<Path>, name: &str, to: impl AsRef<Path>) -> Result<()> {
         tapegrad_io::save(to, &Saved::open(path.as_ref())?.into_part(name)?)
+    }
+
+    fn names(&self) -> Vec<&str> {
+        self.parts.iter().map(|(name, _)| &**name).collect()
     }
 
     /// What of all the parts is divided among the ranks.

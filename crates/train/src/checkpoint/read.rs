@@ -10,7 +10,9 @@ use tapegrad_io::{self as io, Reader, about_file};
 use tapegrad_tensor::{Device, Result, Tensor, Tree, bail, ensure, seam};
 
 use super::LOAD;
-use super::format::{self, CHECKSUM_KEY, Checksum, DIGITS, IN_PIECES, ONE_FILE, Piece, VERSION_KEY};
+use super::format::{
+    self, CHECKSUM_KEY, Checksum, DIGITS, IN_PIECES, ONE_FILE, PART_SEPARATOR, PARTS_KEY, Piece, VERSION_KEY,
+};
 use crate::state::{Division, Share};
 
 const DAMAGED: &str = "it is damaged: its checksum is wrong";
@@ -20,6 +22,8 @@ pub(super) struct Saved {
     path: PathBuf,
     reader: Reader,
     tensors: BTreeMap<String, Vec<Piece>>,
+    /// The names of its parts, if it lists them.
+    parts: Option<Vec<String>>,
     is_one_file: bool,
     checksum: String,
 }
@@ -43,7 +47,8 @@ impl Saved {
             let checksum = metadata.remove(CHECKSUM_KEY).unwrap_or_default();
             let count = if is_one_file { 1 } else { reader.names().count() };
             ensure!(checksum.len() == count * DIGITS && checksum.is_ascii(), Format, "", "{DAMAGED}");
-            Ok(Self { path: path.into(), reader, tensors, is_one_file, checksum })
+            let parts = metadata.get(PARTS_KEY).map(|list| list.split(PART_SEPARATOR).map(String::from).collect());
+            Ok(Self { path: path.into(), reader, tensors, parts, is_one_file, checksum })
         })
     }
 
@@ -57,6 +62,11 @@ impl Saved {
     /// What this rank keeps of the named `parts`, checked.
     #[track_caller]
     pub(super) fn read_own(&mut self, parts: &[&str], division: &Division) -> Result<Tree> {
+        if let Some(own) = &self.parts
+            && let Some(name) = parts.iter().find(|&name| !own.iter().any(|own| own == name))
+        {
+            bail!(Index, LOAD, "{} has no part named {name:?}; its parts are {own:?}", self.path.display());
+        }
         let mut found = BTreeMap::new();
         let mut checksum = Checksum::default();
         for path in Vec::from_iter(self.tensors.keys().cloned()) {

@@ -3,7 +3,7 @@ use std::fs;
 use tapegrad_autograd::*;
 use tapegrad_nn::{Forward, Linear, Module};
 use tapegrad_optim::{AdamW, Optimizer, Schedule};
-use tapegrad_tensor::{DType, Result, Tensor, manual_seed};
+use tapegrad_tensor::{DType, Result, Tensor, Tree, manual_seed, tree};
 use tapegrad_train::Checkpoint;
 use tapegrad_train::data::Loader;
 
@@ -100,5 +100,18 @@ fn a_failed_load_changes_nothing() -> Result<()> {
         assert!(run.checkpoint().load(&file).unwrap_err().message().contains(cause));
         assert!(run.bytes()? == before);
     }
+    Ok(())
+}
+
+#[test]
+fn a_missing_part_is_an_error_and_an_empty_one_is_not() -> Result<()> {
+    let file = tempfile::NamedTempFile::new()?.into_temp_path();
+    Checkpoint::new().state("history", &mut Tree::new()).save(&file)?;
+    let mut history = tree! { loss: Tensor::new(1.0)? };
+    let error = Checkpoint::new().state("History", &mut history).load(&file).unwrap_err();
+    assert!(error.message().contains("no part named \"History\""), "{error}");
+    assert_eq!(history.len(), 1);
+    Checkpoint::new().state("history", &mut history).load(&file)?;
+    assert!(history.is_empty());
     Ok(())
 }
