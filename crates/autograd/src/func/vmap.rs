@@ -131,6 +131,12 @@ impl Trace for Batched {
                 bail!(Autograd, call.name, "a random op under vmap needs the option `randomness`")
             }
             Randomness::Same if inputs.is_empty() => call.run(inputs),
+            // Fused kernels take no empty arrays.
+            _ if self.mapping.size == 0
+                && let Some(outputs) = call.primitive.composite(inputs) =>
+            {
+                outputs
+            }
             _ => match self.mapping.batch(inputs).run(call)? {
                 Some(batched) => Ok(batched.into_iter().map(|whole| self.mapping.wrap(whole)).collect()),
                 None => match call.primitive.composite(inputs) {

@@ -178,3 +178,10 @@ fn a_hook_that_captures_a_mapped_tensor_is_an_error() -> Result<()> {
     assert!(error.to_string().contains("not one of its inputs"), "{error}");
     Ok(())
 }
+
+#[test]
+fn an_empty_batch_passes_through_fused_ops() -> Result<()> {
+    let layers = |x: &Tensor| x.softmax(-1)?.layer_norm(4)?.scaled_dot_product_attention(x, x);
+    assert_eq!(vmap(layers, &Tensor::ones([0, 3, 4])?)?.shape(), [0, 3, 4]);
+    Ok(())
+}

@@ -104,6 +104,18 @@ pub(super) fn by_inversion(distribution: &dyn Distribution, count: &[usize], par
     distribution.icdf(&open_uniform(count, parameter)?)?.to(parameter.dtype())
 }
 
+/// A moment that is `formula(tail)` where the parameter `tail` exceeds the moment's `order`, and infinite elsewhere.
+/// There the formula gets a harmless value, whose gradient is not NaN.
+#[track_caller]
+pub(super) fn heavy_tailed_moment(
+    tail: &Tensor,
+    order: i64,
+    formula: impl FnOnce(&Tensor) -> Result<Tensor>,
+) -> Result<Tensor> {
+    let diverges = tail.le(order)?;
+    formula(&tail.masked_fill(&diverges, order + 1)?)?.masked_fill(diverges, f64::INFINITY)
+}
+
 /// Adds up the last `count` dimensions, which may be none.
 #[track_caller]
 pub(super) fn sum_last(x: Tensor, count: usize) -> Result<Tensor> {

@@ -67,11 +67,14 @@ impl Distribution for Bernoulli {
 }
 
 impl Geometric {
-    /// The logarithms of the odds, which are exact even where they were given as a probability near 0.
+    /// The logarithms of the odds, which are exact even where they were given as a probability near 0, or as 1.
     #[track_caller]
     pub(super) fn exact_logits(&self) -> Result<Tensor> {
         let is_small = self.probs.lt(0.5)?.logical_and(self.probs.gt(0)?)?;
-        is_small.where_cond(is_small.where_cond(&self.probs, 0.5)?.logit()?, &self.logits)
+        let logits = is_small.where_cond(is_small.where_cond(&self.probs, 0.5)?.logit()?, &self.logits)?;
+        // A large logit has a probability of 1 too, but was not clamped below it.
+        let is_certain = self.probs.eq(1)?.logical_and(self.logits.sigmoid()?.lt(1)?)?;
+        logits.masked_fill(is_certain, f64::INFINITY)
     }
 }
 

@@ -9,7 +9,7 @@ use tapegrad_tensor::{AsTensor, DType, Result, Tensor, finfo};
 
 use super::Distribution;
 use super::arguments::Domain::{NonNegative, Positive, Real};
-use super::arguments::{observed, parameters, per_sample};
+use super::arguments::{heavy_tailed_moment, observed, parameters, per_sample};
 use super::distribution::own_methods;
 
 own_methods!(Gamma, InverseGamma, StudentT);
@@ -166,11 +166,12 @@ impl Distribution for InverseGamma {
 
     fn mean(&self) -> Result<Tensor> {
         let Gamma { concentration, rate } = &self.base_dist;
-        rate.div(concentration.clamp_min(1)?.sub(1)?)
+        heavy_tailed_moment(concentration, 1, |a| rate.div(a.sub(1)?))
     }
 
     fn variance(&self) -> Result<Tensor> {
-        self.mean()?.square()?.div(self.base_dist.concentration.clamp_min(2)?.sub(2)?)
+        let Gamma { concentration, rate } = &self.base_dist;
+        heavy_tailed_moment(concentration, 2, |a| rate.div(a.sub(1)?)?.square()?.div(a.sub(2)?))
     }
 }
 
@@ -240,10 +241,7 @@ impl Distribution for StudentT {
     }
 
     fn variance(&self) -> Result<Tensor> {
-        // Where there is no variance, any `df` that has one keeps the gradient finite.
-        let has_none = self.df.le(2)?;
-        let df = self.df.masked_fill(&has_none, 3)?;
-        let variance = self.scale.square()?.mul(&df)?.div(df.sub(2)?)?;
-        variance.masked_fill(has_none, f64::INFINITY)?.masked_fill(self.df.le(1)?, f64::NAN)
+        let variance = heavy_tailed_moment(&self.df, 2, |df| self.scale.square()?.mul(df)?.div(df.sub(2)?))?;
+        variance.masked_fill(self.df.le(1)?, f64::NAN)
     }
 }

@@ -5,7 +5,7 @@ use std::f64::consts::{EULER_GAMMA, FRAC_1_SQRT_2, FRAC_2_PI, LN_2, SQRT_2};
 use tapegrad_tensor::{AsTensor, Result, Tensor};
 
 use super::arguments::Domain::{NonNegative, Positive, Real};
-use super::arguments::{by_inversion, observed, parameters, probability};
+use super::arguments::{by_inversion, heavy_tailed_moment, observed, parameters, probability};
 use super::distribution::own_methods;
 use super::{Cauchy, Distribution, Normal};
 
@@ -191,13 +191,13 @@ impl Distribution for Pareto {
     }
 
     fn mean(&self) -> Result<Tensor> {
-        let alpha = self.alpha.clamp_min(1)?;
-        alpha.mul(&self.scale)?.div(alpha.sub(1)?)
+        heavy_tailed_moment(&self.alpha, 1, |alpha| alpha.mul(&self.scale)?.div(alpha.sub(1)?))
     }
 
     fn variance(&self) -> Result<Tensor> {
-        let alpha = self.alpha.clamp_min(2)?;
-        self.scale.div(alpha.sub(1)?)?.square()?.mul(&alpha)?.div(alpha.sub(2)?)
+        heavy_tailed_moment(&self.alpha, 2, |alpha| {
+            self.scale.div(alpha.sub(1)?)?.square()?.mul(alpha)?.div(alpha.sub(2)?)
+        })
     }
 }
 

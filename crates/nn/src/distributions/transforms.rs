@@ -223,14 +223,20 @@ impl StickBreakingTransform {
         let count = x.size(-1)?;
         Tensor::arange_with(count, |o| o.like(x))?.rsub(count)?.log()
     }
+
+    /// The logarithms of the pieces, which stay finite where a piece is too small for its dtype.
+    #[track_caller]
+    fn log_pieces(x: &Tensor) -> Result<Tensor> {
+        let logits = x.sub(Self::log_later_pieces(x)?)?;
+        let log_share = logits.logsigmoid()?.pad([0, 1])?;
+        let log_remaining = logits.neg()?.logsigmoid()?.cumsum(-1)?.pad([1, 0])?;
+        log_share.add(log_remaining)
+    }
 }
 
 impl Transform for StickBreakingTransform {
     fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        let logits = x.sub(Self::log_later_pieces(x)?)?;
-        let log_share = logits.logsigmoid()?.pad([0, 1])?;
-        let log_remaining = logits.neg()?.logsigmoid()?.cumsum(-1)?.pad([1, 0])?;
-        log_share.add(log_remaining)?.exp()
+        Self::log_pieces(x)?.exp()
     }
 
     fn inverse(&self, y: &Tensor) -> Result<Tensor> {
@@ -241,8 +247,8 @@ impl Transform for StickBreakingTransform {
         pieces.div(rest)?.log()?.add(Self::log_later_pieces(&pieces)?)
     }
 
-    fn log_abs_det_jacobian(&self, _: &Tensor, y: &Tensor) -> Result<Tensor> {
-        y.log()?.sum(-1)
+    fn log_abs_det_jacobian(&self, x: &Tensor, _: &Tensor) -> Result<Tensor> {
+        Self::log_pieces(x)?.sum(-1)
     }
 
     fn event_dim(&self) -> usize {

@@ -4,6 +4,7 @@ use tapegrad_autograd::Param;
 use tapegrad_tensor::{DType, Device, QTensor, Result, Tensor, bail};
 
 use crate::module::reported;
+use crate::utils::base_dtype;
 use crate::{Forward, Linear, Lora, LoraOptions, Module, QuantizedLinear, build_with};
 
 /// A linear layer in any of its forms. Give a field this type in place of [`Linear`], and
@@ -80,18 +81,23 @@ impl Projection {
     }
 
     /// Adds the adapter's correction, if there is one, to a copy of the weights. Quantized weights become floats, since
-    /// rounding them again would lose most of a small correction.
+    /// rounding them again would lose most of a small correction. They take the dtype of the bias, or else f32.
     #[track_caller]
     pub fn merge_lora(&mut self) -> Result<()> {
+        self.merge_lora_as(base_dtype(self)?)
+    }
+
+    /// [`merge_lora`](Self::merge_lora), where quantized weights become `dtype`.
+    #[track_caller]
+    pub(crate) fn merge_lora_as(&mut self, dtype: DType) -> Result<()> {
         let Self::Adapted(lora) = self else { return Ok(()) };
         let mut base = lora.base.share();
-        base.merge_lora()?;
-        let Linear { weight, bias } = match base {
-            Self::Dense(layer) => layer,
-            Self::Quantized(layer) => layer.dequantize()?,
+        base.merge_lora_as(dtype)?;
+        let (merged, bias) = match base {
+            Self::Dense(layer) => (lora.corrected(&layer.weight.tensor()?)?, layer.bias),
+            Self::Quantized(layer) => (lora.corrected(&layer.weight.dequantize()?)?.to(dtype)?, layer.bias),
             Self::Adapted(_) => unreachable!("it was just merged"),
         };
-        let merged = lora.corrected(&weight.tensor()?)?;
         *self = Linear::from_params(Param::new(merged)?, bias).into();
         Ok(())
     }

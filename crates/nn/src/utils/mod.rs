@@ -15,6 +15,7 @@ pub use norms::{
 };
 pub(crate) use parametrize::ParametrizationList;
 pub use parametrize::{Parametrization, register_parametrization, remove_parametrizations};
+pub(crate) use projections::base_dtype;
 pub use projections::{add_lora, add_lora_with, merge_lora, quantize, quantize_layers};
 
 /// The mode for a part that is added to `model`. It is training unless all modes are evaluation, as some layers may be

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::collections::{BTreeSet, HashMap};
 
-use tapegrad_tensor::{Error, QFormat, QTensor, Result, bail, ensure};
+use tapegrad_tensor::{DType, Error, QFormat, QTensor, Result, bail, ensure};
 
 use crate::module::walk_mut;
 use crate::{AnyLayer, Linear, LoraOptions, Member, Module, Projection, QuantizedLinear};
@@ -71,16 +71,31 @@ pub fn add_lora_with<'a, M: Module + 'static>(
     Ok(())
 }
 
-/// Adds each adapter of a [`Projection`] in `model` to its layer's weights, which become floats if they were quantized.
-/// Afterwards no parameter is frozen. An adapter on tied weights is an error, since merging it would untie them.
+/// Adds each adapter of a [`Projection`] in `model` to its layer's weights. If those were quantized, they take the dtype
+/// of the model's other parameters. Afterwards no parameter is frozen. An adapter on tied weights is an error, since
+/// merging it would untie them.
 #[track_caller]
 pub fn merge_lora<M: Module + 'static>(model: &mut M) -> Result<()> {
+    let dtype = base_dtype(model)?;
     let mut merged = model.share();
-    merged.for_each_submodule(|_, layer: &mut Projection| layer.merge_lora())?;
+    merged.for_each_submodule(|_, layer: &mut Projection| layer.merge_lora_as(dtype))?;
     check_ties("merge_lora", model, &merged)?;
     merged.unfreeze();
     *model = merged;
     Ok(())
+}
+
+/// The dtype that `model` computes in: the one that its parameters outside adapters share, or else f32.
+#[track_caller]
+pub(crate) fn base_dtype(model: &dyn Module) -> Result<DType> {
+    let mut shared = None;
+    for (_, param) in model.named_parameters().into_iter().filter(|(path, _)| !is_in_adapter(path)) {
+        let dtype = param.tensor()?.dtype();
+        if *shared.get_or_insert(dtype) != dtype {
+            return Ok(DType::F32);
+        }
+    }
+    Ok(shared.unwrap_or(DType::F32))
 }
 
 fn is_in_adapter(path: &str) -> bool {

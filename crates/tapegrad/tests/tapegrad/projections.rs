@@ -53,6 +53,20 @@ fn adapters_on_quantized_layers_learn_and_merge() -> Result<()> {
 }
 
 #[test]
+fn merged_weights_take_the_dtype_of_a_half_precision_model() -> Result<()> {
+    manual_seed(0);
+    let net = nn::sequential![nn::Linear::new(32, 32)?, nn::Linear::new_with(32, 4, |o| o.bias(false))?];
+    let mut net = net.to(DType::BF16)?;
+    quantize(&mut net, QFormat::Q8_0)?;
+    add_lora(&mut net, 2, ["0", "1"])?;
+    let x = Tensor::randn([3, 32])?.to(DType::BF16)?;
+    let adapted = net.forward(&x)?;
+    merge_lora(&mut net)?;
+    assert!(net.forward(&x)?.allclose_with(adapted, |o| o.atol(0.02))?);
+    Ok(())
+}
+
+#[test]
 fn a_change_that_cannot_be_made_is_named_and_leaves_no_trace() -> Result<()> {
     let mut net = Net::new()?;
     let before = net.parameter_tree()?.len();

@@ -144,3 +144,33 @@ fn many_classes_sum_to_one_in_half_precision() -> Result<()> {
     assert!((total(mixture.log_prob(&zeros(1, DType::BF16)?)?)? + 0.919).abs() < 0.04);
     Ok(())
 }
+
+#[test]
+fn the_edges_of_a_parameter_keep_their_values() -> Result<()> {
+    let failures = Tensor::new([0f32, 1.0])?;
+    let certain = Geometric::from_probs(1f32)?;
+    assert_eq!(certain.log_prob(&failures)?.to_vec::<f32>()?, [0.0, f32::NEG_INFINITY]);
+    assert_eq!(certain.entropy()?.item::<f32>()?, 0.0);
+    assert!(Geometric::from_logits(30f32)?.log_prob(&failures)?.allclose(Tensor::new([0f32, -30.0])?)?);
+
+    // The first piece is e⁻²⁰⁰, which f32 cannot hold.
+    let x = Tensor::new([-200f32])?;
+    let stretch = StickBreakingTransform.log_abs_det_jacobian(&x, &StickBreakingTransform.forward(&x)?)?;
+    assert!(stretch.allclose(-200)?);
+    Ok(())
+}
+
+#[test]
+fn an_infinite_moment_does_not_spoil_the_gradient_of_the_others() -> Result<()> {
+    let scale = Tensor::new(2f32)?.requires_grad()?;
+    let shapes = Tensor::new([0.5f32, 3.0])?;
+    let families: [(&dyn Distribution, [f32; 2]); 2] =
+        [(&InverseGamma::new(&shapes, &scale)?, [0.5, 1.0]), (&Pareto::new(&scale, &shapes)?, [1.5, 3.0])];
+    for (family, slopes) in families {
+        for (moment, slope) in [family.mean()?, family.variance()?].iter().zip(slopes) {
+            assert_eq!(moment.select(0, 0)?.item::<f32>()?, f32::INFINITY);
+            assert!(moment.select(0, 1)?.grad_with([&scale], |o| o.retain_graph(true))?[0].allclose(slope)?);
+        }
+    }
+    Ok(())
+}

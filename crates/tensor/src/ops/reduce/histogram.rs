@@ -7,7 +7,7 @@ use crate::args::OptionalTensor;
 use crate::ops::elementwise::promotion::inexact;
 use crate::ops::index::gather::{as_indices, reshape_along};
 use crate::ops::shape::join::tensor_list;
-use crate::{AsTensor, DType, Result, Shape, Tensor, bail, ensure, options};
+use crate::{AsTensor, DType, Result, Shape, Tensor, bail, ensure, finfo, options};
 
 options! {
     /// The options of [`Tensor::bincount_with`].
@@ -209,7 +209,8 @@ fn count_evenly(x: &Tensor, HistcOptions { bins, min, max }: HistcOptions) -> Re
     tally(&bin_indices, bins as usize + 1, None)?.slice(0, ..-1)?.to(x.dtype())
 }
 
-/// `range`, or else the extremes of `x`. If the two are equal, each moves out by `margin`.
+/// `range`, or else the extremes of `x`. If the two are equal, each moves out by `margin`, or by as much more as the
+/// dtype needs to tell them apart.
 #[track_caller]
 fn outer_edges(op: &'static str, x: &Tensor, range: Option<[f64; 2]>, margin: f64) -> Result<[f64; 2]> {
     let [low, high] = match range {
@@ -219,6 +220,7 @@ fn outer_edges(op: &'static str, x: &Tensor, range: Option<[f64; 2]>, margin: f6
     };
     let is_valid = low.is_finite() && high.is_finite() && low <= high;
     ensure!(is_valid, Argument, op, "the range from {low} to {high} is not finite and ascending");
+    let margin = margin.max(low.abs() * finfo(x.dtype())?.eps);
     Ok(if low == high { [low - margin, high + margin] } else { [low, high] })
 }
 

@@ -67,6 +67,7 @@ fn bins_hold_their_left_edge_and_the_last_its_right() -> Result<()> {
     let x = Tensor::new([-1.0, 0.0, 1.0, 2.0, 2.5, NAN])?;
     assert_eq!(x.histc_with(|o| o.bins(2).max(2))?.to_vec::<f32>()?, [1.0, 2.0]);
     assert_eq!(x.histogram_with(2, |o| o.range([0.0, 2.0]))?.hist.to_vec::<f32>()?, [1.0, 2.0]);
+    assert_eq!(Tensor::full(4, 1e9f32)?.histc_with(|o| o.bins(3))?.to_vec::<f32>()?, [0.0, 4.0, 0.0]);
     assert_eq!(x.histogram(2).unwrap_err().kind(), ErrorKind::Argument);
     let points = Tensor::new([[0.0f32, 0.0], [0.0, 4.0], [1.0, 4.0], [0.0, 3.0]])?;
     assert_eq!(points.histogramdd_with([2, 2], |o| o.density(true))?.hist.to_vec::<f32>()?, [0.25, 0.5, 0.0, 0.25]);
