@@ -43,16 +43,10 @@ impl Blocking {
 
     /// Cuts the pixels as far as that pays. The panels are cut only if more tasks are needed, because each piece of
     /// them gathers the same patch again, and the phases last. `channels` are the source's. The cost is in
-    /// multiply-adds, for one pixel of every phase.
-    pub(super) fn choose<T>(
-        phases: &[Correlation],
-        channels: usize,
-        panel_count: usize,
-        cost_per_pixel: usize,
-    ) -> Self {
-        // No phase has more pixels along any axis than the first.
-        let phase = &phases[0];
-        let tasks = task_count(phase.pixels().saturating_mul(cost_per_pixel));
+    /// multiply-adds, for one tap of one pixel.
+    pub(super) fn choose<T>(phases: &[Correlation], channels: usize, panel_count: usize, cost_per_term: usize) -> Self {
+        let phase = &Correlation::envelope(phases);
+        let tasks = task_count(phases.iter().map(Correlation::term_count).sum::<usize>().saturating_mul(cost_per_term));
         // Windows overlap, so each result adds only this many source pixels to the patch.
         let sources_per_result: usize = phase.0.iter().map(|axis| axis.stride.min(axis.taps).max(1)).product();
         let elements_per_pixel = (channels * sources_per_result).max(Self::FEWEST_ELEMENTS_PER_PIXEL);
@@ -76,8 +70,7 @@ impl Blocking {
     #[inline]
     pub(super) fn pixels_of(&self, task: usize, phase: &Correlation) -> Option<Block> {
         let mut block = self.blocks.get(task / self.panels.count / self.phases.count);
-        block.iter_mut().zip(&phase.0).for_each(|(range, axis)| range.end = range.end.min(axis.count));
-        (!block.iter().any(Range::is_empty)).then_some(block)
+        phase.clip(&mut block).then_some(block)
     }
 
     #[inline]
@@ -99,13 +92,23 @@ pub(super) type Block = [Range<usize>; 4];
 pub(super) struct Blocks([Pieces; 4]);
 
 impl Blocks {
-    pub(super) fn new(correlation: &Correlation, mut pixels: usize) -> Self {
+    pub(super) fn new(correlation: &Correlation, pixels: usize) -> Self {
+        Self::with_lines(correlation, pixels, usize::MAX)
+    }
+
+    /// The same, where a box is at most `longest` along any axis.
+    pub(super) fn with_lines(correlation: &Correlation, mut pixels: usize, longest: usize) -> Self {
         let mut pieces = [Pieces::counted(0, 1, 1); 4];
         for (pieces, axis) in pieces.iter_mut().zip(&correlation.0).rev() {
-            *pieces = Pieces::new(axis.count, pixels.max(1), 1);
-            pixels /= axis.count;
+            *pieces = Pieces::new(axis.count, pixels.clamp(1, longest), 1);
+            pixels /= axis.count.min(longest);
         }
         Self(pieces)
+    }
+
+    /// The most results that a box has along each axis.
+    pub(super) fn largest(&self) -> [usize; 4] {
+        self.0.map(|pieces| pieces.longest())
     }
 
     pub(super) fn count(&self) -> usize {

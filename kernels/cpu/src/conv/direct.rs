@@ -1,12 +1,12 @@
 //! Convolution as a matrix product whose left factor is never built: the micro-kernel reads the windows in place.
 
 use std::ops::Range;
-use std::{array, slice};
+use std::slice;
 
 use super::blocking::{Block, Blocking, CHANNEL_UNIT};
 use super::panels::Panels;
 use super::patch::{Patch, PixelOffsets, Spacing, apart_from_padding, lines, pixel_count};
-use super::views::{Correlation, Filter, Image, dot, lift};
+use super::views::{Correlation, Filter, Image, lift};
 use super::{depthwise, sliding};
 use crate::epilogue::Epilogue;
 use crate::matmul::tile::{self, Base, Left, Panel, Target};
@@ -26,13 +26,6 @@ struct Job<'a, T> {
     steps: [usize; 4],
 }
 
-impl<T> Job<'_, T> {
-    /// Where a block starts in the target.
-    fn corner(&self, phase: &Correlation, block: &Block) -> usize {
-        dot(array::from_fn(|axis| phase.0[axis].place + block[axis].start * phase.0[axis].place_step), self.steps)
-    }
-}
-
 /// Fills the channels-last `out`, each phase its own pixels.
 pub(super) fn correlate<T: Real>(
     source: Image<'_, T>,
@@ -43,7 +36,7 @@ pub(super) fn correlate<T: Real>(
     epilogue: &mut Epilogue<'_>,
 ) -> Result<()> {
     let job = &Job { source, bias, steps: lift(&out.layout.strides, 0), target: Disjoint::new(out.data_mut()) };
-    let is_depthwise = filter.inputs == 1 && filter.outputs == 1 && filter.groups > 1;
+    let is_depthwise = filter.channels().is_depthwise();
     // Channels that are filtered separately are packed as the outputs of one group.
     let flat = Filter { groups: 1, outputs: filter.groups, steps: [0, filter.group_step], ..filter };
     let packed = if is_depthwise { flat } else { filter };
@@ -51,9 +44,9 @@ pub(super) fn correlate<T: Real>(
     let is_one_block = matches!(phases, [only] if only.pixels() <= Blocking::FEWEST_PIXELS);
     let panels = Panels::new(packed, widest, is_one_block)?;
     let panel_count = packed.groups * panels.count;
-    let cost_per_pixel = panel_count * panels.len * if is_depthwise { depthwise::COST } else { 1 };
+    let cost_per_term = panel_count * packed.inputs * panels.width * if is_depthwise { depthwise::COST } else { 1 };
     let patch_channels = if is_depthwise { panels.width } else { source.channels };
-    let blocking = Blocking::choose::<T>(phases, patch_channels, panel_count, cost_per_pixel);
+    let blocking = Blocking::choose::<T>(phases, patch_channels, panel_count, cost_per_term);
     let finish = epilogue.take_if(|_| phases.len() == 1 && blocking.has_whole_pixels());
     let multiply = |phase: &Correlation, block: &Block, indices: Range<usize>| {
         let windows_of = |channels| Windows::new(job, phase, block, channels, packed.inputs, panels.width);
@@ -89,7 +82,7 @@ pub(super) fn correlate<T: Real>(
             }
             if let Some(finish) = finish {
                 let len = block[3].len() * filter.groups * filter.outputs;
-                for start in lines(&block, job.steps).map(|line| job.corner(phase, &block) + line) {
+                for start in lines(&block, job.steps).map(|line| phase.corner(&block, job.steps) + line) {
                     // SAFETY: each task has its own pixels.
                     finish(start, bytemuck::cast_slice_mut(unsafe { job.target.slice(start, len) }));
                 }
@@ -141,11 +134,8 @@ impl<'a, T: Real> Windows<'a, T> {
             count: pixel_count(block),
             starts: PixelOffsets::new(block, patch.steps),
             runs,
-            corner: job.corner(phase, block),
-            result_offsets: PixelOffsets::new(
-                block,
-                array::from_fn(|axis| job.steps[axis].wrapping_mul(phase.0[axis].place_step)),
-            ),
+            corner: phase.corner(block, job.steps),
+            result_offsets: PixelOffsets::new(block, phase.result_steps(job.steps)),
             patch,
             paired: job.source.paired,
         })

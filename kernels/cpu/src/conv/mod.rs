@@ -6,15 +6,18 @@
 //! The usual method is an implicit matrix product (`direct`): output pixels are rows, output channels are columns,
 //! and the sum runs over the filter's taps and the input channels. The micro-kernel reads the windows where they lie,
 //! so no "im2col" matrix is built. A transposed convolution is split into phases, each an ordinary one. Filters of
-//! 3 by 3 with many channels use `winograd`, and groups of one channel use `sliding` or `depthwise`. An image that is
-//! one window takes a plain matrix product.
+//! 3 by 3 with many channels use `winograd`, and groups of one channel use `sliding` or `depthwise`. With few output
+//! channels, `planar` puts pixels in the lanes of its vectors. An image that is one window takes a plain matrix product,
+//! and `trim` leaves out the taps that meet only padding.
 
 mod blocking;
 mod depthwise;
 mod direct;
 mod panels;
 mod patch;
+mod planar;
 mod sliding;
+mod trim;
 mod views;
 mod weight;
 mod winograd;
@@ -23,7 +26,7 @@ use tapegrad_core::ops::conv::{ConvKernels, Geometry};
 use crate::epilogue::Epilogue;
 use crate::matmul::pairs;
 use crate::{Array, Buffer, Cpu, DType, Layout, Real, Result, Sizes, matmul, threads};
-use views::{Correlation, Filter, Image};
+use views::{Channels, Correlation, Filter, Image, lift};
 
 /// An odd channel count is padded with a zero to make [pairs]. With fewer channels than this, pairs save too little.
 const FEWEST_PAIRED_CHANNELS: usize = 4;
@@ -118,6 +121,15 @@ fn convolve<T: Real>(
             return winograd::correlate(&source, &weight, transposed, bias_array.as_ref(), &phases[0], shape);
         }
     }
+    if let Some(planes) = planar::plan::<T>(&phases, Channels { groups, inputs, outputs: shape[1] / groups }) {
+        let source = source.cast(T::DTYPE)?;
+        let weight = weight.cast(T::DTYPE)?;
+        let mut out = allocate()?;
+        let filter = Filter::new(&weight, groups, transposed);
+        planar::correlate(Image::new(&source), filter, bias, &phases, planes, &mut out)?;
+        return Ok(out);
+    }
+    let phases = trim::without_padding(phases, lift(source.shape(), 1))?;
     let paired =
         pairs::applies(source.dtype) && inputs >= FEWEST_PAIRED_CHANNELS && (groups == 1 || inputs.is_multiple_of(2));
     let source = factor::<T>(source, 1, paired)?;
@@ -157,7 +169,7 @@ fn weight_gradient<T: Real>(x: &Array, y: &Array, geometry: &Geometry, shape: &[
     let pointwise =
         shape[2..].iter().chain(&geometry.stride).all(|&size| size == 1) && x.shape()[2..] == y.shape()[2..];
     if pointwise && geometry.padding.iter().all(|&size| size == 0) && geometry.groups == 1 && !empty {
-        return pointwise_weight_gradient(x, y, shape);
+        return pointwise_weight_gradient(x, y)?.transpose_if(true).reshape(shape);
     }
     let allocate = || Array::allocate(T::DTYPE, Layout::ordered(shape, &weight_order(shape.len())), empty);
     if empty || shape.contains(&0) {
@@ -171,25 +183,34 @@ fn weight_gradient<T: Real>(x: &Array, y: &Array, geometry: &Geometry, shape: &[
     {
         return Ok(out);
     }
+    if let Some(out) = trim::gradient_by_taps(x, y, geometry, shape)? {
+        return Ok(out);
+    }
     let mut out = allocate()?;
+    let channels = Channels { groups: geometry.groups, inputs: shape[1], outputs: shape[0] / geometry.groups };
+    if let Some(planes) = planar::plan::<T>(&[whole], channels) {
+        let images = [x.cast(T::DTYPE)?, y.cast(T::DTYPE)?];
+        if planar::gradient::<T>(images.each_ref().map(Image::new), &whole, channels, planes, out.data_mut())? {
+            return Ok(out);
+        }
+    }
     // The sums run over pixels and samples, and it is samples that are paired.
     let paired = pairs::applies(x.dtype) && x.shape()[0] > 1 && (geometry.groups == 1 || shape[1] > 1);
     let x = factor::<T>(x, 0, paired)?;
     let y = factor::<T>(y, 0, paired)?;
     let whole = Correlation::forward(geometry, &shape[2..], y.shape());
-    weight::gradient(Image::<T> { paired, ..Image::new(&x) }, Image::new(&y), &whole, geometry.groups, out.data_mut())?;
+    weight::gradient(Image::<T> { paired, ..Image::new(&x) }, Image::new(&y), &whole, channels, out.data_mut())?;
     Ok(out)
 }
 
-/// The gradient of a 1 by 1 filter is one matrix product, which sums over all pixels.
-fn pointwise_weight_gradient(x: &Array, y: &Array, shape: &[usize]) -> Result<Array> {
+/// The gradient of a 1 by 1 filter, as `[inputs, outputs]`. It is one matrix product, which sums over all pixels.
+fn pointwise_weight_gradient(x: &Array, y: &Array) -> Result<Array> {
     let channels_by_pixels = |x: &Array| {
-        let order: Sizes = [1, 0].into_iter().chain(2..shape.len()).collect();
+        let order: Sizes = [1, 0].into_iter().chain(2..x.layout.rank()).collect();
         let x = channels_last(x, x.dtype)?;
         x.view(x.layout.permute(&order)).reshape(&[x.shape()[1], x.numel() / x.shape()[1]])
     };
-    let product = matmul::matmul_transposed([&channels_by_pixels(x)?, &channels_by_pixels(y)?], [false, true], None)?;
-    product.view(product.layout.transpose(0, 1)).reshape(shape)
+    matmul::matmul_transposed([&channels_by_pixels(x)?, &channels_by_pixels(y)?], [false, true], None)
 }
 
 /// `x` as the micro-kernel takes it, for sums along `dim`.

@@ -4,7 +4,7 @@ use std::array;
 use std::ops::Range;
 
 use super::blocking::Block;
-use super::views::{Axis, Correlation, Image, dot, grid};
+use super::views::{Axis, Correlation, Image, dot, grid, inside};
 use crate::matmul::tile::Starts;
 use crate::matmul::{Matrix, copy_matrix};
 use crate::{Buffer, Layout, Real, Result};
@@ -187,9 +187,7 @@ fn copy_line<T: Real>(
     let count = field.len / taps;
     for tap in 0..taps {
         let first = field.first + (tap * field.axis.spacing) as isize;
-        let below = |bound: usize| ((bound as isize - first).max(0) as usize).div_ceil(stride).min(count);
-        let start = below(0);
-        let end = below(source.sizes[3]);
+        let Range { start, end } = inside(first, stride, count, source.sizes[3]);
         (0..start).chain(end..count).for_each(|i| line[(i * taps + tap) * width..][..width].fill(T::zero()));
         if start < end {
             let from = &data[(start * stride).wrapping_add_signed(first) * source.steps[3]..];

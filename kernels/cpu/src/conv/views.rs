@@ -5,6 +5,7 @@ use std::array;
 use std::ops::Range;
 
 use super::Geometry;
+use super::blocking::Block;
 use crate::buffer::Key;
 use crate::matmul::Matrix;
 use crate::matmul::pack::{pack, pack_panels};
@@ -50,6 +51,30 @@ impl<'a, T: Real> Image<'a, T> {
     }
 }
 
+/// The channels of a convolution. `inputs` and `outputs` are those of one group.
+#[derive(Clone, Copy)]
+pub(super) struct Channels {
+    pub groups: usize,
+    pub inputs: usize,
+    pub outputs: usize,
+}
+
+impl Channels {
+    pub(super) fn is_depthwise(self) -> bool {
+        self.inputs == 1 && self.outputs == 1 && self.groups > 1
+    }
+
+    /// The weights of one tap.
+    pub(super) fn pairs(self) -> usize {
+        self.groups * self.inputs * self.outputs
+    }
+}
+
+/// The span from the first of some `channels` in the first of the `groups` to the last of them in the last.
+pub(super) fn across(groups: &Range<usize>, channels: &Range<usize>, per_group: usize) -> Range<usize> {
+    groups.start * per_group + channels.start..(groups.end - 1) * per_group + channels.end
+}
+
 /// A weight as one `inputs` by `outputs` matrix per group and tap.
 #[derive(Clone, Copy)]
 pub(super) struct Filter<'a, T> {
@@ -84,6 +109,10 @@ impl<'a, T: Real> Filter<'a, T> {
             tap_step: strides[2],
             steps: [strides[input_dim], strides[output_dim]],
         }
+    }
+
+    pub(super) fn channels(&self) -> Channels {
+        Channels { groups: self.groups, inputs: self.inputs, outputs: self.outputs }
     }
 
     /// Tells a packed form of this filter from the others of its buffer. `variant` is not zero.
@@ -220,8 +249,46 @@ impl Correlation {
         try_collect(grid(&places).map(|places| Self(array::from_fn(|axis| Axis::phase(forward[axis], places[axis])))))
     }
 
+    /// The first of some phases, with as many results and taps along each axis as any of them has.
+    pub(super) fn envelope(phases: &[Self]) -> Self {
+        let mut envelope = phases[0];
+        for phase in phases {
+            for (most, axis) in envelope.0.iter_mut().zip(&phase.0) {
+                most.count = most.count.max(axis.count);
+                most.taps = most.taps.max(axis.taps);
+            }
+        }
+        envelope
+    }
+
     pub(super) fn pixels(&self) -> usize {
         self.0.iter().map(|axis| axis.count).product()
+    }
+
+    pub(super) fn taps(&self) -> usize {
+        self.0.iter().map(|axis| axis.taps).product()
+    }
+
+    /// The terms of all windows together.
+    pub(super) fn term_count(&self) -> usize {
+        self.pixels().saturating_mul(self.taps())
+    }
+
+    /// Cuts a block of the [envelope](Self::envelope) down to this phase's results, and returns whether any are left.
+    #[inline]
+    pub(super) fn clip(&self, block: &mut Block) -> bool {
+        block.iter_mut().zip(&self.0).for_each(|(range, axis)| range.end = range.end.min(axis.count));
+        !block.iter().any(Range::is_empty)
+    }
+
+    /// Where a block starts in a target that has these steps.
+    pub(super) fn corner(&self, block: &Block, steps: [usize; 4]) -> usize {
+        dot(array::from_fn(|axis| self.0[axis].place + block[axis].start * self.0[axis].place_step), steps)
+    }
+
+    /// The distances between its results in such a target.
+    pub(super) fn result_steps(&self, steps: [usize; 4]) -> [usize; 4] {
+        array::from_fn(|axis| steps[axis].wrapping_mul(self.0[axis].place_step))
     }
 
     /// For each term of a window: its offset under the given tap steps, and the filter's tap.
@@ -237,6 +304,12 @@ impl Correlation {
 /// The offset of an index.
 pub(super) fn dot(index: [usize; 4], steps: [usize; 4]) -> usize {
     index.iter().zip(steps).map(|(index, step)| index * step).sum()
+}
+
+/// Which of `count` positions, `step` apart from the `first` on, lie inside an axis of this `size`.
+pub(super) fn inside(first: isize, step: usize, count: usize, size: usize) -> Range<usize> {
+    let below = |bound: usize| ((bound as isize - first).max(0) as usize).div_ceil(step.max(1)).min(count);
+    below(0)..below(size)
 }
 
 /// Every index of a box, in row-major order.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::blocking::{Block, Blocks, CHANNEL_UNIT, summed_task_count, task_count};
 use super::depthwise;
 use super::patch::{Patch, Spacing, lines};
-use super::views::{Axis, Correlation, Image};
+use super::views::{Axis, Channels, Correlation, Image, across};
 use crate::matmul::tile::{self, Base, Left, Panel, Starts, Target};
 use crate::matmul::{DEPTH, Pieces, add_parts};
 use crate::threads::{self, Disjoint};
@@ -38,11 +38,12 @@ impl Blocking {
     /// The most channels of a depthwise task. With fewer it would take too little of each pixel to read memory quickly.
     const MOST_DEPTHWISE_GROUPS: usize = 64;
 
-    /// `inputs` and `outputs` are the channels of one group.
-    fn choose<T: Real>(whole: &Correlation, taps: usize, groups: usize, inputs: usize, outputs: usize) -> Self {
+    fn choose<T: Real>(whole: &Correlation, channels: Channels) -> Self {
+        let Channels { groups, inputs, outputs } = channels;
+        let taps = whole.taps();
         let lanes = tile::lanes::<T>();
         let panel_width = tile::panel_width::<T>();
-        let is_depthwise = inputs == 1 && outputs == 1 && groups > 1;
+        let is_depthwise = channels.is_depthwise();
 
         let groups_per_task =
             if is_depthwise { Self::MOST_DEPTHWISE_GROUPS } else { (panel_width / inputs.max(outputs)).max(1) };
@@ -88,16 +89,13 @@ pub(super) fn gradient<T: Real>(
     x: Image<'_, T>,
     y: Image<'_, T>,
     whole: &Correlation,
-    groups: usize,
+    channels: Channels,
     out: &mut [T],
 ) -> Result<()> {
-    let inputs = x.channels / groups;
-    let outputs = y.channels / groups;
-    let taps = out.len() / (inputs * y.channels);
-    let is_depthwise = inputs == 1 && outputs == 1 && groups > 1;
-    let blocking = Blocking::choose::<T>(whole, taps, groups, inputs, outputs);
+    let Channels { inputs, outputs, .. } = channels;
+    let blocking = Blocking::choose::<T>(whole, channels);
     let counts = [blocking.parts.count, blocking.tasks_per_part()];
-    let job = Job { x, y, whole, taps, inputs, outputs, is_depthwise, blocking };
+    let job = Job { x, y, whole, taps: whole.taps(), inputs, outputs, is_depthwise: channels.is_depthwise(), blocking };
     sum_of_parts(out, counts, &|part, task, to| job.run(part, task, to))
 }
 
@@ -199,11 +197,6 @@ impl<'a, T: Real> Job<'a, T> {
         // Pixels that lie further apart would waste the cache, and are copied.
         Spacing { copied, most_borrowed: 2 * most_channels }
     }
-}
-
-/// The span from the first of some `channels` in the first of the `groups` to the last of them in the last.
-fn across(groups: &Range<usize>, channels: &Range<usize>, per_group: usize) -> Range<usize> {
-    groups.start * per_group + channels.start..(groups.end - 1) * per_group + channels.end
 }
 
 /// Where the runs of a block's pixels start in two patches, and their length.

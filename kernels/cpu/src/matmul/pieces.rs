@@ -34,6 +34,12 @@ impl Pieces {
         edge(index)..edge(index + 1)
     }
 
+    /// The length that no range exceeds.
+    #[inline]
+    pub(crate) fn longest(self) -> usize {
+        self.len.min(self.len.div_ceil(self.unit).div_ceil(self.count) * self.unit)
+    }
+
     #[inline]
     pub(crate) fn iter(self) -> impl Iterator<Item = Range<usize>> {
         (0..self.count).map(move |index| self.get(index))

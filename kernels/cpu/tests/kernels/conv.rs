@@ -6,7 +6,7 @@ use tapegrad_cpu::{Array, Cpu};
 use crate::matmul::integers;
 
 /// An input shape, a weight shape, and a stride, padding and dilation that hold for every dimension.
-type Case = (&'static [usize], &'static [usize], [usize; 3]);
+type Case<'a> = (&'a [usize], &'a [usize], [usize; 3]);
 
 fn geometry((x, w, [stride, padding, dilation]): Case) -> (Geometry, Sizes) {
     let all = |value| Sizes::from_elem(value, x.len() - 2);
@@ -113,6 +113,59 @@ fn depthwise_convolution_is_exact() {
 }
 
 #[test]
+fn convolution_with_few_channels_is_exact() {
+    let cases: [Case; _] = [
+        (&[2, 1, 40, 150], &[1, 1, 3, 3], [1, 1, 1]),
+        (&[2, 3, 30, 28], &[3, 1, 5, 4], [1, 2, 1]),
+        (&[2, 70, 9, 20], &[3, 70, 3, 3], [1, 1, 2]),
+        (&[1, 3, 41, 39], &[40, 3, 7, 7], [2, 3, 1]),
+        (&[2, 2, 24, 36], &[5, 2, 12, 12], [12, 0, 1]),
+        (&[1, 1, 5000], &[2, 1, 900], [1, 30, 1]),
+        (&[3, 1, 3000], &[34, 1, 200], [70, 10, 1]),
+        (&[2, 44, 12, 13], &[22, 4, 3, 3], [1, 1, 1]),
+        (&[1, 20, 17, 30], &[40, 1, 3, 5], [2, 1, 1]),
+        (&[1, 2, 9, 10, 11], &[4, 2, 3, 2, 3], [1, 1, 1]),
+        // A window is as wide as the image, so the lines of results run down it.
+        (&[4, 1, 30, 20], &[6, 1, 3, 20], [1, 0, 1]),
+    ];
+    for case in cases {
+        check(case, DType::F32, 0.0);
+        check(case, DType::F64, 0.0);
+    }
+}
+
+#[test]
+fn convolution_that_is_mostly_padding_is_exact() {
+    check((&[40, 64, 2, 2], &[70, 64, 3, 3], [1, 1, 1]), DType::F32, 0.0);
+    check((&[33, 65, 1, 1], &[64, 65, 3, 3], [1, 1, 1]), DType::F64, 0.0);
+    check((&[2, 64, 9, 12], &[64, 64, 3, 3], [1, 10, 10]), DType::F32, 0.0);
+    check((&[34, 64, 4, 3], &[64, 64, 4, 3], [2, 2, 1]), DType::BF16, 1.0 / 256.0);
+    check((&[8, 24, 6, 7], &[24, 1, 9, 9], [1, 4, 1]), DType::F32, 0.0);
+}
+
+#[test]
+fn random_geometries_are_exact() {
+    let mut state = 1u64;
+    let mut pick = |choices: &[usize]| {
+        state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        choices[(state >> 33) as usize % choices.len()]
+    };
+    for _ in 0..150 {
+        let options @ [_, padding, dilation] = [pick(&[1, 1, 2, 3, 5]), pick(&[0, 1, 2, 7]), pick(&[1, 1, 2, 4])];
+        let groups = pick(&[1, 1, 2, 3]);
+        let inputs = pick(&[1, 2, 3, 9]);
+        let mut x = vec![pick(&[1, 3, 20]), groups * inputs];
+        let mut w = vec![groups * pick(&[1, 2, 4, 10]), inputs];
+        for _ in 0..pick(&[1, 2, 2]) {
+            let taps = pick(&[1, 2, 3, 6]);
+            w.push(taps);
+            x.push((dilation * (taps - 1) + 1).saturating_sub(2 * padding).max(1) + pick(&[0, 1, 6, 21]));
+        }
+        check((&x, &w, options), DType::F32, 0.0);
+    }
+}
+
+#[test]
 fn winograd_convolution_is_close() {
     check((&[2, 16, 7, 8], &[80, 16, 3, 3], [1, 1, 1]), DType::F32, 1e-5);
     check((&[2, 48, 9, 10], &[16, 48, 3, 3], [1, 0, 1]), DType::F32, 1e-5);
@@ -124,12 +177,18 @@ fn winograd_convolution_is_close() {
 
 #[test]
 fn an_infinity_reaches_only_the_windows_that_hold_it() {
-    let case: Case = (&[2, 32, 8, 8], &[32, 32, 3, 3], [1, 1, 1]);
+    check_infinity((&[2, 32, 8, 8], &[32, 32, 3, 3], [1, 1, 1]), 0);
+    // At the end of a line, it lies next to the start of the next one.
+    check_infinity((&[2, 3, 20, 20], &[2, 3, 3, 3], [1, 1, 1]), 19);
+}
+
+/// The infinity lies at this `position`, in a corner, which four windows and four taps reach.
+fn check_infinity(case: Case, position: usize) {
     let (geometry, shape) = geometry(case);
     let mut x = integers(case.0, DType::F32);
-    x.data_mut::<f32>()[0] = f32::INFINITY;
+    x.data_mut::<f32>()[position] = f32::INFINITY;
     let not_finite = |y: Array| y.to_vec::<f32>().unwrap().iter().filter(|value| !value.is_finite()).count();
-    assert_eq!(not_finite(Cpu.conv(&x, &integers(case.1, DType::F32), None, &geometry, &shape).unwrap()), 4 * 32);
+    assert_eq!(not_finite(Cpu.conv(&x, &integers(case.1, DType::F32), None, &geometry, &shape).unwrap()), 4 * shape[1]);
     let y = integers(&shape, DType::F32);
-    assert_eq!(not_finite(Cpu.conv_weight(&x, &y, &geometry, case.1, &[0, 1, 2, 3]).unwrap()), 4 * 32);
+    assert_eq!(not_finite(Cpu.conv_weight(&x, &y, &geometry, case.1, &[0, 1, 2, 3]).unwrap()), 4 * shape[1]);
 }

@@ -44,7 +44,8 @@ fn products() {
 
 #[test]
 fn convolutions() {
-    for (batch, inputs, outputs, side, stride) in [(2, 144, 80, 8, 1), (5, 32, 80, 16, 1), (2, 70, 130, 13, 2)] {
+    let cases = [(2, 144, 80, 8, 1), (5, 32, 80, 16, 1), (2, 70, 130, 13, 2), (3, 40, 3, 50, 1), (70, 64, 90, 2, 1)];
+    for (batch, inputs, outputs, side, stride) in cases {
         let all = |value| Sizes::from_elem(value, 2);
         let geometry = Geometry { stride: all(stride), padding: all(1), dilation: all(1), groups: 1 };
         let image = |channels, side| {
