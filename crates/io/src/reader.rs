@@ -33,6 +33,7 @@ pub struct Reader {
     /// Each safetensors file, and where its header ends.
     files: Vec<(Input, usize)>,
     places: BTreeMap<String, Place>,
+    metadata: BTreeMap<String, String>,
 }
 
 enum Place {
@@ -49,7 +50,13 @@ impl Reader {
             return Ok(reader);
         }
         let places = load(path)?.into_iter().map(|(name, tensor)| (name, Place::Memory(tensor))).collect();
-        Ok(Self { path: path.into(), files: Vec::new(), places })
+        Ok(Self { path: path.into(), files: Vec::new(), places, metadata: BTreeMap::new() })
+    }
+
+    /// The text metadata of a safetensors file or of an index of shards. Other formats have none. Like the tensors, it
+    /// is that of the file as it was opened, even if a later save has replaced that.
+    pub fn metadata(&self) -> &BTreeMap<String, String> {
+        &self.metadata
     }
 
     /// The names of the tensors, in alphabetical order.
@@ -109,17 +116,26 @@ impl Reader {
 
     /// `None` if the file, or any shard, has another format.
     fn of_safetensors(path: &Path) -> Result<Option<Self>> {
-        let mut reader = Self { path: path.into(), files: Vec::new(), places: BTreeMap::new() };
+        let mut reader =
+            Self { path: path.into(), files: Vec::new(), places: BTreeMap::new(), metadata: BTreeMap::new() };
         match recognise(path)? {
-            (Kind::Safetensors, input) => reader.places = reader.add_file(input)?,
-            (Kind::Index, mut index) => {
-                for listed in shards::Index::read(&mut index)?.places.chunk_by(|a, b| a.0 == b.0) {
+            (Kind::Safetensors, mut input) => {
+                let header = Header::read(&mut input)?;
+                reader.metadata = header.metadata;
+                reader.places = reader.add_file(input, header.tensors)?;
+            }
+            (Kind::Index, mut input) => {
+                let index = shards::Index::read(&mut input)?;
+                reader.metadata = index.metadata;
+                for listed in index.places.chunk_by(|a, b| a.0 == b.0) {
                     let file = &listed[0].0;
                     let in_shard = |error| in_part(file, error);
-                    let (Kind::Safetensors, input) = recognise(&path.with_file_name(file)).map_err(in_shard)? else {
+                    let (Kind::Safetensors, mut input) = recognise(&path.with_file_name(file)).map_err(in_shard)?
+                    else {
                         return Ok(None);
                     };
-                    let mut found = reader.add_file(input).map_err(in_shard)?;
+                    let tensors = Header::read(&mut input).map_err(in_shard)?.tensors;
+                    let mut found = reader.add_file(input, tensors).map_err(in_shard)?;
                     for (_, name) in listed {
                         let Some(place) = found.remove(name) else {
                             bail!(Format, "", "the shard {file:?} lacks {name:?}")
@@ -133,8 +149,8 @@ impl Reader {
         Ok(Some(reader))
     }
 
-    fn add_file(&mut self, mut input: Input) -> Result<BTreeMap<String, Place>> {
-        let tensors = Header::read(&mut input)?.tensors;
+    /// Takes a file that has been read to the end of its header, which describes these `tensors`.
+    fn add_file(&mut self, input: Input, tensors: Vec<(String, Description)>) -> Result<BTreeMap<String, Place>> {
         let data = input.position as usize;
         let file = self.files.len();
         self.files.push((input, data));

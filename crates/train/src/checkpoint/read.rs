@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tapegrad_io::{self as io, Reader, about_file};
+use tapegrad_io::{Reader, about_file};
 use tapegrad_tensor::{Device, Result, Tensor, Tree, bail, ensure, seam};
 
 use super::LOAD;
@@ -31,8 +31,8 @@ pub(super) struct Saved {
 impl Saved {
     #[track_caller]
     pub(super) fn open(path: &Path) -> Result<Self> {
-        let mut metadata = io::load_metadata(path)?;
         let reader = Reader::open(path)?;
+        let mut metadata = reader.metadata().clone();
         about_file(LOAD, path, || {
             let whole =
                 |(number, name): (usize, &str)| (name.into(), vec![Piece { name: name.into(), number, rows: None }]);

@@ -115,3 +115,20 @@ fn a_missing_part_is_an_error_and_an_empty_one_is_not() -> Result<()> {
     assert!(history.is_empty());
     Ok(())
 }
+
+#[test]
+fn it_loads_while_it_is_saved_again() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let path = &folder.path().join("checkpoint.safetensors");
+    let save = |step: u32| Checkpoint::new().state("losses", &mut vec![f64::from(step); 2]).save(path);
+    save(0)?;
+    std::thread::scope(|scope| {
+        let saver = scope.spawn(|| (1..100).try_for_each(save));
+        let mut losses: Vec<f64> = Vec::new();
+        while !saver.is_finished() {
+            Checkpoint::new().without_generator().state("losses", &mut losses).load(path)?;
+            assert_eq!(losses[0], losses[1]);
+        }
+        saver.join().unwrap()
+    })
+}
