@@ -155,13 +155,12 @@ impl<'a, T: Real> Windows<'a, T> {
 
     /// Sums over the taps, for each channel of the patch.
     unsafe fn multiply_depthwise(&self, panel: Panel<T>, target: Target<'_, T>) {
-        let left = |first| self.left(first, 0..self.runs.len(), 1);
+        let left = self.left(0, 0..self.runs.len(), 1);
         // SAFETY: the caller vouches for the panel and the target.
         unsafe {
-            let done = self.sliding.map_or(0, |lines| sliding::multiply(&left(0), lines, panel, &target));
-            if done < panel.cols {
-                let rest = Panel { data: panel.data.add(done), cols: panel.cols - done, ..panel };
-                depthwise::multiply(&left(done), rest, &target.right(done));
+            match self.sliding.filter(|_| panel.cols >= tile::lanes::<T>()) {
+                Some(lines) => sliding::multiply(&left, lines, panel, &target),
+                None => depthwise::multiply(&left, panel, &target),
             }
         }
     }

@@ -90,7 +90,7 @@ fn convolve<T: Real>(
     epilogue: &mut Epilogue<'_>,
 ) -> Result<Array> {
     let allocate = || Array::allocate(T::DTYPE, Layout::channels_last(shape), false);
-    if shape.contains(&0) {
+    if Layout::count(shape)? == 0 {
         return allocate();
     }
     if let Some([left, right]) = single_window(source, weight, geometry, shape, transposed)? {
@@ -121,10 +121,11 @@ fn convolve<T: Real>(
             return winograd::correlate(&source, &weight, transposed, bias_array.as_ref(), &phases[0], shape);
         }
     }
+    // Planning takes time in proportion to the sides, so a result that is too large must be refused first.
+    let mut out = allocate()?;
     if let Some(planes) = planar::plan::<T>(&phases, Channels { groups, inputs, outputs: shape[1] / groups }) {
         let source = source.cast(T::DTYPE)?;
         let weight = weight.cast(T::DTYPE)?;
-        let mut out = allocate()?;
         let filter = Filter::new(&weight, groups, transposed);
         planar::correlate(Image::new(&source), filter, bias, &phases, planes, &mut out)?;
         return Ok(out);
@@ -136,7 +137,6 @@ fn convolve<T: Real>(
     let weight = factor::<T>(&weight, usize::from(!transposed), paired)?;
     let source = Image { paired, ..Image::new(&source) };
     let filter = Filter::new(&weight, groups, transposed);
-    let mut out = allocate()?;
     direct::correlate(source, filter, bias, &phases, &mut out, epilogue)?;
     Ok(out)
 }

@@ -34,20 +34,13 @@ impl Lines {
     }
 }
 
-/// Computes as many of the panel's columns as fill whole vectors, and returns their number.
+/// Computes the panel's columns, which must fill at least one vector.
 ///
 /// # Safety
 ///
 /// As for [`super::depthwise::multiply`]. The target must have a scale of one, and not be its own base.
-pub(super) unsafe fn multiply<T: Real>(
-    left: &Left<'_, T>,
-    lines: Lines,
-    panel: Panel<T>,
-    target: &Target<'_, T>,
-) -> usize {
+pub(super) unsafe fn multiply<T: Real>(left: &Left<'_, T>, lines: Lines, panel: Panel<T>, target: &Target<'_, T>) {
     dispatch!(S => {
-        let cols = panel.cols - panel.cols % <T::Vector<S>>::LANES;
-        let panel = Panel { cols, ..panel };
         for line in (0..left.rows).step_by(lines.pixels) {
             let mut done = 0;
             while done < lines.pixels {
@@ -67,8 +60,7 @@ pub(super) unsafe fn multiply<T: Real>(
                 }
             }
         }
-        cols
-    })
+    });
 }
 
 /// Computes all columns of `RESULTS` neighbouring pixels, from the `first` on.
@@ -89,6 +81,8 @@ unsafe fn tile<T: Real, V: Vector<Element = T>, const RESULTS: usize, const STRI
         if (col * size_of::<T>()).is_multiple_of(CACHE_LINE) {
             (0..RESULTS * STRIDE).for_each(|i| prefetch(coming.wrapping_add(col + i * lines.step)));
         }
+        // The last vector goes back over columns that are done already.
+        let col = col.min(panel.cols - V::LANES);
         let mut sums = [V::zero(); RESULTS];
         let [window, weights] = [window, panel.data].map(|data| data.wrapping_add(col));
         let mut rest = left.runs;

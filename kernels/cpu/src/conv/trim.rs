@@ -72,12 +72,14 @@ fn segments(axis: Axis, size: usize) -> impl Iterator<Item = Axis> + Clone {
 pub(super) fn gradient_by_taps(x: &Array, y: &Array, geometry: &Geometry, shape: &[usize]) -> Result<Option<Array>> {
     /// Each product first copies its pixels, which fewer channels would not repay.
     const FEWEST_CHANNELS: usize = 64;
+    /// With those copies, a term costs about half as much again as in the usual kernel.
+    const MOST_SHARE: f64 = 0.6;
 
     let whole = Correlation::forward(geometry, &shape[2..], y.shape());
     let sizes = lift(x.shape(), 1);
     let share: f64 =
         whole.0.into_iter().zip(sizes).map(|(axis, size)| useful_share([axis].into_iter(), size)).product();
-    if geometry.groups > 1 || shape[0].min(shape[1]) < FEWEST_CHANNELS || share > MOST_USEFUL_SHARE {
+    if geometry.groups > 1 || shape[0].min(shape[1]) < FEWEST_CHANNELS || share > MOST_SHARE {
         return Ok(None);
     }
     let of_tap = |tap: [usize; 4]| {

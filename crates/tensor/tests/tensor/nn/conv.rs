@@ -33,6 +33,7 @@ fn errors_name_the_cause() -> Result<()> {
     assert_fails(x.conv2d_with(&weight, |o| o.stride(2).padding("same")), "needs stride 1");
     assert_fails(x.conv2d_with(&weight, |o| o.padding(i64::MAX)), "too large");
     assert_fails(x.conv2d_with(&weight, |o| o.padding(i32::MAX)), "overflows");
+    assert_fails(x.conv2d_with(&weight, |o| o.padding(1 << 27)), "memory");
     assert_fails(x.conv1d(&weight), "needs 3 dimensions");
     assert_fails(x.conv_transpose2d_with(weight.transpose(0, 1)?, |o| o.output_padding(1)), "output_padding");
     assert_fails(x.conv_transpose2d_with(weight.transpose(0, 1)?, |o| o.padding(4)), "size [-1, -1]");

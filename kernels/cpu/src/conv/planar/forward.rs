@@ -215,7 +215,8 @@ unsafe fn tile<T: Real, V: Vector<Element = T>, const OUTPUTS: usize, const VECT
             for &[source, weight] in sum.terms {
                 let mut weights = [V::zero(); OUTPUTS];
                 for i in 0..OUTPUTS {
-                    weights[i] = V::splat(*outputs[i].weights.add(input * sum.input_steps[1]).offset(weight as isize));
+                    weights[i] =
+                        V::splat(*outputs[i].weights.add(input * sum.input_steps[1]).offset(weight.cast_signed()));
                 }
                 for j in 0..VECTORS {
                     let values = V::read(sources.add(source + j * V::LANES));

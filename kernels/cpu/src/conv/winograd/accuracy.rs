@@ -22,16 +22,22 @@ const MOST_TILE_PER_WINDOW: f32 = 64.0;
 /// tap. With like pixels the ratio is 36, so the error is at most 7 times the usual one.
 const MOST_MIXED_PER_TAP: f64 = 256.0;
 
-/// Whether over three quarters of the weights are zero, judged by the first output channels. An output of such a filter,
-/// as of an identity, ignores most of its window, so the window's magnitude says little about it.
+/// Whether over three quarters of the weights are zero, judged by a few channels. An output of such a filter, as of an
+/// identity, ignores most of its window, so the window's magnitude says little about it.
 pub(in crate::conv) fn is_sparse(filter: &Filter<'_, f32>) -> bool {
-    const SAMPLED_OUTPUTS: usize = 4;
-    let [input_stride, output_stride] = filter.steps;
-    let mut allowance = filter.inputs * filter.taps * SAMPLED_OUTPUTS / 4;
-    for input in 0..filter.inputs {
+    const SAMPLED_CHANNELS: usize = 4;
+
+    // The sample has all channels of the side whose weights lie closer together, and so touches few cache lines.
+    let [input_step, output_step] = filter.steps;
+    let (sampled_step, step, len) = match output_step < input_step {
+        true => (input_step, output_step, filter.outputs),
+        false => (output_step, input_step, filter.inputs),
+    };
+    let mut allowance = len * filter.taps * SAMPLED_CHANNELS / 4;
+    for channel in 0..SAMPLED_CHANNELS {
         for tap in 0..filter.taps {
-            let weights = &filter.data[input * input_stride + tap * filter.tap_step..];
-            let nonzero = (0..SAMPLED_OUTPUTS).filter(|output| weights[output * output_stride] != 0.0).count();
+            let weights = &filter.data[channel * sampled_step + tap * filter.tap_step..];
+            let nonzero = (0..len).filter(|other| weights[other * step] != 0.0).count();
             if nonzero >= allowance {
                 return false;
             }
