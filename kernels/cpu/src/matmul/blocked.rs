@@ -90,8 +90,12 @@ impl Blocking {
             packs_right && !is_kept && has_narrow_panels::<T>() && b.cols > panel_width && !is_one_transposed_strip;
 
         // Elements that lie far apart share a few cache sets, and evict each other before the next panel comes.
-        let left_is_scattered = a.col_step > 2 * lanes || (a.row_step > 4 * DEPTH && !packs_groups);
-        let packs_left = b.cols > panel_width && !has_few_rows && left_is_scattered;
+        let columns_lie_apart = a.col_step > 2 * lanes;
+        let left_is_scattered = columns_lie_apart || (a.row_step > 4 * DEPTH && !packs_groups);
+        // A wide panel's tiles wait so long for such columns that packing them pays even if they are used once.
+        let is_one_wide_panel = b.cols == panel_width && !has_narrow_panels::<T>();
+        let packing_pays = b.cols > panel_width || (is_one_wide_panel && columns_lie_apart);
+        let packs_left = left_is_scattered && packing_pays && !has_few_rows;
 
         // The depth decides the order of the sums, so it must not follow from the width of this task's block.
         let rows_lie_apart = !right_is_compact && b.row_step * size_of::<T>() > Self::NEAR_ROWS;

@@ -70,7 +70,10 @@ fn pack_all(b: Matrix<'_, f32>) -> Result<Buffer> {
         });
     } else {
         let shares = Pieces::counted(count, tasks, 1);
-        threads::for_each(shares.count, |task| shares.get(task).for_each(|panel| pack_part(panel, 0..b.rows)));
+        let bands = Pieces::counted(b.rows, tasks.min(threads::count()).div_ceil(shares.count), ROWS_AT_ONCE);
+        threads::for_each(shares.count * bands.count, |task| {
+            shares.get(task / bands.count).for_each(|panel| pack_part(panel, bands.get(task % bands.count)));
+        });
     }
     Ok(buffer)
 }

@@ -8,6 +8,7 @@
 //!    fetches the block that will be packed next: see `lookahead`.
 //!
 //! Two cases would leave most of a tile idle, and have kernels of their own: one `row`, and a stack of short `dots`.
+//! A few rows times a matrix of `halves` widen it a tile at a time.
 //!
 //! The factors may have any strides, and the result is row-major. The cuts of the sums follow from the shapes
 //! and never from the number of threads, so a result has the same bits on any number of them.
@@ -17,6 +18,7 @@ mod amx;
 mod blocked;
 mod complex;
 mod dots;
+mod halves;
 mod kept;
 pub(crate) mod lookahead;
 mod matrix;
@@ -93,6 +95,8 @@ fn planned(a: &Array, b: &Array, bias: Option<&Array>, epilogue: &mut Epilogue<'
         let bias = bias.map(|bias| bias.arranged(T::DTYPE, &[0])).transpose()?;
         if a.dtype == T::DTYPE {
             batched::<T>(a, b, bias.as_ref(), false, epilogue)
+        } else if halves::suit(a, b) {
+            halves::matmul(a, b, bias.as_ref())?.cast(a.dtype)
         } else if pairs::applies(a.dtype) && terms > 1 {
             let left = pairs::paired(a, a.layout.rank() - 1)?;
             let right = pairs::paired(b, b.layout.rank() - 2)?;

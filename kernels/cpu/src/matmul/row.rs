@@ -33,7 +33,12 @@ pub(super) unsafe fn multiply<T: Real>(target: Target<'_, T>, a: Matrix<'_, T>, 
             let rest = b.cols - first;
             let width = if rest <= VECTORS * lanes { rest } else { (VECTORS * lanes).min(rest - lanes) };
             // SAFETY: the caller's promise.
-            unsafe { part::<T, T::Vector<S>>(&target, a, b, first, width) };
+            unsafe {
+                match width > VECTORS / 2 * lanes {
+                    true => part::<T, T::Vector<S>, VECTORS>(&target, a, b, first, width),
+                    false => part::<T, T::Vector<S>, { VECTORS / 2 }>(&target, a, b, first, width),
+                }
+            }
             first += width;
         }
     });
@@ -41,7 +46,7 @@ pub(super) unsafe fn multiply<T: Real>(target: Target<'_, T>, a: Matrix<'_, T>, 
 
 /// Computes `width` columns from the `first` on. The vectors that would pass their end move back, and repeat some.
 #[inline(always)]
-unsafe fn part<T: Real, V: Vector<Element = T>>(
+unsafe fn part<T: Real, V: Vector<Element = T>, const VECTORS: usize>(
     target: &Target<'_, T>,
     a: Matrix<'_, T>,
     b: Matrix<'_, T>,

@@ -105,12 +105,12 @@ impl Plan {
 
     /// Runs `task(step, samples, units)` over all steps. It comes after all tasks of the step before that have the same
     /// samples.
-    fn for_tasks(&self, steps: usize, task: &(dyn Fn(usize, Range<usize>, Range<usize>) + Sync)) {
+    fn for_tasks(&self, steps: usize, task: &Task<'_>) -> Result<()> {
         let sample_blocks = self.batch.div_ceil(SAMPLES);
         let unit_blocks = self.hidden.div_ceil(UNITS);
         let run = |step: usize, sample_block: usize, unit_block: usize| {
             let samples = sample_block * SAMPLES..self.batch.min((sample_block + 1) * SAMPLES);
-            task(step, samples, self.units(unit_block * UNITS, UNITS));
+            task(step, samples, self.units(unit_block * UNITS, UNITS))
         };
         let weights = self.rows * self.hidden;
         let are_cached = weights <= CACHED_WEIGHTS;
@@ -119,20 +119,31 @@ impl Plan {
             sample_blocks.is_multiple_of(threads::count()) || sample_blocks >= threads::balanced_count();
         if is_small || (are_cached && samples_balance) {
             // Samples do not depend on each other, so threads that share none need not meet after each step.
-            return threads::for_each(sample_blocks, |sample_block| {
-                (0..steps).for_each(|step| (0..unit_blocks).for_each(|unit_block| run(step, sample_block, unit_block)));
+            return threads::try_for_each(sample_blocks, |samples| {
+                (0..steps).try_for_each(|step| {
+                    (0..unit_blocks).try_for_each(|turn| run(step, samples, to_and_fro(step, turn, unit_blocks)))
+                })
             });
         }
         for step in 0..steps {
             // Neighbouring tasks run on one thread. They share samples if all weights fit in its cache, and else
             // weights.
-            threads::for_each(sample_blocks * unit_blocks, |index| match are_cached {
+            threads::try_for_each(sample_blocks * unit_blocks, |index| match are_cached {
                 true => run(step, index / unit_blocks, index % unit_blocks),
                 false => run(step, index % sample_blocks, index / sample_blocks),
-            });
+            })?;
         }
+        Ok(())
     }
 }
+
+/// Which of `count` parts of the weights has this `turn` in a step. Each step begins with the part that the one before
+/// has left in the cache.
+fn to_and_fro(step: usize, turn: usize, count: usize) -> usize {
+    if step.is_multiple_of(2) { turn } else { count - 1 - turn }
+}
+
+type Task<'a> = dyn Fn(usize, Range<usize>, Range<usize>) -> Result<()> + Sync + 'a;
 
 fn matrix<T: Real>(x: &Array) -> Matrix<'_, T> {
     Matrix::new(x.data(), last_two(x.shape()), last_two(&x.layout.strides))
@@ -186,11 +197,13 @@ fn forward<T: Real>(cell: Cell, gates: &mut Array, h0: &Array, c0: &Array, weigh
         let own_gates = gates.as_ptr().wrapping_add(4 * first_row * hidden + units.start);
         let _ahead = Lookahead::new(Region::new(own_gates, 4 * rows.len(), units.len(), hidden));
         let previous = Matrix::dense(h_previous, rows.len(), hidden);
-        let mut recurrent = [[[T::zero(); UNITS]; SAMPLES]; 4];
+        let mut recurrent = Buffer::scratch::<T>(4 * rows.len() * UNITS)?;
+        let recurrent = recurrent.as_mut_slice::<T>();
         for (place, panels) in plan.panels(&packed, &units) {
-            for (gate, term) in recurrent.iter_mut().enumerate().take(cell.recurrent_gates()) {
+            for turn in 0..cell.recurrent_gates() {
+                let gate = to_and_fro(step, turn, cell.recurrent_gates());
                 let panel = panels.block(gate * hidden..(gate + 1) * hidden, 0..place.len());
-                product(&mut term.as_flattened_mut()[place.start..], UNITS, previous, panel);
+                product(&mut recurrent[gate * rows.len() * UNITS + place.start..], UNITS, previous, panel);
             }
         }
         dispatch!(S => for index in 0..rows.len() {
@@ -200,10 +213,11 @@ fn forward<T: Real>(cell: Cell, gates: &mut Array, h0: &Array, c0: &Array, weigh
             let gates = unsafe { gates_of(&gates, hidden, first_row + index, &units) };
             // SAFETY: as above.
             let (h, c) = unsafe { (h_out.slice(start, len), c_out.slice(start, len)) };
-            let recurrent = recurrent.each_ref().map(|term| &term[index][..]);
+            let recurrent = [0, 1, 2, 3].map(|gate| &recurrent[(gate * rows.len() + index) * UNITS..][..len]);
             cells::forward::<S, T>(cell, recurrent, gates, &c_previous[index * hidden + units.start..], h, c);
         });
-    });
+        Ok(())
+    })?;
     Ok([hs, cs])
 }
 
@@ -269,6 +283,7 @@ fn backward<T: Real>(
             let gates = [gate(0), gate(1), gate(2), gate(3)];
             cells::backward::<S, T>(cell, gates, [&c_previous[start..], &c[start..], dh], grads, dc);
         });
-    });
+        Ok(())
+    })?;
     Ok([gate_grads, c0_grad])
 }

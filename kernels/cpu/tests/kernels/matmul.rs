@@ -61,6 +61,7 @@ fn blocked_and_threaded_products_are_exact() {
         [1, 7000, 3],
         [900, 500, 1],
         [1, 70, 300],
+        [200, 150, 64],
         [1, 9001, 1],
     ] {
         for layouts in [[0, 0], [0, 1], [1, 0]] {
@@ -101,6 +102,19 @@ fn bf16_products_are_rounded_once() {
                 matmul(&a, &b, Some(&bias)).unwrap().cast(DType::BF16).unwrap().to_vec::<f32>().unwrap()
             });
             assert!(found == exact, "{m} {k} {n} {layouts:?}");
+        }
+    }
+}
+
+#[test]
+fn a_few_rows_times_a_large_matrix_of_halves_are_rounded_once() {
+    for [m, k, n] in [[1, 1100, 37], [3, 45, 1301], [7, 530, 70], [12, 17, 1000], [2, 9000, 2], [1, 1, 17_000]] {
+        for (dtype, layouts) in [DType::F16, DType::BF16].into_iter().flat_map(|d| [(d, [0, 0]), (d, [2, 1])]) {
+            let [found, exact] = [dtype, DType::F64].map(|own| {
+                let [a, b] = [matrix(m, k, own, layouts[0]), matrix(k, n, own, layouts[1])];
+                matmul(&a, &b, Some(&integers(&[n], own))).unwrap().cast(dtype).unwrap().to_vec::<f32>().unwrap()
+            });
+            assert!(found == exact, "{m} {k} {n} {dtype} {layouts:?}");
         }
     }
 }

@@ -43,6 +43,15 @@ fn products() {
 }
 
 #[test]
+fn products_of_a_few_rows_of_halves() {
+    for [m, k, n] in [[1, 300, 1100], [3, 700, 450], [9, 600, 330]] {
+        let [a, b, b_t] = [[m, k], [k, n], [n, k]].map(|shape| noise(&shape).cast(DType::F16).unwrap());
+        let run = || [(&b, false), (&b_t, true)].map(|(b, t)| matmul_transposed([&a, b], [false, t], None).unwrap());
+        assert_same_bits(&format!("{m} by {k} by {n}"), || run().into());
+    }
+}
+
+#[test]
 fn convolutions() {
     let cases = [(2, 144, 80, 8, 1), (5, 32, 80, 16, 1), (2, 70, 130, 13, 2), (3, 40, 3, 50, 1), (70, 64, 90, 2, 1)];
     for (batch, inputs, outputs, side, stride) in cases {
