@@ -6,10 +6,11 @@
 
 use std::ops::Range;
 
+use bytemuck::Pod;
 use smallvec::SmallVec;
 
 use crate::element::{with_bits, with_element};
-use crate::simd::{dispatch, halves};
+use crate::simd::{dispatch, halves, opaque};
 use crate::{Array, DType, Element, Layout, Wide};
 
 /// Elements per tile: a few tiles fit in the first-level cache together. Smaller ones would cost more calls.
@@ -89,10 +90,36 @@ impl<const N: usize> Walk<N> {
         }
     }
 
+    /// Each layout's step from one run to the next, within a block.
+    pub fn steps(&self) -> [usize; N] {
+        self.outer.last().map_or([0; N], |&(_, steps)| steps)
+    }
+
+    /// Calls `visit(offsets, [runs, len])` for blocks of equally long runs that lie [`steps`](Self::steps) apart.
+    /// Together they are the elements at the positions `range`, in order.
+    #[inline(always)]
+    pub fn for_blocks(&self, range: Range<usize>, mut visit: impl FnMut([usize; N], [usize; 2])) {
+        let rows = self.outer.last().map_or(1, |&(rows, _)| rows);
+        let mut position = range.start;
+        while position < range.end {
+            let len = (range.end - position).min(self.run - position % self.run);
+            let runs =
+                if len < self.run { 1 } else { ((range.end - position) / len).min(rows - position / len % rows) };
+            visit(self.offsets(position), [runs, len]);
+            position += runs * len;
+        }
+    }
+
     /// [`for_runs`](Self::for_runs) for a caller that is compiled for many types. It costs a call for each run.
     #[inline(never)]
     pub fn visit_runs(&self, range: Range<usize>, visit: &mut dyn FnMut([usize; N], usize)) {
         self.for_runs(range, visit);
+    }
+
+    /// The same for [`for_blocks`](Self::for_blocks).
+    #[inline(never)]
+    pub fn visit_blocks(&self, range: Range<usize>, visit: &mut dyn FnMut([usize; N], [usize; 2])) {
+        self.for_blocks(range, visit);
     }
 }
 
@@ -140,6 +167,11 @@ impl<'a, W: Wide> Reader<'a, W> {
         let mut next_run = |len| tile.split_off_mut(..len).expect("the runs fill the tile");
         if W::DTYPE.is_floating_point() && array.dtype == W::DTYPE {
             let data = array.data::<W>();
+            if walk.strides == [1] {
+                return walk.visit_blocks(positions, &mut |[offset], [runs, len]| {
+                    copy_runs(next_run(runs * len), &data[offset..], [len, walk.steps()[0]], [runs, len]);
+                });
+            }
             dispatch!(_S => walk.for_runs(
                 positions,
                 #[inline(always)]
@@ -224,6 +256,54 @@ pub(crate) fn copy_run<T: Copy>(to: &mut [T], from: &[T]) {
         16..=32 if size_of::<T>() <= 4 => ends::<T, 16>(to, from),
         _ => to.copy_from_slice(from),
     }
+}
+
+/// Copies some `runs` of `len` elements, which lie `steps` apart in `to` and in `from`.
+#[inline]
+pub(crate) fn copy_runs<T: Pod>(to: &mut [T], from: &[T], steps: [usize; 2], [runs, len]: [usize; 2]) {
+    let steps = steps.map(|step| step * size_of::<T>());
+    copy_byte_runs(bytemuck::cast_slice_mut(to), bytemuck::cast_slice(from), steps, [runs, len * size_of::<T>()]);
+}
+
+/// It chooses once how to copy a run, which would otherwise take longer than copying a short one.
+#[inline(never)]
+fn copy_byte_runs(to: &mut [u8], from: &[u8], steps: [usize; 2], [runs, len]: [usize; 2]) {
+    /// From this length on, the call of a library function is cheap beside the copy.
+    const LONG: usize = 1024;
+
+    /// Copies each run in chunks of `N` bytes, the last of which may overlap the one before.
+    #[inline(always)]
+    unsafe fn by_chunks<const N: usize>(to: *mut u8, from: *const u8, steps: [usize; 2], [runs, len]: [usize; 2]) {
+        for run in 0..runs {
+            // SAFETY: the caller has checked the last run, and that it has at least `N` bytes.
+            let copy =
+                |at| unsafe { to.add(run * steps[0] + at).copy_from_nonoverlapping(from.add(run * steps[1] + at), N) };
+            let mut at = 0;
+            while at + N < len {
+                copy(at);
+                // The compiler would otherwise make this loop a call.
+                at = opaque(at + N);
+            }
+            copy(len - N);
+        }
+    }
+    let Some(last) = runs.checked_sub(1) else { return };
+    let to = &mut to[..last * steps[0] + len];
+    let from = &from[..last * steps[1] + len];
+    if !(2..LONG).contains(&len) {
+        return (0..runs).for_each(|run| to[run * steps[0]..][..len].copy_from_slice(&from[run * steps[1]..][..len]));
+    }
+    let (to, from, shape) = (to.as_mut_ptr(), from.as_ptr(), [runs, len]);
+    // SAFETY: the slicing checked the last run.
+    dispatch!(_S => unsafe {
+        match len {
+            64.. => by_chunks::<64>(to, from, steps, shape),
+            32.. => by_chunks::<32>(to, from, steps, shape),
+            16.. => by_chunks::<16>(to, from, steps, shape),
+            8.. => by_chunks::<8>(to, from, steps, shape),
+            _ => by_chunks::<2>(to, from, steps, shape),
+        }
+    });
 }
 
 #[inline(always)]

@@ -62,6 +62,7 @@ pub(crate) fn partials(op: Op) -> &'static [Option<Partial>] {
         Huber => {
             &[d!(|g, a, b, c| times_limited_gap(g, a, b, c)), d!(|g, a, b, c| times_limited_gap(g, b, a, c)), None]
         }
+        HuberSlope => &[d!(|g, c, y| unless_limited(g, y, c)), d!(|g, c, y| unless_limited(g, y, c)?.neg()), None],
         Maximum => &[d!(|g, a, b| unless_below(g, a, b)), d!(|g, a, b| unless_below(g, b, a))],
         Minimum => &[d!(|g, a, b| unless_below(g, b, a)), d!(|g, a, b| unless_below(g, a, b))],
         ClampMin => &[d!(|g, b, y| within_bound(ClampMinBackward, g, y, b)), None],
@@ -215,8 +216,12 @@ fn twice_the_gap(g: Tensor, a: &Tensor, b: &Tensor) -> Result<Tensor> {
 
 /// `g (a - b)`, with the difference limited to `±delta`.
 fn times_limited_gap(g: Tensor, a: &Tensor, b: &Tensor, delta: &Tensor) -> Result<Tensor> {
-    let limited = elementwise(Op::Clamp, [a.sub(b)?, delta.neg()?, delta.clone()])?;
-    elementwise(Op::Mul, [limited, g])
+    elementwise(Op::Mul, [elementwise(Op::HuberSlope, [a.clone(), b.clone(), delta.clone()])?, g])
+}
+
+/// `g` where that limit has left the difference `y` as it was.
+fn unless_limited(g: Tensor, y: &Tensor, delta: &Tensor) -> Result<Tensor> {
+    within_bound(Op::ClampMaxBackward, g, &y.abs()?, delta)
 }
 
 /// `g eᵃ / (eᵃ + eᵇ)`.

@@ -116,6 +116,7 @@ fn elementwise(op: Op, dtype: DType) -> Option<Formula> {
         Op::AddMul => |x| x[1].mul(&x[2])?.add(&x[0]),
         Op::Lerp => |x| x[1].sub(&x[0])?.mul(&x[2])?.add(&x[0]),
         Op::SquaredError => |x| x[0].sub(&x[1])?.square(),
+        Op::HuberSlope => |x| x[0].sub(&x[1])?.maximum(x[2].neg()?)?.minimum(&x[2]),
         Op::Huber => |x| {
             let error = x[0].sub(&x[1])?;
             let limited = error.maximum(x[2].neg()?)?.minimum(&x[2])?;

@@ -105,6 +105,8 @@ table! {
     SquaredError "mse_loss" Same (a, b) [real]
     /// Half the squared error up to `delta`, and from there on a line with the same slope.
     Huber "huber_loss" Same (a, b, delta) [real]
+    /// Its derivative for `a`: the error, limited to `±delta`.
+    HuberSlope "huber_loss_backward" Same (a, b, delta) [real]
     Maximum "maximum" Same (a, b) [int, real]
     Minimum "minimum" Same (a, b) [int, real]
     /// `Maximum` with a constant, which takes the whole gradient at a tie.

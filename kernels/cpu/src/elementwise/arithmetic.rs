@@ -7,11 +7,11 @@
 use std::ops::Range;
 use std::slice;
 
-use super::Op;
 use super::operand::{is_single, single_value};
+use super::{Op, piece_len};
 use crate::iterate::Walk;
 use crate::simd::{MOST_LANES, Simd, Vector, dispatch, opaque};
-use crate::threads::{self, Disjoint, GRAIN};
+use crate::threads::{self, Disjoint};
 use crate::{Array, DType, Layout};
 
 /// A shorter run would be mostly a partial vector, so the general loop's long tiles are quicker.
@@ -44,9 +44,10 @@ pub(super) fn run(op: Op, operands: &[&Array], out: &mut Array) -> Option<()> {
     let ends = walk.offsets(count - 1);
     assert!(first.is_none_or(|first| ends[0] < first.len()) && ends[1] < last.len());
     let out = Disjoint::new(&mut out.data_mut::<f32>()[..count]);
-    threads::for_each(count.div_ceil(GRAIN), |task| {
+    let per_task = piece_len(op, count);
+    threads::for_each(count.div_ceil(per_task), |task| {
         let from = [first.map_or(out.as_ptr().cast_const(), <[f32]>::as_ptr), last.as_ptr()];
-        let positions = task * GRAIN..count.min((task + 1) * GRAIN);
+        let positions = task * per_task..count.min((task + 1) * per_task);
         // SAFETY: the last element of each operand was checked above, and each task has its own positions.
         dispatch!(S => unsafe { apply::<<S as Simd>::F32>(op, &walk, from, out.as_ptr(), positions) });
     });
@@ -77,18 +78,24 @@ unsafe fn apply<V: Vector<Element = f32>>(
 ) {
     let mut to = out.wrapping_add(positions.start);
     let strides = walk.strides;
+    let steps = walk.steps();
     // A repeated value is read as one vector, again and again.
     let mut repeated = [[0.0; MOST_LANES]; 2];
     macro_rules! each_run {
-        ($operator:tt) => {
-            walk.for_runs(
-                positions,
-                #[inline(always)]
-                // SAFETY: the caller's promise.
-                |offsets, len| unsafe {
-                    let mut a = start_of::<V>(from[0].add(offsets[0]), strides[0], &mut repeated[0]);
-                    let mut b = start_of::<V>(from[1].add(offsets[1]), strides[1], &mut repeated[1]);
-                    let mut rest = len;
+        ($operator:tt, $offsets:ident, $runs:ident, $len:ident) => {
+            // SAFETY: the caller's promise.
+            unsafe {
+                let mut starts = from;
+                for run in 0..$runs {
+                    // A needless store would take the place of a result among those that wait for memory.
+                    for k in [0, 1] {
+                        if run == 0 || steps[k] != 0 {
+                            let first = from[k].add($offsets[k] + run * steps[k]);
+                            starts[k] = start_of::<V>(first, strides[k], &mut repeated[k]);
+                        }
+                    }
+                    let [mut a, mut b] = starts;
+                    let mut rest = $len;
                     while rest >= V::LANES {
                         (V::read(a) $operator V::read(b)).write(to);
                         a = a.add(strides[0] * V::LANES);
@@ -103,16 +110,20 @@ unsafe fn apply<V: Vector<Element = f32>>(
                         (a $operator b).store_partial(slice::from_raw_parts_mut(to, rest));
                         to = to.add(rest);
                     }
-                },
-            )
+                }
+            }
         };
     }
-    match op {
-        Op::Add => each_run!(+),
-        Op::Sub => each_run!(-),
-        Op::Mul => each_run!(*),
-        _ => each_run!(/),
-    }
+    walk.for_blocks(
+        positions,
+        #[inline(always)]
+        |offsets, [runs, len]| match op {
+            Op::Add => each_run!(+, offsets, runs, len),
+            Op::Sub => each_run!(-, offsets, runs, len),
+            Op::Mul => each_run!(*, offsets, runs, len),
+            _ => each_run!(/, offsets, runs, len),
+        },
+    );
 }
 
 /// Where to read a run that begins with the readable element `first`: there, or in `room` if it only repeats that.

@@ -57,6 +57,12 @@ pub fn update(op: Op, target: &mut Array, others: &[&Array]) -> Result<()> {
         .unwrap_or_else(|| with_wide!(dtype, W => run::<W>(op, dtype, target, true, others)))
 }
 
+/// The elements in each task of an op that has `count` results.
+fn piece_len(op: Op, count: usize) -> usize {
+    // Less than a grain of the cheapest ops would not repay a second thread.
+    if count < 2 * GRAIN && matches!(op, Op::Add | Op::Sub | Op::Mul) { count } else { GRAIN }
+}
+
 /// With `in_place`, `out` is also the first operand.
 fn run<W: Scalar>(op: Op, dtype: DType, out: &mut Array, in_place: bool, arrays: &[&Array]) -> Result<()> {
     if out.numel() == 0 {
@@ -74,16 +80,23 @@ fn run<W: Scalar>(op: Op, dtype: DType, out: &mut Array, in_place: bool, arrays:
     let stored = out.dtype;
     let size = out.dtype.size();
     let arity = first + arrays.len();
+    let apply = narrow::function_for::<W>(op, dtype);
     // Without anything to convert or to gather, a whole piece is one tile.
     let direct = !in_place && stored == W::DTYPE && operands.iter().all(|x| matches!(x, Operand::Adjacent(_)));
     let step = if direct { GRAIN } else { TILE };
-    threads::try_for_chunks(out.bytes_mut(), GRAIN * size, |piece, mut rest| {
+    let piece_len = piece_len(op, out.numel());
+    threads::try_for_chunks(out.bytes_mut(), piece_len * size, |piece, mut rest| {
+        let mut copies = [const { None }; MOST_OPERANDS];
+        for (copy, operand) in copies.iter_mut().zip(operands).filter(|_| piece > 0) {
+            *copy = operand.for_task()?;
+        }
+        let operands = || copies.iter().zip(operands).map(|(copy, shared)| copy.as_ref().unwrap_or(shared));
         let mut scratch = (!direct).then(|| Buffer::scratch::<W>((1 + MOST_OPERANDS) * TILE)).transpose()?;
         let scratch = scratch.as_mut().map_or(&mut [][..], Buffer::as_mut_slice).as_chunks_mut::<TILE>().0;
-        let mut start = piece * GRAIN;
-        let end = piece * GRAIN + (rest.len() >> size.trailing_zeros());
+        let mut start = piece * piece_len;
+        let end = start + (rest.len() >> size.trailing_zeros());
         while start < end {
-            let len = operands.iter().fold(step.min(end - start), |len, operand| operand.reach(start, len));
+            let len = operands().fold(step.min(end - start), |len, operand| operand.reach(start, len));
             let bytes = rest.split_off_mut(..len * size).unwrap_or_default();
             let mut tiles = scratch.iter_mut().map(|tile| &mut tile[..len]);
             let mut tile = || tiles.next().unwrap_or_default();
@@ -93,14 +106,14 @@ fn run<W: Scalar>(op: Op, dtype: DType, out: &mut Array, in_place: bool, arrays:
                 widener::<W>(stored)(bytes, own);
                 arguments[0] = own;
             }
-            for (argument, operand) in arguments[first..].iter_mut().zip(operands) {
+            for (argument, operand) in arguments[first..].iter_mut().zip(operands()) {
                 *argument = operand.read(start, len, tile());
             }
             if stored == W::DTYPE {
-                W::apply(op, &arguments[..arity], bytemuck::cast_slice_mut(bytes));
+                apply(op, &arguments[..arity], bytemuck::cast_slice_mut(bytes));
             } else {
                 let result = tile();
-                W::apply(op, &arguments[..arity], result);
+                apply(op, &arguments[..arity], result);
                 narrower::<W>(stored)(result, bytes);
             }
             start += len;

@@ -2,11 +2,11 @@
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use half::{bf16, f16};
-use num_complex::Complex32;
+use num_complex::{Complex32, Complex64};
 
-use super::Op;
 use super::operand::{is_single, single_bytes};
-use crate::simd::{complex, dispatch, halves};
+use super::{Op, Scalar};
+use crate::simd::{dispatch, halves};
 use crate::threads::{self, GRAIN};
 use crate::{Array, DType, Element};
 
@@ -72,10 +72,20 @@ fn loop_for(op: Op, dtype: DType) -> Option<Loop> {
         (DType::Complex64, Op::Conj) => each!(|a: Complex32, _| a.conj()),
         (DType::Complex64, Op::Add) => each!(|a: Complex32, b| a + b),
         (DType::Complex64, Op::Sub) => each!(|a: Complex32, b| a - b),
-        (DType::Complex64, Op::Mul) => {
-            Some(|a, b, out| complex::multiply(cast_slice(a), cast_slice(b), cast_slice_mut(out)))
-        }
+        (DType::Complex64, Op::Mul) => each!(|a: Complex32, b| a * b),
         _ => None,
+    }
+}
+
+/// The function of the general loop over tiles. It is the table's, but for a product of complex64: that rounds each
+/// step to single precision, as the direct loop does, so that its bits do not depend on the operands' layout.
+pub(super) fn function_for<W: Scalar>(op: Op, dtype: DType) -> fn(Op, &[&[W]], &mut [W]) {
+    if W::DTYPE != DType::Complex128 || (dtype, op) != (DType::Complex64, Op::Mul) {
+        return W::apply;
+    }
+    |_, operands, out| {
+        let multiply = |a: Complex64, b: Complex64| (a.cast::<Complex32>() * b.cast::<Complex32>()).cast();
+        zip(cast_slice(operands[0]), cast_slice(operands[1]), cast_slice_mut(out), multiply);
     }
 }
 

@@ -85,6 +85,22 @@ impl<'a, W: Wide> Operand<'a, W> {
         Ok(Self::Periodic(values, period))
     }
 
+    /// A task's own copy of an operand that has a short period. Writing that out again takes less time than fetching all
+    /// of it from the core that wrote it first.
+    pub(super) fn for_task(&self) -> Result<Option<Self>> {
+        let Self::Periodic(values, period @ ..TILE) = self else { return Ok(None) };
+        let values = values.as_slice::<W>();
+        let mut copy = Buffer::scratch::<W>(values.len())?;
+        let own = copy.as_mut_slice::<W>();
+        own[..*period].copy_from_slice(&values[..*period]);
+        let mut done = *period;
+        while done < own.len() {
+            own.copy_within(..done.min(own.len() - done), done);
+            done *= 2;
+        }
+        Ok(Some(Self::Periodic(copy, *period)))
+    }
+
     /// How many of `len` elements from position `start` are best read at once.
     #[inline(always)]
     pub(super) fn reach(&self, start: usize, len: usize) -> usize {

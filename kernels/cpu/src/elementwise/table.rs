@@ -93,9 +93,11 @@ macro_rules! table {
         let [$($parameter),*] = $arguments else { unreachable!("the op has another number of operands") };
         let out = &mut *$out;
         $(let $parameter = &$parameter[..out.len()];)*
-        for (i, out) in out.iter_mut().enumerate() {
+        // With `enumerate` the compiler keeps a bounds check, and then runs the last few vectors' elements one by one.
+        #[allow(clippy::needless_range_loop)]
+        for i in 0..out.len() {
             $(let $parameter = $parameter[i];)*
-            *out = $function;
+            out[i] = $function;
         }
     }};
 }
@@ -131,6 +133,7 @@ table! {
     Lerp (a, b, w) { real: lerp(a, b, w, w.abs() < T::of(0.5)), complex: lerp(a, b, w, w.norm() < 0.5), }
     SquaredError (a, b) { real: (a - b) * (a - b), }
     Huber (a, b, delta) { real: real::huber(a - b, delta), }
+    HuberSlope (a, b, delta) { real: math::clamp(a - b, -delta, delta), }
     Maximum (a, b) { int: a.max(b), real: real::maximum(a, b), }
     Minimum (a, b) { int: a.min(b), real: real::minimum(a, b), }
     ClampMin (x, bound) { int: x.max(bound), real: real::maximum(x, bound), }

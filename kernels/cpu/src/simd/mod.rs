@@ -8,7 +8,6 @@
 pub(crate) mod amx;
 #[cfg(target_arch = "aarch64")]
 pub(crate) mod arm;
-pub(crate) mod complex;
 pub(crate) mod halves;
 pub mod math;
 pub(crate) mod portable;

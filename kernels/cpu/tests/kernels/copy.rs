@@ -63,3 +63,40 @@ fn narrow_parts_interleave() {
     let expected: Vec<i16> = left.chunks(3).zip(right.chunks(2)).flat_map(|(a, b)| [a, b].concat()).collect();
     assert!(copy::concat(&[&a, &none, &b], 1).unwrap().to_vec::<i16>().unwrap() == expected);
 }
+
+#[test]
+fn a_few_lines_are_woven_and_dealt_out() {
+    for lines in 2..=5 {
+        let [planes, pixels] = [[3, lines, 9001], [3, 9001, lines]].map(|shape| counting(&shape));
+        for x in [&planes, &pixels] {
+            let view = x.view(x.layout.transpose(1, 2).narrow(0, Span::new(1, 2)));
+            // Elements of eight bytes take the general path.
+            let expected = x.cast(DType::I64).unwrap().view(view.layout.clone()).to_vec::<i32>().unwrap();
+            assert!(view.contiguous().unwrap().to_vec::<i32>().unwrap() == expected, "{:?}", x.shape());
+        }
+        let all = counting(&[lines, 20_011]);
+        let line = |k| all.view(all.layout.clone().narrow(0, Span::new(k, 1)).transpose(0, 1));
+        let parts = Vec::from_iter((0..lines).map(line));
+        let stacked = copy::concat(&Vec::from_iter(&parts), 1).unwrap().to_vec::<i64>().unwrap();
+        assert!(stacked.into_iter().eq((0..lines * 20_011).map(|i| (i % lines * 20_011 + i / lines) as i64)));
+    }
+    // Two dimensions count the lines, as in `pixel_shuffle`.
+    let x = counting(&[30, 20, 37, 2, 2]);
+    let layout = x.layout.permute(&[0, 3, 1, 4, 2]);
+    let [found, expected] = [x.clone(), x.cast(DType::I64).unwrap()].map(|x| x.view(layout.clone()).contiguous());
+    assert!(found.unwrap().to_vec::<i32>().unwrap() == expected.unwrap().to_vec::<i32>().unwrap());
+}
+
+#[test]
+fn runs_of_every_length_are_copied() {
+    for (len, dtype) in (1..140).chain([1023, 1025]).flat_map(|len| [(len, DType::U8), (len, DType::F32)]) {
+        let values = Vec::from_iter((0..3 * 90 * (len + 3)).map(|i| (i % 251) as i64));
+        let x = Array::from_slice(&values, &[3, 90, len + 3]).unwrap().cast(dtype).unwrap();
+        let view = x.view(x.layout.clone().narrow(2, Span::new(1, len)).narrow(1, Span::new(0, 89)));
+        let rows = values.chunks(len + 3).enumerate().filter(|(row, _)| row % 90 < 89);
+        let expected = Vec::from_iter(rows.flat_map(|(_, row)| row[1..=len].iter().copied()));
+        for copy in [view.contiguous(), view.cast(DType::F16)] {
+            assert!(copy.unwrap().to_vec::<i64>().unwrap() == expected, "{len} of {dtype}");
+        }
+    }
+}

@@ -17,12 +17,12 @@ fn operands(rows: usize, cols: usize, dtype: DType) -> [Array; 6] {
 #[test]
 fn narrow_loops_give_the_bits_of_the_wide_ones() {
     let parts: Vec<f32> = (0..280_012).map(|i| (i as f32).sin() * 1e5).collect();
-    let all = [Op::Add, Op::Sub, Op::Mul, Op::Conj];
+    let arithmetic = [Op::Add, Op::Sub, Op::Mul];
     for (dtype, wide, ops) in [
-        (DType::I32, DType::I64, &all[..3]),
-        (DType::F16, DType::F32, &all[..3]),
-        (DType::BF16, DType::F32, &all[..3]),
-        (DType::Complex64, DType::Complex128, &all),
+        (DType::I32, DType::I64, &arithmetic[..]),
+        (DType::F16, DType::F32, &arithmetic),
+        (DType::BF16, DType::F32, &arithmetic),
+        (DType::Complex64, DType::Complex128, &[Op::Add, Op::Sub, Op::Conj]),
         (DType::Bool, DType::I64, &[Op::BitXor, Op::BitAnd]),
     ] {
         let scale = if dtype == DType::F16 { 1e-3 } else { 1.0 };
@@ -42,6 +42,17 @@ fn narrow_loops_give_the_bits_of_the_wide_ones() {
                 assert!(found.bytes() == expected.bytes(), "{op:?} in {dtype}");
             }
         }
+    }
+}
+
+#[test]
+fn a_product_of_complex64_is_rounded_alike_in_every_layout() {
+    let values: Vec<_> = (0..60 * 50).map(|i| Complex32::new((i as f32).sin(), (i as f32).cos() * 3.0)).collect();
+    let x = Array::from_slice(&values, &[60, 50]).unwrap();
+    let column = Array::from_slice(&values[7..67], &[60, 1]).unwrap();
+    for other in [x.clone(), x.arranged(x.dtype, &[1, 0]).unwrap(), column.view(column.layout.broadcast(&[60, 50]))] {
+        let expected: Vec<_> = values.iter().zip(other.to_vec::<Complex32>().unwrap()).map(|(a, b)| a * b).collect();
+        assert!(map(Op::Mul, x.dtype, &[&x, &other]).unwrap().to_vec::<Complex32>().unwrap() == expected);
     }
 }
 

@@ -1,20 +1,23 @@
 //! Copies between layouts and dtypes.
 //!
 //! The target is written in its memory order, a run at a time. If the source's innermost dimension is another one,
-//! squares are transposed, so that both arrays are used by whole cache lines. A change of dtype goes through tiles of
-//! a wide type.
+//! the copy is a [`transpose`], or where that dimension is very short, it [weaves](weave). A change of dtype goes through
+//! tiles of a wide type.
 
-use std::slice;
+mod transpose;
+mod weave;
 
 use bytemuck::{Pod, cast_slice_mut};
 
+use self::transpose::{BLOCK, transpose};
 use crate::element::{with_bits, with_wide};
-use crate::iterate::{Reader, TILE, Walk, copy_run, narrower};
-use crate::matmul::pack::copy_rows;
-use crate::matmul::{Matrix, Pieces};
+use crate::iterate::{Reader, TILE, Walk, copy_runs, narrower};
 use crate::simd::dispatch;
 use crate::threads::{self, Disjoint, GRAIN};
-use crate::{Array, Buffer, DType, Element, Layout, Real, Result, Span, Wide};
+use crate::{Array, Buffer, DType, Element, Layout, Result, Span, Wide};
+
+/// Copying is the cheapest work, so it takes more elements than usual to repay a task.
+const PER_TASK: usize = 2 * GRAIN;
 
 /// A dense copy of `x` as `dtype`, with its dimensions nested in `order`, outermost first.
 pub fn copy(x: &Array, dtype: DType, order: &[usize]) -> Result<Array> {
@@ -43,6 +46,9 @@ pub fn concat(parts: &[&Array], dim: usize) -> Result<Array> {
     let order = model.layout.order();
     let mut out = Array::allocate(model.dtype, Layout::ordered(&shape, &order), false)?;
     let layout = out.layout.clone();
+    if weave::stack(&mut out, parts, dim).is_some() {
+        return Ok(out);
+    }
     // Parts that interleave in memory are written a band of the result at a time, while that is in the cache.
     let outer = order.iter().copied().find(|&other| other == dim || shape[other] > 1).unwrap_or(dim);
     let step = layout.strides[outer];
@@ -80,16 +86,15 @@ fn write(target: &mut [u8], region: &Layout, source: &Array) {
         let order = region.order();
         let to = region.permute(&order);
         let from = source.layout.permute(&order);
-        with_bits!(source.dtype, T => {
-            move_elements::<T>(&mut cast_slice_mut(target)[region.offset..], &to, source.data(), &from);
-        });
+        let target = &mut target[region.offset * source.dtype.size()..];
+        if weave::rearrange(target, &to, source, &from).is_none() {
+            with_bits!(source.dtype, T => move_elements::<T>(cast_slice_mut(target), &to, source.data(), &from));
+        }
     }
 }
 
 /// `to` must not visit an element twice.
 fn move_elements<T: Pod + Send + Sync>(target: &mut [T], to: &Layout, source: &[T], from: &Layout) {
-    /// Copying is the cheapest work, so it takes more elements than usual to repay a task.
-    const PER_TASK: usize = 2 * GRAIN;
     /// Shorter runs would leave most of a transposed square empty.
     const SHORTEST_TRANSPOSED: usize = BLOCK / 4;
 
@@ -104,14 +109,22 @@ fn move_elements<T: Pod + Send + Sync>(target: &mut [T], to: &Layout, source: &[
     let target = Disjoint::new(target);
     let count = walk.numel();
     threads::for_each(count.div_ceil(PER_TASK), |piece| {
+        let positions = piece * PER_TASK..count.min((piece + 1) * PER_TASK);
+        if walk.strides == [1, 1] {
+            let steps = walk.steps();
+            return walk.visit_blocks(positions, &mut |[to, from], [runs, len]| {
+                // SAFETY: the target is walked in memory order, so no other task has an element between these.
+                let target = unsafe { target.slice(to, (runs - 1) * steps[0] + len) };
+                copy_runs(target, &source[from..], steps, [runs, len]);
+            });
+        }
         walk.for_runs(
-            piece * PER_TASK..count.min((piece + 1) * PER_TASK),
+            positions,
             #[inline(always)]
             |[to, from], len| {
                 // SAFETY: the target is walked in memory order, so its runs do not interleave.
                 let run = unsafe { target.slice(to, (len - 1) * to_step + 1) };
                 match walk.strides {
-                    [1, 1] => copy_run(run, &source[from..][..len]),
                     [1, 0] => dispatch!(_S => run.fill(source[from])),
                     _ => {
                         let to = run.as_mut_ptr();
@@ -123,91 +136,6 @@ fn move_elements<T: Pod + Send + Sync>(target: &mut [T], to: &Layout, source: &[
             },
         );
     });
-}
-
-/// The side of a square that is transposed at once: it uses whole cache lines of both arrays.
-const BLOCK: usize = 16;
-
-/// Copies when the target's innermost dimension is not the source's, which is `across`.
-fn transpose<T: Pod + Send + Sync>(target: &mut [T], to: &Layout, source: &[T], from: &Layout, across: usize) {
-    /// A task writes runs of at least this many elements, since memory is slow to take single cache lines.
-    const NARROWEST_TASK: usize = 4 * BLOCK;
-    /// The rows that are written together. Rows a power of two apart share few cache sets, and more would evict each
-    /// other while they are half written.
-    const BAND: usize = 2 * BLOCK;
-
-    let row_step = to.strides[across];
-    let mut rest = to.shape.clone();
-    rest[across] = 1;
-    let walk = Walk::new(&rest, [&to.strides, &from.strides]);
-    let target = Disjoint::new(target);
-    let steps = [walk.strides[1], row_step];
-    let row_pieces = Pieces::new(to.shape[across], GRAIN / NARROWEST_TASK, BAND);
-    let width = (GRAIN / to.shape[across]).next_multiple_of(BLOCK).max(NARROWEST_TASK);
-    let column_pieces = walk.numel().div_ceil(width);
-    threads::for_each(row_pieces.count * column_pieces, |task| {
-        let rows = row_pieces.get(task / column_pieces);
-        let first = task % column_pieces * width;
-        for top in rows.clone().step_by(BAND) {
-            let height = BAND.min(rows.end - top);
-            let band = target.as_ptr().wrapping_add(top * row_step);
-            let source = &source[top..];
-            walk.for_runs(first..walk.numel().min(first + width), |[to, from], len| {
-                let corner = band.wrapping_add(to);
-                let source = &source[from..];
-                // SAFETY: each task has its own block of the target.
-                unsafe {
-                    let is_done = as_floats::<T, f32>(corner, source, [height, len], steps)
-                        || as_floats::<T, f64>(corner, source, [height, len], steps);
-                    if !is_done {
-                        by_squares(corner, source, [height, len], steps);
-                    }
-                }
-            });
-        }
-    });
-}
-
-/// Copies a column-major matrix to a row-major one. `steps` are those of the source's columns and of the target's rows.
-///
-/// # Safety
-///
-/// The target's rows must be writable.
-unsafe fn by_squares<T: Pod>(target: *mut T, source: &[T], [rows, columns]: [usize; 2], steps: [usize; 2]) {
-    let [column_step, row_step] = steps;
-    let mut square = [[T::zeroed(); BLOCK]; BLOCK];
-    for (column, row) in (0..columns).step_by(BLOCK).flat_map(|c| (0..rows).step_by(BLOCK).map(move |r| (c, r))) {
-        let wide = BLOCK.min(columns - column);
-        let high = BLOCK.min(rows - row);
-        for j in 0..wide {
-            let line = &source[(column + j) * column_step + row..][..high];
-            square.iter_mut().zip(line).for_each(|(square_row, &value)| square_row[j] = value);
-        }
-        for (i, square_row) in square[..high].iter().enumerate() {
-            // SAFETY: the caller's promise.
-            let line = unsafe { slice::from_raw_parts_mut(target.add((row + i) * row_step + column), wide) };
-            match <&mut [T; BLOCK]>::try_from(&mut *line) {
-                Ok(whole) => *whole = *square_row,
-                Err(_) => line.copy_from_slice(&square_row[..wide]),
-            }
-        }
-    }
-}
-
-/// [`by_squares`] in vectors of `F`, whose shuffles move any bits unchanged. It returns false, having done nothing,
-/// unless the elements have that type's size and alignment.
-#[inline(always)]
-unsafe fn as_floats<T: Pod, F: Real>(target: *mut T, source: &[T], shape: [usize; 2], steps: [usize; 2]) -> bool {
-    let [column_step, row_step] = steps;
-    let suits = const { size_of::<T>() == size_of::<F>() }
-        && source.as_ptr().cast::<F>().is_aligned()
-        && target.cast::<F>().is_aligned();
-    if suits {
-        let matrix = Matrix::<F>::new(bytemuck::cast_slice(source), shape, [1, column_step]);
-        // SAFETY: the caller's promise.
-        unsafe { copy_rows(target.cast(), row_step, matrix, shape[1]) };
-    }
-    suits
 }
 
 /// Fills the fresh array `out`, in memory order, with `x` read through `layout`.
