@@ -5,7 +5,7 @@
 
 use super::query_block::{self, MOST_QUERIES};
 use super::stack::{Stack, StackMut};
-use super::{Problem, blocks};
+use super::{Problem, blocks, few_queries};
 use crate::matmul::{Matrix, last_two};
 use crate::simd::dispatch;
 use crate::threads::{self, Disjoint};
@@ -56,16 +56,24 @@ impl Problem {
             parts,
         };
         let len = self.k.heads.shape[0] * (self.k.heads.shape[1] + self.v.heads.shape[1]);
-        if parts == 1 {
+        if few_queries::suit(&job) {
+            threads::try_for_each(heads, |head| few_queries::run(&job, head))?;
+        } else if parts == 1 {
             threads::try_for_each(heads, |head| {
+                // SAFETY: no other task has this head.
+                if let [Some(dk), Some(dv)] = [1, 2].map(|index| unsafe { job.results[index].dense(head) }) {
+                    return job.run(head, 0, [dk, dv]);
+                }
                 let mut sums = Buffer::scratch::<T>(len)?;
-                job.run(head, 0, sums.as_mut_slice())?;
+                job.run(head, 0, job.split(sums.as_mut_slice()))?;
                 job.write_sums(head, sums.as_slice());
                 Ok(())
             })?;
         } else {
             let mut sums = Buffer::scratch::<T>(Layout::count(&[heads, parts, len])?)?;
-            threads::try_for_chunks(sums.as_mut_slice(), len, |task, sums| job.run(task / parts, task % parts, sums))?;
+            threads::try_for_chunks(sums.as_mut_slice(), len, |task, sums| {
+                job.run(task / parts, task % parts, job.split(sums))
+            })?;
             threads::for_chunks(sums.as_mut_slice::<T>(), parts * len, |head, sums| {
                 let (total, later) = sums.split_at_mut(len);
                 for part in later.chunks_exact(len) {
@@ -81,14 +89,20 @@ impl Problem {
 }
 
 impl<T: Real> Job<'_, T> {
-    /// Writes the gradient of one part's queries, and sets `sums` to their share of the keys' and then the values'.
-    fn run(&self, head: usize, part: usize, sums: &mut [T]) -> Result<()> {
+    /// Writes the gradient of one part's queries, and sets `dk` and `dv` to their share of the keys' and the values'.
+    fn run(&self, head: usize, part: usize, [dk, dv]: [&mut [T]; 2]) -> Result<()> {
         let len = self.problem.q.heads.shape[0];
         // The parts take turns, since under a causal mask later queries have more keys. That takes blocks enough.
         let has_blocks_enough = self.parts == 1 || len >= 2 * self.parts * MOST_QUERIES;
         let blocks = blocks(len, if has_blocks_enough { MOST_QUERIES } else { FEWEST_QUERIES_PER_PART });
-        sums.fill(T::zero());
-        blocks.skip(part).step_by(self.parts).try_for_each(|queries| query_block::run(self, head, queries, sums))
+        dk.fill(T::zero());
+        dv.fill(T::zero());
+        blocks.skip(part).step_by(self.parts).try_for_each(|queries| query_block::run(self, head, queries, [dk, dv]))
+    }
+
+    /// The keys' and the values' part of one head's `sums`.
+    fn split<'s>(&self, sums: &'s mut [T]) -> [&'s mut [T]; 2] {
+        sums.split_at_mut(self.problem.k.heads.shape.iter().product()).into()
     }
 
     /// Writes the gradients of one head's keys and values. It is called once for each head.

@@ -16,7 +16,7 @@ use crate::{Array, Buffer, Real, Result};
 /// With more queries than this, they fill enough of a vector's lanes for the tiles to be faster.
 const MOST_QUERIES: usize = 8;
 /// The most keys of a task. Its values are fetched while its keys are read, and must stay in the second-level cache.
-const STRETCH: usize = 256;
+pub(super) const STRETCH: usize = 256;
 /// From this many keys a head has at least two tasks, since a few whole heads would be dealt out unevenly.
 const WORTH_SPLITTING: usize = 32;
 /// How many rows ahead the keys are asked for, which is 2 KiB with heads of 64 features.
@@ -85,37 +85,49 @@ impl Problem {
 
     /// Fills `[queries, keys]` with the masked scores of the keys from `first` on, and asks for those keys' values.
     #[inline(always)]
-    fn stretch_scores<S: Simd, T: Real>(&self, head: usize, first: usize, scores: &mut [T]) {
-        let [queries, key_dim] = self.q.heads.shape;
+    pub(super) fn stretch_scores<S: Simd, T: Real>(&self, head: usize, first: usize, scores: &mut [T]) {
+        let queries = self.q.heads.shape[0];
         let count = scores.len() / queries;
-        let scale = T::of(self.options.scale);
-        let q = self.q.rows::<T>(head, &(0..queries));
         let [k, v] = [&self.k, &self.v].map(|stack| stack.rows::<T>(head, &(first..first + count)));
-        for top in (0..count).step_by(KEYS_AT_ONCE) {
-            let mut keys = [&[][..]; KEYS_AT_ONCE];
-            for (key, features) in (top..).zip(&mut keys) {
-                for row in [k.row((key + AHEAD).min(count - 1)), v.row(key.min(count - 1))] {
-                    fetch(row.as_ptr(), row.len());
-                }
-                *features = &k.row(key.min(count - 1))[..key_dim];
-            }
-            for (query, scores) in scores.chunks_mut(count).enumerate() {
-                let row = &q.row(query)[..key_dim];
-                let mut sums = [T::Vector::<S>::zero(); KEYS_AT_ONCE];
-                each_vector!(T::Vector<S>, key_dim, |at| for (sum, features) in sums.iter_mut().zip(keys) {
-                    *sum = at.load(features).mul_add(at.load(row), *sum);
-                });
-                for (key, sum) in (top..).zip(sums) {
-                    if let Some(score) = scores.get_mut(key) {
-                        *score = scale * sum.sum();
-                    }
-                }
-            }
-        }
+        dots::<S, T>(scores, T::of(self.options.scale), self.q.rows(head, &(0..queries)), k, v);
         if let Some(mask) = &self.mask {
             let mask = mask.rows::<T>(head, &(0..queries));
             for (query, scores) in scores.chunks_mut(count).enumerate() {
                 (first..).zip(scores).for_each(|(key, score)| *score += mask.at(query, key));
+            }
+        }
+    }
+}
+
+/// Fills `out` with `scale` times `left` times the transpose of `right`, all of whose rows are contiguous. Meanwhile it
+/// asks for the rows that will be `needed_next`, which are as many as those of `right`.
+#[inline(always)]
+pub(super) fn dots<S: Simd, T: Real>(
+    out: &mut [T],
+    scale: T,
+    left: Matrix<'_, T>,
+    right: Matrix<'_, T>,
+    needed_next: Matrix<'_, T>,
+) {
+    let [count, terms] = right.shape();
+    for top in (0..count).step_by(KEYS_AT_ONCE) {
+        let mut keys = [&[][..]; KEYS_AT_ONCE];
+        for (key, features) in (top..).zip(&mut keys) {
+            for row in [right.row((key + AHEAD).min(count - 1)), needed_next.row(key.min(count - 1))] {
+                fetch(row.as_ptr(), row.len());
+            }
+            *features = &right.row(key.min(count - 1))[..terms];
+        }
+        for (query, out) in out.chunks_mut(count).enumerate() {
+            let row = &left.row(query)[..terms];
+            let mut sums = [T::Vector::<S>::zero(); KEYS_AT_ONCE];
+            each_vector!(T::Vector<S>, terms, |at| for (sum, features) in sums.iter_mut().zip(keys) {
+                *sum = at.load(features).mul_add(at.load(row), *sum);
+            });
+            for (key, sum) in (top..).zip(sums) {
+                if let Some(dot) = out.get_mut(key) {
+                    *dot = scale * sum.sum();
+                }
             }
         }
     }

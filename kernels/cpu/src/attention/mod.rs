@@ -12,6 +12,7 @@
 
 mod backward;
 mod decoding;
+mod few_queries;
 mod forward;
 mod panel;
 mod query_block;

@@ -20,11 +20,15 @@ use crate::{Buffer, Real, Result};
 /// weights and one of gradients must stay in the second-level cache.
 pub(super) const MOST_QUERIES: usize = KEYS;
 
-/// Writes the gradient of some `queries`, and adds to `sums` their share of the keys' and then of the values'.
-pub(super) fn run<T: Real>(job: &Job<'_, T>, head: usize, queries: Range<usize>, sums: &mut [T]) -> Result<()> {
+/// Writes the gradient of some `queries`, and adds their share to those of the keys and of the values.
+pub(super) fn run<T: Real>(
+    job: &Job<'_, T>,
+    head: usize,
+    queries: Range<usize>,
+    [dk, dv]: [&mut [T]; 2],
+) -> Result<()> {
     let problem = job.problem;
-    let [key_count, key_dim] = problem.k.heads.shape;
-    let (dk, dv) = sums.split_at_mut(key_count * key_dim);
+    let key_dim = problem.k.heads.shape[1];
     let [query_room, tile_room] = &mut [None, None];
     let mut block = QueryBlock::new(job, head, queries.clone(), query_room)?;
     let (mut tiles, k_t) = Tiles::new(job, tile_room)?;

@@ -79,6 +79,18 @@ impl<'a, T: Real> StackMut<'a, T> {
         Self { data: Disjoint::new(array.data_mut()), heads }
     }
 
+    /// All of a head's matrix, if nothing lies between its rows.
+    ///
+    /// # Safety
+    ///
+    /// Nothing else may use that head while the result lives.
+    #[allow(clippy::mut_from_ref)]
+    pub(super) unsafe fn dense(&self, head: usize) -> Option<&mut [T]> {
+        let [rows, width] = self.heads.shape;
+        // SAFETY: the caller's promise.
+        (self.heads.steps[0] == width).then(|| unsafe { self.data.slice(self.heads.start(head, 0), rows * width) })
+    }
+
     /// Writes some rows, from the `first` on.
     ///
     /// # Safety

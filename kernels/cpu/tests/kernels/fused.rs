@@ -141,6 +141,9 @@ fn attention_over_several_tiles() {
         (40, 50, [5, 3], true, true),
         (1, 140, [5, 3], false, true),
         (3, 530, [5, 3], false, true),
+        (2, 300, [36, 41], false, false),
+        (4, 1, [5, 3], false, false),
+        (7, 140, [5, 3], false, true),
         // The features fill several panels, and the last of them only in part.
         (100, 150, [36, 41], true, false),
         (300, 290, [8, 12], true, true),
