@@ -44,8 +44,7 @@ pub fn eigh_in_single_precision(a: &mut [f64], values: &mut [f64], vectors: &mut
 fn decompose(matrix: &Tridiagonal, values: &mut [f64], vectors: &mut [f64], stack: &mut MemStack) -> Result {
     let n = values.len();
     if matrix.eigenvalues(values) && (vectors.is_empty() || are_apart(values)) {
-        let mut room = vec![0.0; 2 * n];
-        vectors.chunks_mut(n).zip(values).for_each(|(vector, value)| matrix.eigenvector(*value, vector, &mut room));
+        matrix.eigenvectors(values, vectors);
         return Ok(());
     }
     let diagonal = DiagRef::from_slice(&matrix.diagonal);
