@@ -26,6 +26,11 @@ struct Loop {
     tasks: Vec<Duration>,
 }
 
+/// The loops that have run since the last call.
+fn take_loops() -> Vec<Loop> {
+    std::mem::take(&mut LOOPS.lock().expect("no task panics"))
+}
+
 pub(crate) struct Estimator {
     /// The time of handing a loop to one more thread, and of hearing that it is done.
     pub hand_over: Duration,
@@ -70,16 +75,28 @@ impl Estimator {
 
     pub(crate) fn estimate(&self, cores: usize, step: &mut dyn FnMut() -> Result<f64>) -> Result<Estimate> {
         set_num_threads(cores)?;
-        let rounds = (0..ROUNDS).map(|_| self.estimate_once(cores, step)).collect::<Result<Vec<_>>>()?;
-        Ok(rounds.into_iter().min_by_key(|round| round.time).expect("there is a round"))
+        let _of_earlier_steps = take_loops();
+        let times = (0..ROUNDS).map(|_| self.time(cores, step)).collect::<Result<Vec<_>>>()?;
+        // Profiling adds to the time between ops, so its steps only name the losses.
+        let profiled = (0..ROUNDS).map(|_| self.profiled(cores, step)).collect::<Result<Vec<_>>>()?;
+        let losses = profiled.into_iter().min_by_key(|round| round.time).expect("there is a round").losses;
+        Ok(Estimate { time: times.into_iter().min().expect("there is a round"), losses })
     }
 
-    fn estimate_once(&self, cores: usize, step: &mut dyn FnMut() -> Result<f64>) -> Result<Estimate> {
+    /// The time of a step in which each loop takes only its span.
+    fn time(&self, cores: usize, step: &mut dyn FnMut() -> Result<f64>) -> Result<Duration> {
+        let start = Instant::now();
+        step()?;
+        let whole = start.elapsed();
+        Ok(take_loops().iter().fold(whole, |time, own| time - own.duration + self.span(&own.tasks, cores)))
+    }
+
+    fn profiled(&self, cores: usize, step: &mut dyn FnMut() -> Result<f64>) -> Result<Estimate> {
         let start = Instant::now();
         let (outcome, profile) = profile(step);
         let mut time = start.elapsed();
         outcome?;
-        let loops = std::mem::take(&mut *LOOPS.lock().expect("no task panics"));
+        let loops = take_loops();
         let mut losses = BTreeMap::from([("between ops".to_owned(), time)]);
         let mut loops = loops.iter().peekable();
         for record in profile.records() {
