@@ -8,15 +8,19 @@ use tapegrad_core::ops::gather::IndexKernels;
 
 use crate::combine::{Combine, Number};
 use crate::element::{with_bits, with_element};
-use crate::iterate::Walk;
-use crate::simd::dispatch;
+use crate::iterate::{Walk, copy_run};
+use crate::simd::{Simd, Vector, dispatch};
 use crate::threads::{self, Disjoint, GRAIN};
+use crate::vectors::each_vector;
 use crate::{Array, Buffer, Cpu, DType, Element, Error, Layout, Result, Sizes, lanes, try_collect};
 use tapegrad_core::ops::reduce::Op;
 
 /// An update is small if the target has this many times its elements. Of a half-precision target, only the elements
 /// that it touches are then widened.
 const SMALL_UPDATE_RATIO: usize = 16;
+
+/// The steps of a run that is a whole row: in the target, in the index and in the source.
+const ROW_STEPS: [usize; 3] = [1, 0, 1];
 
 impl IndexKernels<Buffer> for Cpu {
     fn gather(self, x: &Array, dim: usize, index: &Array) -> Result<Array> {
@@ -49,9 +53,9 @@ impl IndexKernels<Buffer> for Cpu {
         target.make_writable()?;
         let plan = Plan::new(target, dim, index, source);
         match op {
-            None => with_bits!(source.dtype, T => plan.run::<T>(target, |_, new| new, <[T]>::copy_from_slice)),
+            None => with_bits!(source.dtype, T => plan.run::<T>(target, |_, new| new, |rows| rows.each(copy_run))),
             // The gradient of all indexing, and worth a loop that does not ask for the op at each element.
-            Some(Op::Sum) if source.dtype == DType::F32 => plan.run(target, |old: f32, new| old + new, add_row),
+            Some(Op::Sum) if source.dtype == DType::F32 => plan.run(target, |old: f32, new| old + new, add_rows),
             Some(op) => with_element!(source.dtype, T => combine::<T>(&plan, target, op)),
         }
         Ok(())
@@ -110,26 +114,45 @@ fn read<T: Pod + Send + Sync>(out: &mut [T], walk: &Walk<2>, index: &[i64], x: &
     });
 }
 
-fn add_row(old: &mut [f32], new: &[f32]) {
-    /// A shorter row is added before the loop for the widest vectors would have been found.
-    const SHORT: usize = 32;
-
-    if old.len() <= SHORT {
-        old.iter_mut().zip(new).for_each(|(old, new)| *old += new);
-    } else {
-        Op::Sum.accumulate(old, new);
-    }
+fn add_rows(rows: Rows<'_, f32>) {
+    dispatch!(S => rows.each(#[inline(always)] |old, new| {
+        // A masked store is slow, and the next load of the same row would have to wait for it.
+        let lanes = <S as Simd>::F32::LANES;
+        let whole = old.len() - old.len() % lanes;
+        each_vector!(<S as Simd>::F32, whole, |at| at.store(old, at.load(old) + at.load(new)));
+        old[whole..].iter_mut().zip(&new[whole..]).for_each(|(old, new)| *old += new);
+    }));
 }
 
 fn combine<T: Element<Wide: Number>>(plan: &Plan, target: &mut Array, op: Op) {
     let one = move |old: T, new: T| T::narrow(op.apply(old.widen(), new.widen()));
-    plan.run(target, one, |old, new| {
+    let row = |old: &mut [T], new: &[T]| {
         if T::DTYPE == T::Wide::DTYPE {
             op.accumulate::<T::Wide>(bytemuck::cast_slice_mut(old), bytemuck::cast_slice(new));
         } else {
             old.iter_mut().zip(new).for_each(|(old, &new)| *old = one(*old, new));
         }
-    });
+    };
+    plan.run(target, one, |rows| rows.each(row));
+}
+
+/// Some rows of the source, each with the row of the target that it goes to.
+struct Rows<'a, T> {
+    target: &'a Disjoint<'a, T>,
+    source: &'a [T],
+    /// Where each starts in the target, in the index and in the source.
+    starts: &'a [[usize; 3]],
+    len: usize,
+}
+
+impl<T> Rows<'_, T> {
+    #[inline(always)]
+    fn each(self, update: impl Fn(&mut [T], &[T])) {
+        for &[to, _, from] in self.starts {
+            // SAFETY: the row lies in this task's lanes, and each slice ends before the next is made.
+            update(unsafe { self.target.slice(to, self.len) }, &self.source[from..][..self.len]);
+        }
+    }
 }
 
 /// A scatter, with its dimensions in the target's memory order, and cut across one that is not indexed. Each
@@ -157,7 +180,7 @@ impl<'a> Plan<'a> {
         /// The fewest neighbouring elements of the target that a task takes, lest two share cache lines.
         const FEWEST_NEIGHBOURS: usize = 128;
         /// Each band reads the whole index, which only this many elements of each row repay.
-        const ROW_PER_BAND: usize = 32;
+        const ROW_PER_BAND: usize = 8;
         /// From this length on, the halves of a row lie on different pages, and threads can split it.
         const LONG_ROW: usize = 4096;
         /// The elements of the source that repay a band of their own.
@@ -167,17 +190,13 @@ impl<'a> Plan<'a> {
         let shape = permuted(index.shape(), &order);
         let strides = [&lane_starts(target, dim), &index.layout.strides, &source.layout.strides];
         let strides = strides.map(|strides| permuted(strides, &order));
-        let is_short_row = |dim: usize| {
-            let innermost = shape[dim + 1..].iter().all(|&size| size == 1);
-            innermost
-                && strides.each_ref().map(|strides| strides[dim]) == [1, 0, 1]
-                && (ROW_PER_BAND..LONG_ROW).contains(&shape[dim])
-        };
+        let Walk { run, strides: steps, .. } = Walk::new(&shape, strides.each_ref().map(|strides| &strides[..]));
+        let is_list_of_rows = steps == ROW_STEPS && run * index.shape()[dim] == index.numel();
         let (cut_dim, per_task, bands) =
             match (0..order.len()).find(|&cut_dim| order[cut_dim] != dim && shape[cut_dim] > 1) {
                 // Threads that split each row would prefetch each other's halves.
-                Some(cut_dim) if is_short_row(cut_dim) => {
-                    let bands = (index.numel() / ELEMENTS_PER_BAND).clamp(1, shape[cut_dim] / ROW_PER_BAND);
+                Some(cut_dim) if is_list_of_rows && (ROW_PER_BAND..LONG_ROW).contains(&run) => {
+                    let bands = (index.numel() / ELEMENTS_PER_BAND).clamp(1, run / ROW_PER_BAND);
                     (cut_dim, shape[cut_dim], bands.min(threads::count()))
                 }
                 Some(cut_dim) => (
@@ -196,54 +215,73 @@ impl<'a> Plan<'a> {
         &self,
         target: &mut Array,
         one: impl Fn(T, T) -> T + Sync,
-        row: impl Fn(&mut [T], &[T]) + Sync,
+        rows: impl Fn(Rows<'_, T>) + Sync,
     ) {
-        let target = Disjoint::new(target.data_mut::<T>());
+        let target = &Disjoint::new(target.data_mut::<T>());
         let source = self.source.data::<T>();
-        self.for_runs(&|[to, at, from], steps, len| {
+        self.for_runs(&|starts, steps, len| {
+            if steps == ROW_STEPS {
+                return rows(Rows { target, source, starts, len });
+            }
             // SAFETY: the elements lie in this task's lanes, and each slice ends before the next is made.
             let place =
                 |to, at: usize, len| unsafe { target.slice(to + self.index[at] as usize * self.index_stride, len) };
-            match steps {
-                [1, 0, 1] => row(place(to, at, len), &source[from..][..len]),
-                [1, 0, 0] => {
-                    let new = source[from];
-                    place(to, at, len).iter_mut().for_each(|old| *old = one(*old, new));
-                }
-                [0, 1, from_step] if self.index_stride == 1 => {
-                    // SAFETY: as above.
-                    let lane = unsafe { target.slice(to, self.len) };
-                    for (i, &index) in self.index[at..][..len].iter().enumerate() {
-                        lane[index as usize] = one(lane[index as usize], source[from + i * from_step]);
+            for &[to, at, from] in starts {
+                match steps {
+                    [1, 0, 0] => {
+                        let new = source[from];
+                        place(to, at, len).iter_mut().for_each(|old| *old = one(*old, new));
                     }
+                    [0, 1, from_step] if self.index_stride == 1 => {
+                        // SAFETY: as above.
+                        let lane = unsafe { target.slice(to, self.len) };
+                        for (i, &index) in self.index[at..][..len].iter().enumerate() {
+                            lane[index as usize] = one(lane[index as usize], source[from + i * from_step]);
+                        }
+                    }
+                    [to_step, at_step, from_step] => (0..len).for_each(|i| {
+                        let old = &mut place(to + i * to_step, at + i * at_step, 1)[0];
+                        *old = one(*old, source[from + i * from_step]);
+                    }),
                 }
-                [to_step, at_step, from_step] => (0..len).for_each(|i| {
-                    let old = &mut place(to + i * to_step, at + i * at_step, 1)[0];
-                    *old = one(*old, source[from + i * from_step]);
-                }),
             }
         });
     }
 
-    /// Calls `visit(offsets, steps, len)` for each run, on all threads.
-    fn for_runs(&self, visit: &(dyn Fn([usize; 3], [usize; 3], usize) + Sync)) {
+    /// Calls `visit(starts, steps, len)` for batches of runs, on all threads. The start of a whole row in the target
+    /// has its index applied already.
+    fn for_runs(&self, visit: &Visit<'_>) {
+        /// A call for each run would take longer than adding a short one.
+        const BATCH: usize = 64;
+
         threads::for_each(self.shape[self.cut_dim].div_ceil(self.per_task) * self.bands, |task| {
             let first = task / self.bands * self.per_task;
             let mut shape = self.shape.clone();
             let band = self.len * (task % self.bands) / self.bands..self.len * (task % self.bands + 1) / self.bands;
             shape[self.cut_dim] = self.per_task.min(shape[self.cut_dim] - first);
             let walk = Walk::new(&shape, self.strides.each_ref().map(|strides| &strides[..]));
-            assert!(self.bands == 1 || walk.strides == [1, 0, 1]);
+            assert!(self.bands == 1 || walk.strides == ROW_STEPS);
+            let corner = self.strides.each_ref().map(|strides| first * strides[self.cut_dim]);
+            let row_stride = if walk.strides == ROW_STEPS { self.index_stride } else { 0 };
+            let mut batch = [[0; 3]; BATCH];
+            let mut count = 0;
             walk.for_runs(0..walk.numel(), |offsets, len| {
-                let offsets: [_; 3] = std::array::from_fn(|k| offsets[k] + first * self.strides[k][self.cut_dim]);
-                let [_, at, _] = offsets;
-                if self.bands == 1 || band.contains(&(self.index[at] as usize)) {
-                    visit(offsets, walk.strides, len);
+                let [to, at, from] = std::array::from_fn(|k| offsets[k] + corner[k]);
+                let index = self.index[at] as usize;
+                // Writing always, and moving on only within the band, leaves no branch on the data to mispredict.
+                batch[count] = [to + index * row_stride, at, from];
+                count += usize::from(index.wrapping_sub(band.start) < band.len());
+                if count == BATCH {
+                    visit(&batch, walk.strides, len);
+                    count = 0;
                 }
             });
+            visit(&batch[..count], walk.strides, walk.run);
         });
     }
 }
+
+type Visit<'a> = dyn Fn(&[[usize; 3]], [usize; 3], usize) + Sync + 'a;
 
 /// The strides that lead to the first element of each lane along `dim`.
 fn lane_starts(x: &Array, dim: usize) -> Sizes {
@@ -257,7 +295,7 @@ fn permuted(values: &[usize], order: &[usize]) -> Sizes {
 }
 
 /// Looks at each stored index once, however far it is broadcast.
-fn check(index: &Array, size: usize) -> Result<()> {
+pub(crate) fn check(index: &Array, size: usize) -> Result<()> {
     /// A comparison is so cheap that it takes more of them than usual to repay a task.
     const PER_TASK: usize = 4 * GRAIN;
 

@@ -29,7 +29,11 @@ impl ScanKernels<Buffer> for Cpu {
     fn recurrence(self, factors: &Array, terms: &Array, dim: usize, reverse: bool) -> Result<Array> {
         let both = copy::concat(&[terms, factors], dim)?;
         let len = terms.shape()[dim];
-        let solve = if terms.dtype.is_complex() { solve::<Complex64> } else { solve::<f64> };
+        let solve = match terms.dtype {
+            DType::F16 | DType::BF16 | DType::F32 => solve::<f32, f64>,
+            dtype if dtype.is_complex() => solve::<Complex64, Complex64>,
+            _ => solve::<f64, f64>,
+        };
         solve(&both, dim, len, reverse)?.cast(terms.dtype)
     }
 }
@@ -64,16 +68,16 @@ fn running<T: Element, W: Number>(
     })
 }
 
-fn solve<W: Number>(both: &Array, dim: usize, len: usize, reverse: bool) -> Result<Array> {
-    lanes::map::<W, W>(both, dim, len, |lanes, results| {
+fn solve<T: Element, W: Number>(both: &Array, dim: usize, len: usize, reverse: bool) -> Result<Array> {
+    lanes::map::<T, T>(both, dim, len, |lanes, results| {
         for (lane, y) in lanes.chunks(2 * len - 1).zip(results.chunks_mut(len)) {
             let (terms, factors) = lane.split_at(len);
             let first = if reverse { len - 1 } else { 0 };
-            let mut carried = terms[first];
-            y[first] = carried;
-            let step = |((y, &term), &factor): ((&mut W, &W), &W)| {
-                carried = term + factor * carried;
-                *y = carried;
+            let mut carried: W = terms[first].cast();
+            y[first] = terms[first];
+            let step = |((y, term), factor): ((&mut T, &T), &T)| {
+                carried = term.cast::<W>() + factor.cast::<W>() * carried;
+                *y = carried.cast();
             };
             if reverse {
                 y.iter_mut().zip(terms).zip(factors).rev().for_each(step);

@@ -8,8 +8,8 @@ use tapegrad_core::ops::sparse::SparseKernels;
 
 use crate::element::with_wide;
 use crate::matmul::{TASK, last_two};
-use crate::simd::dispatch;
-use crate::{Array, Buffer, Cpu, DType, Element, Error, Result, Wide, threads};
+use crate::simd::{MOST_LANES, dispatch};
+use crate::{Array, Buffer, Cpu, DType, Element, Result, Wide, gather, threads};
 
 /// The multiply-adds that repay a task. Each loads its own operands, so it takes fewer than in a dense product.
 const PER_TASK: usize = TASK / 8;
@@ -55,10 +55,8 @@ impl SparseKernels<Buffer> for Cpu {
 /// The indices, contiguous, once each is known to be below `size`.
 fn checked(indices: &Array, size: usize) -> Result<Array> {
     let indices = indices.contiguous()?;
-    match indices.data::<i64>()[..indices.numel()].iter().find(|&&index| index as u64 >= size as u64) {
-        Some(&index) => Err(Error::IndexOutOfRange { index, size }),
-        None => Ok(indices),
-    }
+    gather::check(&indices, size)?;
+    Ok(indices)
 }
 
 /// The entries, counting-sorted by row, so that one task can own each row of a result.
@@ -70,15 +68,15 @@ struct ByRow {
 
 impl ByRow {
     fn new(rows: &[i64], height: usize) -> Result<Self> {
-        /// From this many entries to a row on, searching sorted entries for its start is quicker than counting them.
-        const LONG_ROW: usize = 8;
-
         let mut sorted =
             Self { starts: Buffer::scratch::<usize>(height + 1)?, order: Buffer::scratch::<usize>(rows.len())? };
         let starts = sorted.starts.as_mut_slice::<usize>();
         let order = sorted.order.as_mut_slice();
-        if rows.len() / LONG_ROW >= height && rows.is_sorted() {
-            starts.iter_mut().zip(0..).for_each(|(start, row)| *start = rows.partition_point(|&other| other < row));
+        // Counting would wait for each entry's neighbour, which is mostly in the same row if they are sorted.
+        if rows.is_sorted() {
+            starts.fill(rows.len());
+            rows.iter().enumerate().rev().for_each(|(entry, &row)| starts[row as usize] = entry);
+            (0..height).rev().for_each(|row| starts[row] = starts[row].min(starts[row + 1]));
             order.iter_mut().zip(0..).for_each(|(place, entry)| *place = entry);
             return Ok(sorted);
         }
@@ -99,13 +97,42 @@ fn accumulate<T: Wide>(out: &mut [T], width: usize, entries: &ByRow, columns: &[
     let per_task = PER_TASK.div_ceil((order.len() / starts.len() + 1).saturating_mul(width));
     threads::for_chunks(out, per_task * width, |piece, out| {
         dispatch!(_S => for (sums, span) in out.chunks_mut(width).zip(starts[piece * per_task..].windows(2)) {
-            for &entry in &order[span[0]..span[1]] {
-                let value = values[entry];
-                let row = &dense[columns[entry] as usize * width..][..width];
-                sums.iter_mut().zip(row).for_each(|(sum, &x)| *sum = multiply_add(value, x, *sum));
+            let terms = order[span[0]..span[1]].iter().map(|&entry| (values[entry], columns[entry] as usize * width));
+            let mut done = 0;
+            if T::DTYPE == DType::F32 {
+                done = add_blocks::<T, { 4 * MOST_LANES }>(sums, done, terms.clone(), dense);
+                done = add_blocks::<T, MOST_LANES>(sums, done, terms.clone(), dense);
+            }
+            if done < width {
+                terms.for_each(#[inline(always)] |(value, row)| add_row(&mut sums[done..], value, &dense[row + done..]));
             }
         });
     });
+}
+
+/// Sums the `terms` of `N` columns at a time in registers, from the `first` on, and returns the next column. A term is a
+/// value and the start of its row in `dense`.
+#[inline(always)]
+fn add_blocks<T: Wide, const N: usize>(
+    sums: &mut [T],
+    mut first: usize,
+    terms: impl Iterator<Item = (T, usize)> + Clone,
+    dense: &[T],
+) -> usize {
+    for sums in sums[first..].as_chunks_mut::<N>().0 {
+        let mut block = [T::zero(); N];
+        for (value, row) in terms.clone() {
+            add_row(&mut block, value, &dense[row + first..][..N]);
+        }
+        *sums = block;
+        first += N;
+    }
+    first
+}
+
+#[inline(always)]
+fn add_row<T: Wide>(sums: &mut [T], value: T, row: &[T]) {
+    sums.iter_mut().zip(row).for_each(|(sum, &x)| *sum = multiply_add(value, x, *sum));
 }
 
 fn sample<T: Wide>(out: &mut [T], width: usize, [rows, columns]: [&[i64]; 2], [a, b]: [&[T]; 2]) {

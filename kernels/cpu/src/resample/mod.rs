@@ -70,7 +70,7 @@ impl ResampleKernels<Buffer> for Cpu {
                 let taps = if reverses { Arc::default() } else { taps(axis, dtype)? };
                 let inputs = x.shape()[dim];
                 let rows = shape[dim];
-                let unchanged = longest_contiguous_run(&taps.sources);
+                let unchanged = if selects { longest_contiguous_run(&taps.sources) } else { 0..0 };
                 passes.push(Pass { number, taps, reverses, unchanged, inputs, rows, width, final_width });
             }
         }

@@ -5,7 +5,9 @@
 use std::ops::Range;
 
 use super::Pass;
+use crate::iterate::narrower;
 use crate::simd::{Simd, Vector, dispatch};
+use crate::threads::{self, GRAIN};
 use crate::{Array, Real, Result};
 
 /// How many lines share one reading of the taps, when the resampled dimension is the innermost. Their sums are
@@ -15,8 +17,13 @@ pub(super) const LINES: usize = 8;
 /// Runs all passes with their weights rounded to `T`.
 pub(super) fn run<T: Real>(passes: &[Pass], x: &[T], out: &mut [T]) -> Result<()> {
     let round = |Pass { taps, inputs, .. }: &Pass| {
-        assert!(taps.sources.iter().all(|source| source < inputs), "a filter reads only its input");
-        Array::from_slice(&taps.weights, &[taps.weights.len()])?.cast(T::DTYPE)
+        let mut rounded = Array::empty(T::DTYPE, &[taps.weights.len()])?;
+        let last_source = dispatch!(_S => taps.sources.iter().fold(0, |last, &source| last.max(source)));
+        assert!(last_source < *inputs, "a filter reads only its input");
+        threads::for_chunks(rounded.bytes_mut(), GRAIN * size_of::<T>(), |piece, bytes| {
+            narrower::<f64>(T::DTYPE)(&taps.weights[piece * GRAIN..][..bytes.len() / size_of::<T>()], bytes);
+        });
+        Ok(rounded)
     };
     let weights = passes.iter().map(round).collect::<Result<Vec<_>>>()?;
     super::run(passes, x, out, &|pass, x, first, out| {

@@ -2,6 +2,7 @@
 
 use bytemuck::Pod;
 
+use crate::simd::dispatch;
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::{Buffer, Result};
 
@@ -43,23 +44,34 @@ impl Entry for u64 {
     }
 }
 
-/// Puts the `count` least of `all`, which are as many as `buffer` holds, at its start: in their order
-/// if that is all of them, and otherwise in any.
+/// Puts the `count` least entries of a `lane`, which is as long as `buffer`, at the start of that: in their order if
+/// that is all of them, and otherwise in any. `pack` makes an entry of a value and its position.
 #[inline(always)]
-pub(super) fn keep_least<E: Entry>(buffer: &mut [E], count: usize, mut all: impl Iterator<Item = E>) {
+pub(super) fn keep_least<T: Copy, E: Entry>(buffer: &mut [E], count: usize, lane: &[T], pack: impl Fn(T, usize) -> E) {
     /// Few are wanted if the lane is this many times as long.
     const FEW_RATIO: usize = 16;
-    /// Room for more candidates, so that even one wanted entry is not selected anew after each of them.
-    const SLACK: usize = 16;
+    /// The values that are passed over at once, if none is a candidate. The test has no branches, and so is vectorised.
+    const BLOCK: usize = 32;
 
     // Where few are wanted, most can be passed over for being greater than that many earlier ones.
-    let most = if count < buffer.len() / FEW_RATIO { buffer.len().min(2 * count + SLACK) } else { buffer.len() };
-    buffer[..most].iter_mut().zip(&mut all).for_each(|(to, entry)| *to = entry);
+    let most = if count < lane.len() / FEW_RATIO { lane.len().min(2 * count + BLOCK) } else { lane.len() };
+    buffer[..most].iter_mut().zip(lane).enumerate().for_each(|(at, (to, &value))| *to = pack(value, at));
     let mut kept = most;
+    let mut blocks = (most..).step_by(BLOCK).zip(lane[most..].chunks(BLOCK));
     while kept > count {
         let bound = *buffer[..kept].select_nth_unstable(count - 1).1;
-        let better = all.by_ref().filter(|&entry| entry < bound);
-        kept = count + buffer[count..most].iter_mut().zip(better).map(|(to, entry)| *to = entry).count();
+        kept = count;
+        dispatch!(_S => for (first, block) in blocks.by_ref() {
+            if block.iter().fold(false, |any, &value| any | (pack(value, first) < bound)) {
+                for (at, &value) in (first..).zip(block) {
+                    buffer[kept] = pack(value, at);
+                    kept += usize::from(buffer[kept] < bound);
+                }
+                if kept > 2 * count {
+                    break;
+                }
+            }
+        });
     }
 }
 

@@ -65,7 +65,7 @@ fn select<T: Element, E: Entry>(
         let mut scratch = Buffer::scratch::<E>(len)?;
         let entries = scratch.as_mut_slice::<E>();
         for (lane, results) in lanes.chunks(len).zip(results.chunks_mut(ranks.len())) {
-            keep_least(entries, ranks.end, lane.iter().enumerate().map(|(at, &value)| pack(value, at)));
+            keep_least(entries, ranks.end, lane, &pack);
             if ranks.start > 0 {
                 entries[..ranks.end].select_nth_unstable(ranks.start);
             }

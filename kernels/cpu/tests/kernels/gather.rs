@@ -7,7 +7,14 @@ use crate::reduce::scrambled;
 
 #[test]
 fn rows_and_single_elements_match_a_plain_loop() {
-    let (rows, picks, width) = (7, 450, 600);
+    // The rows of the target are dealt out to the threads in bands, if they are wide enough.
+    for (picks, width) in [(450, 600), (9001, 21), (333, 3)] {
+        check_rows(picks, width);
+    }
+}
+
+fn check_rows(picks: usize, width: usize) {
+    let rows = 7;
     for (stored, order) in [([picks, 1], [0, 1]), ([picks, width], [0, 1]), ([picks, 1], [1, 0])] {
         let positions: Vec<i64> = scrambled(&stored).to_vec::<i64>().unwrap().iter().map(|i| i.rem_euclid(7)).collect();
         let index = Array::from_slice(&positions, &stored).unwrap();

@@ -43,6 +43,24 @@ fn nan_sorts_last_wins_extremes_and_zeros_tie() {
 }
 
 #[test]
+fn extremes_down_columns_are_those_of_the_lanes() {
+    let special = [f32::NAN, f32::NEG_INFINITY, f32::INFINITY, -0.0];
+    let value = |i: usize| match i % 75 {
+        column @ 0..4 => special[column],
+        _ => special.get(i * i % 211).copied().unwrap_or((i * i % 13) as f32 - 6.0),
+    };
+    let x = Array::from_slice(&Vec::from_iter((0..9 * 40 * 75).map(value)), &[9, 40, 75]).unwrap();
+    for (dtype, order) in [(DType::F32, [0, 1, 2]), (DType::F32, [1, 2, 0]), (DType::BF16, [2, 0, 1])] {
+        // In `f64`, each lane is searched by itself.
+        let [single, double] = [dtype, DType::F64].map(|dtype| x.arranged(dtype, &order).unwrap());
+        for (dim, largest) in (0..3).flat_map(|dim| [(dim, false), (dim, true)]) {
+            let [found, expected] = [&single, &double].map(|x| integers(Cpu.arg_extreme(x, dim, largest)));
+            assert!(found == expected, "along {dim} in order {order:?}");
+        }
+    }
+}
+
+#[test]
 fn a_long_sort_is_stable_whatever_the_range() {
     // The keys differ in one to four bytes, or are too wide to be sorted by bytes.
     for scale in [1, 0x101, 0x1_0101, 0x101_0101, i64::MAX / 3] {

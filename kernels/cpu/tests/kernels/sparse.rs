@@ -7,7 +7,7 @@ use crate::matmul::integers;
 
 #[test]
 fn products_agree_with_dense_ones() {
-    let (height, depth, width, count) = (90, 31, 37, 4000);
+    let (height, depth, width, count) = (90, 31, 101, 4000);
     let places = |size: usize| (0..count).map(|i| (i * i * 7 % 1013 % size) as i64).collect::<Vec<_>>();
     let (i, j) = (places(height), places(depth));
     let [rows, columns] = [&i, &j].map(|places| Array::from_slice(places, &[count]).unwrap());
@@ -30,4 +30,13 @@ fn products_agree_with_dense_ones() {
             Err(Error::IndexOutOfRange { size: 5, .. })
         ));
     }
+}
+
+#[test]
+fn sorted_entries_may_leave_rows_empty() {
+    let [rows, columns] = [[1i64, 1, 4, 5], [0, 1, 1, 0]].map(|places| Array::from_slice(&places, &[4]).unwrap());
+    let values = Array::from_slice(&[1.0f32, 2.0, 3.0, 4.0], &[4]).unwrap();
+    let dense = Array::from_slice(&[1.0f32, 10.0], &[2, 1]).unwrap();
+    let found = Cpu.sparse_product(&rows, &columns, &values, &dense, 8).unwrap();
+    assert_eq!(found.to_vec::<i64>().unwrap(), [0, 21, 0, 0, 30, 4, 0, 0]);
 }

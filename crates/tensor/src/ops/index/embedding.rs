@@ -178,8 +178,10 @@ fn combine_bags(ids: &Tensor, weight: &Tensor, options: EmbeddingBagOptions) -> 
         let padding = resolve_position(op, padding, 0, weight.shape()[0])?;
         bags = bags.masked_fill(ids.to(&bags)?.reshape(bags.shape())?.eq(padding)?, count)?;
     }
+    let length = ids.shape().get(1).copied().filter(|_| padding_idx.is_none());
+    let ids = as_indices(op, ids, weight)?.ravel()?;
     // One more bag collects the ids that are in none.
-    let bags = Bags { ids: as_indices(op, ids, weight)?.ravel()?, of_ids: bags, count: count + 1, factors, mode };
+    let bags = Bags { ids, of_ids: bags, count: count + 1, length, factors, mode };
     // A product would convert or copy all of a table that is not stored as it computes, however few rows it reads.
     let is_read_in_place = matches!(weight.dtype(), DType::F32 | DType::F64) && weight.is_contiguous();
     let combined = if mode != Combine::Amax && is_read_in_place && !scale_grad_by_freq && !sparse {
@@ -195,6 +197,8 @@ struct Bags {
     ids: Tensor,
     of_ids: Tensor,
     count: usize,
+    /// The number of ids in each bag, if all are known to have the same.
+    length: Option<usize>,
     factors: Option<Tensor>,
     mode: Combine,
 }
@@ -203,15 +207,16 @@ impl Bags {
     /// Sums or means, as the product of a sparse matrix with the table. No row is stored on the way.
     #[track_caller]
     fn by_product(self, weight: &Tensor) -> Result<Tensor> {
-        let Self { ids, of_ids, count, factors, mode } = self;
+        let Self { ids, of_ids, count, length, factors, mode } = self;
         let ones = weight.new_ones(ids.shape())?;
         let factors = factors.map_or(Ok(ones.clone()), |factors| factors.ravel()?.to(weight.dtype()))?;
         let inputs = [of_ids.clone(), ids, factors, weight.clone()];
         let sums = apply("embedding_bag", SparseOp::Product { height: count }, inputs)?;
-        if mode == Combine::Sum {
-            return Ok(sums);
+        match length {
+            _ if mode == Combine::Sum => Ok(sums),
+            Some(length) => sums.div(length.max(1)),
+            None => sums.div(weight.new_zeros(count)?.index_add(0, of_ids, ones)?.clamp_min(1)?.unsqueeze(1)?),
         }
-        sums.div(weight.new_zeros(count)?.index_add(0, of_ids, ones)?.clamp_min(1)?.unsqueeze(1)?)
     }
 
     /// Looks the rows up, and then combines them. Taking the table in strips of columns keeps memory from growing with
@@ -224,7 +229,7 @@ impl Bags {
         /// The narrowest strip: a cache line of f32. A narrower one would fetch the same lines of the table again.
         const LEAST_WIDTH: usize = 16;
 
-        let Self { ids, of_ids, count, factors, mode } = self;
+        let Self { ids, of_ids, count, factors, mode, .. } = self;
         let width = (MOST_ELEMENTS / ids.numel().max(1)).max(LEAST_WIDTH);
         let mut strips = Vec::new();
         for columns in if weight.shape()[1] > width { weight.split(width, 1)? } else { vec![weight.clone()] } {
