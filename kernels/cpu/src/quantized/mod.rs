@@ -5,7 +5,7 @@
 //! the rounding of a sum in `f32`.
 //!
 //! A few rows of activations, as in decoding, take dot products with blocks that are decoded in registers. More rows
-//! repay decoding a tile of weights into a buffer, for an ordinary matrix product.
+//! repay decoding a tile of weights into a buffer, for an ordinary matrix product. Rounded ones take products of bytes.
 
 mod bytes;
 mod decode;
@@ -72,6 +72,7 @@ impl QuantizedKernels<Buffer> for Cpu {
             match weights.kernels.dot.filter(|_| transposed && len <= FEW_ROWS * depth) {
                 _ if dtype == DType::F64 => weights.multiply_tiles::<f64>(&wide, transposed, &mut out)?,
                 Some(dot) => weights.multiply_rows(dot, may_round, &wide.data()[..len], out.data_mut()),
+                None if may_round && transposed && weights.multiply_panels(&wide.data()[..len], out.data_mut())? => {}
                 None => weights.multiply_tiles::<f32>(&wide, transposed, &mut out)?,
             }
         }
@@ -153,6 +154,19 @@ impl Weights {
         let dot = for_format!(self.format, B => digits::dots::<B, N> as Dot<digits::Digits<N>>)?;
         self.dot_rows(dot, &digits::Digits::of(x, &BLOCKS[self.format as usize])?, out);
         Some(())
+    }
+
+    /// Multiplies many rows of activations by the transposed weights, if a kernel can do so by rounding them.
+    #[allow(unused_variables, reason = "not every architecture has products of bytes")]
+    fn multiply_panels(&self, x: &[f32], out: &mut [f32]) -> Result<bool> {
+        #[cfg(any(target_arch = "aarch64", target_arch = "x86_64"))]
+        {
+            use digits::panels::{Unpack, multiply, unpack};
+            if let Some(unpack) = for_format!(self.format, B => unpack::<B> as Unpack) {
+                return multiply(x, self.cols, self.blocks.bytes(), &BLOCKS[self.format as usize], unpack, out);
+            }
+        }
+        Ok(false)
     }
 
     fn dot_rows<X: Sync>(&self, dot: Dot<X>, x: &[X], out: &mut [f32]) {

@@ -16,6 +16,7 @@ pub(super) fn available() -> impl Iterator<Item = Level> {
 
 simd_type!(Avx512 = Avx512, "avx512f,avx512bw,avx512dq,avx512vl,avx2,fma,f16c", 32, F32x16, F64x8);
 simd_type!(Avx512Pairs = Avx512, "avx512bf16,avx512f,avx512bw,avx512dq,avx512vl,fma", 32, F32x16<true>, F64x8);
+simd_type!(Avx512Bytes = Avx512, "avx512vnni,avx512f,avx512bw,avx512dq,avx512vl,fma", 32, F32x16, F64x8);
 simd_type!(Avx2 = Avx2, "avx2,fma,f16c", 16, F32x8, F64x4);
 
 /// Adds the products of each lane's two `bf16` to `sum`.

@@ -1,3 +1,4 @@
+use tapegrad_core::DType;
 use tapegrad_core::ops::quantized::{Product, QFormat, QuantizedKernels};
 use tapegrad_cpu::quantized::quantize;
 use tapegrad_cpu::simd::Level;
@@ -99,7 +100,13 @@ fn one_row_keeps_the_precision_of_activations_of_any_size() {
 /// the given ones.
 #[test]
 fn activations_are_rounded_to_the_nearest_of_255_steps_or_not_at_all() {
-    let mut given = noise([2, 512]).to_vec::<f32>().unwrap();
+    for [height, width] in [[2, 11], [5, 11], [199, 37]] {
+        check_rounding(height, width);
+    }
+}
+
+fn check_rounding(height: usize, width: usize) {
+    let mut given = noise([height, 512]).to_vec::<f32>().unwrap();
     given[32..64].fill(0.0);
     given[70] = -50.0;
     let round = |run: &[f32]| {
@@ -108,18 +115,32 @@ fn activations_are_rounded_to_the_nearest_of_255_steps_or_not_at_all() {
     };
     let rounded: Vec<f32> = given.chunks(32).flat_map(round).collect();
     for &format in QFormat::ALL {
-        let blocks = quantize(&noise([11, 512]), format).unwrap();
-        let multiply = |x: &[f32], may_round| {
-            let x = Array::from_slice(x, &[2, 512]).unwrap();
+        let blocks = quantize(&noise([width, 512]), format).unwrap();
+        let multiply = |x: &[f32], dtype, may_round| {
+            let x = Array::from_slice(x, &[height, 512]).unwrap().cast(dtype).unwrap();
             Cpu.quantized_matmul(&x, &blocks, Product { format, transposed: true, may_round })
                 .unwrap()
                 .to_vec::<f32>()
                 .unwrap()
         };
-        let found = multiply(&given, true);
-        let matches = |x: &[f32]| found.iter().zip(multiply(x, false)).all(|(a, b)| (a - b).abs() < 3e-4);
-        assert!(matches(&rounded) != matches(&given), "{format}");
-        let surely_rounds = matches!(Level::current(), Level::Avx2 | Level::Avx512) && format == QFormat::Q4_0;
-        assert!(matches(&rounded) || !surely_rounds);
+        let found = multiply(&given, DType::F32, true);
+        let is_rounded = found.iter().zip(multiply(&rounded, DType::F64, false)).all(|(a, b)| (a - b).abs() < 3e-4);
+        assert!(is_rounded != (found == multiply(&given, DType::F32, false)), "{format}");
+        let has_kernel = Level::current() == Level::Avx2 || (Level::current() == Level::Avx512 && height <= 4);
+        let surely_rounds = has_kernel && format == QFormat::Q4_0;
+        assert!(is_rounded || !surely_rounds);
+    }
+}
+
+#[test]
+fn many_rows_that_cannot_be_rounded_are_multiplied_as_they_are() {
+    let blocks = quantize(&noise([5, 64]), QFormat::Q4_0).unwrap();
+    for odd_one in [f32::NAN, f32::INFINITY] {
+        let mut x = noise([9, 64]);
+        x.data_mut::<f32>()[8 * 64 + 3] = odd_one;
+        let [rounded, exact] = [true, false].map(|may_round| {
+            Cpu.quantized_matmul(&x, &blocks, Product { format: QFormat::Q4_0, transposed: true, may_round }).unwrap()
+        });
+        assert!(rounded.bytes() == exact.bytes() && !exact.data::<f32>()[8 * 5].is_finite());
     }
 }

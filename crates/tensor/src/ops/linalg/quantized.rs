@@ -146,8 +146,8 @@ impl QTensor {
 
 /// Runs `body`, in which [`QTensor::matmul_t`] may round its activations to 8 bits if `allowed`, as llama.cpp does.
 ///
-/// Each run of 32 activations is then off by at most 1/254 of its largest value. The CPU rounds up to four rows at a
-/// time, which makes such a product faster. More rows, gradients and GPUs are not affected.
+/// Each run of 32 activations is then off by at most 1/254 of its largest value. The CPU rounds them where it has
+/// instructions that then make the product faster. Gradients and GPUs are not affected.
 ///
 /// ```
 /// # use tapegrad_tensor::*;

@@ -1,17 +1,43 @@
 //! The kernel for Arm's instruction that adds the products of four signed bytes.
 
 use std::arch::aarch64::*;
+use std::mem::transmute;
 
 use bytemuck::cast;
 use tapegrad_core::ops::quantized::{BLOCKS, Block};
 
+use super::panels::{ByteProducts, MOST_ROWS, MicroKernel, micro_kernel, multiply_panel};
 use super::{CHUNK, Digits, ROUNDED, RUN};
 use crate::quantized::decode::{AHEAD, Groups, HALVES, ReadIntegers};
-use crate::simd::arm::{Neon, add_byte_products, has_byte_products};
+use crate::simd::arm::{F32x4, Neon, add_byte_products, has_byte_products};
 use crate::simd::prefetch;
 
 pub(super) fn serves(_: &Block, _digits: usize) -> bool {
     has_byte_products()
+}
+
+/// The kernel for many rows.
+pub(super) fn for_panels(format: &Block) -> Option<MicroKernel> {
+    has_byte_products().then_some(micro_kernel!(Neon, format, 0))
+}
+
+impl ByteProducts for Neon {
+    const ROWS: usize = MOST_ROWS;
+
+    #[inline(always)]
+    fn add_products(sums: F32x4, levels: F32x4, digits: i32) -> F32x4 {
+        // SAFETY: `for_panels` has found the instruction. Any bits are a vector of either type.
+        unsafe {
+            let [sums, levels] = transmute::<[F32x4; 2], [int32x4_t; 2]>([sums, levels]);
+            transmute::<int32x4_t, F32x4>(add_byte_products(cast(levels), cast([digits; 4]), sums))
+        }
+    }
+
+    #[inline(always)]
+    fn to_floats(sums: F32x4) -> F32x4 {
+        // SAFETY: as above.
+        unsafe { transmute::<float32x4_t, F32x4>(vcvtq_f32_s32(transmute::<F32x4, int32x4_t>(sums))) }
+    }
 }
 
 /// The high, middle and low digits of sixteen numbers, which are their three lowest bytes.

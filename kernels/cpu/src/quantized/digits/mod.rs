@@ -8,6 +8,7 @@
 #[cfg_attr(target_arch = "aarch64", path = "arm.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86.rs")]
 mod kernel;
+pub(super) mod panels;
 
 use bytemuck::{Zeroable, cast};
 use tapegrad_core::ops::quantized::Block;

@@ -5,14 +5,16 @@
 //! stored form of zero is taken off afterwards.
 
 use std::arch::x86_64::*;
+use std::mem::transmute;
 
 use bytemuck::{cast, pod_read_unaligned};
 use tapegrad_core::ops::quantized::{BLOCKS, Block, Plane, Scales};
 
+use super::panels::{ByteProducts, MOST_ROWS, MicroKernel, micro_kernel, multiply_panel};
 use super::{CHUNK, Digits, ROUNDED, RUN};
 use crate::quantized::ROWS;
 use crate::quantized::decode::{AHEAD, Groups, HALVES, ReadPlane};
-use crate::simd::x86::Avx2;
+use crate::simd::x86::{Avx2, Avx512Bytes, F32x8, F32x16};
 use crate::simd::{Level, prefetch};
 
 /// Repeats `$body` for each value of a constant. Left to itself, the compiler would keep a loop, and work out the
@@ -74,6 +76,57 @@ pub(super) fn serves(format: &Block, digits: usize) -> bool {
         level => level == Level::Avx512 && digits == ROUNDED,
     };
     is_quicker && format.group <= RUN
+}
+
+/// The kernel for many rows, where it is quicker than that of floats.
+pub(super) fn for_panels(format: &Block) -> Option<MicroKernel> {
+    let is_signed = format.levels.low.bits == 8;
+    let bias = if is_signed { 0x80 } else { format.levels.zero };
+    match Level::current() {
+        Level::Avx512 if is_x86_feature_detected!("avx512vnni") => Some(micro_kernel!(Avx512Bytes, format, bias)),
+        // Two products of whole bytes could overflow its sums of 16 bits.
+        Level::Avx2 if !is_signed => Some(micro_kernel!(Avx2, format, bias)),
+        _ => None,
+    }
+}
+
+impl ByteProducts for Avx512Bytes {
+    const ROWS: usize = MOST_ROWS;
+
+    #[inline(always)]
+    fn add_products(sums: F32x16, levels: F32x16, digits: i32) -> F32x16 {
+        // SAFETY: `for_panels` has found the instruction. Any bits are a vector of either type.
+        unsafe {
+            let [sums, levels] = transmute::<[F32x16; 2], [__m512i; 2]>([sums, levels]);
+            transmute::<__m512i, F32x16>(_mm512_dpbusd_epi32(sums, levels, _mm512_set1_epi32(digits)))
+        }
+    }
+
+    #[inline(always)]
+    fn to_floats(sums: F32x16) -> F32x16 {
+        // SAFETY: as above.
+        unsafe { transmute::<__m512, F32x16>(_mm512_cvtepi32_ps(transmute::<F32x16, __m512i>(sums))) }
+    }
+}
+
+impl ByteProducts for Avx2 {
+    const ROWS: usize = MOST_ROWS / 2;
+
+    #[inline(always)]
+    fn add_products(sums: F32x8, levels: F32x8, digits: i32) -> F32x8 {
+        // SAFETY: `for_panels` has found the instructions. Any bits are a vector of either type.
+        unsafe {
+            let [sums, levels] = transmute::<[F32x8; 2], [__m256i; 2]>([sums, levels]);
+            let pairs = _mm256_maddubs_epi16(levels, _mm256_set1_epi32(digits));
+            transmute::<__m256i, F32x8>(_mm256_add_epi32(sums, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))))
+        }
+    }
+
+    #[inline(always)]
+    fn to_floats(sums: F32x8) -> F32x8 {
+        // SAFETY: as above.
+        unsafe { transmute::<__m256, F32x8>(_mm256_cvtepi32_ps(transmute::<F32x8, __m256i>(sums))) }
+    }
 }
 
 /// The dot product of `x` with each row of `blocks`, whose format is the `B`-th.
