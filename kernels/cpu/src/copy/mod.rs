@@ -1,8 +1,8 @@
 //! Copies between layouts and dtypes.
 //!
 //! The target is written in its memory order, a run at a time. If the source's innermost dimension is another one,
-//! the copy is a [`transpose`], or where that dimension is very short, it [weaves](weave). A change of dtype goes through
-//! tiles of a wide type.
+//! the copy is a `transpose`, or where that dimension is very short, a `weave`. A change of dtype goes through tiles of
+//! a wide type.
 
 mod transpose;
 mod weave;

@@ -3,10 +3,12 @@
 use parking_lot::Mutex;
 use tapegrad_core::ops::attention::{Attention, AttentionKernels};
 use tapegrad_core::ops::conv::{ConvKernels, Geometry};
+use tapegrad_core::ops::quantized::{Product, QFormat, QuantizedKernels};
 use tapegrad_core::ops::rnn::{Cell, RnnKernels};
 use tapegrad_core::{DType, Layout, Sizes};
 use tapegrad_cpu::conv::weight_order;
 use tapegrad_cpu::matmul::matmul_transposed;
+use tapegrad_cpu::quantized::quantize;
 use tapegrad_cpu::threads::{count, set_count};
 use tapegrad_cpu::{Array, Cpu};
 
@@ -49,6 +51,13 @@ fn products_of_a_few_rows_of_halves() {
         let run = || [(&b, false), (&b_t, true)].map(|(b, t)| matmul_transposed([&a, b], [false, t], None).unwrap());
         assert_same_bits(&format!("{m} by {k} by {n}"), || run().into());
     }
+}
+
+#[test]
+fn products_of_rounded_activations() {
+    let (x, blocks) = (noise(&[301, 96]), quantize(&noise(&[70, 96]), QFormat::Q5_1).unwrap());
+    let product = Product { format: QFormat::Q5_1, transposed: true, may_round: true };
+    assert_same_bits("a quantized product", || vec![Cpu.quantized_matmul(&x, &blocks, product).unwrap()]);
 }
 
 #[test]
