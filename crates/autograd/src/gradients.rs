@@ -165,7 +165,7 @@ impl Gradients {
         };
         let total = match (grad, earlier) {
             (Gradient::Sparse(rows), Held { values, places: Some(places) }) => {
-                Held::rows(places.with_values(values)?.add(&rows)?)
+                Held::rows(seam::add_rows(Some(&places.with_values(values)?), &rows)?)
             }
             (grad, earlier) => Held::whole(grad.add_to(Some(earlier.into_dense()?))?),
         };

@@ -11,6 +11,7 @@ pub use crate::call::{apply_linked as apply, apply_many_linked as apply_many, ho
 pub use crate::modes::{AutocastPause, Event, Finally, Modes, eagerly, hide_draws, observe, trace_draws};
 pub use crate::ops::create::distributions::{log_gamma_draws, require};
 pub use crate::ops::elementwise::promotion::{elementwise, epsilon, result_type};
+pub use crate::ops::index::sparse_rows::add_rows;
 pub use crate::ops::linalg::sparse_by_lookup::sparse_product_by_lookup;
 pub use crate::ops::shape::convert::{arranged, order};
 pub use crate::primitive::*;

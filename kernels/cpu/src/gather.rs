@@ -125,7 +125,15 @@ fn add_rows(rows: Rows<'_, f32>) {
 }
 
 fn combine<T: Element<Wide: Number>>(plan: &Plan, target: &mut Array, op: Op) {
-    let one = move |old: T, new: T| T::narrow(op.apply(old.widen(), new.widen()));
+    #[inline(never)]
+    fn narrow<T: Element<Wide: Number>>(op: Op, old: T, new: T) -> T {
+        T::narrow(op.apply(old.widen(), new.widen()))
+    }
+    // A loop for each op is worth its code only for the common dtypes.
+    let one = move |old: T, new: T| match T::DTYPE {
+        DType::F32 | DType::F64 | DType::I64 => T::narrow(op.apply(old.widen(), new.widen())),
+        _ => narrow(op, old, new),
+    };
     let row = |old: &mut [T], new: &[T]| {
         if T::DTYPE == T::Wide::DTYPE {
             op.accumulate::<T::Wide>(bytemuck::cast_slice_mut(old), bytemuck::cast_slice(new));

@@ -158,6 +158,7 @@ impl<'a, W: Wide> Reader<'a, W> {
     }
 
     /// Fills `tile` with the elements from position `start`.
+    #[inline(never)]
     pub fn fill(&self, start: usize, mut tile: &mut [W]) {
         let Self { array, ref walk, .. } = *self;
         if walk.is_flat() {

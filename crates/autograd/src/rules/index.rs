@@ -1,9 +1,9 @@
 //! The rules of gathering and scattering, each of which is the other's adjoint.
 
-use tapegrad_tensor::seam::IndexOp;
 use tapegrad_tensor::seam::core::Sizes;
 use tapegrad_tensor::seam::core::ops::reduce::Op;
-use tapegrad_tensor::{Combine, Result, Selected, Tensor};
+use tapegrad_tensor::seam::{IndexOp, Primitive, SortOp, apply};
+use tapegrad_tensor::{Result, Tensor};
 
 use crate::rules::reduce::aggregate::attains;
 use crate::tape::Kept::{In, Out};
@@ -44,7 +44,7 @@ fn scatter(rule: Rule<'_>, dim: usize, op: Option<Op>) -> Rule<'_> {
         }
         Some(Op::Prod) => rule
             .input(TARGET, [In(INDEX), In(SOURCE)], move |g, [index, source]| {
-                g.scatter_reduce(dim, index, source.conj()?, Combine::Prod)
+                apply("backward", Primitive::Index(IndexOp::Scatter { dim, op }), [g, index.clone(), source.conj()?])
             })
             .input(SOURCE, [In(TARGET), In(INDEX), In(SOURCE)], move |g, [target, index, source]| {
                 g.gather(dim, index)?
@@ -69,11 +69,14 @@ fn scatter(rule: Rule<'_>, dim: usize, op: Option<Op>) -> Rule<'_> {
 /// For each element of the source, the product of the other factors at its position. Nothing is divided, so every
 /// derivative holds at zeros too.
 fn product_of_others(target: &Tensor, dim: usize, index: &Tensor, source: &Tensor) -> Result<Tensor> {
-    let Selected { values: places, indices: order, .. } = index.sort(dim)?;
+    let argsort = SortOp::Argsort { dim, descending: false, ranks: 0..index.shape()[dim] };
+    let argsort = |x: &Tensor| apply("backward", Primitive::Sort(argsort.clone()), [x.clone()]);
+    let order = argsort(index)?;
+    let places = index.gather(dim, &order)?;
     let factors = source.gather(dim, &order)?;
     let before = product_before(&factors, &places, dim, false)?;
     let after = product_before(&factors, &places, dim, true)?;
-    before.mul(after)?.gather(dim, order.argsort(dim)?)?.mul(target.gather(dim, index)?)
+    before.mul(after)?.gather(dim, argsort(&order)?)?.mul(target.gather(dim, index)?)
 }
 
 /// For each factor, the product of the earlier ones in its run of equal `places`, or in `reverse` of the later ones.

@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
-use tapegrad_tensor::seam::AutocastPause;
+use tapegrad_tensor::seam::{AutocastPause, add_rows};
 use tapegrad_tensor::{Error, Result, SparseTensor, Tensor, bail};
 
 use super::entry::Entry;
@@ -143,7 +143,7 @@ impl Visit {
         if let Gradient::Sparse(rows) = &gradient
             && self.entry.is_leaf()
         {
-            self.rows = Some(Box::new(self.rows.take().map_or_else(|| rows.coalesce(), |total| total.add(rows))?));
+            self.rows = Some(Box::new(add_rows(self.rows.as_deref(), rows)?));
             return Ok(());
         }
         while self.grads.len() <= output {

@@ -87,6 +87,7 @@ impl<'a, W: Wide> Operand<'a, W> {
 
     /// A task's own copy of an operand that has a short period. Writing that out again takes less time than fetching all
     /// of it from the core that wrote it first.
+    #[inline(never)]
     pub(super) fn for_task(&self) -> Result<Option<Self>> {
         let Self::Periodic(values, period @ ..TILE) = self else { return Ok(None) };
         let values = values.as_slice::<W>();

@@ -61,18 +61,36 @@ pub(super) fn keep_least<T: Copy, E: Entry>(buffer: &mut [E], count: usize, lane
     while kept > count {
         let bound = *buffer[..kept].select_nth_unstable(count - 1).1;
         kept = count;
-        dispatch!(_S => for (first, block) in blocks.by_ref() {
-            if block.iter().fold(false, |any, &value| any | (pack(value, first) < bound)) {
-                for (at, &value) in (first..).zip(block) {
-                    buffer[kept] = pack(value, at);
-                    kept += usize::from(buffer[kept] < bound);
-                }
-                if kept > 2 * count {
-                    break;
-                }
+        while kept <= 2 * count
+            && let Some((first, block)) = next_candidates(&mut blocks, &pack, bound)
+        {
+            for (at, &value) in (first..).zip(block) {
+                buffer[kept] = pack(value, at);
+                kept += usize::from(buffer[kept] < bound);
             }
-        });
+        }
     }
+}
+
+/// The next of some `blocks`, each with its position, that may have an entry below `bound`.
+#[inline(never)]
+fn next_candidates<'a, T: Copy + 'a, E: Entry>(
+    blocks: &mut impl Iterator<Item = (usize, &'a [T])>,
+    pack: impl Fn(T, usize) -> E,
+    bound: E,
+) -> Option<(usize, &'a [T])> {
+    // No vector compares wider entries, so nothing would be gained by looking at them twice.
+    if size_of::<E>() > size_of::<u64>() {
+        return blocks.next();
+    }
+    dispatch!(_S => {
+        for (first, block) in blocks {
+            if block.iter().fold(false, |any, &value| any | (pack(value, first) < bound)) {
+                return Some((first, block));
+            }
+        }
+        None
+    })
 }
 
 /// Sorts a long slice on all threads, if they are free: it is halved at its median until the parts are short.

@@ -145,6 +145,7 @@ fn look_up(op: &'static str, ids: &Tensor, weight: &Tensor, options: EmbeddingOp
     ensure!(weight.dim() == 2, Shape, op, "the weight must be a matrix, but its shape is {:?}", weight.shape());
     let ids = as_indices(op, ids, weight)?.reshape((ids.numel(), 1))?;
     let index = super::gather::expand_index(&ids, 0, weight.shape())?;
+    super::sparse_rows::link();
     let mut rows = apply(op, IndexOp::Gather { dim: 0, sparse: options.sparse }, [weight.clone(), index])?;
     if options.scale_grad_by_freq && !ids.device().is_meta() {
         let groups = ids.unique()?;

@@ -12,6 +12,7 @@ mod scatter;
 mod masked;
 
 mod embedding;
+pub(crate) mod sparse_rows;
 
 mod search;
 

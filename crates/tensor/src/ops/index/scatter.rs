@@ -7,10 +7,11 @@ use tapegrad_core::{Sizes, Span};
 
 use super::gather::{as_indices, cropped, expand_index, require_within, scalar_as_vector, wrap_negative};
 use crate::autocast::{Policy, Scope};
+use crate::backend::families::Link;
 use crate::call::apply_in_place;
 use crate::ops::in_place::in_place_doc;
 use crate::ops::reduce::aggregate::require_ordered;
-use crate::primitive::{IndexOp, Primitive};
+use crate::primitive::{IndexOp, Primitive, SortOp};
 use crate::{AsTensor, Dim, Result, Scalar, Tensor, ensure, options};
 
 /// How [`Tensor::scatter_reduce`] and [`Tensor::index_reduce`] combine the values that meet at one position.
@@ -149,6 +150,8 @@ impl Update {
             Combine::Amax => (Op::Max, f64::NEG_INFINITY),
             Combine::Amin => (Op::Min, f64::INFINITY),
         };
+        // The gradient of a product sorts the index. Its rule is in every program, and so links no kernels itself.
+        SortOp::Argsort { dim: self.dim, descending: false, ranks: 0..0 }.link();
         if identity.is_infinite() {
             require_ordered(self.op, target.dtype())?;
         }
