@@ -32,8 +32,8 @@ impl Saved {
     #[track_caller]
     pub(super) fn open(path: &Path) -> Result<Self> {
         let reader = Reader::open(path)?;
-        let mut metadata = reader.metadata().clone();
         about_file(LOAD, path, || {
+            let metadata = reader.metadata();
             let whole =
                 |(number, name): (usize, &str)| (name.into(), vec![Piece { name: name.into(), number, rows: None }]);
             let (is_one_file, tensors) = match metadata.get(VERSION_KEY).map(String::as_str) {
@@ -44,7 +44,7 @@ impl Saved {
                     bail!(Format, "", "it holds tensors but is no checkpoint; for weights, call the module's `load`")
                 }
             };
-            let checksum = metadata.remove(CHECKSUM_KEY).unwrap_or_default();
+            let checksum = metadata.get(CHECKSUM_KEY).cloned().unwrap_or_default();
             let count = if is_one_file { 1 } else { reader.names().count() };
             ensure!(checksum.len() == count * DIGITS && checksum.is_ascii(), Format, "", "{DAMAGED}");
             let parts = metadata.get(PARTS_KEY).map(|list| list.split(PART_SEPARATOR).map(String::from).collect());

@@ -66,7 +66,7 @@ impl Problem {
                 }
                 let mut sums = Buffer::scratch::<T>(len)?;
                 job.run(head, 0, job.split(sums.as_mut_slice()))?;
-                job.write_sums(head, sums.as_slice());
+                job.write_sums(head, sums.as_mut_slice());
                 Ok(())
             })?;
         } else {
@@ -106,9 +106,9 @@ impl<T: Real> Job<'_, T> {
     }
 
     /// Writes the gradients of one head's keys and values. It is called once for each head.
-    fn write_sums(&self, head: usize, sums: &[T]) {
+    fn write_sums(&self, head: usize, sums: &mut [T]) {
         let [keys, key_dim] = self.problem.k.heads.shape;
-        let (dk, dv) = sums.split_at(keys * key_dim);
+        let [dk, dv] = self.split(sums);
         // SAFETY: no other task has this head.
         unsafe {
             self.results[1].write(head, 0, Matrix::dense(dk, keys, key_dim));

@@ -9,7 +9,7 @@
 use std::array;
 use std::ops::RangeInclusive;
 
-use bytemuck::{try_cast_slice, try_cast_slice_mut};
+use bytemuck::cast_slice_mut;
 
 use super::PER_TASK;
 use crate::iterate::Walk;
@@ -36,7 +36,7 @@ pub(super) fn stack(out: &mut Array, parts: &[&Array], dim: usize) -> Option<()>
         *line = words(part)?;
     }
     let per_task = PER_TASK / count;
-    threads::for_chunks(try_cast_slice_mut(out.bytes_mut()).ok()?, per_task * count, |task, woven| {
+    threads::for_chunks(cast_slice_mut(out.bytes_mut()), per_task * count, |task, woven| {
         weave(woven, &lines.map(|line| line.get(task * per_task..).unwrap_or_default())[..count]);
     });
     Some(())
@@ -46,7 +46,7 @@ pub(super) fn stack(out: &mut Array, parts: &[&Array], dim: usize) -> Option<()>
 /// are in the target's memory order.
 pub(super) fn rearrange(target: &mut [u8], to: &Layout, source: &Array, from: &Layout) -> Option<()> {
     let source = words(source).filter(|_| to.numel() >= MOST_LINES * MOST_LANES)?;
-    let target = Disjoint::new(try_cast_slice_mut::<u8, u32>(target).ok()?);
+    let target = Disjoint::new(cast_slice_mut::<u8, u32>(target));
     if let Some(lines) = Lines::find(to, from) {
         lines.for_runs(&|woven, line, len| {
             let starts = &lines.starts;
@@ -69,8 +69,7 @@ pub(super) fn rearrange(target: &mut [u8], to: &Layout, source: &Array, from: &L
 
 /// The elements of `x` from its first on, if they have four bytes.
 fn words(x: &Array) -> Option<&[u32]> {
-    let words = try_cast_slice(x.buffer.as_slice::<u8>()).ok().filter(|_| x.dtype.size() == size_of::<u32>())?;
-    words.get(x.layout.offset..)
+    (x.dtype.size() == size_of::<u32>()).then(|| x.data())
 }
 
 /// Lines that lie apart in one layout, and are woven together in another.
