@@ -24,14 +24,17 @@ const ROW_STEPS: [usize; 3] = [1, 0, 1];
 
 impl IndexKernels<Buffer> for Cpu {
     fn gather(self, x: &Array, dim: usize, index: &Array) -> Result<Array> {
-        check(index, x.shape()[dim])?;
+        let size = x.shape()[dim];
+        if x.numel() == 0 {
+            check(index, size)?;
+        }
         let order = x.layout.order();
         let mut out = Array::allocate(x.dtype, Layout::ordered(index.shape(), &order), false)?;
         let [shape, at, from] =
             [index.shape(), &index.layout.strides, &lane_starts(x, dim)].map(|v| permuted(v, &order));
         let walk = Walk::new(&shape, [&at, &from]);
-        let index_stride = x.layout.strides[dim];
-        with_bits!(x.dtype, T => read::<T>(&mut out.data_mut()[..index.numel()], &walk, index.data(), x.data(), index_stride));
+        let lane = Lane { size, stride: x.layout.strides[dim] };
+        with_bits!(x.dtype, T => read::<T>(&mut out.data_mut()[..index.numel()], &walk, index.data(), x.data(), lane))?;
         Ok(out)
     }
 
@@ -95,23 +98,54 @@ fn stored_shape(layout: &Layout) -> Sizes {
     layout.shape.iter().zip(&layout.strides).map(|(&len, &step)| if step == 0 { len.min(1) } else { len }).collect()
 }
 
-fn read<T: Pod + Send + Sync>(out: &mut [T], walk: &Walk<2>, index: &[i64], x: &[T], index_stride: usize) {
-    threads::for_chunks(out, GRAIN, |task, mut out| {
+/// The dimension that is indexed.
+#[derive(Clone, Copy)]
+struct Lane {
+    size: usize,
+    stride: usize,
+}
+
+/// Checks each index as it reads it, which spares a pass over them all.
+fn read<T: Pod + Send + Sync>(out: &mut [T], walk: &Walk<2>, index: &[i64], x: &[T], lane: Lane) -> Result<()> {
+    threads::try_for_chunks(out, GRAIN, |task, mut out| {
+        let mut out_of_range = None;
         walk.for_runs(task * GRAIN..task * GRAIN + out.len(), |[at, from], len| {
             let run;
             (run, out) = std::mem::take(&mut out).split_at_mut(len);
-            match walk.strides {
-                [0, 1] => run.copy_from_slice(&x[from + index[at] as usize * index_stride..][..len]),
-                [1, 0] => run
-                    .iter_mut()
-                    .zip(&index[at..])
-                    .for_each(|(to, &index)| *to = x[from + index as usize * index_stride]),
-                [at_step, from_step] => run.iter_mut().enumerate().for_each(|(i, to)| {
-                    *to = x[from + i * from_step + index[at + i * at_step] as usize * index_stride];
-                }),
+            if out_of_range.is_none() {
+                out_of_range = read_run(run, &index[at..], &x[from..], walk.strides, lane).err();
             }
         });
-    });
+        out_of_range.map_or(Ok(()), |index| Err(Error::IndexOutOfRange { index, size: lane.size }))
+    })
+}
+
+/// Fills one `run`, given the `steps` in the index and in `x`. The error is the first index that is out of range.
+#[inline(always)]
+fn read_run<T: Pod>(
+    run: &mut [T],
+    index: &[i64],
+    x: &[T],
+    steps: [usize; 2],
+    lane: Lane,
+) -> std::result::Result<(), i64> {
+    let offset =
+        |index: i64| if (index as u64) < lane.size as u64 { Ok(index as usize * lane.stride) } else { Err(index) };
+    match steps {
+        [0, 1] => run.copy_from_slice(&x[offset(index[0])?..][..run.len()]),
+        [1, 0] if lane.stride == 1 => {
+            let lane = &x[..lane.size];
+            for (to, &index) in run.iter_mut().zip(index) {
+                *to = *usize::try_from(index).ok().and_then(|index| lane.get(index)).ok_or(index)?;
+            }
+        }
+        [index_step, step] => {
+            for (i, to) in run.iter_mut().enumerate() {
+                *to = x[i * step + offset(index[i * index_step])?];
+            }
+        }
+    }
+    Ok(())
 }
 
 fn add_rows(rows: Rows<'_, f32>) {

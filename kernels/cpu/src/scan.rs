@@ -3,12 +3,17 @@
 //! `lanes` makes the scanned dimension the innermost. Each lane is then scanned in order by one thread, and it is
 //! the lanes that threads share.
 
+use std::array;
+
 use num_complex::Complex64;
 use tapegrad_core::ops::scan::{Op, ScanKernels};
 
 use crate::combine::Number;
 use crate::element::with_wide;
 use crate::{Array, Buffer, Cpu, DType, Element, Result, copy, lanes};
+
+/// Each step of a lane waits for the one before. So many lanes fill that time, and their pointers fit in registers.
+const LANES_AT_ONCE: usize = 4;
 
 impl ScanKernels<Buffer> for Cpu {
     fn scan(self, op: Op, x: &Array, dim: usize, reverse: bool) -> Result<Array> {
@@ -50,22 +55,38 @@ fn running<T: Element, W: Number>(
 ) -> Result<Array> {
     let len = x.shape()[dim];
     lanes::map::<T, T>(x, dim, len, |lanes, results| {
-        for (lane, results) in lanes.chunks_exact(len).zip(results.chunks_exact_mut(len)) {
-            let first = if reverse { len - 1 } else { 0 };
-            let mut total: W = lane[first].cast();
-            results[first] = lane[first];
-            let step = |(result, value): (&mut T, &T)| {
-                total = combine(total, value.cast());
-                *result = total.cast();
-            };
-            if reverse {
-                results.iter_mut().zip(&lane[..first]).rev().for_each(step);
-            } else {
-                results[1..].iter_mut().zip(&lane[1..]).for_each(step);
-            }
+        let mut groups = lanes.chunks_exact(LANES_AT_ONCE * len);
+        let mut result_groups = results.chunks_exact_mut(LANES_AT_ONCE * len);
+        for (lanes, results) in groups.by_ref().zip(&mut result_groups) {
+            side_by_side::<T, W, LANES_AT_ONCE>(lanes, results, reverse, &combine);
         }
+        let others = groups.remainder().chunks_exact(len).zip(result_groups.into_remainder().chunks_exact_mut(len));
+        others.for_each(|(lane, results)| side_by_side::<T, W, 1>(lane, results, reverse, &combine));
         Ok(())
     })
+}
+
+/// The running totals of `N` lanes, which take their steps in turn.
+#[inline(always)]
+fn side_by_side<T: Element, W: Number, const N: usize>(
+    lanes: &[T],
+    mut results: &mut [T],
+    reverse: bool,
+    combine: impl Fn(W, W) -> W,
+) {
+    let len = lanes.len() / N;
+    let lanes: [&[T]; N] = array::from_fn(|lane| &lanes[lane * len..][..len]);
+    let mut results: [&mut [T]; N] = array::from_fn(|_| results.split_off_mut(..len).expect("each lane has results"));
+    let first = if reverse { len - 1 } else { 0 };
+    let mut totals: [W; N] = lanes.map(|lane| lane[first].cast());
+    (0..N).for_each(|lane| results[lane][first] = lanes[lane][first]);
+    let step = |position: usize| {
+        for lane in 0..N {
+            totals[lane] = combine(totals[lane], lanes[lane][position].cast());
+            results[lane][position] = totals[lane].cast();
+        }
+    };
+    if reverse { (0..first).rev().for_each(step) } else { (1..len).for_each(step) }
 }
 
 fn solve<T: Element, W: Number>(both: &Array, dim: usize, len: usize, reverse: bool) -> Result<Array> {

@@ -15,13 +15,17 @@ pub(super) fn task_count(multiply_adds: usize) -> usize {
 }
 
 /// The tasks to aim for where a sum is cut into parts, which changes its order and so cannot follow the number of
-/// threads. Each part is stored and added, so from sixteen on the number grows only with the square root of the work.
-pub(super) fn summed_task_count(multiply_adds: usize) -> usize {
+/// threads. Each part's `results` are stored and added. Unless they are few, the number grows from sixteen on only with
+/// the square root of the work.
+pub(super) fn summed_task_count(multiply_adds: usize, results: usize) -> usize {
     /// More tasks than this balance the threads no better.
     const MOST_TASKS: usize = 256;
+    /// Beside this many multiply-adds, storing and adding a result takes about a hundredth of the time.
+    const TERMS_PER_CHEAP_PART: usize = 2048;
 
     let repaid = multiply_adds / TASK;
-    repaid.isqrt().max(repaid.min(16)).clamp(1, MOST_TASKS).next_power_of_two()
+    let cheap_parts = multiply_adds / TERMS_PER_CHEAP_PART / results;
+    repaid.isqrt().max(repaid.min(cheap_parts.max(16))).clamp(1, MOST_TASKS).next_power_of_two()
 }
 
 /// The tasks of a [direct](super::direct) convolution. Each multiplies one block of pixels by some panels, in some

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::views::Filter;
+use crate::matmul::pack::pack;
 use crate::matmul::tile;
 use crate::{Buffer, Layout, Real, Result, threads};
 
@@ -64,10 +65,28 @@ impl<'a, T: Real> Panels<'a, T> {
     }
 
     fn pack_all(&self) -> Result<Buffer> {
+        /// A tap with fewer weights does not repay a task of its own.
+        const FEWEST_PER_TAP: usize = threads::GRAIN / 4;
+
         let mut buffer = Buffer::scratch::<T>(Layout::count(&[self.filter.groups, self.count, self.len])?)?;
         let per_task = threads::GRAIN.div_ceil(self.len).max(self.packed_at_once());
-        threads::for_chunks(buffer.as_mut_slice(), per_task * self.len, |task, to| self.pack(task * per_task, to));
+        let leaves_threads_idle = (self.filter.groups * self.count).div_ceil(per_task) < threads::count();
+        let tap_len = self.len / self.filter.taps;
+        if leaves_threads_idle && self.filter.tap_step > 1 && tap_len >= FEWEST_PER_TAP {
+            threads::for_chunks(buffer.as_mut_slice(), tap_len, |task, to| self.pack_tap(task, to));
+        } else {
+            threads::for_chunks(buffer.as_mut_slice(), per_task * self.len, |task, to| self.pack(task * per_task, to));
+        }
         Ok(buffer)
+    }
+
+    /// Fills `to` with one tap of one panel. `index` counts the taps of all panels.
+    fn pack_tap(&self, index: usize, to: &mut [T]) {
+        let Self { filter, count, width, .. } = *self;
+        let panel = index / filter.taps;
+        let start = panel % count * width;
+        let outputs = start..filter.outputs.min(start + width);
+        pack(to, width, filter.matrix(panel / count, index % filter.taps, 0..filter.inputs, outputs));
     }
 
     /// Fills `to` with panels from the `first` on.

@@ -53,7 +53,7 @@ impl Blocking {
 
         let cost_per_pixel = taps * groups * if is_depthwise { depthwise::COST } else { inputs * outputs.max(lanes) };
         let cost = whole.pixels().saturating_mul(cost_per_pixel);
-        let tasks = summed_task_count(cost);
+        let tasks = summed_task_count(cost, taps * channels.pairs());
         let blocks = Blocks::new(whole, DEPTH);
         let input_tasks = group_pieces.count * input_pieces.count;
         let fewest_panel_tasks = outputs.div_ceil(Self::MOST_OUTPUTS);

@@ -59,8 +59,18 @@ pub fn update(op: Op, target: &mut Array, others: &[&Array]) -> Result<()> {
 
 /// The elements in each task of an op that has `count` results.
 fn piece_len(op: Op, count: usize) -> usize {
+    /// Longer tasks spread their set-up no further, and would leave threads waiting for a slow one.
+    const MOST_GRAINS: usize = 4;
+
     // Less than a grain of the cheapest ops would not repay a second thread.
-    if count < 2 * GRAIN && matches!(op, Op::Add | Op::Sub | Op::Mul) { count } else { GRAIN }
+    if count < 2 * GRAIN && matches!(op, Op::Add | Op::Sub | Op::Mul) {
+        return count;
+    }
+    // Equal tasks give each thread the same share of the tensor in every op, which its cache then holds.
+    let grains = count.div_ceil(GRAIN);
+    let tasks = grains.min(threads::balanced_count()).max(grains / MOST_GRAINS);
+    let in_full_rounds = if tasks > threads::count() { tasks.next_multiple_of(threads::count()) } else { tasks };
+    count.div_ceil(in_full_rounds).next_multiple_of(TILE)
 }
 
 /// With `in_place`, `out` is also the first operand.

@@ -95,16 +95,17 @@ pub(super) fn multiply_all<T: Wide>(
 
 /// Adds to `total` each of the partial sums, as long as it, that `parts` holds.
 pub(crate) fn add_parts<T: Wide>(total: &mut [T], parts: &[T]) {
-    /// Each element is read from several parts, so fewer than usual repay a task.
-    const PER_TASK: usize = GRAIN / 4;
+    /// Memory is slow to deliver shorter pieces of parts that lie far apart.
+    const SHORTEST_PIECE: usize = 128;
 
     if parts.is_empty() {
         return;
     }
     let len = total.len();
-    threads::for_chunks(total, PER_TASK, |task, sums| {
+    let per_task = (GRAIN / (parts.len() / len)).max(1).next_multiple_of(SHORTEST_PIECE);
+    threads::for_chunks(total, per_task, |task, sums| {
         for part in parts.chunks_exact(len) {
-            sums.iter_mut().zip(&part[task * PER_TASK..]).for_each(|(sum, &value)| match T::DTYPE {
+            sums.iter_mut().zip(&part[task * per_task..]).for_each(|(sum, &value)| match T::DTYPE {
                 DType::I64 => *sum = T::narrow(sum.to_int().wrapping_add(value.to_int())),
                 _ => *sum += value,
             });
@@ -187,6 +188,8 @@ impl Partition {
             } else if width >= 2 * Self::NARROW_COL_UNIT && has_narrow_panels::<f32>() && is_idle {
                 col_pieces *= 2;
                 col_unit = Self::NARROW_COL_UNIT;
+            } else if height >= 2 * Self::ROW_UNIT && is_idle {
+                row_pieces *= 2;
             } else {
                 break;
             }

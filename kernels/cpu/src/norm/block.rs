@@ -99,14 +99,18 @@ fn repeat_over_fold<'a, T: Real>(plan: &Plan, values: &'a mut [T]) -> &'a [T] {
 /// How many folded rows are summed by one task.
 fn rows_per_piece(plan: &Plan) -> usize {
     /// Each piece leaves a row of sums to add up afterwards, which fewer rows would not repay.
-    const FEWEST_ROWS: usize = 128;
+    const FEWEST_ROWS: usize = 32;
+    /// Beyond this many pieces, they grow instead, which leaves fewer sums to add up.
+    const ENOUGH_PIECES: usize = 64;
     /// Interleaved rows are summed one after another in their own precision, so more would round worse.
     const MOST_ROWS: usize = 256;
     /// The elements of one channel that make a piece. A longer plane is cut, so that few channels still make tasks.
     const PLANAR_ELEMENTS: usize = 16 * GRAIN;
 
     match plan.inner {
-        1 => (GRAIN / plan.columns()).clamp(FEWEST_ROWS, MOST_ROWS),
+        1 => {
+            (GRAIN / plan.columns()).max((plan.outer / plan.fold).div_ceil(ENOUGH_PIECES)).clamp(FEWEST_ROWS, MOST_ROWS)
+        }
         inner => PLANAR_ELEMENTS.div_ceil(inner),
     }
 }
@@ -142,12 +146,20 @@ fn channel_sums<'a, T: Real, const BACKWARD: bool>(
 
 /// Adds rows of `len` sums, which start `step` apart, to the first of them.
 fn add_up(rows: &mut [[f64; 2]], len: usize, step: usize) -> &[[f64; 2]] {
+    /// The pairs of sums in a cache line.
+    const LINE: usize = 4;
+
+    let count = rows.len() / step;
+    let per_task = if count * len < GRAIN { len } else { (GRAIN / LINE).div_ceil(count).next_multiple_of(LINE) };
     let (first, rest) = rows.split_at_mut(step);
-    let totals = &mut first[..len];
-    for sums in rest.chunks(step) {
-        totals.iter_mut().zip(sums).for_each(|(total, sums)| *total = [total[0] + sums[0], total[1] + sums[1]]);
-    }
-    totals
+    threads::for_chunks(&mut first[..len], per_task, |task, totals| {
+        for row in rest.chunks(step) {
+            for (total, sums) in totals.iter_mut().zip(&row[task * per_task..]) {
+                *total = [total[0] + sums[0], total[1] + sums[1]];
+            }
+        }
+    });
+    &first[..len]
 }
 
 /// The arguments of [`channel_sums`], for its two memory orders.

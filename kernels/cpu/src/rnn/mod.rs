@@ -73,6 +73,11 @@ impl Plan {
         Self { batch, hidden, rows, width }
     }
 
+    /// Whether one step is too little work to share among threads.
+    fn is_small(&self) -> bool {
+        self.batch.max(FEWEST_COSTED_SAMPLES) * self.rows * self.hidden < TASK
+    }
+
     /// `count` units from `first` on, or as many as there are.
     fn units(&self, first: usize, count: usize) -> Range<usize> {
         first..self.hidden.min(first + count)
@@ -81,10 +86,16 @@ impl Plan {
     /// For each block of units, its gates' matrices `part(gate, units)` as dense `[hidden, units]`.
     fn pack<'a, T: Real>(&self, part: impl Fn(usize, Range<usize>) -> Matrix<'a, T> + Sync) -> Result<Buffer> {
         let mut packed = Buffer::scratch::<T>(self.rows * self.hidden)?;
-        threads::for_chunks(packed.as_mut_slice(), self.rows * self.width, |block, panels| {
-            let units = self.units(block * self.width, self.width);
-            for (gate, panel) in panels.chunks_mut(self.hidden * units.len()).enumerate() {
-                copy_matrix(panel, units.len(), part(gate, units.clone()));
+        // A thread that runs all steps by itself packs all weights too, and so has them in its cache.
+        let blocks_per_task =
+            if self.is_small() && self.batch <= SAMPLES { self.hidden.div_ceil(self.width) } else { 1 };
+        let block_len = self.rows * self.width;
+        threads::for_chunks(packed.as_mut_slice(), blocks_per_task * block_len, |task, blocks| {
+            for (block, panels) in (task * blocks_per_task..).zip(blocks.chunks_mut(block_len)) {
+                let units = self.units(block * self.width, self.width);
+                for (gate, panel) in panels.chunks_mut(self.hidden * units.len()).enumerate() {
+                    copy_matrix(panel, units.len(), part(gate, units.clone()));
+                }
             }
         });
         Ok(packed)
@@ -112,12 +123,10 @@ impl Plan {
             let samples = sample_block * SAMPLES..self.batch.min((sample_block + 1) * SAMPLES);
             task(step, samples, self.units(unit_block * UNITS, UNITS))
         };
-        let weights = self.rows * self.hidden;
-        let are_cached = weights <= CACHED_WEIGHTS;
-        let is_small = self.batch.max(FEWEST_COSTED_SAMPLES) * weights < TASK;
+        let are_cached = self.rows * self.hidden <= CACHED_WEIGHTS;
         let samples_balance =
             sample_blocks.is_multiple_of(threads::count()) || sample_blocks >= threads::balanced_count();
-        if is_small || (are_cached && samples_balance) {
+        if self.is_small() || (are_cached && samples_balance) {
             // Samples do not depend on each other, so threads that share none need not meet after each step.
             return threads::try_for_each(sample_blocks, |samples| {
                 (0..steps).try_for_each(|step| {

@@ -25,6 +25,7 @@ use std::sync::LazyLock;
 
 pub(crate) use prefetch::{prefetch, prefetch_far, prefetch_to_write};
 
+use crate::threads::Apart;
 use crate::{Error, Real, Result};
 
 /// An instruction set.
@@ -72,8 +73,9 @@ impl Level {
     #[inline]
     pub fn current() -> Level {
         // A bad setting is reported by the first op, through `configured`.
-        static CURRENT: LazyLock<Level> = LazyLock::new(|| Level::configured().unwrap_or(Level::available()[0]));
-        *CURRENT
+        static CURRENT: Apart<LazyLock<Level>> =
+            Apart(LazyLock::new(|| Level::configured().unwrap_or(Level::available()[0])));
+        *CURRENT.0
     }
 }
 

@@ -18,6 +18,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 
+use super::apart::Apart;
 use super::sync::{AtomicPtr, AtomicU64, FAN_OUT, Thread, park, wait_until, yield_now};
 
 /// A thread steals from all threads that follow it within this distance. Beyond that it tries only the powers of two,
@@ -36,11 +37,6 @@ pub(super) struct Seat {
     cursor: Apart<AtomicU64>,
     pub(super) worker: OnceLock<Thread>,
 }
-
-/// A value with a pair of cache lines to itself, so that threads do not contend for each other's.
-#[derive(Default)]
-#[repr(align(128))]
-struct Apart<T>(T);
 
 impl Seat {
     /// Waits for an offer to this seat, which is the `index`-th, and does its part. Returns whether it was in time.

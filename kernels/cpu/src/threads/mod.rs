@@ -3,6 +3,7 @@
 //! The caller works on its own loop and never on another's, so its thread-local state cannot leak into foreign
 //! work. `pool` decides how many threads a loop gets, and `job` hands its tasks out to them.
 
+mod apart;
 mod disjoint;
 mod job;
 mod pool;
@@ -12,6 +13,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
+pub(crate) use apart::Apart;
 pub use disjoint::Disjoint;
 use parking_lot::Mutex;
 pub(crate) use pool::is_in_loop;
@@ -27,7 +29,7 @@ pub const MOST_THREADS: usize = 1024;
 
 // The counts guard no other memory, so any recent value will do.
 /// How many threads share a loop, or 0 until that is first read or set.
-static COUNT: AtomicUsize = AtomicUsize::new(0);
+static COUNT: Apart<AtomicUsize> = Apart(AtomicUsize::new(0));
 /// How many processes use this one's cores.
 static SHARERS: AtomicUsize = AtomicUsize::new(1);
 
@@ -47,11 +49,11 @@ pub fn configured() -> Result<usize> {
 
 /// How many threads share a loop, the caller included. Results must never depend on it.
 pub fn count() -> usize {
-    if COUNT.load(Relaxed) == 0 {
+    if COUNT.0.load(Relaxed) == 0 {
         // A bad setting is reported by the first op, through `configured`.
-        let _unless_set_meanwhile = COUNT.compare_exchange(0, configured().unwrap_or(1), Relaxed, Relaxed);
+        let _unless_set_meanwhile = COUNT.0.compare_exchange(0, configured().unwrap_or(1), Relaxed, Relaxed);
     }
-    COUNT.load(Relaxed)
+    COUNT.0.load(Relaxed)
 }
 
 /// How many tasks keep the threads evenly busy, where finer ones cost little. With several each, a slow core or an
@@ -64,7 +66,7 @@ pub fn balanced_count() -> usize {
 
 /// Changes the [`count`] for the loops that start from now on. Workers that are no longer needed stay parked.
 pub fn set_count(count: usize) {
-    COUNT.store(count.clamp(1, MOST_THREADS), Relaxed);
+    COUNT.0.store(count.clamp(1, MOST_THREADS), Relaxed);
 }
 
 /// Runs `task(0)` to `task(count - 1)`, in any order and on any threads.

@@ -3,6 +3,8 @@
 
 #![allow(unsafe_code)]
 
+#[path = "../../src/threads/apart.rs"]
+mod apart;
 #[path = "../../src/buffer/duty.rs"]
 mod duty;
 #[path = "../../src/threads/job.rs"]

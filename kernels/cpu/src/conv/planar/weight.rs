@@ -26,7 +26,7 @@ pub(in crate::conv) fn gradient<T: Real>(
 ) -> Result<bool> {
     let [groups, inputs] = channel_pieces(channels);
     let channel_tasks = groups.count * inputs.count;
-    let tasks = summed_task_count(whole.term_count().saturating_mul(channels.pairs()));
+    let tasks = summed_task_count(whole.term_count().saturating_mul(channels.pairs()), whole.taps() * channels.pairs());
     let parts = Pieces::counted(planes.blocks.count(), tasks.div_ceil(channel_tasks), 1);
     let job = Job { x, y, whole, channels, planes, results: planes.of_results::<T>() };
     sum_of_parts(out, [parts.count, channel_tasks], &|part, task, to| {

@@ -8,7 +8,7 @@ use super::points::{Points, Product, tap_order};
 use super::recompute::recompute;
 use super::tiles::{Output, SIDE, Tiled};
 use super::transforms::{Results, Source};
-use super::{MOST_CHANNELS, MOST_TILES, POINTS, WIDEST_PANEL};
+use super::{CHANNEL_UNIT, MOST_CHANNELS, MOST_TILES, POINTS, WIDEST_PANEL};
 use crate::conv::blocking::task_count;
 use crate::conv::views::{Correlation, Filter};
 use crate::matmul::lookahead::Region;
@@ -36,10 +36,10 @@ pub(super) fn correlate(
     let blocking = Blocking::choose(tiles, filter.inputs, filter.outputs);
     let job = Job {
         operands: &operands,
-        shared_filter: if blocking.shares_filter { transform_filter(&operands, &blocking)? } else { Vec::new() },
+        shared_filter: blocking.shares_filter.then(|| transform_filter(&operands, &blocking)).transpose()?,
         shared_source: match blocking.shares_source() {
-            true => transform_source(&operands, &blocking, 0..blocking.blocks.count)?,
-            false => Vec::new(),
+            true => Some(transform_source(&operands, &blocking, 0..blocking.blocks.count)?),
+            false => None,
         },
         magnitudes: Magnitudes::new(&operands.source)?,
         is_rejected: try_collect((0..tiles).map(|_| AtomicBool::new(false)))?,
@@ -101,6 +101,11 @@ impl Blocking {
             }
         }
         let panels = outputs.div_ceil(panel_width);
+        // With few tasks for each thread, the last round of them must be full.
+        if blocks.count * panels < threads::balanced_count() {
+            let in_full_rounds = (blocks.count * panels).next_multiple_of(threads::count()) / panels;
+            blocks = Pieces::counted(tiles, in_full_rounds.min(tiles / Self::FEWEST_TILES).max(blocks.count), 2);
+        }
         let tasks = task_count(tiles.saturating_mul(POINTS * channel_pairs));
         let panel_groups = Pieces::counted(panels, tasks.div_ceil(blocks.count), 1);
 
@@ -137,46 +142,44 @@ impl Blocking {
     fn outputs_of(&self, panel: usize) -> Range<usize> {
         panel * self.panel_width..self.outputs.min((panel + 1) * self.panel_width)
     }
-
-    /// Room for one band of one panel of the filter.
-    fn filter_points(&self) -> Result<Points> {
-        Points::new(self.band_depth, self.panel_width)
-    }
 }
 
-/// The whole filter at the points, as `[panels, bands]`.
-fn transform_filter(operands: &Operands<'_>, blocking: &Blocking) -> Result<Vec<Points>> {
+/// The whole filter at the points, in parts `[panels, bands]`.
+fn transform_filter(operands: &Operands<'_>, blocking: &Blocking) -> Result<Points> {
     let bands = blocking.bands();
     let panels = blocking.outputs.div_ceil(blocking.panel_width);
-    let mut parts = (0..panels * bands).map(|_| blocking.filter_points()).collect::<Result<Vec<_>>>()?;
-    threads::for_chunks(&mut parts, 1, |index, part| {
-        let inputs = blocking.inputs_of(index % bands);
-        let outputs = blocking.outputs_of(index / bands);
-        part[0].set_filter(&operands.filter, operands.taps, inputs, outputs);
+    let mut points = Points::with_parts(panels * bands, blocking.band_depth, blocking.panel_width)?;
+    points.fill(CHANNEL_UNIT, &|part, indices, rows| {
+        let inputs = within(blocking.inputs_of(part % bands), indices);
+        rows.set_filter(&operands.filter, operands.taps, inputs, blocking.outputs_of(part / bands));
     });
-    Ok(parts)
+    Ok(points)
 }
 
-/// Some blocks of tiles at the points, as `[blocks, bands]`.
-fn transform_source(operands: &Operands<'_>, blocking: &Blocking, blocks: Range<usize>) -> Result<Vec<Points>> {
+/// Some blocks of tiles at the points, in parts `[blocks, bands]`.
+fn transform_source(operands: &Operands<'_>, blocking: &Blocking, blocks: Range<usize>) -> Result<Points> {
     let bands = blocking.bands();
-    let tiles_of = |index: usize| blocking.blocks.get(blocks.start + index / bands);
-    let room = |index| Points::new(tiles_of(index).len(), blocking.band_depth);
-    let mut parts = (0..blocks.len() * bands).map(room).collect::<Result<Vec<_>>>()?;
-    threads::for_chunks(&mut parts, 1, |index, part| {
-        part[0].set_tiles::<6, Source>(&operands.source, tiles_of(index), blocking.inputs_of(index % bands));
+    let mut points = Points::with_parts(blocks.len() * bands, blocking.blocks.longest(), blocking.band_depth)?;
+    points.fill(1, &|part, indices, rows| {
+        let tiles = within(blocking.blocks.get(blocks.start + part / bands), indices);
+        rows.set_tiles::<6, Source>(&operands.source, tiles, blocking.inputs_of(part % bands));
     });
-    Ok(parts)
+    Ok(points)
+}
+
+/// The members of `whole` that have these `indices`, as far as it has them.
+fn within(whole: Range<usize>, indices: Range<usize>) -> Range<usize> {
+    whole.end.min(whole.start + indices.start)..whole.end.min(whole.start + indices.end)
 }
 
 /// What all tasks share.
 struct Job<'a> {
     operands: &'a Operands<'a>,
     blocking: Blocking,
-    /// Empty if each task transforms its own part.
-    shared_filter: Vec<Points>,
+    /// `None` if each task transforms its own part.
+    shared_filter: Option<Points>,
     /// Likewise.
-    shared_source: Vec<Points>,
+    shared_source: Option<Points>,
     magnitudes: Magnitudes,
     /// For each tile, whether it must be computed directly.
     is_rejected: Vec<AtomicBool>,
@@ -188,25 +191,28 @@ impl Job<'_> {
         let block = blocking.block_of(task);
         let tiles = blocking.blocks.get(block);
         let bands = blocking.bands();
-        let source = match blocking.shares_source() {
-            true => &self.shared_source[block * bands..][..bands],
-            false => &transform_source(operands, blocking, block..block + 1)?,
+        let (source, first_part) = match &self.shared_source {
+            Some(shared) => (shared, block * bands),
+            None => (&transform_source(operands, blocking, block..block + 1)?, 0),
         };
         let mut sums = Points::new(tiles.len(), blocking.panel_width)?;
-        let mut own_filter = (!blocking.shares_filter).then(|| blocking.filter_points()).transpose()?;
+        // Beside a shared filter, the task's own has no rows.
+        let own_depth = if blocking.shares_filter { 0 } else { blocking.band_depth };
+        let mut own_filter = Points::new(own_depth, blocking.panel_width)?;
         for panel in blocking.panels_of(task) {
             let outputs = blocking.outputs_of(panel);
-            for (band, source) in source.iter().enumerate() {
+            for band in 0..bands {
                 let inputs = blocking.inputs_of(band);
-                let filter = match &mut own_filter {
-                    Some(own) => {
-                        own.set_filter(&operands.filter, operands.taps, inputs.clone(), outputs.clone());
-                        &*own
+                let filter = match &self.shared_filter {
+                    Some(shared) => shared.part(panel * bands + band),
+                    None => {
+                        let rows = own_filter.rows_mut(0);
+                        rows.set_filter(&operands.filter, operands.taps, inputs.clone(), outputs.clone());
+                        own_filter.part(0)
                     }
-                    None => &self.shared_filter[panel * bands + band],
                 };
                 let product = Product {
-                    left: source,
+                    left: source.part(first_part + band),
                     left_is_transposed: false,
                     right: filter,
                     rows: tiles.len(),

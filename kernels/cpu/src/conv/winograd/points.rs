@@ -1,77 +1,95 @@
 //! Values at the 36 points, as one matrix per point.
 
 use std::array;
+use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::tiles::{SIDE, Tiled};
 use super::transforms::{Lanes, Taps, Transform};
 use super::{CHANNEL_UNIT, MOST_CHANNELS, POINTS, WIDEST_PANEL};
 use crate::conv::views::Filter;
+use crate::matmul::Pieces;
 use crate::matmul::lookahead::{Lookahead, Region};
 use crate::matmul::tile::{self, Base, Left, Panel, Starts, Target};
 use crate::simd::{Simd, Vector, dispatch, prefetch, prefetch_to_write};
-use crate::{Buffer, Result};
+use crate::threads::{self, Disjoint};
+use crate::{Buffer, Layout, Result};
 
 /// The values in a cache line.
 const LINE: usize = 16;
 
-/// `[POINTS, rows, cols]`, of which each use may fill fewer rows and columns.
+/// `[parts, POINTS, rows, cols]`, of which each use may fill fewer rows and columns.
 pub(super) struct Points {
     buffer: Buffer,
+    parts: usize,
     rows: usize,
     cols: usize,
     /// An odd number of cache lines, so that one element's points fall into different cache sets.
     point_stride: usize,
 }
 
+/// One part of some [`Points`], for reading.
+#[derive(Clone, Copy)]
+pub(super) struct Part<'a> {
+    points: &'a Points,
+    index: usize,
+}
+
+/// Some rows of one part, at all points, for writing.
+pub(super) struct Rows<'a> {
+    first: *mut f32,
+    count: usize,
+    cols: usize,
+    point_stride: usize,
+    borrowed: PhantomData<&'a mut f32>,
+}
+
 /// One matrix product per point: `[rows, terms]` by `[terms, cols]`.
 pub(super) struct Product<'a> {
-    pub left: &'a Points,
+    pub left: Part<'a>,
     /// Whether `left` is stored as `[terms, rows]`.
     pub left_is_transposed: bool,
-    pub right: &'a Points,
+    pub right: Part<'a>,
     pub rows: usize,
     pub terms: usize,
     pub cols: usize,
 }
 
-impl Points {
-    pub(super) fn new(rows: usize, cols: usize) -> Result<Self> {
-        let point_stride = ((rows * cols).div_ceil(LINE) | 1) * LINE;
-        Ok(Self { buffer: Buffer::scratch::<f32>(POINTS * point_stride)?, rows, cols, point_stride })
-    }
-
+impl Part<'_> {
     /// The first element, for reading `rows` by `cols` of each matrix.
     #[inline(always)]
-    fn corner(&self, rows: usize, cols: usize) -> *const f32 {
-        assert!(rows <= self.rows && cols <= self.cols);
-        self.buffer.as_slice().as_ptr()
+    fn corner(self, rows: usize, cols: usize) -> *const f32 {
+        let Self { points, index } = self;
+        assert!(index < points.parts && rows <= points.rows && cols <= points.cols);
+        points.buffer.as_slice::<f32>().as_ptr().wrapping_add(index * POINTS * points.point_stride)
     }
+}
 
+impl Rows<'_> {
     /// The first element, for writing `rows` by `cols` of each matrix.
-    fn corner_mut(&mut self, rows: usize, cols: usize) -> *mut f32 {
-        assert!(rows <= self.rows && cols <= self.cols);
-        self.buffer.as_mut_slice().as_mut_ptr()
+    fn corner(&self, rows: usize, cols: usize) -> *mut f32 {
+        assert!(rows <= self.count && cols <= self.cols);
+        self.first
     }
 
     /// Fills one row for each of `tiles` with the transform of its `channels`.
     pub(super) fn set_tiles<const N: usize, F: Transform<N, 6>>(
-        &mut self,
+        self,
         image: &Tiled<'_>,
         tiles: Range<usize>,
         channels: Range<usize>,
     ) {
         static PADDING: [f32; MOST_CHANNELS] = [0.0; MOST_CHANNELS];
         assert!(channels.len() <= MOST_CHANNELS && channels.end <= image.channels && tiles.end <= image.grid.count);
-        let points = self.corner_mut(tiles.len(), channels.len());
-        let Self { cols: row_stride, point_stride, .. } = *self;
+        let points = self.corner(tiles.len(), channels.len());
+        let Self { cols: row_stride, point_stride, .. } = self;
         let data = image.data[channels.start..].as_ptr();
         let next_tile = SIDE * image.frame.col_stride;
         dispatch!(S => for (row, tile) in tiles.clone().enumerate() {
             type V = <S as Simd>::F32;
             let pixels = image.frame.addresses::<N>(image.grid.corner(tile), data, PADDING.as_ptr());
             for col in (0..channels.len()).step_by(V::LANES) {
-                // SAFETY: each pixel has these channels, and `corner_mut` checked the target.
+                // SAFETY: each pixel has these channels, and `corner` checked the target.
                 unsafe {
                     let to = points.add(row * row_stride + col);
                     F::square(
@@ -85,14 +103,15 @@ impl Points {
 
     /// Fills one row for each of `inputs` with the transform of its weights for `outputs`.
     pub(super) fn set_filter(
-        &mut self,
+        self,
         filter: &Filter<'_, f32>,
         taps: [usize; 9],
         inputs: Range<usize>,
         outputs: Range<usize>,
     ) {
-        let points = self.corner_mut(inputs.len(), outputs.len());
-        let Self { cols: row_stride, point_stride, .. } = *self;
+        assert!(inputs.len().is_multiple_of(CHANNEL_UNIT));
+        let points = self.corner(inputs.len(), outputs.len());
+        let Self { cols: row_stride, point_stride, .. } = self;
         let mut packed = [0.0; 9 * CHANNEL_UNIT * WIDEST_PANEL];
         for first in inputs.clone().step_by(CHANNEL_UNIT) {
             // Vectors run along the output channels, so a filter in which those are not adjacent is packed first.
@@ -107,7 +126,7 @@ impl Points {
                 type V = <S as Simd>::F32;
                 for col in (0..outputs.len()).step_by(V::LANES) {
                     let offset = input * input_stride + col;
-                    // SAFETY: the weights have these channels, and `corner_mut` checked the target.
+                    // SAFETY: the weights have these channels, and `corner` checked the target.
                     unsafe {
                         let to = points.add((first - inputs.start + input) * row_stride + col);
                         <Taps as Transform<3, 6>>::square(
@@ -119,15 +138,56 @@ impl Points {
             });
         }
     }
+}
+
+impl Points {
+    /// One part.
+    pub(super) fn new(rows: usize, cols: usize) -> Result<Self> {
+        Self::with_parts(1, rows, cols)
+    }
+
+    pub(super) fn with_parts(parts: usize, rows: usize, cols: usize) -> Result<Self> {
+        let point_stride = ((rows * cols).div_ceil(LINE) | 1) * LINE;
+        let buffer = Buffer::scratch::<f32>(Layout::count(&[parts, POINTS, point_stride])?)?;
+        Ok(Self { buffer, parts, rows, cols, point_stride })
+    }
+
+    #[inline(always)]
+    pub(super) fn part(&self, index: usize) -> Part<'_> {
+        Part { points: self, index }
+    }
+
+    /// All rows of one part.
+    pub(super) fn rows_mut(&mut self, part: usize) -> Rows<'_> {
+        let Self { rows: count, cols, point_stride, .. } = *self;
+        let values = &mut self.buffer.as_mut_slice::<f32>()[part * POINTS * point_stride..][..POINTS * point_stride];
+        Rows { first: values.as_mut_ptr(), count, cols, point_stride, borrowed: PhantomData }
+    }
+
+    /// Calls `fill(part, indices of rows, those rows)` for all rows of all parts, on all threads. The rows are cut at
+    /// multiples of `unit`.
+    pub(super) fn fill(&mut self, unit: usize, fill: &(dyn Fn(usize, Range<usize>, Rows<'_>) + Sync)) {
+        let Self { parts, rows, cols, point_stride, .. } = *self;
+        let repaid = POINTS * rows * cols / threads::GRAIN;
+        let pieces = Pieces::counted(rows, repaid.min(threads::balanced_count().div_ceil(parts)), unit);
+        let values = Disjoint::new(self.buffer.as_mut_slice::<f32>());
+        threads::for_each(parts * pieces.count, |task| {
+            let part = task / pieces.count;
+            let own = pieces.get(task % pieces.count);
+            let first = values.as_ptr().wrapping_add(part * POINTS * point_stride + own.start * cols);
+            fill(part, own.clone(), Rows { first, count: own.len(), cols, point_stride, borrowed: PhantomData });
+        });
+    }
 
     /// Adds one term to a sum of products. The first term overwrites what is here. Meanwhile it fetches, for each of
     /// the nine taps, the weights that will be `needed_next`.
     pub(super) fn accumulate(&mut self, product: Product<'_>, is_first: bool, needed_next: &dyn Fn(usize) -> Region) {
         let Product { left, left_is_transposed, right, rows, terms, cols } = product;
         let lefts = if left_is_transposed { left.corner(terms, rows) } else { left.corner(rows, terms) };
-        let [row_stride, term_stride] = if left_is_transposed { [1, left.cols] } else { [left.cols, 1] };
         let rights = right.corner(terms, cols);
-        let sums = self.corner_mut(rows, cols);
+        let sums = self.rows_mut(0).corner(rows, cols);
+        let [left, right] = [left.points, right.points];
+        let [row_stride, term_stride] = if left_is_transposed { [1, left.cols] } else { [left.cols, 1] };
         let mut ahead = None;
         for point in 0..POINTS {
             if point % (POINTS / 9) == 0 {
@@ -150,7 +210,7 @@ impl Points {
                 scale: 1.0,
                 base: Base::Zero,
             };
-            // SAFETY: `corner` and `corner_mut` checked all three matrices.
+            // SAFETY: `corner` checked all three matrices.
             unsafe { tile::multiply(&left, panel, &target.term(is_first)) };
         }
     }
@@ -169,7 +229,7 @@ impl Points {
         to: [[*mut f32; N]; N],
         ahead: usize,
     ) -> bool {
-        let points = self.corner(row + 1, bias.len()).wrapping_add(row * self.cols);
+        let points = self.part(0).corner(row + 1, bias.len()).wrapping_add(row * self.cols);
         // Zero times a sum is NaN if any of its terms is not finite.
         let mut zero_if_finite = V::zero();
         for col in (0..bias.len()).step_by(V::LANES) {

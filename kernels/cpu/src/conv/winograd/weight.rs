@@ -53,7 +53,8 @@ impl Blocking {
         let blocks = Pieces::new(tiles, MOST_TILES, 1);
         let multiply_adds = tiles.saturating_mul(POINTS * inputs * outputs);
         let widest_pieces = inputs.div_ceil(TALLEST_BAND) * outputs.div_ceil(WIDEST_PANEL);
-        let parts = Pieces::counted(blocks.count, summed_task_count(multiply_adds).div_ceil(widest_pieces), 1);
+        let tasks = summed_task_count(multiply_adds, POINTS * inputs * outputs);
+        let parts = Pieces::counted(blocks.count, tasks.div_ceil(widest_pieces), 1);
 
         let panel_width = outputs.min(tile::panel_width::<f32>());
         let panels = outputs.div_ceil(panel_width);
@@ -130,18 +131,18 @@ impl Job<'_> {
             let inputs = blocking.inputs_of(band);
             for block in blocks.clone() {
                 let tiles = blocking.blocks.get(block);
-                x.set_tiles::<6, Source>(&self.x, tiles.clone(), inputs.clone());
+                x.rows_mut(0).set_tiles::<6, Source>(&self.x, tiles.clone(), inputs.clone());
                 for (index, panel) in panels.clone().enumerate() {
                     let outputs = blocking.outputs_of(panel);
                     let dy = &mut dy[if keeps_dy { index } else { 0 }];
                     let sums = &mut sums[if keeps_sums { index } else { 0 }];
                     if !keeps_dy || band == bands.start {
-                        dy.set_tiles::<SIDE, Results>(&self.dy, tiles.clone(), outputs.clone());
+                        dy.rows_mut(0).set_tiles::<SIDE, Results>(&self.dy, tiles.clone(), outputs.clone());
                     }
                     let product = Product {
-                        left: &x,
+                        left: x.part(0),
                         left_is_transposed: true,
-                        right: dy,
+                        right: dy.part(0),
                         rows: inputs.len(),
                         terms: tiles.len(),
                         cols: outputs.len(),

@@ -3,6 +3,7 @@
 mod composite;
 
 pub(crate) use composite::composite;
+use tapegrad_core::Sizes;
 use tapegrad_core::ops::norm::{Norm, Over};
 
 use crate::args::OptionalTensor;
@@ -274,7 +275,7 @@ impl Tensor {
             return scope.cast(self)?.norm_groups(groups, options.cast(&scope)?);
         }
         let op = "group_norm";
-        let x = self.by_channel(op)?;
+        let x = self.reshape(self.by_channel(op)?)?;
         let channels = x.shape()[1];
         let divides = groups > 0 && channels.is_multiple_of(groups as usize);
         ensure!(
@@ -300,9 +301,8 @@ impl Tensor {
         if self.shape() == [0] {
             return Ok(self.clone());
         }
-        let x = self.by_channel(op)?;
+        let [samples, channels, positions] = self.by_channel(op)?;
         let BatchNormOptions { weight, bias, training, momentum, eps } = options;
-        let [samples, channels, positions] = x.dims()?;
         let affine = Affine::new(op, self, &[channels], &weight, &bias)?;
         let [mean, variance] = running.each_ref().map(|statistic| statistic.as_deref().cloned());
         let mean = per_channel(op, "running mean", self, &[channels], mean)?;
@@ -312,11 +312,12 @@ impl Tensor {
             let Some((mean, variance)) = mean.zip(variance) else {
                 bail!(Argument, op, "the running statistics are needed when the input's own are not used");
             };
-            return affine.with_statistics(&x, &mean, &variance, eps)?.reshape(self.shape());
+            return affine.with_statistics(self, &mean, &variance, eps);
         }
         let (over, count) =
             if per_sample { (Over::Groups(channels), positions) } else { (Over::Batch, samples * positions) };
         ensure!(count != 1, Shape, op, "each statistic needs more than one value, but the shape is {:?}", self.shape());
+        let x = self.reshape([samples, channels, positions])?;
         let [y, mean, variance] = affine.normalise(op, x, Norm { over, centred: true, eps })?;
         let unbiased = count as f64 / (count as f64 - 1.0);
         for (running, (statistic, factor)) in running.into_iter().flatten().zip([(mean, 1.0), (variance, unbiased)]) {
@@ -335,13 +336,13 @@ impl Tensor {
         y.reshape(self.shape())
     }
 
-    /// `[N, C, ..]` as `[N, C, positions]`, which is a view in the row-major and the channels-last layout.
+    /// The shape `[N, C, ..]` as `[N, C, positions]`, which is a view in the row-major and the channels-last layout.
     #[track_caller]
-    fn by_channel(&self, op: &'static str) -> Result<Tensor> {
+    fn by_channel(&self, op: &'static str) -> Result<[usize; 3]> {
         let [samples, channels, rest @ ..] = self.shape() else {
             bail!(Shape, op, "expected at least 2 dimensions, but the shape is {:?}", self.shape());
         };
-        self.reshape([*samples, *channels, rest.iter().product()])
+        Ok([*samples, *channels, rest.iter().product()])
     }
 }
 
@@ -413,20 +414,22 @@ impl Affine {
         if let Some(weight) = self.0.first() {
             scale.mul_(weight)?;
         }
-        let mut shift = mean.mul(&scale)?.neg()?;
-        if let Some(bias) = self.0.get(1) {
-            shift.add_(bias)?;
-        }
+        let scaled_mean = mean.mul(&scale)?;
+        let shift = match self.0.get(1) {
+            Some(bias) => bias.sub(scaled_mean)?,
+            None => scaled_mean.neg()?,
+        };
         scale_and_shift(x.clone(), &[scale, shift])?.to(x.dtype())
     }
 }
 
-/// `x × weight + bias` for `x: [N, C, positions]`, with as many of the two as `affine` has.
+/// `x × weight + bias` for `x: [N, C, ..]`, with as many of the two as `affine` has.
 #[track_caller]
 fn scale_and_shift(x: Tensor, affine: &[Tensor]) -> Result<Tensor> {
+    let shape: Sizes = (1..x.dim()).map(|dim| if dim == 1 { x.shape()[1] } else { 1 }).collect();
     match affine {
         [] => Ok(x),
-        [weight] => x.mul(weight.unsqueeze(1)?),
-        [weight, bias, ..] => bias.unsqueeze(1)?.addcmul(x, weight.unsqueeze(1)?),
+        [weight] => x.mul(weight.reshape(&*shape)?),
+        [weight, bias, ..] => bias.reshape(&*shape)?.addcmul(x, weight.reshape(&*shape)?),
     }
 }
