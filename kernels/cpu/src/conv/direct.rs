@@ -24,6 +24,8 @@ struct Job<'a, T> {
     bias: Option<&'a [T]>,
     target: Disjoint<'a, T>,
     steps: [usize; 4],
+    /// The fewest elements that each pixel of a patch has. Depthwise kernels read whole vectors.
+    narrowest_pixel: usize,
 }
 
 /// Fills the channels-last `out`, each phase its own pixels.
@@ -35,8 +37,10 @@ pub(super) fn correlate<T: Real>(
     out: &mut Array,
     epilogue: &mut Epilogue<'_>,
 ) -> Result<()> {
-    let job = &Job { source, bias, steps: lift(&out.layout.strides, 0), target: Disjoint::new(out.data_mut()) };
     let is_depthwise = filter.channels().is_depthwise();
+    let narrowest_pixel = if is_depthwise { tile::lanes::<T>() } else { 1 };
+    let steps = lift(&out.layout.strides, 0);
+    let job = &Job { source, bias, steps, narrowest_pixel, target: Disjoint::new(out.data_mut()) };
     // Channels that are filtered separately are packed as the outputs of one group.
     let flat = Filter { groups: 1, outputs: filter.groups, steps: [0, filter.group_step], ..filter };
     let packed = if is_depthwise { flat } else { filter };
@@ -122,7 +126,7 @@ impl<'a, T: Real> Windows<'a, T> {
         inputs: usize,
         width: usize,
     ) -> Result<Self> {
-        let spacing = Spacing { copied: channels.len(), most_borrowed: usize::MAX };
+        let spacing = Spacing { copied: channels.len().max(job.narrowest_pixel), most_borrowed: usize::MAX };
         let patch = Patch::new(&job.source, phase, block, channels, spacing)?;
         let runs = try_collect(phase.terms(patch.tap_steps).map(|(offset, tap)| [offset, tap * inputs * width]))?;
         let across = phase.0[3];
@@ -158,7 +162,7 @@ impl<'a, T: Real> Windows<'a, T> {
         let left = self.left(0, 0..self.runs.len(), 1);
         // SAFETY: the caller vouches for the panel and the target.
         unsafe {
-            match self.sliding.filter(|_| panel.cols >= tile::lanes::<T>()) {
+            match self.sliding {
                 Some(lines) => sliding::multiply(&left, lines, panel, &target),
                 None => depthwise::multiply(&left, panel, &target),
             }

@@ -123,7 +123,7 @@ fn convolve<T: Real>(
     }
     // Planning takes time in proportion to the sides, so a result that is too large must be refused first.
     let mut out = allocate()?;
-    if let Some(planes) = planar::plan::<T>(&phases, Channels { groups, inputs, outputs: shape[1] / groups }) {
+    if let Some(planes) = planar::plan::<T>(source, &phases, Channels { groups, inputs, outputs: shape[1] / groups }) {
         let source = source.cast(T::DTYPE)?;
         let weight = weight.cast(T::DTYPE)?;
         let filter = Filter::new(&weight, groups, transposed);
@@ -188,7 +188,7 @@ fn weight_gradient<T: Real>(x: &Array, y: &Array, geometry: &Geometry, shape: &[
     }
     let mut out = allocate()?;
     let channels = Channels { groups: geometry.groups, inputs: shape[1], outputs: shape[0] / geometry.groups };
-    if let Some(planes) = planar::plan::<T>(&[whole], channels) {
+    if let Some(planes) = planar::plan::<T>(x, &[whole], channels) {
         let images = [x.cast(T::DTYPE)?, y.cast(T::DTYPE)?];
         if planar::gradient::<T>(images.each_ref().map(Image::new), &whole, channels, planes, out.data_mut())? {
             return Ok(out);

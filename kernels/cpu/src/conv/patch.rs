@@ -45,12 +45,18 @@ pub(super) fn pixel_count(block: &Block) -> usize {
 }
 
 /// Cuts off the edges of a block whose windows reach into the padding, so that the rest can be read where it lies. It
-/// is `None` if over a quarter of the block are edges, which are slower to compute, or it would be copied in any case.
+/// is `None` if the edges, which are slower to compute, would cost more than the copy, or if that is made in any case.
 pub(super) fn apart_from_padding<T>(
     source: &Image<'_, T>,
     correlation: &Correlation,
     block: &Block,
 ) -> Option<Vec<Block>> {
+    /// Copying a line of fewer bytes takes less time than setting up its two ends.
+    const SHORTEST_LINE: usize = 8 << 10;
+
+    if source.channel_step != 1 || block[3].len() * source.channels * size_of::<T>() < SHORTEST_LINE {
+        return None;
+    }
     let mut parts = Vec::new();
     let mut inside = block.clone();
     for (dim, axis) in correlation.0.iter().enumerate() {
@@ -65,7 +71,7 @@ pub(super) fn apart_from_padding<T>(
         }
         inside[dim] = unpadded;
     }
-    let repays = source.channel_step == 1 && 4 * pixel_count(&inside) >= 3 * pixel_count(block);
+    let repays = 4 * pixel_count(&inside) >= 3 * pixel_count(block);
     parts.push(inside);
     repays.then_some(parts)
 }

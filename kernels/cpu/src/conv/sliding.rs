@@ -7,6 +7,8 @@
 // The loops index register arrays, and must unroll.
 #![allow(clippy::needless_range_loop)]
 
+use std::slice;
+
 use crate::Real;
 use crate::matmul::tile::{CACHE_LINE, Left, Panel, Target};
 use crate::simd::{Vector, dispatch, opaque, prefetch};
@@ -34,11 +36,12 @@ impl Lines {
     }
 }
 
-/// Computes the panel's columns, which must fill at least one vector.
+/// Computes the panel's columns.
 ///
 /// # Safety
 ///
-/// As for [`super::depthwise::multiply`]. The target must have a scale of one, and not be its own base.
+/// As for [`super::depthwise::multiply`], with at least a vector of valid values at each element of `left`. The target
+/// must have a scale of one, and not be its own base.
 pub(super) unsafe fn multiply<T: Real>(left: &Left<'_, T>, lines: Lines, panel: Panel<T>, target: &Target<'_, T>) {
     dispatch!(S => {
         for line in (0..left.rows).step_by(lines.pixels) {
@@ -82,7 +85,7 @@ unsafe fn tile<T: Real, V: Vector<Element = T>, const RESULTS: usize, const STRI
             (0..RESULTS * STRIDE).for_each(|i| prefetch(coming.wrapping_add(col + i * lines.step)));
         }
         // The last vector goes back over columns that are done already.
-        let col = col.min(panel.cols - V::LANES);
+        let col = col.min(panel.cols.saturating_sub(V::LANES));
         let mut sums = [V::zero(); RESULTS];
         let [window, weights] = [window, panel.data].map(|data| data.wrapping_add(col));
         let mut rest = left.runs;
@@ -104,9 +107,17 @@ unsafe fn tile<T: Real, V: Vector<Element = T>, const RESULTS: usize, const STRI
         }
         // SAFETY: the caller vouches for the target, whose base is the same for all rows.
         unsafe {
-            let base = V::read(target.right(col).base.of(results));
-            for i in 0..RESULTS {
-                (sums[i] + base).write(results.add(i * result_step + col));
+            let base = target.right(col).base.of(results);
+            if panel.cols >= V::LANES {
+                let base = V::read(base);
+                for i in 0..RESULTS {
+                    (sums[i] + base).write(results.add(i * result_step + col));
+                }
+            } else {
+                let base = V::load_partial(slice::from_raw_parts(base, panel.cols));
+                for i in 0..RESULTS {
+                    (sums[i] + base).store_partial(slice::from_raw_parts_mut(results.add(i * result_step), panel.cols));
+                }
             }
         }
     }

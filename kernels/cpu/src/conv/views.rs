@@ -302,6 +302,7 @@ impl Correlation {
 }
 
 /// The offset of an index.
+#[inline]
 pub(super) fn dot(index: [usize; 4], steps: [usize; 4]) -> usize {
     index.iter().zip(steps).map(|(index, step)| index * step).sum()
 }
@@ -313,18 +314,25 @@ pub(super) fn inside(first: isize, step: usize, count: usize, size: usize) -> Ra
 }
 
 /// Every index of a box, in row-major order.
+#[inline]
 pub(super) fn grid(ranges: &[Range<usize>; 4]) -> impl Iterator<Item = [usize; 4]> + use<> {
-    let ranges = ranges.clone();
-    let mut next = ranges.clone().map(|range| range.start);
-    (0..ranges.iter().map(Range::len).product()).map(move |_: usize| {
-        let index = next;
-        for (position, range) in next.iter_mut().zip(&ranges).rev() {
-            *position += 1;
-            if *position < range.end {
-                break;
-            }
-            *position = range.start;
+    let count = ranges.iter().map(Range::len).product();
+    let [samples, layers, rows, cols] = ranges.clone();
+    // Unlike the elements of an array, these stay in registers.
+    let [mut sample, mut layer, mut row, mut col] = [samples.start, layers.start, rows.start, cols.start];
+    (0..count).map(move |_: usize| {
+        let index = [sample, layer, row, col];
+        if wraps(&mut col, &cols) && wraps(&mut row, &rows) && wraps(&mut layer, &layers) {
+            sample += 1;
         }
         index
     })
+}
+
+/// Moves to the next position in a range, and returns whether that is its first again.
+#[inline(always)]
+fn wraps(position: &mut usize, range: &Range<usize>) -> bool {
+    let is_last = *position + 1 == range.end;
+    *position = if is_last { range.start } else { *position + 1 };
+    is_last
 }

@@ -37,6 +37,8 @@ impl Blocking {
     const MOST_OUTPUTS: usize = 64;
     /// The most channels of a depthwise task. With fewer it would take too little of each pixel to read memory quickly.
     const MOST_DEPTHWISE_GROUPS: usize = 64;
+    /// A block with fewer pixels would not repay storing its sums.
+    const FEWEST_PIXELS: usize = DEPTH / 3;
 
     fn choose<T: Real>(whole: &Correlation, channels: Channels) -> Self {
         let Channels { groups, inputs, outputs } = channels;
@@ -54,10 +56,11 @@ impl Blocking {
         let cost_per_pixel = taps * groups * if is_depthwise { depthwise::COST } else { inputs * outputs.max(lanes) };
         let cost = whole.pixels().saturating_mul(cost_per_pixel);
         let tasks = summed_task_count(cost, taps * channels.pairs());
-        let blocks = Blocks::new(whole, DEPTH);
         let input_tasks = group_pieces.count * input_pieces.count;
         let fewest_panel_tasks = outputs.div_ceil(Self::MOST_OUTPUTS);
-        let parts = Pieces::counted(blocks.count(), tasks.div_ceil(input_tasks * fewest_panel_tasks), 1);
+        let wanted_parts = tasks.div_ceil(input_tasks * fewest_panel_tasks);
+        let blocks = Blocks::new(whole, whole.pixels().div_ceil(wanted_parts).clamp(Self::FEWEST_PIXELS, DEPTH));
+        let parts = Pieces::counted(blocks.count(), wanted_parts, 1);
         let panel_tasks = task_count(cost).div_ceil(input_tasks * parts.count).max(fewest_panel_tasks);
         let panels = Pieces::counted(outputs.div_ceil(panel_width), panel_tasks, 1);
         Self { groups: group_pieces, inputs: input_pieces, panels, blocks, parts }

@@ -201,12 +201,14 @@ unsafe fn tile<T: Real, V: Vector<Element = T>, const ROWS: usize, const VECTORS
     }
     let mut accumulators = [[V::zero(); VECTORS]; ROWS];
     let adjacent = left.step == 1 && panel.step == VECTORS * V::LANES;
+    // The terms of a tile that is one vector wide take a third of the time, so more of them go between requests.
+    let interval = if VECTORS == 1 { 3 * PREFETCH_INTERVAL } else { PREFETCH_INTERVAL };
     let mut rows_to_prefetch = first..left.rows.min(first + ROWS);
     for &[mut offset, start] in left.runs {
         let mut from = panel.data.wrapping_add(start);
         let mut terms = left.run;
         loop {
-            let mut before_prefetch = terms.min(PREFETCH_INTERVAL);
+            let mut before_prefetch = terms.min(interval);
             // With both steps known, unrolling leaves next to no bookkeeping. Arm's loads scale the offset themselves.
             while !cfg!(target_arch = "aarch64") && ROWS > 4 && adjacent && before_prefetch >= UNROLLED {
                 for term in 0..UNROLLED {
@@ -225,10 +227,10 @@ unsafe fn tile<T: Real, V: Vector<Element = T>, const ROWS: usize, const VECTORS
                 from = from.wrapping_add(panel.step);
             }
             ahead.advance();
-            if terms <= PREFETCH_INTERVAL {
+            if terms <= interval {
                 break;
             }
-            terms -= PREFETCH_INTERVAL;
+            terms -= interval;
             if let Some(row) = rows_to_prefetch.next() {
                 prefetch_results::<V, VECTORS>(target.data.wrapping_add(target.starts.of(row)));
             }

@@ -104,7 +104,12 @@ fn depthwise_convolution_is_exact() {
     check((&[2, 70, 7, 6], &[70, 1, 3, 3], [1, 1, 1]), DType::F32, 0.0);
     check((&[3, 3, 30, 28], &[3, 1, 5, 2], [2, 2, 1]), DType::F64, 0.0);
     check((&[1, 4, 6], &[4, 1, 3], [1, 0, 2]), DType::BF16, 0.0);
-    // Whole vectors of channels slide along lines, whose ends are cut off where the padding is little of the image.
+    // Vectors of channels slide along lines, whose ends are cut off where they are long and the padding is little.
+    check((&[1, 100, 21, 30], &[100, 1, 3, 3], [1, 1, 1]), DType::F32, 0.0);
+    check((&[1, 32, 40, 75], &[32, 1, 3, 5], [2, 1, 1]), DType::F64, 0.0);
+    for channels in [2, 4, 7, 12] {
+        check((&[2, channels, 9, 21], &[channels, 1, 3, 3], [1 + channels % 2, 1, 1]), DType::F32, 0.0);
+    }
     check((&[1, 19, 21, 30], &[19, 1, 3, 3], [1, 1, 1]), DType::F32, 0.0);
     check((&[1, 16, 40, 37], &[16, 1, 3, 5], [2, 1, 1]), DType::F64, 0.0);
     check((&[2, 32, 3, 13], &[32, 1, 2, 7], [1, 3, 1]), DType::F32, 0.0);

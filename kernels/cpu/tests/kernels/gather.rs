@@ -44,3 +44,18 @@ fn a_stray_index_is_found_before_anything_is_written() {
     assert_eq!(Cpu.scatter(&mut target, 0, &index, &index, None), Err(Error::IndexOutOfRange { index: -1, size: 3 }));
     assert_eq!(target.to_vec::<i64>().unwrap(), [0; 3]);
 }
+
+#[test]
+fn the_first_stray_index_of_a_gather_is_named() {
+    let mut positions = vec![1i64; 3 * 20_000];
+    (positions[20_000], positions[59_999]) = (-1, 7);
+    for (shape, dim) in [([3, 4], 1), ([4, 3], 0)] {
+        let x = scrambled(&shape);
+        let index = Array::from_slice(&positions, &if dim == 1 { [3, 20_000] } else { [20_000, 3] }).unwrap();
+        assert_eq!(Cpu.gather(&x, dim, &index).err(), Some(Error::IndexOutOfRange { index: -1, size: 4 }));
+    }
+    let rows = Array::from_slice(&[0i64, 4], &[2, 1]).unwrap();
+    let rows = rows.view(rows.layout.broadcast(&[2, 3]));
+    assert_eq!(Cpu.gather(&scrambled(&[4, 3]), 0, &rows).err(), Some(Error::IndexOutOfRange { index: 4, size: 4 }));
+    assert_eq!(Cpu.gather(&scrambled(&[0, 3]), 0, &rows).err(), Some(Error::IndexOutOfRange { index: 0, size: 0 }));
+}

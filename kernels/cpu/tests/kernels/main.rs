@@ -20,6 +20,7 @@ mod recent;
 mod reduce;
 mod resample;
 mod same_bits;
+mod scan;
 mod sort;
 mod sparse;
 mod threads;

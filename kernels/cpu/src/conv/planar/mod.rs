@@ -14,8 +14,8 @@ pub(super) use weight::gradient;
 
 use super::blocking::CHANNEL_UNIT;
 use super::views::{Channels, Correlation};
-use crate::Real;
 use crate::matmul::{Pieces, tile};
+use crate::{Array, Real};
 
 /// The most channels that are in planes at once. With blocks of the usual size, they stay in the second-level cache.
 const MOST_CHANNELS: usize = 32;
@@ -35,8 +35,8 @@ macro_rules! with_tile_shape {
 }
 use with_tile_shape;
 
-/// The planes of a convolution, if they are quicker than the micro-kernel.
-pub(super) fn plan<T: Real>(phases: &[Correlation], channels: Channels) -> Option<Planes> {
+/// The planes of a convolution of `source`, if they are quicker than the micro-kernel.
+pub(super) fn plan<T: Real>(source: &Array, phases: &[Correlation], channels: Channels) -> Option<Planes> {
     /// Fewer results than this do not fill a tile.
     const FEWEST_PIXELS: usize = 64;
     /// Copying an element into a plane takes about as long as this many of the micro-kernel's multiply-adds.
@@ -44,7 +44,9 @@ pub(super) fn plan<T: Real>(phases: &[Correlation], channels: Channels) -> Optio
 
     let lanes = tile::lanes::<T>();
     let busy_lanes = if channels.is_depthwise() { channels.groups } else { channels.outputs };
-    if 2 * busy_lanes > lanes || phases[0].pixels() < FEWEST_PIXELS {
+    // A depthwise filter has so few terms that turning adjacent channels into planes and back would outweigh them.
+    let is_better_interleaved = channels.is_depthwise() && source.layout.strides[1] == 1 && 4 * busy_lanes >= lanes;
+    if 2 * busy_lanes > lanes || is_better_interleaved || phases[0].pixels() < FEWEST_PIXELS {
         return None;
     }
     let planes = Planes::new::<T>(phases, groups_at_once(channels) * channels.inputs.min(MOST_CHANNELS))?;
