@@ -1,5 +1,7 @@
 //! Reading WAV files.
 
+use std::fs::File;
+use std::io::{self, BufReader, Read};
 use std::path::Path;
 
 use hound::{SampleFormat, WavReader};
@@ -16,7 +18,8 @@ const MOST_UPSAMPLING: u32 = 16;
 #[track_caller]
 pub fn load_wav(path: impl AsRef<Path>, sample_rate: u32) -> Result<Tensor> {
     about_file("load_wav", path.as_ref(), || {
-        let mut reader = WavReader::open(&path).map_err(unreadable)?;
+        let wav = format_and_samples(BufReader::new(File::open(&path)?)).map_err(|error| unreadable(error.into()))?;
+        let mut reader = WavReader::new(&wav[..]).map_err(unreadable)?;
         let spec = reader.spec();
         let rate = spec.sample_rate;
         let is_sane = sample_rate > 0 && rate.saturating_mul(MOST_UPSAMPLING) >= sample_rate;
@@ -34,6 +37,38 @@ pub fn load_wav(path: impl AsRef<Path>, sample_rate: u32) -> Result<Tensor> {
         let channels = usize::from(spec.channels);
         resampled(Tensor::from_slice(&samples, [samples.len() / channels, channels])?.mean(1)?, rate, sample_rate)
     })
+}
+
+/// A WAV file with only the two chunks that matter, and with the true length of its samples. `hound` loses its place
+/// after a chunk of an odd length, such as a title, and refuses a file that was written to a pipe.
+fn format_and_samples(mut file: impl Read) -> io::Result<Vec<u8>> {
+    /// A writer that cannot go back to its header claims this many bytes or more.
+    const UNKNOWN_LENGTH: u64 = 0x7fff_0000;
+
+    let mut wav = vec![0; b"RIFF....WAVE".len()];
+    file.read_exact(&mut wav)?;
+    while wav.starts_with(b"RIFF") {
+        let [mut name, mut length] = [[0; 4]; 2];
+        file.read_exact(&mut name)?;
+        file.read_exact(&mut length)?;
+        let claimed = u64::from(u32::from_le_bytes(length));
+        let mut chunk = file.by_ref().take(claimed);
+        if matches!(&name, b"fmt " | b"data") {
+            wav.extend(name.into_iter().chain(length));
+            let start = wav.len();
+            let found = chunk.read_to_end(&mut wav)? as u32;
+            if claimed >= UNKNOWN_LENGTH {
+                wav[start - length.len()..start].copy_from_slice(&found.to_le_bytes());
+            }
+        }
+        if &name == b"data" {
+            break;
+        }
+        // A chunk is padded to an even length.
+        chunk.set_limit(chunk.limit() + claimed % 2);
+        io::copy(&mut chunk, &mut io::sink())?;
+    }
+    Ok(wav)
 }
 
 fn unreadable(error: hound::Error) -> Error {

@@ -34,3 +34,26 @@ fn any_rate_and_any_channels_give_the_same_tone() -> Result<()> {
     assert_fails(load_wav(&path, 16_000), "tone.wav");
     Ok(())
 }
+
+#[test]
+fn a_title_and_an_unknown_length_change_nothing() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let path = folder.path().join("ramp.wav");
+    let spec = WavSpec { channels: 1, sample_rate: 8000, bits_per_sample: 16, sample_format: SampleFormat::Int };
+    let mut writer = WavWriter::create(&path, spec).unwrap();
+    (0..100i16).for_each(|sample| writer.write_sample(sample).unwrap());
+    writer.finalize().unwrap();
+    let clean = std::fs::read(&path)?;
+    let expected = load_wav(&path, 8000)?.to_vec::<f32>()?;
+    let (header, data) = clean.split_at(clean.windows(4).position(|name| name == b"data").unwrap());
+
+    let titled = [header, b"LIST\x05\0\0\0INFO!\0", data].concat();
+    let piped = |length: u32| [header, b"data", &length.to_le_bytes(), &data[8..]].concat();
+    for file in [titled, piped(u32::MAX), piped(0x7fff_f000)] {
+        std::fs::write(&path, file)?;
+        assert_eq!(load_wav(&path, 8000)?.to_vec::<f32>()?, expected);
+    }
+    std::fs::write(&path, &clean[..clean.len() - 20])?;
+    assert_fails(load_wav(&path, 8000), "damaged");
+    Ok(())
+}

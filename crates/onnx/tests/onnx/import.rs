@@ -160,6 +160,35 @@ fn a_rounded_scale_picks_the_nearest_pixels_of_the_exact_one() -> Result<()> {
 }
 
 #[test]
+fn an_old_resize_rounds_up_where_it_shrinks() -> Result<()> {
+    for (scale, expected) in [(0.6, &[0.0, 2.0][..]), (1.5, &[0.0, 0.0, 1.0, 2.0, 2.0, 3.0])] {
+        let initializer = vec![floats("scales", &[scale])];
+        let mut file = model(proto::Graph { initializer, ..graph("x", [node("Resize", "x scales", "y")], "y") });
+        file.opset_import[0].version = 10;
+        assert_eq!(load(&file)?.forward(&Tensor::arange(4)?.to(DType::F32)?)?.to_vec::<f32>()?, expected);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_backward_slice_to_the_largest_integer_reaches_the_start() -> Result<()> {
+    let integer = |(name, value): (&str, i64)| proto::Tensor {
+        name: name.into(),
+        dims: vec![1],
+        data_type: 7,
+        int64_data: vec![value],
+        ..Default::default()
+    };
+    for end in [i64::MAX, i32::MAX.into(), i64::MIN] {
+        let initializer = [("start", -2), ("end", end), ("step", -1)].map(integer).into();
+        let slice = node("Slice", "x start end - step", "y");
+        let net = load(&model(proto::Graph { initializer, ..graph("x", [slice], "y") }))?;
+        assert_eq!(net.forward(&Tensor::arange(4)?.to(DType::F32)?)?.to_vec::<f32>()?, [2.0, 1.0, 0.0]);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_loop_without_turns_gives_the_declared_dtype_and_sizes() -> Result<()> {
     let mut body =
         graph("turn goes_on", [node("Identity", "goes_on", "next"), node("Identity", "turn", "row")], "next row");

@@ -25,6 +25,8 @@ use crate::{Array, Buffer, Cpu, DType, Layout, Result};
 const BATCH: usize = 4096;
 /// A run of neighbouring sources that is no longer than this is as quick to gather as to copy.
 const SHORT_RUN: usize = 8;
+/// The terms of a window are added one after another. In f32, the mean of more than these could be off by over 2e-6.
+const MOST_SINGLE_PRECISION_TERMS: usize = 256;
 
 /// The table of a dimension this long, such as time in a recording, takes far longer to make than to apply.
 const LONG: usize = 4096;
@@ -54,7 +56,7 @@ impl ResampleKernels<Buffer> for Cpu {
             inexact if inexact.is_inexact() => inexact,
             _ => DType::F64,
         };
-        let source = x.arranged(dtype, &order)?;
+        // Tables take time in proportion to the sides, so a result that is too large must be refused first.
         let mut out = Array::allocate(dtype, layout, false)?;
         // The parts of a complex number are weighted as one more dimension.
         let parts = if dtype.is_complex() && !selects { 2 } else { 1 };
@@ -74,6 +76,12 @@ impl ResampleKernels<Buffer> for Cpu {
                 passes.push(Pass { number, taps, reverses, unchanged, inputs, rows, width, final_width });
             }
         }
+        let has_long_sums = passes.iter().any(|pass| pass.taps.weights.len() / pass.rows > MOST_SINGLE_PRECISION_TERMS);
+        let dtype = if has_long_sums { dtype.promote(DType::F64) } else { dtype };
+        if dtype != out.dtype {
+            out = Array::allocate(dtype, out.layout.clone(), false)?;
+        }
+        let source = x.arranged(dtype, &order)?;
         let from = source.bytes();
         let to = out.bytes_mut();
         match dtype.to_real() {

@@ -23,7 +23,8 @@ operators! {
     };
 }
 
-type Rounding = fn(f64) -> f64;
+/// From a position and the scale of its dimension to an input.
+type Rounding = fn(f64, f64) -> f64;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Coordinates {
@@ -143,12 +144,13 @@ impl Method {
             ("tf_crop_and_resize", Crop),
         ];
         let roundings: [(_, Rounding); 4] = [
-            ("round_prefer_floor", |position| (position - 0.5).ceil()),
-            ("round_prefer_ceil", |position| (position + 0.5).floor()),
-            ("floor", f64::floor),
-            ("ceil", f64::ceil),
+            ("round_prefer_floor", |position, _| (position - 0.5).ceil()),
+            ("round_prefer_ceil", |position, _| (position + 0.5).floor()),
+            ("floor", |position, _| position.floor()),
+            ("ceil", |position, _| position.ceil()),
         ];
-        let rounding = if is_old(call) { f64::floor } else { call.choice("nearest_mode", &roundings)? };
+        let old_rounding: Rounding = |position, scale| if scale < 1.0 { position.ceil() } else { position.floor() };
+        let rounding = if is_old(call) { old_rounding } else { call.choice("nearest_mode", &roundings)? };
         let cubic = Filter::Cubic(call.float("cubic_coeff_a", -0.75)?);
         Ok(Self {
             coordinates: if is_old(call) {
@@ -197,7 +199,7 @@ impl Method {
             x.index_select(axis.dim, Tensor::new(sources)?.to(x.device())?)
         };
         let result = match self.filter {
-            Filter::Nearest(round) => take(places.iter().map(|&place| round(place)).collect())?,
+            Filter::Nearest(round) => take(places.iter().map(|&place| round(place, axis.scale)).collect())?,
             Filter::Linear | Filter::Cubic(_) => {
                 let stretch = if self.antialias { axis.scale.min(1.0) } else { 1.0 };
                 let radius = (if matches!(self.filter, Filter::Linear) { 1.0 } else { 2.0 } / stretch)

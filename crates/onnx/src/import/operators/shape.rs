@@ -120,7 +120,10 @@ fn slice(call: &Call<'_>) -> Result<Tensor> {
             1.. => (x, clamped(starts[index], size, 0, size), clamped(ends[index], size, 0, size)),
             _ => {
                 let start = clamped(starts[index], size, 0, size - 1).min(size - 1);
-                (x.flip(dim)?, size - 1 - start, size - 1 - clamped(ends[index], size, -1, size - 1))
+                // As in ONNX Runtime, the largest integer means "as far as there are elements" in either direction.
+                let is_open = [i32::MAX.into(), i64::MAX].contains(&ends[index]);
+                let end = if is_open { -1 } else { clamped(ends[index], size, -1, size - 1) };
+                (x.flip(dim)?, size - 1 - start, size - 1 - end)
             }
         };
         x.slice_with(dim, start..end.max(start), |o| o.step(step.abs()))

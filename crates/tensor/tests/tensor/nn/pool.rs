@@ -31,6 +31,14 @@ fn a_long_moving_average_agrees_with_a_short_one() -> Result<()> {
 }
 
 #[test]
+fn the_mean_of_a_long_window_does_not_drift() -> Result<()> {
+    let x = Tensor::ones([1, 2, 200_000])?;
+    assert_eq!(x.avg_pool1d(100_000)?.to_vec::<f32>()?, [1.0; 4]);
+    assert_eq!(x.adaptive_avg_pool1d(2)?.to_vec::<f32>()?, [1.0; 4]);
+    Ok(())
+}
+
+#[test]
 fn unfold_is_a_view_and_its_backward_leaves_gaps_zero() -> Result<()> {
     let x = Tensor::new([1, 2, 3, 4, 5, 6, 7])?;
     let windows = x.unfold(0, 2, 3)?;
