@@ -3,6 +3,9 @@
 //! The kernels cut their work for the imagined number of threads. Each loop's tasks are then run one by one and timed,
 //! and dealt out in turn to whichever imagined core is free first. Memory bandwidth and shared caches are not modelled,
 //! so a step that is bound by memory will gain less.
+//!
+//! A task counts with its median time over several steps. One core that does the work of many meets many times as many
+//! timer interrupts as they would in a step, and each would seem to hold up a whole loop.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -13,7 +16,7 @@ use tapegrad_cpu::threads;
 
 /// How many threads each thread of the pool hands a loop to.
 const FAN_OUT: usize = 8;
-/// The best of so many steps counts, as a shared machine only ever adds time.
+/// How many times each thing is timed.
 const ROUNDS: usize = 5;
 
 static LOOPS: Mutex<Vec<Loop>> = Mutex::new(Vec::new());
@@ -39,8 +42,36 @@ pub(crate) struct Estimator {
 /// One step on some imagined cores.
 pub(crate) struct Estimate {
     pub time: Duration,
-    /// The time by which each op exceeds its share on cores that are all busy, longest first.
-    pub losses: Vec<(String, Duration)>,
+    /// The fraction of a profiled step by which each op exceeds its share on cores that are all busy, largest first.
+    pub losses: Vec<(String, f64)>,
+}
+
+/// The times of one step on one core.
+struct Step {
+    /// Outside all loops.
+    serial: Duration,
+    loops: Vec<Loop>,
+}
+
+impl Step {
+    fn time(step: &mut dyn FnMut() -> Result<f64>) -> Result<Self> {
+        let start = Instant::now();
+        step()?;
+        let whole = start.elapsed();
+        let loops = take_loops();
+        Ok(Self { serial: whole - loops.iter().map(|own| own.duration).sum::<Duration>(), loops })
+    }
+
+    /// Two steps of one model can differ in their loops, where a kernel chooses its method by the data.
+    fn has_loops_like(&self, other: &Self) -> bool {
+        self.loops.iter().map(|own| own.tasks.len()).eq(other.loops.iter().map(|own| own.tasks.len()))
+    }
+}
+
+fn median(times: impl Iterator<Item = Duration>) -> Duration {
+    let mut times = Vec::from_iter(times);
+    times.sort_unstable();
+    times[times.len() / 2]
 }
 
 impl Estimator {
@@ -76,19 +107,21 @@ impl Estimator {
     pub(crate) fn estimate(&self, cores: usize, step: &mut dyn FnMut() -> Result<f64>) -> Result<Estimate> {
         set_num_threads(cores)?;
         let _of_earlier_steps = take_loops();
-        let times = (0..ROUNDS).map(|_| self.time(cores, step)).collect::<Result<Vec<_>>>()?;
+        let steps = (0..ROUNDS).map(|_| Step::time(step)).collect::<Result<Vec<_>>>()?;
         // Profiling adds to the time between ops, so its steps only name the losses.
         let profiled = (0..ROUNDS).map(|_| self.profiled(cores, step)).collect::<Result<Vec<_>>>()?;
         let losses = profiled.into_iter().min_by_key(|round| round.time).expect("there is a round").losses;
-        Ok(Estimate { time: times.into_iter().min().expect("there is a round"), losses })
+        Ok(Estimate { time: self.typical_time(cores, &steps), losses })
     }
 
-    /// The time of a step in which each loop takes only its span.
-    fn time(&self, cores: usize, step: &mut dyn FnMut() -> Result<f64>) -> Result<Duration> {
-        let start = Instant::now();
-        step()?;
-        let whole = start.elapsed();
-        Ok(take_loops().iter().fold(whole, |time, own| time - own.duration + self.span(&own.tasks, cores)))
+    /// The median time of some steps, if each loop takes only its span.
+    fn typical_time(&self, cores: usize, steps: &[Step]) -> Duration {
+        let alike = Vec::from_iter(steps.iter().filter(|step| step.has_loops_like(&steps[0])));
+        let span = |(index, first): (usize, &Loop)| {
+            let typical = |task: usize| median(alike.iter().map(|step| step.loops[index].tasks[task]));
+            self.span(&Vec::from_iter((0..first.tasks.len()).map(typical)), cores)
+        };
+        median(alike.iter().map(|step| step.serial)) + steps[0].loops.iter().enumerate().map(span).sum::<Duration>()
     }
 
     fn profiled(&self, cores: usize, step: &mut dyn FnMut() -> Result<f64>) -> Result<Estimate> {
@@ -109,8 +142,8 @@ impl Estimator {
             let name = format!("{} ({})", record.op, record.kernel);
             *losses.entry(name).or_default() += shared.saturating_sub(record.duration / cores as u32);
         }
-        let mut losses = Vec::from_iter(losses);
-        losses.sort_by_key(|&(_, loss)| std::cmp::Reverse(loss));
+        let mut losses = Vec::from_iter(losses.into_iter().map(|(op, loss)| (op, loss.div_duration_f64(time))));
+        losses.sort_by(|(_, a), (_, b)| b.total_cmp(a));
         Ok(Estimate { time, losses })
     }
 

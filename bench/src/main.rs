@@ -8,7 +8,7 @@ mod steps;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use clap::builder::PossibleValuesParser;
 use clap::{Parser, ValueEnum, value_parser};
@@ -158,8 +158,7 @@ fn print_estimates(
     println!("{name}: {alone:.2?} on one core, and {:.2?} for a hand-over", estimator.hand_over);
     for &cores in cores {
         let estimate = estimator.estimate(cores, step)?;
-        let share =
-            |(op, loss): &(String, _)| format!("{op} {:.0}%", 100.0 * Duration::div_duration_f64(*loss, estimate.time));
+        let share = |(op, loss): &(String, f64)| format!("{op} {:.0}%", 100.0 * loss);
         let limits: Vec<_> = estimate.losses.iter().take(OPS_SHOWN).map(share).collect();
         let gain = alone.div_duration_f64(estimate.time);
         println!("    an estimated gain of {gain:.1} on {cores} cores; lost in {}", limits.join(", "));
