@@ -7,6 +7,7 @@ use tapegrad_core::ops::cross_entropy::CrossEntropyKernels;
 
 use crate::simd::{Simd, Vector, dispatch, math};
 use crate::softmax::PER_TASK;
+use crate::softmax::short_rows::{self, ShortRows};
 use crate::threads::{self, Disjoint};
 use crate::vectors::{largest, sums, with_real};
 use crate::{Array, Buffer, Cpu, Element, Error, Real, Result};
@@ -44,30 +45,50 @@ fn forward<T: Real>(logits: &Array, targets: &Array) -> Result<[Array; 2]> {
     let pairs = Disjoint::new(statistics.data_mut::<T>());
     let rows_per_task = PER_TASK.div_ceil(classes);
     threads::for_chunks(&mut losses.data_mut::<T>()[..rows], rows_per_task, |task, losses| {
-        let powers = &mut [T::zero(); BATCH];
-        dispatch!(S => for (row, loss) in (task * rows_per_task..).zip(losses) {
-            let logits = &logits.data::<T>()[row * classes..][..classes];
-            let peak = largest::<S, T>(logits);
-            let log_sum = log_denominator::<S, T>(logits, peak, powers);
+        let first = task * rows_per_task;
+        let logits = &logits.data::<T>()[first * classes..][..losses.len() * classes];
+        // SAFETY: each task has its own rows.
+        let pairs = unsafe { pairs.slice(2 * first, 2 * losses.len()) }.as_chunks_mut().0;
+        match classes <= short_rows::LONGEST {
+            true => dispatch!(S => of_short_rows::<S, T>(logits, classes, pairs)),
+            false => dispatch!(S => of_long_rows::<S, T>(logits, classes, pairs)),
+        }
+        for (row, (loss, &mut [peak, log_sum])) in losses.iter_mut().zip(pairs).enumerate() {
             // Subtracting in two steps keeps the digits of the logarithm when the peak is large.
-            *loss = log_sum - (logits[targets[row] as usize] - peak);
-            // SAFETY: each task has its own rows.
-            unsafe { pairs.slice(2 * row, 2) }.copy_from_slice(&[peak, log_sum]);
-        });
+            *loss = log_sum - (logits[row * classes + targets[first + row] as usize] - peak);
+        }
     });
     Ok([losses, statistics])
 }
 
+/// Gives each row's peak, and the logarithm of the sum of `exp(logit - peak)`.
 #[inline(always)]
-fn log_denominator<S: Simd, T: Real>(logits: &[T], peak: T, powers: &mut [T; BATCH]) -> T {
-    let mut total = 0.0;
-    for logits in logits.chunks(BATCH) {
-        for (power, &logit) in powers.iter_mut().zip(logits) {
-            *power = math::exp::<S, T>(logit - peak);
+fn of_long_rows<S: Simd, T: Real>(logits: &[T], classes: usize, pairs: &mut [[T; 2]]) {
+    let powers = &mut [T::zero(); BATCH];
+    for (logits, pair) in logits.chunks(classes).zip(pairs) {
+        let peak = largest::<S, T>(logits);
+        let mut total = 0.0;
+        for logits in logits.chunks(BATCH) {
+            for (power, &logit) in powers.iter_mut().zip(logits) {
+                *power = math::exp::<S, T>(logit - peak);
+            }
+            total += sums!(T::Vector<S>, logits.len(), 1, |at| [at.load(powers)])[0];
         }
-        total += sums!(T::Vector<S>, logits.len(), 1, |at| [at.load(powers)])[0];
+        *pair = [peak, math::log::<S, T>(T::of(total))];
     }
-    math::log::<S, T>(T::of(total))
+}
+
+/// The same as [`of_long_rows`].
+#[inline(always)]
+fn of_short_rows<S: Simd, T: Real>(logits: &[T], classes: usize, pairs: &mut [[T; 2]]) {
+    let mut batch = ShortRows::new(classes);
+    let capacity = batch.capacity();
+    for (first, pairs) in (0..).step_by(capacity).zip(pairs.chunks_mut(capacity)) {
+        batch.fill::<S>(&logits[first * classes..], pairs.len(), true);
+        for (row, pair) in pairs.iter_mut().enumerate() {
+            *pair = [batch.peaks[row], batch.normalisers[row]];
+        }
+    }
 }
 
 fn backward<T: Real>([grad, statistics, targets]: [&Array; 3], logits: &Array) -> Result<Array> {
@@ -75,16 +96,45 @@ fn backward<T: Real>([grad, statistics, targets]: [&Array; 3], logits: &Array) -
     let mut out = Array::empty(T::DTYPE, logits.shape())?;
     let rows_per_task = PER_TASK.div_ceil(classes);
     threads::for_chunks(&mut out.data_mut::<T>()[..logits.numel()], rows_per_task * classes, |task, out| {
-        dispatch!(S => for (row, out) in (task * rows_per_task..).zip(out.chunks_mut(classes)) {
-            let grad = grad.data::<T>()[row];
-            let [peak, log_sum] = statistics.data::<T>().as_chunks().0[row];
-            for (out, &logit) in out.iter_mut().zip(&logits.data::<T>()[row * classes..]) {
-                *out = grad * math::exp::<S, T>(logit - peak - log_sum);
-            }
-            if let Some(of_target) = out.get_mut(targets.data::<i64>()[row] as usize) {
+        let first = task * rows_per_task;
+        let count = out.len() / classes;
+        let logits = &logits.data::<T>()[first * classes..];
+        let pairs = &statistics.data::<T>().as_chunks().0[first..][..count];
+        let grads = &grad.data::<T>()[first..][..count];
+        match classes <= short_rows::LONGEST {
+            true => dispatch!(S => scaled_probabilities_of_short_rows::<S, T>(logits, pairs, grads, out)),
+            false => dispatch!(S => scaled_probabilities::<S, T>(logits, pairs, grads, out)),
+        }
+        for ((out, &grad), &target) in out.chunks_mut(classes).zip(grads).zip(&targets.data::<i64>()[first..]) {
+            if let Some(of_target) = out.get_mut(target as usize) {
                 *of_target -= grad;
             }
-        });
+        }
     });
     Ok(out)
+}
+
+/// Fills each row of `out` with its probabilities times its gradient.
+#[inline(always)]
+fn scaled_probabilities<S: Simd, T: Real>(logits: &[T], pairs: &[[T; 2]], grads: &[T], out: &mut [T]) {
+    let classes = out.len() / grads.len();
+    for (row, out) in out.chunks_mut(classes).enumerate() {
+        let [peak, log_sum] = pairs[row];
+        let grad = grads[row];
+        for (out, &logit) in out.iter_mut().zip(&logits[row * classes..]) {
+            *out = grad * math::exp::<S, T>(logit - peak - log_sum);
+        }
+    }
+}
+
+/// The same, with one loop of exponentials for several rows.
+#[inline(always)]
+fn scaled_probabilities_of_short_rows<S: Simd, T: Real>(logits: &[T], pairs: &[[T; 2]], grads: &[T], out: &mut [T]) {
+    let classes = out.len() / grads.len();
+    let mut batch = ShortRows::new(classes);
+    for first in (0..grads.len()).step_by(batch.capacity()) {
+        let rows = first..grads.len().min(first + batch.capacity());
+        batch.set_powers::<S>(&logits[first * classes..], rows.len(), |row| pairs[first + row]);
+        batch.write_scaled::<S>(&grads[rows], &mut out[first * classes..]);
+    }
 }

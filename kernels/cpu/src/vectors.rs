@@ -143,13 +143,13 @@ pub(crate) fn largest<S: Simd, T: Real>(values: &[T]) -> T {
             *best = best.max(Vector::load(vector));
         }
     }
-    let mut spilled = [T::neg_infinity(); MOST_LANES];
-    best[0].max(best[1]).max(best[2].max(best[3])).store(&mut spilled);
-    for half in [8, 4, 2, 1] {
-        for lane in 0..half {
-            spilled[lane] = larger(spilled[lane], spilled[lane + half]);
-        }
+    let mut best = best[0].max(best[1]).max(best[2].max(best[3]));
+    for _ in 0..lanes.ilog2() {
+        let [low, high] = best.interleave(best);
+        best = low.max(high);
     }
+    let mut spilled = [T::zero(); MOST_LANES];
+    best.store(&mut spilled);
     spilled[0]
 }
 

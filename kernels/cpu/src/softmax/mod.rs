@@ -4,22 +4,21 @@
 //! row is normalised by itself. Otherwise a strip of neighbouring columns is, with one column in each lane of a vector.
 //! Either way a piece of work crosses memory once, and its further passes stay in the cache.
 
+pub(crate) mod short_rows;
+
 use tapegrad_core::ops::softmax::SoftmaxKernels;
 
 use crate::simd::{Simd, Vector, dispatch, math};
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::vectors::{SUM_BLOCK, each_vector, fetch, largest, sums, with_real};
 use crate::{Array, Buffer, Cpu, Layout, Real, Result, Sizes};
+use short_rows::ShortRows;
 
 /// How many neighbouring columns are normalised together, when the dimension is not the innermost. A wider strip would
 /// read longer runs of memory, but leave the cache sooner.
 const WIDTH: usize = 128;
 /// Fewer columns than this would leave vectors mostly empty, so the dimension is made the innermost.
 const NARROWEST: usize = 8;
-/// Rows shorter than this would spend much of their time in the tail of the loop of exponentials, so they share one.
-const SHORT_ROW: usize = 128;
-/// How many elements of short rows share that loop. They stay in the first-level cache between the passes.
-const BATCH: usize = 1024;
 /// An exponential costs more than the cheap work that [`GRAIN`] counts, so fewer elements repay a task.
 pub(crate) const PER_TASK: usize = GRAIN / 2;
 /// The terms of a column that are summed in their own precision: as many as a row gives each of 16 lanes.
@@ -54,7 +53,8 @@ fn run<T: Real>(x: &Array, grad: Option<&Array>, dim: usize, log: bool) -> Resul
         threads::for_chunks(&mut result.data_mut()[..total], piece, |index, out| {
             let input = &input[index * piece..][..out.len()];
             match grad {
-                None => dispatch!(S => rows::<S, T>(input, out, len, log)),
+                None if len <= short_rows::LONGEST => dispatch!(S => short_rows::<S, T>(input, out, len, log)),
+                None => dispatch!(S => long_rows::<S, T>(input, out, len, log)),
                 Some(grad) => dispatch!(S => rows_backward::<S, T>(&grad[index * piece..], input, out, len, log)),
             }
         });
@@ -91,38 +91,46 @@ fn arrangement(layout: &Layout, dim: usize) -> (Sizes, usize) {
 }
 
 #[inline(always)]
-fn rows<S: Simd, T: Real>(x: &[T], out: &mut [T], len: usize, log: bool) {
-    let batch = BATCH.next_multiple_of(len);
-    let mut maxima = [T::zero(); BATCH];
-    for (x, out) in x.chunks(batch).zip(out.chunks_mut(batch)) {
-        for ((x, out), maximum) in x.chunks(len).zip(out.chunks_mut(len)).zip(&mut maxima) {
-            *maximum = largest::<S, T>(x);
-            if len < SHORT_ROW {
-                each_vector!(T::Vector<S>, len, |at| at.store(out, at.load(x) - Vector::splat(*maximum)));
-            } else {
-                for (out, &x) in out.iter_mut().zip(x) {
-                    *out = math::exp::<S, T>(x - *maximum);
-                }
-            }
+fn long_rows<S: Simd, T: Real>(x: &[T], out: &mut [T], len: usize, log: bool) {
+    for (x, out) in x.chunks(len).zip(out.chunks_mut(len)) {
+        let peak = largest::<S, T>(x);
+        for (out, &x) in out.iter_mut().zip(x) {
+            *out = math::exp::<S, T>(x - peak);
         }
-        if len < SHORT_ROW {
-            for value in out.iter_mut() {
-                *value = math::exp::<S, T>(*value);
-            }
-        }
-        for ((x, out), &maximum) in x.chunks(len).zip(out.chunks_mut(len)).zip(&maxima) {
-            let [sum] = sums!(T::Vector<S>, len, 1, |at| [at.load(out)]);
-            if log {
-                // Subtracting in two steps keeps the digits of the logarithm when the maximum is large.
-                let maximum = Vector::splat(maximum);
-                let log_sum = Vector::splat(math::log::<S, T>(T::of(sum)));
-                each_vector!(T::Vector<S>, len, |at| at.store(out, at.load(x) - maximum - log_sum));
-            } else {
-                let scale = Vector::splat(T::of(sum).recip());
-                each_vector!(T::Vector<S>, len, |at| at.store(out, at.load(out) * scale));
-            }
+        let sum = T::of(sums!(T::Vector<S>, len, 1, |at| [at.load(out)])[0]);
+        if log {
+            write_logarithms::<S, T>(x, peak, math::log::<S, T>(sum), out);
+        } else {
+            let scale = Vector::splat(sum.recip());
+            each_vector!(T::Vector<S>, len, |at| at.store(out, at.load(out) * scale));
         }
     }
+}
+
+#[inline(always)]
+fn short_rows<S: Simd, T: Real>(x: &[T], out: &mut [T], len: usize, log: bool) {
+    let mut batch = ShortRows::new(len);
+    let rows = x.len() / len;
+    for first in (0..rows).step_by(batch.capacity()) {
+        let count = batch.capacity().min(rows - first);
+        batch.fill::<S>(&x[first * len..], count, log);
+        if log {
+            for (row, start) in (first * len..).step_by(len).take(count).enumerate() {
+                let out = &mut out[start..][..batch.with_spill::<S>(x.len() - start)];
+                write_logarithms::<S, T>(&x[start..], batch.peaks[row], batch.normalisers[row], out);
+            }
+        } else {
+            batch.write_scaled::<S>(&batch.normalisers[..count], &mut out[first * len..]);
+        }
+    }
+}
+
+/// Subtracting in two steps keeps the digits of the logarithm when the peak is large.
+#[inline(always)]
+fn write_logarithms<S: Simd, T: Real>(x: &[T], peak: T, log_sum: T, out: &mut [T]) {
+    let peak = Vector::splat(peak);
+    let log_sum = Vector::splat(log_sum);
+    each_vector!(T::Vector<S>, out.len(), |at| at.store(out, at.load(x) - peak - log_sum));
 }
 
 /// `y (g - Σ g y)`, or `g - exp(y) Σ g` for the logarithm.
@@ -138,7 +146,7 @@ fn rows_backward<S: Simd, T: Real>(grad: &[T], y: &[T], out: &mut [T], len: usiz
         }
         return;
     }
-    // Storing part of a vector is slow on some processors. So a row spills into the next, which then overwrites that.
+    // As in `ShortRows`, a row spills into the next.
     let whole_vectors = len.next_multiple_of(T::Vector::<S>::LANES);
     for start in (0..out.len()).step_by(len) {
         let grad = &grad[start..];
