@@ -11,62 +11,86 @@ use crate::vectors::{SUM_BLOCK, each_vector};
 use crate::{Buffer, Real, Result};
 
 pub(super) fn forward<T: Real>(plan: &Plan, job: Forward<'_, T>) -> Result<()> {
-    let group_len = plan.group_len();
+    let channels = plan.channels;
     let size = plan.size();
     let mut scratch = Scratch::new::<T>(plan)?;
     let (partial, [centres, unused, scales, offsets]) = scratch.parts::<T>(plan);
-    offsets[..plan.channels].copy_from_slice(&job.bias[..plan.channels]);
+    offsets[..channels].copy_from_slice(&job.bias[..channels]);
     let stats = job.mean.chunks_mut(plan.groups).zip(job.variance.chunks_mut(plan.groups));
     for ((x, out), (mean, variance)) in job.x.chunks(size).zip(job.out.chunks_mut(size)).zip(stats) {
         mean.fill(T::zero());
         centres.fill(T::zero());
         for _ in 0..2 {
+            let totals = add_up_groups(plan, channel_sums::<T, false>(plan, x, x, centres, partial));
             let mut is_accurate = true;
-            for (group, sums) in channel_sums::<T, false>(plan, x, x, centres, partial).chunks(group_len).enumerate() {
-                let total = sums.iter().fold([0.0; 2], |[a, b], [sum, squares]| [a + sum, b + squares]);
-                is_accurate &= refine(&plan.norm, total, size / plan.groups, &mut mean[group], &mut variance[group]);
-                let scale = plan.inverse_deviation(variance[group]);
-                for channel in group * group_len..(group + 1) * group_len {
-                    centres[channel] = mean[group];
-                    scales[channel] = scale * job.weight[channel];
-                }
+            for ((&total, mean), variance) in totals.iter().zip(&mut *mean).zip(&mut *variance) {
+                is_accurate &= refine(plan, total, mean, variance);
             }
+            spread(plan, centres, mean.iter().copied());
             if is_accurate {
                 break;
             }
         }
+        spread(plan, scales, variance.iter().map(|&variance| plan.inverse_deviation(variance)));
+        scales.iter_mut().zip(&job.weight[..channels]).for_each(|(scale, &weight)| *scale *= weight);
         combine::<T, false>(plan, x, x, [centres, unused, scales, offsets], out);
     }
     Ok(())
 }
 
 pub(super) fn backward<T: Real>(plan: &Plan, job: Backward<'_, T>) -> Result<()> {
-    let group_len = plan.group_len();
+    let channels = plan.channels;
     let size = plan.size();
     let mut scratch = Scratch::new::<T>(plan)?;
     let (partial, [centres, grad_scales, scales, offsets]) = scratch.parts::<T>(plan);
+    let weights = &job.weight[..channels];
+    let [weight_grads, bias_grads] = [&mut job.weight_grad[..channels], &mut job.bias_grad[..channels]];
     let stats = job.mean.chunks(plan.groups).zip(job.variance.chunks(plan.groups));
     let units = job.grad.chunks(size).zip(job.x.chunks(size)).zip(job.out.chunks_mut(size));
     for (((grad, x), out), (mean, variance)) in units.zip(stats) {
-        centres.chunks_mut(group_len).zip(mean).for_each(|(centres, &mean)| centres.fill(mean));
-        for (group, sums) in channel_sums::<T, true>(plan, grad, x, centres, partial).chunks(group_len).enumerate() {
-            let scale = plan.inverse_deviation(variance[group]);
-            let channels = group * group_len..(group + 1) * group_len;
-            let mut total = [0.0; 2];
-            for (channel, &[sum, dot]) in channels.clone().zip(sums) {
-                let weight = job.weight[channel];
-                total = [total[0] + sum * weight.to_double(), total[1] + dot * weight.to_double()];
-                job.weight_grad[channel] += T::of(dot) * scale;
-                job.bias_grad[channel] += T::of(sum);
-                grad_scales[channel] = scale * weight;
-            }
-            let [a, b] = plan.projections(total, scale);
-            scales[channels.clone()].fill(-b * scale);
-            offsets[channels].fill(-a * scale);
+        let inverse_deviations = || variance.iter().map(|&variance| plan.inverse_deviation(variance));
+        spread(plan, centres, mean.iter().copied());
+        spread(plan, grad_scales, inverse_deviations());
+        let sums = channel_sums::<T, true>(plan, grad, x, centres, partial);
+        for (channel, (sums, scale)) in sums[..channels].iter_mut().zip(&mut grad_scales[..channels]).enumerate() {
+            let [sum, dot] = *sums;
+            weight_grads[channel] += T::of(dot) * *scale;
+            bias_grads[channel] += T::of(sum);
+            *sums = sums.map(|sum| sum * weights[channel].to_double());
+            *scale *= weights[channel];
         }
+        let totals = add_up_groups(plan, sums);
+        let terms = || {
+            let of_group = |(&total, scale)| plan.projections(total, scale).map(|factor: T| -factor * scale);
+            totals.iter().zip(inverse_deviations()).map(of_group)
+        };
+        spread(plan, offsets, terms().map(|[a, _]| a));
+        spread(plan, scales, terms().map(|[_, b]| b));
         combine::<T, true>(plan, grad, x, [centres, grad_scales, scales, offsets], out);
     }
     Ok(())
+}
+
+/// Turns the sums of each channel into those of each group.
+fn add_up_groups<'a>(plan: &Plan, sums: &'a mut [[f64; 2]]) -> &'a [[f64; 2]] {
+    let group_len = plan.group_len();
+    if group_len > 1 {
+        for group in 0..plan.groups {
+            let members = &sums[group * group_len..][..group_len];
+            sums[group] = members.iter().fold([0.0; 2], |[a, b], [sum, dot]| [a + sum, b + dot]);
+        }
+    }
+    &sums[..plan.groups]
+}
+
+/// Gives each channel the value of its group.
+#[inline(always)]
+fn spread<T: Real>(plan: &Plan, channels: &mut [T], groups: impl Iterator<Item = T>) {
+    match plan.group_len() {
+        // This loop is vectorised, and batch norm has as many groups as channels.
+        1 => channels.iter_mut().zip(groups).for_each(|(channel, value)| *channel = value),
+        len => channels.chunks_mut(len).zip(groups).for_each(|(members, value)| members.fill(value)),
+    }
 }
 
 /// The pieces' sums, and four coefficients for each channel.
@@ -122,7 +146,7 @@ fn channel_sums<'a, T: Real, const BACKWARD: bool>(
     x: &[T],
     centres: &mut [T],
     partial: &'a mut [[f64; 2]],
-) -> &'a [[f64; 2]] {
+) -> &'a mut [[f64; 2]] {
     let channels = plan.columns();
     let piece_rows = rows_per_piece(plan);
     let centres = repeat_over_fold(plan, centres);
@@ -145,7 +169,7 @@ fn channel_sums<'a, T: Real, const BACKWARD: bool>(
 }
 
 /// Adds rows of `len` sums, which start `step` apart, to the first of them.
-fn add_up(rows: &mut [[f64; 2]], len: usize, step: usize) -> &[[f64; 2]] {
+fn add_up(rows: &mut [[f64; 2]], len: usize, step: usize) -> &mut [[f64; 2]] {
     /// The pairs of sums in a cache line.
     const LINE: usize = 4;
 
@@ -159,7 +183,7 @@ fn add_up(rows: &mut [[f64; 2]], len: usize, step: usize) -> &[[f64; 2]] {
             }
         }
     });
-    &first[..len]
+    &mut first[..len]
 }
 
 /// The arguments of [`channel_sums`], for its two memory orders.

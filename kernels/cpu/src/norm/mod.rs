@@ -13,6 +13,7 @@ mod rows;
 use tapegrad_core::ops::norm::{Norm, NormKernels, Over};
 
 use crate::epilogue::Epilogue;
+use crate::simd::MOST_LANES;
 use crate::threads::{self, Disjoint, GRAIN};
 use crate::vectors::with_real;
 use crate::{Array, Buffer, Cpu, Layout, Real, Result, Sizes};
@@ -47,7 +48,10 @@ pub(crate) fn forward_then(
 
 /// The dimensions from outermost to innermost, as an input of this layout is read and its result is laid out.
 pub fn order(layout: &Layout) -> Sizes {
-    let channels_last = layout.shape[2] > 1 && layout.shape[1] > 1 && layout.strides[1] < layout.strides[2];
+    let [channels, positions] = [layout.shape[1], layout.shape[2]];
+    // Planes that do not fill two vectors take longer to set up than to turn around.
+    let has_small_planes = positions < 2 * MOST_LANES && channels >= MOST_LANES;
+    let channels_last = positions > 1 && channels > 1 && (layout.strides[1] < layout.strides[2] || has_small_planes);
     Sizes::from_slice(if channels_last { &[0, 2, 1] } else { &[0, 1, 2] })
 }
 
@@ -136,6 +140,8 @@ struct Plan {
     fold: usize,
     /// The number of statistics in a unit.
     groups: usize,
+    /// One over the number of elements that share a statistic.
+    inverse_count: f64,
     units_per_task: usize,
 }
 
@@ -160,7 +166,8 @@ impl Plan {
         // The largest power of two that divides `outer` and keeps a folded row short enough.
         let most_folded = (Self::FOLDED_COLUMNS / channels).max(1);
         let fold = if inner == 1 { 1 << outer.trailing_zeros().min(most_folded.ilog2()) } else { 1 };
-        Self { norm: *norm, order, units, outer, channels, inner, fold, groups, units_per_task }
+        let inverse_count = 1.0 / (outer * inner * (channels / groups)) as f64;
+        Self { norm: *norm, order, units, outer, channels, inner, fold, groups, inverse_count, units_per_task }
     }
 
     /// The number of elements in a unit.
@@ -217,7 +224,7 @@ impl Plan {
     /// `b` from the sums of `g w` and of `g w (x - mean)` over one statistic's elements.
     #[inline(always)]
     fn projections<T: Real>(&self, [sum, dot]: [f64; 2], inverse_deviation: T) -> [T; 2] {
-        let inverse_count = 1.0 / (self.size() / self.groups) as f64;
+        let inverse_count = self.inverse_count;
         let r = inverse_deviation.to_double();
         [T::of(if self.norm.centred { sum * inverse_count } else { 0.0 }), T::of(dot * inverse_count * r * r)]
     }
@@ -250,14 +257,13 @@ struct Backward<'a, T> {
 /// One pass from a guess of zero is enough for most data. The variance is a difference, though, and loses digits
 /// when the guess is off by several deviations. Then this returns false, and the sums must be taken again.
 #[inline(always)]
-fn refine<T: Real>(norm: &Norm, [sum, squares]: [f64; 2], count: usize, mean: &mut T, variance: &mut T) -> bool {
+fn refine<T: Real>(plan: &Plan, [sum, squares]: [f64; 2], mean: &mut T, variance: &mut T) -> bool {
     /// Up to this squared shift, in variances, the difference loses about three bits. More would spare second passes.
     const MOST_SQUARED_SHIFT: f64 = 8.0;
 
-    let inverse_count = 1.0 / count as f64;
-    let shift = if norm.centred { sum * inverse_count } else { 0.0 };
-    let estimate = squares * inverse_count - shift * shift;
+    let shift = if plan.norm.centred { sum * plan.inverse_count } else { 0.0 };
+    let estimate = squares * plan.inverse_count - shift * shift;
     *mean = T::of(mean.to_double() + shift);
     *variance = T::of(if estimate < 0.0 { 0.0 } else { estimate });
-    shift * shift <= MOST_SQUARED_SHIFT * estimate && estimate.is_finite()
+    (shift * shift <= MOST_SQUARED_SHIFT * estimate) & estimate.is_finite()
 }

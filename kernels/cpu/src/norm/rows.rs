@@ -26,7 +26,7 @@ fn forward_rows<S: Simd, T: Real>(plan: &Plan, job: Forward<'_, T>) {
                 let centred = at.load(x) - at.splat(*mean);
                 [centred, centred * centred]
             });
-            if refine(&plan.norm, sums, len, mean, variance) {
+            if refine(plan, sums, mean, variance) {
                 break;
             }
         }

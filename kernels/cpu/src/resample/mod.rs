@@ -16,9 +16,9 @@ use tapegrad_core::ops::resample::{Axis, Filter, ResampleKernels, Taps};
 use crate::buffer::sweeper;
 use crate::element::with_bits;
 use crate::iterate::copy_run;
-use crate::simd::dispatch;
+use crate::simd::{MOST_LANES, dispatch};
 use crate::threads::{self, Disjoint, GRAIN};
-use crate::{Array, Buffer, Cpu, DType, Layout, Result};
+use crate::{Array, Buffer, Cpu, DType, Layout, Result, Sizes};
 
 /// How many elements are handed from one dimension to the next at once. More would need fewer calls, but leave the
 /// first-level cache.
@@ -40,7 +40,7 @@ pub(crate) static LONG_TABLES: Recent<(Axis, DType), Arc<Taps>> = Recent::new(MO
 
 impl ResampleKernels<Buffer> for Cpu {
     fn resample(self, x: &Array, axes: &[Axis]) -> Result<Array> {
-        let order = x.layout.order();
+        let order = working_order(&x.layout);
         let mut shape = x.layout.shape.clone();
         axes.iter().for_each(|axis| shape[axis.dim] = axis.result_size());
         let layout = Layout::ordered(&shape, &order);
@@ -90,6 +90,19 @@ impl ResampleKernels<Buffer> for Cpu {
             _ => weigh::run::<f64>(&passes, cast_slice(from), cast_slice_mut(to))?,
         }
         out.cast(x.dtype)
+    }
+}
+
+/// The memory order of the result. Images of one pixel, as after global pooling, lie in any order, and are enlarged most
+/// quickly with their channels in the lanes.
+fn working_order(x: &Layout) -> Sizes {
+    match &x.shape[..] {
+        [_, channels, pixel @ ..]
+            if *channels >= MOST_LANES && !pixel.is_empty() && pixel.iter().all(|&size| size == 1) =>
+        {
+            [0].into_iter().chain(2..x.rank()).chain([1]).collect()
+        }
+        _ => x.order(),
     }
 }
 

@@ -3,6 +3,7 @@
 use tapegrad_core::DType;
 use tapegrad_core::ops::adam::{AdamKernels, Coefficients, Update};
 use tapegrad_core::ops::attention::{Attention, AttentionKernels};
+use tapegrad_core::ops::cross_entropy::CrossEntropyKernels;
 use tapegrad_core::ops::norm::{Norm, NormKernels, Over};
 use tapegrad_core::ops::rnn::{Cell, RnnKernels};
 use tapegrad_core::ops::softmax::SoftmaxKernels;
@@ -68,6 +69,34 @@ fn softmax_along_every_dimension() {
     }
 }
 
+#[test]
+fn a_row_has_the_same_probabilities_alone_as_beside_infinite_ones() {
+    for len in [1, 3, 16, 21, 100, 256, 257] {
+        let rows = 300;
+        let clean = values(&noise(&[rows, len], 0));
+        let x =
+            array(&[rows, len], |i| if i / len % 2 == 0 { clean[i] } else { f64::INFINITY }).cast(DType::F32).unwrap();
+        let targets = array(&[rows], |row| (row % len) as f64).cast(DType::I64).unwrap();
+        let [probabilities, logarithms] = [false, true].map(|log| values(&Cpu.softmax(&x, 1, log).unwrap()));
+        let [losses, statistics] = Cpu.cross_entropy(&x, &targets).unwrap();
+        let twos = array(&[rows], |_| 2.0).cast(DType::F32).unwrap();
+        let grads = values(&Cpu.cross_entropy_backward(&twos, &statistics, &x, &targets).unwrap());
+        for (row, loss) in values(&losses).into_iter().enumerate().step_by(2) {
+            let own = row * len..(row + 1) * len;
+            let alone = array(&[len], |i| clean[own.start + i]).cast(DType::F32).unwrap();
+            assert_eq!(values(&Cpu.softmax(&alone, 0, false).unwrap()), probabilities[own.clone()]);
+            assert_eq!(values(&Cpu.softmax(&alone, 0, true).unwrap()), logarithms[own.clone()]);
+            assert_eq!(loss, -logarithms[own.start + row % len]);
+            let sum: f64 = clean[own.clone()].iter().map(|x| x.exp()).sum();
+            for (class, i) in own.enumerate() {
+                let expected = clean[i].exp() / sum;
+                assert!((probabilities[i] - expected).abs() < 1e-6);
+                assert!((grads[i] - 2.0 * (expected - f64::from(class == row % len))).abs() < 1e-6);
+            }
+        }
+    }
+}
+
 fn plain_norm(norm: &Norm, x: &Array, weight: &[f64], bias: &[f64]) -> Vec<f64> {
     let (channels, positions, x) = (x.shape()[1], x.shape()[2], values(x));
     let group = |i: usize| match norm.over {
@@ -84,7 +113,7 @@ fn plain_norm(norm: &Norm, x: &Array, weight: &[f64], bias: &[f64]) -> Vec<f64> 
 
 #[test]
 fn norms_in_both_layouts() {
-    let shapes = [[3, 6, 5], [2, 6, 4200], [90, 202, 1], [5, 530, 7]];
+    let shapes = [[3, 6, 5], [2, 6, 4200], [90, 202, 1], [5, 530, 7], [2, 18, 40]];
     let kinds = [(Over::Batch, true), (Over::Groups(2), true), (Over::Groups(1), false)];
     for (shape, (over, centred)) in shapes.into_iter().flat_map(|shape| kinds.map(|kind| (shape, kind))) {
         let norm = Norm { over, centred, eps: 1e-3 };
@@ -95,7 +124,8 @@ fn norms_in_both_layouts() {
             let x = x.arranged(DType::F64, &order).unwrap();
             let [y, mean, variance] = Cpu.norm(&norm, &x, Some(&weight), Some(&bias)).unwrap();
             assert_close(&y, &expected);
-            assert!(y.layout.is_ordered(&order));
+            // Small planes of many channels are turned around.
+            assert!(y.layout.is_ordered(if shape == [5, 530, 7] { &[0, 2, 1] } else { &order }));
             let grads = Cpu.norm_backward(&norm, &grad, &x, Some(&weight), [&mean, &variance]).unwrap();
             assert_gradients([&x, &weight, &bias], grads.each_ref(), |[x, weight, bias]| {
                 dot(&Cpu.norm(&norm, x, Some(weight), Some(bias)).unwrap()[0], &grad)

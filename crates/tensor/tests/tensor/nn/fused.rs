@@ -51,6 +51,20 @@ fn composite_forms_agree_with_the_kernels() -> Result<()> {
 }
 
 #[test]
+fn the_cross_entropy_of_images_is_that_of_their_log_probabilities() -> Result<()> {
+    let x = wave([2, 11, 3, 5], 0.0)?;
+    let target = Tensor::arange(30)?.mul(7)?.remainder(11)?.reshape([2, 3, 5])?;
+    let weight = wave(11, 1.0)?.exp()?;
+    for reduction in [Reduction::None, Reduction::Mean] {
+        let fused = x.cross_entropy_with(&target, |o| o.weight(&weight).ignore_index(3).reduction(reduction))?;
+        let plain =
+            x.log_softmax(1)?.nll_loss_with(&target, |o| o.weight(&weight).ignore_index(3).reduction(reduction))?;
+        assert_close(&fused, &plain);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_half_softmax_sums_in_f32() -> Result<()> {
     let sum = Tensor::ones(3000)?.to(DType::F16)?.softmax(0)?.to(DType::F32)?.sum(..)?.item::<f32>()?;
     assert!((sum - 1.0).abs() < 1e-3);

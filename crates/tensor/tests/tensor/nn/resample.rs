@@ -100,3 +100,12 @@ fn grid_sample_reads_outside_the_image_by_its_padding_mode() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn an_image_of_one_pixel_is_enlarged_to_its_repeats() -> Result<()> {
+    let x = Tensor::arange(40.0)?.reshape([2, 20, 1, 1])?;
+    for mode in [Nearest, Bilinear] {
+        assert!(x.interpolate(|o| o.size([3, 5]).mode(mode))?.allclose(x.expand([2, 20, 3, 5])?)?);
+    }
+    Ok(())
+}

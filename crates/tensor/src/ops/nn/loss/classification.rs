@@ -76,11 +76,15 @@ functions! {
 
 #[track_caller]
 fn cross_entropy(op: &'static str, [mut x, mut target]: [Tensor; 2], options: CrossEntropyOptions) -> Result<Tensor> {
+    /// The fused kernel takes one row for each pixel of an image. With fewer classes, whole planes are quicker.
+    const FEWEST_CLASSES_IN_ROWS: usize = 8;
+
     let scope = Scope::enter(Policy::FULL, [&x, &target]);
     let smoothing = options.label_smoothing;
     ensure!((0.0..=1.0).contains(&smoothing), Argument, op, "label_smoothing must be from 0 to 1, but is {smoothing}");
     let classes = Classes::new(op, &x, &options.weight)?;
-    if !target.is_floating_point() && smoothing == 0.0 && x.dim() == 2 && !x.is_empty() {
+    let suits_kernel = x.dim() == 2 || (x.dim() > 2 && classes.count >= FEWEST_CLASSES_IN_ROWS);
+    if !target.is_floating_point() && smoothing == 0.0 && suits_kernel && !x.is_empty() {
         // The kernel widens the logits as it reads them, so autocast need not make a copy.
         let dtype = if scope.is_some() { x.dtype().promote(DType::F32) } else { x.dtype() };
         let targets = Targets::new(op, &classes, &x, &target, options.ignore_index)?;
@@ -109,8 +113,13 @@ fn cross_entropy(op: &'static str, [mut x, mut target]: [Tensor; 2], options: Cr
     options.reduction.apply(classes.weighted_sum(&log_p.mul(probabilities)?)?.neg()?, x.dtype().promote(target.dtype()))
 }
 
+/// The loss of each of the `targets`, for logits `[N, C, ..]`.
 #[track_caller]
 fn fused_losses(op: &'static str, logits: Tensor, targets: Tensor) -> Result<Tensor> {
+    if logits.dim() > 2 {
+        let rows = logits.movedim(1, -1)?.flatten(0, -2)?;
+        return fused_losses(op, rows, targets.reshape(-1)?)?.reshape(targets.shape());
+    }
     match apply(op, CrossEntropyOp::Forward, [logits, targets]) {
         Err(error) => Err(in_own_terms(op, error)),
         losses => losses,
