@@ -13,6 +13,9 @@ use crate::iterate::copy_run;
 pub(super) const LANES: usize = 16;
 /// Fewer windows than this are searched more quickly one by one.
 const FEWEST_LANES: usize = 4;
+/// In a window of this many elements a new maximum is so rare that a branch on it is mostly predicted. A selection would
+/// have each element wait for the one before.
+const LARGE_WINDOW: usize = 16;
 
 /// Neighbouring windows of a line that are equally long and evenly spaced.
 pub(super) struct Run {
@@ -129,10 +132,16 @@ impl<T: Copy + PartialOrd> Row<'_, T> {
     fn search_one(&self, span: Span, lane: usize, inner: usize) -> (T, i64) {
         let first = self.lines.first().filter(|_| span.len > 0).map_or(-1, |line| (line + span.start) as i64);
         let mut best = (self.lowest, first);
+        let is_large = self.lines.len() * span.len >= LARGE_WINDOW;
         for line in self.lines {
             for at in (0..span.len).map(|k| line + span.start + k * span.step) {
                 let value = self.x[lane + at * inner];
-                best = select_unpredictable(wins(value, best.0), (value, at as i64), best);
+                if !is_large {
+                    best = select_unpredictable(wins(value, best.0), (value, at as i64), best);
+                } else if wins(value, best.0) {
+                    // Hidden from the optimiser, which would otherwise turn the branch into a selection too.
+                    best = (value, black_box(at) as i64);
+                }
             }
         }
         best

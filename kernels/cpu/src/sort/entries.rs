@@ -44,6 +44,21 @@ impl Entry for u64 {
     }
 }
 
+/// Fills `least` with the least entries of a `lane`, in their order. Each entry is compared with all that are kept, which
+/// takes no branch on the data.
+#[inline(always)]
+pub(super) fn insert_all<T: Copy, E: Entry>(least: &mut [E], lane: &[T], pack: impl Fn(T, usize) -> E) {
+    for (at, &value) in lane.iter().enumerate() {
+        let mut entry = pack(value, at);
+        for kept in least.iter_mut().take(at) {
+            (*kept, entry) = (entry.min(*kept), entry.max(*kept));
+        }
+        if let Some(free) = least.get_mut(at) {
+            *free = entry;
+        }
+    }
+}
+
 /// Puts the `count` least entries of a `lane`, which is as long as `buffer`, at the start of that: in their order if
 /// that is all of them, and otherwise in any. `pack` makes an entry of a value and its position.
 #[inline(always)]

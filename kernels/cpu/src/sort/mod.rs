@@ -7,7 +7,7 @@ mod entries;
 
 use std::ops::Range;
 
-use self::entries::{Entry, keep_least};
+use self::entries::{Entry, insert_all, keep_least};
 use crate::reduce::reduce;
 use crate::threads::{self, GRAIN};
 use crate::{Array, Buffer, Cpu, DType, Element, Result, lanes};
@@ -60,25 +60,38 @@ fn select<T: Element, E: Entry>(
     ranks: Range<usize>,
     pack: impl Fn(T, usize) -> E + Sync,
 ) -> Result<Array> {
+    /// Up to so many comparisons without branches take less time than the mispredicted ones of a quicksort.
+    const MOST_INSERTION_STEPS: usize = 256;
+    /// In a longer lane, most values can be passed over a block at a time.
+    const LONGEST_INSERTED: usize = 32;
+
     let len = x.shape()[dim];
     lanes::map::<T, i64>(x, dim, ranks.len(), |lanes, results| {
         let mut scratch = Buffer::scratch::<E>(len)?;
         let entries = scratch.as_mut_slice::<E>();
         for (lane, results) in lanes.chunks(len).zip(results.chunks_mut(ranks.len())) {
-            keep_least(entries, ranks.end, lane, &pack);
-            if ranks.start > 0 {
-                entries[..ranks.end].select_nth_unstable(ranks.start);
-            }
-            let chosen = &mut entries[ranks.clone()];
-            if chosen.len() == len {
-                E::sort_lane(chosen)?;
+            if len <= LONGEST_INSERTED && len * ranks.end <= MOST_INSERTION_STEPS {
+                insert_all(&mut entries[..ranks.end], lane, &pack);
             } else {
-                entries::sort(chosen);
+                keep_least(entries, ranks.end, lane, &pack);
+                sort_ranks(entries, ranks.clone())?;
             }
-            results.iter_mut().zip(chosen).for_each(|(result, entry)| *result = entry.position());
+            results.iter_mut().zip(&entries[ranks.clone()]).for_each(|(result, entry)| *result = entry.position());
         }
         Ok(())
     })
+}
+
+/// Puts the entries of some `ranks` in their places, given that none of a higher rank lies before their end.
+fn sort_ranks<E: Entry>(entries: &mut [E], ranks: Range<usize>) -> Result<()> {
+    if ranks.len() == entries.len() {
+        return E::sort_lane(entries);
+    }
+    if ranks.start > 0 {
+        entries[..ranks.end].select_nth_unstable(ranks.start);
+    }
+    entries::sort(&mut entries[ranks]);
+    Ok(())
 }
 
 fn integer_key(value: i64) -> u64 {

@@ -71,3 +71,13 @@ fn the_last_nan_wins_and_an_empty_window_has_no_position() {
     assert_eq!(y.to_vec::<f32>().unwrap(), [f32::NEG_INFINITY]);
     assert_eq!(Cpu.max_pool_backward(&y, &indices, &windows, &[4]).unwrap().to_vec::<f32>().unwrap(), [0.0; 4]);
 }
+
+#[test]
+fn a_large_window_gives_its_first_maximum_or_its_last_nan() {
+    let mut values = [f32::NEG_INFINITY; 3 * 30];
+    (values[37], values[41], values[50]) = (1.0, 2.0, 2.0);
+    (values[63], values[70], values[80]) = (f32::NAN, f32::NAN, 9.0);
+    let x = Array::from_slice(&values, &[3, 5, 6]).unwrap();
+    let [_, indices] = Cpu.max_pool(&x, &[Windows::Adaptive; 2], &[1, 1], true).unwrap();
+    assert_eq!(indices.to_vec::<i64>().unwrap(), [0, 11, 10]);
+}

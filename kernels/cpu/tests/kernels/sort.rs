@@ -31,6 +31,19 @@ fn any_ranks_are_those_of_a_stable_sort() {
 }
 
 #[test]
+fn every_range_of_ranks_of_a_short_lane_is_that_of_a_stable_sort() {
+    for len in [1, 2, 5, 16, 19] {
+        let values: Vec<i64> = (0..len as i64).map(|i| i * i % 7).collect();
+        let x = Array::from_slice(&values, &[len]).unwrap();
+        let mut order: Vec<i64> = (0..len as i64).collect();
+        order.sort_by_key(|&at| values[at as usize]);
+        for ranks in (0..len).flat_map(|start| (start + 1..=len).map(move |end| start..end)) {
+            assert_eq!(integers(Cpu.argsort(&x, 0, false, ranks.clone())), order[ranks]);
+        }
+    }
+}
+
+#[test]
 fn nan_sorts_last_wins_extremes_and_zeros_tie() {
     let x = Array::from_slice(&[0.0, -0.0, -f32::NAN, f32::INFINITY, f32::NAN, -1.0], &[6]).unwrap();
     assert_eq!(integers(Cpu.argsort(&x, 0, false, 0..6)), [5, 0, 1, 3, 2, 4]);
