@@ -23,9 +23,11 @@ enum Scaling {
         factor: f64,
         original_max_position_embeddings: usize,
     },
-    /// Only a GGUF file has this kind.
-    Divisors {
-        divisors: Vec<f64>,
+    /// One divisor for each frequency in short texts, and another in long ones. A GGUF file has the same for both.
+    Longrope {
+        short_factor: Option<Vec<f64>>,
+        long_factor: Option<Vec<f64>>,
+        factor: Option<f64>,
     },
 }
 
@@ -56,7 +58,14 @@ pub(super) fn rotary_embedding(config: &Config, size: usize) -> Result<nn::Rotar
         Scaling::Yarn { factor, original_max_position_embeddings: trained_length } => {
             nn::RotaryScaling::Yarn { factor, trained_length }
         }
-        Scaling::Divisors { divisors } => nn::RotaryScaling::Divisors(divisors),
+        Scaling::Longrope { short_factor: Some(short), long_factor: Some(long), factor: Some(1.0) }
+            if short == long =>
+        {
+            nn::RotaryScaling::Divisors(short)
+        }
+        Scaling::Longrope { .. } => {
+            return Err(rope.fault("longrope is implemented only with equal lists of factors, and a factor of 1"));
+        }
     };
     let base: f64 = rope.get("rope_theta")?.unwrap_or_default();
     nn::RotaryEmbedding::new_with(size, |o| o.base(base).scaling(scaling))

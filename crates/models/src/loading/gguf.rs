@@ -132,8 +132,8 @@ fn config(metadata: &GgufMetadata, stored: &mut BTreeMap<String, Stored>) -> Res
     Config::new("its metadata", values)
 }
 
-/// A file stores Llama 3's scaling as its result, one divisor for each frequency. `transformers` has no such setting,
-/// so the divisors of Meta's own models are given by the numbers that they were made from.
+/// A file stores Llama 3's scaling as its result, one divisor for each frequency. Those of Meta's own models are given
+/// by the numbers that they were made from, and any others as `longrope`, the one setting of `transformers` with a list.
 fn rope_with_divisors(base: f64, divisors: &[f64]) -> Value {
     const TRAINED_LENGTH: usize = 8192;
     /// The frequencies that turn fewer times than the first in the trained length are slowed in full, and those that
@@ -147,7 +147,10 @@ fn rope_with_divisors(base: f64, divisors: &[f64]) -> Value {
         (divisor * (1.0 - slowed + slowed / factor) - 1.0).abs() < 1e-4
     });
     if !is_metas {
-        return json!({"rope_theta": base, "rope_type": "divisors", "divisors": divisors});
+        return json!({
+            "rope_theta": base, "rope_type": "longrope", "factor": 1.0, "short_factor": divisors, "long_factor": divisors,
+            "original_max_position_embeddings": TRAINED_LENGTH,
+        });
     }
     json!({
         "rope_theta": base, "rope_type": "llama3", "factor": factor, "low_freq_factor": TURNS[0],

@@ -73,6 +73,18 @@ fn shards_and_other_dtypes_load() -> Result<()> {
 }
 
 #[test]
+fn a_list_of_equal_rotary_divisors_is_linear_scaling() -> Result<()> {
+    let with =
+        |rope| logits(&CausalLm::from_pretrained(edited("llama", "config.json", json!({"rope_parameters": rope}))?)?);
+    let divisors = [3.0; 4];
+    let listed =
+        with(json!({"rope_type": "longrope", "factor": 1, "short_factor": divisors, "long_factor": divisors}))?;
+    assert_close(&listed, &with(json!({"rope_type": "linear", "factor": 3}))?, 1e-6);
+    assert!(!listed.allclose(with(json!({"rope_type": "default"}))?)?);
+    Ok(())
+}
+
+#[test]
 fn what_is_not_implemented_or_does_not_fit_is_named() -> Result<()> {
     for (name, changes, cause) in [
         ("llama", json!({"rope_parameters": {"rope_type": "longrope"}}), "longrope"),
