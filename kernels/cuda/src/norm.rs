@@ -1,6 +1,6 @@
-//! Batch, instance, group, layer and RMS normalisation, on `[samples, channels, positions]`.
+//! Batch, instance, group, layer and RMS normalisation, on `[samples, channels, ..]`.
 
-use tapegrad_core::ops::norm::{Norm, NormKernels, Over};
+use tapegrad_core::ops::norm::{Norm, NormKernels, Over, by_channel};
 use tapegrad_core::ops::reduce::Op;
 use tapegrad_core::{Layout, Result, Sizes, Span};
 
@@ -12,6 +12,8 @@ use crate::{Array, Buffer, Context, OnDevice};
 
 impl NormKernels<Buffer> for &'static Context {
     fn norm(self, norm: &Norm, x: &Array, weight: Option<&Array>, bias: Option<&Array>) -> Result<[Array; 3]> {
+        let shape = x.shape();
+        let x = x.reshape(&by_channel(shape))?;
         let x = &x.arranged(x.dtype, &x.layout.order())?;
         let weight = weight.map(Array::contiguous).transpose()?;
         let bias = bias.map(Array::contiguous).transpose()?;
@@ -32,7 +34,7 @@ impl NormKernels<Buffer> for &'static Context {
             launch(&summary, Some(&out), false)?;
         }
         let count = [sets.count()];
-        Ok([out, summary.means.reshape(&count)?, summary.variances.reshape(&count)?])
+        Ok([out.reshape(shape)?, summary.means.reshape(&count)?, summary.variances.reshape(&count)?])
     }
 
     fn norm_backward(
@@ -43,6 +45,9 @@ impl NormKernels<Buffer> for &'static Context {
         weight: Option<&Array>,
         [means, variances]: [&Array; 2],
     ) -> Result<[Array; 3]> {
+        let shape = x.shape();
+        let x = x.reshape(&by_channel(shape))?;
+        let grad = grad.reshape(x.shape())?;
         let order = x.layout.order();
         let x = &x.arranged(x.dtype, &order)?;
         let arrays = [grad.arranged(grad.dtype, &order)?, x.clone(), means.contiguous()?, variances.contiguous()?];
@@ -64,7 +69,7 @@ impl NormKernels<Buffer> for &'static Context {
         self.launch("norm_backward", x.dtype, sets.work, &params)?;
         let channels = x.shape()[1];
         let half = |start| of_channels.view(of_channels.layout.clone().narrow(0, Span::new(start, channels)));
-        Ok([out, half(0), half(channels)])
+        Ok([out.reshape(shape)?, half(0), half(channels)])
     }
 }
 

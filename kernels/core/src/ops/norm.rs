@@ -1,4 +1,4 @@
-//! Batch, instance, group, layer and RMS normalisation as one op, on `[samples, channels, positions]`.
+//! Batch, instance, group, layer and RMS normalisation as one op, on `[samples, channels, ..]`.
 
 use crate::family::{Holder, arrays_and_last};
 use crate::signature::{gives, require};
@@ -87,10 +87,17 @@ impl Family for NormOp {
     }
 }
 
+/// The shape `[samples, channels, ..]` as `[samples, channels, positions]`. That is a view in the row-major and the
+/// channels-last layout.
+#[inline]
+pub fn by_channel(shape: &[usize]) -> [usize; 3] {
+    [shape[0], shape[1], shape[2..].iter().product()]
+}
+
 fn forward_outputs(norm: &Norm, inputs: &[Signature]) -> Option<[Signature; 3]> {
     let (x, affine) = inputs.split_first()?;
     let dtype = x.accumulator()?;
-    let [samples, channels, _] = x.shape[..] else { return None };
+    let [samples, channels, ..] = x.shape[..] else { return None };
     require(affine.len() <= 2 && affine.iter().all(|vector| *vector == Signature::new(&[channels], dtype)))?;
     let count = match norm.over {
         Over::Batch => channels,

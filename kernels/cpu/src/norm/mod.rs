@@ -1,4 +1,4 @@
-//! Batch, instance, group, layer and RMS normalisation as one kernel, on `[samples, channels, positions]`.
+//! Batch, instance, group, layer and RMS normalisation as one kernel, on `[samples, channels, ..]`.
 //!
 //! They differ only in which elements share a mean and a variance. Layer norm is group norm with one group and one
 //! position, and RMS norm is layer norm with its mean fixed at zero. Row-major and channels-last input are both
@@ -10,7 +10,7 @@
 mod block;
 mod rows;
 
-use tapegrad_core::ops::norm::{Norm, NormKernels, Over};
+use tapegrad_core::ops::norm::{Norm, NormKernels, Over, by_channel};
 
 use crate::epilogue::Epilogue;
 use crate::simd::MOST_LANES;
@@ -48,11 +48,15 @@ pub(crate) fn forward_then(
 
 /// The dimensions from outermost to innermost, as an input of this layout is read and its result is laid out.
 pub fn order(layout: &Layout) -> Sizes {
-    let [channels, positions] = [layout.shape[1], layout.shape[2]];
+    let [_, channels, positions] = by_channel(&layout.shape);
+    let rank = layout.rank();
+    let lies_channels_last = (2..rank).all(|dim| layout.shape[dim] == 1 || layout.strides[1] < layout.strides[dim]);
     // Planes that do not fill two vectors take longer to set up than to turn around.
     let has_small_planes = positions < 2 * MOST_LANES && channels >= MOST_LANES;
-    let channels_last = positions > 1 && channels > 1 && (layout.strides[1] < layout.strides[2] || has_small_planes);
-    Sizes::from_slice(if channels_last { &[0, 2, 1] } else { &[0, 1, 2] })
+    match positions > 1 && channels > 1 && (lies_channels_last || has_small_planes) {
+        true => [0].into_iter().chain(2..rank).chain([1]).collect(),
+        false => (0..rank).collect(),
+    }
 }
 
 fn forward_as<T: Real>(
@@ -155,9 +159,9 @@ impl Plan {
     const FOLDED_COLUMNS: usize = 256;
 
     fn new(norm: &Norm, layout: &Layout) -> Self {
-        let [samples, channels, positions] = [0, 1, 2].map(|dim| layout.shape[dim]);
+        let [samples, channels, positions] = by_channel(&layout.shape);
         let order = order(layout);
-        let (outer, inner) = if order[2] == 1 { (positions, 1) } else { (1, positions) };
+        let (outer, inner) = if order[1] != 1 { (positions, 1) } else { (1, positions) };
         let (units, outer, groups) = match norm.over {
             Over::Batch => (1, samples * outer, channels),
             Over::Groups(groups) => (samples, outer, groups),

@@ -1,7 +1,7 @@
 //! Products, and the fused primitives.
 
 use tapegrad_tensor::seam::core::ops::attention::Attention;
-use tapegrad_tensor::seam::core::ops::norm::{Norm, Over};
+use tapegrad_tensor::seam::core::ops::norm::{Norm, Over, by_channel};
 use tapegrad_tensor::{DType, Result};
 
 use super::elementwise::IS_TRAINING;
@@ -30,10 +30,10 @@ impl Translator<'_> {
         self.graph.op_with(if log { "LogSoftmax" } else { "Softmax" }, &[x.id], [int("axis", dim)])
     }
 
-    /// The input is `[samples, channels, positions]`, and the weight and the bias may be wider than it.
+    /// The input is `[samples, channels, ..]`, and the weight and the bias may be wider than it.
     pub(super) fn norm(&mut self, norm: &Norm, operands: &[Operand<'_>]) -> Result<Id> {
         let x = &operands[0];
-        let channels = x.shape[1];
+        let [samples, channels, positions] = by_channel(x.shape);
         let wide = x.dtype.promote(DType::F32);
         let graph = &mut self.graph;
         let input = graph.cast(x.id, x.dtype, wide);
@@ -46,13 +46,19 @@ impl Translator<'_> {
         });
         let epsilon = float("epsilon", norm.eps);
         let result = match (norm.over, norm.centred) {
-            (Over::Groups(1), centred) if x.shape[2] == 1 => {
+            (Over::Groups(1), centred) if positions == 1 => {
                 let rows = graph.reshape(input, &x.shape[..2]);
                 let rows = match centred {
                     true => graph.op_with("LayerNormalization", &[rows, weight, bias], [epsilon]),
                     false => graph.op_with("RMSNormalization", &[rows, weight], [epsilon]),
                 };
                 graph.reshape(rows, x.shape)
+            }
+            (Over::Groups(groups), true) if x.shape.len() == 2 => {
+                let planes = graph.reshape(input, &[samples, channels, 1]);
+                let planes =
+                    graph.op_with("GroupNormalization", &[planes, weight, bias], [epsilon, int("num_groups", groups)]);
+                graph.reshape(planes, x.shape)
             }
             (Over::Groups(groups), true) if groups == channels => {
                 graph.op_with("InstanceNormalization", &[input, weight, bias], [epsilon])
@@ -62,11 +68,13 @@ impl Translator<'_> {
             }
             // The whole batch is normalised as one sample.
             (Over::Batch, true) => {
-                let by_channel = graph.permute(input, &[1, 0, 2]);
-                let sample = graph.reshape(by_channel, &[1, channels, x.shape[0] * x.shape[2]]);
+                let planes = graph.reshape(input, &[samples, channels, positions]);
+                let by_channel = graph.permute(planes, &[1, 0, 2]);
+                let sample = graph.reshape(by_channel, &[1, channels, samples * positions]);
                 let sample = graph.op_with("InstanceNormalization", &[sample, weight, bias], [epsilon]);
-                let by_channel = graph.reshape(sample, &[channels, x.shape[0], x.shape[2]]);
-                graph.permute(by_channel, &[1, 0, 2])
+                let by_channel = graph.reshape(sample, &[channels, samples, positions]);
+                let planes = graph.permute(by_channel, &[1, 0, 2]);
+                graph.reshape(planes, x.shape)
             }
             _ => return self.refuse("an RMS norm over groups"),
         };

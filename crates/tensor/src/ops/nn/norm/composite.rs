@@ -1,6 +1,6 @@
-//! The fused norm and its backward pass, written with simpler ops. The input is `[N, C, positions]`.
+//! The fused norm and its backward pass, written with simpler ops. The input is `[N, C, ..]`.
 
-use tapegrad_core::ops::norm::{Norm, Over};
+use tapegrad_core::ops::norm::{Norm, Over, by_channel};
 
 use super::scale_and_shift;
 use crate::primitive::{NormOp, Outputs, list};
@@ -23,7 +23,7 @@ fn average(norm: &Norm, x: &Tensor) -> Result<Tensor> {
 /// `x` with each statistic's elements at one index of dimension 1.
 fn grouped(norm: &Norm, x: &Tensor) -> Result<Tensor> {
     match norm.over {
-        Over::Batch => x.widened(),
+        Over::Batch => x.widened()?.reshape(by_channel(x.shape())),
         Over::Groups(groups) => x.widened()?.reshape((x.shape()[0], groups, -1)),
     }
 }
@@ -52,6 +52,7 @@ fn backward(norm: &Norm, grad: &Tensor, x: &Tensor, weight: &[Tensor]) -> Result
     if norm.centred {
         dx.sub_(average(norm, &weighted)?)?;
     }
-    let weight_grad = grad.mul(standard.reshape(x.shape())?)?.sum([0, 2])?;
+    let grad = grad.reshape(by_channel(x.shape()))?;
+    let weight_grad = grad.mul(standard.reshape(grad.shape())?)?.sum([0, 2])?;
     Ok([dx.mul(scale)?.reshape(x.shape())?.to(x.dtype())?, weight_grad, grad.sum([0, 2])?])
 }

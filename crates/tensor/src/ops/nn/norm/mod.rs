@@ -4,7 +4,7 @@ mod composite;
 
 pub(crate) use composite::composite;
 use tapegrad_core::Sizes;
-use tapegrad_core::ops::norm::{Norm, Over};
+use tapegrad_core::ops::norm::{Norm, Over, by_channel};
 
 use crate::args::OptionalTensor;
 use crate::autocast::{Policy, Scope};
@@ -264,7 +264,7 @@ impl Tensor {
         ensure!(fits, Shape, op, "the normalised shape {trailing:?} must be the last sizes of the input {shape:?}");
         let affine = Affine::new(op, self, trailing, &options.weight, &options.bias)?;
         let rows = shape[..shape.len() - trailing.len()].iter().product();
-        let x = self.reshape([rows, trailing.iter().product(), 1usize])?;
+        let x = self.reshape([rows, trailing.iter().product::<usize>()])?;
         let [y, ..] = affine.normalise(op, x, Norm { over: Over::Groups(1), centred, eps: options.eps })?;
         y.reshape(shape)
     }
@@ -275,8 +275,7 @@ impl Tensor {
             return scope.cast(self)?.norm_groups(groups, options.cast(&scope)?);
         }
         let op = "group_norm";
-        let x = self.reshape(self.by_channel(op)?)?;
-        let channels = x.shape()[1];
+        let [_, channels, _] = self.by_channel(op)?;
         let divides = groups > 0 && channels.is_multiple_of(groups as usize);
         ensure!(
             divides,
@@ -286,8 +285,9 @@ impl Tensor {
             self.shape()
         );
         let norm = Norm { over: Over::Groups(groups as usize), centred: true, eps: options.eps };
-        let [y, ..] = Affine::new(op, self, &[channels], &options.weight, &options.bias)?.normalise(op, x, norm)?;
-        y.reshape(self.shape())
+        let affine = Affine::new(op, self, &[channels], &options.weight, &options.bias)?;
+        let [y, ..] = affine.normalise(op, self.clone(), norm)?;
+        Ok(y)
     }
 
     #[track_caller]
@@ -317,8 +317,7 @@ impl Tensor {
         let (over, count) =
             if per_sample { (Over::Groups(channels), positions) } else { (Over::Batch, samples * positions) };
         ensure!(count != 1, Shape, op, "each statistic needs more than one value, but the shape is {:?}", self.shape());
-        let x = self.reshape([samples, channels, positions])?;
-        let [y, mean, variance] = affine.normalise(op, x, Norm { over, centred: true, eps })?;
+        let [y, mean, variance] = affine.normalise(op, self.clone(), Norm { over, centred: true, eps })?;
         let unbiased = count as f64 / (count as f64 - 1.0);
         for (running, (statistic, factor)) in running.into_iter().flatten().zip([(mean, 1.0), (variance, unbiased)]) {
             if !self.is_empty() {
@@ -333,16 +332,14 @@ impl Tensor {
                 })?;
             }
         }
-        y.reshape(self.shape())
+        Ok(y)
     }
 
-    /// The shape `[N, C, ..]` as `[N, C, positions]`, which is a view in the row-major and the channels-last layout.
+    /// The shape `[N, C, ..]` as `[N, C, positions]`.
     #[track_caller]
     fn by_channel(&self, op: &'static str) -> Result<[usize; 3]> {
-        let [samples, channels, rest @ ..] = self.shape() else {
-            bail!(Shape, op, "expected at least 2 dimensions, but the shape is {:?}", self.shape());
-        };
-        Ok([*samples, *channels, rest.iter().product()])
+        ensure!(self.dim() >= 2, Shape, op, "expected at least 2 dimensions, but the shape is {:?}", self.shape());
+        Ok(by_channel(self.shape()))
     }
 }
 
