@@ -54,7 +54,8 @@ pub(super) fn apart_from_padding<T>(
     /// Copying a line of fewer bytes takes less time than setting up its two ends.
     const SHORTEST_LINE: usize = 8 << 10;
 
-    if source.channel_step != 1 || block[3].len() * source.channels * size_of::<T>() < SHORTEST_LINE {
+    let sources_per_line = block[3].len() * correlation.0[3].stride.min(correlation.0[3].taps);
+    if source.channel_step != 1 || sources_per_line * source.channels * size_of::<T>() < SHORTEST_LINE {
         return None;
     }
     let mut parts = Vec::new();
