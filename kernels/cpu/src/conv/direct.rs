@@ -16,7 +16,12 @@ use crate::{Array, Real, Result, try_collect};
 
 /// The channels of a depthwise panel. More would leave room in the cache for few pixels, and fewer would use too little
 /// of each pixel to read memory quickly. A power of two would crowd a patch's pixels into a few cache sets.
-const WIDEST_DEPTHWISE_PANEL: usize = 96;
+fn widest_depthwise_panel(taps: usize) -> usize {
+    /// From 5 by 5 on, the weights and the windows of a wide panel outgrow the first-level cache.
+    const MANY_TAPS: usize = 25;
+
+    if taps >= MANY_TAPS { 48 } else { 96 }
+}
 
 /// What all tasks share.
 struct Job<'a, T> {
@@ -44,7 +49,7 @@ pub(super) fn correlate<T: Real>(
     // Channels that are filtered separately are packed as the outputs of one group.
     let flat = Filter { groups: 1, outputs: filter.groups, steps: [0, filter.group_step], ..filter };
     let packed = if is_depthwise { flat } else { filter };
-    let widest = if is_depthwise { WIDEST_DEPTHWISE_PANEL } else { tile::panel_width::<T>() };
+    let widest = if is_depthwise { widest_depthwise_panel(filter.taps) } else { tile::panel_width::<T>() };
     let is_one_block = matches!(phases, [only] if only.pixels() <= Blocking::FEWEST_PIXELS);
     let panels = Panels::new(packed, widest, is_one_block)?;
     let panel_count = packed.groups * panels.count;
