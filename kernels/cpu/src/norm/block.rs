@@ -124,7 +124,8 @@ fn repeat_over_fold<'a, T: Real>(plan: &Plan, values: &'a mut [T]) -> &'a [T] {
 fn rows_per_piece(plan: &Plan) -> usize {
     /// Each piece leaves a row of sums to add up afterwards, which fewer rows would not repay.
     const FEWEST_ROWS: usize = 32;
-    /// Beyond this many pieces, they grow instead, which leaves fewer sums to add up.
+    /// Beyond this many pieces, they grow instead, which leaves fewer sums to add up. Once they can grow no more, they
+    /// come in multiples of this, which the usual numbers of threads divide.
     const ENOUGH_PIECES: usize = 64;
     /// Interleaved rows are summed one after another in their own precision, so more would round worse.
     const MOST_ROWS: usize = 256;
@@ -133,7 +134,9 @@ fn rows_per_piece(plan: &Plan) -> usize {
 
     match plan.inner {
         1 => {
-            (GRAIN / plan.columns()).max((plan.outer / plan.fold).div_ceil(ENOUGH_PIECES)).clamp(FEWEST_ROWS, MOST_ROWS)
+            let rows = plan.outer / plan.fold;
+            let pieces = rows.div_ceil(MOST_ROWS).next_multiple_of(ENOUGH_PIECES);
+            (GRAIN / plan.columns()).clamp(FEWEST_ROWS, MOST_ROWS).max(rows.div_ceil(pieces))
         }
         inner => PLANAR_ELEMENTS.div_ceil(inner),
     }
