@@ -133,7 +133,7 @@ fn config(metadata: &GgufMetadata, stored: &mut BTreeMap<String, Stored>) -> Res
 }
 
 /// A file stores Llama 3's scaling as its result, one divisor for each frequency. Those of Meta's own models are given
-/// by the numbers that they were made from, and any others as `longrope`, the one setting of `transformers` with a list.
+/// by the numbers that they were made from, and any others as `longrope`, which in `transformers` takes a list.
 fn rope_with_divisors(base: f64, divisors: &[f64]) -> Value {
     const TRAINED_LENGTH: usize = 8192;
     /// The frequencies that turn fewer times than the first in the trained length are slowed in full, and those that
@@ -148,8 +148,8 @@ fn rope_with_divisors(base: f64, divisors: &[f64]) -> Value {
     });
     if !is_metas {
         return json!({
-            "rope_theta": base, "rope_type": "longrope", "factor": 1.0, "short_factor": divisors, "long_factor": divisors,
-            "original_max_position_embeddings": TRAINED_LENGTH,
+            "rope_theta": base, "rope_type": "longrope", "factor": 1.0, "short_factor": divisors,
+            "long_factor": divisors, "original_max_position_embeddings": TRAINED_LENGTH,
         });
     }
     json!({

@@ -1,7 +1,7 @@
 //! Reading WAV files.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use hound::{SampleFormat, WavReader};
@@ -41,7 +41,7 @@ pub fn load_wav(path: impl AsRef<Path>, sample_rate: u32) -> Result<Tensor> {
 
 /// A WAV file with only the two chunks that matter, and with the true length of its samples. `hound` loses its place
 /// after a chunk of an odd length, such as a title, and refuses a file that was written to a pipe.
-fn format_and_samples(mut file: impl Read) -> io::Result<Vec<u8>> {
+fn format_and_samples(mut file: impl BufRead) -> io::Result<Vec<u8>> {
     /// A writer that cannot go back to its header claims this many bytes or more.
     const UNKNOWN_LENGTH: u64 = 0x7fff_0000;
 
@@ -64,9 +64,11 @@ fn format_and_samples(mut file: impl Read) -> io::Result<Vec<u8>> {
         if &name == b"data" {
             break;
         }
-        // A chunk is padded to an even length.
-        chunk.set_limit(chunk.limit() + claimed % 2);
         io::copy(&mut chunk, &mut io::sink())?;
+        // A zero pads a chunk to an even length, though some writers leave it out.
+        if claimed % 2 == 1 && file.fill_buf()?.starts_with(&[0]) {
+            file.consume(1);
+        }
     }
     Ok(wav)
 }

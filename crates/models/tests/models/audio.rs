@@ -47,9 +47,9 @@ fn a_title_and_an_unknown_length_change_nothing() -> Result<()> {
     let expected = load_wav(&path, 8000)?.to_vec::<f32>()?;
     let (header, data) = clean.split_at(clean.windows(4).position(|name| name == b"data").unwrap());
 
-    let titled = [header, b"LIST\x05\0\0\0INFO!\0", data].concat();
+    let titled = |padding: &[u8]| [header, b"LIST\x05\0\0\0INFO!", padding, data].concat();
     let piped = |length: u32| [header, b"data", &length.to_le_bytes(), &data[8..]].concat();
-    for file in [titled, piped(u32::MAX), piped(0x7fff_f000)] {
+    for file in [titled(&[0]), titled(&[]), piped(u32::MAX), piped(0x7fff_f000)] {
         std::fs::write(&path, file)?;
         assert_eq!(load_wav(&path, 8000)?.to_vec::<f32>()?, expected);
     }

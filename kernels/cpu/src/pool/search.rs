@@ -13,8 +13,8 @@ use crate::iterate::copy_run;
 pub(super) const LANES: usize = 16;
 /// Fewer windows than this are searched more quickly one by one.
 const FEWEST_LANES: usize = 4;
-/// In a window of this many elements a new maximum is so rare that a branch on it is mostly predicted. A selection would
-/// have each element wait for the one before.
+/// In a window of this many elements a new maximum is so rare that a branch on it is mostly predicted. A selection
+/// would have each element wait for the one before.
 const LARGE_WINDOW: usize = 16;
 
 /// Neighbouring windows of a line that are equally long and evenly spaced.

@@ -93,8 +93,8 @@ impl ResampleKernels<Buffer> for Cpu {
     }
 }
 
-/// The memory order of the result. Images of one pixel, as after global pooling, lie in any order, and are enlarged most
-/// quickly with their channels in the lanes.
+/// The memory order of the result. Images of one pixel, as after global pooling, lie in any order, and are enlarged
+/// most quickly with their channels in the lanes.
 fn working_order(x: &Layout) -> Sizes {
     match &x.shape[..] {
         [_, channels, pixel @ ..]

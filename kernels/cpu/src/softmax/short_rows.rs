@@ -70,8 +70,8 @@ impl<T: Real> ShortRows<T> {
             let written = self.with_spill::<S>(x.len());
             let shifted = &mut self.powers[row * self.len..];
             let [a, b] = shifts(row);
-            each_vector!(T::Vector<S>, written, |at| at
-                .store(shifted, at.load(x) - Vector::splat(a) - Vector::splat(b)));
+            let [a, b] = [Vector::splat(a), Vector::splat(b)];
+            each_vector!(T::Vector<S>, written, |at| at.store(shifted, at.load(x) - a - b));
         }
         for power in &mut self.powers[..count * self.len] {
             *power = math::exp::<S, T>(*power);

@@ -44,8 +44,8 @@ impl Entry for u64 {
     }
 }
 
-/// Fills `least` with the least entries of a `lane`, in their order. Each entry is compared with all that are kept, which
-/// takes no branch on the data.
+/// Fills `least` with the least entries of a `lane`, in their order. Each entry is compared with all that are kept,
+/// which takes no branch on the data.
 #[inline(always)]
 pub(super) fn insert_all<T: Copy, E: Entry>(least: &mut [E], lane: &[T], pack: impl Fn(T, usize) -> E) {
     for (at, &value) in lane.iter().enumerate() {
