@@ -69,9 +69,7 @@ impl Step {
 }
 
 fn median(times: impl Iterator<Item = Duration>) -> Duration {
-    let mut times = Vec::from_iter(times);
-    times.sort_unstable();
-    times[times.len() / 2]
+    Duration::from_secs_f64(crate::median(times.map(|time| time.as_secs_f64()).collect()))
 }
 
 impl Estimator {

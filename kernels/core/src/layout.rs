@@ -65,7 +65,12 @@ impl Layout {
 
     /// No gaps, with dimension 1 innermost. The rank must be at least 2.
     pub fn channels_last(shape: &[usize]) -> Self {
-        Self::packed(shape, [0].into_iter().chain(2..shape.len()).chain([1]))
+        Self::ordered(shape, &Self::channels_last_order(shape.len()))
+    }
+
+    /// The dimensions of a channels-last layout of this `rank`, outermost first, whatever their sizes.
+    pub fn channels_last_order(rank: usize) -> Sizes {
+        [0].into_iter().chain(2..rank).chain([1]).collect()
     }
 
     /// The layout of an element-wise result of `shape`. It follows the first operand that has all of its elements, and

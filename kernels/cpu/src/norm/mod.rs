@@ -54,7 +54,7 @@ pub fn order(layout: &Layout) -> Sizes {
     // Planes that do not fill two vectors take longer to set up than to turn around.
     let has_small_planes = positions < 2 * MOST_LANES && channels >= MOST_LANES;
     match positions > 1 && channels > 1 && (lies_channels_last || has_small_planes) {
-        true => [0].into_iter().chain(2..rank).chain([1]).collect(),
+        true => Layout::channels_last_order(rank),
         false => (0..rank).collect(),
     }
 }
@@ -228,9 +228,8 @@ impl Plan {
     /// `b` from the sums of `g w` and of `g w (x - mean)` over one statistic's elements.
     #[inline(always)]
     fn projections<T: Real>(&self, [sum, dot]: [f64; 2], inverse_deviation: T) -> [T; 2] {
-        let inverse_count = self.inverse_count;
         let r = inverse_deviation.to_double();
-        [T::of(if self.norm.centred { sum * inverse_count } else { 0.0 }), T::of(dot * inverse_count * r * r)]
+        [T::of(if self.norm.centred { sum * self.inverse_count } else { 0.0 }), T::of(dot * self.inverse_count * r * r)]
     }
 }
 

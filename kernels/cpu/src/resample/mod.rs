@@ -100,7 +100,7 @@ fn working_order(x: &Layout) -> Sizes {
         [_, channels, pixel @ ..]
             if *channels >= MOST_LANES && !pixel.is_empty() && pixel.iter().all(|&size| size == 1) =>
         {
-            [0].into_iter().chain(2..x.rank()).chain([1]).collect()
+            Layout::channels_last_order(x.rank())
         }
         _ => x.order(),
     }

@@ -50,7 +50,7 @@ fn check(case: Case, dtype: DType, tolerance: f64) {
         expected[1][j] += x[i] * y[k];
         expected[2][k] += x[i] * w[j];
     });
-    let (last, rank) = (Layout::channels_last(&vec![2; shape.len()]).order(), shape.len());
+    let (last, rank) = (Layout::channels_last_order(shape.len()), shape.len());
     for [images, weights] in [[(0..rank).collect(), (0..rank).collect()], [last, weight_order(rank)]] {
         let [x, w, y] =
             [(0, &images), (1, &weights), (2, &images)].map(|(i, order)| arrays[i].arranged(dtype, order).unwrap());

@@ -69,11 +69,11 @@ impl Translator<'_> {
             // The whole batch is normalised as one sample.
             (Over::Batch, true) => {
                 let planes = graph.reshape(input, &[samples, channels, positions]);
-                let by_channel = graph.permute(planes, &[1, 0, 2]);
-                let sample = graph.reshape(by_channel, &[1, channels, samples * positions]);
+                let channels_first = graph.permute(planes, &[1, 0, 2]);
+                let sample = graph.reshape(channels_first, &[1, channels, samples * positions]);
                 let sample = graph.op_with("InstanceNormalization", &[sample, weight, bias], [epsilon]);
-                let by_channel = graph.reshape(sample, &[channels, samples, positions]);
-                let planes = graph.permute(by_channel, &[1, 0, 2]);
+                let channels_first = graph.reshape(sample, &[channels, samples, positions]);
+                let planes = graph.permute(channels_first, &[1, 0, 2]);
                 graph.reshape(planes, x.shape)
             }
             _ => return self.refuse("an RMS norm over groups"),

@@ -206,7 +206,7 @@ impl Job<'_> {
                 let filter = match &self.shared_filter {
                     Some(shared) => shared.part(panel * bands + band),
                     None => {
-                        let rows = own_filter.rows_mut(0);
+                        let rows = own_filter.rows_mut();
                         rows.set_filter(&operands.filter, operands.taps, inputs.clone(), outputs.clone());
                         own_filter.part(0)
                     }

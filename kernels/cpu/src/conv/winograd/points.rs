@@ -157,10 +157,10 @@ impl Points {
         Part { points: self, index }
     }
 
-    /// All rows of one part.
-    pub(super) fn rows_mut(&mut self, part: usize) -> Rows<'_> {
+    /// All rows of the first part.
+    pub(super) fn rows_mut(&mut self) -> Rows<'_> {
         let Self { rows: count, cols, point_stride, .. } = *self;
-        let values = &mut self.buffer.as_mut_slice::<f32>()[part * POINTS * point_stride..][..POINTS * point_stride];
+        let values = &mut self.buffer.as_mut_slice::<f32>()[..POINTS * point_stride];
         Rows { first: values.as_mut_ptr(), count, cols, point_stride, borrowed: PhantomData }
     }
 
@@ -185,7 +185,7 @@ impl Points {
         let Product { left, left_is_transposed, right, rows, terms, cols } = product;
         let lefts = if left_is_transposed { left.corner(terms, rows) } else { left.corner(rows, terms) };
         let rights = right.corner(terms, cols);
-        let sums = self.rows_mut(0).corner(rows, cols);
+        let sums = self.rows_mut().corner(rows, cols);
         let [left, right] = [left.points, right.points];
         let [row_stride, term_stride] = if left_is_transposed { [1, left.cols] } else { [left.cols, 1] };
         let mut ahead = None;

@@ -131,13 +131,13 @@ impl Job<'_> {
             let inputs = blocking.inputs_of(band);
             for block in blocks.clone() {
                 let tiles = blocking.blocks.get(block);
-                x.rows_mut(0).set_tiles::<6, Source>(&self.x, tiles.clone(), inputs.clone());
+                x.rows_mut().set_tiles::<6, Source>(&self.x, tiles.clone(), inputs.clone());
                 for (index, panel) in panels.clone().enumerate() {
                     let outputs = blocking.outputs_of(panel);
                     let dy = &mut dy[if keeps_dy { index } else { 0 }];
                     let sums = &mut sums[if keeps_sums { index } else { 0 }];
                     if !keeps_dy || band == bands.start {
-                        dy.rows_mut(0).set_tiles::<SIDE, Results>(&self.dy, tiles.clone(), outputs.clone());
+                        dy.rows_mut().set_tiles::<SIDE, Results>(&self.dy, tiles.clone(), outputs.clone());
                     }
                     let product = Product {
                         left: x.part(0),
