@@ -48,9 +48,11 @@ pub(super) fn backward<T: Real>(plan: &Plan, job: Backward<'_, T>) -> Result<()>
     let stats = job.mean.chunks(plan.groups).zip(job.variance.chunks(plan.groups));
     let units = job.grad.chunks(size).zip(job.x.chunks(size)).zip(job.out.chunks_mut(size));
     for (((grad, x), out), (mean, variance)) in units.zip(stats) {
-        let inverse_deviations = || variance.iter().map(|&variance| plan.inverse_deviation(variance));
+        // The scales are written last, so until then their room holds each group's inverse deviation.
+        let inverse_deviations = &mut scales[..plan.groups];
+        inverse_deviations.iter_mut().zip(variance).for_each(|(to, &variance)| *to = plan.inverse_deviation(variance));
         spread(plan, centres, mean.iter().copied());
-        spread(plan, grad_scales, inverse_deviations());
+        spread(plan, grad_scales, inverse_deviations.iter().copied());
         let sums = channel_sums::<T, true>(plan, grad, x, centres, partial);
         for (channel, (sums, scale)) in sums[..channels].iter_mut().zip(&mut grad_scales[..channels]).enumerate() {
             let [sum, dot] = *sums;
@@ -59,20 +61,20 @@ pub(super) fn backward<T: Real>(plan: &Plan, job: Backward<'_, T>) -> Result<()>
             *sums = sums.map(|sum| sum * weights[channel].to_double());
             *scale *= weights[channel];
         }
-        let totals = add_up_groups(plan, sums);
-        let terms = || {
-            let of_group = |(&total, scale)| plan.projections(total, scale).map(|factor: T| -factor * scale);
-            totals.iter().zip(inverse_deviations()).map(of_group)
-        };
-        spread(plan, offsets, terms().map(|[a, _]| a));
-        spread(plan, scales, terms().map(|[_, b]| b));
+        // Each group's two sums give way to its offset and its scale.
+        let terms = add_up_groups(plan, sums);
+        for (terms, &scale) in terms.iter_mut().zip(&*inverse_deviations) {
+            *terms = plan.projections(*terms, scale).map(|factor| (-factor * scale).to_double());
+        }
+        spread(plan, offsets, terms.iter().map(|&[offset, _]| T::of(offset)));
+        spread(plan, scales, terms.iter().map(|&[_, scale]| T::of(scale)));
         combine::<T, true>(plan, grad, x, [centres, grad_scales, scales, offsets], out);
     }
     Ok(())
 }
 
 /// Turns the sums of each channel into those of each group.
-fn add_up_groups<'a>(plan: &Plan, sums: &'a mut [[f64; 2]]) -> &'a [[f64; 2]] {
+fn add_up_groups<'a>(plan: &Plan, sums: &'a mut [[f64; 2]]) -> &'a mut [[f64; 2]] {
     let group_len = plan.group_len();
     if group_len > 1 {
         for group in 0..plan.groups {
@@ -80,7 +82,7 @@ fn add_up_groups<'a>(plan: &Plan, sums: &'a mut [[f64; 2]]) -> &'a [[f64; 2]] {
             sums[group] = members.iter().fold([0.0; 2], |[a, b], [sum, dot]| [a + sum, b + dot]);
         }
     }
-    &sums[..plan.groups]
+    &mut sums[..plan.groups]
 }
 
 /// Gives each channel the value of its group.

@@ -22,8 +22,7 @@ fn specialised(check: impl FnOnce()) {
 }
 
 fn channels_last(x: &Array) -> Array {
-    let order: Vec<usize> = [0].into_iter().chain(2..x.layout.rank()).chain([1]).collect();
-    x.arranged(x.dtype, &order).unwrap()
+    x.arranged(x.dtype, &tapegrad_core::Layout::channels_last_order(x.layout.rank())).unwrap()
 }
 
 /// The columns of `x` from `first` on.
